@@ -1,0 +1,477 @@
+/*
+ * The ownership protocol, for one object and two shards of one partition each.
+ *
+ *   one_hook   Two hooks never run on the object at once.
+ *   settled    From any state, once faults stop, the object ends with its due owner.
+ *
+ * Nothing is counted, so a run may hold any number of faults. Three abstractions make that finite:
+ *
+ *   - `assign` gives any answer at each call. That covers every Shard edit and relabel, and every lagging view of them.
+ *   - A resourceVersion is only compared for equality. A write that carries an old one is a 409, so it is dropped as
+ *     soon as the object changes. For the same reason a stale candidate, or a stale list of the caretaker's, needs no
+ *     state of its own.
+ *   - A write to a Lease is one step, since it tests the version or the tenure that it was decided on. One that lands
+ *     unanswered is that step followed by `lapse`.
+ */
+
+/* The runner reads this list. Each line gives a variant, the property that it must break, and what it changes. */
+mtype = {
+    take_without_swap,            /* one_hook: a Lease is taken without its resourceVersion */
+    take_early,                   /* one_hook: a Lease expires before its holder's deadline */
+    retake_in_doubt,              /* one_hook: a lapsed holder takes its Lease back with a handover in doubt */
+    no_cancel,                    /* one_hook: hooks run on past the deadline */
+    write_past_deadline,          /* one_hook: writes do not check the deadline */
+    stale_list,                   /* one_hook: a new holder lists from a stale cache */
+    claim_overwrites,             /* one_hook: a claimed object is claimed */
+    claim_without_version,        /* one_hook: a claim carries no resourceVersion */
+    claim_before_drop,            /* one_hook: an object is claimed again before the held watch drops it */
+    gate_ignores_lease,           /* one_hook: the gate does not check the Lease */
+    gate_ignores_claim,           /* one_hook: the gate does not wait for the held watch to show the claim */
+    gate_ignores_assign,          /* settled: the gate does not run assign again */
+    gate_opens_on_answer,         /* one_hook: the handover's answer, not the held watch, reopens the gate */
+    handover_without_drain,       /* one_hook: a handover does not wait for the running hook */
+    handover_without_version,     /* one_hook: a handover carries no resourceVersion */
+    handover_abandoned,           /* one_hook: a handover that timed out is forgotten */
+    handover_not_retried,         /* settled: a handover is sent only once */
+    free_without_drain,           /* one_hook: a Lease is freed or passed on while a hook runs */
+    free_in_doubt,                /* one_hook: a Lease is freed or passed on with a handover in doubt */
+    create_ignores_claims,        /* one_hook: no placeholder holder although the object carries the claim */
+    create_ignores_memory,        /* one_hook: no placeholder holder although the creator saw the Lease before */
+    caretaker_without_lease,      /* one_hook: the caretaker removes a claim without its Lease */
+    caretaker_without_version,    /* one_hook: the caretaker's write carries no resourceVersion */
+    caretaker_frees_in_doubt,     /* one_hook: the caretaker frees the Lease with its write in doubt */
+    no_caretaker,                 /* settled: nobody removes a dead shard's claim */
+    limit_slow_write,             /* one_hook: a write is delayed for longer than duration minus deadline */
+    limit_blind_create,           /* one_hook: a new process recreates a Lease before the old holder notices */
+    protocol
+};
+
+#ifndef VARIANT
+#define VARIANT protocol
+#endif
+#define IS(variant) (VARIANT == variant)
+
+/* Time, in ticks of 5 s. Each partition has its own clock, since nothing relies on how the two compare. */
+#define DURATION 3
+#define DEADLINE 2
+#define EXPIRY (IS(take_early) -> DEADLINE - 1 : DURATION)
+#define DELAY (DURATION - DEADLINE + IS(limit_slow_write))
+
+/* Actors 0 and 1 are the replicas of shard 0, and 2 is the caretaker at its Lease. 3, 4 and 5 are those of shard 1. */
+#define SHARDS 2
+#define PER_SHARD 3
+#define ACTORS (SHARDS * PER_SHARD)
+#define SHARD(i) ((i) / PER_SHARD)
+#define FIRST(s) ((s) * PER_SHARD)
+#define CARETAKER(i) ((i) % PER_SHARD == PER_SHARD - 1)
+
+#define NONE 255     /* no claim, or a free Lease */
+#define STRANGER 254 /* a holder that will never renew: a dead process, or the placeholder */
+#define MISSING 253  /* no Lease */
+
+typedef Flight { /* identical writes that have been sent and may still land */
+    byte copies;
+    byte age;
+    bit versioned
+};
+
+typedef Partition {
+    byte holder = MISSING;
+    byte age; /* since the Lease last changed. No observer's clock can show more */
+    Flight claiming;
+    Flight releasing
+};
+
+typedef Actor {
+    byte age;         /* since its last renewal */
+    byte behind;      /* events that its held watch has yet to deliver. They alternate: added, dropped */
+    bit good;         /* it believes that it holds the Lease */
+    bit watching;     /* its informers and queue are alive */
+    bit held;         /* its held cache shows the claim */
+    bit running;      /* a hook */
+    bit leaving;      /* it has begun a handover */
+    bit doubt;        /* for all it knows, its write to remove the claim may still land */
+    bit newcomer = 1; /* it has never seen the Lease */
+    bit saw_open;     /* only for take_without_swap */
+    bit sent_once     /* only for handover_not_retried */
+};
+
+byte claim = NONE;
+bit once_claimed[SHARDS]; /* only for stale_list */
+Partition partition[SHARDS];
+Actor actor[ACTORS];
+
+bool one_hook = true, settled = true;
+
+/* One indivisible step, which does nothing unless its condition holds. The loop counters must tell no states apart. */
+byte k, n;
+#define STEP(body) d_step { body; k = 0; n = 0 }
+
+#define ME actor[i]
+#define LEASE partition[SHARD(i)]
+#define OURS (claim == SHARD(i))
+#define EACH_ACTOR(v) for (v : 0 .. ACTORS - 1)
+#define EACH_OF_SHARD(v, s) for (v : FIRST(s) .. FIRST(s) + PER_SHARD - 1)
+#define WHEN(condition, action) if :: (condition) -> action :: else fi
+
+/* ---- The API server ---- */
+
+inline forget(flight) {
+    flight.copies = 0; flight.age = 0; flight.versioned = 0
+}
+
+/* Of the writes that carry one version at most one lands, so one copy stands for all. */
+inline send(flight, with_version) {
+    flight.versioned = with_version;
+    flight.copies = (flight.copies > 0 && !flight.versioned -> 2 : 1);
+    flight.age = 0
+}
+
+inline consume(flight) {
+    flight.copies--;
+    WHEN(flight.copies == 0, forget(flight))
+}
+
+#define MAX_BEHIND 3
+
+/* The object gets a new resourceVersion. Whoever had a write in doubt can now learn that it will not land. */
+inline store(value) {
+    EACH_ACTOR(k) {
+        WHEN(actor[k].watching && (claim == SHARD(k)) != (value == SHARD(k)), actor[k].behind++);
+        /* Only a mutant gets this far behind, and then it relists. The protocol's lag is not cut short. */
+        WHEN(actor[k].behind > MAX_BEHIND, assert(!IS(protocol)); actor[k].behind = actor[k].behind - 2);
+        WHEN(partition[SHARD(k)].releasing.copies == 0 || partition[SHARD(k)].releasing.versioned, actor[k].doubt = 0)
+    };
+    for (k : 0 .. SHARDS - 1) {
+        WHEN(partition[k].claiming.versioned, forget(partition[k].claiming));
+        WHEN(partition[k].releasing.versioned, forget(partition[k].releasing))
+    };
+    claim = value
+}
+
+inline land_claim(s) {
+    if
+    :: partition[s].claiming.copies > 0 ->
+       printf("shard %d: the claim lands\n", s);
+       once_claimed[s] = IS(stale_list);
+       consume(partition[s].claiming);
+       store(s)
+    :: else
+    fi
+}
+
+inline land_release(s) {
+    if
+    :: partition[s].releasing.copies > 0 ->
+       printf("shard %d: the removal of the claim lands\n", s);
+       consume(partition[s].releasing);
+       EACH_OF_SHARD(k, s) { actor[k].doubt = 0 };
+       store(NONE)
+    :: else
+    fi
+}
+
+inline set_holder(s, who) {
+    partition[s].holder = who;
+    partition[s].age = 0;
+    WHEN(who != MISSING, EACH_OF_SHARD(k, s) { actor[k].newcomer = 0 })
+}
+
+/* ---- Leases ---- */
+
+inline stop_watching(i) {
+    ME.watching = 0; ME.held = 0; ME.behind = 0; ME.leaving = 0; ME.sent_once = 0
+}
+
+inline end_tenure(i) {
+    ME.good = 0; ME.age = 0; ME.doubt = 0;
+    stop_watching(i)
+}
+
+inline begin_tenure(i) {
+    set_holder(SHARD(i), i);
+    stop_watching(i);
+    ME.good = 1; ME.age = 0; ME.saw_open = 0;
+    ME.watching = !CARETAKER(i);
+    ME.held = ME.watching && OURS;
+    WHEN(IS(stale_list) && ME.watching && !OURS && once_claimed[SHARD(i)], ME.held = 1; ME.behind = 1)
+}
+
+/* A Lease that names us was passed to us, or is our own lapsed one. */
+#define OPEN (LEASE.holder == NONE || LEASE.holder == i || (LEASE.holder != MISSING && LEASE.age >= EXPIRY))
+
+inline take(i) {
+    if
+    :: !ME.good && (OPEN || ME.saw_open) ->
+       printf("actor %d takes the Lease\n", i);
+       begin_tenure(i)
+    :: else
+    fi
+}
+
+#define NOBODY_GOOD(s) (!actor[FIRST(s)].good && !actor[FIRST(s) + 1].good && !actor[FIRST(s) + 2].good)
+#define IN_USE ((OURS && !IS(create_ignores_claims)) || (!ME.newcomer && !IS(create_ignores_memory)))
+/* An assumption, not a check that a process could make: see limit_blind_create. */
+#define BLIND (ME.newcomer && !OURS && !NOBODY_GOOD(SHARD(i)) && !IS(limit_blind_create))
+
+inline create(i) {
+    if
+    :: !ME.good && LEASE.holder == MISSING && !BLIND ->
+       if
+       :: IN_USE -> printf("actor %d creates the Lease with a placeholder\n", i); set_holder(SHARD(i), STRANGER)
+       :: else -> printf("actor %d creates the Lease and holds it\n", i); begin_tenure(i)
+       fi
+    :: else
+    fi
+}
+
+inline renew(i) {
+    if
+    :: ME.good && LEASE.holder == i ->
+       printf("actor %d renews\n", i);
+       ME.age = 0; LEASE.age = 0
+    :: else
+    fi
+}
+
+/* The deadline passes, or the holder sees that its Lease is gone, or it chooses to let the Lease expire. */
+inline lapse(i) {
+    if
+    :: ME.good ->
+       printf("actor %d stops holding, and leaves the Lease as it is\n", i);
+       /* With a write in doubt it must wait like everyone else, although the Lease still names it. */
+       WHEN(ME.doubt && LEASE.holder == i && !IS(retake_in_doubt), LEASE.holder = STRANGER);
+       ME.running = ME.running && IS(no_cancel);
+       if
+       :: IS(gate_ignores_lease) || (IS(write_past_deadline) && ME.leaving) -> ME.good = 0; ME.age = 0; ME.doubt = 0
+       :: else -> end_tenure(i)
+       fi
+    :: else
+    fi
+}
+
+#define DRAINED (!ME.running || IS(free_without_drain))
+#define CERTAIN (!ME.doubt || (CARETAKER(i) -> IS(caretaker_frees_in_doubt) : IS(free_in_doubt)))
+
+/* On SIGTERM, or when asked. Anyone may have asked at any time, so the ask itself needs no state. */
+inline give_up(i, heir) {
+    if
+    :: ME.good && LEASE.holder == i && DRAINED && CERTAIN ->
+       if
+       :: heir == NONE -> printf("actor %d frees the Lease\n", i)
+       :: else -> printf("actor %d passes the Lease to actor %d\n", i, heir)
+       fi;
+       end_tenure(i);
+       set_holder(SHARD(i), heir)
+    :: else
+    fi
+}
+
+/* It comes back under a new identity. What it has sent is still on its way. */
+inline crash(i) {
+    printf("actor %d crashes\n", i);
+    end_tenure(i);
+    ME.running = 0; ME.saw_open = 0;
+    ME.newcomer = LEASE.holder == MISSING;
+    WHEN(LEASE.holder == i, LEASE.holder = STRANGER)
+}
+
+/* A write that has not landed within DELAY never does. */
+inline age_flight(flight) {
+    WHEN(flight.copies > 0, flight.age++);
+    WHEN(flight.age > DELAY, forget(flight))
+}
+
+inline tick(s) {
+    printf("shard %d: 5 s pass\n", s);
+    WHEN(partition[s].holder != NONE && partition[s].holder != MISSING && partition[s].age < DURATION,
+         partition[s].age++);
+    age_flight(partition[s].claiming);
+    age_flight(partition[s].releasing);
+    EACH_OF_SHARD(n, s) {
+        WHEN(actor[n].good, actor[n].age++);
+        WHEN(actor[n].age == DEADLINE, lapse(n))
+    }
+}
+
+/* ---- An instance. `due` is whether its own view of the Shards assigns the object to it. ---- */
+
+#define MAY_WRITE (ME.watching && (ME.good || IS(write_past_deadline)))
+#define CANDIDATE (claim == NONE || (!OURS && IS(claim_overwrites)))
+
+inline send_claim(i, due) {
+    if
+    :: MAY_WRITE && due && !ME.running && CANDIDATE && (!ME.leaving || IS(claim_before_drop)) ->
+       printf("actor %d sends a claim\n", i);
+       send(LEASE.claiming, !IS(claim_without_version))
+    :: else
+    fi
+}
+
+inline deliver(i) {
+    if
+    :: ME.behind > 0 ->
+       ME.behind--;
+       ME.held = !ME.held;
+       if
+       :: ME.held -> printf("actor %d: its held watch shows the claim\n", i)
+       :: else -> printf("actor %d: its held watch drops the object\n", i);
+                  ME.leaving = 0; ME.sent_once = 0; ME.running = 0
+       fi
+    :: else
+    fi
+}
+
+/* After a 410 the watch lists again, and never sees what came and went meanwhile. */
+inline relist(i) {
+    if
+    :: ME.behind >= 2 ->
+       printf("actor %d relists\n", i);
+       ME.behind = ME.behind - 2
+    :: else
+    fi
+}
+
+#define GATE(due) (ME.watching && (ME.good || IS(gate_ignores_lease)) && (ME.held || IS(gate_ignores_claim)) \
+                   && (due || IS(gate_ignores_assign)) && !ME.leaving)
+
+inline start_hook(i, due) {
+    if
+    :: !ME.running && GATE(due) ->
+       printf("actor %d starts a hook\n", i);
+       EACH_ACTOR(k) { WHEN(actor[k].running, one_hook = false) };
+       assert(one_hook);
+       ME.running = 1
+    :: else
+    fi
+}
+
+inline end_hook(i) {
+    if
+    :: ME.running ->
+       printf("actor %d ends its hook\n", i);
+       ME.running = 0
+    :: else
+    fi
+}
+
+inline begin_handover(i, due) {
+    if
+    :: ME.held && !ME.leaving && !due && !IS(gate_ignores_assign) && (!ME.running || IS(handover_without_drain)) ->
+       printf("actor %d begins a handover\n", i);
+       ME.leaving = 1
+    :: else
+    fi
+}
+
+/* The first try, or a retry after a fresh read. A try with a stale version changes nothing, so it is left out. */
+inline send_handover(i) {
+    if
+    :: MAY_WRITE && ME.leaving && OURS && !ME.sent_once ->
+       printf("actor %d sends the handover\n", i);
+       ME.doubt = 1;
+       ME.sent_once = IS(handover_not_retried);
+       send(LEASE.releasing, !IS(handover_without_version))
+    :: else
+    fi
+}
+
+/* ---- The caretaker ---- */
+
+inline remove_claim(i, due) {
+    if
+    :: CARETAKER(i) && !IS(no_caretaker) && (ME.good || IS(caretaker_without_lease)) && OURS && !due ->
+       printf("actor %d, the caretaker, sends the removal of the claim\n", i);
+       ME.doubt = 1;
+       send(LEASE.releasing, !IS(caretaker_without_version))
+    :: else
+    fi
+}
+
+/* ---- Every interleaving, with every fault ---- */
+
+#define PEER(offset) (FIRST(SHARD(i)) + (i + offset) % PER_SHARD)
+
+active [ACTORS] proctype Process() {
+#define i _pid
+    do
+    :: STEP(take(i))
+    :: STEP(create(i))
+    :: STEP(renew(i))
+    :: STEP(lapse(i))
+    :: STEP(give_up(i, NONE))
+    :: STEP(give_up(i, PEER(1)))
+    :: STEP(give_up(i, PEER(2)))
+    :: STEP(crash(i))
+    :: STEP(send_claim(i, true))
+    :: STEP(deliver(i))
+    :: STEP(relist(i))
+    :: STEP(start_hook(i, true))
+    :: STEP(end_hook(i))
+    :: STEP(begin_handover(i, false))
+    :: STEP(send_handover(i))
+    :: STEP(remove_claim(i, false))
+    /* Steps that only a mutant takes. */
+    :: STEP(IS(take_without_swap) && !ME.good && OPEN -> printf("actor %d sees it open\n", i); ME.saw_open = 1)
+    :: STEP(ME.leaving && (IS(handover_abandoned) && ME.doubt && OURS || IS(gate_opens_on_answer) && !OURS) ->
+            printf("actor %d reopens its gate\n", i); ME.leaving = 0)
+    od
+#undef i
+}
+
+active [SHARDS] proctype Cluster() {
+#define s (_pid - ACTORS)
+    do
+    :: STEP(tick(s))
+    :: STEP(land_claim(s))
+    :: STEP(land_release(s))
+    :: STEP(printf("shard %d: its Lease is deleted\n", s); set_holder(s, MISSING))
+    :: STEP(s == 0 -> printf("someone edits the object\n"); store(claim))
+    od
+#undef s
+}
+
+/* ---- Once faults stop ---- */
+
+#ifdef SETTLE
+#define ROUNDS 10
+
+byte a, round;
+
+/*
+ * All views agree on `owner`, and the same steps run round-robin, a tick to a round. The other shard's replicas either
+ * live, and then the caretaker stays out, or are `abandoned`: dead for good.
+ */
+#define DUE (SHARD(a) == owner)
+#define ALIVE (CARETAKER(a) || DUE || !abandoned)
+#define WANTS_LEASE (CARETAKER(a) -> abandoned && !DUE && claim == SHARD(a) : true)
+
+inline settle(owner, abandoned) {
+    printf("faults stop, and the object is due to shard %d\n", owner);
+    EACH_ACTOR(a) { WHEN(!ALIVE, crash(a)) };
+    for (round : 1 .. ROUNDS) {
+        EACH_ACTOR(a) {
+            if
+            :: ALIVE && WANTS_LEASE ->
+                create(a); take(a); renew(a); end_hook(a); deliver(a);
+                send_claim(a, DUE); begin_handover(a, DUE); send_handover(a);
+                remove_claim(a, DUE); start_hook(a, DUE)
+            :: ALIVE && !WANTS_LEASE -> give_up(a, NONE)
+            :: else
+            fi
+        };
+        for (a : 0 .. SHARDS - 1) { land_release(a); land_claim(a); tick(a) }
+    };
+    settled = claim == owner && (actor[FIRST(owner)].running || actor[FIRST(owner) + 1].running);
+    assert(settled);
+    a = 0; round = 0
+}
+
+/* The shards are alike, so it is enough to make shard 0 the due owner. */
+active proctype Calm() {
+    do
+    :: STEP(settle(0, false))
+    :: STEP(settle(0, true))
+    od
+}
+#endif
