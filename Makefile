@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint soak bench model-check picture
+
+demo: .venv/.product
+	@$(BIN)/shardctl demo $(ARGS)
+
+test: .venv/.dev
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+soak: .venv/.dev
+	$(BIN)/python -m scenarios.chaos $(ARGS)
+
+bench: .venv/.dev
+	$(BIN)/python -m scenarios.bench $(ARGS)
+
+picture: .venv/.dev
+	$(BIN)/python -m scenarios.picture
+
+model-check:
+	$(PYTHON) -m scenarios.model_check
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.product: pyproject.toml | $(BIN)/python
+	@echo "Installing shardctl into .venv"
+	@$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+.venv/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@ .venv/.product

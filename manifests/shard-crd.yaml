@@ -1,0 +1,1 @@
+charts/shardctl/files/shard-crd.yaml

@@ -1,0 +1,36 @@
+"""Status conditions."""
+
+from datetime import datetime
+
+from shardctl.model.objects import Json
+
+MAX_MESSAGE = 32_768  # the limit in Kubernetes' own Condition schema
+
+
+def timestamp(moment: datetime) -> str:
+    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def conditions_of(obj: Json) -> list[Json]:
+    return (obj.get("status") or {}).get("conditions") or []
+
+
+def find_condition(obj: Json, type: str) -> Json | None:
+    return next((each for each in conditions_of(obj) if each.get("type") == type), None)
+
+
+def with_condition(
+    conditions: list[Json], type: str, status: str, reason: str, message: str, *, generation: int, now: datetime
+) -> list[Json]:
+    """Set one condition and keep the others. `lastTransitionTime` moves only when `status` does."""
+    old = next((each for each in conditions if each.get("type") == type), None)
+    since = old.get("lastTransitionTime") if old and old.get("status") == status else None
+    new = {
+        "type": type,
+        "status": status,
+        "reason": reason,
+        "message": message[:MAX_MESSAGE],
+        "observedGeneration": generation,
+        "lastTransitionTime": since or timestamp(now),
+    }
+    return [new if each is old else each for each in conditions] if old else [*conditions, new]

@@ -1,0 +1,49 @@
+"""The errors that shardctl raises. Each message gives the cause and the remedy."""
+
+
+class ShardctlError(Exception):
+    """A failure that a command shows as a message, with exit status 1."""
+
+
+class BadInput(ShardctlError, ValueError):
+    """A wrong call: a flag, a file or a declaration that cannot be right. Exit status 2."""
+
+
+class ApiError(ShardctlError):
+    """The API server refused a request. `status` is the HTTP status, or 0 if no answer came."""
+
+    def __init__(self, status: int, reason: str, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.reason = reason
+        self.retry_after = retry_after
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether a write that failed this way may still land."""
+        return self.status == 0 or self.status >= 500
+
+    @property
+    def outdated(self) -> bool:
+        """Whether the object is no longer the one, or at the version, that the write named."""
+        return self.status in (404, 409) or (self.status == 422 and "metadata.uid" in str(self))
+
+
+class LeaseLost(ShardctlError):
+    """A write was not sent, because this process may no longer own the object."""
+
+
+class OutOfScope(ShardctlError):
+    """A read or a write named a namespace that the shard does not cover."""
+
+
+class NotOurs(ShardctlError):
+    """A child's name is taken by an object that belongs to someone else."""
+
+
+class PermanentError(Exception):
+    """Raise it in a hook when a retry cannot help. The hook runs again once the object changes."""
+
+
+class Invalid(Exception):
+    """Raise it in `validate` to refuse an object. The message goes into its `Accepted` condition."""

@@ -1,0 +1,147 @@
+"""What a Lease says, and what to do about it."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+import msgspec
+
+from shardctl.model.objects import GroupKind, Head, Kind
+from shardctl.model.shard import Partition
+
+LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
+COORDINATOR_LEASE = "coordinator"
+
+ASKED_BY = "shardctl.io/asked-by"
+PROBLEMS = "shardctl.io/problems"  # one to a line
+# These two outlive the Shard, so that its objects can still be found and drained.
+KINDS = "shardctl.io/kinds"
+DRAIN_SECONDS = "shardctl.io/drain-seconds"
+
+# The holder of a Lease that was made anew while its last holder may still be at work. Nobody renews it.
+UNKNOWN_HOLDER = "shardctl/unknown"
+# Starts the identity of a holder that serves no objects: the coordinator, or a command.
+CARETAKER = "shardctl/"
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    """A holder gives up at `deadline`, a third of the duration before anyone else may start."""
+
+    duration: float = 15.0
+
+    @property
+    def deadline(self) -> float:
+        return self.duration * 2 / 3
+
+    @property
+    def retry(self) -> float:
+        return self.duration * 2 / 15
+
+
+def lease_name(operator: str, partition: Partition) -> str:
+    return f"{operator}.{partition}"
+
+
+def parse_lease_name(name: str) -> tuple[str, Partition] | None:
+    operator, _, claim = name.partition(".")
+    partition = Partition.parse(claim)
+    return (operator, partition) if partition else None
+
+
+class _Spec(msgspec.Struct, rename="camel"):
+    holder_identity: str | None = None
+    lease_duration_seconds: int | None = None
+    lease_transitions: int | None = None
+    renew_time: datetime | None = None
+
+
+class _Document(msgspec.Struct):
+    spec: _Spec = msgspec.field(default_factory=_Spec)
+
+
+@dataclass(frozen=True, slots=True)
+class Lease:
+    name: str
+    uid: str
+    version: str
+    holder: str  # "" when it is free
+    duration: float
+    term: int
+    renewed: datetime | None
+    notes: Mapping[str, str]
+
+    @classmethod
+    def of(cls, obj: Head) -> "Lease":
+        spec, meta = msgspec.json.decode(obj.raw, type=_Document).spec, obj.meta
+        return cls(
+            meta.name,
+            meta.uid,
+            meta.resource_version,
+            spec.holder_identity or "",
+            spec.lease_duration_seconds or Timing().duration,
+            spec.lease_transitions or 0,
+            spec.renew_time,
+            meta.annotations,
+        )
+
+    @property
+    def pulse(self) -> object:
+        """Changes when the holder shows life. Somebody's annotation leaves it as it is."""
+        return self.uid, self.holder, self.term, self.renewed
+
+    @property
+    def asked_by(self) -> str:
+        return self.notes.get(ASKED_BY, "")
+
+    @property
+    def problems(self) -> list[str]:
+        return self.notes.get(PROBLEMS, "").splitlines()
+
+    @property
+    def kinds(self) -> list[GroupKind]:
+        names = (name.partition(".") for name in self.notes.get(KINDS, "").split())
+        return [GroupKind(group, kind) for kind, _, group in names]
+
+    @property
+    def drain_seconds(self) -> int | None:
+        text = self.notes.get(DRAIN_SECONDS, "")
+        return int(text) if text.isdecimal() else None
+
+    def looks_held(self, now: datetime) -> bool:
+        """A guess from two machines' clocks. It is good for a report, and never for taking the Lease."""
+        return bool(self.holder and self.renewed and (now - self.renewed).total_seconds() < self.duration)
+
+
+@dataclass(frozen=True, slots=True)
+class Sighting:
+    """A Lease, and when its pulse last changed on the observer's monotonic clock."""
+
+    lease: Lease
+    since: float
+
+    @classmethod
+    def after(cls, earlier: "Sighting | None", lease: Lease, now: float) -> "Sighting":
+        return cls(lease, earlier.since if earlier and earlier.lease.pulse == lease.pulse else now)
+
+    @property
+    def expires(self) -> float:
+        return self.since + self.lease.duration
+
+    def held(self, now: float) -> bool:
+        return bool(self.lease.holder) and now < self.expires
+
+    def open_to(self, me: str, now: float) -> bool:
+        """Whether `me` may take it: it is free, has expired, or was passed to `me`."""
+        return not self.held(now) or self.lease.holder == me
+
+
+def lease_to_ask_for(me: str, leases: list[Lease]) -> Lease | None:
+    """Among a shard's held Leases, one from a replica that has at least two more than `me`."""
+    if any(lease.asked_by == me for lease in leases):
+        return None
+    shares = Counter(lease.asked_by or lease.holder for lease in leases)
+    spare = [lease for lease in leases if not lease.asked_by and not lease.holder.startswith(CARETAKER)]
+    richest = max(spare, key=lambda lease: (shares[lease.holder], lease.name), default=None)
+    return richest if richest and shares[richest.holder] >= shares[me] + 2 else None

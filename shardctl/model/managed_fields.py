@@ -1,0 +1,63 @@
+"""Tell from `managedFields` whether an object still holds what was applied to it.
+
+The server defaults and normalises values, so they cannot be compared. But an applier's entry loses a field as soon as
+someone else changes or removes it.
+"""
+
+from typing import Any
+
+import msgspec
+
+from shardctl.model.objects import Json
+
+_UNTRACKED = ("apiVersion", "kind", "metadata", "status")
+_TRACKED_METADATA = ("labels", "annotations", "finalizers", "ownerReferences")
+
+
+def written_by(live: Json, manager: str) -> bool:
+    return any(entry.get("manager") == manager for entry in live["metadata"].get("managedFields", ()))
+
+
+def still_applied(manifest: Json, live: Json, manager: str) -> bool:
+    """Whether `manager` still owns every field of `manifest` in `live`."""
+    for entry in live["metadata"].get("managedFields", ()):
+        if entry.get("manager") == manager and entry.get("operation") == "Apply" and not entry.get("subresource"):
+            tracked = {key: value for key, value in manifest.items() if key not in _UNTRACKED}
+            tracked["metadata"] = {key: manifest["metadata"].get(key) for key in _TRACKED_METADATA}
+            return _covers(entry.get("fieldsV1", {}), tracked, live)
+    return False
+
+
+def _covers(owned: Json, wanted: Any, live: Any) -> bool:
+    if isinstance(wanted, dict):
+        if not owned:
+            # Either the map is owned as one value, or it is a free-form map that has lost every field.
+            return _contains(live, wanted)
+        live = live if isinstance(live, dict) else {}
+        return all(
+            _covers(owned[f"f:{key}"], value, live.get(key)) if f"f:{key}" in owned else _is_empty(value)
+            for key, value in wanted.items()
+        )
+    if isinstance(wanted, list) and owned:
+        entries = [(name[0], msgspec.json.decode(name[2:]), below) for name, below in owned.items() if name != "."]
+        return all(any(_covers_item(*entry, item, live or []) for entry in entries) for item in wanted)
+    return True
+
+
+def _covers_item(sort: str, identity: Any, owned: Json, item: Any, live: list[Any]) -> bool:
+    if sort != "k":
+        return bool(identity == item)
+    # A list key also holds defaults, such as a port's protocol, which the manifest may leave out.
+    if any(item.get(name, value) != value for name, value in identity.items()):
+        return False
+    return _covers(owned, item, next((each for each in live if _contains(each, identity)), None))
+
+
+def _contains(live: Any, wanted: Any) -> bool:
+    if isinstance(wanted, dict) and isinstance(live, dict):
+        return all(_contains(live.get(key), value) for key, value in wanted.items())
+    return bool(live == wanted) or (live is None and (not wanted or _is_empty(wanted)))
+
+
+def _is_empty(value: Any) -> bool:
+    return value is None or value == [] or (isinstance(value, dict) and all(map(_is_empty, value.values())))

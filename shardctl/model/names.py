@@ -1,0 +1,47 @@
+"""The names that shardctl accepts, and those that it writes into a cluster."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+
+from shardctl.model.errors import BadInput
+
+SYSTEM_NAMESPACE = "shardctl-system"
+PAUSED = "shardctl.io/paused"
+DRAINING = "draining"
+MAX_PARTITIONS = 256
+# A claim is a label value, 63 characters at most, and ends in up to ".255".
+MAX_SHARD_NAME = 59
+
+_DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?")
+
+
+def check_name(what: str, name: str, limit: int = 63) -> str:
+    """Return `name` if it can name an operator, a shard or a namespace."""
+    if not isinstance(name, str) or len(name) > limit or not _DNS_LABEL.fullmatch(name):
+        raise BadInput(
+            f"{name!r:.100} is not a valid {what} name. Use at most {limit} lower-case letters, digits and '-', "
+            "with a letter or digit at each end."
+        )
+    return name
+
+
+@dataclass(frozen=True, slots=True)
+class Marks:
+    """The keys of what one operator writes on objects."""
+
+    prefix: str  # also the operator's field manager
+    claim: str
+    finalizer: str
+    restamp: str
+    drain_seconds: str
+    partition: str
+    parent: str
+    applied: str
+
+
+@cache
+def marks(operator: str) -> Marks:
+    prefix = f"{operator}.shardctl.io"
+    names = ("owner", "finalizer", "restamp", "drain-seconds", "partition", "parent", "applied")
+    return Marks(prefix, *(f"{prefix}/{name}" for name in names))

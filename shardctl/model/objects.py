@@ -1,0 +1,140 @@
+"""Kinds, and objects as they are kept in memory: JSON bytes and a small decoded head."""
+
+import hashlib
+from typing import Any, NamedTuple
+
+import msgspec
+
+Json = dict[str, Any]
+Key = tuple[str, str]  # namespace ("" if cluster-scoped) and name
+
+
+class GroupKind(NamedTuple):
+    group: str
+    kind: str
+
+    @classmethod
+    def of(cls, api_version: str, kind: str) -> "GroupKind":
+        return cls(api_version.rpartition("/")[0], kind)
+
+    def __str__(self) -> str:
+        return f"{self.kind}.{self.group}" if self.group else self.kind
+
+
+class Kind(msgspec.Struct, frozen=True, cache_hash=True):
+    """A kind as discovery describes it."""
+
+    api_version: str
+    name: str
+    plural: str
+    namespaced: bool = True
+    has_status: bool = False
+    short_names: tuple[str, ...] = ()
+
+    @property
+    def group_kind(self) -> GroupKind:
+        return GroupKind.of(self.api_version, self.name)
+
+    @property
+    def resource(self) -> str:
+        """The name that RBAC and kubectl know it by, such as `sites.demo.shardctl.io`."""
+        return f"{self.plural}.{self.group_kind.group}".rstrip(".")
+
+
+class Owner(msgspec.Struct, frozen=True, gc=False):
+    kind: str
+    name: str
+    uid: str
+
+
+class Meta(msgspec.Struct, frozen=True, rename="camel", gc=False):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    finalizers: tuple[str, ...] = ()
+    owner_references: tuple[Owner, ...] = ()
+
+
+class _Envelope(msgspec.Struct, gc=False):
+    metadata: Meta = Meta()
+
+
+_decode_envelope = msgspec.json.Decoder(_Envelope).decode
+
+
+class Head(msgspec.Struct, frozen=True, gc=False):
+    """One version of one object."""
+
+    kind: Kind
+    meta: Meta
+    raw: bytes
+
+    @classmethod
+    def decode(cls, kind: Kind, raw: bytes) -> "Head":
+        return cls(kind, _decode_envelope(raw).metadata, raw)
+
+    @classmethod
+    def of(cls, kind: Kind, obj: Json) -> "Head":
+        return cls.decode(kind, msgspec.json.encode(obj))
+
+    @property
+    def key(self) -> Key:
+        return self.meta.namespace, self.meta.name
+
+    @property
+    def path(self) -> str:
+        return path_of(self.key)
+
+    def to_dict(self) -> Json:
+        """A private copy of the whole object."""
+        obj: Json = msgspec.json.decode(self.raw)
+        # The items of a list of built-in objects come without these two.
+        obj["apiVersion"], obj["kind"] = self.kind.api_version, self.kind.name
+        return obj
+
+    def field(self, path: str) -> str:
+        """A field's value as a field selector sees it: text, and "" when it is absent."""
+        if path == "metadata.name":
+            return self.meta.name
+        if path == "metadata.namespace":
+            return self.meta.namespace
+        value: Any = msgspec.json.decode(self.raw)
+        for part in path.split("."):
+            value = value.get(part) if isinstance(value, dict) else None
+        if value is None:
+            return ""
+        return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+    def __str__(self) -> str:
+        return f"{self.kind.name} {self.path}"
+
+    def __repr__(self) -> str:
+        return f"<{self}>"  # never the bytes, which may be a Secret's
+
+
+def path_of(key: Key) -> str:
+    return f"{key[0]}/{key[1]}" if key[0] else key[1]
+
+
+def digest(*parts: object) -> str:
+    """A short fingerprint of JSON values that fits in a label."""
+    return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:32]
+
+
+def merged(target: Any, patch: Any) -> Any:
+    """What a JSON merge patch makes of `target`."""
+    if not isinstance(patch, dict):
+        return patch
+    result = dict(target) if isinstance(target, dict) else {}
+    for key, value in patch.items():
+        if value is None:
+            result.pop(key, None)
+        else:
+            result[key] = merged(result.get(key), value)
+    return result

@@ -1,0 +1,212 @@
+"""The Shard, its scope and its partitions, and their form in a manifest."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, NamedTuple
+
+import msgspec
+
+from shardctl.model.errors import BadInput
+from shardctl.model.fields import FieldSelector
+from shardctl.model.labels import LabelSelector, Selector
+from shardctl.model.names import MAX_PARTITIONS, MAX_SHARD_NAME, check_name, marks
+from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces, SomeNamespaces
+from shardctl.model.objects import GroupKind, Json, Kind
+
+SHARD = Kind("shardctl.io/v1alpha1", "Shard", "shards", namespaced=False, has_status=True)
+# Sorts after every timestamp: a Shard that is not in the cluster yet will be the youngest.
+NOT_CREATED = "~"
+
+
+class Partition(NamedTuple):
+    shard: str
+    number: int
+
+    @classmethod
+    def parse(cls, claim: str) -> "Partition | None":
+        """The partition that a claim names, if it is spelt as one."""
+        found = re.fullmatch(r"([a-z0-9](?:[-a-z0-9]*[a-z0-9])?)\.(0|[1-9][0-9]*)", claim)
+        return cls(found[1], int(found[2])) if found else None
+
+    def __str__(self) -> str:
+        return f"{self.shard}.{self.number}"
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """What a shard asks for. Every part must match, so the empty scope is a catch-all."""
+
+    selector: Selector = field(default_factory=Selector)
+    fields: FieldSelector = field(default_factory=FieldSelector)
+    namespaces: Namespaces | Selector = EVERYWHERE
+
+    def __str__(self) -> str:
+        parts = [str(part) for part in (self.selector, self.fields) if part]
+        if isinstance(self.namespaces, Selector):
+            parts.append(f"namespaces with {self.namespaces}")
+        elif self.namespaces != EVERYWHERE:
+            parts.append(f"in {self.namespaces}")
+        return "; ".join(parts) or "everything"
+
+
+@dataclass(frozen=True)
+class Shard:
+    operator: str
+    name: str
+    kinds: Mapping[GroupKind, Selector]  # each with its own selector, which may be empty
+    scope: Scope = field(default_factory=Scope)
+    percent: int = 100
+    priority: int = 0
+    partitions: int = 1
+    drain_seconds: int | None = None  # set for an external shard
+    created: str = NOT_CREATED
+    resolved: SomeNamespaces = NOWHERE  # what the coordinator made of a namespace selector
+    selectors: Mapping[GroupKind, Selector] = field(init=False, compare=False, repr=False)  # the scope's and the kind's
+
+    def __post_init__(self) -> None:
+        check_name("operator", self.operator)
+        check_name("shard", self.name, MAX_SHARD_NAME)
+        selectors = {kind: self.scope.selector & own for kind, own in self.kinds.items()}
+        claim = marks(self.operator).claim
+        if any(each.key == claim for selector in selectors.values() for each in selector.requirements):
+            raise BadInput(f"A shard cannot select on {claim}, which shardctl writes. Select on a label of your own.")
+        object.__setattr__(self, "selectors", selectors)
+
+    @property
+    def object_name(self) -> str:
+        return f"{self.operator}.{self.name}"
+
+    @property
+    def namespaces(self) -> Namespaces:
+        return self.resolved if isinstance(self.scope.namespaces, Selector) else self.scope.namespaces
+
+    @property
+    def all_partitions(self) -> list[Partition]:
+        return [Partition(self.name, number) for number in range(self.partitions)]
+
+    @property
+    def summary(self) -> str:
+        """The scope in a few words, with the kinds' own selectors and the sample."""
+        parts = [str(self.scope)] if self.scope != Scope() else []
+        parts += [f"{kind.kind} {own}" for kind, own in self.kinds.items() if own]
+        text = "; ".join(parts) or "everything"
+        return text if self.percent == 100 else f"{self.percent}% of {text}"
+
+    @classmethod
+    def from_manifest(cls, manifest: Json, *, strict: bool = True) -> "Shard":
+        """Read a Shard. One from a cluster is read with `strict=False`, which passes over fields of later releases."""
+        try:
+            if not strict:
+                spec = {key: value for key, value in manifest.get("spec", {}).items() if key in _SPEC_FIELDS}
+                manifest = {**manifest, "spec": spec}
+            return _from_document(msgspec.convert(manifest, _Document))
+        except msgspec.ValidationError as error:
+            raise BadInput(f"{error}.") from None
+
+    def to_manifest(self) -> Json:
+        kinds = [
+            {"group": kind.group, "kind": kind.kind, **({"selector": own.to_manifest()} if own else {})}
+            for kind, own in self.kinds.items()
+        ]
+        spec: Json = {"operator": self.operator, "kinds": kinds}
+        if self.scope.selector:
+            spec["selector"] = self.scope.selector.to_manifest()
+        if self.scope.fields:
+            spec["fieldSelector"] = str(self.scope.fields)
+        if isinstance(self.scope.namespaces, Selector):
+            spec["namespaceSelector"] = self.scope.namespaces.to_manifest()
+        elif isinstance(self.scope.namespaces, SomeNamespaces):
+            spec["namespaces"] = sorted(self.scope.namespaces.names)
+        spec |= {"percent": self.percent, "priority": self.priority, "partitions": self.partitions}
+        if self.drain_seconds is not None:
+            spec["external"] = {"drainSeconds": self.drain_seconds}
+        metadata = {"name": self.object_name}
+        return {"apiVersion": SHARD.api_version, "kind": SHARD.name, "metadata": metadata, "spec": spec}
+
+
+class _KindEntry(msgspec.Struct, forbid_unknown_fields=True):
+    kind: Annotated[str, msgspec.Meta(min_length=1)]
+    group: str = ""
+    selector: LabelSelector | None = None
+
+
+class _External(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
+    drain_seconds: Annotated[int, msgspec.Meta(ge=0, le=86_400)] = 30
+
+
+class _Spec(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
+    operator: str
+    kinds: Annotated[list[_KindEntry], msgspec.Meta(min_length=1, max_length=32)]
+    selector: LabelSelector | None = None
+    field_selector: str | None = None
+    namespaces: list[str] | None = None
+    namespace_selector: LabelSelector | None = None
+    percent: Annotated[int, msgspec.Meta(ge=0, le=100)] = 100
+    priority: Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)] = 0
+    partitions: Annotated[int, msgspec.Meta(ge=1, le=MAX_PARTITIONS)] = 1
+    external: _External | None = None
+
+
+_SPEC_FIELDS = frozenset(each.encode_name for each in msgspec.structs.fields(_Spec))
+
+
+class _Metadata(msgspec.Struct, rename="camel"):
+    name: str
+    creation_timestamp: str | None = None
+
+
+class _Status(msgspec.Struct):
+    namespaces: list[str] = []
+
+
+class _Document(msgspec.Struct):
+    metadata: _Metadata
+    spec: _Spec
+    status: _Status | None = None
+
+
+def _from_document(document: _Document) -> Shard:
+    spec = document.spec
+    operator, _, name = document.metadata.name.partition(".")
+    if operator != spec.operator or not name:
+        raise BadInput(f"A Shard is named <operator>.<shard>. Name this one '{spec.operator}.{name or operator}'.")
+    kinds = {GroupKind(each.group, each.kind): _selector("kinds[].selector", each.selector) for each in spec.kinds}
+    if len(kinds) != len(spec.kinds):
+        raise BadInput("spec.kinds lists a kind twice. Keep one entry for each kind.")
+    fields = FieldSelector.parse(spec.field_selector or "")
+    if spec.field_selector is not None and not fields:
+        raise _empty("fieldSelector")
+    return Shard(
+        operator,
+        name,
+        kinds,
+        Scope(_selector("selector", spec.selector), fields, _namespaces(spec)),
+        spec.percent,
+        spec.priority,
+        spec.partitions,
+        spec.external.drain_seconds if spec.external else None,
+        document.metadata.creation_timestamp or NOT_CREATED,
+        SomeNamespaces.of(*document.status.namespaces) if document.status else NOWHERE,
+    )
+
+
+def _namespaces(spec: _Spec) -> Namespaces | Selector:
+    if spec.namespaces is None:
+        return _selector("namespaceSelector", spec.namespace_selector) or EVERYWHERE
+    if spec.namespace_selector is not None:
+        raise BadInput("spec has both namespaces and namespaceSelector. Keep one.")
+    if not spec.namespaces:
+        raise _empty("namespaces")
+    return SomeNamespaces.of(*spec.namespaces)
+
+
+def _selector(where: str, given: LabelSelector | None) -> Selector:
+    selector = Selector.from_manifest(given)
+    if given is not None and not selector:
+        raise _empty(where)
+    return selector
+
+
+def _empty(where: str) -> BadInput:
+    return BadInput(f"spec.{where} is empty. Fill it in, or leave it out if you mean to match everything.")

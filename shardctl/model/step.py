@@ -1,0 +1,57 @@
+"""What the holder of a partition must do with an object."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from shardctl.model.assign import assign
+from shardctl.model.names import PAUSED, Marks
+from shardctl.model.objects import Head
+from shardctl.model.shard import Partition, Shard
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Reconcile:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Finalize:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Pause:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class HandOver:
+    to: Partition | None
+
+
+@dataclass(frozen=True, slots=True)
+class Skip:
+    due: Partition | None
+
+
+Step = Claim | Reconcile | Finalize | Pause | HandOver | Skip
+
+
+def next_step(obj: Head, me: Partition, shards: Iterable[Shard], marks: Marks, *, leaving: bool = False) -> Step:
+    """`leaving` says that a handover has been sent. It may yet land, so it is never abandoned."""
+    due = assign(obj, shards)
+    claim = obj.meta.labels.get(marks.claim)
+    if claim is None:
+        return Claim() if due == me else Skip(due)
+    if claim != str(me):
+        return Skip(due)
+    if leaving or due != me:
+        return HandOver(due)
+    if obj.meta.deletion_timestamp:
+        return Finalize()
+    return Pause() if obj.meta.annotations.get(PAUSED) == "true" else Reconcile()
