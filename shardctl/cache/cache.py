@@ -1,0 +1,112 @@
+"""The cache of one kind: an informer for each namespace that it covers, or one for the whole cluster."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from shardctl.cache.informer import Informer
+from shardctl.cache.store import Change, Store
+from shardctl.kube.client import Client, Query
+from shardctl.kube.watch import Watcher
+from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces
+from shardctl.model.objects import Head, Key
+from shardctl.telemetry.logs import Logger
+
+
+@dataclass(frozen=True)
+class Watches:
+    """What a set of caches has in common. Their watches end when `tasks` does."""
+
+    client: Client
+    tasks: asyncio.TaskGroup
+    log: Logger
+    on_health: Callable[[], None] = lambda: None
+
+
+class Cache:
+    """It is empty until `cover` says where to watch. No read ever starts an informer."""
+
+    def __init__(
+        self,
+        watches: Watches,
+        purpose: str,
+        query: Query,
+        on_change: Callable[[Change], None],
+        index: str | None = None,
+    ) -> None:
+        self.query = query
+        self.namespaces: Namespaces = NOWHERE
+        self.store = Store(on_change, index)
+        self._watches = watches
+        self._purpose = purpose
+        self._running: dict[str | None, tuple[Informer, asyncio.Task[None]]] = {}
+        self._untried: list[Informer] = []
+
+    def cover(self, namespaces: Namespaces, query: Query | None = None) -> None:
+        """Watch in just these namespaces. Those that stay keep their watch, unless the query is new."""
+        if not self.query.kind.namespaced and namespaces != NOWHERE:
+            namespaces = EVERYWHERE
+        self.namespaces = namespaces
+        targets = dict.fromkeys(namespaces.targets)
+        renewed = query is not None and query != self.query
+        self.query = query or self.query
+        for target in [target for target in self._running if renewed or target not in targets]:
+            informer, task = self._running.pop(target)
+            task.cancel()
+            informer.tried.set()
+        for namespace in self.store.namespaces:
+            if namespace not in namespaces:
+                self.store.replace(namespace, ())
+        for target in targets:
+            if target not in self._running:
+                self._start(target)
+
+    async def settle(self) -> None:
+        """Wait until every informer has had its first list, or has failed to. One that fails holds up no other."""
+        while self._untried:
+            informer = self._untried[-1]
+            await informer.tried.wait()
+            if self._untried and self._untried[-1] is informer:
+                self._untried.pop()
+
+    def synced(self, namespace: str) -> bool:
+        running = self._running.get(None) or self._running.get(namespace)
+        return running is not None and running[0].synced
+
+    @property
+    def tried(self) -> bool:
+        return all(informer.tried.is_set() for informer in self._untried)
+
+    @property
+    def complete(self) -> bool:
+        """Whether every informer has listed and is watching."""
+        return all(informer.synced and not informer.error for informer, _ in self._running.values())
+
+    @property
+    def refusals(self) -> list[str]:
+        """Why the server refuses some of the watches. An outage is no refusal."""
+        errors = (informer.error for informer, _ in self._running.values())
+        return [str(error) for error in errors if error and not error.in_doubt and error.status != 429]
+
+    async def write(self, key: Key, send: Awaitable[Head | None], *, quiet: bool) -> Head | None:
+        """Await a write, so that reads see it before the watch does. With `quiet`, its echo is not reported."""
+        if not self.synced(key[0]):
+            return await send
+        return await self.store.write(key, send, self.query.matches, quiet=quiet)
+
+    def _start(self, target: str | None) -> None:
+        watches, query = self._watches, self.query
+        log = watches.log.bind(
+            watch=self._purpose,
+            kind=query.kind.name,
+            namespace=target or ("<all>" if query.kind.namespaced else "<cluster-scoped>"),
+            labels=str(query.labels) or "<any>",
+            fields=str(query.fields) or "<any>",
+        )
+        log.info("watching")
+        informer = Informer(self.store, target, log, watches.on_health)
+        self._untried.append(informer)
+        self._running[target] = (
+            informer,
+            watches.tasks.create_task(Watcher(watches.client, query, target, informer).run()),
+        )

@@ -1,0 +1,183 @@
+"""The objects of one kind, as the watch shows them plus this process's own later writes."""
+
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from shardctl.model.objects import Head, Key
+
+
+@dataclass(slots=True)
+class Change:
+    old: Head | None
+    new: Head | None  # None: deleted, or no longer selected
+    listed: bool = False  # found by a list, and so maybe long ago
+
+    @property
+    def obj(self) -> Head:
+        obj = self.new or self.old
+        assert obj is not None
+        return obj
+
+    @property
+    def verb(self) -> str:
+        if self.new is None:
+            return "deleted"
+        return "modified" if self.old else "listed" if self.listed else "added"
+
+
+@dataclass(slots=True)
+class _Lead:
+    """How far this process is ahead of the watch on one object."""
+
+    watched: Head | None
+    unseen: dict[str, bool] = field(default_factory=dict)  # versions written, and whether to keep quiet about each
+    writes: int = 0
+    # An event can overtake the answer to the write that caused it, so events wait here for the answer.
+    waiting: list[Head] = field(default_factory=list)
+
+
+class Store:
+    """Versions are only ever compared for equality: a write is ahead until the watch shows that very version."""
+
+    def __init__(self, on_change: Callable[[Change], None], index: str | None = None) -> None:
+        self._on_change = on_change
+        self._index_label = index
+        self._objects: dict[str, dict[str, Head]] = {}
+        self._index: dict[str, set[Key]] = {}
+        self._leads: dict[Key, _Lead] = {}
+        self._deleted: set[str] = set()  # uids that this process has deleted, and the watch still shows
+
+    def get(self, key: Key) -> Head | None:
+        obj = self._stored(key)
+        return None if obj is None or obj.meta.uid in self._deleted else obj
+
+    def within(self, namespace: str) -> list[Head]:
+        return list(self._objects.get(namespace, {}).values())
+
+    def labelled(self, value: str) -> list[Head]:
+        """The objects whose index label has this value."""
+        return [obj for key in self._index.get(value, ()) if (obj := self.get(key))]
+
+    @property
+    def namespaces(self) -> list[str]:
+        return list(self._objects)
+
+    def __iter__(self) -> Iterator[Head]:
+        return iter([obj for names in self._objects.values() for obj in names.values()])
+
+    def observe(self, obj: Head, *, deleted: bool) -> None:
+        """Take an event from the watch."""
+        key = obj.key
+        lead = self._leads.get(key)
+        if deleted:
+            if lead and lead.writes:
+                self._drop_lead(key)  # a lost claim must be heard of at once
+            quiet = obj.meta.uid in self._deleted
+            self._deleted.discard(obj.meta.uid)
+            self._advance(key, None, quiet=quiet)
+        elif lead and lead.writes:
+            lead.waiting.append(obj)
+        else:
+            quiet = lead is not None and lead.unseen.pop(obj.meta.resource_version, False)
+            self._advance(key, obj, quiet=quiet)
+
+    def replace(self, namespace: str | None, objects: Iterable[Head]) -> None:
+        """Swap in a list of one namespace, or of all, and then report the differences."""
+        for key in [key for key in self._leads if namespace in (None, key[0])]:
+            self._drop_lead(key)
+        before = {obj.key: obj for obj in (self if namespace is None else self.within(namespace))}
+        changes = []
+        for obj in objects:
+            old = before.pop(obj.key, None)
+            self._deleted.discard(obj.meta.uid)
+            if old and old.meta.resource_version == obj.meta.resource_version:
+                continue
+            if old and old.meta.uid != obj.meta.uid:
+                self._deleted.discard(old.meta.uid)
+                changes.append(Change(old, None, listed=True))
+                old = None
+            self._put(obj.key, obj)
+            changes.append(Change(old, obj, listed=True))
+        for key, old in before.items():
+            self._deleted.discard(old.meta.uid)
+            self._put(key, None)
+            changes.append(Change(old, None, listed=True))
+        for change in changes:
+            self._on_change(change)
+
+    async def write(
+        self, key: Key, send: Awaitable[Head | None], selected: Callable[[Head], bool], *, quiet: bool
+    ) -> Head | None:
+        """Await a write, and show its result from then on. With `quiet`, its echo is not reported."""
+        lead = self._leads.get(key) or self._leads.setdefault(key, _Lead(self._stored(key)))
+        lead.writes += 1
+        try:
+            result = await send
+            if result and self._leads.get(key) is lead and selected(result):
+                known = self._stored(key)
+                if known is None or known.meta.resource_version != result.meta.resource_version:
+                    lead.unseen[result.meta.resource_version] = quiet
+                    self._put(key, result)
+            return result
+        finally:
+            lead.writes -= 1
+            if not lead.writes and self._leads.get(key) is lead:
+                waiting, lead.waiting = lead.waiting, []
+                for obj in waiting:
+                    self.observe(obj, deleted=False)
+                if not lead.unseen and self._leads.get(key) is lead:
+                    del self._leads[key]
+                    self._put(key, lead.watched)
+
+    async def delete(self, obj: Head, send: Awaitable[Head | None]) -> None:
+        """Await a deletion, and hide the object from then on. If it goes at once, its echo is not reported."""
+        if self.get(obj.key):
+            self._deleted.add(obj.meta.uid)
+        gone = False
+        try:
+            gone = await self.write(obj.key, send, lambda _: True, quiet=True) is None
+        finally:
+            if not gone:
+                self._deleted.discard(obj.meta.uid)
+
+    def _advance(self, key: Key, new: Head | None, *, quiet: bool) -> None:
+        lead = self._leads.get(key)
+        old = lead.watched if lead else self._stored(key)
+        if lead:
+            lead.watched = new
+        if not lead or not lead.unseen:
+            self._leads.pop(key, None)
+            self._put(key, new)
+        if not quiet and (old or new):
+            self._on_change(Change(old, new))
+
+    def _drop_lead(self, key: Key) -> None:
+        """Go back to what the watch shows. The echoes still to come then count as changes, which is safe."""
+        lead = self._leads.pop(key)
+        self._put(key, lead.watched)
+        for obj in lead.waiting:
+            self._advance(key, obj, quiet=False)
+
+    def _stored(self, key: Key) -> Head | None:
+        names = self._objects.get(key[0])
+        return names.get(key[1]) if names else None
+
+    def _put(self, key: Key, new: Head | None) -> None:
+        names = self._objects.setdefault(key[0], {})
+        if self._index_label:
+            self._reindex(key, self._index_label, names.get(key[1]), new)
+        if new:
+            names[key[1]] = new
+        else:
+            names.pop(key[1], None)
+            if not names:
+                del self._objects[key[0]]
+
+    def _reindex(self, key: Key, label: str, old: Head | None, new: Head | None) -> None:
+        before, after = old and old.meta.labels.get(label), new and new.meta.labels.get(label)
+        if before and before != after:
+            self._index[before].discard(key)
+            if not self._index[before]:
+                del self._index[before]
+        if after:
+            self._index.setdefault(after, set()).add(key)

@@ -1,0 +1,185 @@
+"""The API server's verbs, on any kind."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from urllib.parse import quote, urlencode
+
+import msgspec
+
+from shardctl.kube.credentials import Source
+from shardctl.kube.discovery import Discovery, group_path
+from shardctl.kube.transport import Guard, Request, Transport
+from shardctl.model.errors import ApiError, BadInput
+from shardctl.model.fields import FieldSelector
+from shardctl.model.labels import Selector
+from shardctl.model.namespaces import Namespaces
+from shardctl.model.objects import Head, Json, Key, Kind
+
+PAGE = 500
+# A start over hundreds of namespaces must not send all its lists at once.
+_LISTS_AT_ONCE = 16
+_METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1"
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    """What to list or watch. The server does the filtering."""
+
+    kind: Kind
+    labels: Selector = field(default_factory=Selector)
+    fields: FieldSelector = field(default_factory=FieldSelector)
+    metadata_only: bool = False
+
+    def matches(self, obj: Head) -> bool:
+        return self.labels.matches(obj.meta.labels) and self.fields.unmet(obj) is None
+
+    def request(self, verb: str, namespace: str | None, **parameters: str | int) -> Request:
+        selectors = {"labelSelector": str(self.labels), "fieldSelector": str(self.fields)}
+        query = urlencode({name: value for name, value in (selectors | parameters).items() if value})
+        request = Request("GET", f"{_collection(self.kind, namespace)}?{query}", verb, self.kind.resource, namespace)
+        if self.metadata_only:
+            request.accept = _METADATA.format("List" if verb == "list" else "")
+        return request
+
+
+class _ListMeta(msgspec.Struct, rename="camel"):
+    resource_version: str = ""
+    token: str = msgspec.field(default="", name="continue")
+
+
+class _Page(msgspec.Struct):
+    metadata: _ListMeta
+    items: list[msgspec.Raw] | None = None
+
+
+class Client:
+    """Every write takes a `guard`, which is asked just before each attempt to send it."""
+
+    def __init__(self, transport: Transport, manager: str) -> None:
+        self.transport = transport
+        self.discovery = Discovery(transport)
+        self._manager = urlencode({"fieldManager": manager})
+        self._lists = asyncio.Semaphore(_LISTS_AT_ONCE)
+
+    @property
+    def namespace(self) -> str:
+        """The ServiceAccount's namespace, or else the kubeconfig context's."""
+        return self.transport.access.namespace
+
+    async def get(self, kind: Kind, key: Key) -> Head | None:
+        request = Request("GET", _item(kind, key), "get", kind.resource, key[0])
+        try:
+            return Head.decode(kind, await self.transport.send(request))
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def snapshot(self, query: Query, namespace: str | None = None) -> tuple[list[Head], str]:
+        """A consistent list, never from a stale cache, and the version to watch from."""
+        found: list[Head] = []
+        token = ""
+        while True:
+            try:
+                page = await self._page(query, namespace, PAGE, token)
+            except ApiError as error:
+                if error.status != 410 or not token:
+                    raise
+                found, token = [], ""  # the continue token has expired
+                continue
+            found += (Head.decode(query.kind, bytes(item)) for item in page.items or ())
+            if not (token := page.metadata.token):
+                return found, page.metadata.resource_version
+
+    async def find(self, query: Query, namespaces: Namespaces | None = None) -> list[Head]:
+        """List in each of the namespaces, or across the cluster."""
+        targets = namespaces.targets if namespaces and query.kind.namespaced else [None]
+        snapshots = await asyncio.gather(*(self.snapshot(query, target) for target in targets))
+        return [obj for found, _ in snapshots for obj in found]
+
+    async def exists(self, query: Query, namespace: str | None = None) -> bool:
+        """Whether anything matches, at the cost of one short page."""
+        page = await self._page(query, namespace, 1, "")
+        return bool(page.items or page.metadata.token)
+
+    async def create(self, kind: Kind, obj: Json, guard: Guard | None = None) -> Head:
+        namespace = obj["metadata"].get("namespace")
+        path = f"{_collection(kind, namespace)}?{self._manager}"
+        request = Request("POST", path, "create", kind.resource, namespace, msgspec.json.encode(obj), guard=guard)
+        return Head.decode(kind, await self.transport.send(request))
+
+    async def patch(
+        self, kind: Kind, key: Key, patch: Json | list[Json], guard: Guard | None = None, *, status: bool = False
+    ) -> Head:
+        """Send a merge patch, or a JSON patch if given a list. `status` uses the subresource where there is one."""
+        below = "/status" if status and kind.has_status else ""
+        format = "json-patch+json" if isinstance(patch, list) else "merge-patch+json"
+        return await self._patch(kind, key, below, "", format, patch, guard)
+
+    async def apply(self, kind: Kind, obj: Json, guard: Guard | None = None, *, dry_run: bool = False) -> Head:
+        """Server-side apply, forced. With a uid in `obj` it never creates."""
+        key = obj["metadata"].get("namespace", ""), obj["metadata"]["name"]
+        options = "&force=true&dryRun=All" if dry_run else "&force=true"
+        return await self._patch(kind, key, "", options, "apply-patch+yaml", obj, guard)
+
+    async def apply_new(self, kind: Kind, obj: Json, guard: Guard | None = None) -> Head | None:
+        """Create by server-side apply, or return None if the name is taken.
+
+        Unlike a POST, it lets later applies drop fields, and RBAC can confine it by name.
+        """
+        try:
+            return await self.apply(kind, {**obj, "metadata": {**obj["metadata"], "resourceVersion": "1"}}, guard)
+        except ApiError as error:
+            if error.status == 409:
+                return None
+            raise
+
+    async def delete(self, kind: Kind, key: Key, guard: Guard | None = None, *, uid: str | None = None) -> Head | None:
+        """Delete if it is there. Return the object if finalizers or a grace period keep it for now."""
+        options = {"propagationPolicy": "Background", **({"preconditions": {"uid": uid}} if uid else {})}
+        body = msgspec.json.encode(options)
+        request = Request("DELETE", _item(kind, key), "delete", kind.resource, key[0], body, guard=guard)
+        try:
+            left = Head.decode(kind, await self.transport.send(request))
+        except ApiError as error:
+            if error.outdated:
+                return None
+            raise
+        return left if left.meta.deletion_timestamp else None
+
+    async def _page(self, query: Query, namespace: str | None, limit: int, token: str) -> _Page:
+        async with self._lists:
+            body = await self.transport.send(query.request("list", namespace, limit=limit, **{"continue": token}))
+        return msgspec.json.decode(body, type=_Page)
+
+    async def _patch(
+        self, kind: Kind, key: Key, below: str, options: str, format: str, patch: object, guard: Guard | None
+    ) -> Head:
+        path = f"{_item(kind, key)}{below}?{self._manager}{options}"
+        body = msgspec.json.encode(patch)
+        request = Request("PATCH", path, "patch", kind.resource + below, key[0], body, f"application/{format}")
+        request.guard = guard
+        return Head.decode(kind, await self.transport.send(request))
+
+
+@contextlib.asynccontextmanager
+async def connect(source: Source, manager: str = "shardctl", timeout: float = 30) -> AsyncIterator[Client]:
+    async with contextlib.aclosing(Transport(source, await source.load(), timeout)) as transport:
+        yield Client(transport, manager)
+
+
+def _collection(kind: Kind, namespace: str | None) -> str:
+    within = f"/namespaces/{_segment(namespace)}" if namespace and kind.namespaced else ""
+    return f"{group_path(kind.api_version)}{within}/{kind.plural}"
+
+
+def _item(kind: Kind, key: Key) -> str:
+    return f"{_collection(kind, key[0])}/{_segment(key[1])}"
+
+
+def _segment(name: str) -> str:
+    if not isinstance(name, str) or name in ("", ".", "..") or "/" in name:
+        raise BadInput(f"{name!r} cannot be the name of an object or a namespace. Give the name alone, as text.")
+    return quote(name, safe="")

@@ -1,0 +1,89 @@
+"""Which kinds the API server serves."""
+
+import difflib
+from urllib.parse import quote
+
+import msgspec
+
+from shardctl.kube.transport import Request, Transport
+from shardctl.model.errors import ApiError, ShardctlError
+from shardctl.model.objects import GroupKind, Kind
+
+
+class UnknownKind(ShardctlError):
+    """The cluster does not serve a kind."""
+
+
+class _Resource(msgspec.Struct, rename="camel"):
+    name: str
+    kind: str
+    namespaced: bool
+    short_names: tuple[str, ...] = ()
+
+
+class _Resources(msgspec.Struct):
+    resources: list[_Resource] = []
+
+
+class _Version(msgspec.Struct, rename="camel"):
+    group_version: str
+
+
+class _Group(msgspec.Struct):
+    name: str
+    versions: list[_Version]  # the preferred one comes first
+
+
+class _Groups(msgspec.Struct):
+    groups: list[_Group]
+
+
+def group_path(api_version: str) -> str:
+    return f"/apis/{quote(api_version)}" if "/" in api_version else f"/api/{quote(api_version)}"
+
+
+class Discovery:
+    """Remembers what it has found, and asks again about what it has not."""
+
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._known: dict[tuple[str, str], Kind] = {}
+
+    async def kind(self, api_version: str, name: str) -> Kind:
+        if known := self._known.get((api_version, name)):
+            return known
+        served = {kind.name: kind for kind in await self._served(api_version)}
+        if name not in served:
+            near = difflib.get_close_matches(name, served, n=1)
+            remedy = f"Did you mean {near[0]}?" if near else "Install its CRD, or check the spelling."
+            raise UnknownKind(f"The cluster has no kind {name} in {api_version}. {remedy}")
+        return served[name]
+
+    async def preferred(self, wanted: GroupKind) -> Kind:
+        """The kind, at the best version that serves it."""
+        for api_version in (await self._versions()).get(wanted.group, ()):
+            for kind in await self._served(api_version):
+                if kind.name == wanted.kind:
+                    return kind
+        raise UnknownKind(f"The cluster has no kind {wanted}. Install its CRD, or check the spelling.")
+
+    async def _versions(self) -> dict[str, list[str]]:
+        body = await self._transport.send(Request("GET", "/apis", "discover", "API groups"))
+        groups = msgspec.json.decode(body, type=_Groups).groups
+        return {"": ["v1"]} | {group.name: [each.group_version for each in group.versions] for group in groups}
+
+    async def _served(self, api_version: str) -> list[Kind]:
+        try:
+            body = await self._transport.send(Request("GET", group_path(api_version), "discover", api_version))
+        except ApiError as error:
+            if error.status == 404:
+                return []
+            raise
+        resources = msgspec.json.decode(body, type=_Resources).resources
+        names = {each.name for each in resources}
+        kinds = [
+            Kind(api_version, each.kind, each.name, each.namespaced, f"{each.name}/status" in names, each.short_names)
+            for each in resources
+            if "/" not in each.name
+        ]
+        return [self._known.setdefault((api_version, kind.name), kind) for kind in kinds]

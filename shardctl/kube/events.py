@@ -1,0 +1,61 @@
+"""Kubernetes Events. A repeat raises the count of the first."""
+
+import secrets
+from datetime import UTC, datetime
+
+from shardctl.kube.client import Client
+from shardctl.kube.transport import Guard
+from shardctl.model.conditions import timestamp
+from shardctl.model.errors import ApiError
+from shardctl.model.objects import Head, Kind, digest
+from shardctl.telemetry.logs import log
+
+EVENT = Kind("v1", "Event", "events")
+_REMEMBERED = 4096
+_MAX_MESSAGE = 1024
+
+
+class Recorder:
+    def __init__(self, client: Client, component: str) -> None:
+        self._client = client
+        self._component = component
+        self._salt = secrets.token_hex(8)  # keeps two processes from counting in one Event
+        self._counts: dict[str, int] = {}  # the least recently used comes first
+
+    async def record(self, obj: Head, reason: str, message: str, *, warning: bool, guard: Guard | None = None) -> None:
+        """An Event that cannot be written is logged, and fails nothing."""
+        message = message[:_MAX_MESSAGE]
+        name = f"{obj.kind.name.lower()}.{digest(self._salt, obj.meta.uid, reason, message, warning)}"
+        key = obj.meta.namespace or "default", name
+        count = self._counts[name] = self._counts.pop(name, 0) + 1
+        if len(self._counts) > _REMEMBERED:
+            del self._counts[next(iter(self._counts))]
+        now = timestamp(datetime.now(UTC))
+        tally = {"count": count, "lastTimestamp": now}
+        event = {
+            "metadata": {"namespace": key[0], "name": name},
+            "involvedObject": {
+                "apiVersion": obj.kind.api_version,
+                "kind": obj.kind.name,
+                "namespace": obj.meta.namespace,
+                "name": obj.meta.name,
+                "uid": obj.meta.uid,
+            },
+            "type": "Warning" if warning else "Normal",
+            "reason": reason,
+            "message": message,
+            "source": {"component": self._component},
+            "firstTimestamp": now,
+            **tally,
+        }
+        try:
+            if count > 1:
+                try:
+                    await self._client.patch(EVENT, key, tally, guard)
+                    return
+                except ApiError as error:
+                    if error.status != 404:  # Events expire
+                        raise
+            await self._client.create(EVENT, event, guard)
+        except ApiError as error:
+            log.warning("event not recorded", object=str(obj), reason=reason, error=str(error))

@@ -1,0 +1,206 @@
+"""HTTP to the API server: credentials that stay fresh, retries, and refusals as `ApiError`."""
+
+import asyncio
+import contextlib
+import dataclasses
+import time
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from functools import cache
+
+import aiohttp
+import msgspec
+import tenacity
+from prometheus_client import Counter
+from yarl import URL
+
+from shardctl.kube.credentials import Access, Source
+from shardctl.model.errors import ApiError, ShardctlError
+from shardctl.telemetry import metrics
+
+Guard = Callable[[], None]  # raises if a write must not be sent
+
+_ATTEMPTS = 4
+_BACKOFF = tenacity.wait_random_exponential(0.2, max=2)
+_NO_ANSWER = (aiohttp.ClientError, OSError, TimeoutError)
+
+
+@dataclass(slots=True)
+class Request:
+    method: str
+    path: str  # encoded, with its query
+    verb: str  # these three say, in an error, what was tried
+    resource: str
+    namespace: str | None = None
+    body: bytes | None = None
+    content_type: str = "application/json"
+    accept: str = "application/json"
+    guard: Guard | None = None
+
+    def __str__(self) -> str:
+        return f"{self.verb} {self.resource}" + (f" in namespace {self.namespace}" if self.namespace else "")
+
+    __repr__ = __str__  # never the body, which may be a Secret
+
+
+class Transport:
+    """One pool of connections, for use on one event loop."""
+
+    def __init__(self, source: Source, access: Access, timeout: float) -> None:
+        self.source = source
+        self.access = access
+        self._timeout = aiohttp.ClientTimeout(total=timeout, sock_connect=min(timeout, 5))
+        self._refreshing = asyncio.Lock()
+        self._session = aiohttp.ClientSession(
+            # No limit: each watch keeps a connection, and no write may wait behind them.
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"User-Agent": "shardctl"},
+            skip_auto_headers=["Accept-Encoding"],
+        )
+
+    async def aclose(self) -> None:
+        await self._session.close()
+
+    async def send(self, request: Request) -> bytes:
+        try:
+            return await self._send(request)
+        except ApiError as error:
+            if not _worth_retrying(request, error):
+                raise
+            pause = error.retry_after
+        # Most requests succeed at once, and are spared the cost of setting up retries.
+        await asyncio.sleep(pause or 0)
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception(lambda error: _worth_retrying(request, error)),
+            wait=_pause,
+            stop=tenacity.stop_after_attempt(_ATTEMPTS - 1) | tenacity.stop_after_delay(10),
+            reraise=True,
+        )
+        return await retrying(self._send, request)
+
+    @contextlib.asynccontextmanager
+    async def stream(self, request: Request, seconds: float) -> AsyncIterator[AsyncIterator[bytes]]:
+        """Open a long response, and give up on it after `seconds`, even if its socket stays open."""
+        try:
+            async with await self._open(request, aiohttp.ClientTimeout(total=seconds, sock_connect=5)) as response:
+                yield response.content.iter_any()
+        except _NO_ANSWER as error:
+            raise self._no_answer(request, error) from None
+
+    async def _send(self, request: Request) -> bytes:
+        try:
+            async with await self._open(request, self._timeout) as response:
+                return await response.read()
+        except _NO_ANSWER as error:
+            raise self._no_answer(request, error) from None
+
+    async def _open(self, request: Request, timeout: aiohttp.ClientTimeout) -> aiohttp.ClientResponse:
+        if time.time() >= self.access.expires:
+            await self._refresh(self.access)
+        access = self.access
+        response = await self._exchange(request, access, timeout)
+        if response.status == 401:
+            response.release()
+            await self._refresh(access)
+            response = await self._exchange(request, self.access, timeout)
+        if response.status >= 300:
+            raise refusal(request, response.status, await response.read(), response.headers.get("Retry-After"))
+        return response
+
+    async def _exchange(
+        self, request: Request, access: Access, timeout: aiohttp.ClientTimeout
+    ) -> aiohttp.ClientResponse:
+        if request.guard:
+            request.guard()
+        response = await self._session.request(
+            request.method,
+            URL(access.server + request.path, encoded=True),
+            data=request.body,
+            headers=[*access.headers, ("Accept", request.accept), ("Content-Type", request.content_type)],
+            ssl=access.tls,
+            server_hostname=access.server_name,
+            proxy=access.proxy,
+            timeout=timeout,
+            allow_redirects=False,
+        )
+        _counter(response.status, request.method, access.server).inc()
+        return response
+
+    async def _refresh(self, stale: Access) -> None:
+        async with self._refreshing:
+            if self.access is not stale:
+                return
+            try:
+                fresh = await self.source.load()
+            except ShardctlError as error:
+                raise ApiError(401, "Unauthorized", str(error)) from None
+            if fresh.server != stale.server:
+                # Someone switched the kubeconfig's context. A running process stays with its cluster.
+                fresh = dataclasses.replace(stale, expires=fresh.expires)
+            # Connections are pooled by TLS context, so keep the old one while it is still right.
+            tls = stale.tls if fresh.tls_identity == stale.tls_identity else fresh.tls
+            self.access = dataclasses.replace(fresh, tls=tls, namespace=stale.namespace)
+
+    def _no_answer(self, request: Request, error: BaseException) -> ApiError:
+        _counter("<error>", request.method, self.access.server).inc()
+        cause = "timed out" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
+        if isinstance(error, aiohttp.ClientResponseError):
+            cause = error.message
+        return ApiError(
+            0,
+            "NoAnswer",
+            f"No answer from the API server at {self.access.server} to {request}: {cause}. "
+            "Check that the cluster is up, and that the kubeconfig's context is the right one.",
+        )
+
+
+class _Cause(msgspec.Struct):
+    field: str = ""
+
+
+class _Details(msgspec.Struct):
+    causes: list[_Cause] = []
+
+
+class _Status(msgspec.Struct):
+    reason: str = ""
+    message: str = ""
+    code: int = 500
+    details: _Details | None = None
+
+
+def refusal(request: Request, code: int | None, body: bytes, retry_after: str | None = None) -> ApiError:
+    """Make an error of a Status. One that comes inside a watch has no `code` but its own."""
+    try:
+        status = msgspec.json.decode(body, type=_Status)
+    except msgspec.DecodeError:
+        status = _Status(message=body[:200].decode(errors="replace").strip())
+    code = code or status.code
+    message = status.message.rstrip(".")
+    if request.resource == "secrets" and request.body and code not in (401, 403, 404, 409):
+        # The server quotes the values that it refuses.
+        fields = ", ".join(cause.field for cause in status.details.causes) if status.details else ""
+        message = f"{status.reason or 'refused'} {fields} (the details are withheld, as they may quote the Secret)"
+    remedy = ""
+    if code == 401:
+        remedy = " Log in again, or check the kubeconfig's user."
+    elif code == 403 and " cannot " in message:
+        remedy = " Grant that right with RBAC."
+    pause = min(float(retry_after), 60) if retry_after and retry_after.isdecimal() else None
+    return ApiError(code, status.reason, f"Cannot {request}: {message}.{remedy}", pause)
+
+
+def _worth_retrying(request: Request, error: BaseException) -> bool:
+    # A write that got no answer may have landed. Whoever sent it must look before sending it again.
+    return isinstance(error, ApiError) and (error.status == 429 or (error.in_doubt and request.method == "GET"))
+
+
+def _pause(state: tenacity.RetryCallState) -> float:
+    error = state.outcome.exception() if state.outcome else None
+    return (isinstance(error, ApiError) and error.retry_after) or _BACKOFF(state)
+
+
+@cache
+def _counter(code: int | str, method: str, server: str) -> Counter:
+    return metrics.requests.labels(code, method, server.partition("://")[2])

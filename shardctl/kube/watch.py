@@ -1,0 +1,98 @@
+"""List, then watch, for ever. It knows nothing of where the objects are kept."""
+
+import random
+import time
+from typing import Protocol
+
+import msgspec
+import tenacity
+
+from shardctl.kube.client import Client, Query
+from shardctl.kube.transport import refusal
+from shardctl.model.errors import ApiError
+from shardctl.model.objects import Head
+
+# The server ends a watch after one to two times this long. One that outlives that has gone silent.
+WATCH_SECONDS = 120
+_GRACE_SECONDS = 5
+
+
+class Sink(Protocol):
+    def listed(self, objects: list[Head]) -> None: ...
+    def changed(self, obj: Head, *, deleted: bool) -> None: ...
+    def connected(self) -> None: ...
+    def failed(self, error: ApiError) -> None: ...
+
+
+class _Event(msgspec.Struct, gc=False):
+    type: str
+    object: msgspec.Raw
+
+
+_decode_events = msgspec.json.Decoder(_Event).decode_lines
+
+
+class Watcher:
+    def __init__(
+        self, client: Client, query: Query, namespace: str | None, sink: Sink, seconds: int = WATCH_SECONDS
+    ) -> None:
+        self._client = client
+        self._query = query
+        self._namespace = namespace
+        self._sink = sink
+        self._seconds = seconds
+        self._version: str | None = None  # None: a list must come first
+
+    async def run(self) -> None:
+        while True:
+            # Each round starts the backoff afresh. It grows only while no watch gets going.
+            await tenacity.AsyncRetrying(
+                retry=tenacity.retry_if_exception_type(ApiError),
+                wait=tenacity.wait_random_exponential(0.8, min=0.8, max=30),
+            )(self._round)
+
+    async def _round(self) -> None:
+        watching_since = None
+        resumed = self._version is not None
+        try:
+            if self._version is None:
+                objects, self._version = await self._client.snapshot(self._query, self._namespace)
+                self._sink.listed(objects)
+                del objects
+            watching_since = time.monotonic()
+            await self._watch(self._version)
+        except ApiError as error:
+            if error.status == 410 or "Too large resource version" in str(error):
+                self._version = None
+                if resumed:
+                    return
+            elif watching_since is None or time.monotonic() - watching_since < 1 or error.status:
+                self._sink.failed(error)
+            else:
+                return  # a working watch was cut, or went silent
+            raise
+        if time.monotonic() - watching_since < 0.5:
+            raise tenacity.TryAgain  # a server that is shutting down ends every watch at once
+
+    async def _watch(self, version: str) -> None:
+        seconds = random.randint(self._seconds, 2 * self._seconds)
+        request = self._query.request(
+            "watch",
+            self._namespace,
+            watch="true",
+            allowWatchBookmarks="true",
+            resourceVersion=version,
+            timeoutSeconds=seconds,
+        )
+        async with self._client.transport.stream(request, seconds + min(_GRACE_SECONDS, self._seconds)) as chunks:
+            self._sink.connected()
+            unfinished = b""
+            async for chunk in chunks:
+                lines, _, unfinished = (unfinished + chunk).rpartition(b"\n")
+                for event in _decode_events(lines):
+                    if event.type == "ERROR":
+                        raise refusal(request, None, bytes(event.object))
+                    obj = Head.decode(self._query.kind, bytes(event.object))
+                    self._version = obj.meta.resource_version
+                    if event.type != "BOOKMARK":
+                        self._sink.changed(obj, deleted=event.type == "DELETED")

@@ -1,0 +1,50 @@
+"""Log lines on stderr, as text or JSON."""
+
+import logging
+import re
+import sys
+from collections.abc import MutableMapping
+from typing import Any
+
+import msgspec
+import structlog
+from structlog.typing import FilteringBoundLogger
+
+Logger = FilteringBoundLogger
+log: Logger = structlog.get_logger()
+
+_PLAIN = re.compile(r"[!#-~]+")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+def configure(level: str = "info", format: str = "text") -> None:
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso", key="time"),
+            # A plain traceback. One with local variables could show a Secret.
+            structlog.processors.format_exc_info,
+            _as_json if format == "json" else _as_text,
+        ],
+        wrapper_class=structlog.make_filtering_bound_logger(logging.getLevelNamesMapping()[level.upper()]),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        cache_logger_on_first_use=True,
+    )
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that text from a cluster cannot drive a terminal or forge a line."""
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
+
+
+def _as_json(_logger: object, _method: str, entry: MutableMapping[str, Any]) -> str:
+    return msgspec.json.encode(entry, enc_hook=str).decode()
+
+
+def _as_text(_logger: object, _method: str, entry: MutableMapping[str, Any]) -> str:
+    traceback = entry.pop("exception", "")
+    words = [f"{entry.pop('time')[:23]}Z {entry.pop('level'):<7} {entry.pop('event', '')}"]
+    for key, value in entry.items():
+        text = str(value)
+        words.append(f"{key}={text}" if _PLAIN.fullmatch(text) else f"{key}={msgspec.json.encode(text).decode()}")
+    return "\n  ".join(map(printable, [" ".join(words), *traceback.splitlines()]))

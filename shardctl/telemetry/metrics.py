@@ -1,0 +1,47 @@
+"""Prometheus metrics. Names follow controller-runtime's where the meaning is the same. No label names an object."""
+
+from functools import cache
+
+from prometheus_client import Counter, Gauge, Histogram
+
+_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+
+_reconciles = Counter("controller_runtime_reconcile_total", "Reconciles, by outcome.", ["controller", "result"])
+_reconcile_errors = Counter("controller_runtime_reconcile_errors_total", "Reconciles that failed.", ["controller"])
+_reconcile_seconds = Histogram(
+    "controller_runtime_reconcile_time_seconds", "How long a reconcile took.", ["controller"], buckets=_SECONDS
+)
+queue_depth = Gauge("workqueue_depth", "Objects that wait for a worker.", ["name"])
+queue_adds = Counter("workqueue_adds_total", "Objects put in the queue.", ["name"])
+queue_retries = Counter("workqueue_retries_total", "Retries after a failure.", ["name"])
+queue_seconds = Histogram(
+    "workqueue_queue_duration_seconds", "How long an object waited for a worker.", ["name"], buckets=_SECONDS
+)
+requests = Counter("rest_client_requests_total", "Requests to the API server.", ["code", "method", "host"])
+leases_held = Gauge("shardctl_leases_held", "Partitions whose Lease this instance holds.", ["operator", "shard"])
+objects_held = Gauge("shardctl_objects_held", "Objects that this instance owns.", ["operator", "shard", "kind"])
+handover_seconds = Histogram(
+    "shardctl_handover_seconds",
+    "From seeing that an object must leave to the removal of its claim.",
+    ["operator", "shard"],
+    buckets=_SECONDS,
+)
+
+leader = Gauge("leader_election_master_status", "1 on the coordinator that leads.", ["name"])
+problems = Gauge("shardctl_problems", "Objects or shards that have a problem.", ["operator", "shard", "problem"])
+shard_objects = Gauge("shardctl_shard_objects", "Objects that a shard has claimed.", ["operator", "shard"])
+shard_instances = Gauge("shardctl_shard_instances", "Live instances that hold a partition.", ["operator", "shard"])
+
+
+def reconciled(controller: str, result: str, seconds: float) -> None:
+    total, errors, times = _series(controller, result)
+    total.inc()
+    times.observe(seconds)
+    if result == "error":
+        errors.inc()
+
+
+@cache
+def _series(controller: str, result: str) -> tuple[Counter, Counter, Histogram]:
+    total = _reconciles.labels(controller, result)
+    return total, _reconcile_errors.labels(controller), _reconcile_seconds.labels(controller)
