@@ -1,0 +1,1 @@
+"""What instances and the coordinator both do: follow Shards, hold Leases and write claims."""

@@ -1,0 +1,253 @@
+"""Observe, take, ask for and give up Leases."""
+
+import asyncio
+import contextlib
+import math
+import os
+import secrets
+import socket
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+
+from shardctl.cache.cache import Cache, Watches
+from shardctl.cache.store import Change
+from shardctl.cache.tasks import wait
+from shardctl.kube.client import Client, Query
+from shardctl.model.errors import ApiError, ShardctlError
+from shardctl.model.fields import FieldSelector, Term
+from shardctl.model.lease import (
+    ASKED_BY,
+    DRAIN_SECONDS,
+    KINDS,
+    LEASE,
+    PROBLEMS,
+    UNKNOWN_HOLDER,
+    Lease,
+    Sighting,
+    Timing,
+)
+from shardctl.model.names import SYSTEM_NAMESPACE
+from shardctl.model.namespaces import SomeNamespaces
+from shardctl.model.objects import Head, Json
+from shardctl.model.shard import Shard
+from shardctl.ownership.renewal import Renewer, as_holder, micro_time
+from shardctl.ownership.tenure import Tenure
+from shardctl.telemetry.logs import log
+
+Notes = Mapping[str, str | None]
+
+
+def new_identity(prefix: str = "") -> str:
+    return f"{prefix}{socket.gethostname()}_{os.getpid()}_{secrets.token_hex(2)}"
+
+
+def shard_notes(shard: Shard) -> dict[str, str | None]:
+    """What a partition's Lease must remember of its Shard."""
+    seconds = None if shard.drain_seconds is None else str(shard.drain_seconds)
+    return {KINDS: " ".join(map(str, shard.kinds)), DRAIN_SECONDS: seconds}
+
+
+def lease_query(name: str | None) -> Query:
+    """RBAC that confines a team to its Leases by name allows a list or watch only with that name as its selector."""
+    return Query(LEASE, fields=FieldSelector((Term("metadata.name", True, name),) if name else ()))
+
+
+async def require_lease_rights(client: Client, name: str) -> None:
+    """Fail, with nothing written, unless this Lease can be watched and taken."""
+    try:
+        await client.exists(lease_query(name), SYSTEM_NAMESPACE)
+        await client.apply(LEASE, _manifest(name, {}), dry_run=True)
+    except ApiError as error:
+        if error.status == 404:
+            raise ShardctlError(f"The namespace {SYSTEM_NAMESPACE} is missing. Run `shardctl install`.") from None
+        if error.status == 403:
+            raise ShardctlError(f"{error} It takes get, list, watch, create and patch on the Lease {name}.") from None
+        raise
+
+
+def _manifest(name: str, annotations: Notes) -> Json:
+    metadata = {"namespace": SYSTEM_NAMESPACE, "name": name, "annotations": annotations}
+    return {"apiVersion": LEASE.api_version, "kind": LEASE.name, "metadata": metadata}
+
+
+class Leases:
+    """One process's dealings with Leases, under one identity."""
+
+    def __init__(self, client: Client, identity: str, timing: Timing, renewer: Renewer) -> None:
+        self.identity = identity
+        self.timing = timing
+        self.sightings: dict[str, Sighting] = {}
+        self._client = client
+        self._renewer = renewer
+        self._tenures: dict[str, Tenure] = {}
+        self._durations: dict[str, float] = {}  # of every Lease ever seen, deleted ones too
+        self._barred: dict[str, float] = {}
+        self._wakers: set[asyncio.Event] = set()
+
+    def follow(self, watches: Watches, name: str | None = None) -> Cache:
+        """Watch one Lease, or all of them."""
+
+        def changed(change: Change) -> None:
+            name, tenure = change.obj.meta.name, self._tenures.get(change.obj.meta.name)
+            # The watch may lag, and still be showing an earlier Lease of this name.
+            if tenure and change.obj.meta.uid == tenure.lease.uid:
+                tenure.saw(Lease.of(change.new) if change.new else None)
+            self._sight(name, change.new)
+
+        cache = Cache(watches, "leases", lease_query(name), changed)
+        cache.cover(SomeNamespaces.of(SYSTEM_NAMESPACE))
+        return cache
+
+    @contextlib.contextmanager
+    def waking(self, event: asyncio.Event) -> Iterator[asyncio.Event]:
+        """Set `event` whenever a Lease changes hands, is asked for or gets a new note."""
+        self._wakers.add(event)
+        try:
+            yield event
+        finally:
+            self._wakers.discard(event)
+
+    def patience(self, name: str) -> float:
+        """How long until it is worth looking at this Lease again."""
+        sighting = self.sightings.get(name)
+        left = sighting.expires - time.monotonic() if sighting else 0
+        return min(left, self.timing.retry) if left > 0 else self.timing.retry
+
+    async def try_take(self, name: str, notes: Notes, in_use: Callable[[], Awaitable[bool]]) -> Tenure | None:
+        """Take the Lease if it is open to us. `in_use` says whether someone may be working under a missing one."""
+        if time.monotonic() < self._barred.get(name, 0):
+            return None
+        sighting = self.sightings.get(name) or await self._refresh(name)
+        if sighting is None:
+            return await self._create(name, notes, name in self._durations or await in_use())
+        if not sighting.open_to(self.identity, time.monotonic()):
+            return None
+        lease = sighting.lease
+        metadata = {"annotations": {ASKED_BY: None, PROBLEMS: None, **notes}}
+        sent = time.monotonic()
+        taken = await self._swap(lease, metadata, self._spec(self.identity, lease.term + 1, self.timing.duration))
+        return self._begin(taken, sent) if taken else None
+
+    async def acquire(self, name: str, notes: Notes, *, ask: bool, in_use: bool = True) -> Tenure:
+        """Wait for the Lease, through any outage. With `ask`, a live holder is asked to pass it on."""
+
+        async def known() -> bool:
+            return in_use
+
+        with self.waking(asyncio.Event()) as changed:
+            while True:
+                try:
+                    if tenure := await self.try_take(name, notes, known):
+                        return tenure
+                    if ask and (sighting := self.sightings.get(name)):
+                        await self.ask(sighting.lease)
+                except ApiError as error:
+                    log.warning("cannot take the lease, will retry", lease=name, error=str(error))
+                await wait(changed, self.patience(name))
+
+    async def ask(self, lease: Lease) -> None:
+        """Ask the holder to drain and pass the Lease to us, unless someone has asked already."""
+        if not lease.asked_by and lease.holder not in ("", UNKNOWN_HOLDER, self.identity):
+            await self._swap(lease, {"annotations": {ASKED_BY: self.identity}}, {})
+
+    async def withdraw(self, name: str) -> None:
+        """Take back our ask, and free the Lease if it has been passed to us meanwhile."""
+        while (sighting := self.sightings.get(name)) and sighting.lease.asked_by == self.identity:
+            lease = sighting.lease  # taking a Lease clears the ask, so we have done no work under this one
+            spec = {"holderIdentity": None} if lease.holder == self.identity else {}
+            await self._swap(lease, {"annotations": {ASKED_BY: None}}, spec)
+
+    async def give_up(self, tenure: Tenure) -> None:
+        """Pass the Lease to whoever asked for it, or else free it. All work under it must have ended."""
+        lease = tenure.lease
+        tenure.end()
+        heir = lease.asked_by if lease.asked_by != self.identity else ""
+        patch = as_holder(lease, ("holderIdentity", heir), ("renewTime", micro_time()))
+        if heir:  # who may have withdrawn since
+            patch.append({"op": "test", "path": "/metadata/annotations/" + ASKED_BY.replace("/", "~1"), "value": heir})
+        key = SYSTEM_NAMESPACE, lease.name
+        try:
+            async with asyncio.timeout(self.timing.deadline / 2):
+                try:
+                    obj = await self._client.patch(LEASE, key, patch)
+                except ApiError as error:
+                    if error.status != 422 or not heir:
+                        raise
+                    obj = await self._client.patch(LEASE, key, as_holder(lease, ("holderIdentity", "")))
+            self._sight(lease.name, obj)
+        except (ApiError, TimeoutError) as error:
+            if not (isinstance(error, ApiError) and error.status in (404, 422)):
+                log.warning("lease not freed, it will expire", lease=lease.name, error=str(error) or "timed out")
+
+    def let_expire(self, tenure: Tenure) -> None:
+        """Stop renewing, and leave everyone, ourselves too, to wait out a write that may still land."""
+        tenure.end()
+        self._barred[tenure.lease.name] = time.monotonic() + self.timing.duration
+
+    async def _create(self, name: str, notes: Notes, in_use: bool) -> Tenure | None:
+        # A holder whose Lease was deleted works on until it finds out. A stand-in makes everyone wait for that.
+        holder = UNKNOWN_HOLDER if in_use else self.identity
+        spec = self._spec(holder, 1, max(self.timing.duration, self._durations.get(name, 0)))
+        annotations = {key: value for key, value in notes.items() if value is not None}
+        sent = time.monotonic()
+        created = await self._client.apply_new(LEASE, _manifest(name, annotations) | {"spec": spec})
+        if created is None:
+            await self._refresh(name)
+            return None
+        sighting = self._sight(name, created)
+        return self._begin(sighting.lease, sent) if sighting and not in_use else None
+
+    async def _swap(self, lease: Lease, metadata: Json, spec: Json) -> Lease | None:
+        """Change the Lease if it is still as we saw it."""
+        patch = {"metadata": {**metadata, "uid": lease.uid, "resourceVersion": lease.version}, "spec": spec}
+        try:
+            obj = await self._client.patch(LEASE, (SYSTEM_NAMESPACE, lease.name), patch)
+        except ApiError as error:
+            if not error.outdated:
+                raise
+            await self._refresh(lease.name)
+            return None
+        self._sight(lease.name, obj)
+        return Lease.of(obj)
+
+    async def _refresh(self, name: str) -> Sighting | None:
+        return self._sight(name, await self._client.get(LEASE, (SYSTEM_NAMESPACE, name)))
+
+    def _sight(self, name: str, obj: Head | None) -> Sighting | None:
+        earlier = self.sightings.pop(name, None)
+        if obj:
+            self.sightings[name] = Sighting.after(earlier, Lease.of(obj), time.monotonic())
+            self._durations[name] = self.sightings[name].lease.duration
+        sighting = self.sightings.get(name)
+        if _standing(earlier) != _standing(sighting):
+            for event in self._wakers:
+                event.set()
+        return sighting
+
+    def _begin(self, lease: Lease, sent: float) -> Tenure:
+        tenure = self._tenures[lease.name] = Tenure(lease, sent, self.timing)
+        self._renewer.keep(tenure)
+        return tenure
+
+    @staticmethod
+    def _spec(holder: str, term: int, duration: float) -> Json:
+        now = micro_time()
+        return {
+            "holderIdentity": holder,
+            "leaseTransitions": term,
+            "leaseDurationSeconds": math.ceil(duration),
+            "acquireTime": now,
+            "renewTime": now,
+        }
+
+
+def _standing(sighting: Sighting | None) -> object:
+    """All of a Lease that a plain renewal leaves as it is."""
+    return sighting and (sighting.lease.holder, sighting.lease.notes, sighting.held(time.monotonic()))
+
+
+@contextlib.asynccontextmanager
+async def open_leases(client: Client, identity: str, timing: Timing) -> AsyncIterator[Leases]:
+    renewer = Renewer(client, timing)
+    async with renewer.running():
+        yield Leases(client, identity, timing, renewer)

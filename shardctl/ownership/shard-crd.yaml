@@ -1,0 +1,1 @@
+../../manifests/charts/shardctl/files/shard-crd.yaml

@@ -1,0 +1,91 @@
+"""The Shards in a cluster."""
+
+from collections.abc import Callable, Iterable
+from importlib.resources import files
+
+import tenacity
+import yaml
+
+from shardctl.cache.cache import Cache, Watches
+from shardctl.cache.store import Change
+from shardctl.kube.client import Client, Query
+from shardctl.kube.discovery import UnknownKind
+from shardctl.model.errors import BadInput, ShardctlError
+from shardctl.model.names import SYSTEM_NAMESPACE
+from shardctl.model.namespaces import EVERYWHERE
+from shardctl.model.objects import Head, Json
+from shardctl.model.shard import SHARD, Shard
+from shardctl.telemetry.logs import log
+
+
+def installation() -> list[Json]:
+    """What a cluster needs before any shard can run."""
+    crd = yaml.safe_load(files(__package__).joinpath("shard-crd.yaml").read_bytes())
+    return [crd, {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": SYSTEM_NAMESPACE}}]
+
+
+async def install(client: Client) -> None:
+    """Apply `installation()`, and wait until Shards are served."""
+    for manifest in installation():
+        await client.apply(await client.discovery.kind(manifest["apiVersion"], manifest["kind"]), manifest)
+    patiently = tenacity.AsyncRetrying(wait=tenacity.wait_fixed(0.1), stop=tenacity.stop_after_delay(30), reraise=True)
+    await patiently(require_installed, client)
+
+
+async def require_installed(client: Client) -> None:
+    try:
+        await client.discovery.kind(SHARD.api_version, SHARD.name)
+    except UnknownKind:
+        raise ShardctlError("The Shard CRD is not installed in this cluster. Run `shardctl install`.") from None
+
+
+def read_shard(obj: Head) -> Shard:
+    return Shard.from_manifest(obj.to_dict(), strict=False)
+
+
+class Shards:
+    """Shards by operator and name. One that cannot be read matches nothing, and is kept in `broken` with the reason."""
+
+    def __init__(self, objects: Iterable[Head] = ()) -> None:
+        self.by_operator: dict[str, dict[str, Shard]] = {}
+        self.broken: dict[str, str] = {}
+        for obj in objects:
+            self.update(obj.meta.name, obj)
+
+    @classmethod
+    async def fetch(cls, client: Client) -> "Shards":
+        await require_installed(client)
+        return cls(await client.find(Query(SHARD)))
+
+    def of(self, operator: str) -> dict[str, Shard]:
+        return self.by_operator.get(operator, {})
+
+    def update(self, object_name: str, obj: Head | None) -> bool:
+        """Say whether it makes a difference to who owns what."""
+        operator, _, name = object_name.partition(".")
+        shards = self.by_operator.setdefault(operator, {})
+        old = shards.pop(name, None)
+        self.broken.pop(object_name, None)
+        try:
+            if obj:
+                shards[name] = read_shard(obj)
+        except BadInput as error:
+            self.broken[object_name] = str(error)
+        if not shards:
+            del self.by_operator[operator]
+        return shards.get(name) != old
+
+    def follow(self, watches: Watches, on_change: Callable[[str, bool], None]) -> Cache:
+        """Keep current. `on_change` gets the operator, and whether it makes a difference to who owns what."""
+
+        def changed(change: Change) -> None:
+            name = change.obj.meta.name
+            was_broken = name in self.broken
+            matters = self.update(name, change.new)
+            if name in self.broken and not was_broken:
+                log.warning("ignoring a Shard that is not valid", shard=name, error=self.broken[name])
+            on_change(name.partition(".")[0], matters)
+
+        cache = Cache(watches, "shards", Query(SHARD), changed)
+        cache.cover(EVERYWHERE)
+        return cache
