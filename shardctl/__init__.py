@@ -1,0 +1,32 @@
+"""Run many copies of one Kubernetes operator in one cluster."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from shardctl.model.errors import ApiError, Invalid, NotOurs, OutOfScope, PermanentError
+    from shardctl.runtime.context import Context
+    from shardctl.runtime.operator import Operator, Requeue, Watch
+    from shardctl.runtime.reader import Reader
+
+__all__ = [
+    "ApiError",
+    "Context",
+    "Invalid",
+    "NotOurs",
+    "Operator",
+    "OutOfScope",
+    "PermanentError",
+    "Reader",
+    "Requeue",
+    "Watch",
+]
+
+
+def __getattr__(name: str) -> object:
+    # On first use, so that `shardctl --help` and the offline commands do not pay for the client.
+    if name in __all__:
+        for module in ("model.errors", "runtime.operator", "runtime.reader", "runtime.context"):
+            if found := getattr(import_module(f"{__name__}.{module}"), name, None):
+                return found
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""An Operator SDK watches.yaml as an Operator."""

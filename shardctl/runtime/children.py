@@ -1,0 +1,194 @@
+"""The children of one primary object: apply, ensure, prune and delete."""
+
+import base64
+from collections.abc import Awaitable
+from functools import partial
+
+from shardctl.kube.client import Query
+from shardctl.model.errors import ApiError, BadInput, NotOurs
+from shardctl.model.labels import Selector
+from shardctl.model.managed_fields import still_applied
+from shardctl.model.namespaces import SomeNamespaces
+from shardctl.model.objects import Head, Json, Key, Kind, digest
+from shardctl.ownership.claims import edit_metadata
+from shardctl.runtime.held import Held
+from shardctl.runtime.holdings import Holdings
+
+_SET_BY_THE_SERVER = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
+# Each attempt fails only if someone else writes the child between our read and our write.
+_ATTEMPTS = 4
+
+
+class Children:
+    """It lasts for one run of a hook, and remembers what that run has applied."""
+
+    def __init__(self, holdings: Holdings, held: Held) -> None:
+        self._holdings = holdings
+        self._held = held
+        self._client = holdings.shared.client
+        self._marks = holdings.shared.marks
+        self._guard = partial(holdings.check, held)
+        self._stamps = {self._marks.partition: str(holdings.me), self._marks.parent: held.parent}
+        self._kept: set[tuple[Kind, Key]] = set()
+        self.caches = holdings.children(held.ref[0])
+
+    async def put(self, kind: Kind, namespace: str, manifest: Json, *, once: bool, adopt: bool) -> Head:
+        """Create the child or bring it in line. With `once`, one that exists keeps its content."""
+        if kind not in self.caches:
+            raise BadInput(
+                f"{kind.name} is not under `owns` of {self._held.obj.kind.name}. "
+                f"Add ({kind.api_version!r}, {kind.name!r}) there, so that it is watched and cleaned up."
+            )
+        key = namespace, manifest["metadata"]["name"]
+        self._kept.add((kind, key))
+        wanted = self._cleaned(kind, namespace, manifest)
+        applied = digest(self._held.parent, None if once else wanted)
+        if self._collected(namespace):
+            wanted["metadata"]["ownerReferences"] = self._with_owner(wanted["metadata"].get("ownerReferences"))
+        else:
+            await self._secure_finalizer()
+        live = self.caches[kind].store.get(key)
+        for attempt in range(_ATTEMPTS):
+            if live is None:
+                send = self._client.apply_new(kind, self._stamped(wanted, applied), self._guard)
+                result = await self._write(kind, key, send)
+            elif self._is_ours(live, applied) or (adopt and _has_no_owner(live)):
+                result = await self._update(live, wanted, applied, once=once)
+            elif attempt:  # the first look was at the cache, which may be behind
+                raise NotOurs(self._whose(live))
+            else:
+                result = None
+            if result:
+                return result
+            live = await self._client.get(kind, key)
+        raise ApiError(409, "Conflict", f"{kind.name} {key[1]} keeps changing under us. Find who else writes it.")
+
+    async def prune(self) -> None:
+        for kind, cache in self.caches.items():
+            for child in cache.store.labelled(self._held.parent):
+                if (kind, child.key) not in self._kept and not child.meta.deletion_timestamp:
+                    await self.delete(child)
+
+    async def delete(self, child: Head) -> None:
+        send = self._client.delete(child.kind, child.key, self._guard, uid=child.meta.uid)
+        await self.caches[child.kind].store.delete(child, send)
+
+    async def delete_uncollected(self) -> None:
+        """Delete the children that garbage collection cannot reach. They are found live, whoever stamped them."""
+        home = self._held.obj.meta.namespace
+        if not home:
+            return  # a cluster-scoped parent can be the owner of anything
+        scope = self._holdings.shared.namespaces()
+        elsewhere = SomeNamespaces(scope.names - {home}) if isinstance(scope, SomeNamespaces) else scope
+        stamped = Selector.equal(self._marks.parent, self._held.parent)
+        for kind in self.caches:
+            for child in await self._client.find(Query(kind, stamped, metadata_only=True), elsewhere):
+                if not self._collected(child.meta.namespace):
+                    await self.delete(child)
+
+    async def _update(self, live: Head, wanted: Json, applied: str, *, once: bool) -> Head | None:
+        """None means that `live` was out of date."""
+        stamped = self._stamps.items() <= live.meta.labels.items()
+        if once or (
+            live.meta.annotations.get(self._marks.applied) == applied
+            and still_applied(wanted, live.to_dict(), self._marks.prefix)
+        ):
+            metadata: Json = {} if stamped else {"labels": self._stamps}
+            if self._collected(live.meta.namespace) and not self._refers_to_parent(live):
+                metadata["ownerReferences"] = self._with_owner(live.to_dict()["metadata"].get("ownerReferences"))
+            if not metadata:
+                return live
+            return await self._write(live.kind, live.key, edit_metadata(self._client, live, metadata, self._guard))
+        manifest = self._stamped(wanted, applied)
+        manifest["metadata"]["uid"] = live.meta.uid
+        if not stamped:  # so that two parents cannot both adopt it
+            manifest["metadata"]["resourceVersion"] = live.meta.resource_version
+        try:
+            return await self._write(live.kind, live.key, self._client.apply(live.kind, manifest, self._guard))
+        except ApiError as error:
+            if error.outdated:
+                return None
+            raise
+
+    def _write(self, kind: Kind, key: Key, send: Awaitable[Head | None]) -> Awaitable[Head | None]:
+        return self.caches[kind].write(
+            key, self._holdings.shared.reads.through(kind, key, send, self._held), quiet=True
+        )
+
+    def _collected(self, namespace: str) -> bool:
+        """Whether Kubernetes allows an ownerReference from a child there to this parent."""
+        return self._held.obj.meta.namespace in ("", namespace)
+
+    async def _secure_finalizer(self) -> None:
+        """A child that only the finalizer can delete is never created before the finalizer is in place."""
+        primary, key = self._held.ref
+        parent: Head | None = self._holdings.current(self._held)
+        while parent and parent.meta.uid == self._held.obj.meta.uid:
+            finalizers = primary.finalizers_due(parent, needed=True)
+            if finalizers is None and primary.our_finalizers(parent):
+                return
+            if finalizers is None:
+                break
+            send = edit_metadata(self._client, parent, {"finalizers": finalizers}, self._guard)
+            edited = await self._holdings.held_caches[primary].write(key, send, quiet=False)
+            parent = edited or await self._client.get(primary.kind, key)
+        raise ApiError(409, "Conflict", f"{self._held.obj} is being deleted, so it gets no new child.")
+
+    def _cleaned(self, kind: Kind, namespace: str, manifest: Json) -> Json:
+        metadata = {key: value for key, value in manifest["metadata"].items() if key not in _SET_BY_THE_SERVER}
+        metadata.pop("namespace", None)
+        if namespace:
+            metadata["namespace"] = namespace
+        for part in ("labels", "annotations"):
+            if metadata.get(part):
+                own = f"{self._marks.prefix}/"
+                metadata[part] = {key: value for key, value in metadata[part].items() if not key.startswith(own)}
+        wanted = {**manifest, "metadata": metadata}
+        if kind.resource == "secrets" and (text := wanted.pop("stringData", None)):
+            # The server would move these to `data`, where an edit would no longer show against what we own.
+            if not all(isinstance(value, str) for value in text.values()):
+                raise BadInput(f"Secret {metadata['name']} has a value in stringData that is not text. Use str().")
+            encoded = {name: base64.b64encode(value.encode()).decode() for name, value in text.items()}
+            wanted["data"] = (wanted.get("data") or {}) | encoded
+        return wanted
+
+    def _stamped(self, wanted: Json, applied: str) -> Json:
+        metadata = wanted["metadata"]
+        labels = (metadata.get("labels") or {}) | self._stamps
+        annotations = (metadata.get("annotations") or {}) | {self._marks.applied: applied}
+        return {**wanted, "metadata": {**metadata, "labels": labels, "annotations": annotations}}
+
+    def _with_owner(self, references: list[Json] | None) -> list[Json]:
+        parent = self._held.obj
+        # A reference to an earlier parent of this name, from before a restore, gives way.
+        others = [
+            each for each in references or () if (each["kind"], each["name"]) != (parent.kind.name, parent.key[1])
+        ]
+        ours = {"apiVersion": parent.kind.api_version, "kind": parent.kind.name, "name": parent.meta.name}
+        controller = not any(each.get("controller") for each in others)
+        return [*others, {**ours, "uid": parent.meta.uid, "controller": controller, "blockOwnerDeletion": True}]
+
+    def _refers_to_parent(self, live: Head) -> bool:
+        return any(owner.uid == self._held.obj.meta.uid for owner in live.meta.owner_references)
+
+    def _is_ours(self, live: Head, applied: str) -> bool:
+        stamp = live.meta.labels.get(self._marks.parent)
+        if stamp == self._held.parent or self._refers_to_parent(live):
+            return True
+        # A child with no ownerReference that has lost its labels is known by its digest, or by having just left us.
+        known = live.meta.annotations.get(self._marks.applied) == applied or live.meta.uid in self._held.strays
+        return known and _has_no_owner(live)
+
+    def _whose(self, live: Head) -> str:
+        if live.meta.owner_references:
+            owner = live.meta.owner_references[0]
+            why = f"belongs to {owner.kind} {owner.name}. Give the child another name."
+        elif not _has_no_owner(live):
+            why = "is stamped as another object's child. Give the child another name."
+        else:
+            why = "has no owner. Delete it, give the child another name, or pass adopt=True to take it over."
+        return f"{live} is not a child of {self._held.obj}: it exists already, and {why}"
+
+
+def _has_no_owner(live: Head) -> bool:
+    return not live.meta.owner_references and not any(key.endswith(".shardctl.io/parent") for key in live.meta.labels)

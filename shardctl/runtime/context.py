@@ -1,0 +1,163 @@
+"""What a hook is given to work with."""
+
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from functools import cached_property, partial
+from typing import Any
+
+from shardctl.cache.cache import Cache
+from shardctl.model.assign import assign
+from shardctl.model.conditions import conditions_of, with_condition
+from shardctl.model.errors import ApiError, BadInput
+from shardctl.model.objects import Head, Json, Kind, merged
+from shardctl.runtime.children import Children
+from shardctl.runtime.held import Held, Trigger
+from shardctl.runtime.holdings import Holdings
+from shardctl.runtime.reader import Reader
+from shardctl.telemetry.logs import Logger
+
+_REASON = re.compile(r"[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?")
+_CONFLICTS = 5
+
+
+class Context(Reader):
+    """Reads and writes on behalf of one object. Every write fails once the object is no longer this instance's."""
+
+    def __init__(self, holdings: Holdings, held: Held, obj: Head, trigger: Trigger) -> None:
+        shared = holdings.shared
+        super().__init__(shared.client, shared.reads, shared.shard_name, shared.namespaces)
+        self._holdings = holdings
+        self._held = held
+        self._own_cache = holdings.held_caches[held.ref[0]]
+        self._children = Children(holdings, held)
+        self._guard = partial(holdings.check, held)
+        self._generation = obj.meta.generation
+        self.partition = str(holdings.me)
+        self.trigger = trigger
+        self.state: Any = shared.state
+
+    @cached_property
+    def log(self) -> Logger:
+        """A structlog logger that names the partition and the object."""
+        return self._holdings.log.bind(object=str(self._held.obj))
+
+    async def apply(self, manifest: Json, *, adopt: bool = False) -> Json:
+        """Create a child or bring it in line with `manifest`, and return it. Nothing is sent if it matches."""
+        return await self._put(manifest, once=False, adopt=adopt)
+
+    async def ensure(self, manifest: Json, *, adopt: bool = False) -> Json:
+        """Create a child if it is missing, and return the live one. Its content is never changed."""
+        return await self._put(manifest, once=True, adopt=adopt)
+
+    async def prune(self) -> None:
+        """Delete this object's children that this run has neither applied nor ensured."""
+        await self._children.prune()
+
+    async def patch(self, api_version: str, kind: str, name: str, patch: Json, namespace: str | None = None) -> Json:
+        """Send a JSON merge patch to any object in scope, and return the result."""
+        resolved = await self._client.discovery.kind(api_version, kind)
+        key = self._place(resolved, namespace, reading=False), name
+        itself = (resolved, key) == (self._held.obj.kind, self._held.obj.key)
+        send = self._reads.through(resolved, key, self._client.patch(resolved, key, patch, self._guard), self._held)
+        cache = self._own_cache if itself else self._children.caches.get(resolved)
+        known = cache.store.get(key) if cache else None
+        if cache and known:
+            mine = itself or known.meta.labels.get(self._holdings.shared.marks.parent) == self._held.parent
+            # A patch that changes nothing answers with somebody else's version, whose event must not be swallowed.
+            before = known.to_dict()
+            send = cache.write(key, send, quiet=mine and merged(before, patch) != before)
+        result = await send
+        assert result is not None
+        if itself:
+            self._generation = result.meta.generation
+            if assign(result, self._holdings.shared.shards) != self._holdings.me:
+                self._held.wake(Trigger.of(result, "modified"))
+        return result.to_dict()
+
+    async def delete(self, api_version: str, kind: str, name: str, namespace: str | None = None) -> None:
+        """Delete any object in scope. One that is gone already is no error."""
+        resolved = await self._client.discovery.kind(api_version, kind)
+        key = self._place(resolved, namespace, reading=False), name
+        cache = self._children.caches.get(resolved)
+        child = cache.store.get(key) if cache else None
+        if child and child.meta.labels.get(self._holdings.shared.marks.parent) == self._held.parent:
+            await self._children.delete(child)
+        else:
+            await self._client.delete(resolved, key, self._guard)
+
+    async def set_status(self, status: Json) -> None:
+        """Merge into the object's status. None removes a field. Nothing is sent if nothing would change."""
+        obj = self._holdings.current(self._held)
+        before = obj.to_dict().get("status") or {}
+        if merged(before, status) != before:
+            await self._write_status(obj, status, {})
+
+    async def set_condition(self, type: str, status: bool | str | None, reason: str, message: str = "") -> None:
+        """Set one condition and keep the others. `status` is True, False, or None for Unknown."""
+        text = "Unknown" if status is None else str(status)
+        if text not in ("True", "False", "Unknown"):
+            raise BadInput(f"The condition {type} cannot have the status {status!r}. Give True, False or None.")
+        if not _REASON.fullmatch(reason):
+            raise BadInput(f"{reason!r} cannot be a condition's reason. Use one word in CamelCase, such as 'NotReady'.")
+        obj = self._holdings.current(self._held)
+        for attempts_left in reversed(range(_CONFLICTS)):
+            before = conditions_of(obj.to_dict())
+            after = with_condition(
+                before, type, text, reason, message, generation=self._observed(obj), now=datetime.now(UTC)
+            )
+            if self._settled(before, after):
+                return
+            try:
+                # A merge patch replaces the whole list, so it must be made from the list that is there.
+                await self._write_status(obj, {"conditions": after}, {"resourceVersion": obj.meta.resource_version})
+                return
+            except ApiError as error:
+                live = await self._client.get(obj.kind, obj.key) if error.status == 409 and attempts_left else None
+                if live is None or live.meta.uid != obj.meta.uid:
+                    raise
+                obj = live
+
+    async def event(self, reason: str, message: str, *, warning: bool = False) -> None:
+        """Record an Event on the object. A repeat raises the count of the first."""
+        await self._holdings.shared.recorder.record(self._held.obj, reason, message, warning=warning, guard=self._guard)
+
+    def _observed(self, obj: Head) -> int:
+        # With no status subresource, this very write raises the generation.
+        return self._generation if obj.kind.has_status or not self._generation else obj.meta.generation + 1
+
+    def _settled(self, before: list[Json], after: list[Json]) -> bool:
+        if self._held.obj.kind.has_status:
+            return before == after
+        unnumbered = {"observedGeneration": 0}
+        same = [each | unnumbered for each in before] == [each | unnumbered for each in after]
+        changed = (old for old, new in zip(before, after, strict=False) if old != new)
+        return same and all(old.get("observedGeneration", 0) >= self._generation for old in changed)
+
+    async def _put(self, manifest: Json, *, once: bool, adopt: bool) -> Json:
+        metadata = manifest.get("metadata") if isinstance(manifest, dict) else None
+        if not isinstance(metadata, dict) or not metadata.get("name"):
+            raise BadInput("The manifest has no metadata.name. Give the child a name that is the same on every run.")
+        if not manifest.get("apiVersion") or not manifest.get("kind"):
+            raise BadInput(f"The manifest of {metadata['name']} needs both apiVersion and kind. Add them.")
+        kind = await self._client.discovery.kind(manifest["apiVersion"], manifest["kind"])
+        namespace = self._place(kind, metadata.get("namespace"), reading=False)
+        return (await self._children.put(kind, namespace, manifest, once=once, adopt=adopt)).to_dict()
+
+    async def _write_status(self, obj: Head, status: Json, condition: Json) -> None:
+        patch = {"metadata": {"uid": obj.meta.uid, **condition}, "status": status}
+        send = self._client.patch(obj.kind, obj.key, patch, self._guard, status=True)
+        await self._own_cache.write(obj.key, send, quiet=False)
+
+    def _own_namespace(self) -> str:
+        return self._held.obj.meta.namespace
+
+    def _caches(self, kind: Kind) -> Iterable[Cache]:
+        if kind == self._held.obj.kind:
+            yield self._own_cache
+        if kind in self._children.caches:
+            yield self._children.caches[kind]
+        yield from self._reads.of(kind)
+
+    def _note_read(self, kind: Kind, namespace: str | None, name: str | None) -> None:
+        self._reads.depend(self._held, kind, namespace, name)
