@@ -1,0 +1,67 @@
+"""Run a service until SIGTERM or Ctrl-C, with its logs, metrics and probes."""
+
+import asyncio
+import contextlib
+import resource
+import signal
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+
+import uvloop
+
+from shardctl.kube.client import Client, connect
+from shardctl.kube.credentials import Source
+from shardctl.telemetry import logs
+from shardctl.telemetry.endpoints import Address, serve_endpoints
+
+Service = Callable[[Client], AbstractAsyncContextManager[None]]
+_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+@dataclass(frozen=True)
+class Process:
+    """The values of `process_options`."""
+
+    kubeconfig: str | None
+    context: str | None
+    lease_duration: int
+    metrics_address: str | None
+    health_address: str | None
+    log_level: str
+    log_format: str
+
+    def run(self, service: Service, manager: str) -> None:
+        logs.configure(self.log_level, self.log_format)
+        # Each watch takes a socket, and the usual soft limit of 1,024 is a few hundred namespaces' worth.
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with contextlib.suppress(ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard % 2**63, 65_536)), hard))
+        with contextlib.suppress(asyncio.CancelledError):
+            uvloop.run(self._run(service, manager))
+
+    async def _run(self, service: Service, manager: str) -> None:
+        metrics, health = (
+            Address.parse(text) if text else None for text in (self.metrics_address, self.health_address)
+        )
+        loop, main, stop = asyncio.get_running_loop(), asyncio.current_task(), asyncio.Event()
+        started = False
+
+        def on_signal() -> None:
+            for number in _SIGNALS:  # a second one ends the process at once
+                loop.remove_signal_handler(number)
+                signal.signal(number, signal.SIG_DFL)
+            stop.set()
+            if main and not started:
+                main.cancel()
+
+        for number in _SIGNALS:
+            loop.add_signal_handler(number, on_signal)
+        async with (
+            serve_endpoints(metrics, health, lambda: started and not stop.is_set()),
+            connect(Source(self.kubeconfig, self.context), manager) as client,
+            service(client),
+        ):
+            started = True
+            await stop.wait()
+            logs.log.info("stopping")
