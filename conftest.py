@@ -1,0 +1,28 @@
+import pytest
+
+from shardctl.testing import Cluster
+from tests import kit
+
+
+@pytest.fixture(scope="session")
+def control_plane(control_plane):
+    with Cluster(control_plane) as cluster:
+        cluster.apply(*kit.CRDS)
+    return control_plane
+
+
+@pytest.fixture
+def cluster(cluster):
+    """Tests share one control plane, so each takes its primary objects away with it."""
+    yield cluster
+    cluster.stop_all()
+    for kind in (kit.SITE, kit.ZONE, kit.NOTE):
+        for obj in cluster.list(*kind):
+            if obj["metadata"].get("finalizers"):
+                cluster.patch(obj, {"metadata": {"finalizers": None}})
+            cluster.delete(obj)
+
+
+@pytest.fixture
+def ns(cluster):
+    return cluster.namespace()

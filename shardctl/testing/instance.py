@@ -1,0 +1,48 @@
+"""An instance of an operator inside the test's own process, where hooks can be closures and breakpoints work."""
+
+import asyncio
+import concurrent.futures
+from pathlib import Path
+
+from shardctl.kube.client import connect
+from shardctl.kube.credentials import Source
+from shardctl.model.names import marks
+from shardctl.runtime.instance import serve_shard
+from shardctl.runtime.operator import Operator
+from shardctl.runtime.registration import ShardRequest
+from shardctl.runtime.shared import Settings
+from shardctl.testing.loop import LoopThread
+
+
+class Instance:
+    """`Cluster.serve` makes one. It has an event loop of its own."""
+
+    def __init__(self, operator: Operator, request: ShardRequest, settings: Settings, kubeconfig: Path) -> None:
+        self._thread = LoopThread()
+        self._stop = asyncio.Event()
+        started: concurrent.futures.Future[None] = concurrent.futures.Future()
+
+        async def serve() -> None:
+            async with (
+                connect(Source(str(kubeconfig)), marks(operator.name).prefix) as client,
+                serve_shard(client, operator, request, settings),
+            ):
+                started.set_result(None)
+                await self._stop.wait()
+
+        self._serving = self._thread.submit(serve())
+        concurrent.futures.wait([started, self._serving], return_when=concurrent.futures.FIRST_COMPLETED)
+        if self._serving.done():
+            self.kill()
+
+    def stop(self) -> None:
+        """Drain and free the Leases, as on SIGTERM."""
+        self._thread.loop.call_soon_threadsafe(self._stop.set)
+        self._serving.result()
+        self._thread.close()
+
+    def kill(self) -> None:
+        """Cancel everything, and leave the Leases to expire. If the instance had crashed, raise its error."""
+        self._thread.close()
+        if not self._serving.cancelled():
+            self._serving.result()

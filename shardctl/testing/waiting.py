@@ -1,0 +1,23 @@
+"""Wait on a condition."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def wait_for(condition: Callable[[], T | None], timeout: float = 60, what: str = "") -> T:
+    """Return the first true value of `condition`. A missing key or index counts as "not yet"."""
+    deadline, pause = time.monotonic() + timeout, 0.005
+    while True:
+        try:
+            if result := condition():
+                return result
+            last: object = result
+        except LookupError as error:
+            last = error
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"Waited {timeout:g} s for {what or 'a condition'}. It was last {last!r}.")
+        time.sleep(pause)
+        pause = min(pause * 1.5, 0.1)

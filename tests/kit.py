@@ -1,0 +1,91 @@
+"""The kinds, manifests and rights that tests and scenarios share."""
+
+import secrets
+from importlib.resources import files
+
+import yaml
+
+SITE = ("demo.shardctl.io/v1", "Site")  # namespaced, with a status subresource and a selectable spec.region
+ZONE = ("demo.shardctl.io/v1", "Zone")  # cluster-scoped
+NOTE = ("demo.shardctl.io/v1", "Note")  # namespaced, with no status subresource
+SHARD = ("shardctl.io/v1alpha1", "Shard")
+LEASE = ("coordination.k8s.io/v1", "Lease")
+CONFIG_MAP = ("v1", "ConfigMap")
+SECRET = ("v1", "Secret")
+CLUSTER_ROLE = ("rbac.authorization.k8s.io/v1", "ClusterRole")
+CLAIM = "sites.shardctl.io/owner"
+FINALIZER = "sites.shardctl.io/finalizer"
+
+
+def crd(kind, *, group="demo.shardctl.io", scope="Namespaced", status=True):
+    plural = kind.lower() + "s"
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    version = {"name": "v1", "served": True, "storage": True, "schema": schema}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}"},
+        "spec": {
+            "group": group,
+            "scope": scope,
+            "names": {"kind": kind, "plural": plural},
+            "versions": [version | ({"subresources": {"status": {}}} if status else {})],
+        },
+    }
+
+
+CRDS = [
+    yaml.safe_load(files("shardctl.demo").joinpath("site-crd.yaml").read_bytes()),
+    crd("Zone", scope="Cluster"),
+    crd("Note", status=False),
+]
+
+
+def unique(prefix):
+    return f"{prefix}-{secrets.token_hex(4)}"
+
+
+def manifest(kind, name, namespace=None, labels=None, **body):
+    metadata = {"name": name} | ({"namespace": namespace} if namespace else {}) | ({"labels": labels} if labels else {})
+    return {"apiVersion": kind[0], "kind": kind[1], "metadata": metadata, **body}
+
+
+def site(name, namespace, spec=None, **labels):
+    return manifest(SITE, name, namespace, labels, spec=spec or {})
+
+
+def shard(name, *, operator="sites", kinds=(SITE,), labels=None, **spec):
+    """A Shard as another tool would make it. `labels` is short for a selector."""
+    entries = [{"group": version.rpartition("/")[0], "kind": kind} for version, kind in kinds]
+    selector = {"selector": {"matchLabels": labels}} if labels else {}
+    return manifest(SHARD, f"{operator}.{name}", spec={"operator": operator, "kinds": entries, **selector, **spec})
+
+
+def condition(obj, type):
+    return next((each for each in obj.get("status", {}).get("conditions", ()) if each["type"] == type), {})
+
+
+def lease(cluster, name):
+    return cluster.get(*LEASE, name, "shardctl-system")
+
+
+def holder(cluster, name):
+    return lease(cluster, name).get("spec", {}).get("holderIdentity")
+
+
+def rule(group, resources, verbs="*", **more):
+    return {"apiGroups": [group], "resources": resources.split(), "verbs": verbs.split(), **more}
+
+
+SITE_RULES = [rule("demo.shardctl.io", "sites sites/status"), rule("", "configmaps events")]
+
+
+def team_user(cluster, shard_name, namespaces, *, home="default", rules=SITE_RULES):
+    """A user with a team's rights: its namespaces, reading Shards, and its own Lease."""
+    user = cluster.user(namespace=home)
+    cluster.grant(user, [rule("shardctl.io", "shards", "get list watch")])
+    own = rule("coordination.k8s.io", "leases", "get list watch create patch", resourceNames=[f"sites.{shard_name}.0"])
+    cluster.grant(user, [own], "shardctl-system")
+    for namespace in namespaces:
+        cluster.grant(user, rules, namespace)
+    return user
