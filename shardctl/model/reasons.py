@@ -1,0 +1,40 @@
+"""Why a shard does or does not get an object, in words."""
+
+from shardctl.model.assign import Mismatch, Miss
+from shardctl.model.fields import Term
+from shardctl.model.labels import Requirement, Selector
+from shardctl.model.objects import GroupKind, Head
+from shardctl.model.shard import Shard
+
+
+def unmet(obj: Head, shard: Shard, failed: Mismatch) -> str:
+    """What follows the shard's name in a sentence about the part of its scope that the object fails."""
+    match failed:
+        case Requirement(key=key):
+            has = f"{key}={obj.meta.labels[key]}" if key in obj.meta.labels else f"no label {key}"
+            return f"needs {failed}, and the object has {has}"
+        case Term(path=path):
+            if obj.kind.group_kind == GroupKind("", "Secret"):
+                return f"needs the field {failed}"
+            return f"needs the field {failed}, and the object has {obj.field(path)!r:.100}"
+        case Miss.KIND:
+            return f"does not list the kind {obj.kind.name}"
+        case Miss.NAMESPACE if isinstance(shard.scope.namespaces, Selector):
+            return (
+                f"needs a namespace with {shard.scope.namespaces}, "
+                f"and the coordinator has not listed {obj.meta.namespace} as one"
+            )
+        case Miss.NAMESPACE:
+            return f"serves {shard.namespaces}, and not the namespace {obj.meta.namespace}"
+        case Miss.CLUSTER_SCOPED:
+            return "is limited to namespaces, and has no label selector to take a cluster-scoped object by"
+        case Miss.SAMPLE:
+            return f"takes {shard.percent}% of what matches, and the object is not in that sample"
+
+
+def outranked(loser: Shard, winner: Shard) -> str:
+    """What follows the name of a shard that matches, and loses."""
+    if winner.priority != loser.priority:
+        return f"matches, but {winner.name} has the higher priority ({winner.priority} over {loser.priority})"
+    by = "is older" if winner.created != loser.created else "is as old and comes first by name"
+    return f"matches at the same priority, but {winner.name} {by}"

@@ -1,0 +1,52 @@
+import pytest
+
+from shardctl.model.documents import MAX_BYTES, MAX_DEPTH, load_documents
+from shardctl.model.errors import BadInput
+
+BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
+MERGE_BOMB = "a0: &a0 {x: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]}}\n" for n in range(40))
+
+
+@pytest.mark.parametrize(
+    ("data", "documents"),
+    [
+        (b"", []),
+        (b"a: 1\r\n---\r\n---\r\nb: x\r\n", [{"a": 1}, None, {"b": "x"}]),
+        ("a: é".encode("utf-8-sig"), [{"a": "é"}]),
+        ("a: é".encode("utf-16"), [{"a": "é"}]),
+        (b'{\n\t"a": [1, "x\\/y"]\n}', [{"a": [1, "x/y"]}]),
+        (b"a: 2024-13-01\nb: =", [{"a": "2024-13-01", "b": "="}]),
+        (b"a: &a {x: 1}\nb: {<<: *a, x: 2}", [{"a": {"x": 1}, "b": {"x": 2}}]),
+        (b"a: a\nb: [a, a, a]", [{"a": "a", "b": ["a", "a", "a"]}]),
+    ],
+)
+def test_reads(data, documents):
+    assert load_documents(data, "f.yaml") == documents
+
+
+REFUSED = {
+    "syntax": ("a: 1\n---\nb: [\nc: }", "f.yaml, document 2, line 4: not valid YAML"),
+    "missing separator": ("kind: A\nkind: B", "document 1, line 2: the key 'kind' appears twice"),
+    "large": ("#" * (MAX_BYTES + 1), "larger than 8 MiB"),
+    "aliases": (BOMB, "aliases expand past 8 MiB"),
+    "merges": (MERGE_BOMB, "aliases expand past 8 MiB"),
+    "cycle": ("&a [*a]", "no finished anchor"),
+    "deep": ("- " * 50_000, f"more than {MAX_DEPTH} levels"),
+    "code": ("---\n---\n!!python/object/apply:print [x]", "document 2, line 3: this is not plain data"),
+    "template": ("a: {{ .Values.a }}", "render any template"),
+    "binary": ("a: \x00", "f.yaml is not text"),
+}
+
+
+@pytest.mark.parametrize("case", REFUSED)
+def test_refuses(case):
+    text, message = REFUSED[case]
+    with pytest.raises(BadInput, match=message):
+        load_documents(text.encode(), "f.yaml")
+
+
+@pytest.mark.parametrize("value", ["!hunter2", "*hunter2", "!!int hunter2", "!!bool hunter2", '"hunter2', "@hunter2"])
+def test_an_error_quotes_no_value(value):
+    with pytest.raises(BadInput) as refusal:
+        load_documents(f"password: {value}".encode(), "f.yaml")
+    assert "hunter2" not in str(refusal.value)
