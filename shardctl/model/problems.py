@@ -1,0 +1,193 @@
+"""What is wrong with an operator's shards and objects, with cause and remedy. The coordinator and the CLI share it."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+
+from shardctl.model.assign import Verdict, judge
+from shardctl.model.labels import Selector, format_labels
+from shardctl.model.lease import CARETAKER, UNKNOWN_HOLDER, Lease
+from shardctl.model.names import DRAINING, marks
+from shardctl.model.objects import Head
+from shardctl.model.relabel import label_command
+from shardctl.model.shard import Partition, Shard
+
+
+class Cause(StrEnum):
+    UNOWNED = "Unowned"
+    OVERLAP = "Overlap"
+    NO_LIVE_INSTANCE = "NoLiveInstance"
+    HANDOVER_STUCK = "HandoverStuck"
+    DELETION_BLOCKED = "DeletionBlocked"
+    FORBIDDEN = "Forbidden"
+    MISSING_NAMESPACE = "MissingNamespace"
+    INVALID_SHARD = "InvalidShard"
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """A problem with one object. It is cheap to make: `Survey.describe` finds the words."""
+
+    cause: Cause
+    shard: str  # "" if it is no one shard's
+    obj: Head
+    verdict: Verdict
+    # It is also how every healthy handover or deletion looks for a moment, so it is a problem only if it lasts.
+    passing: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    cause: Cause
+    shard: str
+    message: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.remedy}"
+
+
+@dataclass(frozen=True)
+class Survey:
+    """One operator at one moment. `leases` holds only the Leases whose holder is alive."""
+
+    operator: str
+    shards: Mapping[str, Shard]
+    leases: Mapping[Partition, Lease]
+
+    def serving(self, partition: Partition) -> bool:
+        """Whether an instance holds it, or the coordinator does for an external shard."""
+        lease, shard = self.leases.get(partition), self.shards.get(partition.shard)
+        if lease is None or lease.holder == UNKNOWN_HOLDER:
+            return False
+        return not lease.holder.startswith(CARETAKER) or (shard is not None and shard.drain_seconds is not None)
+
+    def instances(self, shard: str) -> list[str]:
+        holders = {lease.holder for partition, lease in self.leases.items() if partition.shard == shard}
+        return sorted(holder for holder in holders if not holder.startswith(CARETAKER))
+
+    def shard_problems(self, shard: Shard) -> list[Problem]:
+        problems = []
+        if idle := [str(partition) for partition in shard.all_partitions if not self.serving(partition)]:
+            which = f" for {_some(idle)}" if shard.partitions > 1 else ""
+            remedy = f"Start one, with `shardctl run TARGET --shard {shard.name}` or its Deployment, and read its log."
+            if shard.drain_seconds is not None:
+                remedy = "It is external, so the coordinator claims for it: start `shardctl coordinator`."
+            message = f"Shard {shard.name} has no live instance{which}, so its objects wait."
+            problems.append(Problem(Cause.NO_LIVE_INSTANCE, shard.name, message, remedy))
+        if isinstance(shard.scope.namespaces, Selector) and not shard.resolved.names:
+            message = f"Shard {shard.name} has no namespace: none is known to match {shard.scope.namespaces}."
+            remedy = "Label a namespace to match, and check that the coordinator is running."
+            problems.append(Problem(Cause.MISSING_NAMESPACE, shard.name, message, remedy))
+        for note in dict.fromkeys(note for each in shard.all_partitions for note in self._notes(each)):
+            message = f"An instance of shard {shard.name} is refused. {note}"
+            remedy = "It keeps trying, and serves the rest of its scope meanwhile."
+            problems.append(Problem(Cause.FORBIDDEN, shard.name, message, remedy))
+        return problems
+
+    def findings(self, obj: Head, verdict: Verdict | None = None) -> list[Finding]:
+        verdict = verdict or judge(obj, self.shards.values())
+        due, claim = verdict.due, self._claim(obj)
+        found = []
+        if verdict.overlap and due:
+            found += [Finding(Cause.OVERLAP, shard, obj, verdict) for shard in (due.shard, *verdict.overlap)]
+        if obj.meta.deletion_timestamp and marks(self.operator).finalizer in obj.meta.finalizers:
+            passing = due is not None and self.serving(due)
+            found.append(Finding(Cause.DELETION_BLOCKED, due.shard if due else "", obj, verdict, passing))
+        elif claim is None and due is None:
+            if not obj.meta.deletion_timestamp:
+                found.append(Finding(Cause.UNOWNED, "", obj, verdict))
+        elif claim is None:
+            if due and self.serving(due):  # otherwise it is the shard's problem, and reported there
+                found.append(Finding(Cause.HANDOVER_STUCK, due.shard, obj, verdict, passing=True))
+        elif claim != str(due):
+            holder = Partition.parse(claim)
+            shard = holder.shard if holder and holder.shard in self.shards else due.shard if due else ""
+            found.append(Finding(Cause.HANDOVER_STUCK, shard, obj, verdict, passing=True))
+        return found
+
+    def describe(self, finding: Finding) -> Problem:
+        obj, verdict = finding.obj, finding.verdict
+        match finding.cause:
+            case Cause.OVERLAP:
+                assert verdict.due
+                message = (
+                    f"{obj}, with labels {format_labels(obj.meta.labels)}, matches shards "
+                    f"{_some([verdict.due.shard, *verdict.overlap])} at the same priority. "
+                    f"It goes to {verdict.due.shard}, which came first."
+                )
+                remedy = "Narrow one of their scopes, or give one a higher priority."
+            case Cause.DELETION_BLOCKED:
+                message, remedy = self._blocked(obj, verdict.due)
+            case Cause.HANDOVER_STUCK:
+                message, remedy = self._stuck(obj, verdict.due)
+            case _:
+                message, remedy = f"{obj} has no owner: {self._unselected(obj)}", self._adoption(obj)
+        return Problem(finding.cause, finding.shard, message, remedy)
+
+    def _claim(self, obj: Head) -> str | None:
+        return obj.meta.labels.get(marks(self.operator).claim)
+
+    def _notes(self, partition: Partition) -> list[str]:
+        return self.leases[partition].problems if partition in self.leases else []
+
+    def _refusal(self, obj: Head, partition: Partition) -> str | None:
+        """What the partition's instance has noted about the object's namespace."""
+        where = f" in namespace {obj.meta.namespace}:" if obj.meta.namespace else f" {obj.kind.resource}:"
+        return next((note for note in self._notes(partition) if where in note), None)
+
+    def _unselected(self, obj: Head) -> str:
+        return f'its labels are {format_labels(obj.meta.labels)}, and no shard of "{self.operator}" selects it.'
+
+    def _adoption(self, obj: Head) -> str:
+        """How to give an object to the shard that it most nearly asks for."""
+        labels = format_labels(obj.meta.labels)
+
+        def likeness(shard: Shard) -> float:
+            return difflib.SequenceMatcher(None, labels, str(shard.selectors.get(obj.kind.group_kind, ""))).ratio()
+
+        for shard in sorted(self.shards.values(), key=lambda shard: (-likeness(shard), shard.name)):
+            if command := label_command(obj, shard, list(self.shards.values())):
+                return f"To give it to {shard.name}: {command}"
+        return "No change of labels would help. Widen a Shard's scope, or add a Shard that covers it."
+
+    def _blocked(self, obj: Head, due: Partition | None) -> tuple[str, str]:
+        lead = f"The deletion of {obj} waits on the finalizer of {self.operator}:"
+        if due is None:
+            return f"{lead} {self._unselected(obj)}", self._adoption(obj)
+        if not self.serving(due):
+            return f"{lead} shard {due.shard} has no live instance.", "Start one, and it will finish the deletion."
+        if refusal := self._refusal(obj, due):
+            return f"{lead} the instance of {due.shard} is refused. {refusal}", (
+                "A namespace that is being deleted takes no new RoleBinding, so use a ClusterRoleBinding for now, "
+                f"or clean up by hand and remove the finalizer {marks(self.operator).finalizer}."
+            )
+        return f"{lead} shard {due.shard} has not finished with it.", f"Read the log of {self.leases[due].holder}."
+
+    def _stuck(self, obj: Head, due: Partition | None) -> tuple[str, str]:
+        claim = self._claim(obj)
+        holder = due if claim is None else Partition.parse(claim)
+        if claim is None:
+            message = f"{obj} is due to {due}, which has not claimed it."
+        elif claim == DRAINING:
+            message = f"{obj} is draining from an external shard, on its way to {due or 'no shard'}."
+        else:
+            message = f"{obj} is due to {due or 'no shard'}, but {claim} has not let go of it."
+        if holder is None or not self.serving(holder):
+            return message, "The coordinator frees such objects: check that it is running, and may patch this kind."
+        if refusal := self._refusal(obj, holder):
+            return message, refusal
+        return (
+            message,
+            f"A hook may still be running, or every worker busy. Read the log of {self.leases[holder].holder}.",
+        )
+
+
+def invalid_shard(name: str, error: str) -> Problem:
+    return Problem(Cause.INVALID_SHARD, name, f"Shard {name} is not valid, and matches nothing.", error)
+
+
+def _some(names: Iterable[str], limit: int = 5) -> str:
+    listed = list(names)
+    return ", ".join(listed[:limit]) + (f" and {len(listed) - limit} more" if len(listed) > limit else "")
