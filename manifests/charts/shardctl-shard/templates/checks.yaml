@@ -1,0 +1,57 @@
+{{- $shard := .Values.shard }}
+{{- $mistakes := list }}
+{{- if not .Values.operator }}
+{{- $mistakes = append $mistakes "operator is not set. Give the name in the operator's Operator(...): --set operator=sites" }}
+{{- end }}
+{{- if not .Values.target }}
+{{- $mistakes = append $mistakes "target is not set. Give what `shardctl run` loads in the image: file.py, module:attribute or watches.yaml." }}
+{{- end }}
+{{- if not .Values.image.repository }}
+{{- $mistakes = append $mistakes "image.repository is not set. Name the operator's image: --set image.repository=registry.example.com/sites" }}
+{{- end }}
+{{- if not (or .Values.image.tag .Values.image.digest) }}
+{{- $mistakes = append $mistakes "Neither image.tag nor image.digest is set. Give one: --set-string image.tag=1.0" }}
+{{- end }}
+{{- if not .Values.kinds }}
+{{- $mistakes = append $mistakes "kinds is empty. Run `shardctl rbac TARGET > rbac.yaml`, and add: --values rbac.yaml" }}
+{{- end }}
+{{- $seen := list }}
+{{- $selectors := dict "shard.selector" $shard.selector "shard.namespaceSelector" $shard.namespaceSelector }}
+{{- range .Values.kinds }}
+{{- $id := list (.group | default "") .kind }}
+{{- if has $id $seen }}
+{{- $mistakes = append $mistakes (printf "kinds lists %s twice. Keep one entry for each kind." .kind) }}
+{{- end }}
+{{- $seen = append $seen $id }}
+{{- $_ := set $selectors (printf "The selector of %s in kinds" .kind) .selector }}
+{{- end }}
+{{- $name := include "shardctl.shardName" . }}
+{{- if not (regexMatch "^[a-z0-9]([-a-z0-9]{0,57}[a-z0-9])?$" $name) }}
+{{- $mistakes = append $mistakes (printf "%q cannot name a shard. Set shard.name to at most 59 lower-case letters, digits and '-', with a letter or digit at each end." $name) }}
+{{- end }}
+
+{{- /* An empty part would match everything, which a slip in a values file must never bring about. */}}
+{{- $empty := list }}
+{{- range $where, $selector := $selectors }}
+{{- if kindIs "map" $selector }}
+{{- if not (or $selector.matchLabels $selector.matchExpressions) }}{{ $empty = append $empty $where }}{{ end }}
+{{- end }}
+{{- end }}
+{{- range $key := list "namespaces" "fieldSelector" }}
+{{- $part := index $shard $key }}
+{{- if and (empty $part) (not (kindIs "invalid" $part)) }}{{ $empty = append $empty (print "shard." $key) }}{{ end }}
+{{- end }}
+{{- range $empty }}
+{{- $mistakes = append $mistakes (printf "%s is empty. Fill it in, or leave it out. Only shard.allNamespaces=true means everything." .) }}
+{{- end }}
+{{- if not (or $empty $shard.namespaces $shard.namespaceSelector $shard.selector $shard.fieldSelector $shard.allNamespaces) }}
+{{- $mistakes = append $mistakes "The shard has no scope. Give shard.namespaces, as in --set 'shard.namespaces={a-dev,a-prod}', or shard.namespaceSelector, shard.selector or shard.fieldSelector. To serve everything, set shard.allNamespaces=true." }}
+{{- end }}
+{{- $choosers := list }}
+{{- range $key := list "namespaces" "namespaceSelector" "allNamespaces" }}
+{{- if index $shard $key }}{{ $choosers = append $choosers (print "shard." $key) }}{{ end }}
+{{- end }}
+{{- if gt (len $choosers) 1 }}
+{{- $mistakes = append $mistakes (printf "%s each choose the namespaces. Keep one of them." (join " and " $choosers)) }}
+{{- end }}
+{{- include "shardctl.refuse" $mistakes }}

@@ -1,0 +1,31 @@
+{{- if and .Values.shard.create .Values.operator }}
+{{- $shard := .Values.shard }}
+apiVersion: shardctl.io/v1alpha1
+kind: Shard
+{{ include "shardctl.metadata" (dict "root" . "name" (include "shardctl.shardObject" .)) }}
+spec:
+  operator: {{ .Values.operator | quote }}
+  kinds:
+    {{- range .Values.kinds }}
+    - group: {{ .group | default "" | quote }}
+      kind: {{ .kind | quote }}
+      {{- with .selector }}
+      selector: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    {{- end }}
+  {{- with $shard.namespaces }}
+  namespaces: {{- uniq . | toYaml | nindent 4 }}
+  {{- end }}
+  {{- with $shard.namespaceSelector }}
+  namespaceSelector: {{- toYaml . | nindent 4 }}
+  {{- end }}
+  {{- with $shard.selector }}
+  selector: {{- toYaml . | nindent 4 }}
+  {{- end }}
+  {{- with $shard.fieldSelector }}
+  fieldSelector: {{ toJson . }}
+  {{- end }}
+  percent: {{ int $shard.percent }}
+  priority: {{ int $shard.priority }}
+  partitions: {{ int $shard.partitions }}
+{{- end }}

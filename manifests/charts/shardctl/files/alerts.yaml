@@ -1,0 +1,33 @@
+# One alert for each value of the label `problem` of shardctl_problems. The braces are for Prometheus to fill in.
+Unowned:
+  severity: warning
+  summary: "{{ $value }} objects of {{ $labels.operator }} have no owner."
+  description: Nothing reconciles them. `shardctl status` lists them. Relabel them, or widen a shard.
+Overlap:
+  severity: warning
+  summary: "The shard {{ $labels.shard }} of {{ $labels.operator }} asks for the same objects as another."
+  description: The older shard wins. `shardctl check` shows the overlap. Narrow a scope, or give one a higher priority.
+NoLiveInstance:
+  severity: critical
+  summary: "The shard {{ $labels.shard }} of {{ $labels.operator }} has a partition that no instance serves."
+  description: Its objects are not reconciled, and no other shard takes them. Look at the shard's Deployment.
+HandoverStuck:
+  severity: warning
+  summary: "Objects cannot leave the shard {{ $labels.shard }} of {{ $labels.operator }}."
+  description: Their next owner is waiting. `shardctl status` lists them, and `shardctl explain` says what holds one up.
+DeletionBlocked:
+  severity: warning
+  summary: "{{ $value }} objects of {{ $labels.operator }} are being deleted, and no instance can finalize them."
+  description: "`shardctl explain` says what would let a shard finish each of them."
+Forbidden:
+  severity: critical
+  summary: "An instance of {{ $labels.operator }}, or the coordinator, lacks a right or a kind."
+  description: "`shardctl status` says which. Compare the releases' values with what `shardctl rbac` prints."
+MissingNamespace:
+  severity: warning
+  summary: "The shard {{ $labels.shard }} of {{ $labels.operator }} lists a namespace that is missing."
+  description: Its other namespaces are served. Create the namespace, or take it out of the shard.
+InvalidShard:
+  severity: critical
+  summary: "The Shard {{ $labels.operator }}.{{ $labels.shard }} is not valid."
+  description: "`shardctl status` says what is wrong with it. Mend its spec."

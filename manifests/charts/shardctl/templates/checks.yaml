@@ -1,0 +1,11 @@
+{{- $mistakes := list }}
+{{- if not .Values.image.repository }}
+{{- $mistakes = append $mistakes "image.repository is not set, and no image is published. Build and push the Dockerfile's, then name it: --set image.repository=registry.example.com/shardctl" }}
+{{- end }}
+{{- /* With no cluster to ask, as in `helm template`, every lookup is empty. */}}
+{{- if ne .Release.Namespace "shardctl-system" }}
+{{- if and (lookup "v1" "Namespace" "" "kube-system") (not (lookup "v1" "Namespace" "" "shardctl-system")) }}
+{{- $mistakes = append $mistakes "The Leases live in the namespace shardctl-system, which does not exist. Install with: --namespace shardctl-system --create-namespace" }}
+{{- end }}
+{{- end }}
+{{- include "shardctl.refuse" $mistakes }}
