@@ -32,6 +32,8 @@ async def serve_shard(
 ) -> AsyncIterator[None]:
     """Serve while the block runs. Leaving it drains the partitions and frees their Leases."""
     check_complete(operator)
+    for preflight in operator.preflight_hooks:
+        preflight()
     await require_installed(client)
     primaries = [await Primary.resolve(client, each, marks(operator.name)) for each in operator.resources]
     former = await register(client, operator, primaries, request)

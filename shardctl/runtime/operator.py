@@ -50,8 +50,10 @@ class Watch:
 Hook = Callable[[Json, "Context"], Awaitable[Requeue | None]]
 HookName = Literal["reconcile", "finalize", "handover", "validate"]
 Lifespan = Callable[["Reader"], AsyncIterator[Any]]
+WatchIf = Callable[[str, str, bool], bool]  # apiVersion, kind, and whether it is namespaced
 _H = TypeVar("_H", bound=Hook)
 _L = TypeVar("_L", bound=Lifespan)
+_P = TypeVar("_P", bound=Callable[[], None])
 
 
 @dataclass(eq=False)
@@ -68,6 +70,8 @@ class Resource:
     resync: float | None
     timeout: float
     previous_finalizers: tuple[str, ...]
+    owns_any: bool = False  # the kinds of children are found at run time, and `owns` only names those foreseen
+    watch_if: WatchIf | None = None
     hooks: dict[HookName, Hook] = field(default_factory=dict)
 
     @property
@@ -109,6 +113,7 @@ class Operator:
         self.name = check_name("operator", name)
         self.resources: list[Resource] = []
         self.lifespan_hook: Lifespan | None = None
+        self.preflight_hooks: list[Callable[[], None]] = []
 
     def resource(
         self,
@@ -123,6 +128,8 @@ class Operator:
         resync: float | None = None,
         timeout: float = DEFAULT_TIMEOUT,
         previous_finalizers: Iterable[str] = (),
+        owns_any: bool = False,
+        watch_if: WatchIf | None = None,
     ) -> Resource:
         """Declare a primary kind."""
         _check_kind(api_version, kind)
@@ -132,6 +139,8 @@ class Operator:
             raise BadInput(f"singleton={singleton!r} on {kind} means nothing. Give 'namespace' or 'cluster'.")
         if isinstance(previous_finalizers, str):
             raise BadInput(f"previous_finalizers on {kind} takes a list. Write [{previous_finalizers!r}].")
+        if watch_if and not owns_any:
+            raise BadInput(f"watch_if on {kind} chooses among kinds found at run time. Add owns_any=True, or drop it.")
         parsed = Selector.coerce(selector)
         if selector is not None and not parsed:
             raise BadInput(f"The selector of {kind} is empty. Fill it in, or leave it out.")
@@ -146,6 +155,8 @@ class Operator:
             None if resync is None else _check_seconds("resync", resync),
             _check_seconds("timeout", timeout),
             tuple(previous_finalizers),
+            owns_any,
+            watch_if,
         )
         self.resources.append(resource)
         return resource
@@ -159,6 +170,14 @@ class Operator:
         if self.lifespan_hook:
             raise BadInput(f"The operator {self.name} has a lifespan hook already. Merge the two into one.")
         self.lifespan_hook = hook
+        return hook
+
+    def preflight(self, hook: _P) -> _P:
+        """Register a function that raises if this machine cannot serve. It runs before anything is written."""
+        if inspect.iscoroutinefunction(hook):
+            raise BadInput("A preflight hook is a plain function. Declare it with `def`, not `async def`.")
+        _check_arguments(hook, "The preflight hook")
+        self.preflight_hooks.append(hook)
         return hook
 
 
