@@ -1,9 +1,13 @@
 """The kinds, manifests and rights that tests and scenarios share."""
 
+import contextlib
+import http.client
+import re
 import secrets
 from importlib.resources import files
 
 import yaml
+from prometheus_client.parser import text_string_to_metric_families
 
 SITE = ("demo.shardctl.io/v1", "Site")  # namespaced, with a status subresource and a selectable spec.region
 ZONE = ("demo.shardctl.io/v1", "Zone")  # cluster-scoped
@@ -89,3 +93,32 @@ def team_user(cluster, shard_name, namespaces, *, home="default", rules=SITE_RUL
     for namespace in namespaces:
         cluster.grant(user, rules, namespace)
     return user
+
+
+def fetch(process, path):
+    """The status and text of an endpoint of a process that was told to listen on 127.0.0.1:0."""
+    port = re.search(r"port\D+(\d+)", process.wait_for_line("listening"))[1]
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", int(port), timeout=10)) as connection:
+        connection.request("GET", path)
+        response = connection.getresponse()
+        return response.status, response.read().decode()
+
+
+def metric(process, name, **labels):
+    """The sum of the matching samples, or None if there is none."""
+    families = text_string_to_metric_families(fetch(process, "/metrics")[1])
+    samples = (sample for family in families for sample in family.samples if sample.name == name)
+    values = [sample.value for sample in samples if labels.items() <= sample.labels.items()]
+    return sum(values) if values else None
+
+
+def start_coordinator(cluster, lease_duration=4, **options):
+    flags = ["--lease-duration", str(lease_duration), "--metrics-address", "127.0.0.1:0"]
+    return cluster.start("coordinator", *flags, **options)
+
+
+def events(cluster, obj, reason):
+    found = cluster.list("v1", "Event", obj["metadata"].get("namespace", "default"))
+    return [
+        e["message"] for e in found if (e["involvedObject"]["uid"], e["reason"]) == (obj["metadata"]["uid"], reason)
+    ]

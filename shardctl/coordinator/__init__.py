@@ -1,1 +1,1 @@
-"""The leader-elected process that repairs and reports."""
+"""The leader-elected process that repairs and reports, for every operator in the cluster."""

@@ -158,6 +158,10 @@ class Survey:
             return f"{lead} {self._unselected(obj)}", self._adoption(obj)
         if not self.serving(due):
             return f"{lead} shard {due.shard} has no live instance.", "Start one, and it will finish the deletion."
+        if self.shards[due.shard].drain_seconds is not None:
+            return f"{lead} shard {due.shard} is external, and knows nothing of it.", (
+                f"Give the object to a shard that runs on shardctl, or remove {marks(self.operator).finalizer} by hand."
+            )
         if refusal := self._refusal(obj, due):
             return f"{lead} the instance of {due.shard} is refused. {refusal}", (
                 "A namespace that is being deleted takes no new RoleBinding, so use a ClusterRoleBinding for now, "

@@ -1,0 +1,155 @@
+"""One operator's objects: how many each partition has claimed, and which are not as they should be."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from shardctl.cache.cache import Cache, Watches
+from shardctl.cache.store import Change
+from shardctl.cache.tasks import wait
+from shardctl.coordinator.view import View
+from shardctl.model.assign import Verdict, judge
+from shardctl.model.errors import ShardctlError
+from shardctl.model.names import marks
+from shardctl.model.namespaces import EVERYWHERE, NOWHERE
+from shardctl.model.objects import GroupKind, Head, Kind
+from shardctl.model.shard import Partition, Shard
+from shardctl.ownership.caretaker import query_for
+from shardctl.telemetry.logs import log
+
+K = TypeVar("K")
+
+
+@dataclass(slots=True)
+class Unsettled:
+    """An object that is unclaimed, wrongly claimed, asked for twice or being deleted."""
+
+    obj: Head
+    claim: str | None
+    verdict: Verdict
+    since: float  # when it was first seen with this claim
+
+
+class Census:
+    """Each event costs one `judge`. Only a change to a Shard goes over all the objects."""
+
+    def __init__(self, view: View, tasks: asyncio.TaskGroup, operator: str, on_work: Callable[[], None]) -> None:
+        self.operator = operator
+        self.marks = marks(operator)
+        self.shards: dict[str, Shard] = {}  # those that the verdicts go by
+        self.revision = 0
+        self.counts: Counter[str] = Counter()  # by claim
+        self.unsettled: dict[str, Unsettled] = {}  # by uid, as are the inner dicts of the next two
+        self.stale: dict[str, dict[str, Unsettled]] = {}  # by the claim that no longer holds
+        self.unclaimed: dict[Partition, dict[str, Unsettled]] = {}  # by the partition that they are due to
+        self._view = view
+        self._on_work = on_work
+        self._watches = Watches(view.client, tasks, log.bind(operator=operator), self._health_changed)
+        self._wanted: set[GroupKind] | None = None
+        self._kinds: dict[GroupKind, Kind] = {}
+        self._unknown: dict[GroupKind, str] = {}  # with why
+        self._caches: dict[GroupKind, Cache] = {}
+
+    @property
+    def taken(self) -> bool:
+        """Whether every kind has been listed, or has failed to be."""
+        return self._wanted is not None and all(
+            self._caches[kind].tried if kind in self._caches else kind in self._unknown for kind in self._wanted
+        )
+
+    @property
+    def kinds(self) -> list[Kind]:
+        return [cache.query.kind for cache in self._caches.values() if cache.synced("")]
+
+    @property
+    def unreadable(self) -> dict[GroupKind, str]:
+        """The kinds that cannot be watched, with why."""
+        return self._unknown | {kind: cache.refusals[0] for kind, cache in self._caches.items() if cache.refusals}
+
+    async def run(self) -> None:
+        """Keep the watches and the verdicts in line with the Shards."""
+        again = 0.0
+        with self._view.waking(asyncio.Event()) as changed:
+            while True:
+                wanted = self._follow()
+                missing = wanted - self._kinds.keys() - self._unknown.keys()
+                if time.monotonic() >= again:  # its CRD may have been installed since, or have dropped a version
+                    missing |= wanted & self.unreadable.keys()
+                    again = time.monotonic() + 2 * self._view.timing.retry
+                if missing:
+                    await asyncio.gather(*map(self._discover, missing))
+                    self._follow()
+                await wait(changed, 2 * self._view.timing.retry)
+
+    async def _discover(self, kind: GroupKind) -> None:
+        try:
+            self._kinds[kind] = await self._view.client.discovery.preferred(kind)
+            self._unknown.pop(kind, None)
+        except ShardctlError as error:
+            if self._unknown.get(kind) != str(error):
+                self._watches.log.warning("cannot find a kind, will retry", kind=str(kind), error=str(error))
+                self._unknown[kind] = str(error)
+                self._health_changed()
+
+    def _follow(self) -> set[GroupKind]:
+        wanted = self._wanted = self._view.kinds(self.operator)
+        before, self.shards = self.shards, dict(self._view.shards.of(self.operator))
+        queries = {kind: query_for(self._kinds[kind], self.shards.values()) for kind in wanted & self._kinds.keys()}
+        for kind in [kind for kind, cache in self._caches.items() if cache.query != queries.get(kind)]:
+            self._caches.pop(kind).cover(NOWHERE)  # metadata that is there already would not be listed again in full
+        for kind in queries.keys() - self._caches.keys():
+            self._caches[kind] = Cache(self._watches, "objects", queries[kind], self._changed)
+            self._caches[kind].cover(EVERYWHERE)
+        for kind in self._unknown.keys() - wanted:
+            del self._unknown[kind]
+        if before != self.shards:
+            for cache in self._caches.values():
+                for obj in cache.store:
+                    self._file(obj, self._withdraw(obj))
+            self._health_changed()
+        return wanted
+
+    def _changed(self, change: Change) -> None:
+        earlier = self._withdraw(change.old) if change.old else None
+        if change.new:
+            self._file(change.new, earlier)
+        self.revision += 1
+
+    def _health_changed(self) -> None:
+        self.revision += 1
+        self._on_work()
+
+    def _file(self, obj: Head, earlier: Unsettled | None) -> None:
+        claim, verdict = obj.meta.labels.get(self.marks.claim), judge(obj, self.shards.values())
+        holds = verdict.due is not None and claim == str(verdict.due)
+        if claim is not None:
+            self.counts[claim] += 1
+        if holds and not verdict.overlap and not obj.meta.deletion_timestamp:
+            return
+        since = earlier.since if earlier and earlier.claim == claim else time.monotonic()
+        entry = self.unsettled[obj.meta.uid] = Unsettled(obj, claim, verdict, since)
+        if claim is None and verdict.due:
+            self.unclaimed.setdefault(verdict.due, {})[obj.meta.uid] = entry
+        elif claim is not None and not holds:
+            self.stale.setdefault(claim, {})[obj.meta.uid] = entry
+        self._on_work()
+
+    def _withdraw(self, obj: Head) -> Unsettled | None:
+        if (claim := obj.meta.labels.get(self.marks.claim)) is not None:
+            self.counts[claim] -= 1
+            if not self.counts[claim]:
+                del self.counts[claim]
+        if entry := self.unsettled.pop(obj.meta.uid, None):
+            _discard(self.stale, entry.claim, obj.meta.uid)
+            _discard(self.unclaimed, entry.verdict.due, obj.meta.uid)
+        return entry
+
+
+def _discard(index: dict[K, dict[str, Unsettled]], key: K | None, uid: str) -> None:
+    if key is not None and key in index:
+        index[key].pop(uid, None)
+        if not index[key]:
+            del index[key]

@@ -1,0 +1,101 @@
+"""Which of an operator's problems have lasted long enough to be reported."""
+
+import time
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from shardctl.coordinator.census import Census
+from shardctl.coordinator.view import View
+from shardctl.model.labels import Selector
+from shardctl.model.namespaces import SomeNamespaces
+from shardctl.model.problems import Cause, Finding, Problem, Survey, invalid_shard
+from shardctl.model.shard import Shard
+
+Topic = tuple[str, Cause]  # a shard, or "" for the whole operator, and what is wrong there
+
+
+@dataclass
+class Diagnosis:
+    survey: Survey
+    problems: dict[Topic, list[Problem]] = field(default_factory=dict)  # of shards
+    findings: dict[Topic, list[Finding]] = field(default_factory=dict)  # about objects
+    unready: dict[str, Problem] = field(default_factory=dict)  # by shard, however new
+    unripe: bool = False  # something is being held back, so look again
+
+    @property
+    def cases(self) -> Mapping[Topic, Sequence[Problem | Finding]]:
+        return {**self.problems, **self.findings}
+
+    def message(self, shard: str, cause: Cause) -> str:
+        """The cause and the remedy for the first case, and how many more there are."""
+        texts = [str(problem) for problem in self.problems.get((shard, cause), [])[:5]]
+        if findings := [*self.findings.get((shard, cause), ()), *self.findings.get(("", cause), ())]:
+            first = min(findings, key=lambda finding: (finding.obj.key, finding.obj.kind.name))
+            more = f"{len(findings)} objects, which `shardctl status` lists. The first: " if len(findings) > 1 else ""
+            texts.append(f"{more}{self.survey.describe(first)}")
+        return "\n".join(texts)
+
+
+class Diagnostician:
+    def __init__(self, view: View, census: Census, standing: set[Topic]) -> None:
+        """`standing` is what the last leader had reported, which need not ripen a second time."""
+        self._view = view
+        self._census = census
+        self._seen: dict[Hashable, float] = {}
+        # Long enough for a Lease to be passed on, or a new object to be labelled.
+        self._brief = 2 * view.timing.retry
+        # Long enough for a failover, or the drain of a hook, and still inside 30 s by default.
+        self._long = view.timing.duration * 4 / 3
+        self._standing, self._standing_until = standing, time.monotonic() + self._long
+
+    def diagnose(self, survey: Survey) -> Diagnosis:
+        diagnosis, now = Diagnosis(survey), time.monotonic()
+        earlier, self._seen = self._seen, {}
+
+        def ripe(topic: Topic, key: Hashable, seconds: float) -> bool:
+            vouched = topic in self._standing and now < self._standing_until
+            since = self._seen[topic, key] = earlier.get((topic, key), now - self._long if vouched else now)
+            diagnosis.unripe |= now - since < seconds
+            return now - since >= seconds
+
+        for problem, stops_work in self._shard_problems(survey):
+            topic = problem.shard, problem.cause
+            if stops_work:
+                diagnosis.unready.setdefault(problem.shard, problem)
+            if ripe(topic, None, self._brief):
+                diagnosis.problems.setdefault(topic, []).append(problem)
+        for uid, entry in self._census.unsettled.items():
+            for finding in survey.findings(entry.obj, entry.verdict):
+                topic = finding.shard, finding.cause
+                if ripe(topic, (uid, entry.since), self._long if finding.passing else self._brief):
+                    diagnosis.findings.setdefault(topic, []).append(finding)
+        return diagnosis
+
+    def _shard_problems(self, survey: Survey) -> Iterator[tuple[Problem, bool]]:
+        for object_name, error in self._view.shards.broken.items():
+            operator, _, name = object_name.partition(".")
+            if operator == survey.operator:
+                yield invalid_shard(name, error), True
+        for shard in survey.shards.values():
+            for problem in survey.shard_problems(shard):
+                yield problem, problem.cause != Cause.MISSING_NAMESPACE
+            for problem in (*self._blind_spots(shard), *self._missing_namespaces(shard)):
+                yield problem, False
+
+    def _blind_spots(self, shard: Shard) -> Iterator[Problem]:
+        for kind, why in self._census.unreadable.items():
+            if kind in shard.kinds:
+                message = f"The coordinator cannot watch {kind}, so it neither repairs nor reports it. {why}"
+                yield Problem(Cause.FORBIDDEN, shard.name, message, "With the chart, list the kind under `kinds`.")
+        for why in self._view.namespaces.refusals if isinstance(shard.scope.namespaces, Selector) else ():
+            yield Problem(Cause.FORBIDDEN, shard.name, "The coordinator cannot resolve the namespaceSelector.", why)
+
+    def _missing_namespaces(self, shard: Shard) -> Iterator[Problem]:
+        if isinstance(shard.scope.namespaces, SomeNamespaces) and self._view.namespaces.synced(""):
+            for name in sorted(shard.scope.namespaces.names):
+                found = self._view.namespaces.store.get(("", name))
+                if found is None or found.meta.deletion_timestamp:
+                    state = "is being deleted" if found else "does not exist"
+                    message = f"The namespace {name} of shard {shard.name} {state}."
+                    remedy = "The others are served. Create it, or take it out of the Shard."
+                    yield Problem(Cause.MISSING_NAMESPACE, shard.name, message, remedy)

@@ -1,0 +1,76 @@
+"""Hold the Lease and write the claims for an operator that is not built on shardctl."""
+
+import asyncio
+import contextlib
+
+from shardctl.cache.tasks import wait
+from shardctl.coordinator.census import Census, Unsettled
+from shardctl.coordinator.view import View
+from shardctl.model.errors import ApiError, LeaseLost
+from shardctl.model.lease import lease_name
+from shardctl.model.shard import Partition
+from shardctl.ownership import claims
+from shardctl.ownership.leases import shard_notes
+from shardctl.ownership.tenure import Tenure
+from shardctl.telemetry.logs import log
+
+
+class Externals:
+    def __init__(self, view: View, census: Census) -> None:
+        self._view = view
+        self._census = census
+        self._wakers: dict[Partition, asyncio.Event] = {}
+
+    @property
+    def partitions(self) -> set[Partition]:
+        external = (shard for shard in self._census.shards.values() if shard.drain_seconds is not None)
+        return {partition for shard in external for partition in shard.all_partitions}
+
+    def review(self) -> None:
+        for event in self._wakers.values():
+            event.set()
+
+    async def hold(self, partition: Partition) -> None:
+        """Serve the partition for one tenure."""
+        leases, name = self._view.leases, lease_name(self._census.operator, partition)
+        if partition not in self.partitions:
+            return
+        notes = shard_notes(self._census.shards[partition.shard])
+        tenure = await leases.acquire(name, notes, ask=True, in_use=str(partition) in self._census.counts)
+        log.info("lease taken for an external shard", lease=name)
+        changed = self._wakers[partition] = asyncio.Event()
+        try:
+            with contextlib.suppress(LeaseLost):
+                async with tenure.lasting():
+                    while True:
+                        failed = await self._round(partition, tenure)
+                        await wait(changed, self._view.timing.retry if failed else None)
+        finally:
+            del self._wakers[partition]
+            if tenure.good:
+                await leases.give_up(tenure)
+
+    async def _round(self, partition: Partition, tenure: Tenure) -> bool:
+        """Say whether a write failed."""
+        census, failed = self._census, False
+        shard = census.shards.get(partition.shard)
+        if shard is None or shard.drain_seconds is None:
+            return False
+        tenure.notes = shard_notes(shard)
+        for entry in [*census.stale.get(str(partition), {}).values(), *census.unclaimed.get(partition, {}).values()]:
+            if census.unsettled.get(entry.obj.meta.uid) is entry:  # or it has changed, and comes round again
+                try:
+                    await self._write(entry, partition, shard.drain_seconds, tenure)
+                except ApiError as error:
+                    log.warning("cannot write a claim, will retry", object=str(entry.obj), error=str(error))
+                    failed = True
+        return failed
+
+    async def _write(self, entry: Unsettled, partition: Partition, drain_seconds: int, tenure: Tenure) -> None:
+        client, marks = self._view.client, self._census.marks
+        if entry.claim is None:
+            # With no finalizer: the external operator brings its own.
+            if await claims.claim(client, entry.obj, marks, partition, tenure.check):
+                log.info("object claimed", object=str(entry.obj), partition=str(partition))
+        elif await claims.start_draining(client, entry.obj, marks, drain_seconds, tenure.check):
+            log.info("object draining", object=str(entry.obj), partition=str(partition), seconds=drain_seconds)

@@ -1,0 +1,117 @@
+"""Remove the claims that no longer hold, where no live holder does."""
+
+import asyncio
+import time
+
+from shardctl.cache.tasks import wait
+from shardctl.coordinator.census import Census, Unsettled
+from shardctl.coordinator.view import View
+from shardctl.model.errors import ApiError, LeaseLost
+from shardctl.model.lease import KINDS, lease_name
+from shardctl.model.names import DRAINING
+from shardctl.model.shard import Partition
+from shardctl.ownership import claims
+from shardctl.ownership.caretaker import Sweep
+from shardctl.ownership.leases import shard_notes
+from shardctl.ownership.tenure import Tenure
+from shardctl.telemetry.logs import log
+
+# Taking a Lease may stop a healthy instance, so a sweep that keeps failing is tried less and less often.
+_LONGEST_PAUSE = 300.0
+
+
+class Repair:
+    def __init__(self, view: View, census: Census) -> None:
+        self._view = view
+        self._census = census
+        self._leases = view.leases
+        self._log = log.bind(operator=census.operator)
+
+    async def sweep(self, partition: Partition) -> None:
+        """Stay until the partition has no stale claim. Most often its own holder sees to that."""
+        name, pause = lease_name(self._census.operator, partition), self._view.timing.retry
+        while self._stale(partition):
+            try:
+                if tenure := await self._obtain(partition, name):
+                    await self._sweep(partition, tenure)
+                await self._leases.withdraw(name)
+                pause = self._view.timing.retry
+            except (ApiError, LeaseLost) as error:
+                self._log.warning("cannot free objects, will retry", partition=str(partition), error=str(error))
+                pause = min(2 * pause, _LONGEST_PAUSE)
+            await asyncio.sleep(pause)
+
+    async def clear(self, claim: str) -> None:
+        """Remove a claim that names no partition, and so has no Lease, from each object once its time is up."""
+        while entries := self._census.stale.get(claim):
+            pause = self._view.timing.retry
+            for entry in list(entries.values()):
+                left = entry.since + self._wait_for(entry) - time.monotonic()
+                if left > 0:
+                    pause = min(pause, left)
+                    continue
+                try:
+                    if await claims.release(
+                        self._view.client, entry.obj, self._census.marks, self._view.leadership.check
+                    ):
+                        self._log.info("object freed", object=str(entry.obj), claim=claim)
+                except ApiError as error:
+                    self._log.warning("cannot free an object, will retry", object=str(entry.obj), error=str(error))
+            await asyncio.sleep(pause)
+
+    def _wait_for(self, entry: Unsettled) -> float:
+        seconds = entry.obj.meta.annotations.get(self._census.marks.drain_seconds, "")
+        if entry.claim == DRAINING and seconds.isdecimal() and len(seconds) < 6:
+            return int(seconds)
+        return self._view.timing.duration  # written by hand, so the last owner needs time to notice
+
+    def _stale(self, partition: Partition) -> dict[str, Unsettled]:
+        shard = self._census.shards.get(partition.shard)
+        external = shard is not None and shard.drain_seconds is not None and partition.number < shard.partitions
+        return {} if external else self._census.stale.get(str(partition), {})
+
+    async def _obtain(self, partition: Partition, name: str) -> Tenure | None:
+        """None means that there is no more need."""
+        fewest, progressed = len(self._stale(partition)), time.monotonic()
+
+        async def in_use() -> bool:
+            return True
+
+        with self._leases.waking(asyncio.Event()) as changed:
+            while stale := self._stale(partition):
+                sighting = self._leases.sightings.get(name)
+                if tenure := await self._leases.try_take(name, {} if sighting else self._notes(partition), in_use):
+                    return tenure
+                now = time.monotonic()
+                if len(stale) < fewest:
+                    progressed = now
+                fewest = len(stale)
+                overdue = now - 2 * self._view.timing.retry
+                stuck = (
+                    each for each in stale.values() if each.since < overdue and self._out_of_reach(each, partition)
+                )
+                if sighting and progressed < overdue and any(stuck):
+                    await self._leases.ask(sighting.lease)
+                await wait(changed, self._leases.patience(name))
+        return None
+
+    def _out_of_reach(self, entry: Unsettled, partition: Partition) -> bool:
+        """Whether a live holder may have lost its sight of the object, or its rights, along with the scope."""
+        shard, obj = self._census.shards.get(partition.shard), entry.obj
+        if shard is None or partition.number >= shard.partitions or obj.kind.group_kind not in shard.kinds:
+            return True
+        if obj.meta.namespace:
+            return obj.meta.namespace not in shard.namespaces
+        return not shard.selectors[obj.kind.group_kind]
+
+    def _notes(self, partition: Partition) -> dict[str, str | None]:
+        shard = self._census.shards.get(partition.shard)
+        return shard_notes(shard) if shard else {KINDS: " ".join(str(each.group_kind) for each in self._census.kinds)}
+
+    async def _sweep(self, partition: Partition, tenure: Tenure) -> None:
+        operator = self._census.operator
+        sweep = Sweep(self._view.client, operator, partition, lambda: list(self._view.shards.of(operator).values()))
+        await sweep.run(self._leases, tenure, self._census.kinds)
+        self._log.info("swept", partition=str(partition), freed=sweep.freed, draining=len(sweep.draining))
+        if sweep.errors:
+            raise sweep.errors[0]

@@ -1,0 +1,98 @@
+"""What a leading coordinator knows of the whole cluster: Shards, Leases and namespaces."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from shardctl.cache.cache import Cache, Watches
+from shardctl.kube.client import Client, Query
+from shardctl.model.errors import ApiError
+from shardctl.model.lease import Lease, parse_lease_name
+from shardctl.model.namespaces import EVERYWHERE
+from shardctl.model.objects import GroupKind, Head, Json, Kind
+from shardctl.model.shard import SHARD, Partition
+from shardctl.ownership.leases import Leases
+from shardctl.ownership.shards import Shards
+from shardctl.ownership.tenure import Tenure
+from shardctl.telemetry.logs import log
+
+NAMESPACE = Kind("v1", "Namespace", "namespaces", namespaced=False)
+
+
+class View:
+    """It lasts for one term as leader."""
+
+    def __init__(
+        self, client: Client, tasks: asyncio.TaskGroup, leases: Leases, lease_cache: Cache, leadership: Tenure
+    ) -> None:
+        self.client = client
+        self.leases = leases
+        self.timing = leases.timing
+        self.leadership = leadership
+        self.revision = 0  # rises with every change to a Shard or a namespace
+        self.shards = Shards()
+        self._wakers: set[asyncio.Event] = set()
+        self._first_pulses: dict[str, object] = {}
+        watches = Watches(client, tasks, log, self._changed)
+        self._lease_cache = lease_cache
+        self.shard_objects = self.shards.follow(watches, self._changed)
+        self.namespaces = Cache(watches, "namespaces", Query(NAMESPACE, metadata_only=True), self._changed)
+        self.namespaces.cover(EVERYWHERE)
+
+    @property
+    def current(self) -> bool:
+        """Whether it can be trusted. Behind a broken watch every holder looks dead."""
+        return self._lease_cache.complete and self.shard_objects.complete and self.namespaces.tried
+
+    @contextlib.contextmanager
+    def waking(self, event: asyncio.Event) -> Iterator[asyncio.Event]:
+        """Set `event` whenever a Shard or a namespace changes, or a Lease changes hands."""
+        self._wakers.add(event)
+        try:
+            with self.leases.waking(event):
+                yield event
+        finally:
+            self._wakers.discard(event)
+
+    def operators(self) -> set[str]:
+        """An operator whose last Shard is gone is still known by its Leases, and its objects still reported."""
+        by_lease = (parsed[0] for parsed in map(parse_lease_name, self.leases.sightings) if parsed)
+        return {*self.shards.by_operator, *(name.partition(".")[0] for name in self.shards.broken), *by_lease}
+
+    def kinds(self, operator: str) -> set[GroupKind]:
+        declared = (kind for shard in self.shards.of(operator).values() for kind in shard.kinds)
+        return {*declared, *(kind for _, lease in self._leases_of(operator) for kind in lease.kinds)}
+
+    def live_leases(self, operator: str) -> dict[Partition, Lease]:
+        now, wall = time.monotonic(), datetime.now(UTC)
+        live = {}
+        for partition, lease in self._leases_of(operator):
+            # On first sight even a long-dead holder has a whole duration to run. Until it moves, go by the clock.
+            moved = self._first_pulses.setdefault(lease.name, lease.pulse) != lease.pulse
+            if self.leases.sightings[lease.name].held(now) and (moved or lease.looks_held(wall)):
+                live[partition] = lease
+        return live
+
+    async def write_status(self, shard: Head, status: Json) -> bool:
+        """Merge into just this version of a Shard. False means that it must be tried again."""
+        patch = {"metadata": {"uid": shard.meta.uid, "resourceVersion": shard.meta.resource_version}, "status": status}
+        send = self.client.patch(SHARD, shard.key, patch, self.leadership.check, status=True)
+        try:
+            await self.shard_objects.write(shard.key, send, quiet=False)
+        except ApiError as error:
+            if not error.outdated:
+                log.warning("cannot write a Shard's status, will retry", shard=shard.meta.name, error=str(error))
+            return False
+        return True
+
+    def _leases_of(self, operator: str) -> Iterator[tuple[Partition, Lease]]:
+        for name, sighting in self.leases.sightings.items():
+            if name.startswith(f"{operator}.") and (parsed := parse_lease_name(name)):
+                yield parsed[1], sighting.lease
+
+    def _changed(self, *_: object) -> None:
+        self.revision += 1
+        for event in self._wakers:
+            event.set()
