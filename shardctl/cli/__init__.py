@@ -5,8 +5,12 @@ from importlib import import_module
 import click
 
 from shardctl.model.errors import BadInput, ShardctlError
+from shardctl.model.spelling import did_you_mean
 
-_COMMANDS = ("install", "run", "coordinator", "demo")
+_COMMANDS = (
+    *("demo", "install", "run", "coordinator", "rbac"),
+    *("status", "explain", "check", "plan", "move", "remove", "uninstall"),
+)
 
 
 class _Commands(click.Group):
@@ -18,6 +22,13 @@ class _Commands(click.Group):
             return None
         command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in _COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
+            ctx.fail(f"No such command {args[0]!r:.100}.{did_you_mean(args[0], _COMMANDS)}")
+        return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> object:
         try:
@@ -38,4 +49,9 @@ def main() -> None:
     Example:
       shardctl install
       shardctl run operator.py --shard team-a --selector team=a
+      shardctl status
+
+    \b
+    Shell completion, with bash, zsh or fish before "_source":
+      eval "$(_SHARDCTL_COMPLETE=bash_source shardctl)"
     """

@@ -1,9 +1,12 @@
 """Options that several commands take."""
 
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
+
+from shardctl.model.names import check_name
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -18,6 +21,37 @@ def cluster_options(command: F) -> F:
 def output_option(command: F) -> F:
     choice = click.Choice(["text", "json"])
     return click.option("-o", "--output", type=choice, default="text", help="The form of the result.")(command)
+
+
+def operator_option(command: F) -> F:
+    return click.option("--operator", metavar="NAME", help="Which operator, where there are several.")(command)
+
+
+def namespace_options(default: str) -> Callable[[F], F]:
+    one = click.option("-n", "--namespace", metavar="NAME", callback=_namespace, help=f"Default: {default}.")
+    every = click.option("-A", "--all-namespaces", is_flag=True, help="Every namespace, whatever -n says.")
+    return lambda command: one(every(command))
+
+
+def files_option(*, required: bool) -> Callable[[F], F]:
+    return click.option(
+        "-f",
+        "--filename",
+        "files",
+        type=click.Path(readable=False, allow_dash=True),
+        multiple=True,
+        required=required,
+        help="Shard manifests: a file, a folder, or - for stdin. Repeatable.",
+    )
+
+
+def timeout_option(default: str, help: str) -> Callable[[F], F]:
+    return click.option("--timeout", metavar="TIME", default=default, show_default=True, callback=_seconds, help=help)
+
+
+def consent_options(command: F) -> F:
+    command = click.option("--dry-run", is_flag=True, help="Say what it would do, and change nothing.")(command)
+    return click.option("-y", "--yes", is_flag=True, help="Do not ask first.")(command)
 
 
 def process_options(command: F) -> F:
@@ -42,3 +76,15 @@ def process_options(command: F) -> F:
     for option in reversed(options):
         command = option(command)
     return cluster_options(command)
+
+
+def _namespace(_ctx: click.Context, _param: click.Parameter, text: str | None) -> str | None:
+    return None if text is None else check_name("namespace", text.strip())
+
+
+def _seconds(_ctx: click.Context, _param: click.Parameter, text: str) -> float:
+    found = re.fullmatch(r"(?:(\d{1,4})h)?(?:(\d{1,6})m)?(?:(\d{1,8}(?:\.\d+)?)s?)?", text.strip())
+    hours, minutes, seconds = map(float, found.groups("0")) if found else (0, 0, 0)
+    if not (total := hours * 3600 + minutes * 60 + seconds):
+        raise click.BadParameter(f"{text!r:.50} is not a length of time. Write it like 90, 90s, 5m or 1h30m.")
+    return total

@@ -1,5 +1,7 @@
 """Which kinds the API server serves."""
 
+import asyncio
+import contextlib
 import difflib
 from urllib.parse import quote
 
@@ -18,6 +20,7 @@ class _Resource(msgspec.Struct, rename="camel"):
     name: str
     kind: str
     namespaced: bool
+    singular_name: str = ""
     short_names: tuple[str, ...] = ()
 
 
@@ -48,6 +51,7 @@ class Discovery:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
         self._known: dict[tuple[str, str], Kind] = {}
+        self._singulars: dict[GroupKind, str] = {}
 
     async def kind(self, api_version: str, name: str) -> Kind:
         if known := self._known.get((api_version, name)):
@@ -59,6 +63,10 @@ class Discovery:
             raise UnknownKind(f"The cluster has no kind {name} in {api_version}. {remedy}")
         return served[name]
 
+    async def by_plural(self, api_version: str, plural: str) -> Kind | None:
+        known = (kind for kind in self._known.values() if (kind.api_version, kind.plural) == (api_version, plural))
+        return next(known, None) or next((k for k in await self._served(api_version) if k.plural == plural), None)
+
     async def preferred(self, wanted: GroupKind) -> Kind:
         """The kind, at the best version that serves it."""
         for api_version in (await self._versions()).get(wanted.group, ()):
@@ -66,6 +74,25 @@ class Discovery:
                 if kind.name == wanted.kind:
                     return kind
         raise UnknownKind(f"The cluster has no kind {wanted}. Install its CRD, or check the spelling.")
+
+    async def everything(self) -> list[Kind]:
+        """Each kind in its group's preferred version. A group whose own server is down is left out."""
+
+        async def served(api_version: str) -> list[Kind]:
+            with contextlib.suppress(ApiError):
+                return await self._served(api_version)
+            return []
+
+        groups = await asyncio.gather(*(served(versions[0]) for versions in (await self._versions()).values()))
+        return [kind for kinds in groups for kind in kinds]
+
+    def spellings(self, kind: Kind) -> set[str]:
+        """What kubectl takes for a kind that was found here, in lower case."""
+        names = {kind.name.lower(), kind.plural, self._singulars.get(kind.group_kind, ""), *kind.short_names} - {""}
+        group, _, version = kind.api_version.rpartition("/")
+        parts = group.split(".") if group else []
+        groups = [".".join(parts[: count + 1]) for count in range(len(parts))]
+        return names | {f"{name}.{rest}" for name in names for rest in (*groups, f"{version}.{group}")}
 
     async def _versions(self) -> dict[str, list[str]]:
         body = await self._transport.send(Request("GET", "/apis", "discover", "API groups"))
@@ -81,6 +108,9 @@ class Discovery:
             raise
         resources = msgspec.json.decode(body, type=_Resources).resources
         names = {each.name for each in resources}
+        self._singulars |= {
+            GroupKind.of(api_version, each.kind): each.singular_name for each in resources if each.singular_name
+        }
         kinds = [
             Kind(api_version, each.kind, each.name, each.namespaced, f"{each.name}/status" in names, each.short_names)
             for each in resources

@@ -46,10 +46,14 @@ def label_command(obj: Head, shard: Shard, shards: Iterable[Shard]) -> str | Non
     change = smallest_change(obj, shard, shards)
     if not change or isinstance(change, Impossible):
         return None
+    return kubectl("label", obj, *spell(change), "--overwrite")
+
+
+def kubectl(verb: str, obj: Head, *arguments: str) -> str:
     # With its group, as kubectl would take a bare "service" or "cluster" for whichever kind it finds first.
     kind = str(obj.kind.group_kind).lower()
     within = ["-n", obj.meta.namespace] if obj.meta.namespace else []
-    return shlex.join(["kubectl", "label", kind, obj.meta.name, *within, *spell(change), "--overwrite"])
+    return shlex.join(["kubectl", verb, kind, obj.meta.name, *within, *arguments])
 
 
 def spell(change: Mapping[str, str | None]) -> list[str]:

@@ -1,0 +1,165 @@
+"""Relabel objects so that a shard gets them, and wait until it has."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
+import tenacity
+
+from shardctl.cli.cluster.connection import each
+from shardctl.cli.cluster.lookup import find_object, find_served_kind, find_shard, narrowed
+from shardctl.cli.cluster.reading import read_rosters
+from shardctl.kube.client import Client
+from shardctl.model.assign import assign, judge
+from shardctl.model.census import Ref
+from shardctl.model.errors import ApiError, ShardctlError
+from shardctl.model.explanation import ownership_holds
+from shardctl.model.labels import Selector
+from shardctl.model.objects import Head
+from shardctl.model.relabel import Change, Impossible, relabelled, smallest_change
+from shardctl.model.roster import Roster
+from shardctl.model.shard import Shard
+from shardctl.ownership.caretaker import query_for
+from shardctl.ownership.claims import edit_metadata
+
+Outcome = Literal["planned", "moved", "unchanged", "deleted", "refused", "failed", "skipped"]
+
+
+@dataclass(frozen=True)
+class Selection:
+    kind: str
+    names: list[str]
+    labels: Selector
+    source: str | None
+    namespace: str | None  # None is every namespace
+
+
+class Move(msgspec.Struct):
+    object: Ref
+    source: str | None = msgspec.field(name="from")
+    labels: Change
+    outcome: Outcome
+    reason: str | None = None
+
+
+class Mover:
+    def __init__(self, client: Client, roster: Roster, target: Shard, objects: list[Head]) -> None:
+        self.target = target
+        self._client = client
+        self._roster = roster
+        self._survey = roster.survey()
+        self._shards = list(roster.shards.values())
+        self._objects = {Ref.of(obj): obj for obj in objects}
+        self.moves = [self._plan(obj) for obj in objects]
+
+    @classmethod
+    async def prepare(cls, client: Client, selection: Selection, to: str, operator: str | None) -> "Mover":
+        rosters, _ = await read_rosters(client)
+        kind, serving = await find_served_kind(client, narrowed(rosters, operator), selection.kind)
+        roster, name = find_shard(serving, to, lambda roster: roster.shards)
+        shards = list(roster.shards.values())
+        if selection.names:
+            objects = await each(selection.names, lambda name: find_object(client, kind, name, selection.namespace))
+        else:
+            objects, _ = await client.snapshot(query_for(kind, shards, selection.labels), selection.namespace)
+        if selection.source is not None:
+            _, source = find_shard({roster.operator: roster}, selection.source, lambda roster: roster.names)
+            # By claim too, so that a second run waits for what the first had relabelled.
+            objects = [
+                obj
+                for obj in objects
+                if any(
+                    partition and partition.shard == source for partition in (roster.holder(obj), assign(obj, shards))
+                )
+            ]
+        return cls(client, roster, roster.shards[name], objects)
+
+    def with_outcome(self, *outcomes: Outcome) -> list[Move]:
+        return [move for move in self.moves if move.outcome in outcomes]
+
+    @property
+    def abandoned(self) -> list[str]:
+        """The claims that neither an instance nor a coordinator is there to remove."""
+        holders = {self._roster.holder(self._objects[move.object]) for move in self.with_outcome("planned")}
+        dead = sorted(str(holder) for holder in holders if holder and not self._survey.serving(holder))
+        return dead if self._roster.coordinator is False else []
+
+    async def run(self, at_once: int, seconds: float, advance: Callable[[], None]) -> None:
+        """After one failure no more are started, as the rest would most likely be stranded the same way."""
+        failed = False
+
+        async def run_one(move: Move) -> None:
+            nonlocal failed
+            if failed:
+                return
+            try:
+                async with asyncio.timeout(seconds):
+                    move.outcome = await self._move(move)
+                advance()
+            except (ShardctlError, TimeoutError) as error:
+                failed, move.outcome = True, "failed"
+                move.reason = str(error) or f"Not there after {seconds:g} s. {await self._diagnose(move.object)}"
+
+        await each(self.with_outcome("planned"), run_one, at_once)
+
+    def _plan(self, obj: Head) -> Move:
+        ref, claim = Ref.of(obj), self._roster.claim(obj)
+        change = smallest_change(obj, self.target, self._shards)
+        if isinstance(change, Impossible):
+            return Move(ref, claim, {}, "refused", f"No change of labels can move it: {change.reason}.")
+        if not change and self._arrived(obj):
+            return Move(ref, claim, {}, "unchanged")
+        due = assign(relabelled(obj, change), self._shards)
+        if due and not self._survey.serving(due):
+            reason = f"{due} has no live instance, so nobody would serve it. Start one first."
+            return Move(ref, claim, change, "refused", reason)
+        return Move(ref, claim, change, "planned")
+
+    def _arrived(self, obj: Head) -> bool:
+        holder = self._roster.holder(obj)
+        return holder is not None and holder.shard == self.target.name
+
+    async def _move(self, move: Move) -> Outcome:
+        obj: Head | None = self._objects[move.object]
+        while obj:
+            change = smallest_change(obj, self.target, self._shards)
+            if isinstance(change, Impossible):
+                raise ShardctlError(f"It has changed, and now {change.reason}.")
+            move.labels = change
+            if not change or await edit_metadata(self._client, obj, {"labels": change}, None):
+                polling = tenacity.AsyncRetrying(
+                    retry=tenacity.retry_if_result(lambda outcome: outcome is None)
+                    | tenacity.retry_if_exception(lambda error: isinstance(error, ApiError) and error.in_doubt),
+                    wait=tenacity.wait_exponential(0.02, max=0.5),
+                )
+                return await polling(self._look, move.object) or "failed"
+            obj = await self._reread(move.object)
+        return "deleted"
+
+    async def _look(self, ref: Ref) -> Outcome | None:
+        obj = await self._reread(ref)
+        if obj is None:
+            return "deleted"
+        due = assign(obj, self._shards)
+        if due is None or due.shard != self.target.name:
+            raise ShardctlError("Something has changed it back. If a GitOps tool owns its labels, change them there.")
+        return "moved" if self._arrived(obj) else None
+
+    async def _reread(self, ref: Ref) -> Head | None:
+        known = self._objects[ref]
+        obj = await self._client.get(known.kind, known.key)
+        if obj is None or obj.meta.uid != known.meta.uid:
+            return None
+        self._objects[ref] = obj
+        return obj
+
+    async def _diagnose(self, ref: Ref) -> str:
+        try:
+            roster = (await read_rosters(self._client))[0].get(self._roster.operator, self._roster)
+        except ShardctlError as error:
+            return str(error)
+        obj = self._objects[ref]
+        holds = ownership_holds(obj, roster.survey(), judge(obj, roster.shards.values()))
+        return " ".join(f"{hold.message} {hold.remedy}" for hold in holds)

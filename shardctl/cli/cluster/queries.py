@@ -1,0 +1,111 @@
+"""The commands that only read: `status`, `explain` and `plan`."""
+
+import asyncio
+import dataclasses
+import time
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+
+from shardctl.cli.cluster.lookup import find_object, find_served_kind, narrowed, only
+from shardctl.cli.cluster.reading import list_objects, read_rosters
+from shardctl.kube.client import Client, Query
+from shardctl.model.census import Status, census
+from shardctl.model.errors import ApiError, BadInput, ShardctlError
+from shardctl.model.explanation import Explanation, explain
+from shardctl.model.labels import Selector
+from shardctl.model.namespaces import SomeNamespaces
+from shardctl.model.objects import Kind
+from shardctl.model.preview import Preview, compare
+from shardctl.model.roster import Roster
+from shardctl.model.shard import Shard
+
+_NAMESPACE = Kind("v1", "Namespace", "namespaces", namespaced=False)
+
+
+async def read_status(client: Client, operator: str | None, namespace: str | None) -> Status:
+    rosters, coordinator = await read_rosters(client)
+    operators = [
+        census(roster, await list_objects(client, roster.kinds, roster.shards.values(), namespace))
+        for roster in narrowed(rosters, operator).values()
+    ]
+    return Status(coordinator, operators)
+
+
+async def follow_status(
+    client: Client, operator: str | None, namespace: str | None, show: Callable[[Status | ShardctlError], None]
+) -> None:
+    """Show the status whenever it differs. Only the first reading may fail the command."""
+    shown: Status | str | None = None
+    while True:
+        began = time.monotonic()
+        try:
+            if (status := await read_status(client, operator, namespace)) != shown:
+                show(shown := status)
+            # A large cluster is read less often, so that the API server spends little of its time on this.
+            pause = 4 * (time.monotonic() - began)
+        except ShardctlError as error:
+            if shown is None:
+                raise
+            if not isinstance(shown, str):
+                show(error)
+            shown, pause = str(error), 0
+        await asyncio.sleep(max(pause, 1))
+
+
+async def read_explanation(
+    client: Client, typed_kind: str, name: str, namespace: str | None, operator: str | None
+) -> Explanation:
+    rosters, _ = await read_rosters(client)
+    kind, serving = await find_served_kind(client, narrowed(rosters, operator), typed_kind)
+    roster = only(serving, kind)
+    return explain(await find_object(client, kind, name, namespace), roster)
+
+
+async def read_previews(client: Client, proposed: Iterable[Shard], namespace: str | None) -> list[Preview]:
+    rosters, _ = await read_rosters(client)
+    by_operator: dict[str, list[Shard]] = {}
+    for shard in proposed:
+        by_operator.setdefault(shard.operator, []).append(shard)
+    return [
+        await _preview(client, rosters.get(operator) or Roster(operator, datetime.now(UTC)), shards, namespace)
+        for operator, shards in sorted(by_operator.items())
+    ]
+
+
+async def _preview(client: Client, roster: Roster, proposed: list[Shard], namespace: str | None) -> Preview:
+    old = roster.shards
+    applied = {shard.name: await _as_applied(client, shard, old.get(shard.name)) for shard in proposed}
+    fates = {
+        name: "create" if name not in old else "keep" if it == old[name] else "change" for name, it in applied.items()
+    }
+    both = [*old.values(), *applied.values()]
+    listing = await list_objects(client, (kind for shard in both for kind in shard.kinds), both, namespace)
+    for shard in proposed:
+        for kind, seen in listing.seen.items():
+            if shard.scope.fields and kind.group_kind in shard.kinds and seen.targets:
+                await _require_selectable(client, shard, kind, seen.targets[0])
+    changes, ties = compare(listing.objects, old.values(), (old | applied).values())
+    return Preview(roster.operator, fates, len(listing.objects), changes, ties, listing.gaps)
+
+
+async def _as_applied(client: Client, shard: Shard, existing: Shard | None) -> Shard:
+    """With the age that it would have, and the namespaces that the coordinator would find for it."""
+    if existing:
+        shard = dataclasses.replace(shard, created=existing.created, resolved=existing.resolved)
+    wanted = shard.scope.namespaces
+    if isinstance(wanted, Selector) and not (existing and existing.scope.namespaces == wanted):
+        found = await client.find(Query(_NAMESPACE, wanted, metadata_only=True))
+        return dataclasses.replace(shard, resolved=SomeNamespaces(frozenset(obj.meta.name for obj in found)))
+    return shard
+
+
+async def _require_selectable(client: Client, shard: Shard, kind: Kind, namespace: str | None) -> None:
+    try:
+        await client.exists(Query(kind, fields=shard.scope.fields, metadata_only=True), namespace)
+    except ApiError as error:
+        if error.status != 400:
+            raise
+        raise BadInput(
+            f"The Shard {shard.object_name} cannot select a {kind.name} by '{shard.scope.fields}'. {error} "
+            "Use metadata.name, metadata.namespace, or a field under selectableFields in its CRD."
+        ) from None

@@ -1,0 +1,130 @@
+"""Read Shards, Leases and primary objects, as far as the caller's rights go."""
+
+import contextlib
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from shardctl.cli.cluster.connection import each
+from shardctl.kube.client import Client, Query
+from shardctl.kube.discovery import UnknownKind
+from shardctl.model.errors import ApiError
+from shardctl.model.labels import Selector
+from shardctl.model.lease import COORDINATOR_LEASE, LEASE, Lease, lease_name, parse_lease_name
+from shardctl.model.names import SYSTEM_NAMESPACE
+from shardctl.model.namespaces import EVERYWHERE, NOWHERE, SomeNamespaces
+from shardctl.model.objects import GroupKind, Head, Kind
+from shardctl.model.roster import Listing, Roster, last_edit
+from shardctl.model.shard import SHARD, Shard
+from shardctl.ownership.caretaker import query_for
+from shardctl.ownership.shards import Shards, require_installed
+
+Rosters = dict[str, Roster]
+
+
+async def read_rosters(client: Client) -> tuple[Rosters, bool | None]:
+    """Every operator that has a Shard or a Lease, and whether a coordinator is running."""
+    await require_installed(client)
+    objects = await client.find(Query(SHARD))
+    shards = Shards(objects)
+    expected = {
+        lease_name(operator, partition)
+        for operator, named in shards.by_operator.items()
+        for shard in named.values()
+        for partition in shard.all_partitions
+    }
+    now = datetime.now(UTC)
+    leases, unread = await _read_leases(client, [COORDINATOR_LEASE, *expected])
+    running = COORDINATOR_LEASE in leases and leases[COORDINATOR_LEASE].looks_held(now)
+    coordinator = None if COORDINATOR_LEASE in unread else running
+    rosters: Rosters = {}
+
+    def roster_of(operator: str) -> Roster:
+        return rosters.setdefault(operator, Roster(operator, now, coordinator, shards.of(operator)))
+
+    for obj in objects:
+        operator, _, name = obj.meta.name.partition(".")
+        roster = roster_of(operator)
+        roster.edited = max(roster.edited, last_edit(obj))
+        if obj.meta.name in shards.broken:
+            roster.broken[name] = shards.broken[obj.meta.name]
+    for name in [*leases, *unread]:
+        if parsed := parse_lease_name(name):
+            roster, partition = roster_of(parsed[0]), parsed[1]
+            if name in leases:
+                roster.leases[partition] = leases[name]
+            else:
+                roster.unread.add(partition)
+    return dict(sorted(rosters.items())), coordinator
+
+
+async def _read_leases(client: Client, names: list[str]) -> tuple[dict[str, Lease], set[str]]:
+    unread = set()
+
+    async def read(name: str) -> Head | None:
+        try:
+            return await client.get(LEASE, (SYSTEM_NAMESPACE, name))
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            unread.add(name)
+            return None
+
+    found = await list_if_allowed(client, Query(LEASE), SYSTEM_NAMESPACE)
+    if found is None:  # a team may read its own by name
+        found = [obj for obj in await each(names, read) if obj]
+    return {obj.meta.name: Lease.of(obj) for obj in found}, unread
+
+
+async def served_kinds(client: Client, wanted: Iterable[GroupKind]) -> list[Kind]:
+    async def served(kind: GroupKind) -> Kind | None:
+        with contextlib.suppress(UnknownKind):
+            return await client.discovery.preferred(kind)
+        return None
+
+    return [kind for kind in await each(sorted(set(wanted)), served) if kind]
+
+
+async def list_objects(
+    client: Client,
+    kinds: Iterable[GroupKind],
+    shards: Iterable[Shard],
+    namespace: str | None = None,
+    labels: Selector | None = None,
+) -> Listing:
+    """Across the cluster, or where that is forbidden, in the namespaces that the Shards and the context name."""
+    wanted, shards = set(kinds), list(shards)
+    served = await served_kinds(client, wanted)
+    listing = Listing(missing=sorted(wanted - {kind.group_kind for kind in served}))
+    named = {name for shard in shards for name in shard.namespaces.targets if name} | {client.namespace}
+    for kind in served:
+        await _list_kind(client, query_for(kind, shards, labels), namespace, sorted(named), listing)
+    return listing
+
+
+async def _list_kind(client: Client, query: Query, namespace: str | None, named: list[str], listing: Listing) -> None:
+    kind = query.kind
+    namespace = namespace if kind.namespaced else None
+    found = await list_if_allowed(client, query, namespace)
+    if found is not None:
+        listing.objects += found
+        listing.seen[kind] = SomeNamespaces.of(namespace) if namespace else EVERYWHERE
+        return
+    fallbacks = named if kind.namespaced and not namespace else []
+    lists = await each(fallbacks, lambda name: list_if_allowed(client, query, name))
+    allowed = {name: found for name, found in zip(fallbacks, lists, strict=True) if found is not None}
+    listing.objects += [obj for found in allowed.values() for obj in found]
+    listing.seen[kind] = seen = SomeNamespaces(frozenset(allowed))
+    if seen != NOWHERE:
+        listing.refusals.append(f"You may not list {kind.resource} across the cluster, so this covers only {seen}.")
+    else:
+        where = f"in namespace {namespace}" if namespace else "across the cluster"
+        listing.refusals.append(f"You may not list {kind.resource} {where}, so none are counted.")
+
+
+async def list_if_allowed(client: Client, query: Query, namespace: str | None) -> list[Head] | None:
+    try:
+        return (await client.snapshot(query, namespace))[0]
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return None

@@ -1,0 +1,178 @@
+"""What `remove` and `uninstall` will do, and the doing of it."""
+
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import msgspec
+
+from shardctl.cli.cluster.connection import each
+from shardctl.cli.cluster.freeing import live_instances, open_freeing
+from shardctl.cli.cluster.lookup import find_kind, find_shard, narrowed
+from shardctl.cli.cluster.reading import list_objects, read_rosters
+from shardctl.kube.client import Client, Query
+from shardctl.model.errors import ShardctlError
+from shardctl.model.lease import LEASE, lease_name
+from shardctl.model.names import DRAINING, SYSTEM_NAMESPACE, check_name, marks
+from shardctl.model.objects import GroupKind, Head, Json, Kind
+from shardctl.model.roster import Listing, Roster, verdicts
+from shardctl.model.shard import Partition
+from shardctl.ownership.claims import edit_metadata
+from shardctl.ownership.leases import require_lease_rights
+
+Say = Callable[[str], None]
+
+
+class Removed(msgspec.Struct, rename="camel"):
+    operator: str
+    shard: str
+    exists: bool  # false if only its Leases or claims were left
+    instances: list[str]
+    objects: int
+    to: dict[str, int]
+    unowned: int
+    done: bool = False
+
+
+class Uninstalled(msgspec.Struct, rename="camel"):
+    operator: str
+    kinds: list[str]
+    shards: list[str]
+    leases: list[str]
+    objects: int
+    terminating: int
+    done: bool = False
+
+
+@dataclass
+class Removal:
+    summary: Removed
+    _roster: Roster
+    _kinds: list[Kind]
+    _partitions: set[Partition]
+
+    @classmethod
+    async def prepare(cls, client: Client, typed: str, operator: str | None) -> "Removal":
+        rosters, _ = await read_rosters(client)
+        roster, name = find_shard(narrowed(rosters, operator), typed, lambda roster: roster.names)
+        listing = await _whole_listing(client, roster, roster.kinds)
+        others = [shard for shard in roster.shards.values() if shard.name != name]
+        theirs = [
+            obj
+            for obj, verdict in verdicts(listing.objects, roster.shards.values())
+            if any(partition and partition.shard == name for partition in (roster.holder(obj), verdict.due))
+        ]
+        heirs = Counter(verdict.due.shard if verdict.due else "" for _, verdict in verdicts(theirs, others))
+        unowned = heirs.pop("", 0)
+        exists, instances = name in roster.shards or name in roster.broken, roster.survey().instances(name)
+        summary = Removed(roster.operator, name, exists, instances, len(theirs), dict(sorted(heirs.items())), unowned)
+        partitions = {partition for partition in _partitions(roster, listing) if partition.shard == name}
+        return cls(summary, roster, list(listing.seen), partitions)
+
+    async def run(self, client: Client, seconds: float, say: Say) -> None:
+        roster, name = self._roster, self.summary.shard
+        await require_lease_rights(client, lease_name(roster.operator, Partition(name, 0)))
+        external = [lease.drain_seconds for partition, lease in roster.leases.items() if partition.shard == name]
+        external += [roster.shards[name].drain_seconds] if name in roster.shards else []
+        async with _within(seconds), open_freeing(client, roster, self._kinds, say) as freeing:
+            await freeing.delete_shards([name])
+            await freeing.free(self._partitions)
+            if any(each is not None for each in external):
+                await freeing.finish_draining()
+        self.summary.done = True
+
+
+@dataclass
+class Uninstallation:
+    summary: Uninstalled
+    _roster: Roster
+    _kinds: list[Kind]
+
+    @classmethod
+    async def prepare(cls, client: Client, operator: str, typed_kinds: Sequence[str]) -> "Uninstallation":
+        rosters, _ = await read_rosters(client)
+        name = check_name("operator", operator.strip())
+        if typed_kinds:
+            rosters.setdefault(name, Roster(name, datetime.now(UTC)))
+        roster = narrowed(rosters, name)[name]
+        named = [(await find_kind(client, typed, rosters)).group_kind for typed in typed_kinds]
+        listing = await _whole_listing(client, roster, [*roster.kinds, *named])
+        if live := sorted({holder for shard in roster.names for holder in roster.survey().instances(shard)}):
+            raise live_instances(name, live)
+        marked = [obj for obj in listing.objects if _unmarking(obj, name)]
+        summary = Uninstalled(
+            name,
+            [str(kind.group_kind) for kind in listing.seen],
+            sorted([*roster.shards, *roster.broken]),
+            sorted(lease.name for lease in roster.leases.values()),
+            len(marked),
+            sum(bool(obj.meta.deletion_timestamp) and marks(name).finalizer in obj.meta.finalizers for obj in marked),
+        )
+        return cls(summary, roster, list(listing.seen))
+
+    async def run(self, client: Client, seconds: float, say: Say) -> None:
+        roster, kinds = self._roster, [kind.group_kind for kind in self._kinds]
+        await require_lease_rights(client, lease_name(roster.operator, Partition("any", 0)))
+        async with _within(seconds):
+            async with open_freeing(client, roster, self._kinds, say) as freeing:
+                await freeing.require_no_instance()
+                await freeing.delete_shards(self.summary.shards)
+                await freeing.free(_partitions(roster, await list_objects(client, kinds, [])))
+                await freeing.finish_draining()
+            await each((await list_objects(client, kinds, [])).objects, lambda obj: self._unmark(client, obj))
+            # Last, as they are what tells a second run which kinds to look at.
+            leases, _ = await client.snapshot(Query(LEASE, metadata_only=True), SYSTEM_NAMESPACE)
+            ours = [obj for obj in leases if obj.meta.name.startswith(f"{roster.operator}.")]
+            await each(ours, lambda obj: client.delete(LEASE, obj.key, uid=obj.meta.uid))
+        self.summary.done = True
+
+    async def _unmark(self, client: Client, listed: Head) -> None:
+        obj: Head | None = listed
+        while obj and (patch := _unmarking(obj, self._roster.operator)):
+            if self._roster.holder(obj) or self._roster.claim(obj) == DRAINING:
+                raise ShardctlError(f"{obj} has been claimed again. Stop every instance, and run this again.")
+            if await edit_metadata(client, obj, patch, None):
+                return
+            obj = await client.get(obj.kind, obj.key)
+
+
+def _unmarking(obj: Head, operator: str) -> Json:
+    """The change of metadata that takes away all that shardctl wrote for the operator."""
+    names, meta = marks(operator), obj.meta
+    patch: Json = {}
+    if names.claim in meta.labels:
+        patch["labels"] = {names.claim: None}
+    if notes := meta.annotations.keys() & {names.restamp, names.drain_seconds}:
+        patch["annotations"] = dict.fromkeys(notes)
+    if names.finalizer in meta.finalizers:
+        patch["finalizers"] = [name for name in meta.finalizers if name != names.finalizer]
+    return patch
+
+
+def _partitions(roster: Roster, listing: Listing) -> set[Partition]:
+    declared = {partition for shard in roster.shards.values() for partition in shard.all_partitions}
+    return declared.union(roster.leases, filter(None, map(roster.holder, listing.objects)))
+
+
+async def _whole_listing(client: Client, roster: Roster, kinds: list[GroupKind]) -> Listing:
+    listing = await list_objects(client, kinds, roster.shards.values())
+    if listing.refusals or roster.unread:
+        raise ShardctlError(
+            f"You may not list all the objects and Leases of {roster.operator}, so some could be left claimed. "
+            "Nothing was changed. Run this as an administrator."
+        )
+    return listing
+
+
+@contextlib.asynccontextmanager
+async def _within(seconds: float) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except TimeoutError:
+        raise ShardctlError(
+            f"Not finished after {seconds:g} s. `shardctl status` shows what holds it up. Run this again to go on."
+        ) from None

@@ -1,0 +1,57 @@
+"""Read the Shards in what -f names."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+import click
+
+from shardctl.model.documents import MAX_BYTES, load_documents
+from shardctl.model.errors import BadInput
+from shardctl.model.manifests import Manifests
+from shardctl.model.spelling import did_you_mean
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+def read_manifests(names: Sequence[str], operator: str | None) -> Manifests:
+    manifests = Manifests()
+    try:
+        for data, source in _inputs(names):
+            manifests.add(load_documents(data, source), source)
+    except OSError as error:
+        raise BadInput(f"Cannot read {error.filename!r}: {error.strerror}. Check the path after -f.") from None
+    # An empty pipe is what a failed `helm template` gives, and a gate must not pass on that.
+    if not manifests.shards:
+        where = ", ".join("stdin" if name == "-" else click.format_filename(name) for name in names)
+        raise BadInput(f"There is no Shard in {where}. Give manifests with 'kind: Shard', or what renders them.")
+    if operator is not None:
+        wanted, known = operator.strip(), {shard.operator for shard in manifests.shards.values()}
+        if wanted not in known:
+            remedy = did_you_mean(wanted, known) or f" They are of {', '.join(sorted(known))}."
+            raise BadInput(f"None of the Shards is of the operator {wanted!r:.100}.{remedy}")
+        manifests.shards = {name: shard for name, shard in manifests.shards.items() if shard.operator == wanted}
+    return manifests
+
+
+def _inputs(names: Sequence[str]) -> Iterator[tuple[bytes, str]]:
+    for name in dict.fromkeys(names):
+        if name == "-":
+            yield sys.stdin.buffer.read(MAX_BYTES + 1), "stdin"
+            continue
+        for path in _within(name) if os.path.isdir(name) else [name]:
+            with open(path, "rb") as file:
+                yield file.read(MAX_BYTES + 1), click.format_filename(path)
+
+
+def _within(folder: str) -> Iterator[str]:
+    def fail(error: OSError) -> NoReturn:
+        raise error
+
+    for parent, folders, files in os.walk(folder, onerror=fail):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for name in sorted(files):
+            if name.lower().endswith(_SUFFIXES) and not name.startswith("."):
+                yield str(Path(parent, name))

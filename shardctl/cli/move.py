@@ -1,0 +1,103 @@
+"""shardctl move"""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from shardctl.cli.completion import shard_names
+from shardctl.cli.options import cluster_options, namespace_options, operator_option, output_option, timeout_option
+from shardctl.model.errors import BadInput, ShardctlError
+
+if TYPE_CHECKING:
+    from shardctl.cli.cluster.moving import Mover
+
+
+@click.command(short_help="Give objects to another shard, and wait until it has them.")
+@click.argument("resource", nargs=-1, required=True, metavar="KIND [NAME]...")
+@click.option("--to", required=True, metavar="SHARD", shell_complete=shard_names, help="The shard that gets them.")
+@click.option("--from", "source", metavar="SHARD", shell_complete=shard_names, help="Move the objects of this shard.")
+@click.option("-l", "--selector", metavar="LABELS", help="Move the objects with these labels.")
+@click.option("--all", "everything", is_flag=True, help="Move every object of the kind in the namespace.")
+@namespace_options("the context's")
+@click.option(
+    "--at-once", type=click.IntRange(1, 256), default=10, show_default=True, metavar="N", help="Handovers under way."
+)
+@timeout_option("2m", "How long to wait for one handover.")
+@click.option("--dry-run", is_flag=True, help="Show the label changes, and make none.")
+@operator_option
+@cluster_options
+@output_option
+def move(
+    resource: tuple[str, ...],
+    to: str,
+    source: str | None,
+    selector: str | None,
+    everything: bool,
+    namespace: str | None,
+    all_namespaces: bool,
+    at_once: int,
+    timeout: float,
+    dry_run: bool,
+    operator: str | None,
+    output: str,
+    **cluster: Any,
+) -> None:
+    """Make the smallest change of labels that gives objects to a shard, and wait until it has claimed them.
+
+    If any of them cannot move, none is changed. If it is interrupted, run it again.
+
+    \b
+    Example:
+      shardctl move site/web -n shop --to team-b
+      shardctl move sites -A --from team-a --to team-b --dry-run
+    """
+    from shardctl.cli.cluster.connection import Connection
+    from shardctl.cli.cluster.lookup import split_resource
+    from shardctl.cli.cluster.moving import Mover, Selection
+    from shardctl.cli.terminal import note, report
+    from shardctl.cli.views.move import move_lines
+    from shardctl.kube.client import Client
+    from shardctl.model.labels import Selector
+
+    kind, names = split_resource(resource)
+    labels = Selector.parse(selector or "")
+    if selector is not None and not labels:
+        raise BadInput("-l is empty, and only --all means everything. Fill it in, or leave it out.")
+    if names and (labels or everything):
+        raise BadInput("Names, -l and --all each choose the objects. Keep one of them.")
+    if not (names or labels or everything) and source is None:
+        raise BadInput("Nothing says which objects to move. Give a name, -l, --from or --all.")
+
+    async def work(client: Client) -> Mover:
+        where = None if all_namespaces else namespace or client.namespace
+        mover = await Mover.prepare(client, Selection(kind, names, labels, source, where), to, operator)
+        if not mover.moves and not all_namespaces and namespace is None:
+            note(f"This looked in the context's namespace, {where}. Give -n or -A to look elsewhere.")
+        if not dry_run:
+            await _carry_out(mover, at_once, timeout)
+        return mover
+
+    try:
+        mover = Connection(**cluster).run(work)
+    except KeyboardInterrupt:
+        raise ShardctlError("Interrupted. Handovers that have begun go on. Run this again to finish.") from None
+    target = mover.target
+    result = {"operator": target.operator, "to": target.name, "objects": mover.moves}
+    report(output, result, move_lines(mover.moves, target.name))
+    if mover.with_outcome("refused"):
+        raise ShardctlError("Nothing was changed. Mend what is refused, or choose only the objects that can move.")
+    if mover.with_outcome("failed"):
+        raise ShardctlError("The move is not finished. Labels that were set stay. Mend the cause, and run this again.")
+
+
+async def _carry_out(mover: "Mover", at_once: int, timeout: float) -> None:
+    from shardctl.cli.terminal import note, progress
+
+    planned = mover.with_outcome("planned")
+    if planned and not mover.with_outcome("refused"):
+        if dead := mover.abandoned:
+            note(f"No instance holds {', '.join(dead)}, so its objects wait until one does or a coordinator runs.")
+        with progress(f"Moving to {mover.target.name}", len(planned)) as advance:
+            await mover.run(at_once, timeout, advance)
+    for left in mover.with_outcome("planned"):
+        left.outcome = "skipped"

@@ -1,0 +1,27 @@
+"""`explain`."""
+
+from shardctl.cli.terminal import Lines, command, prose, text
+from shardctl.cli.views.problems import problem, unseen
+from shardctl.model.explanation import Explanation
+from shardctl.model.labels import format_labels
+
+
+def explanation_lines(found: Explanation) -> Lines:
+    yield text(f"{found.object}, of the operator {found.operator}", "bold")
+    yield text(f"  Labels: {format_labels(found.labels)}")
+    yield text(f"  Owner:  {found.claim or 'none'}" + (f", held by {found.instance}" if found.instance else ""))
+    if found.due != found.claim:
+        yield text(f"  Due to: {found.due or 'no shard'}")
+    if found.shards:
+        yield text()
+        yield text("Shards", "bold")
+    for shard in found.shards:
+        yield from prose(f"{shard.name} {shard.reason}." + (" To move it there:" if shard.command else ""), 2)
+        if shard.command:
+            yield command(shard.command, 4)
+    for hold in found.problems:
+        yield from problem(hold.cause, hold.message, hold.remedy)
+    yield from unseen(found.unseen)
+    if not found.problems and not found.unseen:
+        yield text()
+        yield from prose("Nothing in shardctl holds it up. If it is still wrong, read its owner's log.", style="green")

@@ -1,0 +1,42 @@
+"""`remove` and `uninstall`: what they will do, and what they did."""
+
+from shardctl.cli.cluster.removal import Removed, Uninstalled
+from shardctl.cli.terminal import Lines, count, prose, text
+
+
+def removal_intent(plan: Removed) -> Lines:
+    name = f"{plan.operator}.{plan.shard}"
+    lead = f"This deletes the Shard {name}, and frees" if plan.exists else f"The Shard {name} is gone. This frees"
+    yield from prose(f"{lead} its {count(plan.objects, 'object')}. No object is deleted.", style="bold")
+    for heir, number in plan.to.items():
+        yield from prose(f"{count(number, 'object')} will go to {heir}.", 2)
+    if plan.unowned:
+        words = f"{count(plan.unowned, 'object')} will have no owner. `shardctl move --from {plan.shard}` avoids that."
+        yield from prose(words, 2, "yellow")
+    if plan.instances:
+        yield from prose(f"Its {count(len(plan.instances), 'live instance')} will hand over, and then idle.", 2)
+
+
+def removal_lines(result: Removed) -> Lines:
+    if not result.done:
+        return removal_intent(result)
+    return [text(f"Shard {result.operator}.{result.shard} removed, {count(result.objects, 'object')} freed")]
+
+
+def uninstall_intent(plan: Uninstalled) -> Lines:
+    yield from prose(f"This takes the operator {plan.operator} out of shardctl. No object is deleted.", style="bold")
+    kinds = f" ({', '.join(plan.kinds)})" if plan.kinds else ""
+    yield from prose(f"Its claims and finalizers are stripped from {count(plan.objects, 'object')}{kinds}.", 2)
+    shards = f" ({', '.join(plan.shards)})" if plan.shards else ""
+    yield from prose(
+        f"It deletes {count(len(plan.shards), 'Shard')}{shards} and {count(len(plan.leases), 'Lease')}.", 2
+    )
+    if plan.terminating:
+        words = f"{count(plan.terminating, 'object')} already being deleted will go without the finalize hook."
+        yield from prose(words, 2, "yellow")
+
+
+def uninstall_lines(result: Uninstalled) -> Lines:
+    if not result.done:
+        return uninstall_intent(result)
+    return [text(f"Operator {result.operator} uninstalled, {count(result.objects, 'object')} freed")]

@@ -1,0 +1,106 @@
+"""Who owns one object, why no other shard does, and what holds it up."""
+
+import msgspec
+
+from shardctl.model.assign import Verdict, judge, mismatch, rank
+from shardctl.model.census import Ref
+from shardctl.model.conditions import find_condition
+from shardctl.model.names import PAUSED, marks
+from shardctl.model.objects import Head
+from shardctl.model.problems import Cause, Survey
+from shardctl.model.reasons import outranked, unmet
+from shardctl.model.relabel import kubectl, label_command
+from shardctl.model.roster import Roster
+from shardctl.model.shard import Shard
+
+
+class Standing(msgspec.Struct):
+    """One shard and the object."""
+
+    name: str
+    matches: bool
+    reason: str
+    command: str | None  # the kubectl line that would give it the object
+
+
+class Hold(msgspec.Struct):
+    cause: str
+    message: str
+    remedy: str
+
+
+class Explanation(msgspec.Struct):
+    object: Ref
+    operator: str
+    labels: dict[str, str]
+    claim: str | None
+    due: str | None
+    instance: str | None  # that holds the claim's Lease
+    shards: list[Standing]
+    problems: list[Hold]
+    unseen: list[str]
+
+
+def explain(obj: Head, roster: Roster) -> Explanation:
+    survey, shards = roster.survey(), sorted(roster.shards.values(), key=rank)
+    verdict, holder = judge(obj, shards), roster.holder(obj)
+    winner = roster.shards[verdict.due.shard] if verdict.due else None
+    unread = sorted({str(each) for each in (holder, verdict.due) if each in roster.unread})
+    live = holder is not None and holder not in roster.unread and survey.serving(holder)
+    return Explanation(
+        Ref.of(obj),
+        roster.operator,
+        obj.meta.labels,
+        roster.claim(obj),
+        str(verdict.due) if verdict.due else None,
+        survey.leases[holder].holder if holder and live else None,
+        [_standing(obj, shard, winner, shards) for shard in sorted(shards, key=lambda each: each is not winner)]
+        + [Standing(name, False, f"is not valid: {error}", None) for name, error in roster.broken.items()],
+        ownership_holds(obj, survey, verdict) + _own_holds(obj),
+        [f"You may not read the Lease of {each}, so its instance is not known." for each in unread],
+    )
+
+
+def _standing(obj: Head, shard: Shard, winner: Shard | None, shards: list[Shard]) -> Standing:
+    if shard is winner:
+        return Standing(shard.name, True, f"wins, with the scope {shard.summary}", None)
+    failed = mismatch(obj, shard)
+    reason = unmet(obj, shard, failed) if failed else outranked(shard, winner or shard)
+    return Standing(shard.name, not failed, reason, label_command(obj, shard, shards))
+
+
+def ownership_holds(obj: Head, survey: Survey, verdict: Verdict) -> list[Hold]:
+    """What stands between the object and a live owner."""
+    due, holds = verdict.due, []
+    for finding in {each.cause: each for each in survey.findings(obj, verdict)}.values():
+        problem = survey.describe(finding)
+        cause = "Handover" if finding.cause is Cause.HANDOVER_STUCK else finding.cause.value
+        holds.append(Hold(cause, problem.message, problem.remedy))
+    if due is None or any(hold.cause == Cause.DELETION_BLOCKED for hold in holds):
+        return holds
+    where = f" in namespace {obj.meta.namespace}:"
+    for problem in survey.shard_problems(survey.shards[due.shard]):
+        idle = problem.cause is Cause.NO_LIVE_INSTANCE and not survey.serving(due)
+        elsewhere = " in namespace " in problem.message and where not in problem.message
+        if idle or (problem.cause is Cause.FORBIDDEN and not elsewhere):
+            holds.append(Hold(problem.cause.value, problem.message, problem.remedy))
+    return holds
+
+
+def _own_holds(obj: Head) -> list[Hold]:
+    """What the object itself says."""
+    holds = []
+    if obj.meta.deletion_timestamp:
+        ours = {marks(name.partition(".")[0]).finalizer for name in obj.meta.finalizers}
+        if others := [name for name in obj.meta.finalizers if name not in ours]:
+            message = f"The deletion of {obj} waits on finalizers that are not shardctl's: {', '.join(others)}."
+            holds.append(Hold(Cause.DELETION_BLOCKED.value, message, "Check the controllers that added them."))
+        return holds
+    if obj.meta.annotations.get(PAUSED) == "true":
+        remedy = f"To resume it: {kubectl('annotate', obj, f'{PAUSED}-')}"
+        holds.append(Hold("Paused", f"{obj} has the annotation {PAUSED}, so it is not reconciled.", remedy))
+    accepted = find_condition(obj.to_dict(), "Accepted") or {}
+    if accepted.get("status") == "False":
+        message = f"{obj} is not accepted ({accepted.get('reason')}): {accepted.get('message', '')}"
+        holds.append(Hold("NotAccepted", message, "Mend the object, or delete it."))
+    return holds

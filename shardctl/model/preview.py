@@ -1,0 +1,45 @@
+"""Which objects would change owner under other Shards."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from shardctl.model.census import Ref
+from shardctl.model.objects import Head
+from shardctl.model.roster import verdicts
+from shardctl.model.shard import Shard
+
+
+class Reassignment(msgspec.Struct):
+    object: Ref
+    before: str | None = msgspec.field(name="from")
+    after: str | None = msgspec.field(name="to")
+
+
+class Tie(msgspec.Struct):
+    object: Ref
+    shards: list[str]  # the winner first
+
+
+class Preview(msgspec.Struct):
+    name: str  # the operator's
+    shards: dict[str, str]  # what becomes of each: "create", "change" or "keep"
+    objects: int
+    changes: list[Reassignment]
+    overlaps: list[Tie]  # that are not there today
+    unseen: list[str]
+
+    @property
+    def harmful(self) -> bool:
+        return bool(self.overlaps) or any(change.after is None for change in self.changes)
+
+
+def compare(objects: list[Head], old: Iterable[Shard], new: Iterable[Shard]) -> tuple[list[Reassignment], list[Tie]]:
+    changes, ties = [], []
+    for (obj, before), (_, after) in zip(verdicts(objects, old), verdicts(objects, new), strict=True):
+        if before.due != after.due:
+            changes.append(Reassignment(Ref.of(obj), *(str(it.due) if it.due else None for it in (before, after))))
+        tied, were = ([it.due.shard, *it.overlap] if it.due and it.overlap else [] for it in (after, before))
+        if not set(tied) <= set(were):
+            ties.append(Tie(Ref.of(obj), tied))
+    return changes, ties

@@ -1,0 +1,91 @@
+"""One operator as a command finds it in a cluster, with what the caller's rights kept from view."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from shardctl.model.assign import Verdict, judge
+from shardctl.model.lease import Lease
+from shardctl.model.names import marks
+from shardctl.model.namespaces import Namespaces
+from shardctl.model.objects import GroupKind, Head, Kind
+from shardctl.model.problems import Survey
+from shardctl.model.shard import Partition, Shard
+
+_LONG_AGO = datetime.min.replace(tzinfo=UTC)
+# Stands in for a Lease that may not be read, so that its shard is not reported dead on no evidence.
+_UNREAD = Lease("", "", "", "its instance", 0, 0, None, {})
+
+
+@dataclass
+class Roster:
+    """An operator's Shards and Leases."""
+
+    operator: str
+    now: datetime
+    coordinator: bool | None = None  # whether one is running, if that could be seen
+    shards: dict[str, Shard] = field(default_factory=dict)
+    broken: dict[str, str] = field(default_factory=dict)  # Shards that cannot be read, and why
+    leases: dict[Partition, Lease] = field(default_factory=dict)  # held or not
+    unread: set[Partition] = field(default_factory=set)
+    edited: datetime = _LONG_AGO  # the last write to one of the Shards
+
+    @property
+    def kinds(self) -> list[GroupKind]:
+        """With those that only the Lease of a deleted Shard remembers."""
+        listed = {kind for shard in self.shards.values() for kind in shard.kinds}
+        return sorted(listed.union(*(lease.kinds for lease in self.leases.values())))
+
+    @property
+    def names(self) -> set[str]:
+        """Every shard that there is a trace of."""
+        return {*self.shards, *self.broken, *(partition.shard for partition in self.leases)}
+
+    def survey(self) -> Survey:
+        live = {partition: lease for partition, lease in self.leases.items() if lease.looks_held(self.now)}
+        return Survey(self.operator, self.shards, dict.fromkeys(self.unread, _UNREAD) | live)
+
+    def instances(self, shard: Shard) -> list[str] | None:
+        """None if its Leases may not be read."""
+        return self.survey().instances(shard.name) if self.unread.isdisjoint(shard.all_partitions) else None
+
+    def claim(self, obj: Head) -> str | None:
+        return obj.meta.labels.get(marks(self.operator).claim)
+
+    def holder(self, obj: Head) -> Partition | None:
+        return Partition.parse(self.claim(obj) or "")
+
+
+@dataclass
+class Listing:
+    """An operator's primary objects."""
+
+    objects: list[Head] = field(default_factory=list)
+    seen: dict[Kind, Namespaces] = field(default_factory=dict)
+    refusals: list[str] = field(default_factory=list)
+    missing: list[GroupKind] = field(default_factory=list)  # kinds that the cluster does not serve
+
+    @property
+    def gaps(self) -> list[str]:
+        return [*self.refusals, *(f"The cluster has no kind {kind}. Install its CRD." for kind in self.missing)]
+
+
+def verdicts(objects: Iterable[Head], shards: Iterable[Shard]) -> Iterator[tuple[Head, Verdict]]:
+    """Judge many objects. Those with the same labels share the work of ruling shards out."""
+    shards = list(shards)
+    keys = list({each.key for shard in shards for own in shard.selectors.values() for each in own.requirements})
+    selecting: dict[object, list[Shard]] = {}
+    for obj in objects:
+        labels = obj.meta.labels
+        if (alike := (obj.kind, *map(labels.get, keys))) not in selecting:
+            kind = obj.kind.group_kind
+            selecting[alike] = [each for each in shards if kind in each.kinds and each.selectors[kind].matches(labels)]
+        yield obj, judge(obj, selecting[alike])
+
+
+def last_edit(obj: Head) -> datetime:
+    """When the object was last written, its status aside."""
+    entries = obj.to_dict()["metadata"].get("managedFields") or ()
+    times = [entry.get("time") for entry in entries if not entry.get("subresource")]
+    times += [obj.meta.creation_timestamp, obj.meta.deletion_timestamp]
+    return max((datetime.fromisoformat(each) for each in times if each), default=_LONG_AGO)
