@@ -11,6 +11,7 @@ from shardctl.runtime.instance import serve_shard
 from shardctl.runtime.operator import Operator
 from shardctl.runtime.registration import ShardRequest
 from shardctl.runtime.shared import Settings
+from shardctl.telemetry import logs
 from shardctl.testing.loop import LoopThread
 
 
@@ -18,6 +19,7 @@ class Instance:
     """`Cluster.serve` makes one. It has an event loop of its own."""
 
     def __init__(self, operator: Operator, request: ShardRequest, settings: Settings, kubeconfig: Path) -> None:
+        logs.configure()
         self._thread = LoopThread()
         self._stop = asyncio.Event()
         started: concurrent.futures.Future[None] = concurrent.futures.Future()
