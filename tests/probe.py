@@ -91,7 +91,8 @@ def once(cluster, ns, body, *, scope=None, kubeconfig=None, **options):
 
     async def reconcile(obj, ctx):
         try:
-            results.append(await body(ctx))
+            if not results:
+                results.append(await body(ctx))
         except Exception as error:
             results.append(error)
 
