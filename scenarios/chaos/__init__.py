@@ -1,0 +1,1 @@
+"""Relabels, edits and faults at random, and a checker of the journal that the hooks keep."""

@@ -1,0 +1,18 @@
+"""One file that every process appends to, so that its order is the order in which things happened."""
+
+import json
+import os
+
+
+class Journal:
+    def __init__(self, path):
+        self.path = path
+
+    def note(self, what, **details):
+        line = json.dumps({"what": what, "pid": os.getpid(), **details}) + "\n"
+        with open(self.path, "ab", buffering=0) as file:
+            file.write(line.encode())
+
+    def read(self):
+        with open(self.path) as file:
+            return [json.loads(line) for line in file if line.endswith("\n")]
