@@ -98,13 +98,14 @@ class Tour:
         timeline = []
         for moment, before, state in zip(times, [None, *states], states, strict=False):
             seconds, words = round(moment - times[0], 3), describe(before, state)
-            colour = {"team-a.0": "blue", "team-b.0": "magenta"}.get(state.claim, "")
+            colour = {"team-a.0": "blue", "team-b.0": "yellow"}.get(state.claim, "")
             self._say(f"{seconds:>5.2f} s  {f'team={state.team}':<8}{state.claim or '-':<10}{words}", colour)
             timeline.append({"seconds": seconds, "team": state.team, "claim": state.claim or None, "event": words})
         if not one_owner(states):
             raise ShardctlError("A shard worked on shop without its claim. That is a bug: please report the above.")
         self._say("team-b started only after team-a had finished and let go.", "green")
-        self._say()
+
+        self._heading("6. Who owns it now, and why")
         self._command("shardctl explain site/shop")
         return {"timeline": timeline}
 
@@ -128,7 +129,7 @@ class Tour:
         program, *arguments = shlex.split(line)
         # The user's own scope variables are not meant for these shards. Colour is wanted, and no animation.
         command = ["env", "-u", "WATCH_NAMESPACE", "-u", "WATCH_LABEL_SELECTOR", str(self._bin / program), *arguments]
-        env = {"TTY_COMPATIBLE": "1", "TTY_INTERACTIVE": "0", "COLUMNS": "80", "no_proxy": "127.0.0.1"}
+        env = {"TTY_COMPATIBLE": "1", "TTY_INTERACTIVE": "0", "COLUMNS": "80"}
         return self._cluster.spawn(command, env=env)
 
     def _heading(self, words: str) -> None:

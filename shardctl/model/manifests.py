@@ -84,6 +84,9 @@ def _read(manifest: Json) -> Shard:
     for path, value in _texts({"metadata": manifest.get("metadata"), "spec": manifest.get("spec")}, ""):
         if type(value) in _NOT_TEXT:
             raise BadInput(f"YAML reads {path} as {_NOT_TEXT[type(value)]}, and it must be text. Put it in quotes.")
+    for key in ("selector", "fieldSelector", "namespaces", "namespaceSelector"):
+        if _mapping(manifest.get("spec")).get(key, "") is None:  # the API server would drop it, and so widen the scope
+            raise BadInput(f"spec.{key} is empty. Fill it in, or leave it out if you mean to match everything.")
     try:
         shard = Shard.from_manifest({**manifest, "status": None})
     except BadInput as error:

@@ -95,8 +95,7 @@ class Mover:
             if failed:
                 return
             try:
-                async with asyncio.timeout(seconds):
-                    move.outcome = await self._move(move)
+                move.outcome = await self._arrival(move.object, seconds) if await self._relabel(move) else "deleted"
                 advance()
             except (ShardctlError, TimeoutError) as error:
                 failed, move.outcome = True, "failed"
@@ -121,31 +120,36 @@ class Mover:
         holder = self._roster.holder(obj)
         return holder is not None and holder.shard == self.target.name
 
-    async def _move(self, move: Move) -> Outcome:
+    async def _relabel(self, move: Move) -> bool:
+        """False means that the object is gone."""
         obj: Head | None = self._objects[move.object]
         while obj:
             change = smallest_change(obj, self.target, self._shards)
             if isinstance(change, Impossible):
                 raise ShardctlError(f"It has changed, and now {change.reason}.")
             move.labels = change
-            if not change or await edit_metadata(self._client, obj, {"labels": change}, None):
-                polling = tenacity.AsyncRetrying(
-                    retry=tenacity.retry_if_result(lambda outcome: outcome is None)
-                    | tenacity.retry_if_exception(lambda error: isinstance(error, ApiError) and error.in_doubt),
-                    wait=tenacity.wait_exponential(0.02, max=0.5),
-                )
-                return await polling(self._look, move.object) or "failed"
+            if done := await edit_metadata(self._client, obj, {"labels": change}, None) if change else obj:
+                self._objects[move.object] = done
+                return True
             obj = await self._reread(move.object)
-        return "deleted"
+        return False
 
-    async def _look(self, ref: Ref) -> Outcome | None:
+    async def _arrival(self, ref: Ref, seconds: float) -> Outcome:
+        polling = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_result(lambda outcome: outcome == "planned")
+            | tenacity.retry_if_exception(lambda error: isinstance(error, ApiError) and error.in_doubt),
+            wait=tenacity.wait_exponential(0.02, max=0.5),
+        )
+        return await asyncio.wait_for(polling(self._look, ref), seconds)
+
+    async def _look(self, ref: Ref) -> Outcome:
         obj = await self._reread(ref)
         if obj is None:
             return "deleted"
         due = assign(obj, self._shards)
         if due is None or due.shard != self.target.name:
             raise ShardctlError("Something has changed it back. If a GitOps tool owns its labels, change them there.")
-        return "moved" if self._arrived(obj) else None
+        return "moved" if self._arrived(obj) else "planned"
 
     async def _reread(self, ref: Ref) -> Head | None:
         known = self._objects[ref]

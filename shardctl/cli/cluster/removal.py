@@ -14,19 +14,20 @@ from shardctl.cli.cluster.freeing import live_instances, open_freeing
 from shardctl.cli.cluster.lookup import find_kind, find_shard, narrowed
 from shardctl.cli.cluster.reading import list_objects, read_rosters
 from shardctl.kube.client import Client, Query
-from shardctl.model.errors import ShardctlError
+from shardctl.model.errors import BadInput, ShardctlError
 from shardctl.model.lease import LEASE, lease_name
 from shardctl.model.names import DRAINING, SYSTEM_NAMESPACE, check_name, marks
 from shardctl.model.objects import GroupKind, Head, Json, Kind
 from shardctl.model.roster import Listing, Roster, verdicts
 from shardctl.model.shard import Partition
+from shardctl.model.spelling import did_you_mean
 from shardctl.ownership.claims import edit_metadata
 from shardctl.ownership.leases import require_lease_rights
 
 Say = Callable[[str], None]
 
 
-class Removed(msgspec.Struct, rename="camel"):
+class Removed(msgspec.Struct):
     operator: str
     shard: str
     exists: bool  # false if only its Leases or claims were left
@@ -37,7 +38,7 @@ class Removed(msgspec.Struct, rename="camel"):
     done: bool = False
 
 
-class Uninstalled(msgspec.Struct, rename="camel"):
+class Uninstalled(msgspec.Struct):
     operator: str
     kinds: list[str]
     shards: list[str]
@@ -77,11 +78,12 @@ class Removal:
         await require_lease_rights(client, lease_name(roster.operator, Partition(name, 0)))
         external = [lease.drain_seconds for partition, lease in roster.leases.items() if partition.shard == name]
         external += [roster.shards[name].drain_seconds] if name in roster.shards else []
-        async with _within(seconds), open_freeing(client, roster, self._kinds, say) as freeing:
+        async with open_freeing(client, roster, self._kinds, say) as freeing:
             await freeing.delete_shards([name])
-            await freeing.free(self._partitions)
-            if any(each is not None for each in external):
-                await freeing.finish_draining()
+            async with _within(seconds):
+                await freeing.free(self._partitions)
+                if any(drain is not None for drain in external):
+                    await freeing.finish_draining()
         self.summary.done = True
 
 
@@ -95,9 +97,12 @@ class Uninstallation:
     async def prepare(cls, client: Client, operator: str, typed_kinds: Sequence[str]) -> "Uninstallation":
         rosters, _ = await read_rosters(client)
         name = check_name("operator", operator.strip())
-        if typed_kinds:
-            rosters.setdefault(name, Roster(name, datetime.now(UTC)))
-        roster = narrowed(rosters, name)[name]
+        if name not in rosters and not typed_kinds:
+            raise BadInput(
+                f"No operator {name} has a Shard or a Lease in this cluster.{did_you_mean(name, rosters)} "
+                "If objects still carry its claims or finalizers, name their kind with --kind."
+            )
+        roster = rosters.get(name) or Roster(name, datetime.now(UTC))
         named = [(await find_kind(client, typed, rosters)).group_kind for typed in typed_kinds]
         listing = await _whole_listing(client, roster, [*roster.kinds, *named])
         if live := sorted({holder for shard in roster.names for holder in roster.survey().instances(shard)}):

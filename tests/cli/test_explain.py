@@ -1,0 +1,124 @@
+import json
+import shlex
+
+import pytest
+
+from shardctl import Invalid
+from shardctl.testing import wait_for
+from tests import kit
+from tests.probe import Gate, Probe
+
+
+def causes(cli, ns, name, **options):
+    return [each["cause"] for each in cli.json("explain", "site", name, "-n", ns, status=1, **options)["problems"]]
+
+
+def test_names_the_owner_what_each_other_shard_lacks_and_a_line_that_works(cli, cluster, ns):
+    probe = Probe()
+    for name in "ab":
+        cluster.serve(probe.operator, name, selector=f"team={name}")
+    cluster.apply(
+        kit.shard("eu", fieldSelector="spec.region=eu"),
+        kit.shard("far", namespaces=["far"]),
+        kit.shard("rest", priority=-1),
+    )
+    cluster.apply(kit.site("web", ns, {"region": "us"}, team="a"))
+    probe.wait(shard="a")
+    found = cli.json("explain", "site/web", "-n", ns)
+    assert (found["claim"], found["due"], found["instance"]) == ("a.0", "a.0", kit.holder(cluster, "sites.a.0"))
+    shards = {shard["name"]: shard for shard in found["shards"]}
+    assert {name: shard["reason"] for name, shard in shards.items()} == {
+        "a": "wins, with the scope team=a",
+        "b": "needs team=b, and the object has team=a",
+        "eu": "needs the field spec.region=eu, and the object has 'us'",
+        "far": f"serves far, and not the namespace {ns}",
+        "rest": "matches, but a has the higher priority (0 over -1)",
+    }
+    assert shards["far"]["command"] is None and "team-" in shards["rest"]["command"]
+    assert f"    {shards['b']['command']}\n" in cli("explain", "site/web", "-n", ns).stdout
+    cluster.kubectl(*shlex.split(shards["b"]["command"])[1:])
+    probe.wait(shard="b")
+
+
+def test_says_what_holds_an_object_up(cli, cluster, ns):
+    gate = Gate()
+
+    async def validate(obj, ctx):
+        if obj["metadata"]["name"] == "refused":
+            raise Invalid("[red]no[/] \x1b]0;title\x07\nOwner: forged")
+
+    probe = Probe(lambda obj, ctx: gate.passed(), validate=validate)
+    cluster.serve(probe.operator, "a", selector="team=a")
+    cluster.apply(kit.shard("dead", labels={"team": "d"}))
+    paused, blocked = kit.site("paused", ns, team="a"), kit.site("blocked", ns)
+    paused["metadata"]["annotations"] = {"shardctl.io/paused": "true"}
+    blocked["metadata"]["finalizers"] = [kit.FINALIZER, "example.com/other"]
+    busy, refused = kit.site("busy", ns, team="a"), kit.site("refused", ns, team="a")
+    cluster.apply(paused, blocked, busy, refused, kit.site("idle", ns, team="d"), kit.site("stray", ns))
+    cluster.delete(blocked)
+    probe.wait(phase="start", name="busy")
+    cluster.label(busy, team="d")
+    wait_for(lambda: kit.condition(cluster.fresh(refused), "Accepted") and cluster.owner(paused, "sites"))
+    assert {name: causes(cli, ns, name) for name in ("paused", "blocked", "busy", "refused", "idle", "stray")} == {
+        "paused": ["Paused"],
+        "blocked": ["DeletionBlocked", "DeletionBlocked"],
+        "busy": ["Handover", "NoLiveInstance"],
+        "refused": ["NotAccepted"],
+        "idle": ["NoLiveInstance"],
+        "stray": ["Unowned"],
+    }
+    shown = cli("explain", "site/refused", "-n", ns, status=1).stdout
+    assert "[red]no[/]" in shown and r"\x1b]0;title\x07\nOwner:" in shown and "\x1b" not in shown
+
+
+def test_shows_a_refusal_only_to_objects_in_that_namespace(cli, cluster, ns):
+    barred, probe = cluster.namespace(), Probe()
+    cluster.apply(kit.shard("a", namespaces=[ns, barred]), kit.site("web", ns), kit.site("web", barred))
+    cluster.serve(probe.operator, "a", kubeconfig=kit.team_user(cluster, "a", [ns]).kubeconfig)
+    wait_for(lambda: kit.lease(cluster, "sites.a.0")["metadata"]["annotations"]["shardctl.io/problems"])
+    probe.wait()
+    assert "Forbidden" in causes(cli, barred, "web")
+    assert cli.json("explain", "site/web", "-n", ns)["problems"] == []
+
+
+def test_takes_kubectls_spellings(cli, cluster, ns, tmp_path):
+    cluster.apply(kit.shard("a", kinds=[kit.SITE, kit.ZONE]), kit.site("web", ns), kit.manifest(kit.ZONE, "eu"))
+    expected = {"kind": "Site", "namespace": ns, "name": "web"}
+    for kind in ("site", "sites", "Site", "st", "sites.demo.shardctl.io", "Site.v1.demo.shardctl.io", " sites.demo"):
+        assert cli.json("explain", f"{kind}/web", "-n", ns, status=1)["object"] == expected
+    assert cli.json("explain", "SITE", "web", "-A", status=1)["object"] == expected
+    assert cli.json("explain", "zone/eu", "-n", ns, status=1)["object"]["namespace"] == ""
+    config = json.loads(cluster.kubeconfig.read_text())
+    config["contexts"].append({"name": "there", "context": {"cluster": "local", "user": "local", "namespace": ns}})
+    (path := tmp_path / "config").write_text(json.dumps(config))
+    assert cli.json("explain", "st/web", "--context", "there", kubeconfig=path, status=1)["object"] == expected
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        ("stie/web", 2, "Did you mean site?"),
+        ("site/web", 1, "There is one in {ns}"),
+        ("site/webb -n {ns}", 1, "Did you mean web?"),
+        ("site/a?b=c -n {ns}", 1, "There is no Site 'a?b=c'"),
+        ("site/{ns}/web", 2, "give the namespace with -n"),
+        ("site", 2, "takes one object"),
+        ("site/web -n Not_One", 2, "not a valid namespace name"),
+        ("cm/web", 1, "No Shard of other, sites lists the kind ConfigMap"),
+        ("site/web --operator site", 2, "Did you mean sites?"),
+        ("note/web", 2, "Several operators serve the kind Note: other, sites"),
+    ],
+)
+def test_a_wrong_call_gets_its_remedy(cli, cluster, ns, arguments, status, message):
+    cluster.apply(kit.shard("a", kinds=[kit.SITE, kit.NOTE]), kit.shard("a", operator="other", kinds=[kit.NOTE]))
+    cluster.apply(kit.site("web", ns))
+    result = cli("explain", *arguments.format(ns=ns).split(), status=status)
+    assert message.format(ns=ns) in result.stderr and result.stdout == ""
+
+
+def test_a_secret_as_the_primary_kind_shows_none_of_its_data(cli, cluster, ns):
+    cluster.apply(kit.shard("a", kinds=[kit.SECRET], fieldSelector="data.key=x"))
+    cluster.apply(kit.manifest(kit.SECRET, "key", ns, data={"key": "aHVudGVyMg=="}))
+    for output in ("text", "json"):
+        shown = cli("explain", "secret/key", "-n", ns, "-o", output, status=1).output
+        assert "data.key=x" in shown and "aHVudGVyMg" not in shown

@@ -1,0 +1,54 @@
+"""What holds for every command."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+import pytest
+
+from shardctl.cli import main
+from tests import kit
+
+COMMANDS = main.list_commands(click.Context(main))
+REFERENCE = Path(__file__).parents[2] / "docs/cli.md"
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_has_an_example_json_output_and_a_section_that_lists_its_flags(offline, name):
+    shown = offline(name, "--help").stdout
+    assert re.search(rf"Example:\n.*shardctl {name}", shown) and re.search(r"-o, .*json", shown)
+    sections = dict(re.findall(r"^## (.+)\n((?:(?!## ).*\n)*)", REFERENCE.read_text(), re.MULTILINE))
+    documented = sections[name] + sections["Every command"]
+    options = [param for param in main.get_command(None, name).params if isinstance(param, click.Option)]
+    assert [option.name for option in options if not any(f"`{flag}" in documented for flag in option.opts)] == []
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["check", "-f", "-"]], ids=["help", "check"])
+def test_help_and_offline_commands_load_no_client(arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "shardctl", *arguments]
+    done = subprocess.run(command, input=json.dumps(kit.shard("a")), capture_output=True, text=True, check=True)
+    loaded = set(re.findall(r"\| +(\w+)", done.stderr))
+    assert "click" in loaded and not loaded & {"aiohttp", "kubernetes"}
+
+
+def test_version_and_a_misspelt_command(offline):
+    assert re.fullmatch(r"shardctl \d\S+\n", offline("--version").stdout)
+    assert "Did you mean status?" in offline("stauts", status=2).stderr
+
+
+def test_no_kubeconfig_is_one_error(offline):
+    assert "There is no kubeconfig" in offline("status", status=1).stderr
+
+
+def test_the_shell_completes_commands_and_shard_names(cli, cluster, offline):
+    def complete(commands, line):
+        env = {"_SHARDCTL_COMPLETE": "bash_complete", "COMP_WORDS": line, "COMP_CWORD": str(line.count(" "))}
+        return re.findall(r"plain,(.+)", commands(env=env).stdout)
+
+    cluster.apply(kit.shard("team-a"), kit.shard("rest"))
+    assert complete(offline, "shardctl ex") == ["explain"]
+    assert complete(cli, "shardctl move site/web --to te") == ["team-a"]
+    assert complete(offline, "shardctl remove te") == []
