@@ -54,4 +54,16 @@
 {{- if gt (len $choosers) 1 }}
 {{- $mistakes = append $mistakes (printf "%s each choose the namespaces. Keep one of them." (join " and " $choosers)) }}
 {{- end }}
+
+{{- /* With no cluster to ask, as in `helm template`, every lookup is empty. A parent chart may bring these itself. */}}
+{{- if and .Chart.IsRoot (lookup "v1" "Namespace" "" "kube-system") }}
+{{- if not (.Capabilities.APIVersions.Has "shardctl.io/v1alpha1") }}
+{{- $mistakes = append $mistakes "The cluster has no Shard CRD. Install the chart shardctl first, into shardctl-system." }}
+{{- end }}
+{{- range uniq ($shard.namespaces | default list) }}
+{{- if and (ne . $.Release.Namespace) (not (lookup "v1" "Namespace" "" .)) }}
+{{- $mistakes = append $mistakes (printf "The namespace %s does not exist, so it can hold no Role. Create it, or take it out of shard.namespaces." .) }}
+{{- end }}
+{{- end }}
+{{- end }}
 {{- include "shardctl.refuse" $mistakes }}

@@ -1,7 +1,4 @@
-{{/*
-What the coordinator and an instance have in common. A chart must stand alone, so each holds this file, and a test
-keeps the two the same.
-*/}}
+{{/* What the coordinator and an instance have in common. The chart shardctl-shard links to this file. */}}
 
 {{- define "shardctl.selectorLabels" -}}
 app.kubernetes.io/name: {{ .Chart.Name | quote }}

@@ -1,0 +1,92 @@
+"""The least rights that an operator needs, as values of the chart shardctl-shard."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from shardctl.kube.client import Query
+from shardctl.model.objects import Json, Kind
+from shardctl.runtime.primary import Primary
+
+_WATCH = ("list", "watch")
+_READ = ("get", *_WATCH)
+_OWN = (*_READ, "create", "patch", "delete")
+_RBAC_GROUP = "rbac.authorization.k8s.io"
+
+
+class _Need(NamedTuple):
+    where: str  # the key under `rbac`
+    kind: Kind
+    verbs: tuple[str, ...]
+    name: str = ""  # of the one object that it is for
+
+
+def chart_values(primaries: Sequence[Primary]) -> Json:
+    """`kinds` and `rbac`. What the chart grants on `kinds` by itself is left out of `rbac`."""
+    needs = list(_needs(primaries))
+    rbac = {where: _rules(needs, where) for where in ("rules", "homeRules", "clusterRules")}
+    return {"kinds": [_kind_entry(primary) for primary in primaries], "rbac": rbac}
+
+
+def gaps(primaries: Sequence[Primary]) -> list[str]:
+    """The rights that the operator's declaration cannot give away."""
+    found = [
+        f"The kinds of {primary.kind.name}'s children are only known at run time, so they are missing here. "
+        f"For each kind that it creates, add {', '.join(_OWN)} and update to rbac.rules, or to rbac.clusterRules "
+        "if the kind is cluster-scoped."
+        for primary in primaries
+        if primary.resource.owns_any
+    ]
+    if any(kind.group_kind.group == _RBAC_GROUP for primary in primaries for kind in primary.owns):
+        found.append(
+            "The operator owns roles or bindings, and Kubernetes lets it grant only rights that it has itself. "
+            "Add the rights that they grant."
+        )
+    return found
+
+
+def _kind_entry(primary: Primary) -> Json:
+    kind, selector = primary.kind, primary.resource.selector
+    entry: Json = {"group": kind.group_kind.group, "kind": kind.name, "plural": kind.plural}
+    if not kind.namespaced:
+        entry["clusterScoped"] = True
+    if selector:
+        entry["selector"] = selector.to_manifest()
+    return entry
+
+
+def _needs(primaries: Sequence[Primary]) -> Iterator[_Need]:
+    primary_kinds = {primary.kind.group_kind for primary in primaries}
+    for primary in primaries:
+        if primary.resource.singleton == "cluster":
+            yield _Need("clusterRules", primary.kind, _WATCH)
+        for kind in primary.owns:
+            yield _Need("rules" if kind.namespaced else "clusterRules", kind, _OWN)
+        for query in primary.reads:
+            if not query.kind.namespaced:
+                yield _Need("clusterRules", query.kind, _READ, _only_name(query))
+            elif query.kind.group_kind not in primary_kinds:
+                yield _Need("rules", query.kind, _READ, _only_name(query))
+                yield _Need("homeRules", query.kind, _READ, _only_name(query))
+
+
+def _only_name(query: Query) -> str:
+    """RBAC can confine a watch to one object if its field selector names it."""
+    return next((term.value for term in query.fields.terms if term.path == "metadata.name" and term.equal), "")
+
+
+def _rules(needs: Iterable[_Need], where: str) -> list[Json]:
+    verbs: dict[tuple[str, str, str], set[str]] = defaultdict(set)
+    for need in needs:
+        if need.where == where:
+            verbs[need.kind.group_kind.group, need.kind.plural, need.name].update(need.verbs)
+    return [
+        {
+            "apiGroups": [group],
+            "resources": [plural],
+            **({"resourceNames": [name]} if name else {}),
+            "verbs": [verb for verb in _OWN if verb in wanted],
+        }
+        for (group, plural, name), wanted in sorted(verbs.items())
+        if not (name and wanted <= verbs.get((group, plural, ""), set()))
+    ]

@@ -1,0 +1,106 @@
+"""Run Helm on the charts, and run a release's Deployment as its pod would run."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import yaml
+
+from shardctl.testing import binary, wait_for
+
+ROOT = Path(__file__).parents[2]
+PLATFORM = ROOT / "manifests/charts/shardctl"
+TEAM = ROOT / "manifests/charts/shardctl-shard"
+IMAGE = {"repository": "registry.example.com/sites", "tag": "1.0"}
+SITES = {"group": "demo.shardctl.io", "kind": "Site", "plural": "sites"}
+DEPLOYMENT = ("apps/v1", "Deployment")
+
+
+def team_values(shard, **more):
+    return {
+        "operator": "sites",
+        "target": "shardctl.demo.sites",
+        "image": IMAGE,
+        "kinds": [SITES],
+        "shard": shard,
+    } | more
+
+
+class HelmError(Exception):
+    pass
+
+
+class Helm:
+    """`values` is the text of a values file, or a dict."""
+
+    def __init__(self, version, home, kubeconfig=os.devnull):
+        self._binary = binary(version)
+        self._env = {"HOME": str(home), "KUBECONFIG": str(kubeconfig)}
+
+    def __call__(self, *arguments, values=None):
+        if values is not None:
+            arguments = (*arguments, "--values=-")
+        text = values if isinstance(values, str) else json.dumps(values)
+        done = subprocess.run([self._binary, *arguments], env=self._env, input=text, capture_output=True, text=True)
+        if done.returncode:
+            raise HelmError(done.stdout + done.stderr)
+        return done.stdout
+
+    def render(self, chart, values, release="team-a", namespace="home"):
+        text = self("template", release, chart, f"--namespace={namespace}", values=values)
+        return [each for each in yaml.load_all(text, yaml.CSafeLoader) if each]
+
+
+def only(manifests, kind):
+    (found,) = (each for each in manifests if each["kind"] == kind)
+    return found
+
+
+def container(deployment):
+    (found,) = deployment["spec"]["template"]["spec"]["containers"]
+    return found
+
+
+def free_ports():
+    """The value of `ports` for a pod that shares this machine with others."""
+    with socket.create_server(("127.0.0.1", 0)) as metrics, socket.create_server(("127.0.0.1", 0)) as health:
+        return {"metrics": metrics.getsockname()[1], "health": health.getsockname()[1]}
+
+
+class Pod:
+    """A Deployment's own command and environment, with its ServiceAccount's token."""
+
+    def __init__(self, cluster, name, namespace):
+        deployment = cluster.get(*DEPLOYMENT, name, namespace)
+        self._container = container(deployment)
+        self.user = cluster.user(deployment["spec"]["template"]["spec"]["serviceAccountName"], namespace)
+        env = {each["name"]: each["value"] for each in self._container["env"]}
+        env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        command = [*self._container["command"], *self._container["args"]]
+        self.process = cluster.spawn(command, kubeconfig=self.user.kubeconfig, env=env)
+
+    def passes(self, probe):
+        assert self.process.running, self.process.output
+        asked = self._container[probe]["httpGet"]
+        return self._fetch(asked["path"], asked["port"]) is not None
+
+    def await_ready(self):
+        wait_for(lambda: self.passes("readinessProbe"), what="the pod to be ready")
+
+    def metrics(self):
+        (port,) = (each["containerPort"] for each in self._container["ports"] if each["name"] == "metrics")
+        return self._fetch("/metrics", port) or ""
+
+    def _fetch(self, path, port):
+        try:
+            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+                f"http://127.0.0.1:{port}{path}", timeout=30
+            ) as response:
+                return response.read().decode()
+        except urllib.error.URLError:
+            return None

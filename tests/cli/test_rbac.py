@@ -1,0 +1,161 @@
+import json
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from shardctl.testing import wait_for
+from tests import kit
+from tests.charts.helm import SITES, TEAM, Helm, Pod, free_ports, only, team_values
+
+READ = ["get", "list", "watch"]
+OWN = [*READ, "create", "patch", "delete"]
+PRIORITY_CLASS = ("scheduling.k8s.io/v1", "PriorityClass")
+
+# It declares one of everything, and uses all that it declares.
+BUSY = """
+from shardctl import Operator, Watch
+
+operator = Operator("sites")
+sites = operator.resource(
+    "demo.shardctl.io/v1", "Site",
+    owns=[("v1", "ConfigMap"), ("scheduling.k8s.io/v1", "PriorityClass")],
+    reads=[("storage.k8s.io/v1", "StorageClass"), Watch("v1", "Secret", fields="metadata.name=licence")],
+)
+zones = operator.resource("demo.shardctl.io/v1", "Zone", selector="team=a")
+notes = operator.resource("demo.shardctl.io/v1", "Note", singleton="cluster")
+
+@sites.reconcile
+async def site(obj, ctx):
+    await ctx.get("storage.k8s.io/v1", "StorageClass", "fast")
+    await ctx.get("v1", "Secret", "licence")
+    await ctx.get("v1", "Secret", "licence", ctx.home)
+    name = obj["metadata"]["namespace"] + obj["spec"]["title"]
+    for api_version, kind in ("v1", "ConfigMap"), ("scheduling.k8s.io/v1", "PriorityClass"):
+        await ctx.get(api_version, kind, name)
+        child = {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}}
+        await ctx.apply(child)
+        await ctx.apply(child | {"metadata": {"name": name, "labels": {"changed": "yes"}}})
+    await ctx.prune()
+    await other(obj, ctx)
+
+@zones.reconcile
+@notes.reconcile
+async def other(obj, ctx):
+    await ctx.event("Served", "Once more.")
+    await ctx.event("Served", "Once more.")
+    await ctx.set_status({"title": obj["spec"]["title"]})
+"""
+
+
+@pytest.fixture
+def target(tmp_path):
+    def write(source):
+        (tmp_path / "operator.py").write_text(source)
+        return str(tmp_path / "operator.py")
+
+    return write
+
+
+def declaring(arguments, more=""):
+    return f"""
+from shardctl import Operator, Watch
+operator = Operator("sites")
+sites = operator.resource("demo.shardctl.io/v1", "Site", {arguments})
+{more}
+@sites.reconcile
+async def reconcile(obj, ctx): ...
+"""
+
+
+def test_it_prints_the_least_rights_and_needs_none_itself(cluster, target):
+    done = cluster.shardctl("rbac", target(BUSY), "-o", "json", kubeconfig=cluster.user().kubeconfig)
+    assert (done.returncode, done.stderr) == (0, "")
+    licence = {"apiGroups": [""], "resources": ["secrets"], "resourceNames": ["licence"], "verbs": READ}
+    zones = {"kind": "Zone", "plural": "zones", "clusterScoped": True, "selector": {"matchLabels": {"team": "a"}}}
+    assert json.loads(done.stdout) == {
+        "kinds": [SITES, SITES | zones, SITES | {"kind": "Note", "plural": "notes"}],
+        "rbac": {
+            "rules": [{"apiGroups": [""], "resources": ["configmaps"], "verbs": OWN}, licence],
+            "homeRules": [licence],
+            "clusterRules": [
+                {"apiGroups": ["demo.shardctl.io"], "resources": ["notes"], "verbs": ["list", "watch"]},
+                {"apiGroups": ["scheduling.k8s.io"], "resources": ["priorityclasses"], "verbs": OWN},
+                {"apiGroups": ["storage.k8s.io"], "resources": ["storageclasses"], "verbs": READ},
+            ],
+        },
+    }
+
+
+def test_the_printed_rights_are_enough_and_each_is_used(cluster, ns, target, tmp_path, request):
+    home, path, helm = cluster.namespace(), target(BUSY), Helm("helm4", tmp_path, cluster.kubeconfig)
+    printed = yaml.safe_load(cluster.shardctl("rbac", path).stdout)
+    values = team_values({"namespaces": [ns]}, target=path, ports=free_ports(), **printed)
+    helm("install", "team-a", TEAM, f"--namespace={home}", values=values)
+    request.addfinalizer(lambda: helm("uninstall", "team-a", f"--namespace={home}"))
+    pod = Pod(cluster, "team-a", home)
+
+    spec = {"title": "one"}
+    site, *_ = objects = cluster.apply(
+        kit.site("web", ns, spec),
+        kit.manifest(kit.ZONE, ns, labels={"team": "a"}, spec=spec),
+        kit.manifest(kit.NOTE, "only", ns, spec=spec),
+    )
+    wait_for(lambda: all(cluster.fresh(obj)["status"]["title"] == "one" for obj in objects))
+    cluster.patch(site, {"spec": {"title": "two"}})
+    wait_for(lambda: cluster.fresh(site)["status"]["title"] == "two")
+    cluster.delete(site)
+    wait_for(lambda: not cluster.fresh(site))
+    assert not cluster.get(*PRIORITY_CLASS, f"{ns}two")
+    assert pod.process.stop() == 0
+
+    requests = cluster.audit(pod.user)
+    assert [each for each in requests if each.status == 403] == []
+    # An apply that creates is logged as a patch, and needs both verbs.
+    used = {(each.namespace, each.resource, "create" if each.status == 201 else each.verb) for each in requests}
+    granted = {
+        (namespace, rule["resources"][0], verb)
+        for key, namespace in (("rules", ns), ("homeRules", home), ("clusterRules", None))
+        for rule in printed["rbac"][key]
+        for verb in rule["verbs"]
+    }
+    assert granted - used == set()
+
+
+def test_a_kind_that_is_read_and_owned_gets_one_rule_and_a_primary_kind_none(cluster, target):
+    reads = "[Watch('v1', 'Secret', fields='metadata.name=licence'), ('demo.shardctl.io/v1', 'Site')]"
+    done = cluster.shardctl("rbac", target(declaring(f"owns=[('v1', 'Secret')], reads={reads}")))
+    rbac = yaml.safe_load(done.stdout)["rbac"]
+    assert rbac["rules"] == [{"apiGroups": [""], "resources": ["secrets"], "verbs": OWN}]
+    assert [rule["resourceNames"] for rule in rbac["homeRules"]] == [["licence"]]
+
+
+def test_helm_reads_every_label_value_as_text(cluster, target, tmp_path):
+    labels = {"a": "y", "b": "1e3", "c": "true", "d": "010", "n": "", "e": "null"}
+    printed = cluster.shardctl("rbac", target(declaring(f"selector={labels}"))).stdout
+    rest = {key: value for key, value in team_values({"allNamespaces": True}).items() if key != "kinds"}
+    shard = only(Helm("helm4", tmp_path).render(TEAM, f"{printed}\n{yaml.safe_dump(rest)}"), "Shard")
+    assert shard["spec"]["kinds"][0]["selector"] == {"matchLabels": labels}
+
+
+def test_it_says_which_rights_it_cannot_know(cluster, target):
+    source = declaring("owns=[('rbac.authorization.k8s.io/v1', 'Role')]", "sites.owns_any = True")
+    done = cluster.shardctl("rbac", target(source))
+    assert done.returncode == 0
+    assert yaml.safe_load(done.stdout)["rbac"]["rules"][0]["resources"] == ["roles"]
+    for gap in ("Site's children are only known at run time", "owns roles or bindings"):
+        assert gap in done.stderr and gap in done.stdout
+
+
+def test_a_kind_that_the_cluster_lacks_is_one_message(cluster, target):
+    done = cluster.shardctl("rbac", target(declaring("owns=[('v1', 'Configmap')]")))
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr == "Error: The cluster has no kind Configmap in v1. Did you mean ConfigMap?\n"
+
+
+def test_help_has_an_example_and_imports_no_client():
+    command = [sys.executable, "-X", "importtime", "-m", "shardctl", "rbac", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "shardctl rbac operator.py" in done.stdout
+    assert "aiohttp" not in done.stderr and "kubernetes" not in done.stderr
