@@ -1,12 +1,14 @@
 """Find a cluster and its credentials as kubectl does. The only module that imports `kubernetes`."""
 
 import os
+import re
 import ssl
 import time
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 from urllib.request import getproxies, proxy_bypass
 
 import yaml
@@ -27,6 +29,7 @@ class Access:
     """All that it takes to send a request, good until `expires` on the wall clock."""
 
     server: str
+    context: str | None  # None in a pod
     namespace: str
     headers: list[tuple[str, str]]
     tls: ssl.SSLContext
@@ -59,8 +62,10 @@ class Source:
             line = getattr(getattr(error, "problem_mark", None), "line", 0) + 1
             raise ShardctlError(f"The kubeconfig {wanted} is not valid YAML near line {line}. Mend it.") from None
         except (ConfigException, OSError, ValueError, TypeError, KeyError, AttributeError) as error:
+            # The library names an entry by printing it whole, with its token or key.
+            cause = re.sub(r"/\{.*", "", str(error), flags=re.DOTALL).rstrip(".")
             raise ShardctlError(
-                f"Cannot use the credentials in {wanted if paths else 'the ServiceAccount'}: {error}. "
+                f"Cannot use the credentials in {wanted if paths else 'the ServiceAccount'}: {cause}. "
                 "Check them with `kubectl config get-contexts`, or choose others with --kubeconfig and --context."
             ) from None
         raise ShardctlError(f"There is no kubeconfig at {wanted}. Give --kubeconfig, or set KUBECONFIG.")
@@ -68,6 +73,18 @@ class Source:
 
 def _has_content(path: str) -> bool:
     return os.path.exists(path) and (not os.path.isfile(path) or os.path.getsize(path) > 0)
+
+
+class _Files(kube_config.KubeConfigMerger):  # type: ignore[misc]
+    """The library's merger trips over a file that is no map, such as one with only comments."""
+
+    def load_config(self, path: str) -> None:
+        try:
+            super().load_config(path)
+        except (TypeError, AttributeError):
+            if yaml.safe_load(Path(path).read_bytes()) is not None:
+                raise ConfigException(f"{path} is not a kubeconfig") from None
+            self.config_files[path] = {}
 
 
 class _Loader(kube_config.KubeConfigLoader):  # type: ignore[misc]
@@ -80,9 +97,11 @@ class _Loader(kube_config.KubeConfigLoader):  # type: ignore[misc]
         if os.sep in plugin.args[0]:
             plugin.args[0] = os.path.join(self._get_base_path(self._user.path), plugin.args[0])
         status = await plugin.run()
-        if "token" in status:
+        if not status.get("token") and not status.get("clientCertificateData"):
+            raise ConfigException(f"the exec plugin {plugin.args[0]} gave neither a token nor a certificate")
+        if status.get("token"):
             self.token = f"Bearer {status['token']}"
-        if "clientCertificateData" in status:
+        if status.get("clientCertificateData"):
             self.cert_file, self.key_file = (
                 kube_config.FileOrData(status, None, data_key_name=name, base64_file_content=False).as_file()
                 for name in ("clientCertificateData", "clientKeyData")
@@ -95,11 +114,13 @@ class _Loader(kube_config.KubeConfigLoader):  # type: ignore[misc]
         user = self._user.value if self._user else {}
         headers = [(f"Impersonate-{name}", user.get(key)) for name, key in (("User", "as"), ("Uid", "as-uid"))]
         headers += [("Impersonate-Group", group) for group in user.get("as-groups") or ()]
+        for key, values in (user.get("as-user-extra") or {}).items():
+            headers += [(f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values]
         return [(name, value) for name, value in headers if value]
 
 
 async def _from_kubeconfig(paths: list[str], context: str | None) -> Access:
-    files = kube_config.KubeConfigMerger(os.pathsep.join(paths))
+    files = _Files(os.pathsep.join(paths))
     # The library takes the last file's current-context. kubectl takes the first.
     current = next(filter(None, (files.config_files[path].get("current-context") for path in paths)), None)
     if not context and not current:
@@ -109,20 +130,24 @@ async def _from_kubeconfig(paths: list[str], context: str | None) -> Access:
     )
     if loader._user is None:
         loader._user = kube_config.ConfigNode("user", {})
+    if not str(loader._cluster.safe_get("server")).startswith(("https://", "http://")):
+        raise ConfigException(f"the context {context or current} has no server that starts with https://")
     configuration = Configuration()
     await loader.load_and_set(configuration)
     namespace = loader.current_context["context"].get("namespace") or "default"
-    return _access(configuration, namespace, loader.impersonation(), loader.expires)
+    return _access(configuration, context or current, namespace, loader.impersonation(), loader.expires)
 
 
 def _from_service_account() -> Access:
     configuration = Configuration()
     incluster_config.load_incluster_config(configuration, try_refresh_token=False)
     namespace = Path(incluster_config.SERVICE_TOKEN_FILENAME).with_name("namespace").read_text().strip()
-    return _access(configuration, namespace, [], None)
+    return _access(configuration, None, namespace, [], None)
 
 
-def _access(configuration: Any, namespace: str, headers: list[tuple[str, str]], expires: float | None) -> Access:
+def _access(
+    configuration: Any, context: str | None, namespace: str, headers: list[tuple[str, str]], expires: float | None
+) -> Access:
     if token := configuration.api_key.get("BearerToken"):
         headers = [*headers, ("Authorization", token.strip())]
     # Python 3.13 would refuse the CA certificates of older clusters, which kubectl accepts.
@@ -131,6 +156,7 @@ def _access(configuration: Any, namespace: str, headers: list[tuple[str, str]], 
     files = (configuration.ssl_ca_cert, configuration.cert_file)
     return Access(
         server=configuration.host,
+        context=context,
         namespace=namespace,
         headers=headers,
         tls=RESTClientObject(configuration).ssl_context,

@@ -21,6 +21,7 @@ from shardctl.telemetry import metrics
 Guard = Callable[[], None]  # raises if a write must not be sent
 
 _ATTEMPTS = 4
+_RELOAD_PAUSE_SECONDS = 10
 _BACKOFF = tenacity.wait_random_exponential(0.2, max=2)
 _NO_ANSWER = (aiohttp.ClientError, OSError, TimeoutError)
 
@@ -83,21 +84,23 @@ class Transport:
     async def stream(self, request: Request, seconds: float) -> AsyncIterator[AsyncIterator[bytes]]:
         """Open a long response, and give up on it after `seconds`, even if its socket stays open."""
         try:
-            async with await self._open(request, aiohttp.ClientTimeout(total=seconds, sock_connect=5)) as response:
+            async with await self.open(request, aiohttp.ClientTimeout(total=seconds, sock_connect=5)) as response:
                 yield response.content.iter_any()
         except _NO_ANSWER as error:
             raise self._no_answer(request, error) from None
 
     async def _send(self, request: Request) -> bytes:
         try:
-            async with await self._open(request, self._timeout) as response:
+            async with await self.open(request, self._timeout) as response:
                 return await response.read()
         except _NO_ANSWER as error:
             raise self._no_answer(request, error) from None
 
-    async def _open(self, request: Request, timeout: aiohttp.ClientTimeout) -> aiohttp.ClientResponse:
+    async def open(self, request: Request, timeout: aiohttp.ClientTimeout) -> aiohttp.ClientResponse:
         if time.time() >= self.access.expires:
-            await self._refresh(self.access)
+            # What we have may well be good still. If it is not, the 401 below brings the cause to light.
+            with contextlib.suppress(ApiError):
+                await self._refresh(self.access)
         access = self.access
         response = await self._exchange(request, access, timeout)
         if response.status == 401:
@@ -132,11 +135,13 @@ class Transport:
             if self.access is not stale:
                 return
             try:
-                fresh = await self.source.load()
+                # A running process stays with its context, whichever is the current one by now.
+                fresh = await dataclasses.replace(self.source, context=stale.context).load()
             except ShardctlError as error:
+                self.access = dataclasses.replace(stale, expires=time.time() + _RELOAD_PAUSE_SECONDS)
                 raise ApiError(401, "Unauthorized", str(error)) from None
             if fresh.server != stale.server:
-                # Someone switched the kubeconfig's context. A running process stays with its cluster.
+                # The kubeconfig has been written anew, for another cluster.
                 fresh = dataclasses.replace(stale, expires=fresh.expires)
             # Connections are pooled by TLS context, so keep the old one while it is still right.
             tls = stale.tls if fresh.tls_identity == stale.tls_identity else fresh.tls

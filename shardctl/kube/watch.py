@@ -1,5 +1,6 @@
 """List, then watch, for ever. It knows nothing of where the objects are kept."""
 
+import math
 import random
 import time
 from typing import Protocol
@@ -42,6 +43,7 @@ class Watcher:
         self._sink = sink
         self._seconds = seconds
         self._version: str | None = None  # None: a list must come first
+        self._connected = math.inf  # when this round's watch got going
 
     async def run(self) -> None:
         while True:
@@ -52,26 +54,25 @@ class Watcher:
             )(self._round)
 
     async def _round(self) -> None:
-        watching_since = None
+        self._connected = math.inf
         resumed = self._version is not None
         try:
             if self._version is None:
                 objects, self._version = await self._client.snapshot(self._query, self._namespace)
                 self._sink.listed(objects)
                 del objects
-            watching_since = time.monotonic()
             await self._watch(self._version)
         except ApiError as error:
             if error.status == 410 or "Too large resource version" in str(error):
                 self._version = None
                 if resumed:
                     return
-            elif watching_since is None or time.monotonic() - watching_since < 1 or error.status:
+            elif time.monotonic() - self._connected < 1 or error.status:
                 self._sink.failed(error)
             else:
                 return  # a working watch was cut, or went silent
             raise
-        if time.monotonic() - watching_since < 0.5:
+        if time.monotonic() - self._connected < 0.5:
             raise tenacity.TryAgain  # a server that is shutting down ends every watch at once
 
     async def _watch(self, version: str) -> None:
@@ -85,6 +86,7 @@ class Watcher:
             timeoutSeconds=seconds,
         )
         async with self._client.transport.stream(request, seconds + min(_GRACE_SECONDS, self._seconds)) as chunks:
+            self._connected = time.monotonic()
             self._sink.connected()
             unfinished = b""
             async for chunk in chunks:

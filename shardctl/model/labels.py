@@ -195,6 +195,8 @@ class _Parser:
             self._fail("'('")
         values = [self._word()]
         while self._take(","):
+            if self._take(","):  # the API server reads two commas as one empty value, and then wants more
+                values.append("" if self._tokens[-1] != ")" else self._fail("a value"))
             values.append(self._word())
         if not self._take(")"):
             self._fail("a comma or ')'")

@@ -20,37 +20,58 @@ def written_by(live: Json, manager: str) -> bool:
 
 def still_applied(manifest: Json, live: Json, manager: str) -> bool:
     """Whether `manager` still owns every field of `manifest` in `live`."""
-    for entry in live["metadata"].get("managedFields", ()):
+    entries = live["metadata"].get("managedFields", ())
+    for entry in entries:
         if entry.get("manager") == manager and entry.get("operation") == "Apply" and not entry.get("subresource"):
             tracked = {key: value for key, value in manifest.items() if key not in _UNTRACKED}
             tracked["metadata"] = {key: manifest["metadata"].get(key) for key in _TRACKED_METADATA}
-            return _covers(entry.get("fieldsV1", {}), tracked, live)
+            others = [other.get("fieldsV1", {}) for other in entries if other is not entry]
+            return _covers(entry.get("fieldsV1", {}), tracked, live, others)
     return False
 
 
-def _covers(owned: Json, wanted: Any, live: Any) -> bool:
+def _covers(owned: Json, wanted: Any, live: Any, others: list[Json]) -> bool:
+    """`others` is what the other managers own at the same place."""
     if isinstance(wanted, dict):
         if not owned:
             # Either the map is owned as one value, or it is a free-form map that has lost every field.
             return _contains(live, wanted)
         live = live if isinstance(live, dict) else {}
         return all(
-            _covers(owned[f"f:{key}"], value, live.get(key)) if f"f:{key}" in owned else _is_empty(value)
+            _covers_field(owned.get(f"f:{key}"), value, live.get(key), _below(others, f"f:{key}"))
             for key, value in wanted.items()
         )
     if isinstance(wanted, list) and owned:
-        entries = [(name[0], msgspec.json.decode(name[2:]), below) for name, below in owned.items() if name != "."]
-        return all(any(_covers_item(*entry, item, live or []) for entry in entries) for item in wanted)
+        entries = [
+            (name[0], msgspec.json.decode(name[2:]), below, _below(others, name))
+            for name, below in owned.items()
+            if name != "."
+        ]
+        # Two items can match one entry, as a port with no protocol does its UDP twin's.
+        return len(entries) >= len(wanted) and all(
+            any(_covers_item(*entry, item, live or []) for entry in entries) for item in wanted
+        )
     return True
 
 
-def _covers_item(sort: str, identity: Any, owned: Json, item: Any, live: list[Any]) -> bool:
+def _covers_field(owned: Json | None, wanted: Any, live: Any, others: list[Json]) -> bool:
+    if owned is not None:
+        return _covers(owned, wanted, live, others)
+    # An empty value may never have been owned. It has been taken if someone owns another in its place, as a whole.
+    return _is_empty(wanted) and (wanted is None or _is_empty(live) or {} not in others)
+
+
+def _below(owners: list[Json], name: str) -> list[Json]:
+    return [owned[name] for owned in owners if name in owned]
+
+
+def _covers_item(sort: str, identity: Any, owned: Json, others: list[Json], item: Any, live: list[Any]) -> bool:
     if sort != "k":
         return bool(identity == item)
     # A list key also holds defaults, such as a port's protocol, which the manifest may leave out.
     if any(item.get(name, value) != value for name, value in identity.items()):
         return False
-    return _covers(owned, item, next((each for each in live if _contains(each, identity)), None))
+    return _covers(owned, item, next((each for each in live if _contains(each, identity)), None), others)
 
 
 def _contains(live: Any, wanted: Any) -> bool:

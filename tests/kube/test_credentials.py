@@ -1,0 +1,296 @@
+import asyncio
+import base64
+import json
+import os
+
+import pytest
+import trustme
+import yaml
+from kubernetes.aio.config import incluster_config
+
+from shardctl.kube import credentials
+from shardctl.kube.client import connect
+from shardctl.kube.credentials import Source
+from shardctl.model.errors import ApiError, ShardctlError
+from shardctl.model.objects import Kind
+from shardctl.testing import ControlPlane
+
+REVIEW = Kind("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews", namespaced=False)
+EXEC = "client.authentication.k8s.io/v1"
+
+
+async def user_info(client):
+    return (await client.create(REVIEW, {"metadata": {}})).to_dict()["status"]["userInfo"]
+
+
+async def whoami(client):
+    return (await user_info(client))["username"]
+
+
+async def identity(kubeconfig=None, context=None):
+    async with connect(Source(kubeconfig and str(kubeconfig), context)) as client:
+        return await whoami(client), client.namespace
+
+
+def edit(kubeconfig, change):
+    config = json.loads(kubeconfig.read_text())
+    change(config)
+    kubeconfig.write_text(json.dumps(config))
+    return kubeconfig
+
+
+def encoded(data):
+    return base64.b64encode(data).decode()
+
+
+class Plugin:
+    """An exec plugin that prints the status that it was last given, and counts its runs."""
+
+    def __init__(self, plane, folder):
+        self._answer, self._runs, script = folder / "answer", folder / "runs", folder / "plugin"
+        script.write_text('#!/bin/sh\necho >> "$1"\ncat "$ANSWER"\n')
+        script.chmod(0o700)
+        command = {"apiVersion": EXEC, "command": "./plugin", "args": [str(self._runs)]}
+        user = {"exec": command | {"env": [{"name": "ANSWER", "value": str(self._answer)}]}}
+        self.kubeconfig = folder / "config"
+        self.kubeconfig.write_text(plane.write_kubeconfig(user).read_text())
+
+    def answer(self, **status):
+        self._answer.write_text(json.dumps({"apiVersion": EXEC, "kind": "ExecCredential", "status": status}))
+
+    def fail(self):
+        self._answer.unlink(missing_ok=True)
+
+    @property
+    def runs(self):
+        return len(self._runs.read_text())
+
+
+@pytest.fixture
+def plugin(control_plane, tmp_path):
+    return Plugin(control_plane, tmp_path)
+
+
+@pytest.fixture
+def always_reread(monkeypatch):
+    monkeypatch.setattr(credentials, "_REREAD_SECONDS", 0)
+
+
+@pytest.fixture
+def empty_home(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in ("KUBECONFIG", "KUBERNETES_SERVICE_HOST"):
+        monkeypatch.delenv(name, raising=False)
+
+
+async def test_a_token_and_the_contexts_namespace(cluster, ns):
+    user = cluster.user(namespace=ns)
+    assert await identity(user.kubeconfig) == (user.name, ns)
+
+
+async def test_a_wrong_token_says_to_log_in_and_is_not_shown(control_plane):
+    with pytest.raises(ApiError, match="Log in again") as raised:
+        await identity(control_plane.write_kubeconfig({"token": "hunter2"}))
+    assert "hunter2" not in str(raised.value)
+
+
+async def test_a_token_file_is_read_again_in_time(cluster, tmp_path, always_reread):
+    user, file = cluster.user(), tmp_path / "token"
+    file.write_text(cluster.control_plane.token + "\n")
+    async with connect(Source(str(cluster.control_plane.write_kubeconfig({"tokenFile": str(file)})))) as client:
+        assert await whoami(client) == "admin"
+        file.write_text(user.token)
+        assert await whoami(client) == user.name
+
+
+async def test_a_token_file_is_read_again_on_a_401(control_plane, tmp_path):
+    file = tmp_path / "token"
+    file.write_text("expired")
+    async with connect(Source(str(control_plane.write_kubeconfig({"tokenFile": str(file)})))) as client:
+        file.write_text(control_plane.token)
+        assert await whoami(client) == "admin"
+
+
+async def test_good_credentials_outlive_their_file(cluster, always_reread):
+    user = cluster.user()
+    async with connect(Source(str(user.kubeconfig))) as client:
+        user.kubeconfig.unlink()
+        assert await whoami(client) == user.name
+
+
+async def test_a_running_process_stays_with_its_context(cluster, always_reread):
+    def use_another_context(config):
+        config["users"].append({"name": "admin", "user": {"token": cluster.control_plane.token}})
+        config["contexts"].append({"name": "admin", "context": {"cluster": "local", "user": "admin"}})
+        config["current-context"] = "admin"
+
+    user = cluster.user()
+    async with connect(Source(str(user.kubeconfig))) as client:
+        edit(user.kubeconfig, use_another_context)
+        assert await whoami(client) == user.name
+
+
+async def test_an_exec_plugin_runs_again_only_when_its_token_expires(cluster, plugin):
+    user = cluster.user()
+    plugin.answer(token=cluster.control_plane.token, expirationTimestamp="2001-01-01T00:00:00Z")
+    async with connect(Source(str(plugin.kubeconfig))) as client:
+        plugin.answer(token=user.token, expirationTimestamp="2999-01-01T00:00:00Z")
+        assert [await whoami(client), await whoami(client)] == [user.name] * 2
+    assert plugin.runs == 2
+
+
+async def test_many_401s_at_once_run_the_plugin_once(control_plane, plugin):
+    plugin.answer(token="revoked")
+    async with connect(Source(str(plugin.kubeconfig))) as client:
+        plugin.answer(token=control_plane.token)
+        assert await asyncio.gather(*(whoami(client) for _ in range(5))) == ["admin"] * 5
+    assert plugin.runs == 2
+
+
+async def test_a_plugin_that_fails_at_the_start_is_quoted(plugin):
+    with pytest.raises(ShardctlError, match=r"process returned 1.*No such file"):
+        await identity(plugin.kubeconfig)
+
+
+async def test_a_plugin_that_gives_no_credentials_is_an_error(plugin):
+    plugin.answer()
+    with pytest.raises(ShardctlError, match="neither a token nor a certificate"):
+        await identity(plugin.kubeconfig)
+
+
+async def test_a_plugin_that_fails_later_fails_requests_until_it_mends(control_plane, plugin):
+    plugin.answer(token="revoked")
+    async with connect(Source(str(plugin.kubeconfig))) as client:
+        plugin.fail()
+        with pytest.raises(ApiError, match="process returned 1"):
+            await whoami(client)
+        plugin.answer(token=control_plane.token)
+        assert await whoami(client) == "admin"
+
+
+async def test_client_certificates_from_files_data_and_a_plugin(tmp_path, always_reread):
+    authority, cert, key = trustme.CA(), tmp_path / "cert", tmp_path / "key"
+    authority.cert_pem.write_to_path(tmp_path / "ca")
+
+    def issue(name):
+        leaf = authority.issue_cert(f"{name}.example.com", common_name=name)
+        cert.write_bytes(leaf.cert_chain_pems[0].bytes())
+        key.write_bytes(leaf.private_key_pem.bytes())
+
+    with ControlPlane(flags=[f"--client-ca-file={tmp_path / 'ca'}"]) as plane:
+        issue("ada")
+        files = plane.write_kubeconfig({"client-certificate": str(cert), "client-key": str(key)})
+        async with connect(Source(str(files))) as client:
+            assert await whoami(client) == "ada"
+            issue("grace")
+            assert await whoami(client) == "grace"
+        data = {"client-certificate-data": encoded(cert.read_bytes()), "client-key-data": encoded(key.read_bytes())}
+        assert await identity(plane.write_kubeconfig(data)) == ("grace", "default")
+        plugin = Plugin(plane, tmp_path)
+        plugin.answer(clientCertificateData=cert.read_text(), clientKeyData=key.read_text())
+        assert await identity(plugin.kubeconfig) == ("grace", "default")
+
+
+async def test_impersonation(control_plane):
+    extra = {"example.com/reason": ["audit", "test"]}
+    user = {"token": control_plane.token, "as": "ada", "as-uid": "7", "as-groups": ["a", "b"], "as-user-extra": extra}
+    async with connect(Source(str(control_plane.write_kubeconfig(user)))) as client:
+        groups = ["a", "b", "system:authenticated"]
+        assert await user_info(client) == {"username": "ada", "uid": "7", "groups": groups, "extra": extra}
+
+
+async def test_the_servers_certificate_is_checked_unless_the_kubeconfig_says_not_to(cluster):
+    user = cluster.user()
+
+    def trusting(settings):
+        server = {"server": f"https://127.0.0.1:{cluster.control_plane.port}"}
+        return edit(user.kubeconfig, lambda config: config["clusters"][0].update(cluster=server | settings))
+
+    real = {"certificate-authority-data": encoded((cluster.control_plane.folder / "certs/apiserver.crt").read_bytes())}
+    for good in (real, real | {"tls-server-name": "kubernetes.default"}, {"insecure-skip-tls-verify": True}):
+        assert await identity(trusting(good)) == (user.name, "default")
+    stranger = {"certificate-authority-data": encoded(trustme.CA().cert_pem.bytes())}
+    for bad in (stranger, real | {"tls-server-name": "example.com"}):
+        with pytest.raises(ApiError, match="certificate verify failed"):
+            await identity(trusting(bad))
+
+
+async def test_with_several_files_the_first_current_context_wins(cluster, ns, tmp_path, monkeypatch):
+    def rename(config):
+        config["users"][0]["name"] = config["contexts"][0]["context"]["user"] = "second"
+        config["contexts"][0]["name"] = config["current-context"] = "second"
+        del config["clusters"]  # it uses the first file's
+
+    first, second = cluster.user(), cluster.user(namespace=ns)
+    (tmp_path / "empty").touch()
+    (tmp_path / "comment").write_text("# nothing yet\n")
+    files = [tmp_path / "missing", tmp_path / "empty", tmp_path / "comment", first.kubeconfig, ""]
+    monkeypatch.setenv("KUBECONFIG", os.pathsep.join(map(str, [*files, edit(second.kubeconfig, rename)])))
+    assert await identity() == (first.name, "default")
+    assert await identity(context="second") == (second.name, ns)
+    assert await identity(cluster.kubeconfig) == ("admin", "default")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+async def test_the_default_kubeconfig_as_windows_saves_it(cluster, empty_home, tmp_path, encoding):
+    text = yaml.safe_dump(json.loads(cluster.kubeconfig.read_text()))
+    (tmp_path / ".kube").mkdir()
+    (tmp_path / ".kube/config").write_text(text, encoding, newline="\r\n")
+    assert await identity() == ("admin", "default")
+
+
+async def test_in_a_pod_the_service_account_is_used_and_its_token_rotates(
+    cluster, ns, empty_home, tmp_path, monkeypatch, always_reread
+):
+    user, plane = cluster.user(namespace=ns), cluster.control_plane
+    (tmp_path / "token").write_text(user.token)
+    (tmp_path / "namespace").write_text(ns)
+    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
+    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(plane.folder / "certs/apiserver.crt"))
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(plane.port))
+    async with connect(Source()) as client:
+        assert (await whoami(client), client.namespace) == (user.name, ns)
+        (tmp_path / "token").write_text(plane.token)
+        assert await whoami(client) == "admin"
+    with pytest.raises(ShardctlError, match="There is no kubeconfig at"):
+        await Source(str(tmp_path / "misspelt")).load()
+
+
+async def test_no_kubeconfig_says_how_to_give_one(empty_home):
+    with pytest.raises(ShardctlError, match="Give --kubeconfig, or set KUBECONFIG"):
+        await Source().load()
+
+
+GOOD = """
+current-context: one
+clusters: [{name: one, cluster: {server: "https://cluster.invalid"}}]
+contexts: [{name: one, context: {cluster: one, user: one}}]
+users: [{name: one, user: {token: hunter2}}]
+"""
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (GOOD.replace("hunter2}}]", "hunter2"), "not valid YAML near line"),
+        ("hunter2", "is not a kubeconfig"),
+        ("- hunter2", "is not a kubeconfig"),
+        (GOOD.replace("current-context: one", ""), "no current-context"),
+        (GOOD.replace("current-context: one", "current-context: two"), "name two"),
+        (GOOD.replace("cluster: one", "cluster: two"), "name two"),
+        (GOOD.replace("user: {token: hunter2}", "token: hunter2"), "Expected key user"),
+        (GOOD.replace('server: "https://cluster.invalid"', "tls-server-name: x"), "has no server"),
+        (GOOD.replace("https://", ""), "has no server"),
+        (GOOD.replace("token: hunter2", "tokenFile: lost"), "No such file"),
+        (GOOD.replace("token:", "client-certificate: lost, token:"), "does not exist"),
+        (GOOD.replace("token: hunter2", f"exec: {{apiVersion: {EXEC}, command: ./lost}}"), "No such file"),
+    ],
+    ids=lambda each: "" if "\n" in each else each,
+)
+async def test_a_broken_kubeconfig_gets_one_message_with_no_secret(tmp_path, text, cause):
+    (tmp_path / "config").write_text(text)
+    with pytest.raises(ShardctlError, match=cause) as raised:
+        await Source(str(tmp_path / "config")).load()
+    assert str(tmp_path / "config") in str(raised.value)
+    assert "hunter2" not in str(raised.value)

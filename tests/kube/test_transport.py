@@ -1,0 +1,86 @@
+import http.client
+from functools import partial
+
+import pytest
+
+from shardctl.kube.client import Query, connect
+from shardctl.kube.credentials import Source
+from shardctl.model.errors import ApiError, LeaseLost
+from shardctl.testing import wait_for
+from tests import kit
+from tests.kube.watching import CONFIG_MAPS
+
+FLOW_CONTROL = "flowcontrol.apiserver.k8s.io/v1"
+
+
+async def test_a_missing_right_names_verb_resource_and_namespace(cluster, ns):
+    async with connect(Source(str(cluster.user().kubeconfig))) as client:
+        with pytest.raises(ApiError, match=f"Cannot list configmaps in namespace {ns}: .* Grant that right") as raised:
+            await client.snapshot(Query(CONFIG_MAPS), ns)
+    assert raised.value.status == 403
+
+
+async def test_an_unreachable_server_is_named(cluster):
+    relay, kubeconfig = cluster.relay()
+    relay.cut()
+    async with connect(Source(str(kubeconfig))) as client:
+        with pytest.raises(ApiError, match=f"No answer from the API server at https://127.0.0.1:{relay.port} "):
+            await client.get(CONFIG_MAPS, ("default", "any"))
+
+
+async def test_a_read_is_sent_again_when_the_link_is_back(cluster, ns):
+    relay, kubeconfig = cluster.relay()
+    request = Query(CONFIG_MAPS).request("list", ns)
+    steps = [relay.mend, relay.cut, relay.cut]
+    request.guard = lambda: steps.pop()()
+    async with connect(Source(str(kubeconfig))) as client:
+        assert b"ConfigMapList" in await client.transport.send(request)
+    assert steps == []
+
+
+async def test_a_write_with_no_answer_is_in_doubt_and_is_not_sent_again(cluster, ns):
+    relay, kubeconfig = cluster.relay()
+    relay.freeze()
+    attempts = []
+    async with connect(Source(str(kubeconfig)), timeout=0.2) as client:
+        with pytest.raises(ApiError, match="timed out") as raised:
+            await client.create(CONFIG_MAPS, kit.manifest(kit.CONFIG_MAP, "late", ns), lambda: attempts.append(1))
+    assert raised.value.in_doubt and len(attempts) == 1
+
+
+async def test_a_guard_that_raises_stops_the_write(cluster, client, ns):
+    def guard():
+        raise LeaseLost
+
+    with pytest.raises(LeaseLost):
+        await client.create(CONFIG_MAPS, kit.manifest(kit.CONFIG_MAP, "never", ns), guard)
+    assert cluster.list(*kit.CONFIG_MAP, ns) == []
+
+
+async def test_a_throttled_write_is_sent_again(cluster, ns, request):
+    user = cluster.user()
+    cluster.grant(user, [kit.rule("", "configmaps")], ns)
+    no_seats = {"nominalConcurrencyShares": 0, "borrowingLimitPercent": 0, "limitResponse": {"type": "Reject"}}
+    everything = {"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"], "namespaces": ["*"]}
+    rule = {"subjects": [{"kind": "User", "user": {"name": user.name}}], "resourceRules": [everything]}
+    schema = {"priorityLevelConfiguration": {"name": ns}, "matchingPrecedence": 2, "rules": [rule]}
+    jail = cluster.apply(
+        kit.manifest((FLOW_CONTROL, "PriorityLevelConfiguration"), ns, spec={"type": "Limited", "limited": no_seats}),
+        kit.manifest((FLOW_CONTROL, "FlowSchema"), ns, spec=schema),
+    )
+    request.addfinalizer(lambda: [cluster.delete(each) for each in jail])
+
+    metrics = partial(cluster.kubectl, "get", "--raw", "/metrics")
+    async with connect(Source(str(user.kubeconfig))) as client:
+        # Even a level with no seats runs one request at a time. This one's body never comes, so it keeps its place.
+        slow = http.client.HTTPSConnection("127.0.0.1", cluster.control_plane.port, context=client.transport.access.tls)
+        request.addfinalizer(slow.close)
+        wait_for(lambda: f'current_limit_seats{{priority_level="{ns}"}} 0' in metrics())
+        wait_for(lambda: kit.condition(cluster.fresh(jail[1]), "Dangling")["status"] == "False")
+        headers = {"Authorization": f"Bearer {user.token}", "Content-Type": "application/json", "Content-Length": "9"}
+        slow.request("POST", f"/api/v1/namespaces/{ns}/configmaps", headers=headers)
+        wait_for(lambda: f'current_executing_requests{{flow_schema="{ns}",priority_level="{ns}"}} 1' in metrics())
+        steps = [slow.close, lambda: None]
+        manifest = kit.manifest(kit.CONFIG_MAP, "late", ns)
+        await client.create(CONFIG_MAPS, manifest, lambda: steps and steps.pop()())
+    wait_for(lambda: {429, 201} <= {each.status for each in cluster.audit(user) if each.agent == "shardctl"})
