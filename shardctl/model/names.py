@@ -38,10 +38,11 @@ class Marks:
     partition: str
     parent: str
     applied: str
+    kinds: str
 
 
 @cache
 def marks(operator: str) -> Marks:
     prefix = f"{operator}.shardctl.io"
-    names = ("owner", "finalizer", "restamp", "drain-seconds", "partition", "parent", "applied")
+    names = ("owner", "finalizer", "restamp", "drain-seconds", "partition", "parent", "applied", "kinds")
     return Marks(prefix, *(f"{prefix}/{name}" for name in names))

@@ -4,6 +4,7 @@ import base64
 from collections.abc import Awaitable
 from functools import partial
 
+from shardctl.cache.cache import Cache
 from shardctl.kube.client import Query
 from shardctl.model.errors import ApiError, BadInput, NotOurs
 from shardctl.model.labels import Selector
@@ -13,10 +14,13 @@ from shardctl.model.objects import Head, Json, Key, Kind, digest
 from shardctl.ownership.claims import edit_metadata
 from shardctl.runtime.held import Held
 from shardctl.runtime.holdings import Holdings
+from shardctl.runtime.open_kinds import kinds_note
 
 _SET_BY_THE_SERVER = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
 # Each attempt fails only if someone else writes the child between our read and our write.
 _ATTEMPTS = 4
+# Helm's way to say that an object outlives its release. GitOps tools honour it too.
+_POLICY = "helm.sh/resource-policy"
 
 
 class Children:
@@ -28,26 +32,28 @@ class Children:
         self._client = holdings.shared.client
         self._marks = holdings.shared.marks
         self._guard = partial(holdings.check, held)
-        self._stamps = {self._marks.partition: str(holdings.me), self._marks.parent: held.parent}
+        self.stamps = {self._marks.partition: str(holdings.me), self._marks.parent: held.parent}
         self._kept: set[tuple[Kind, Key]] = set()
-        self.caches = holdings.children(held.ref[0])
+        self._owns_any = held.ref[0].resource.owns_any
+
+    @property
+    def caches(self) -> dict[Kind, Cache]:
+        return self._held.children
 
     async def put(self, kind: Kind, namespace: str, manifest: Json, *, once: bool, adopt: bool) -> Head:
         """Create the child or bring it in line. With `once`, one that exists keeps its content."""
         if kind not in self.caches:
-            raise BadInput(
-                f"{kind.name} is not under `owns` of {self._held.obj.kind.name}. "
-                f"Add ({kind.api_version!r}, {kind.name!r}) there, so that it is watched and cleaned up."
-            )
+            await self._admit(kind)
         key = namespace, manifest["metadata"]["name"]
         self._kept.add((kind, key))
         wanted = self._cleaned(kind, namespace, manifest)
         applied = digest(self._held.parent, None if once else wanted)
-        if self._collected(namespace):
-            wanted["metadata"]["ownerReferences"] = self._with_owner(wanted["metadata"].get("ownerReferences"))
-        else:
-            await self._secure_finalizer()
-        live = self.caches[kind].store.get(key)
+        if not _outlives(wanted["metadata"].get("annotations")):
+            if self._collected(namespace):
+                wanted["metadata"]["ownerReferences"] = self._with_owner(wanted["metadata"].get("ownerReferences"))
+            else:
+                await self._secure_finalizer()
+        live = await self.find(kind, key) if self._owns_any else self.caches[kind].store.get(key)
         for attempt in range(_ATTEMPTS):
             if live is None:
                 send = self._client.apply_new(kind, self._stamped(wanted, applied), self._guard)
@@ -63,10 +69,42 @@ class Children:
             live = await self._client.get(kind, key)
         raise ApiError(409, "Conflict", f"{kind.name} {key[1]} keeps changing under us. Find who else writes it.")
 
+    async def find(self, kind: Kind, key: Key) -> Head | None:
+        cache = self.caches.get(kind)
+        return (cache.store.get(key) if cache else None) or await self._client.get(kind, key)
+
+    def has(self, live: Head) -> bool:
+        """Whether it is this parent's child by its stamp, or else by an ownerReference."""
+        stamp = live.meta.labels.get(self._marks.parent)
+        return stamp == self._held.parent if stamp else self._refers_to_parent(live)
+
+    async def marks_due(self, child: Head, namespace: str) -> Json:
+        """The patch to its metadata that makes an object a child, which somebody else's code is writing."""
+        if not self._collected(namespace) and not _outlives(child.meta.annotations):
+            await self._secure_finalizer()
+        return self._lacking(child, namespace)
+
+    async def stamp(self, child: Head) -> Head:
+        """Make a child of an object that somebody else's code has written."""
+        if child.kind not in self.caches:
+            await self._admit(child.kind)
+        live: Head | None = child
+        for _ in range(_ATTEMPTS):
+            if live is None or live.meta.uid != child.meta.uid:
+                return child
+            if not (metadata := await self.marks_due(live, live.meta.namespace)):
+                return live
+            send = edit_metadata(self._client, live, metadata, self._guard)
+            if result := await self._write(live.kind, live.key, send):
+                return result
+            live = await self._client.get(child.kind, child.key)
+        raise ApiError(409, "Conflict", f"{child} keeps changing under us. Find who else writes it.")
+
     async def prune(self) -> None:
         for kind, cache in self.caches.items():
             for child in cache.store.labelled(self._held.parent):
-                if (kind, child.key) not in self._kept and not child.meta.deletion_timestamp:
+                unwanted = (kind, child.key) not in self._kept and not _outlives(child.meta.annotations)
+                if unwanted and not child.meta.deletion_timestamp:
                     await self.delete(child)
 
     async def delete(self, child: Head) -> None:
@@ -83,20 +121,43 @@ class Children:
         stamped = Selector.equal(self._marks.parent, self._held.parent)
         for kind in self.caches:
             for child in await self._client.find(Query(kind, stamped, metadata_only=True), elsewhere):
-                if not self._collected(child.meta.namespace):
+                if not self._collected(child.meta.namespace) and not _outlives(child.meta.annotations):
                     await self.delete(child)
+
+    async def _admit(self, kind: Kind) -> None:
+        """Note a new kind of child on the parent, for whoever owns it next, and watch it."""
+        parent, open_kinds = self._holdings.current(self._held), self._holdings.open_kinds
+        if not self._owns_any:
+            raise BadInput(
+                f"{kind.name} is not under `owns` of {parent.kind.name}. "
+                f"Add ({kind.api_version!r}, {kind.name!r}) there, so that it is watched and cleaned up."
+            )
+        async with open_kinds.admitting:
+            note = {self._marks.kinds: kinds_note([*self.caches, kind])}
+            patch = {"metadata": {"uid": parent.meta.uid, "annotations": note}}
+            send = self._client.patch(parent.kind, parent.key, patch, self._guard)
+            await self._holdings.held_caches[self._held.ref[0]].write(parent.key, send, quiet=False)
+            cache = open_kinds.add(self._held, kind)
+        await cache.settle()
+
+    def _lacking(self, live: Head, namespace: str) -> Json:
+        metadata: Json = {} if self.stamps.items() <= live.meta.labels.items() else {"labels": self.stamps}
+        due = self._collected(namespace) and not _outlives(live.meta.annotations)
+        if due != self._refers_to_parent(live):
+            references = self._with_owner(live.to_dict()["metadata"].get("ownerReferences"))
+            metadata["ownerReferences"] = references if due else references[:-1]
+        return metadata
 
     async def _update(self, live: Head, wanted: Json, applied: str, *, once: bool) -> Head | None:
         """None means that `live` was out of date."""
-        stamped = self._stamps.items() <= live.meta.labels.items()
+        stamped = self.stamps.items() <= live.meta.labels.items()
+        if _outlives(live.meta.annotations):  # someone may have said so on the child itself
+            wanted["metadata"]["ownerReferences"] = self._with_owner(wanted["metadata"].get("ownerReferences"))[:-1]
         if once or (
             live.meta.annotations.get(self._marks.applied) == applied
             and still_applied(wanted, live.to_dict(), self._marks.prefix)
         ):
-            metadata: Json = {} if stamped else {"labels": self._stamps}
-            if self._collected(live.meta.namespace) and not self._refers_to_parent(live):
-                metadata["ownerReferences"] = self._with_owner(live.to_dict()["metadata"].get("ownerReferences"))
-            if not metadata:
+            if not (metadata := self._lacking(live, live.meta.namespace)):
                 return live
             return await self._write(live.kind, live.key, edit_metadata(self._client, live, metadata, self._guard))
         manifest = self._stamped(wanted, applied)
@@ -154,7 +215,7 @@ class Children:
 
     def _stamped(self, wanted: Json, applied: str) -> Json:
         metadata = wanted["metadata"]
-        labels = (metadata.get("labels") or {}) | self._stamps
+        labels = (metadata.get("labels") or {}) | self.stamps
         annotations = (metadata.get("annotations") or {}) | {self._marks.applied: applied}
         return {**wanted, "metadata": {**metadata, "labels": labels, "annotations": annotations}}
 
@@ -188,6 +249,10 @@ class Children:
         else:
             why = "has no owner. Delete it, give the child another name, or pass adopt=True to take it over."
         return f"{live} is not a child of {self._held.obj}: it exists already, and {why}"
+
+
+def _outlives(annotations: dict[str, str] | None) -> bool:
+    return annotations is not None and str(annotations.get(_POLICY)).strip().lower() == "keep"
 
 
 def _has_no_owner(live: Head) -> bool:

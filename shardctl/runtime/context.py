@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import AbstractAsyncContextManager
 from datetime import UTC, datetime
 from functools import cached_property, partial
 from typing import Any
@@ -14,6 +15,7 @@ from shardctl.model.objects import Head, Json, Kind, merged
 from shardctl.runtime.children import Children
 from shardctl.runtime.held import Held, Trigger
 from shardctl.runtime.holdings import Holdings
+from shardctl.runtime.proxy import Proxy, serve_proxy
 from shardctl.runtime.reader import Reader
 from shardctl.telemetry.logs import Logger
 
@@ -41,6 +43,15 @@ class Context(Reader):
     def log(self) -> Logger:
         """A structlog logger that names the partition and the object."""
         return self._holdings.log.bind(object=str(self._held.obj))
+
+    def proxy(self, *, secrets: Iterable[str] = ()) -> AbstractAsyncContextManager[Proxy]:
+        """Let another program use the cluster on this object's behalf, while the block runs.
+
+        It is held to the same scope and Lease, and what it creates becomes a child. `secrets` are for `Proxy.redact`.
+        """
+        if not self._held.ref[0].resource.owns_any:
+            raise BadInput("A program behind ctx.proxy() may create any kind. Declare the resource with owns_any=True.")
+        return serve_proxy(self._holdings, self._held, self._place, secrets)
 
     async def apply(self, manifest: Json, *, adopt: bool = False) -> Json:
         """Create a child or bring it in line with `manifest`, and return it. Nothing is sent if it matches."""

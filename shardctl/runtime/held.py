@@ -5,7 +5,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from shardctl.model.objects import Head, Key, path_of
+from shardctl.cache.cache import Cache
+from shardctl.model.objects import Head, Key, Kind, path_of
 from shardctl.runtime.primary import Primary
 
 Ref = tuple[Primary, Key]  # an object's slot in the queue
@@ -36,6 +37,7 @@ class Held:
     parent: str  # the stamp that its children carry
     since: float
     enqueue: Callable[[Ref, Trigger], None]
+    children: dict[Kind, Cache]  # shared by all the objects of a kind, and so replaced, never changed
     unmarked: bool = False  # it had an earlier owner, who left no marker
     reconciled: bool = False  # so the handover hook is owed
     children_known: bool = True  # false while a write to a child may have landed unseen

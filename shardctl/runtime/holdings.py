@@ -10,10 +10,11 @@ from shardctl.model.assign import assign
 from shardctl.model.errors import LeaseLost
 from shardctl.model.labels import Requirement, Selector
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces, SomeNamespaces
-from shardctl.model.objects import Head, Kind, digest
+from shardctl.model.objects import Head, digest
 from shardctl.model.shard import Partition
 from shardctl.ownership.tenure import Tenure
 from shardctl.runtime.held import Held, Ref, Trigger
+from shardctl.runtime.open_kinds import OpenKinds
 from shardctl.runtime.primary import Primary
 from shardctl.runtime.queue import Queue
 from shardctl.runtime.shared import Shared
@@ -61,12 +62,14 @@ class Holdings:
                 index=shared.marks.parent,
             )
             for each in shared.primaries
-            for query in each.owns.values()
+            for query in each.watched_from_the_start.values()
+        }
+        self._owned = {
+            each: {kind: self._children[query] for kind, query in each.watched_from_the_start.items()}
+            for each in shared.primaries
         }
         self.caches = [*self.held_caches.values(), *self.candidates.values(), *self._children.values()]
-
-    def children(self, primary: Primary) -> dict[Kind, Cache]:
-        return {kind: self._children[query] for kind, query in primary.owns.items()}
+        self.open_kinds = OpenKinds(watches, shared.marks, stamped, self.caches.append, self._child_changed)
 
     def current(self, held: Held) -> Head:
         """The object with this process's own writes, which the watch may not have shown yet."""
@@ -113,6 +116,7 @@ class Holdings:
                 families |= wider
         for cache in self._children.values():
             cache.cover(families if cache.query.kind.namespaced else EVERYWHERE)
+        self.open_kinds.cover(families)
 
     def reassign(self) -> None:
         """Run `assign` again on everything, after a change to a Shard. What stays is not woken."""
@@ -148,7 +152,8 @@ class Holdings:
                 self.queue.add(ref, Trigger.of(obj, "released"))
                 self.released()
         elif held is None:
-            held = Held(ref, obj, parent_stamp(obj), time.monotonic(), self._enqueue, self.claiming.pop(ref, False))
+            unmarked = self.claiming.pop(ref, False)
+            held = Held(ref, obj, parent_stamp(obj), time.monotonic(), self._enqueue, self._owned[primary], unmarked)
             self.held[ref] = self._by_stamp[held.parent] = held
             self._gauges[primary].inc()
             self.queue.add(ref, Trigger.of(obj, "listed" if change.listed else "claimed"), backlog=change.listed)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import msgspec
 
 from shardctl.kube.client import Client, Query
+from shardctl.kube.discovery import UnknownKind
 from shardctl.model.errors import BadInput
 from shardctl.model.fields import FieldSelector
 from shardctl.model.labels import Selector
@@ -30,8 +31,19 @@ class Primary:
         kind = await client.discovery.kind(resource.api_version, resource.kind)
         if resource.singleton == "namespace" and not kind.namespaced:
             raise BadInput(f"{kind.name} is cluster-scoped, so it has no namespace. Use singleton='cluster'.")
-        owns = {each.kind: each for each in [await query(watch) for watch in resource.owns]}
+        owns = {}
+        for watch in resource.owns:
+            try:
+                child = await query(watch)
+                owns[child.kind] = child
+            except UnknownKind:
+                if not resource.owns_any:  # what a chart might make need not exist in this cluster
+                    raise
         return cls(resource, kind, marks, owns, tuple([await query(watch) for watch in resource.reads]))
+
+    @property
+    def watched_from_the_start(self) -> dict[Kind, Query]:
+        return {} if self.resource.owns_any else self.owns
 
     @property
     def has_rules(self) -> bool:
@@ -47,18 +59,18 @@ class Primary:
         ours = self.our_finalizers(obj)
         needed = needed or bool(ours) or "finalize" in self.resource.hooks
         # Garbage collection does not reach from a namespaced parent to a cluster-scoped child.
-        needed = needed or (self.kind.namespaced and not all(kind.namespaced for kind in self.owns))
+        needed = needed or (self.kind.namespaced and not all(kind.namespaced for kind in self.watched_from_the_start))
         if not needed or obj.meta.deletion_timestamp or ours == [self.marks.finalizer]:
             return None
         return [name for name in obj.meta.finalizers if name not in ours] + [self.marks.finalizer]
 
     def wakes(self, old: Head, new: Head) -> bool:
-        """Whether a change is more than status, finalizers and shardctl's own marker."""
+        """Whether a change is more than status, finalizers and shardctl's own annotations."""
         before, after = old.meta, new.meta
         if before.labels != after.labels or before.deletion_timestamp != after.deletion_timestamp:
             return True
-        marker = {self.marks.restamp: ""}
-        if before.annotations != after.annotations and before.annotations | marker != after.annotations | marker:
+        own = {self.marks.restamp: "", self.marks.kinds: ""}
+        if before.annotations != after.annotations and before.annotations | own != after.annotations | own:
             return True
         if before.generation and (self.kind.has_status or before.generation == after.generation):
             return before.generation != after.generation

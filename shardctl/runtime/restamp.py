@@ -40,7 +40,9 @@ class Restamper:
     def marker(self, held: Held) -> str:
         """What to tell the next owner about this object's children."""
         self._found.pop(held, None)
-        caches = self._holdings.children(held.ref[0])
+        if held.ref[0].resource.owns_any:
+            return CHILDREN_UNKNOWN  # a program's writes reach the caches late, and some kinds are not watched at all
+        caches = held.children
         named = [
             (str(kind.group_kind), *child.key)
             for kind, cache in caches.items()
@@ -51,7 +53,7 @@ class Restamper:
 
     async def restamp(self, held: Held, marker: str) -> bool:
         """False means that the children must be looked for first. The object is woken when they are found."""
-        caches = self._holdings.children(held.ref[0])
+        caches = held.children
         children = _named(marker, list(caches)) if caches else []
         if children is None:
             children = self._found.pop(held, None)
@@ -85,12 +87,12 @@ class Restamper:
         found: dict[Held, list[Child]] = {held: [] for held in parents}
         stamped = Selector.equal(self._marks.parent, *by_stamp)
         try:
-            for kind in {kind for held in parents for kind in self._holdings.children(held.ref[0])}:
+            for kind in {kind for held in parents for kind in held.children}:
                 for target in self._holdings.shared.namespaces().targets if kind.namespaced else [None]:
                     for child in await self._readable(Query(kind, stamped, metadata_only=True), target):
                         held = by_stamp[child.meta.labels[self._marks.parent]]
                         ours = child.meta.labels.get(self._marks.partition) == str(self._holdings.me)
-                        if not ours and kind in self._holdings.children(held.ref[0]):
+                        if not ours and kind in held.children:
                             found[held].append((kind, child.key))
         except ApiError as error:
             self._holdings.log.warning("cannot look for children, will retry", error=str(error))

@@ -188,6 +188,8 @@ class Steps:
         return Outcome("finalized")
 
     async def _restamped(self, held: Held, obj: Head) -> bool:
+        if held.ref[0].resource.owns_any:
+            await self._holdings.open_kinds.recall(held, obj)
         marker = obj.meta.annotations.get(self._marks.restamp)
         if marker is None and not held.unmarked:
             return True
