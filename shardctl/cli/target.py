@@ -12,7 +12,13 @@ from shardctl.runtime.operator import Operator, check_complete
 
 
 def load_operator(target: str, name: str | None) -> Operator:
-    """`name` is the value of --operator, which picks one where there are several."""
+    """`name` is the value of --operator, which picks one where there are several, or names a watches.yaml's."""
+    if target.strip().lower().endswith((".yaml", ".yml")):
+        if name is None:
+            raise BadInput(f"{target.strip()} does not say what its operator is called. Give --operator NAME.")
+        from shardctl.drivers.assembly import operator_from_file
+
+        return operator_from_file(Path(target.strip()), name)
     location, _, attribute = target.strip().partition(":")
     module = _import(location)
     if attribute:

@@ -1,0 +1,1 @@
+"""A playbook or a role as the hooks of a kind."""

@@ -1,0 +1,39 @@
+"""What the entries of both drivers have in common."""
+
+import asyncio
+import os
+
+from shardctl.drivers.periods import parse_period
+from shardctl.drivers.watches import Entry, located
+from shardctl.model.errors import BadInput
+from shardctl.model.labels import Selector
+from shardctl.model.objects import Json
+from shardctl.runtime.operator import Requeue
+
+# A run waits for its turn, and then perhaps for a chart's hooks or a playbook's `until`.
+TIMEOUT = 3600.0
+
+
+def selector_of(entry: Entry) -> Json | None:
+    with located("selector"):
+        return Selector.from_manifest(entry.selector).to_manifest() or None
+
+
+def resync_of(entry: Entry, default: str) -> float | None:
+    given = entry.reconcile_period
+    with located("reconcilePeriod"):
+        return parse_period(default if given is None else f"{given:g}" if isinstance(given, float) else given) or None
+
+
+def turns_of(entry: Entry) -> asyncio.Semaphore:
+    return asyncio.Semaphore(entry.max_concurrent_reconciles or os.cpu_count() or 1)
+
+
+def requeue_asked_by(obj: Json, annotation: str) -> Requeue | None:
+    """An object may ask for a period of its own."""
+    text = obj["metadata"].get("annotations", {}).get(annotation)
+    try:
+        seconds = parse_period(text or 0)
+    except BadInput as error:
+        raise BadInput(f"The annotation {annotation}: {error}") from None
+    return Requeue(max(seconds, 1)) if seconds else None

@@ -1,0 +1,1 @@
+"""A chart as the hooks of a kind."""

@@ -1,0 +1,113 @@
+"""The helm program, version 3 or 4."""
+
+import json
+import re
+import shutil
+import subprocess
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from shardctl.drivers.helm.chart import Chart
+from shardctl.drivers.program import run_program
+from shardctl.drivers.quoting import to_yaml
+from shardctl.model.errors import BadInput, ShardctlError
+from shardctl.model.objects import Json
+
+if TYPE_CHECKING:
+    from shardctl import Context, Proxy
+
+_OLDEST = (3, 13)  # the first with --labels and --dry-run=server
+# Each revision holds the whole chart and is cached, and each retry of a failed upgrade makes one.
+_HISTORY = "--history-max=3"
+_MAX_MESSAGE = 2000
+
+
+@dataclass(frozen=True)
+class Helm:
+    path: str
+    major: int
+
+    @classmethod
+    def find(cls) -> "Helm":
+        path = shutil.which("helm")
+        if path is None:
+            raise BadInput("chart: there is no helm on PATH. Install Helm 3 or 4.")
+        try:
+            said = subprocess.run([path, "version", "--short"], capture_output=True, text=True, timeout=60).stdout
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise BadInput(f"chart: cannot run {path}: {error}. Install Helm 3 or 4.") from None
+        found = re.match(r"v?(\d+)\.(\d+)", said)
+        if not found or (int(found[1]), int(found[2])) < _OLDEST:
+            raise BadInput(f"chart: {path} gives its version as {said.strip()!r:.60}. Install Helm 3.13 or later.")
+        return cls(path, int(found[1]))
+
+
+def override_flags(overrides: Mapping[str, object]) -> list[str]:
+    flags = []
+    for key, value in overrides.items():
+        if not isinstance(value, str):
+            flags.append(f"--set-json={key}={json.dumps(value)}")
+        elif value.startswith("{") and value.endswith("}"):  # Helm's way to write a list
+            flags.append(f"--set-string={key}={value}")
+        else:
+            flags.append(f"--set-string={key}=" + re.sub(r"[\\,{]", r"\\\g<0>", value))
+    return flags
+
+
+@dataclass(frozen=True)
+class Release:
+    """Helm's commands on one release. Each goes through a proxy of its own."""
+
+    helm: Helm
+    ctx: "Context"
+    name: str
+    namespace: str
+    chart: Chart
+    values: Json
+    overrides: list[str]
+    secrets: Iterable[str]
+
+    async def install(self) -> None:
+        await self._render("install")
+
+    async def upgrade(self) -> None:
+        # Without --reset-values, an empty spec would keep the old values.
+        await self._render("upgrade", "--reset-values", "--cleanup-on-fail", _HISTORY)
+
+    async def dry_run(self) -> Json:
+        """The revision that an upgrade would make."""
+        release: Json = json.loads(await self._render("upgrade", "--reset-values", "--dry-run=server", "--output=json"))
+        return release
+
+    async def roll_back(self, revision: int) -> None:
+        async with self.ctx.proxy(secrets=self.secrets) as proxy:
+            await self._run(proxy, "rollback", [_HISTORY, *self._client_side], str(revision))
+
+    async def uninstall(self) -> None:
+        async with self.ctx.proxy(secrets=self.secrets) as proxy:
+            await self._run(proxy, "uninstall", [])
+
+    @property
+    def _client_side(self) -> list[str]:
+        """Helm 4 would apply on the server, where a field that we have mended is a conflict, or is never removed."""
+        return ["--server-side=false"] if self.helm.major >= 4 else []
+
+    async def _render(self, verb: str, *flags: str) -> bytes:
+        async with self.ctx.proxy(secrets=self.secrets) as proxy:
+            values = proxy.kubeconfig.with_name("values.yaml")
+            values.write_text(to_yaml(self.values))
+            # Helm rewrites a revision's Secret whole, with only the labels that it knows of.
+            labels = ",".join(f"{key}={value}" for key, value in proxy.stamps.items())
+            given = [*flags, *self._client_side, f"--labels={labels}", f"--values={values}", *self.overrides]
+            return await self._run(proxy, verb, given, str(self.chart.folder))
+
+    async def _run(self, proxy: "Proxy", verb: str, flags: list[str], *more: str) -> bytes:
+        command = [self.helm.path, verb, f"--namespace={self.namespace}", *flags, "--", self.name, *more]
+        ended = await run_program(command, proxy.kubeconfig)
+        if ended.status:
+            # What comes before the error is warnings, which may quote values.
+            _, *errors = re.split(r"^Error: ", proxy.redact(ended.stderr), maxsplit=1, flags=re.MULTILINE)
+            cause = " ".join(errors[0].split())[:_MAX_MESSAGE] if errors else f"it ended with status {ended.status}"
+            raise ShardctlError(f"helm {verb}: {cause}")
+        return ended.stdout

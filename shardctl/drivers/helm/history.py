@@ -1,0 +1,97 @@
+"""A release's revisions, as Helm keeps them in Secrets, and what they call for."""
+
+import base64
+import enum
+import gzip
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import msgspec
+
+from shardctl.model.errors import ShardctlError
+from shardctl.model.objects import Json
+
+# A digest of the chart and values that made a revision. It is a label, as Helm drops annotations when it rewrites the
+# Secret, and starts with the revision's number, as the next revision inherits labels.
+_INPUTS = "shardctl.io/helm-inputs"
+
+
+@dataclass(frozen=True)
+class Revision:
+    secret: Json
+
+    @property
+    def name(self) -> str:
+        return str(self.secret["metadata"]["name"])
+
+    @property
+    def inputs(self) -> str | None:
+        number, _, inputs = str(self.secret["metadata"]["labels"].get(_INPUTS)).partition(".")
+        return inputs if number == str(self.number) else None
+
+    @property
+    def number(self) -> int:
+        return int(self.release["version"])
+
+    @property
+    def status(self) -> str:
+        return str(self.release["info"]["status"])
+
+    @cached_property
+    def release(self) -> Json:
+        try:
+            packed = base64.b64decode(base64.b64decode(self.secret["data"]["release"]))
+            return msgspec.json.decode(gzip.decompress(packed), type=Json)
+        except (KeyError, ValueError, OSError, EOFError, zlib.error):
+            raise ShardctlError(f"The Secret {self.name} holds no Helm release. Restore it, or delete it.") from None
+
+    def made_from(self, inputs: str) -> Json:
+        """The patch to its Secret that records its inputs."""
+        return {"metadata": {"labels": {_INPUTS: f"{self.number}.{inputs}"}}}
+
+    def as_failed(self) -> Json:
+        """The patch to its Secret that lets Helm move on from an operation that was cut short."""
+        info = self.release["info"] | {"status": "failed", "description": "Cut short"}
+        packed = base64.b64encode(gzip.compress(msgspec.json.encode(self.release | {"info": info})))
+        return {"metadata": {"labels": {"status": "failed"}}, "data": {"release": base64.b64encode(packed).decode()}}
+
+
+class Move(enum.Enum):
+    INSTALL = enum.auto()  # afresh, with no history
+    UPGRADE = enum.auto()
+    ROLL_BACK = enum.auto()
+    COMPARE = enum.auto()  # someone else deployed it, so only a dry run can tell
+    STAY = enum.auto()
+
+
+def last_good(history: Sequence[Revision]) -> Revision | None:
+    """`history` has the oldest first."""
+    return next((each for each in reversed(history) if each.status in ("deployed", "superseded")), None)
+
+
+def next_move(history: Sequence[Revision], inputs: str) -> Move:
+    good = last_good(history)
+    if good is None or history[-1].status in ("uninstalling", "uninstalled"):
+        return Move.INSTALL
+    if history[-1].status != "deployed":
+        # Unlike an upgrade, a rollback also takes back what the failed attempt added.
+        return Move.ROLL_BACK if good.inputs == inputs else Move.UPGRADE
+    if good.inputs is None:
+        return Move.COMPARE
+    return Move.STAY if good.inputs == inputs else Move.UPGRADE
+
+
+def same_release(deployed: Json, candidate: Json) -> bool:
+    """A chart may render differently each time, so equal sources count as well as equal manifests."""
+    return deployed.get("manifest") == candidate.get("manifest") or _sources(deployed) == _sources(candidate)
+
+
+def _sources(release: Json) -> list[object]:
+    chart = release["chart"]
+    about = chart["metadata"]
+    files = {each["name"]: each["data"] for part in ("templates", "files") for each in chart.get(part) or ()}
+    below = [(each["name"], each.get("version")) for each in about.get("dependencies") or ()]
+    versions = about.get("version"), about.get("appVersion")
+    return [release.get("config") or {}, chart.get("values") or {}, files, below, versions]

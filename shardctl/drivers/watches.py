@@ -1,0 +1,144 @@
+"""Read an Operator SDK watches.yaml into entries."""
+
+import contextlib
+import difflib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, cast
+
+import msgspec
+
+from shardctl.model.documents import MAX_BYTES, load_documents
+from shardctl.model.errors import BadInput
+from shardctl.model.labels import LabelSelector
+from shardctl.model.objects import GroupKind, Json
+
+_Name = Annotated[str, msgspec.Meta(min_length=1)]
+_NAMES = ("group", "version", "kind", "chart", "role", "playbook", "name")
+_SOURCES = ("chart", "role", "playbook")
+
+
+class _Strict(msgspec.Struct, kw_only=True, rename="camel", forbid_unknown_fields=True):
+    pass
+
+
+class KindName(_Strict, kw_only=True):
+    group: Annotated[str, msgspec.Meta(pattern=r"^[-a-z0-9.]*$")] = ""
+    version: Annotated[str, msgspec.Meta(pattern=r"^[-a-z0-9]+$")]
+    kind: Annotated[str, msgspec.Meta(pattern=r"^[-A-Za-z0-9]+$")]
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+
+class Entry(KindName, kw_only=True):
+    selector: LabelSelector | None = None
+    reconcile_period: str | float | None = None
+    watch_dependent_resources: bool = True
+    max_concurrent_reconciles: Annotated[int, msgspec.Meta(ge=1)] | None = None
+
+
+class HelmEntry(Entry, kw_only=True):
+    chart: _Name
+    override_values: dict[_Name, Any] = {}
+    dry_run_option: str | bool = ""  # accepted, and not needed
+
+
+class Finalizer(_Strict, kw_only=True):
+    name: _Name
+    role: _Name | None = None
+    playbook: _Name | None = None
+    vars: dict[str, Any] = {}
+
+
+class AnsibleEntry(Entry, kw_only=True):
+    role: _Name | None = None
+    playbook: _Name | None = None
+    vars: dict[str, Any] = {}
+    manage_status: bool = True
+    snake_case_parameters: bool = True
+    watch_cluster_scoped_resources: bool = False
+    blacklist: list[KindName] = []
+    finalizer: Finalizer | None = None
+    # Accepted, and not needed: a spec is always unsafe, an annotation always wakes, and no artifact is kept.
+    mark_unsafe: bool = False
+    watch_annotations_changes: bool = False
+    max_runner_artifacts: int = 0
+
+
+@contextlib.contextmanager
+def located(place: str) -> Iterator[None]:
+    """Say where in the file a `BadInput` from the block is."""
+    try:
+        yield
+    except BadInput as error:
+        raise BadInput(f"{place}: {error}") from None
+
+
+def read_watches(path: Path) -> dict[str, HelmEntry | AnsibleEntry]:
+    """The entries, each under the words that point to it in an error."""
+    entries: dict[str, HelmEntry | AnsibleEntry] = {}
+    numbers: dict[GroupKind, int] = {}
+    for number, item in enumerate(_items(path), 1):
+        kind = item.get("kind") if isinstance(item, dict) else None
+        place = f"{path}, entry {number}" + (f" ({kind.strip():.63})" if isinstance(kind, str) else "")
+        with located(place):
+            entry = entries[place] = _entry(item)
+            if (first := numbers.setdefault(GroupKind(entry.group, entry.kind), number)) != number:
+                raise BadInput(
+                    f"kind: entry {first} lists {entry.kind} already. Keep one entry for it, at one version."
+                )
+    return entries
+
+
+def _items(path: Path) -> list[object]:
+    try:
+        with path.open("rb") as file:
+            documents = [each for each in load_documents(file.read(MAX_BYTES + 1), str(path)) if each is not None]
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}. Give the path of a watches.yaml.") from None
+    lists = [each for each in documents if isinstance(each, list)]
+    if len(lists) != len(documents) or not any(lists):
+        raise BadInput(f"{path} is not a list of entries. Start each with '- group:', then give version and kind.")
+    return [item for each in lists for item in each]
+
+
+def _entry(item: object) -> HelmEntry | AnsibleEntry:
+    if not isinstance(item, dict):
+        raise BadInput("it is not a mapping. Give group, version, kind, and a chart, a role or a playbook.")
+    given = _tidy(item)
+    if isinstance(given.get("finalizer"), dict):
+        given["finalizer"] = _tidy(given["finalizer"])
+    sources = [key for key in _SOURCES if key in given]
+    if len(sources) > 1:
+        raise BadInput(f"it has both {sources[0]} and {sources[1]}. Keep one.")
+    shape = HelmEntry if "chart" in given else AnsibleEntry
+    known = [*shape.__struct_encode_fields__, *(() if sources else HelmEntry.__struct_encode_fields__)]
+    for key in given:
+        if key not in known:
+            near = difflib.get_close_matches(key, known, n=1)
+            remedy = (
+                f"Did you mean {near[0]}?" if near else f"Remove it. The keys are {', '.join(dict.fromkeys(known))}."
+            )
+            raise BadInput(
+                f"{key!r:.100} is not a key of an entry{f' with a {sources[0]}' if sources else ''}. {remedy}"
+            )
+    if not sources:
+        raise BadInput("it has nothing to run. Give a chart, a role or a playbook.")
+    try:
+        return cast("HelmEntry | AnsibleEntry", msgspec.convert(given, shape))
+    except msgspec.ValidationError as error:
+        problem, _, key = str(error).partition(" - at ")
+        key = re.sub(r"`|\$\.|\[\.\.\.\]", "", key)
+        raise BadInput(f"{key and f'{key}: '}{problem}. Mend it as docs/operator-sdk.md shows.") from None
+
+
+def _tidy(mapping: dict[object, object]) -> Json:
+    """A key with nothing after it is as good as absent."""
+    return {
+        str(key): value.strip() if key in _NAMES and isinstance(value, str) else value
+        for key, value in mapping.items()
+        if value is not None
+    }

@@ -1,0 +1,53 @@
+"""The kind that the drivers' tests serve, and ways to see what a driver does."""
+
+from pathlib import Path
+
+import psutil
+
+from shardctl.testing import wait_for
+from tests.kit import condition, manifest
+
+APP = ("drivers.shardctl.io/v1", "App")
+CHART = str(Path(__file__).with_name("chart"))
+ROLE = str(Path(__file__).with_name("roles") / "greeter")
+PARTITION = "apps.shardctl.io/partition"
+
+
+def app(namespace, name="web", labels=None, **spec):
+    return manifest(APP, name, namespace, labels, spec=spec)
+
+
+def becomes(cluster, obj, type, status="True"):
+    """Wait for a condition that is about the object's present spec."""
+
+    def reached():
+        live = cluster.fresh(obj)
+        found = condition(live, type)
+        return found["status"] == status and found["observedGeneration"] == live["metadata"]["generation"] and found
+
+    try:
+        return wait_for(reached)
+    except TimeoutError:
+        raise AssertionError(f"{type} is not {status}: {cluster.fresh(obj).get('status')}") from None
+
+
+def recorded(operator):
+    """The triggers of the reconciles that have ended, as a list that grows."""
+    ended, hooks = [], operator.resources[0].hooks
+    reconcile = hooks["reconcile"]
+
+    async def recording(obj, ctx):
+        try:
+            return await reconcile(obj, ctx)
+        finally:
+            ended.append(ctx.trigger)
+
+    hooks["reconcile"] = recording
+    return ended
+
+
+def alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
