@@ -1,5 +1,6 @@
 """YAML and JSON from people's files, within limits that keep a wrong file from filling memory or the stack."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,10 @@ MAX_DEPTH = 200  # libyaml builds nodes by recursion in C, where too deep a file
 
 # Kubernetes keeps these as text: a date, and a bare "=".
 _PLAIN_TEXT = ("tag:yaml.org,2002:timestamp", "tag:yaml.org,2002:value")
+
+# JSON may spell an emoji as two surrogates, which libyaml refuses.
+_JSON = re.compile(rb'(\xef\xbb\xbf)?[\s[]*\{\s*"')
+_ESCAPE = re.compile(rb"\\\\|\\u([dD][89abAB][0-9a-fA-F]{2})\\u([dD][c-fC-F][0-9a-fA-F]{2})")
 
 
 class _Loader(yaml.CSafeLoader):
@@ -28,6 +33,8 @@ def load_documents(data: bytes, source: str) -> list[object]:
     """
     if len(data) > MAX_BYTES:
         raise BadInput(f"{source} is larger than {MAX_BYTES >> 20} MiB. Split it, or leave out what is not needed.")
+    if _JSON.match(data):
+        data = _ESCAPE.sub(_as_yaml_escape, data)
     _Survey(source).run(data)
     documents: list[object] = []
     try:
@@ -39,6 +46,10 @@ def load_documents(data: bytes, source: str) -> list[object]:
             "Put quotes around a value that starts with '!', '&' or '{', and render any template first."
         ) from None
     return documents
+
+
+def _as_yaml_escape(found: re.Match[bytes]) -> bytes:
+    return b"\\U%08x" % ord(bytes.fromhex((found[1] + found[2]).decode()).decode("utf-16-be")) if found[1] else found[0]
 
 
 def _place(source: str, document: int, mark: Any) -> str:
@@ -70,9 +81,10 @@ class _Survey:
                     raise BadInput(f"{_place(self._source, self._document, event.start_mark)}: {problem}")
         except yaml.MarkedYAMLError as error:
             place = _place(self._source, self._document, error.problem_mark)
-            raise BadInput(
-                f"{place}: not valid YAML or JSON: {error.problem}. Mend it at or above that line."
-            ) from None
+            remedy = "Mend it at or above that line."
+            if "cannot start any token" in str(error.problem):
+                remedy = "Indent with spaces and not tabs, and put quotes around text that starts with '`', '@' or '%'."
+            raise BadInput(f"{place}: not valid YAML or JSON: {error.problem}. {remedy}") from None
         except yaml.reader.ReaderError as error:
             raise BadInput(
                 f"{self._source} is not text: {error.reason} at byte {error.position}. Save it as UTF-8."

@@ -4,7 +4,6 @@ import msgspec
 
 from shardctl.model.assign import Verdict, judge, mismatch, rank
 from shardctl.model.census import Ref
-from shardctl.model.conditions import find_condition
 from shardctl.model.names import PAUSED, marks
 from shardctl.model.objects import Head
 from shardctl.model.problems import Cause, Survey
@@ -99,8 +98,10 @@ def _own_holds(obj: Head) -> list[Hold]:
     if obj.meta.annotations.get(PAUSED) == "true":
         remedy = f"To resume it: {kubectl('annotate', obj, f'{PAUSED}-')}"
         holds.append(Hold("Paused", f"{obj} has the annotation {PAUSED}, so it is not reconciled.", remedy))
-    accepted = find_condition(obj.to_dict(), "Accepted") or {}
-    if accepted.get("status") == "False":
-        message = f"{obj} is not accepted ({accepted.get('reason')}): {accepted.get('message', '')}"
-        holds.append(Hold("NotAccepted", message, "Mend the object, or delete it."))
+    match obj.to_dict():  # a CRD may give its status any shape
+        case {"status": {"conditions": [*conditions]}}:
+            for each in conditions:
+                if isinstance(each, dict) and (each.get("type"), each.get("status")) == ("Accepted", "False"):
+                    message = f"{obj} is not accepted ({each.get('reason')}): {each.get('message', '')}"
+                    holds.append(Hold("NotAccepted", message, "Mend the object, or delete it."))
     return holds

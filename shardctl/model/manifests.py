@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shardctl.model.errors import BadInput
+from shardctl.model.names import MAX_SHARD_NAME, check_name
 from shardctl.model.namespaces import NOWHERE
 from shardctl.model.objects import GroupKind, Json
 from shardctl.model.shard import NOT_CREATED, SHARD, Shard
@@ -84,6 +85,10 @@ def _read(manifest: Json) -> Shard:
     for path, value in _texts({"metadata": manifest.get("metadata"), "spec": manifest.get("spec")}, ""):
         if type(value) in _NOT_TEXT:
             raise BadInput(f"YAML reads {path} as {_NOT_TEXT[type(value)]}, and it must be text. Put it in quotes.")
+    name = _mapping(manifest.get("metadata")).get("name")
+    if not isinstance(name, str):
+        raise BadInput("the Shard has no name. Set metadata.name to <operator>.<shard>.")
+    check_name("shard", name.rpartition(".")[2], MAX_SHARD_NAME)
     for key in ("selector", "fieldSelector", "namespaces", "namespaceSelector"):
         if _mapping(manifest.get("spec")).get(key, "") is None:  # the API server would drop it, and so widen the scope
             raise BadInput(f"spec.{key} is empty. Fill it in, or leave it out if you mean to match everything.")

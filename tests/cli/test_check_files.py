@@ -34,7 +34,7 @@ SECRET = yaml.safe_dump(kit.manifest(kit.SECRET, "key", stringData={"key": "hunt
         f"{CLEAN}---\n{CLEAN}".encode(),
         yaml.safe_dump(LIST).encode(),
         json.dumps(LIST, indent="\t").encode("utf-8-sig"),
-        json.dumps([A, B]).encode(),
+        json.dumps([A, B, {"note": "\N{ROCKET} \\ud83d"}]).encode(),
     ],
     ids=["clean", "windows", "powershell", "helm", "twice", "list", "json", "array"],
 )
@@ -84,6 +84,8 @@ BAD = {
         "document 2: YAML reads spec.selector.matchLabels.tier as a n",
     ),
     "boolean": (CLEAN.replace("team: a", "team: no"), "document 1: YAML reads spec.selector.matchLabels.team as a boo"),
+    "name": (CLEAN.replace("sites.b", "Team B"), "document 2: 'Team B' is not a valid shard name"),
+    "tab": (CLEAN.replace("  name:", "\tname:"), "Indent with spaces"),
     "kind": (CLEAN.replace("kind: Shard", "kind: shard"), "document 1: this looks like a Shard"),
     "differing": (yaml.safe_dump_all([A, kit.shard("a")]), "document 2: the Shard sites.a is also in"),
     "empty selector": (json.dumps(kit.shard("a", selector={})), "spec.selector is empty"),

@@ -83,6 +83,7 @@ def test_shows_a_refusal_only_to_objects_in_that_namespace(cli, cluster, ns):
 
 def test_takes_kubectls_spellings(cli, cluster, ns, tmp_path):
     cluster.apply(kit.shard("a", kinds=[kit.SITE, kit.ZONE]), kit.site("web", ns), kit.manifest(kit.ZONE, "eu"))
+    cluster.patch(kit.manifest(kit.ZONE, "eu"), {"status": "of any shape"}, status=True)
     expected = {"kind": "Site", "namespace": ns, "name": "web"}
     for kind in ("site", "sites", "Site", "st", "sites.demo.shardctl.io", "Site.v1.demo.shardctl.io", " sites.demo"):
         assert cli.json("explain", f"{kind}/web", "-n", ns, status=1)["object"] == expected

@@ -52,6 +52,18 @@ def test_a_live_holder_hands_over_by_itself_after_its_reconcile(cli, cluster, ns
     ]
 
 
+def test_a_live_holder_that_may_not_let_go_is_asked_for_its_lease(cli, cluster, ns):
+    probe, user = Probe(), kit.team_user(cluster, "a", [])
+    binding = cluster.grant(user, kit.SITE_RULES, ns)
+    _, site = cluster.apply(kit.shard("a", namespaces=[ns]), kit.site("web", ns))
+    cluster.serve(probe.operator, "a", kubeconfig=user.kubeconfig, lease_duration=6)
+    probe.wait()
+    cluster.delete(binding)
+    wait_for(lambda: not cluster.allows(user, "patch", "demo.shardctl.io", "sites", ns))
+    cli("remove", "a", "--yes", "--timeout", "1m")
+    assert cluster.owner(site, "sites") is None
+
+
 def test_a_dead_holders_claims_go_only_once_its_lease_is_taken(cli, cluster, ns):
     # By its timestamp the Lease expired long ago, but that is another machine's clock.
     lease = held_lease("sites.a.0", "dead", datetime(2020, 1, 1), 3600)
@@ -66,6 +78,13 @@ def test_a_dead_holders_claims_go_only_once_its_lease_is_taken(cli, cluster, ns)
     assert [cluster.owner(site, "sites") for site in sites] == [None, "b.0", None]
     assert [kit.lease(cluster, f"sites.a.{n}")["spec"]["leaseTransitions"] > 0 for n in (0, 1)] == [True, True]
     assert not kit.holder(cluster, "sites.a.0")
+
+
+def test_a_shard_of_which_only_claims_are_left_can_be_removed(cli, cluster, ns):
+    *_, site = cluster.apply(kit.shard("b"), free_lease("sites.b.0"), claimed("restored", ns, "gone.0"))
+    assert "Did you mean gone?" in cli("remove", "gon", "--yes", status=2).stderr
+    assert cli.json("remove", "gone", "--yes")["to"] == {"b": 1}
+    assert cluster.owner(site, "sites") is None
 
 
 def test_an_external_shards_objects_drain_with_no_coordinator(cli, cluster, ns):

@@ -12,7 +12,7 @@ import msgspec
 from shardctl.cli.cluster.connection import each
 from shardctl.cli.cluster.freeing import live_instances, open_freeing
 from shardctl.cli.cluster.lookup import find_kind, find_shard, narrowed
-from shardctl.cli.cluster.reading import list_objects, read_rosters
+from shardctl.cli.cluster.reading import Rosters, list_objects, read_rosters
 from shardctl.kube.client import Client, Query
 from shardctl.model.errors import BadInput, ShardctlError
 from shardctl.model.lease import LEASE, lease_name
@@ -58,7 +58,7 @@ class Removal:
     @classmethod
     async def prepare(cls, client: Client, typed: str, operator: str | None) -> "Removal":
         rosters, _ = await read_rosters(client)
-        roster, name = find_shard(narrowed(rosters, operator), typed, lambda roster: roster.names)
+        roster, name = await _find_removable(client, narrowed(rosters, operator), typed)
         listing = await _whole_listing(client, roster, roster.kinds)
         others = [shard for shard in roster.shards.values() if shard.name != name]
         theirs = [
@@ -142,6 +142,17 @@ class Uninstallation:
             if await edit_metadata(client, obj, patch, None):
                 return
             obj = await client.get(obj.kind, obj.key)
+
+
+async def _find_removable(client: Client, rosters: Rosters, typed: str) -> tuple[Roster, str]:
+    with contextlib.suppress(BadInput):
+        return find_shard(rosters, typed, lambda roster: roster.names)
+    # After a restore from a backup, claims may be all that is left of a shard.
+    names = {}
+    for operator, roster in rosters.items():
+        holders = map(roster.holder, (await list_objects(client, roster.kinds, [])).objects)
+        names[operator] = roster.names | {holder.shard for holder in holders if holder}
+    return find_shard(rosters, typed, lambda roster: names[roster.operator])
 
 
 def _unmarking(obj: Head, operator: str) -> Json:

@@ -11,7 +11,7 @@ def removal_intent(plan: Removed) -> Lines:
     for heir, number in plan.to.items():
         yield from prose(f"{count(number, 'object')} will go to {heir}.", 2)
     if plan.unowned:
-        words = f"{count(plan.unowned, 'object')} will have no owner. `shardctl move --from {plan.shard}` avoids that."
+        words = f"{count(plan.unowned, 'object')} will have no owner. To avoid that, use `shardctl move` first."
         yield from prose(words, 2, "yellow")
     if plan.instances:
         yield from prose(f"Its {count(len(plan.instances), 'live instance')} will hand over, and then idle.", 2)
