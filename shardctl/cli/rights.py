@@ -11,6 +11,7 @@ from shardctl.runtime.primary import Primary
 _WATCH = ("list", "watch")
 _READ = ("get", *_WATCH)
 _OWN = (*_READ, "create", "patch", "delete")
+_ANY = (*_OWN, "update")  # a program such as Helm also replaces objects whole
 _RBAC_GROUP = "rbac.authorization.k8s.io"
 
 
@@ -29,11 +30,11 @@ def chart_values(primaries: Sequence[Primary]) -> Json:
 
 
 def gaps(primaries: Sequence[Primary]) -> list[str]:
-    """The rights that the operator's declaration cannot give away."""
+    """The rights that the operator's declaration does not show."""
     found = [
-        f"The kinds of {primary.kind.name}'s children are only known at run time, so they are missing here. "
-        f"For each kind that it creates, add {', '.join(_OWN)} and update to rbac.rules, or to rbac.clusterRules "
-        "if the kind is cluster-scoped."
+        f"The kinds of {primary.kind.name}'s children are only known at run time, so some may be missing. "
+        f"For each other kind that it creates, add {', '.join(_ANY)} to rbac.rules, or to rbac.clusterRules "
+        "if the kind is cluster-scoped. Add get and list for each that it looks up."
         for primary in primaries
         if primary.resource.owns_any
     ]
@@ -61,7 +62,9 @@ def _needs(primaries: Sequence[Primary]) -> Iterator[_Need]:
         if primary.resource.singleton == "cluster":
             yield _Need("clusterRules", primary.kind, _WATCH)
         for kind in primary.owns:
-            yield _Need("rules" if kind.namespaced else "clusterRules", kind, _OWN)
+            yield _Need(
+                "rules" if kind.namespaced else "clusterRules", kind, _ANY if primary.resource.owns_any else _OWN
+            )
         for query in primary.reads:
             if not query.kind.namespaced:
                 yield _Need("clusterRules", query.kind, _READ, _only_name(query))
@@ -85,7 +88,7 @@ def _rules(needs: Iterable[_Need], where: str) -> list[Json]:
             "apiGroups": [group],
             "resources": [plural],
             **({"resourceNames": [name]} if name else {}),
-            "verbs": [verb for verb in _OWN if verb in wanted],
+            "verbs": [verb for verb in _ANY if verb in wanted],
         }
         for (group, plural, name), wanted in sorted(verbs.items())
         if not (name and wanted <= verbs.get((group, plural, ""), set()))

@@ -19,6 +19,7 @@ from shardctl.model.errors import ApiError, ShardctlError
 from shardctl.telemetry import metrics
 
 Guard = Callable[[], None]  # raises if a write must not be sent
+_Pause = Callable[[tenacity.RetryCallState], float]
 
 _ATTEMPTS = 4
 _RELOAD_PAUSE_SECONDS = 10
@@ -74,7 +75,7 @@ class Transport:
         await asyncio.sleep(pause or 0)
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception(lambda error: _worth_retrying(request, error)),
-            wait=_pause,
+            wait=as_the_server_asks(otherwise=_BACKOFF),
             stop=tenacity.stop_after_attempt(_ATTEMPTS - 1) | tenacity.stop_after_delay(10),
             reraise=True,
         )
@@ -201,9 +202,14 @@ def _worth_retrying(request: Request, error: BaseException) -> bool:
     return isinstance(error, ApiError) and (error.status == 429 or (error.in_doubt and request.method == "GET"))
 
 
-def _pause(state: tenacity.RetryCallState) -> float:
-    error = state.outcome.exception() if state.outcome else None
-    return (isinstance(error, ApiError) and error.retry_after) or _BACKOFF(state)
+def as_the_server_asks(otherwise: _Pause) -> _Pause:
+    """A pause for tenacity that honours Retry-After."""
+
+    def pause(state: tenacity.RetryCallState) -> float:
+        error = state.outcome.exception() if state.outcome else None
+        return (isinstance(error, ApiError) and error.retry_after) or otherwise(state)
+
+    return pause
 
 
 @cache

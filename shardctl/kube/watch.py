@@ -9,13 +9,14 @@ import msgspec
 import tenacity
 
 from shardctl.kube.client import Client, Query
-from shardctl.kube.transport import refusal
+from shardctl.kube.transport import as_the_server_asks, refusal
 from shardctl.model.errors import ApiError
 from shardctl.model.objects import Head
 
 # The server ends a watch after one to two times this long. One that outlives that has gone silent.
 WATCH_SECONDS = 120
 _GRACE_SECONDS = 5
+_PAUSE = as_the_server_asks(otherwise=tenacity.wait_random_exponential(0.8, min=0.8, max=30))
 
 
 class Sink(Protocol):
@@ -48,10 +49,7 @@ class Watcher:
     async def run(self) -> None:
         while True:
             # Each round starts the backoff afresh. It grows only while no watch gets going.
-            await tenacity.AsyncRetrying(
-                retry=tenacity.retry_if_exception_type(ApiError),
-                wait=tenacity.wait_random_exponential(0.8, min=0.8, max=30),
-            )(self._round)
+            await tenacity.AsyncRetrying(retry=tenacity.retry_if_exception_type(ApiError), wait=_PAUSE)(self._round)
 
     async def _round(self) -> None:
         self._connected = math.inf

@@ -1,11 +1,12 @@
 import json
+import os
 import subprocess
 import sys
 
 import pytest
 import yaml
 
-from shardctl.testing import wait_for
+from shardctl.testing import binary, wait_for
 from tests import kit
 from tests.charts.helm import SITES, TEAM, Helm, Pod, free_ports, only, team_values
 
@@ -58,12 +59,26 @@ def target(tmp_path):
     return write
 
 
-def declaring(arguments, more=""):
+@pytest.fixture
+def deploy(cluster, ns, tmp_path):
+    """Install the team chart with what `rbac` prints for a target. Return that, and the running pod."""
+    home, helm = cluster.namespace(), Helm("helm4", tmp_path, cluster.kubeconfig)
+
+    def deploy(target):
+        printed = yaml.safe_load(cluster.shardctl("rbac", target, "--operator=sites").stdout)
+        values = team_values({"namespaces": [ns]}, target=target, ports=free_ports(), **printed)
+        helm("install", "team-a", TEAM, f"--namespace={home}", values=values)
+        return printed, Pod(cluster, "team-a", home)
+
+    yield deploy
+    helm("uninstall", "team-a", f"--namespace={home}", "--ignore-not-found")
+
+
+def declaring(arguments):
     return f"""
 from shardctl import Operator, Watch
 operator = Operator("sites")
 sites = operator.resource("demo.shardctl.io/v1", "Site", {arguments})
-{more}
 @sites.reconcile
 async def reconcile(obj, ctx): ...
 """
@@ -88,14 +103,8 @@ def test_it_prints_the_least_rights_and_needs_none_itself(cluster, target):
     }
 
 
-def test_the_printed_rights_are_enough_and_each_is_used(cluster, ns, target, tmp_path, request):
-    home, path, helm = cluster.namespace(), target(BUSY), Helm("helm4", tmp_path, cluster.kubeconfig)
-    printed = yaml.safe_load(cluster.shardctl("rbac", path).stdout)
-    values = team_values({"namespaces": [ns]}, target=path, ports=free_ports(), **printed)
-    helm("install", "team-a", TEAM, f"--namespace={home}", values=values)
-    request.addfinalizer(lambda: helm("uninstall", "team-a", f"--namespace={home}"))
-    pod = Pod(cluster, "team-a", home)
-
+def test_the_printed_rights_are_enough_and_each_is_used(cluster, ns, target, deploy):
+    printed, pod = deploy(target(BUSY))
     spec = {"title": "one"}
     site, *_ = objects = cluster.apply(
         kit.site("web", ns, spec),
@@ -116,11 +125,32 @@ def test_the_printed_rights_are_enough_and_each_is_used(cluster, ns, target, tmp
     used = {(each.namespace, each.resource, "create" if each.status == 201 else each.verb) for each in requests}
     granted = {
         (namespace, rule["resources"][0], verb)
-        for key, namespace in (("rules", ns), ("homeRules", home), ("clusterRules", None))
+        for key, namespace in (("rules", ns), ("homeRules", pod.user.namespace), ("clusterRules", None))
         for rule in printed["rbac"][key]
         for verb in rule["verbs"]
     }
     assert granted - used == set()
+
+
+def test_the_printed_rights_are_enough_for_a_chart(cluster, ns, deploy, tmp_path, monkeypatch):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/helm").symlink_to(binary("helm4"))
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
+    (tmp_path / "page/templates").mkdir(parents=True)
+    (tmp_path / "page/Chart.yaml").write_text("{apiVersion: v2, name: page, version: 1.0.0}")
+    template = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: page}\ndata: {title: {{ .Values.title }} }"
+    (tmp_path / "page/templates/page.yaml").write_text(template)
+    (tmp_path / "watches.yaml").write_text("[{group: demo.shardctl.io, version: v1, kind: Site, chart: page}]")
+    printed, pod = deploy(str(tmp_path / "watches.yaml"))
+    assert [rule["resources"] for rule in printed["rbac"]["rules"]] == [["configmaps"], ["secrets"]]
+
+    for title in ("one", "two"):
+        (site,) = cluster.apply(kit.site("web", ns, {"title": title}))
+        wait_for(lambda title=title: cluster.get(*kit.CONFIG_MAP, "page", ns)["data"] == {"title": title})
+    cluster.delete(site)
+    wait_for(lambda: not cluster.fresh(site))
+    assert not cluster.get(*kit.CONFIG_MAP, "page", ns)
+    assert [each for each in cluster.audit(pod.user) if each.status == 403] == []
 
 
 def test_a_kind_that_is_read_and_owned_gets_one_rule_and_a_primary_kind_none(cluster, target):
@@ -140,7 +170,7 @@ def test_helm_reads_every_label_value_as_text(cluster, target, tmp_path):
 
 
 def test_it_says_which_rights_it_cannot_know(cluster, target):
-    source = declaring("owns=[('rbac.authorization.k8s.io/v1', 'Role')]", "sites.owns_any = True")
+    source = declaring("owns=[('rbac.authorization.k8s.io/v1', 'Role')], owns_any=True")
     done = cluster.shardctl("rbac", target(source))
     assert done.returncode == 0
     assert yaml.safe_load(done.stdout)["rbac"]["rules"][0]["resources"] == ["roles"]

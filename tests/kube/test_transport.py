@@ -2,9 +2,11 @@ import http.client
 from functools import partial
 
 import pytest
+import tenacity
 
 from shardctl.kube.client import Query, connect
 from shardctl.kube.credentials import Source
+from shardctl.kube.transport import Request, as_the_server_asks, refusal
 from shardctl.model.errors import ApiError, LeaseLost
 from shardctl.testing import wait_for
 from tests import kit
@@ -55,6 +57,14 @@ async def test_a_guard_that_raises_stops_the_write(cluster, client, ns):
     with pytest.raises(LeaseLost):
         await client.create(CONFIG_MAPS, kit.manifest(kit.CONFIG_MAP, "never", ns), guard)
     assert cluster.list(*kit.CONFIG_MAP, ns) == []
+
+
+@pytest.mark.parametrize(("header", "seconds"), [("7", 7), ("86400", 60), ("soon", 0.5), (None, 0.5)])
+def test_the_pause_before_a_retry_is_the_servers_within_reason(header, seconds):
+    error = refusal(Request("GET", "/", "get", "sites"), 429, b"Too many requests", header)
+    state = tenacity.RetryCallState(tenacity.Retrying(), None, (), {})
+    state.set_exception((ApiError, error, None))
+    assert as_the_server_asks(otherwise=tenacity.wait_fixed(0.5))(state) == seconds
 
 
 async def test_a_throttled_write_is_sent_again(cluster, ns, request):
