@@ -21,9 +21,11 @@ class _Secrets(msgspec.Struct, rename="camel"):
 class Redactor:
     def __init__(self, values: Iterable[str]) -> None:
         self._values = set(values)
+        self._spellings: list[str] | None = None  # of those values, the longest first
 
     def learn(self, body: bytes) -> None:
         """Take note of the values in a request or an answer about Secrets."""
+        self._spellings = None
         with contextlib.suppress(msgspec.DecodeError):
             whole = msgspec.json.decode(body, type=_Secrets)
             for secret in whole.items or [whole]:
@@ -34,10 +36,11 @@ class Redactor:
                         self._values.add(base64.b64decode(encoded).decode())
 
     def redact(self, text: str) -> str:
-        spellings = {spelling for value in self._values for spelling in _spellings(value)}
-        for spelling in sorted(spellings, key=len, reverse=True):
-            if len(spelling) >= _SHORTEST:
-                text = text.replace(spelling, "<withheld>")
+        if self._spellings is None:
+            found = {each for value in self._values for each in _spellings(value) if len(each) >= _SHORTEST}
+            self._spellings = sorted(found, key=len, reverse=True)
+        for spelling in self._spellings:
+            text = text.replace(spelling, "<withheld>")
         return text
 
 

@@ -3,6 +3,7 @@ import json
 import psutil
 import yaml
 
+from shardctl import Requeue
 from shardctl.testing import wait_for
 from tests.drivers.apps import PARTITION, ROLE, alive, app, becomes, recorded
 from tests.kit import CONFIG_MAP, SECRET, condition, manifest
@@ -49,11 +50,31 @@ def test_a_failed_task_shows_in_a_condition_without_the_secret_it_read(cluster, 
     read = {"kubernetes.core.k8s_info": {"kind": "Secret", "name": "licence", "namespace": ns}, "register": "found"}
     ignored = {"name": "Shrug", "fail": {"msg": "no matter"}, "ignore_errors": True}
     check = {"name": "Check the licence", "fail": {"msg": "{{ found.resources[0].data.key | b64decode }} has expired"}}
+    check["loop"] = ["whose own message says only that an item failed"]
     cluster.apply(manifest(SECRET, "licence", ns, stringData={"key": "from-a-secret"}))
     [web] = cluster.apply(app(ns))
     cluster.serve(load(playbook=playbook(tmp_path, read, ignored, check)), "a", namespaces=[ns])
     assert becomes(cluster, web, "Failure")["message"] == 'The task "Check the licence" failed: <withheld> has expired'
     assert condition(cluster.fresh(web), "Successful")["status"] == "False"
+
+
+def test_a_playbook_finds_its_role_by_name_and_may_ask_to_run_again(cluster, ns, load, tmp_path):
+    role = tmp_path / "roles/poller"
+    (role / "tasks").mkdir(parents=True)
+    (role / "tasks/main.yml").write_text("- requeue_after:")
+    (role / "library").mkdir()
+    (role / "library/requeue_after").write_text("""#!/bin/sh\necho '{"period": "2m"}'""")
+    (tmp_path / "playbooks").mkdir()
+    operator = load(playbook="playbooks/" + playbook(tmp_path / "playbooks", {"import_role": {"name": "poller"}}))
+    hooks, results = operator.resources[0].hooks, []
+
+    async def reconcile(obj, ctx, run=hooks["reconcile"]):
+        results.append(await run(obj, ctx))
+
+    hooks["reconcile"] = reconcile
+    cluster.apply(app(ns))
+    cluster.serve(operator, "a", namespaces=[ns])
+    assert wait_for(lambda: results) == [Requeue(120)]
 
 
 def test_a_playbook_that_does_not_load_says_why(cluster, ns, load, tmp_path):

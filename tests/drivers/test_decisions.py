@@ -42,8 +42,10 @@ def test_a_releases_history_decides_the_next_move(history, move):
 
 def test_a_manifest_is_read_as_helm_reads_it():
     text = "---\n# empty\n---\nkind: List\nitems:\n- metadata: {name: a, labels: null}\n"
-    [obj] = objects_in(text + "  data: {80: 22:22, day: 2024-01-02, mode: 0o644, sign: =}", "web", "shop")
-    assert obj["data"] == {"80": "22:22", "day": "2024-01-02", "mode": 0o644, "sign": "="}
+    [obj] = objects_in(
+        text + "  data: {80: 22:22, day: 2024-01-02, mode: 0o644, sign: =, on: n, big: 1e+06}", "web", "shop"
+    )
+    assert obj["data"] == {"80": "22:22", "day": "2024-01-02", "mode": 0o644, "sign": "=", "true": False, "big": 1e6}
     assert obj["metadata"]["namespace"] == "shop"
     assert obj["metadata"]["annotations"]["meta.helm.sh/release-name"] == "web"
 

@@ -1,10 +1,10 @@
 """The objects in a release's manifest, and whether the live ones have drifted from them."""
 
 import base64
+import json
 import re
 from typing import Any
 
-import msgspec
 import yaml
 
 from shardctl.model.errors import ShardctlError
@@ -16,6 +16,8 @@ _TAG = "tag:yaml.org,2002:"
 class _Loader(yaml.CSafeLoader):
     """It reads as Helm does. A repeated key, which charts often render, is no error."""
 
+    bool_values = yaml.CSafeLoader.bool_values | {"y": True, "n": False}
+
     def number(self, node: yaml.ScalarNode) -> object:
         if ":" in node.value:  # 22:22 is not in base 60
             return node.value
@@ -23,6 +25,10 @@ class _Loader(yaml.CSafeLoader):
 
 
 _Loader.add_implicit_resolver(f"{_TAG}int", re.compile(r"0o[0-7]+$"), ["0"])
+_Loader.add_implicit_resolver(f"{_TAG}bool", re.compile(r"[yYnN]$"), list("yYnN"))
+_Loader.add_implicit_resolver(
+    f"{_TAG}float", re.compile(r"[-+]?[0-9]+(\.[0-9]*)?[eE][-+]?[0-9]{1,2}$"), list("-+0123456789")
+)
 for _name in ("timestamp", "value", "binary"):
     _Loader.add_constructor(_TAG + _name, lambda _, node: node.value)
 for _name in ("int", "float"):
@@ -33,7 +39,7 @@ def objects_in(manifest: str, release: str, namespace: str) -> list[Json]:
     """Each as Helm creates it, so that Helm knows it for the release's if it has to be created again."""
     try:
         # Through JSON, which makes text of a key such as 8080.
-        documents = msgspec.json.decode(msgspec.json.encode(list(yaml.load_all(manifest, _Loader))))
+        documents = json.loads(json.dumps(list(yaml.load_all(manifest, _Loader))))
     except (yaml.YAMLError, ValueError, TypeError):  # their messages quote the line
         raise ShardctlError("The release's manifest is not plain YAML. Look at it with `helm get manifest`.") from None
     helms = {
