@@ -161,7 +161,7 @@ def _unmarking(obj: Head, operator: str) -> Json:
     patch: Json = {}
     if names.claim in meta.labels:
         patch["labels"] = {names.claim: None}
-    if notes := meta.annotations.keys() & {names.restamp, names.drain_seconds}:
+    if notes := meta.annotations.keys() & {names.restamp, names.drain_seconds, names.kinds}:
         patch["annotations"] = dict.fromkeys(notes)
     if names.finalizer in meta.finalizers:
         patch["finalizers"] = [name for name in meta.finalizers if name != names.finalizer]
