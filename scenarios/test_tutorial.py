@@ -1,0 +1,63 @@
+"""The operator of docs/tutorial.md, run from the very file that the page shows."""
+
+import base64
+import re
+from pathlib import Path
+
+import yaml
+
+from shardctl.testing import wait_for
+from tests.kit import CLUSTER_ROLE, SECRET, condition, events, manifest
+
+DOCS = Path(__file__).parents[1] / "docs"
+FOLDER = DOCS / "tutorial"
+STATEFUL_SET = ("apps/v1", "StatefulSet")
+
+
+def test_the_page_shows_the_whole_file():
+    blocks = re.findall(r"```python\n(.*?)```", (DOCS / "tutorial.md").read_text(), re.DOTALL)
+    assert "\n\n".join(blocks) == (FOLDER / "databases.py").read_text()
+
+
+def test_a_database_is_built_moved_and_cleaned_up(cluster, ns):
+    cluster.apply(yaml.safe_load((FOLDER / "database-crd.yaml").read_text()))
+    home = cluster.namespace()
+    kubeconfig = cluster.control_plane.write_kubeconfig({"token": cluster.control_plane.token}, home)
+    a, b = (
+        cluster.start("run", FOLDER / "databases.py", "--shard", name, "-l", f"team={name}", kubeconfig=kubeconfig)
+        for name in "ab"
+    )
+    storage, db = yaml.safe_load_all((FOLDER / "orders.yaml").read_text())
+    db["metadata"]["namespace"] = ns
+    [db] = cluster.apply(db)
+
+    def becomes(reason):
+        wait_for(lambda: condition(cluster.fresh(db), "Ready")["reason"] == reason, what=reason)
+
+    becomes("NoLicence")
+    cluster.apply(manifest(SECRET, "licence", home))
+    becomes("NoStorageClass")
+    cluster.apply(storage)
+    becomes("Starting")
+    servers = cluster.get(*STATEFUL_SET, "orders", ns)
+    cluster.patch(servers, {"status": {"replicas": 1, "readyReplicas": 1}}, status=True)
+    becomes("Running")
+    password = cluster.get(*SECRET, "orders", ns)["data"]["COUCHDB_PASSWORD"]
+    role = cluster.get(*CLUSTER_ROLE, f"database:{ns}:orders")
+
+    cluster.kubectl("label", "database", "orders", "-n", ns, "team=b", "--overwrite")
+    wait_for(lambda: len(events(cluster, db, "Connected")) == 2)
+    assert "disconnected" in a.output and cluster.fresh(db)["status"]["shard"] == "b"
+    assert cluster.get(*SECRET, "orders", ns)["data"]["COUCHDB_PASSWORD"] == password
+    moved = cluster.fresh(servers)
+    assert (moved["metadata"]["generation"], moved["spec"]) == (1, servers["spec"])
+    assert set(moved["metadata"]["labels"]) == {"databases.shardctl.io/parent", "databases.shardctl.io/partition"}
+
+    cluster.patch(db, {"spec": {"replicas": 2}})
+    wait_for(lambda: "must be odd" in condition(cluster.fresh(db), "Accepted")["message"])
+    cluster.delete(db)
+    wait_for(lambda: not cluster.fresh(db))
+    assert "disconnected" in b.output and not cluster.fresh(role)
+    assert not [secret for secret in (password, base64.b64decode(password).decode()) if secret in a.output + b.output]
+    assert " error " not in a.output + b.output
+    cluster.delete(storage)
