@@ -34,7 +34,7 @@ async def covering(cache, namespaces, query=None):
 
 
 def lists(cluster, user):
-    return [each.namespace for each in cluster.audit(user) if each.verb == "list"]
+    return [each.namespace for each in cluster.audit(user) if (each.verb, each.status) == ("list", 200)]
 
 
 @pytest.fixture

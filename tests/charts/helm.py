@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 import subprocess
 import sys
 import urllib.error
@@ -12,6 +11,7 @@ from pathlib import Path
 import yaml
 
 from shardctl.testing import binary, wait_for
+from shardctl.testing.control_plane import _free_ports
 
 ROOT = Path(__file__).parents[2]
 PLATFORM = ROOT / "manifests/charts/shardctl"
@@ -68,8 +68,7 @@ def container(deployment):
 
 def free_ports():
     """The value of `ports` for a pod that shares this machine with others."""
-    with socket.create_server(("127.0.0.1", 0)) as metrics, socket.create_server(("127.0.0.1", 0)) as health:
-        return {"metrics": metrics.getsockname()[1], "health": health.getsockname()[1]}
+    return dict(zip(("metrics", "health"), _free_ports(2), strict=True))
 
 
 class Pod:

@@ -1,5 +1,6 @@
 import asyncio
 import base64
+import contextlib
 import json
 import os
 
@@ -213,6 +214,27 @@ async def test_the_servers_certificate_is_checked_unless_the_kubeconfig_says_not
     for bad in (stranger, real | {"tls-server-name": "example.com"}):
         with pytest.raises(ApiError, match="certificate verify failed"):
             await identity(trusting(bad))
+
+
+async def test_a_proxy_in_the_kubeconfig_is_used(cluster):
+    user, port, asked = cluster.user(), cluster.control_plane.port, []
+
+    async def pump(reader, writer):
+        with contextlib.closing(writer), contextlib.suppress(OSError):
+            while data := await reader.read(2**16):
+                writer.write(data)
+
+    async def tunnel(reader, writer):
+        asked.append((await reader.readuntil(b"\r\n\r\n")).decode().split()[:2])
+        answers, upstream = await asyncio.open_connection("127.0.0.1", port)
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        await asyncio.gather(pump(reader, upstream), pump(answers, writer))
+
+    async with await asyncio.start_server(tunnel, "127.0.0.1", 0) as proxy:
+        url = {"proxy-url": f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}"}
+        edit(user.kubeconfig, lambda config: config["clusters"][0]["cluster"].update(url))
+        assert await identity(user.kubeconfig) == (user.name, "default")
+    assert asked == [["CONNECT", f"127.0.0.1:{port}"]]
 
 
 async def test_with_several_files_the_first_current_context_wins(cluster, ns, tmp_path, monkeypatch):
