@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import AbstractAsyncContextManager
 from datetime import UTC, datetime
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shardctl.cache.cache import Cache
 from shardctl.model.assign import assign
@@ -15,9 +15,11 @@ from shardctl.model.objects import Head, Json, Kind, merged
 from shardctl.runtime.children import Children
 from shardctl.runtime.held import Held, Trigger
 from shardctl.runtime.holdings import Holdings
-from shardctl.runtime.proxy import Proxy, serve_proxy
 from shardctl.runtime.reader import Reader
 from shardctl.telemetry.logs import Logger
+
+if TYPE_CHECKING:
+    from shardctl.runtime.proxy.server import Proxy
 
 _REASON = re.compile(r"[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?")
 _CONFLICTS = 5
@@ -44,13 +46,15 @@ class Context(Reader):
         """A structlog logger that names the partition and the object."""
         return self._holdings.log.bind(object=str(self._held.obj))
 
-    def proxy(self, *, secrets: Iterable[str] = ()) -> AbstractAsyncContextManager[Proxy]:
+    def proxy(self, *, secrets: Iterable[str] = ()) -> AbstractAsyncContextManager["Proxy"]:
         """Let another program use the cluster on this object's behalf, while the block runs.
 
         It is held to the same scope and Lease, and what it creates becomes a child. `secrets` are for `Proxy.redact`.
         """
         if not self._held.ref[0].resource.owns_any:
             raise BadInput("A program behind ctx.proxy() may create any kind. Declare the resource with owns_any=True.")
+        from shardctl.runtime.proxy.server import serve_proxy  # slow to import, and few operators need it
+
         return serve_proxy(self._holdings, self._held, self._place, secrets)
 
     async def apply(self, manifest: Json, *, adopt: bool = False) -> Json:
@@ -100,7 +104,7 @@ class Context(Reader):
     async def set_status(self, status: Json) -> None:
         """Merge into the object's status. None removes a field. Nothing is sent if nothing would change."""
         obj = self._holdings.current(self._held)
-        before = obj.to_dict().get("status") or {}
+        before = obj.status
         if merged(before, status) != before:
             await self._write_status(obj, status, {})
 

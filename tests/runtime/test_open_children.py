@@ -7,8 +7,8 @@ import aiohttp
 import pytest
 
 from shardctl.model.errors import BadInput
-from shardctl.runtime.redaction import Redactor
-from shardctl.runtime.routes import Route, parse_route
+from shardctl.runtime.proxy.redaction import Redactor
+from shardctl.runtime.proxy.routes import Route, parse_route
 from shardctl.testing import binary, wait_for
 from tests.kit import CLUSTER_ROLE, CONFIG_MAP, SECRET, SHARD, SITE, manifest, site, unique
 from tests.probe import Gate, Probe, once

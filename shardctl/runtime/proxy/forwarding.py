@@ -17,8 +17,8 @@ from shardctl.model.objects import Head, Kind, merged
 from shardctl.runtime.children import Children
 from shardctl.runtime.held import Held
 from shardctl.runtime.holdings import Holdings
-from shardctl.runtime.redaction import Redactor
-from shardctl.runtime.routes import Route, parse_route
+from shardctl.runtime.proxy.redaction import Redactor
+from shardctl.runtime.proxy.routes import Route, parse_route
 
 _JSON = "application/json"
 _VERBS = {"GET": "get", "POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}

@@ -11,10 +11,10 @@ from pathlib import Path
 from aiohttp import web
 
 from shardctl.model.errors import ApiError, BadInput, ShardctlError
-from shardctl.runtime.forwarding import Forwarder, Place
 from shardctl.runtime.held import Held
 from shardctl.runtime.holdings import Holdings
-from shardctl.runtime.redaction import Redactor
+from shardctl.runtime.proxy.forwarding import Forwarder, Place
+from shardctl.runtime.proxy.redaction import Redactor
 
 _MAX_BODY = 8 * 2**20  # over the API server's own limit, so that the refusal is its own
 
