@@ -1,0 +1,1 @@
+"""What shardctl costs, measured on real control planes. It reads /proc, so it needs Linux."""

@@ -1,0 +1,32 @@
+"""make bench"""
+
+import compileall
+from pathlib import Path
+
+import click
+
+import shardctl
+from scenarios.bench import backlog, fleet, moves, wide
+from shardctl.telemetry import logs
+
+PARTS = {
+    part.__name__.replace("_", "-"): part
+    for part in (
+        *(backlog.compare, backlog.scale, moves.latency, moves.mass_move, wide.namespaces),
+        *(fleet.coordinator, fleet.offline, moves.churn),
+    )
+}
+
+
+@click.command(epilog="\b\n" + "\n".join(f"{name:12} {part.__doc__}" for name, part in PARTS.items()))
+@click.argument("parts", nargs=-1, type=click.Choice([*PARTS, "all"]))
+def bench(parts):
+    """Run some parts of the benchmark. The default is compare."""
+    logs.configure("error")
+    compileall.compile_dir(Path(shardctl.__file__).parent, quiet=1)  # as pip has done for the other contenders
+    for name in PARTS if "all" in parts else parts or ["compare"]:
+        click.echo(f"{name}: {PARTS[name].__doc__}")
+        PARTS[name]()
+
+
+bench()

@@ -1,0 +1,32 @@
+"""One instance over many namespaces, each with watches of its own."""
+
+import statistics
+import time
+from pathlib import Path
+
+from scenarios.bench import rig
+from tests.kit import site
+
+NAMESPACES = 200
+
+
+def namespaces():
+    """One instance over 200 namespaces, beside one over a single namespace."""
+    rows = []
+    for count in (1, NAMESPACES):
+        with rig.fresh_cluster() as cluster, rig.Served(cluster, "a") as served:
+            names = [cluster.namespace() for _ in range(count)]
+            cluster.apply(*(site("first", name, rig.SPEC) for name in names))
+            started = time.monotonic()
+            process = rig.start_shard(cluster, "a", "--namespaces", ",".join(names))
+            served.wait_for_count(count)
+            start = time.monotonic() - started
+            sockets = sum("socket" in str(each.readlink()) for each in Path(f"/proc/{process.pid}/fd").iterdir())
+            milliseconds = []
+            for number in range(100):
+                sent = time.monotonic()
+                cluster.apply(site(f"new-{number}", names[number % count], rig.SPEC))
+                served.wait_for_count(count + number + 1)
+                milliseconds.append(1000 * (time.monotonic() - sent))
+            rows.append((count, start, sockets, rig.mebibytes(process), statistics.median(milliseconds)))
+    rig.show("One instance", ("namespaces", "s to serve all", "sockets", "peak MiB", "ms to serve a new object"), rows)
