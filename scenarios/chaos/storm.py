@@ -61,7 +61,7 @@ class Storm:
             shard("b", labels={"team": "b"}, partitions=2),
             shard("canary", labels={"team": "a"}, priority=1, percent=20),
         )
-        run = ("run", target, "--workers", "64", "--log-level", "warning", "--shard")
+        run = ("run", target, "--log-level", "warning", "--shard")
         self.instances = [Member(cluster, self.journal, *run, name) for name in ("a", "a", "b", "b", "canary")]
         self.leader = Member(cluster, self.journal, "coordinator")
         self.members = [*self.instances, self.leader]

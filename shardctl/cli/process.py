@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import resource
 import signal
 from collections.abc import Callable
@@ -63,5 +64,6 @@ class Process:
             service(client),
         ):
             started = True
+            gc.freeze()  # what start-up made stays for good, so no collection need go over it again
             await stop.wait()
             logs.log.info("stopping")

@@ -1,5 +1,6 @@
 """shardctl run"""
 
+import gc
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,9 @@ from shardctl.model.names import MAX_PARTITIONS, MAX_SHARD_NAME, check_name
 
 if TYPE_CHECKING:
     from shardctl.model.shard import Scope
+
+# Imports and caches make many objects and next to no cycles. Python's default would look for some every 700.
+_GC_THRESHOLD = 20_000
 
 
 @click.command(short_help="Serve one shard of an operator.")
@@ -36,7 +40,7 @@ if TYPE_CHECKING:
     help="How long running hooks get before a Lease is given up.",
 )
 @click.option(
-    "--workers", type=click.IntRange(1, 1024), metavar="N", default=16, show_default=True, help="Objects at once."
+    "--workers", type=click.IntRange(1, 1024), metavar="N", default=64, show_default=True, help="Objects at once."
 )
 @process_options
 def run(target: str, shard: str, operator: str | None, drain_timeout: float, workers: int, **flags: Any) -> None:
@@ -52,6 +56,7 @@ def run(target: str, shard: str, operator: str | None, drain_timeout: float, wor
     scope = _scope(*map(flags.pop, ("selector", "field_selector", "namespaces", "namespace_selector", "everything")))
     tuning = {key: value for key in ("priority", "percent", "partitions") if (value := flags.pop(key)) is not None}
 
+    gc.set_threshold(_GC_THRESHOLD)
     from shardctl.cli.process import Process
     from shardctl.cli.target import load_operator
     from shardctl.model.lease import Timing

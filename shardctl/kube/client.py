@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from urllib.parse import quote, urlencode
 
 import msgspec
@@ -60,7 +61,8 @@ class Client:
     def __init__(self, transport: Transport, manager: str) -> None:
         self.transport = transport
         self.discovery = Discovery(transport)
-        self._manager = urlencode({"fieldManager": manager})
+        # Otherwise the server parses each body twice, for warnings that nobody reads. An apply is checked regardless.
+        self._writing = urlencode({"fieldManager": manager, "fieldValidation": "Ignore"})
         self._lists = asyncio.Semaphore(_LISTS_AT_ONCE)
 
     @property
@@ -106,7 +108,7 @@ class Client:
 
     async def create(self, kind: Kind, obj: Json, guard: Guard | None = None) -> Head:
         namespace = obj["metadata"].get("namespace")
-        path = f"{_collection(kind, namespace)}?{self._manager}"
+        path = f"{_collection(kind, namespace)}?{self._writing}"
         request = Request("POST", path, "create", kind.resource, namespace, msgspec.json.encode(obj), guard=guard)
         return Head.decode(kind, await self.transport.send(request))
 
@@ -157,7 +159,7 @@ class Client:
     async def _patch(
         self, kind: Kind, key: Key, below: str, options: str, format: str, patch: object, guard: Guard | None
     ) -> Head:
-        path = f"{_item(kind, key)}{below}?{self._manager}{options}"
+        path = f"{_item(kind, key)}{below}?{self._writing}{options}"
         body = msgspec.json.encode(patch)
         request = Request("PATCH", path, "patch", kind.resource + below, key[0], body, f"application/{format}")
         request.guard = guard
@@ -170,6 +172,7 @@ async def connect(source: Source, manager: str = "shardctl", timeout: float = 30
         yield Client(transport, manager)
 
 
+@lru_cache(maxsize=4096)
 def _collection(kind: Kind, namespace: str | None) -> str:
     within = f"/namespaces/{_segment(namespace)}" if namespace and kind.namespaced else ""
     return f"{group_path(kind.api_version)}{within}/{kind.plural}"

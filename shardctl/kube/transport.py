@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from functools import cache
+from urllib.parse import urlsplit
 
 import aiohttp
 import msgspec
@@ -57,8 +58,7 @@ class Transport:
             # No limit: each watch keeps a connection, and no write may wait behind them.
             connector=aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
-            headers={"User-Agent": "shardctl"},
-            skip_auto_headers=["Accept-Encoding"],
+            headers={"User-Agent": "shardctl", "Accept-Encoding": "identity"},
         )
 
     async def aclose(self) -> None:
@@ -92,8 +92,7 @@ class Transport:
 
     async def _send(self, request: Request) -> bytes:
         try:
-            async with await self.open(request, self._timeout) as response:
-                return await response.read()
+            return await (await self.open(request, self._timeout)).read()
         except _NO_ANSWER as error:
             raise self._no_answer(request, error) from None
 
@@ -117,9 +116,11 @@ class Transport:
     ) -> aiohttp.ClientResponse:
         if request.guard:
             request.guard()
+        scheme, authority, prefix = _split(access.server)
+        path, _, query = request.path.partition("?")
         response = await self._session.request(
             request.method,
-            URL(access.server + request.path, encoded=True),
+            URL.build(scheme=scheme, authority=authority, path=prefix + path, query_string=query, encoded=True),
             data=request.body,
             headers=[*access.headers, ("Accept", request.accept), ("Content-Type", request.content_type)],
             ssl=access.tls,
@@ -210,6 +211,11 @@ def as_the_server_asks(otherwise: _Pause) -> _Pause:
         return (isinstance(error, ApiError) and error.retry_after) or otherwise(state)
 
     return pause
+
+
+@cache
+def _split(server: str) -> tuple[str, str, str]:
+    return urlsplit(server.rstrip("/"))[:3]
 
 
 @cache

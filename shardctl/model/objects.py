@@ -1,6 +1,7 @@
 """Kinds, and objects as they are kept in memory: JSON bytes and a small decoded head."""
 
 import hashlib
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import msgspec
@@ -21,7 +22,7 @@ class GroupKind(NamedTuple):
         return f"{self.kind}.{self.group}" if self.group else self.kind
 
 
-class Kind(msgspec.Struct, frozen=True, cache_hash=True):
+class Kind(msgspec.Struct, frozen=True, cache_hash=True, dict=True):
     """A kind as discovery describes it."""
 
     api_version: str
@@ -31,11 +32,11 @@ class Kind(msgspec.Struct, frozen=True, cache_hash=True):
     has_status: bool = False
     short_names: tuple[str, ...] = ()
 
-    @property
+    @cached_property
     def group_kind(self) -> GroupKind:
         return GroupKind.of(self.api_version, self.name)
 
-    @property
+    @cached_property
     def resource(self) -> str:
         """The name that RBAC and kubectl know it by, such as `sites.demo.shardctl.io`."""
         return f"{self.plural}.{self.group_kind.group}".rstrip(".")
@@ -65,7 +66,12 @@ class _Envelope(msgspec.Struct, gc=False):
     metadata: Meta = Meta()
 
 
+class _WithStatus(msgspec.Struct, gc=False):
+    status: Json | None = None
+
+
 _decode_envelope = msgspec.json.Decoder(_Envelope).decode
+_decode_status = msgspec.json.Decoder(_WithStatus).decode
 
 
 class Head(msgspec.Struct, frozen=True, gc=False):
@@ -90,6 +96,10 @@ class Head(msgspec.Struct, frozen=True, gc=False):
     @property
     def path(self) -> str:
         return path_of(self.key)
+
+    @property
+    def status(self) -> Json:
+        return _decode_status(self.raw).status or {}
 
     def to_dict(self) -> Json:
         """A private copy of the whole object."""

@@ -43,7 +43,7 @@ class _Stderr:
 
 def printable(text: str) -> str:
     """Spell out control characters, so that text from a cluster cannot drive a terminal or forge a line."""
-    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
+    return text if text.isprintable() else _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 def _as_json(_logger: object, _method: str, entry: MutableMapping[str, Any]) -> str:

@@ -231,7 +231,7 @@ class Cluster:
         kubeconfig: Path | None = None,
         lease_duration: int = 15,
         drain_timeout: float = 20,
-        workers: int = 16,
+        workers: int = 64,
     ) -> Instance:
         """Serve a shard inside this process. With no scope it serves the Shard that exists."""
         scope = Scope(

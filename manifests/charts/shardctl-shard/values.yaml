@@ -44,7 +44,7 @@ fence:
   enabled: false
 
 # Objects that one replica works on at once.
-workers: 16
+workers: 64
 
 # Seconds that running hooks get when a pod stops. The pod's grace period is 10 more.
 drainTimeout: 20
