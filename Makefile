@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint soak bench model-check picture
+.PHONY: demo test lint soak bench safeguards model-check picture
 
 demo: .venv/.product
 	@$(BIN)/shardctl demo $(ARGS)
@@ -20,6 +20,9 @@ soak: .venv/.dev
 
 bench: .venv/.dev
 	$(BIN)/python -m scenarios.bench $(ARGS)
+
+safeguards: .venv/.dev
+	$(BIN)/python -m scenarios.safeguards $(ARGS)
 
 picture: .venv/.dev
 	$(BIN)/python -m scenarios.picture

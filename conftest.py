@@ -4,6 +4,14 @@ from shardctl.testing import Cluster
 from tests import kit
 
 
+@pytest.fixture(autouse=True)
+def no_other_cluster(monkeypatch, tmp_path):
+    """Whatever goes wrong, no test finds the developer's own cluster or scope."""
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
+    for name in ("KUBERNETES_SERVICE_HOST", "WATCH_NAMESPACE", "WATCH_LABEL_SELECTOR"):
+        monkeypatch.delenv(name, raising=False)
+
+
 @pytest.fixture(scope="session")
 def control_plane(control_plane):
     with Cluster(control_plane) as cluster:

@@ -1,0 +1,246 @@
+"""make safeguards: take each safeguard out of a copy of the source, and check that its test then fails."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+
+ROOT = Path(__file__).parents[1]
+TEAM_CHART = "manifests/charts/shardctl-shard/templates"
+
+
+class Safeguard(NamedTuple):
+    against: str
+    file: str
+    text: str
+    without: str
+    test: str  # a file, and words of the test's name
+
+
+SAFEGUARDS = [
+    Safeguard(
+        "a relabel starts the new owner during the old one's hook",
+        "shardctl/runtime/queue.py",
+        "self._active.add(key)\n        return key",
+        "self.done = lambda key: None\n        return key",
+        "tests/runtime/test_ownership.py relabel_waits",
+    ),
+    Safeguard(
+        "another shard's object wakes an instance",
+        "shardctl/runtime/holdings.py",
+        "claimed = Selector.equal(shared.marks.claim, str(me))",
+        "claimed = Selector((Requirement(shared.marks.claim, 'Exists'),))",
+        "scenarios/test_relabel.py swaps_the_owner",
+    ),
+    Safeguard(
+        "a cluster-scoped read makes the cache span the cluster",
+        "shardctl/cache/cache.py",
+        "if not self.query.kind.namespaced and namespaces != NOWHERE:",
+        "if self._purpose == 'reads':",
+        "scenarios/test_team_namespaces.py forbidden",
+    ),
+    Safeguard(
+        "a dependent wakes an object that the selector has dropped",
+        "shardctl/model/step.py",
+        "if leaving or due != me:",
+        "if leaving:",
+        "scenarios/test_dependents.py banana",
+    ),
+    Safeguard(
+        "two singletons of the same second both win",
+        "shardctl/runtime/singleton.py",
+        'or "", obj.meta.name, obj.meta.namespace',
+        'or "", "", ""',
+        "scenarios/test_invalid_objects.py agrees",
+    ),
+    Safeguard(
+        "deleting one object prunes another's children",
+        "shardctl/runtime/children.py",
+        "cache.store.labelled(self._held.parent)",
+        "cache.store.within(self._held.obj.meta.namespace)",
+        "scenarios/test_invalid_objects.py pruning",
+    ),
+    Safeguard(
+        "our own child is an error while the cache is behind",
+        "shardctl/runtime/children.py",
+        "elif self._is_ours(live, applied) or",
+        "elif (not attempt and self._is_ours(live, applied)) or",
+        "scenarios/test_cluster_scoped_children.py ours",
+    ),
+    Safeguard(
+        "someone else's child is overwritten",
+        "shardctl/runtime/children.py",
+        "(adopt and _has_no_owner(live))",
+        "True",
+        "scenarios/test_cluster_scoped_children.py someone_else",
+    ),
+    Safeguard(
+        "an object that matches no shard goes unreported",
+        "shardctl/model/problems.py",
+        'found.append(Finding(Cause.UNOWNED, "", obj, verdict))',
+        "pass",
+        "tests/coordinator/test_report.py matches_no_shard",
+    ),
+    Safeguard(
+        "a shard with no pod goes unreported",
+        "shardctl/model/problems.py",
+        "problems.append(Problem(Cause.NO_LIVE_INSTANCE, shard.name, message, remedy))",
+        "pass",
+        "tests/coordinator/test_report.py ready_follows",
+    ),
+    Safeguard(
+        "an unowned object raises no alert",
+        "manifests/charts/shardctl/files/alerts.yaml",
+        "Unowned:",
+        "Other:",
+        "tests/charts/test_platform_chart.py has_an_alert",
+    ),
+    Safeguard(
+        "an empty flag or variable means everything",
+        "shardctl/cli/run.py",
+        'if not text.strip(", \\t\\r\\n"):',
+        "if False:",
+        "tests/cli/test_run.py wrong_scope",
+    ),
+    Safeguard(
+        "an empty value in the chart means everything",
+        f"{TEAM_CHART}/checks.yaml",
+        "{{- range $empty }}",
+        "{{- range list }}",
+        "tests/charts/test_team_chart.py wrong_values",
+    ),
+    Safeguard(
+        "a second install steals objects",
+        "shardctl/model/assign.py",
+        "winner, *others = matching",
+        "*others, winner = matching",
+        "tests/runtime/test_ownership.py steals_nothing",
+    ),
+    Safeguard(
+        "an overlap goes unreported",
+        "shardctl/model/problems.py",
+        "if verdict.overlap and due:",
+        "if False:",
+        "tests/coordinator/test_report.py an_overlap",
+    ),
+    Safeguard(
+        "the old instance keeps its connections",
+        "shardctl/runtime/steps.py",
+        "        await self.close_out(held, trigger)\n        if held.leaving_since is None:",
+        "        held.reconciled = False\n        if held.leaving_since is None:",
+        "tests/runtime/test_ownership.py relabel_waits",
+    ),
+    Safeguard(
+        "an object that no shard selects hangs on its finalizer in silence",
+        "shardctl/model/problems.py",
+        "if obj.meta.deletion_timestamp and marks(self.operator).finalizer in obj.meta.finalizers:",
+        "if False:",
+        "tests/coordinator/test_report.py no_shard_can_finish",
+    ),
+    Safeguard(
+        "a namespace deletion hangs, and nothing says that the rights are gone",
+        "shardctl/runtime/partition.py",
+        "[*refusals, *workers.refusals.values()]",
+        "[]",
+        "tests/coordinator/test_report.py took_the_rights_away",
+    ),
+    Safeguard(
+        "a stamp on the pod template restarts the database",
+        "shardctl/runtime/children.py",
+        '        labels = (metadata.get("labels") or {}) | self.stamps\n',
+        '        labels = (metadata.get("labels") or {}) | self.stamps\n'
+        '        wanted["spec"]["template"]["metadata"]["labels"] |= self.stamps\n',
+        "tests/runtime/test_children.py left_alone_by_a_restart",
+    ),
+    Safeguard(
+        "a parent's GitOps labels are copied to its children",
+        "shardctl/runtime/children.py",
+        '(metadata.get("labels") or {}) | self.stamps',
+        "self._held.obj.meta.labels | self.stamps",
+        "tests/runtime/test_children.py left_alone_by_a_restart",
+    ),
+    Safeguard(
+        "the filtered cache says that another shard's object is not found",
+        "shardctl/runtime/reader.py",
+        "found = await self._client.get(resolved, key)",
+        "found = None",
+        "tests/runtime/test_context.py filtered_cache_lacks",
+    ),
+    Safeguard(
+        "one forbidden namespace stops the others",
+        "shardctl/cache/informer.py",
+        "        self.error = error\n        self.tried.set()\n",
+        "        self.error = error\n",
+        "tests/runtime/test_ownership.py forbidden_namespace",
+    ),
+    Safeguard(
+        "a new namespace needs a restart",
+        "shardctl/coordinator/namespaces.py",
+        "await wait(changed, None if written else view.timing.retry)",
+        "return",
+        "tests/coordinator/test_report.py resolved_live",
+    ),
+    Safeguard(
+        "an edit to a Shard needs a restart",
+        "shardctl/runtime/instance.py",
+        "if operator == self._shared.operator and matters:",
+        "if False:",
+        "tests/runtime/test_ownership.py applies_live",
+    ),
+    Safeguard(
+        "two releases collide on cluster-scoped names",
+        f"{TEAM_CHART}/rbac.yaml",
+        'printf "shardctl:%s:%s" .Release.Namespace .Release.Name',
+        '"shardctl"',
+        "tests/charts/test_team_chart.py share_no_object",
+    ),
+    Safeguard(
+        "an uninstall deletes the CRD",
+        "manifests/charts/shardctl/templates/crd.yaml",
+        '"helm.sh/resource-policy" "keep"',
+        "",
+        "tests/charts/test_platform_chart.py is_kept",
+    ),
+    Safeguard(
+        "a scale-down leaves stale claims",
+        "shardctl/coordinator/leader.py",
+        "sweeps.start([partition])",
+        "pass",
+        "tests/coordinator/test_repair.py retired_partition",
+    ),
+]
+
+
+def outcome(safeguard):
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, "source")
+        shutil.copytree(ROOT, copy, symlinks=True, ignore=shutil.ignore_patterns(".*", "__pycache__"))
+        source = copy / safeguard.file
+        source.write_text(source.read_text().replace(safeguard.text, safeguard.without))
+        file, words = safeguard.test.split()
+        command = [sys.executable, "-m", "pytest", "-xq", "--tb=line", "--show-capture=no", file, "-k", words]
+        done = subprocess.run(command, cwd=copy, env=os.environ | {"PYTHONPATH": copy}, capture_output=True, text=True)
+    return "1 failed" in done.stdout, next((line for line in done.stdout.splitlines() if line.startswith("E ")), "")
+
+
+@click.command()
+@click.argument("words", default="")
+def main(words):
+    """Check the safeguards whose description has WORDS, or all. A test may wait a minute before it fails."""
+    chosen = [each for each in SAFEGUARDS if words in each.against]
+    missed = 0
+    with ThreadPoolExecutor(4) as pool:
+        for safeguard, (caught, why) in zip(chosen, pool.map(outcome, chosen), strict=True):
+            click.echo(f"{'caught' if caught else 'MISSED'}  {safeguard.against}\n        {why[4:150]}")
+            missed += not caught
+    raise SystemExit(bool(missed))
+
+
+if __name__ == "__main__":
+    main()
