@@ -52,7 +52,7 @@ def _watch(connection: "Connection", operator: str | None, namespace: str | None
     from shardctl.cli.cluster.queries import follow_status
     from shardctl.cli.terminal import console, note, prose, report, text
     from shardctl.cli.views.status import status_lines
-    from shardctl.model.census import Status
+    from shardctl.model.status import Status
 
     screen = console()
     screen.soft_wrap = False  # a redraw must know how many rows it took

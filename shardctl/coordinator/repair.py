@@ -9,7 +9,7 @@ from shardctl.coordinator.view import View
 from shardctl.model.errors import ApiError, LeaseLost
 from shardctl.model.lease import KINDS, lease_name
 from shardctl.model.names import DRAINING
-from shardctl.model.shard import Partition
+from shardctl.model.shard import Partition, drain_seconds
 from shardctl.ownership import claims
 from shardctl.ownership.caretaker import Sweep
 from shardctl.ownership.leases import shard_notes
@@ -60,9 +60,8 @@ class Repair:
             await asyncio.sleep(pause)
 
     def _wait_for(self, entry: Unsettled) -> float:
-        seconds = entry.obj.meta.annotations.get(self._census.marks.drain_seconds, "")
-        if entry.claim == DRAINING and seconds.isdecimal() and len(seconds) < 6:
-            return int(seconds)
+        if entry.claim == DRAINING:
+            return drain_seconds(entry.obj, self._census.operator)
         return self._view.timing.duration  # written by hand, so the last owner needs time to notice
 
     def _stale(self, partition: Partition) -> dict[str, Unsettled]:

@@ -10,15 +10,13 @@ from shardctl.cache.cache import Cache, Watches
 from shardctl.kube.client import Client, Query
 from shardctl.model.errors import ApiError
 from shardctl.model.lease import Lease, parse_lease_name
-from shardctl.model.namespaces import EVERYWHERE
-from shardctl.model.objects import GroupKind, Head, Json, Kind
+from shardctl.model.namespaces import EVERYWHERE, NAMESPACE
+from shardctl.model.objects import GroupKind, Head, Json
 from shardctl.model.shard import SHARD, Partition
 from shardctl.ownership.leases import Leases
 from shardctl.ownership.shards import Shards
 from shardctl.ownership.tenure import Tenure
 from shardctl.telemetry.logs import log
-
-NAMESPACE = Kind("v1", "Namespace", "namespaces", namespaced=False)
 
 
 class View:

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from shardctl import Operator
 from shardctl.drivers.ansible.driver import AnsibleDriver
 from shardctl.drivers.helm.driver import HelmDriver
 from shardctl.drivers.watches import HelmEntry, located, read_watches
-from shardctl.runtime.operator import Operator
 
 
 def operator_from_file(path: Path, name: str) -> Operator:

@@ -3,12 +3,12 @@
 import asyncio
 import os
 
+from shardctl import Requeue
 from shardctl.drivers.periods import parse_period
 from shardctl.drivers.watches import Entry, located
 from shardctl.model.errors import BadInput
 from shardctl.model.labels import Selector
 from shardctl.model.objects import Json
-from shardctl.runtime.operator import Requeue
 
 # A run waits for its turn, and then perhaps for a chart's hooks or a playbook's `until`.
 TIMEOUT = 3600.0

@@ -3,7 +3,6 @@
 import msgspec
 
 from shardctl.model.assign import Verdict, judge, mismatch, rank
-from shardctl.model.census import Ref
 from shardctl.model.names import PAUSED, marks
 from shardctl.model.objects import Head
 from shardctl.model.problems import Cause, Survey
@@ -11,6 +10,7 @@ from shardctl.model.reasons import outranked, unmet
 from shardctl.model.relabel import kubectl, label_command
 from shardctl.model.roster import Roster
 from shardctl.model.shard import Shard
+from shardctl.model.status import Ref
 
 
 class Standing(msgspec.Struct):

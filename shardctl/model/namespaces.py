@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from shardctl.model.errors import BadInput
 from shardctl.model.names import check_name
+from shardctl.model.objects import Kind
+
+NAMESPACE = Kind("v1", "Namespace", "namespaces", namespaced=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 import msgspec
 
-from shardctl.model.census import Ref
 from shardctl.model.objects import Head
 from shardctl.model.roster import verdicts
 from shardctl.model.shard import Shard
+from shardctl.model.status import Ref
 
 
 class Reassignment(msgspec.Struct):

@@ -12,11 +12,12 @@ from shardctl.model.fields import FieldSelector
 from shardctl.model.labels import LabelSelector, Selector
 from shardctl.model.names import MAX_PARTITIONS, MAX_SHARD_NAME, check_name, marks
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces, SomeNamespaces
-from shardctl.model.objects import GroupKind, Json, Kind
+from shardctl.model.objects import GroupKind, Head, Json, Kind
 
 SHARD = Kind("shardctl.io/v1alpha1", "Shard", "shards", namespaced=False, has_status=True)
 # Sorts after every timestamp: a Shard that is not in the cluster yet will be the youngest.
 NOT_CREATED = "~"
+_DRAIN_SECONDS = 30
 
 
 class Partition(NamedTuple):
@@ -125,14 +126,20 @@ class Shard:
         return {"apiVersion": SHARD.api_version, "kind": SHARD.name, "metadata": metadata, "spec": spec}
 
 
+def drain_seconds(obj: Head, operator: str) -> int:
+    """How long an object that is draining from an external shard must wait."""
+    text = obj.meta.annotations.get(marks(operator).drain_seconds, "")
+    return int(text) if text.isdecimal() and len(text) < 6 else _DRAIN_SECONDS
+
+
 class _KindEntry(msgspec.Struct, forbid_unknown_fields=True):
-    kind: Annotated[str, msgspec.Meta(min_length=1)]
+    kind: str
     group: str = ""
     selector: LabelSelector | None = None
 
 
 class _External(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
-    drain_seconds: Annotated[int, msgspec.Meta(ge=0, le=86_400)] = 30
+    drain_seconds: Annotated[int, msgspec.Meta(ge=0, le=86_400)] = _DRAIN_SECONDS
 
 
 class _Spec(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
@@ -172,6 +179,12 @@ def _from_document(document: _Document) -> Shard:
     if operator != spec.operator or not name:
         raise BadInput(f"A Shard is named <operator>.<shard>. Name this one '{spec.operator}.{name or operator}'.")
     kinds = {GroupKind(each.group, each.kind): _selector("kinds[].selector", each.selector) for each in spec.kinds}
+    for group, kind in kinds:
+        if not re.fullmatch(r"[-a-z0-9.]{0,253}", group) or not re.fullmatch(r"[A-Za-z][-A-Za-z0-9]{0,62}", kind):
+            raise BadInput(
+                f"spec.kinds has the group {group!r:.100} and the kind {kind!r:.100}. "
+                "Give the group with no version, and the kind alone: {group: apps, kind: Deployment}."
+            )
     if len(kinds) != len(spec.kinds):
         raise BadInput("spec.kinds lists a kind twice. Keep one entry for each kind.")
     fields = FieldSelector.parse(spec.field_selector or "")

@@ -10,10 +10,10 @@ from shardctl.cache.cache import Cache, Watches
 from shardctl.cache.store import Change
 from shardctl.kube.client import Client, Query
 from shardctl.kube.discovery import UnknownKind
-from shardctl.model.errors import BadInput, ShardctlError
+from shardctl.model.errors import ApiError, BadInput, ShardctlError
 from shardctl.model.names import SYSTEM_NAMESPACE
 from shardctl.model.namespaces import EVERYWHERE
-from shardctl.model.objects import Head, Json
+from shardctl.model.objects import Head, Json, Kind
 from shardctl.model.shard import SHARD, Shard
 from shardctl.telemetry.logs import log
 
@@ -37,6 +37,20 @@ async def require_installed(client: Client) -> None:
         await client.discovery.kind(SHARD.api_version, SHARD.name)
     except UnknownKind:
         raise ShardctlError("The Shard CRD is not installed in this cluster. Run `shardctl install`.") from None
+
+
+async def require_selectable(client: Client, shard: Shard, kind: Kind, namespace: str | None) -> None:
+    """Fail if the API server cannot select this kind by the shard's fields."""
+    try:
+        await client.exists(Query(kind, fields=shard.scope.fields, metadata_only=True), namespace)
+    except ApiError as error:
+        if error.status == 400:
+            raise BadInput(
+                f"{kind.name} cannot be selected by '{shard.scope.fields}', as the Shard {shard.object_name} asks. "
+                f"{error} Use metadata.name, metadata.namespace, or a field under selectableFields in its CRD."
+            ) from None
+        if error.status != 403:  # a missing right is reported where it is needed
+            raise
 
 
 def read_shard(obj: Head) -> Shard:

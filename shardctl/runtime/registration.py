@@ -12,7 +12,7 @@ from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces
 from shardctl.model.objects import Head
 from shardctl.model.shard import SHARD, Scope, Shard
 from shardctl.ownership.leases import require_lease_rights
-from shardctl.ownership.shards import read_shard
+from shardctl.ownership.shards import read_shard, require_selectable
 from shardctl.runtime.operator import Operator
 from shardctl.runtime.primary import Primary
 from shardctl.telemetry.logs import log
@@ -104,16 +104,7 @@ async def _check_fields(client: Client, shard: Shard, primaries: list[Primary]) 
         return
     namespace = None if shard.namespaces == EVERYWHERE else next(iter(shard.namespaces.targets), client.namespace)
     for kind in (primary.kind for primary in primaries if primary.kind.group_kind in shard.kinds):
-        try:
-            await client.exists(Query(kind, fields=shard.scope.fields, metadata_only=True), namespace)
-        except ApiError as error:
-            if error.status == 400:
-                raise BadInput(
-                    f"{kind.name} cannot be selected by '{shard.scope.fields}'. {error} Use metadata.name, "
-                    "metadata.namespace, or a field under selectableFields in its CRD."
-                ) from None
-            if error.status != 403:  # a missing right is logged by the watch, and stops nothing
-                raise
+        await require_selectable(client, shard, kind, namespace)
 
 
 async def _write(client: Client, shard: Shard, obj: Head | None) -> bool:

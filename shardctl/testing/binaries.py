@@ -1,6 +1,6 @@
 """The programs of a control plane: from KUBEBUILDER_ASSETS, or else fetched once from conda-forge."""
 
-import asyncio
+import contextlib
 import fcntl
 import os
 import shutil
@@ -10,6 +10,7 @@ from pathlib import Path
 import platformdirs
 
 from shardctl.model.errors import ShardctlError
+from shardctl.testing.loop import LoopThread
 
 _KUBERNETES = ("kubernetes-1.34", ("kubernetes-server=1.34", "kubernetes-client=1.34", "etcd"))
 _SETS = {
@@ -39,7 +40,8 @@ def binary(name: str) -> Path:
             fcntl.flock(lock, fcntl.LOCK_EX)  # tests in parallel share the folder
             if not done.exists():
                 shutil.rmtree(prefix, ignore_errors=True)
-                asyncio.run(_fetch(specs, prefix))
+                with contextlib.closing(LoopThread()) as thread:  # the caller may be on an event loop
+                    thread.run(_fetch(specs, prefix))
                 done.touch()
     return prefix / "bin" / name.rstrip("34")
 

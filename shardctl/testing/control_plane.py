@@ -79,7 +79,7 @@ class ControlPlane:
         return path
 
     def _start(self) -> None:
-        self.port, client, peer = _free_ports(3)
+        self.port, client, peer = free_ports(3)
         self._etcd = f"http://127.0.0.1:{client}"
         (self.folder / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
         (self.folder / "audit.json").write_text(json.dumps(POLICY))
@@ -141,7 +141,7 @@ class ControlPlane:
         self._processes[name] = Process([binary(name), *flags], self.folder / f"{name}.log", env)
 
 
-def _free_ports(count: int) -> list[int]:
+def free_ports(count: int) -> list[int]:
     """Below the range that outgoing connections use, so that none takes a port while its server restarts."""
     ports: set[int] = set()
     while len(ports) < count:

@@ -10,8 +10,7 @@ from pathlib import Path
 
 import yaml
 
-from shardctl.testing import binary, wait_for
-from shardctl.testing.control_plane import _free_ports
+from shardctl.testing import binary, control_plane, wait_for
 
 ROOT = Path(__file__).parents[2]
 PLATFORM = ROOT / "manifests/charts/shardctl"
@@ -68,7 +67,7 @@ def container(deployment):
 
 def free_ports():
     """The value of `ports` for a pod that shares this machine with others."""
-    return dict(zip(("metrics", "health"), _free_ports(2), strict=True))
+    return dict(zip(("metrics", "health"), control_plane.free_ports(2), strict=True))
 
 
 class Pod:

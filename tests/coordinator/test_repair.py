@@ -58,7 +58,7 @@ def test_a_retired_partition_with_no_holder_is_emptied(cluster, ns):
 
 
 def test_a_claim_that_names_no_known_shard_is_removed_after_a_wait(cluster, ns):
-    claims = {"restored": "gone.7", "garbled": "Not_a.Partition", "draining": "draining"}
+    claims = {"restored": "gone.7", "garbled": "Not_a.Partition"}
     cluster.apply(*(site(name, ns, **{"team": "a", CLAIM: claim}) for name, claim in claims.items()))
     probe = Probe()
     cluster.serve(probe.operator, "a", selector="team=a")

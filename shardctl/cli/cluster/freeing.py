@@ -10,14 +10,13 @@ from shardctl.cache.cache import Watches
 from shardctl.cache.tasks import background, wait
 from shardctl.cli.cluster.connection import each
 from shardctl.kube.client import Client, Query
-from shardctl.model.census import drain_seconds
 from shardctl.model.errors import LeaseLost, ShardctlError
 from shardctl.model.labels import Selector
 from shardctl.model.lease import CARETAKER, COORDINATOR_LEASE, Timing, lease_name, parse_lease_name
 from shardctl.model.names import DRAINING, marks
 from shardctl.model.objects import Head, Kind
 from shardctl.model.roster import Roster
-from shardctl.model.shard import SHARD, Partition
+from shardctl.model.shard import SHARD, Partition, drain_seconds
 from shardctl.ownership import claims
 from shardctl.ownership.caretaker import Sweep
 from shardctl.ownership.leases import Leases, new_identity, open_leases, shard_notes

@@ -13,7 +13,6 @@ from shardctl.cli.cluster.lookup import find_object, find_served_kind, find_shar
 from shardctl.cli.cluster.reading import read_rosters
 from shardctl.kube.client import Client
 from shardctl.model.assign import assign, judge
-from shardctl.model.census import Ref
 from shardctl.model.errors import ApiError, ShardctlError
 from shardctl.model.explanation import ownership_holds
 from shardctl.model.labels import Selector
@@ -21,6 +20,7 @@ from shardctl.model.objects import Head
 from shardctl.model.relabel import Change, Impossible, relabelled, smallest_change
 from shardctl.model.roster import Roster
 from shardctl.model.shard import Shard
+from shardctl.model.status import Ref
 from shardctl.ownership.caretaker import query_for
 from shardctl.ownership.claims import edit_metadata
 

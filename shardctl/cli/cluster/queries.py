@@ -9,23 +9,21 @@ from datetime import UTC, datetime
 from shardctl.cli.cluster.lookup import find_object, find_served_kind, narrowed, only
 from shardctl.cli.cluster.reading import list_objects, read_rosters
 from shardctl.kube.client import Client, Query
-from shardctl.model.census import Status, census
-from shardctl.model.errors import ApiError, BadInput, ShardctlError
+from shardctl.model.errors import ShardctlError
 from shardctl.model.explanation import Explanation, explain
 from shardctl.model.labels import Selector
-from shardctl.model.namespaces import SomeNamespaces
-from shardctl.model.objects import Kind
+from shardctl.model.namespaces import NAMESPACE, SomeNamespaces
 from shardctl.model.preview import Preview, compare
 from shardctl.model.roster import Roster
 from shardctl.model.shard import Shard
-
-_NAMESPACE = Kind("v1", "Namespace", "namespaces", namespaced=False)
+from shardctl.model.status import Status, status_of
+from shardctl.ownership.shards import require_selectable
 
 
 async def read_status(client: Client, operator: str | None, namespace: str | None) -> Status:
     rosters, coordinator = await read_rosters(client)
     operators = [
-        census(roster, await list_objects(client, roster.kinds, roster.shards.values(), namespace))
+        status_of(roster, await list_objects(client, roster.kinds, roster.shards.values(), namespace))
         for roster in narrowed(rosters, operator).values()
     ]
     return Status(coordinator, operators)
@@ -83,7 +81,7 @@ async def _preview(client: Client, roster: Roster, proposed: list[Shard], namesp
     for shard in proposed:
         for kind, seen in listing.seen.items():
             if shard.scope.fields and kind.group_kind in shard.kinds and seen.targets:
-                await _require_selectable(client, shard, kind, seen.targets[0])
+                await require_selectable(client, shard, kind, seen.targets[0])
     changes, ties = compare(listing.objects, old.values(), (old | applied).values())
     return Preview(roster.operator, fates, len(listing.objects), changes, ties, listing.gaps)
 
@@ -94,18 +92,6 @@ async def _as_applied(client: Client, shard: Shard, existing: Shard | None) -> S
         shard = dataclasses.replace(shard, created=existing.created, resolved=existing.resolved)
     wanted = shard.scope.namespaces
     if isinstance(wanted, Selector) and not (existing and existing.scope.namespaces == wanted):
-        found = await client.find(Query(_NAMESPACE, wanted, metadata_only=True))
+        found = await client.find(Query(NAMESPACE, wanted, metadata_only=True))
         return dataclasses.replace(shard, resolved=SomeNamespaces(frozenset(obj.meta.name for obj in found)))
     return shard
-
-
-async def _require_selectable(client: Client, shard: Shard, kind: Kind, namespace: str | None) -> None:
-    try:
-        await client.exists(Query(kind, fields=shard.scope.fields, metadata_only=True), namespace)
-    except ApiError as error:
-        if error.status != 400:
-            raise
-        raise BadInput(
-            f"The Shard {shard.object_name} cannot select a {kind.name} by '{shard.scope.fields}'. {error} "
-            "Use metadata.name, metadata.namespace, or a field under selectableFields in its CRD."
-        ) from None

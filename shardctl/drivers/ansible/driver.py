@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from shardctl import Operator, Requeue
 from shardctl.drivers.ansible.content import Playbook, Role, find_content
 from shardctl.drivers.ansible.runner import require_ansible, run_ansible
 from shardctl.drivers.ansible.variables import extra_vars
@@ -12,7 +13,6 @@ from shardctl.drivers.periods import parse_period
 from shardctl.drivers.watches import AnsibleEntry, located
 from shardctl.model.errors import BadInput, ShardctlError
 from shardctl.model.objects import Json
-from shardctl.runtime.operator import Operator, Requeue
 
 if TYPE_CHECKING:
     from shardctl import Context

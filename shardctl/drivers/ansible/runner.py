@@ -46,7 +46,7 @@ class _Event(msgspec.Struct):
 
 def require_ansible() -> None:
     if not importlib.util.find_spec("ansible_runner") or not shutil.which("ansible-playbook", path=_path()):
-        raise BadInput("it needs ansible-runner and ansible-playbook. Install them: pip install 'shardctl[ansible]'.")
+        raise BadInput("it needs ansible-runner and ansible-playbook. Install shardctl with its extra `ansible`.")
 
 
 async def run_ansible(content: Playbook | Role, variables: dict[Any, Any], project: Path, proxy: "Proxy") -> Report:

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from shardctl import NotOurs, Operator, PermanentError, Requeue
 from shardctl.drivers.declaration import TIMEOUT, requeue_asked_by, resync_of, selector_of, turns_of
 from shardctl.drivers.environment import Expander
 from shardctl.drivers.helm.chart import Chart
@@ -14,9 +15,8 @@ from shardctl.drivers.helm.history import Move, Revision, last_good, next_move, 
 from shardctl.drivers.helm.manifest import drifted, objects_in
 from shardctl.drivers.watches import HelmEntry, located
 from shardctl.model.conditions import find_condition
-from shardctl.model.errors import BadInput, LeaseLost, NotOurs, PermanentError, ShardctlError
+from shardctl.model.errors import BadInput, LeaseLost, ShardctlError
 from shardctl.model.objects import Json, digest
-from shardctl.runtime.operator import Operator, Requeue
 
 if TYPE_CHECKING:
     from shardctl import Context

@@ -4,12 +4,12 @@ from collections import Counter, defaultdict
 
 import msgspec
 
-from shardctl.model.names import DRAINING, marks
+from shardctl.model.names import DRAINING
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, AllNamespaces, Namespaces, SomeNamespaces
 from shardctl.model.objects import Head
 from shardctl.model.problems import Cause, Finding, Problem, Survey, invalid_shard
 from shardctl.model.roster import Listing, Roster, last_edit, verdicts
-from shardctl.model.shard import Shard
+from shardctl.model.shard import Shard, drain_seconds
 
 # A handover or deletion that is older than this is reported. It is over a Lease's 15 s, so that a failover is not.
 PATIENCE_SECONDS = 20
@@ -63,7 +63,7 @@ class Status(msgspec.Struct):
     operators: list[OperatorStatus]
 
 
-def census(roster: Roster, listing: Listing) -> OperatorStatus:
+def status_of(roster: Roster, listing: Listing) -> OperatorStatus:
     survey = roster.survey()
     held: Counter[str] = Counter()
     waiting: Counter[str] = Counter()
@@ -112,12 +112,6 @@ def _overdue(obj: Head, roster: Roster, survey: Survey) -> bool:
         return True  # nobody is there to remove the claim
     patience = PATIENCE_SECONDS + (drain_seconds(obj, roster.operator) if claim == DRAINING else 0)
     return (roster.now - max(last_edit(obj), roster.edited)).total_seconds() > patience
-
-
-def drain_seconds(obj: Head, operator: str) -> int:
-    """How long an object that is draining must wait."""
-    text = obj.meta.annotations.get(marks(operator).drain_seconds, "")
-    return int(text) if text.isdecimal() and len(text) < 6 else 30
 
 
 def _row(shard: Shard, roster: Roster, listing: Listing, held: int, waiting: int) -> ShardStatus:
