@@ -8,7 +8,6 @@ from scenarios.bench import rig
 from tests.kit import CONFIG_MAP, SITE, shard
 
 OBJECTS = 2000
-ROUNDS = 3
 STARTERS = {
     "shardctl": lambda cluster: rig.start_shard(cluster, "a"),
     "kopf": lambda cluster: rig.start_python(
@@ -44,20 +43,20 @@ def run(contender, count, foreign=0):
         return cost
 
 
-def medians(*runs):
+def medians(rounds, *runs):
     """The runs take turns, so that a machine whose speed drifts favours none."""
-    rounds = [[run(*arguments) for arguments in runs] for _ in range(ROUNDS)]
-    return [Cost(*map(statistics.median, zip(*costs, strict=True))) for costs in zip(*rounds, strict=True)]
+    results = [[run(*arguments) for arguments in runs] for _ in range(rounds)]
+    return [Cost(*map(statistics.median, zip(*costs, strict=True))) for costs in zip(*results, strict=True)]
 
 
 def compare():
     """shardctl, kopf and the floor on one backlog."""
-    ours, kopf, floor = costs = medians(*((name, OBJECTS) for name in STARTERS))
+    ours, kopf, floor = costs = medians(5, *((name, OBJECTS) for name in STARTERS))
     rows = [
         (name, *cost, *(a / b for a, b in zip(cost, ours, strict=True)))
         for name, cost in zip(STARTERS, costs, strict=True)
     ]
-    rig.show(f"{OBJECTS} objects, median of {ROUNDS}", ("", *HEADERS, "wall ratio", "CPU ratio", "memory ratio"), rows)
+    rig.show(f"{OBJECTS} objects, median of 5", ("", *HEADERS, "wall ratio", "CPU ratio", "memory ratio"), rows)
     rig.verdict("kopf's CPU over shardctl's", kopf.cpu / ours.cpu, at_least=3)
     rig.verdict("shardctl's CPU over the floor's", ours.cpu / floor.cpu, at_most=1.6)
     rig.verdict("kopf's wall time over shardctl's", kopf.wall / ours.wall, at_least=1.5)
@@ -65,7 +64,7 @@ def compare():
 
 def scale():
     """Ten times the objects, and nine times as many in other shards."""
-    base, crowded = medians(("shardctl", OBJECTS), ("shardctl", OBJECTS, 9 * OBJECTS))
+    base, crowded = medians(3, ("shardctl", OBJECTS), ("shardctl", OBJECTS, 9 * OBJECTS))
     more = run("shardctl", 10 * OBJECTS)
     rows = [(OBJECTS, 0, *base), (10 * OBJECTS, 0, *more), (OBJECTS, 9 * OBJECTS, *crowded)]
     rig.show("One shard", ("its objects", "other shards'", *HEADERS), rows)

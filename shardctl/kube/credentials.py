@@ -150,6 +150,8 @@ def _access(
 ) -> Access:
     if token := configuration.api_key.get("BearerToken"):
         headers = [*headers, ("Authorization", token.strip())]
+    if not all(str(value).isprintable() for _, value in headers):
+        raise ConfigException("the token, or a name to impersonate, has a line break in it")
     # Python 3.13 would refuse the CA certificates of older clusters, which kubectl accepts.
     configuration.disable_strict_ssl_verification = True
     url = URL(configuration.host)

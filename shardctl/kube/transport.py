@@ -7,15 +7,15 @@ import time
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from functools import cache
-from urllib.parse import urlsplit
 
 import aiohttp
 import msgspec
 import tenacity
+from aiohttp.http import HttpProcessingError
 from prometheus_client import Counter
-from yarl import URL
 
 from shardctl.kube.credentials import Access, Source
+from shardctl.kube.wire import NO_ANSWER, Response, Wire
 from shardctl.model.errors import ApiError, ShardctlError
 from shardctl.telemetry import metrics
 
@@ -25,7 +25,6 @@ _Pause = Callable[[tenacity.RetryCallState], float]
 _ATTEMPTS = 4
 _RELOAD_PAUSE_SECONDS = 10
 _BACKOFF = tenacity.wait_random_exponential(0.2, max=2)
-_NO_ANSWER = (aiohttp.ClientError, OSError, TimeoutError)
 
 
 @dataclass(slots=True)
@@ -51,18 +50,17 @@ class Transport:
 
     def __init__(self, source: Source, access: Access, timeout: float) -> None:
         self.source = source
-        self.access = access
-        self._timeout = aiohttp.ClientTimeout(total=timeout, sock_connect=min(timeout, 5))
+        self._timeout = timeout
         self._refreshing = asyncio.Lock()
-        self._session = aiohttp.ClientSession(
-            # No limit: each watch keeps a connection, and no write may wait behind them.
-            connector=aiohttp.TCPConnector(limit=0),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            headers={"User-Agent": "shardctl", "Accept-Encoding": "identity"},
-        )
+        self._pool = aiohttp.TCPConnector(limit=0)  # each watch keeps a connection, and no write may wait behind them
+        self._wire = Wire(self._pool, access)
+
+    @property
+    def access(self) -> Access:
+        return self._wire.access
 
     async def aclose(self) -> None:
-        await self._session.close()
+        await self._pool.close()
 
     async def send(self, request: Request) -> bytes:
         try:
@@ -82,55 +80,46 @@ class Transport:
         return await retrying(self._send, request)
 
     @contextlib.asynccontextmanager
-    async def stream(self, request: Request, seconds: float) -> AsyncIterator[AsyncIterator[bytes]]:
+    async def stream(self, request: Request, seconds: float | None) -> AsyncIterator[Response]:
         """Open a long response, and give up on it after `seconds`, even if its socket stays open."""
         try:
-            async with await self.open(request, aiohttp.ClientTimeout(total=seconds, sock_connect=5)) as response:
-                yield response.content.iter_any()
-        except _NO_ANSWER as error:
+            async with asyncio.timeout(None) as limit:
+                with await self._open(request, limit, seconds) as response:
+                    yield response
+        except NO_ANSWER as error:
             raise self._no_answer(request, error) from None
 
     async def _send(self, request: Request) -> bytes:
         try:
-            return await (await self.open(request, self._timeout)).read()
-        except _NO_ANSWER as error:
+            async with asyncio.timeout(None) as limit:
+                with await self._open(request, limit, self._timeout) as response:
+                    return await response.body.read()
+        except NO_ANSWER as error:
             raise self._no_answer(request, error) from None
 
-    async def open(self, request: Request, timeout: aiohttp.ClientTimeout) -> aiohttp.ClientResponse:
+    async def _open(
+        self, request: Request, limit: asyncio.Timeout, seconds: float | None, again: bool = True
+    ) -> Response:
+        """`limit` runs only once the credentials are in hand, as a plugin may take long to give them."""
         if time.time() >= self.access.expires:
             # What we have may well be good still. If it is not, the 401 below brings the cause to light.
             with contextlib.suppress(ApiError):
                 await self._refresh(self.access)
-        access = self.access
-        response = await self._exchange(request, access, timeout)
-        if response.status == 401:
-            response.release()
-            await self._refresh(access)
-            response = await self._exchange(request, self.access, timeout)
-        if response.status >= 300:
-            raise refusal(request, response.status, await response.read(), response.headers.get("Retry-After"))
-        return response
-
-    async def _exchange(
-        self, request: Request, access: Access, timeout: aiohttp.ClientTimeout
-    ) -> aiohttp.ClientResponse:
-        if request.guard:
-            request.guard()
-        scheme, authority, prefix = _split(access.server)
-        path, _, query = request.path.partition("?")
-        response = await self._session.request(
-            request.method,
-            URL.build(scheme=scheme, authority=authority, path=prefix + path, query_string=query, encoded=True),
-            data=request.body,
-            headers=[*access.headers, ("Accept", request.accept), ("Content-Type", request.content_type)],
-            ssl=access.tls,
-            server_hostname=access.server_name,
-            proxy=access.proxy,
-            timeout=timeout,
-            allow_redirects=False,
+        wire = self._wire
+        limit.reschedule(seconds and asyncio.get_running_loop().time() + seconds)
+        response = await wire.exchange(
+            request.method, request.path, request.accept, request.content_type, request.body or b"", request.guard
         )
-        _counter(response.status, request.method, access.server).inc()
-        return response
+        _counter(response.status, request.method, wire.access.server).inc()
+        if response.status < 300:
+            return response
+        with response:
+            body = await response.body.read()
+        if response.status != 401 or not again:
+            raise refusal(request, response.status, body, response.headers.get("Retry-After"))
+        limit.reschedule(None)
+        await self._refresh(wire.access)
+        return await self._open(request, limit, seconds, again=False)
 
     async def _refresh(self, stale: Access) -> None:
         async with self._refreshing:
@@ -140,19 +129,19 @@ class Transport:
                 # A running process stays with its context, whichever is the current one by now.
                 fresh = await dataclasses.replace(self.source, context=stale.context).load()
             except ShardctlError as error:
-                self.access = dataclasses.replace(stale, expires=time.time() + _RELOAD_PAUSE_SECONDS)
+                self._wire = Wire(self._pool, dataclasses.replace(stale, expires=time.time() + _RELOAD_PAUSE_SECONDS))
                 raise ApiError(401, "Unauthorized", str(error)) from None
             if fresh.server != stale.server:
                 # The kubeconfig has been written anew, for another cluster.
                 fresh = dataclasses.replace(stale, expires=fresh.expires)
             # Connections are pooled by TLS context, so keep the old one while it is still right.
             tls = stale.tls if fresh.tls_identity == stale.tls_identity else fresh.tls
-            self.access = dataclasses.replace(fresh, tls=tls, namespace=stale.namespace)
+            self._wire = Wire(self._pool, dataclasses.replace(fresh, tls=tls, namespace=stale.namespace))
 
     def _no_answer(self, request: Request, error: BaseException) -> ApiError:
         _counter("<error>", request.method, self.access.server).inc()
         cause = "timed out" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
-        if isinstance(error, aiohttp.ClientResponseError):
+        if isinstance(error, aiohttp.ClientResponseError | HttpProcessingError):
             cause = error.message
         return ApiError(
             0,
@@ -211,11 +200,6 @@ def as_the_server_asks(otherwise: _Pause) -> _Pause:
         return (isinstance(error, ApiError) and error.retry_after) or otherwise(state)
 
     return pause
-
-
-@cache
-def _split(server: str) -> tuple[str, str, str]:
-    return urlsplit(server.rstrip("/"))[:3]
 
 
 @cache

@@ -83,11 +83,11 @@ class Watcher:
             resourceVersion=version,
             timeoutSeconds=seconds,
         )
-        async with self._client.transport.stream(request, seconds + min(_GRACE_SECONDS, self._seconds)) as chunks:
+        async with self._client.transport.stream(request, seconds + min(_GRACE_SECONDS, self._seconds)) as response:
             self._connected = time.monotonic()
             self._sink.connected()
             unfinished = b""
-            async for chunk in chunks:
+            async for chunk in response.body.iter_any():
                 lines, _, unfinished = (unfinished + chunk).rpartition(b"\n")
                 for event in _decode_events(lines):
                     if event.type == "ERROR":

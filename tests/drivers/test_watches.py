@@ -138,5 +138,5 @@ def test_a_missing_helm_is_refused_before_anything_is_written(cluster, watches):
 
 def test_a_missing_ansible_is_refused(cluster, load, monkeypatch):
     monkeypatch.setitem(sys.modules, "ansible_runner", None)
-    with pytest.raises(BadInput, match=r"entry 1 \(App\): role: .* 'shardctl\[ansible\]'"):
+    with pytest.raises(BadInput, match=r"entry 1 \(App\): role: .* extra `ansible`"):
         cluster.serve(load(role=ROLE), "a", selector="team=a")

@@ -304,6 +304,7 @@ users: [{name: one, user: {token: hunter2}}]
         (GOOD.replace("user: {token: hunter2}", "token: hunter2"), "Expected key user"),
         (GOOD.replace('server: "https://cluster.invalid"', "tls-server-name: x"), "has no server"),
         (GOOD.replace("https://", ""), "has no server"),
+        (GOOD.replace("token: hunter2", 'token: "hunter2\\nHost: x"'), "has a line break"),
         (GOOD.replace("token: hunter2", "tokenFile: lost"), "No such file"),
         (GOOD.replace("token:", "client-certificate: lost, token:"), "does not exist"),
         (GOOD.replace("token: hunter2", f"exec: {{apiVersion: {EXEC}, command: ./lost}}"), "No such file"),

@@ -1,3 +1,4 @@
+import asyncio
 import http.client
 from functools import partial
 
@@ -33,7 +34,7 @@ async def test_an_unreachable_server_is_named(cluster):
 async def test_a_read_is_sent_again_when_the_link_is_back(cluster, ns):
     relay, kubeconfig = cluster.relay()
     request = Query(CONFIG_MAPS).request("list", ns)
-    steps = [relay.mend, relay.cut, relay.cut]
+    steps = [lambda: None, *[lambda: (relay.cut(), relay.mend())] * 2]  # each cuts the connection that is in hand
     request.guard = lambda: steps.pop()()
     async with connect(Source(str(kubeconfig))) as client:
         assert b"ConfigMapList" in await client.transport.send(request)
@@ -42,12 +43,41 @@ async def test_a_read_is_sent_again_when_the_link_is_back(cluster, ns):
 
 async def test_a_write_with_no_answer_is_in_doubt_and_is_not_sent_again(cluster, ns):
     relay, kubeconfig = cluster.relay()
-    relay.freeze()
     attempts = []
-    async with connect(Source(str(kubeconfig)), timeout=0.2) as client:
+
+    def guard():
+        attempts.append(relay.freeze())
+
+    async with connect(Source(str(kubeconfig)), timeout=2) as client:
         with pytest.raises(ApiError, match="timed out") as raised:
-            await client.create(CONFIG_MAPS, kit.manifest(kit.CONFIG_MAP, "late", ns), lambda: attempts.append(1))
+            await client.create(CONFIG_MAPS, kit.manifest(kit.CONFIG_MAP, "late", ns), guard)
     assert raised.value.in_doubt and len(attempts) == 1
+
+
+async def test_a_guard_is_asked_after_a_slow_connection_is_made_and_not_before(cluster, ns):
+    relay, kubeconfig = cluster.relay()
+    relay.freeze()
+    asked = []
+    async with connect(Source(str(kubeconfig)), timeout=0.2) as client:
+        with pytest.raises(ApiError, match="timed out"):
+            await client.create(CONFIG_MAPS, kit.manifest(kit.CONFIG_MAP, "late", ns), lambda: asked.append(1))
+    assert not asked
+
+
+async def test_an_answer_that_is_given_up_on_is_not_taken_for_the_next(cluster, ns):
+    cluster.apply(*(kit.manifest(kit.CONFIG_MAP, name, ns) for name in ("first", "second")))
+    relay, kubeconfig = cluster.relay()
+    async with connect(Source(str(kubeconfig))) as client:
+        sent, request = asyncio.Event(), Query(CONFIG_MAPS).request("list", ns)
+        request.guard = lambda: (relay.freeze(requests=False), sent.set())
+        abandoned = asyncio.create_task(client.transport.send(request))
+        await sent.wait()
+        abandoned.cancel()
+        await asyncio.wait([abandoned])
+        relay.mend()
+        async with client.transport.stream(Query(CONFIG_MAPS).request("watch", ns, watch="true"), 60):
+            pass
+        assert (await client.get(CONFIG_MAPS, (ns, "second"))).meta.name == "second"
 
 
 async def test_a_guard_that_raises_stops_the_write(cluster, client, ns):

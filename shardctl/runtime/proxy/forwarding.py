@@ -1,7 +1,6 @@
 """Pass one request of a program on to the API server, within the scope and the Lease, and stamp what it makes."""
 
 import contextlib
-from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
@@ -25,7 +24,6 @@ _VERBS = {"GET": "get", "POST": "create", "PUT": "update", "PATCH": "patch", "DE
 # To delete one of the first two is to delete other people's objects. The rest are records, and not things to keep up.
 _NEVER_CHILDREN = ("namespaces", "customresourcedefinitions.apiextensions.k8s.io", "events", "events.events.k8s.io")
 _UNSTORED_GROUPS = ("authentication.k8s.io", "authorization.k8s.io")
-_NO_LIMIT = aiohttp.ClientTimeout(sock_connect=5)  # the hook's own timeout ends a watch
 
 
 class Place(Protocol):
@@ -138,29 +136,21 @@ class Forwarder:
     async def _send(self, request: Request) -> _Answer:
         if request.resource == "secrets" and request.body:
             self._redactor.learn(request.body)
-        async with self._opened(request) as response:
-            answer = _Answer(response.status, response.headers.get("Content-Type", _JSON), await response.read())
+        async with self._client.transport.stream(request, None) as response:
+            answer = _Answer(response.status, response.headers.get("Content-Type", _JSON), await response.body.read())
         if request.resource == "secrets":
             self._redactor.learn(answer.body)
         return answer
 
     async def _stream(self, request: Request, incoming: web.Request) -> web.StreamResponse:
-        async with self._opened(request) as response:
+        async with self._client.transport.stream(request, None) as response:
             headers = {"Content-Type": response.headers.get("Content-Type", _JSON)}
             outgoing = web.StreamResponse(status=response.status, headers=headers)
             with contextlib.suppress(aiohttp.ClientError, OSError):  # either end may hang up on a watch
                 await outgoing.prepare(incoming)
-                async for chunk in response.content.iter_any():
+                async for chunk in response.body.iter_any():
                     await outgoing.write(chunk)
         return outgoing
-
-    @contextlib.asynccontextmanager
-    async def _opened(self, request: Request) -> AsyncIterator[aiohttp.ClientResponse]:
-        try:
-            async with await self._client.transport.open(request, _NO_LIMIT) as response:
-                yield response
-        except (aiohttp.ClientError, OSError) as error:
-            raise ApiError(0, "NoAnswer", f"No answer from the API server to {request}: {error}.") from None
 
 
 def _can_be_child(kind: Kind) -> bool:

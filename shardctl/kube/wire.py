@@ -1,0 +1,85 @@
+"""One HTTP exchange, on aiohttp's pool and parser.
+
+`ClientSession` is left out. Its cookies, redirects and header merging are of no use here and cost a seventh of an
+operator's CPU, and it has no way to ask a write's guard between connecting and sending.
+"""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import aiohttp
+from aiohttp.connector import Connection
+from aiohttp.http import HttpProcessingError
+from yarl import URL
+
+from shardctl.kube.credentials import Access
+
+NO_ANSWER = (aiohttp.ClientError, aiohttp.EofStream, HttpProcessingError, OSError, TimeoutError)
+_CONNECTING = aiohttp.ClientTimeout(sock_connect=5)
+
+
+@dataclass(slots=True)
+class Response:
+    """Leaving it returns the connection to the pool if the body was read to its end, and closes it if not."""
+
+    status: int
+    headers: Mapping[str, str]
+    body: aiohttp.StreamReader
+    _connection: Connection
+
+    def __enter__(self) -> "Response":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._connection.release()
+
+
+class Wire:
+    """The way to one server, with one set of credentials."""
+
+    def __init__(self, pool: aiohttp.TCPConnector, access: Access) -> None:
+        self.access = access
+        self._pool = pool
+        url, proxy = URL(access.server), URL(access.proxy) if access.proxy else None
+        self._route = aiohttp.ClientRequest(
+            "GET",
+            url,
+            headers=[*access.headers, ("User-Agent", "shardctl")],
+            skip_auto_headers=["Accept", "Accept-Encoding"],
+            loop=asyncio.get_running_loop(),
+            ssl=access.tls,
+            server_hostname=access.server_name,
+            proxy=proxy,
+        )
+        # With no TLS there is no tunnel, and a proxy is sent the whole URL.
+        self._prefix = (str(url) if proxy and url.scheme == "http" else url.raw_path).rstrip("/")
+
+    @cached_property
+    def _headers(self) -> str:
+        """First read once connected, as the pool may add a proxy's credentials."""
+        return "".join(f"{name}: {value}\r\n" for name, value in self._route.headers.items())
+
+    async def exchange(
+        self, method: str, path: str, accept: str, content_type: str, body: bytes, guard: Callable[[], None] | None
+    ) -> Response:
+        """`path` is encoded already."""
+        connection = await self._pool.connect(self._route, [], _CONNECTING)
+        try:
+            protocol, transport = connection.protocol, connection.transport
+            if protocol is None or transport is None or transport.is_closing():
+                raise aiohttp.ServerDisconnectedError
+            if guard:
+                guard()
+            protocol.set_response_params(read_until_eof=True)
+            head = (
+                f"{method} {self._prefix}{path} HTTP/1.1\r\n{self._headers}Accept: {accept}\r\n"
+                f"Content-Type: {content_type}\r\nContent-Length: {len(body)}\r\n\r\n"
+            )
+            transport.write(head.encode(errors="surrogateescape") + body)
+            message, content = await protocol.read()
+        except BaseException:
+            connection.close()
+            raise
+        return Response(message.code, message.headers, content, connection)
