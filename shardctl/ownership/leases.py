@@ -165,7 +165,7 @@ class Leases:
         patch = as_holder(lease, ("holderIdentity", heir), ("renewTime", micro_time()))
         if heir:  # who may have withdrawn since
             patch.append({"op": "test", "path": "/metadata/annotations/" + ASKED_BY.replace("/", "~1"), "value": heir})
-        key = SYSTEM_NAMESPACE, lease.name
+        key, known = (SYSTEM_NAMESPACE, lease.name), self.sightings.get(lease.name)
         try:
             async with asyncio.timeout(self.timing.deadline / 2):
                 try:
@@ -174,7 +174,7 @@ class Leases:
                     if error.status != 422 or not heir:
                         raise
                     obj = await self._client.patch(LEASE, key, as_holder(lease, ("holderIdentity", "")))
-            self._sight(lease.name, obj)
+            self._answered(lease.name, obj, known)
         except (ApiError, TimeoutError) as error:
             if not (isinstance(error, ApiError) and error.status in (404, 422)):
                 log.warning("lease not freed, it will expire", lease=lease.name, error=str(error) or "timed out")
@@ -194,12 +194,13 @@ class Leases:
         if created is None:
             await self._refresh(name)
             return None
-        sighting = self._sight(name, created)
-        return self._begin(sighting.lease, sent) if sighting and not in_use else None
+        self._answered(name, created, None)
+        return None if in_use else self._begin(Lease.of(created), sent)
 
     async def _swap(self, lease: Lease, metadata: Json, spec: Json) -> Lease | None:
         """Change the Lease if it is still as we saw it."""
         patch = {"metadata": {**metadata, "uid": lease.uid, "resourceVersion": lease.version}, "spec": spec}
+        known = self.sightings.get(lease.name)
         try:
             obj = await self._client.patch(LEASE, (SYSTEM_NAMESPACE, lease.name), patch)
         except ApiError as error:
@@ -207,13 +208,20 @@ class Leases:
                 raise
             await self._refresh(lease.name)
             return None
-        self._sight(lease.name, obj)
+        self._answered(lease.name, obj, known)
         return Lease.of(obj)
 
     async def _refresh(self, name: str) -> Sighting | None:
-        return self._sight(name, await self._client.get(LEASE, (SYSTEM_NAMESPACE, name)))
+        known = self.sightings.get(name)
+        self._answered(name, await self._client.get(LEASE, (SYSTEM_NAMESPACE, name)), known)
+        return self.sightings.get(name)
 
-    def _sight(self, name: str, obj: Head | None) -> Sighting | None:
+    def _answered(self, name: str, obj: Head | None, known: Sighting | None) -> None:
+        """Take an answer only if nothing was seen since `known`. The watch may be past it, and never comes back."""
+        if self.sightings.get(name) is known:
+            self._sight(name, obj)
+
+    def _sight(self, name: str, obj: Head | None) -> None:
         earlier = self.sightings.pop(name, None)
         if obj:
             self.sightings[name] = Sighting.after(earlier, Lease.of(obj), time.monotonic())
@@ -222,7 +230,6 @@ class Leases:
         if _standing(earlier) != _standing(sighting):
             for event in self._wakers:
                 event.set()
-        return sighting
 
     def _begin(self, lease: Lease, sent: float) -> Tenure:
         tenure = self._tenures[lease.name] = Tenure(lease, sent, self.timing)

@@ -1,0 +1,36 @@
+import asyncio
+
+from shardctl.cache.cache import Watches
+from shardctl.cache.tasks import background, wait
+from shardctl.kube.client import connect
+from shardctl.kube.credentials import Source
+from shardctl.model.lease import Timing
+from shardctl.ownership.leases import open_leases
+from shardctl.telemetry.logs import log
+from tests.kit import LEASE, manifest
+
+NAME = "sites.a.0"
+
+
+async def test_the_late_answer_to_an_ask_does_not_hide_that_the_lease_was_passed_on(cluster, monkeypatch):
+    spec = {"holderIdentity": "other", "leaseDurationSeconds": 3600}
+    [held] = cluster.apply(manifest(LEASE, NAME, "shardctl-system", spec=spec))
+    async with (
+        connect(Source(str(cluster.kubeconfig))) as client,
+        open_leases(client, "me", Timing()) as leases,
+        background() as tasks,
+    ):
+        await leases.follow(Watches(client, tasks, log), NAME).settle()
+        send = client.patch
+
+        async def overtaken(*arguments):
+            answer = await send(*arguments)
+            with leases.waking(asyncio.Event()) as changed:
+                cluster.patch(held, {"spec": {"holderIdentity": "me"}})
+                while leases.sightings[NAME].lease.holder != "me":
+                    await wait(changed, None)
+            return answer
+
+        monkeypatch.setattr(client, "patch", overtaken)
+        await leases.ask(leases.sightings[NAME].lease)
+        assert leases.sightings[NAME].lease.holder == "me"
