@@ -82,14 +82,14 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "an object that matches no shard goes unreported",
-        "shardctl/model/problems.py",
+        "shardctl/inspection/problems.py",
         'found.append(Finding(Cause.UNOWNED, "", obj, verdict))',
         "pass",
         "tests/coordinator/test_report.py matches_no_shard",
     ),
     Safeguard(
         "a shard with no pod goes unreported",
-        "shardctl/model/problems.py",
+        "shardctl/inspection/problems.py",
         "problems.append(Problem(Cause.NO_LIVE_INSTANCE, shard.name, message, remedy))",
         "pass",
         "tests/coordinator/test_report.py ready_follows",
@@ -124,7 +124,7 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "an overlap goes unreported",
-        "shardctl/model/problems.py",
+        "shardctl/inspection/problems.py",
         "if verdict.overlap and due:",
         "if False:",
         "tests/coordinator/test_report.py an_overlap",
@@ -138,7 +138,7 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "an object that no shard selects hangs on its finalizer in silence",
-        "shardctl/model/problems.py",
+        "shardctl/inspection/problems.py",
         "if obj.meta.deletion_timestamp and marks(self.operator).finalizer in obj.meta.finalizers:",
         "if False:",
         "tests/coordinator/test_report.py no_shard_can_finish",

@@ -11,13 +11,13 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
-from shardctl.cache.cache import Cache, Watches
-from shardctl.cache.tasks import background
+from shardctl.cache.cache import Cache, CacheGroup
 from shardctl.kube.client import Query, connect
 from shardctl.kube.credentials import Source
 from shardctl.model.fields import FieldSelector
 from shardctl.model.namespaces import EVERYWHERE
 from shardctl.model.objects import Kind
+from shardctl.tasks import background
 from shardctl.telemetry.logs import log
 from shardctl.testing import Cluster, ControlPlane
 from shardctl.testing.loop import LoopThread
@@ -77,7 +77,7 @@ class Served:
     async def _follow(self, kubeconfig, shard):
         query = Query(Kind(*SITE, "sites"), fields=FieldSelector.parse(f"status.servedBy={shard}"))
         async with connect(Source(str(kubeconfig))) as client, background() as tasks:
-            Cache(Watches(client, tasks, log), "served", query, self._saw).cover(EVERYWHERE)
+            Cache(CacheGroup(client, tasks, log), "served", query, self._saw).cover(EVERYWHERE)
             await self._thread.loop.create_future()
 
     def _saw(self, change):

@@ -10,7 +10,7 @@ from pathlib import Path
 from scenarios.chaos.checker import check
 from scenarios.chaos.journal import Journal
 from shardctl.model.assign import assign
-from shardctl.model.objects import Head, Kind
+from shardctl.model.objects import Kind, StoredObject
 from shardctl.model.shard import Shard
 from shardctl.testing import wait_for
 from tests.kit import CLAIM, CONFIG_MAP, CRDS, LEASE, SHARD, SITE, shard, site
@@ -160,7 +160,7 @@ class Storm:
         children = {each["metadata"]["name"]: each for each in self.cluster.list(*CONFIG_MAP, "default")}
         wrong = []
         for each in self.cluster.list(*SITE):
-            name, due = each["metadata"]["name"], assign(Head.of(Kind(*SITE, "sites"), each), shards)
+            name, due = each["metadata"]["name"], assign(StoredObject.of(Kind(*SITE, "sites"), each), shards)
             claim, child = each["metadata"]["labels"].get(CLAIM), children.get(name, {})
             stamp = child.get("metadata", {}).get("labels", {}).get("sites.shardctl.io/partition")
             if each["metadata"].get("deletionTimestamp"):

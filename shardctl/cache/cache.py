@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from shardctl.cache.informer import Informer
 from shardctl.cache.store import Change, Store
 from shardctl.kube.client import Client, Query
-from shardctl.kube.watch import Watcher
+from shardctl.kube.watch import ListWatch
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces
-from shardctl.model.objects import Head, Key
+from shardctl.model.objects import Key, StoredObject
 from shardctl.telemetry.logs import Logger
 
 
 @dataclass(frozen=True)
-class Watches:
+class CacheGroup:
     """What a set of caches has in common. Their watches end when `tasks` does."""
 
     client: Client
@@ -28,7 +28,7 @@ class Cache:
 
     def __init__(
         self,
-        watches: Watches,
+        cache_group: CacheGroup,
         purpose: str,
         query: Query,
         on_change: Callable[[Change], None],
@@ -37,7 +37,7 @@ class Cache:
         self.query = query
         self.namespaces: Namespaces = NOWHERE
         self.store = Store(on_change, index)
-        self._watches = watches
+        self._cache_group = cache_group
         self._purpose = purpose
         self._running: dict[str | None, tuple[Informer, asyncio.Task[None]]] = {}
         self._untried: list[Informer] = []
@@ -88,15 +88,15 @@ class Cache:
         errors = (informer.error for informer, _ in self._running.values())
         return [str(error) for error in errors if error and not error.in_doubt and error.status != 429]
 
-    async def write(self, key: Key, send: Awaitable[Head | None], *, quiet: bool) -> Head | None:
+    async def write(self, key: Key, send: Awaitable[StoredObject | None], *, quiet: bool) -> StoredObject | None:
         """Await a write, so that reads see it before the watch does. With `quiet`, its echo is not reported."""
         if not self.synced(key[0]):
             return await send
         return await self.store.write(key, send, self.query.matches, quiet=quiet)
 
     def _start(self, target: str | None) -> None:
-        watches, query = self._watches, self.query
-        log = watches.log.bind(
+        cache_group, query = self._cache_group, self.query
+        log = cache_group.log.bind(
             watch=self._purpose,
             kind=query.kind.name,
             namespace=target or ("<all>" if query.kind.namespaced else "<cluster-scoped>"),
@@ -104,9 +104,9 @@ class Cache:
             fields=str(query.fields) or "<any>",
         )
         log.info("watching")
-        informer = Informer(self.store, target, log, watches.on_health)
+        informer = Informer(self.store, target, log, cache_group.on_health)
         self._untried.append(informer)
         self._running[target] = (
             informer,
-            watches.tasks.create_task(Watcher(watches.client, query, target, informer).run()),
+            cache_group.tasks.create_task(ListWatch(cache_group.client, query, target, informer).run()),
         )

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from shardctl.cache.store import Store
 from shardctl.model.errors import ApiError
-from shardctl.model.objects import Head
+from shardctl.model.objects import StoredObject
 from shardctl.telemetry.logs import Logger
 
 
@@ -19,13 +19,13 @@ class Informer:
         self.error: ApiError | None = None
         self.tried = asyncio.Event()  # the first list has come in, or has failed
 
-    def listed(self, objects: list[Head]) -> None:
+    def listed(self, objects: list[StoredObject]) -> None:
         self.synced = True
         self._store.replace(self._namespace, objects)
         self.tried.set()
         self._on_health()
 
-    def changed(self, obj: Head, *, deleted: bool) -> None:
+    def changed(self, obj: StoredObject, *, deleted: bool) -> None:
         self._store.observe(obj, deleted=deleted)
 
     def connected(self) -> None:

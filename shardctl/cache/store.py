@@ -3,17 +3,17 @@
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from shardctl.model.objects import Head, Key
+from shardctl.model.objects import Key, StoredObject
 
 
 @dataclass(slots=True)
 class Change:
-    old: Head | None
-    new: Head | None  # None: deleted, or no longer selected
+    old: StoredObject | None
+    new: StoredObject | None  # None: deleted, or no longer selected
     listed: bool = False  # found by a list, and so maybe long ago
 
     @property
-    def obj(self) -> Head:
+    def obj(self) -> StoredObject:
         obj = self.new or self.old
         assert obj is not None
         return obj
@@ -29,11 +29,11 @@ class Change:
 class _Lead:
     """How far this process is ahead of the watch on one object."""
 
-    watched: Head | None
+    watched: StoredObject | None
     unseen: dict[str, bool] = field(default_factory=dict)  # versions written, and whether to keep quiet about each
     writes: int = 0
     # An event can overtake the answer to the write that caused it, so events wait here for the answer.
-    waiting: list[Head] = field(default_factory=list)
+    waiting: list[StoredObject] = field(default_factory=list)
 
 
 class Store:
@@ -42,19 +42,19 @@ class Store:
     def __init__(self, on_change: Callable[[Change], None], index: str | None = None) -> None:
         self._on_change = on_change
         self._index_label = index
-        self._objects: dict[str, dict[str, Head]] = {}
+        self._objects: dict[str, dict[str, StoredObject]] = {}
         self._index: dict[str, set[Key]] = {}
         self._leads: dict[Key, _Lead] = {}
         self._deleted: set[str] = set()  # uids that this process has deleted, and the watch still shows
 
-    def get(self, key: Key) -> Head | None:
+    def get(self, key: Key) -> StoredObject | None:
         obj = self._stored(key)
         return None if obj is None or obj.meta.uid in self._deleted else obj
 
-    def within(self, namespace: str) -> list[Head]:
+    def within(self, namespace: str) -> list[StoredObject]:
         return list(self._objects.get(namespace, {}).values())
 
-    def labelled(self, value: str) -> list[Head]:
+    def labelled(self, value: str) -> list[StoredObject]:
         """The objects whose index label has this value."""
         return [obj for key in self._index.get(value, ()) if (obj := self.get(key))]
 
@@ -62,10 +62,10 @@ class Store:
     def namespaces(self) -> list[str]:
         return list(self._objects)
 
-    def __iter__(self) -> Iterator[Head]:
+    def __iter__(self) -> Iterator[StoredObject]:
         return iter([obj for names in self._objects.values() for obj in names.values()])
 
-    def observe(self, obj: Head, *, deleted: bool) -> None:
+    def observe(self, obj: StoredObject, *, deleted: bool) -> None:
         """Take an event from the watch."""
         key = obj.key
         lead = self._leads.get(key)
@@ -81,7 +81,7 @@ class Store:
             quiet = lead is not None and lead.unseen.pop(obj.meta.resource_version, False)
             self._advance(key, obj, quiet=quiet)
 
-    def replace(self, namespace: str | None, objects: Iterable[Head]) -> None:
+    def replace(self, namespace: str | None, objects: Iterable[StoredObject]) -> None:
         """Swap in a list of one namespace, or of all, and then report the differences."""
         for key in [key for key in self._leads if namespace in (None, key[0])]:
             self._drop_lead(key)
@@ -106,8 +106,8 @@ class Store:
             self._on_change(change)
 
     async def write(
-        self, key: Key, send: Awaitable[Head | None], selected: Callable[[Head], bool], *, quiet: bool
-    ) -> Head | None:
+        self, key: Key, send: Awaitable[StoredObject | None], selected: Callable[[StoredObject], bool], *, quiet: bool
+    ) -> StoredObject | None:
         """Await a write, and show its result from then on. With `quiet`, its echo is not reported."""
         lead = self._leads.get(key) or self._leads.setdefault(key, _Lead(self._stored(key)))
         lead.writes += 1
@@ -129,7 +129,7 @@ class Store:
                     del self._leads[key]
                     self._put(key, lead.watched)
 
-    async def delete(self, obj: Head, send: Awaitable[Head | None]) -> None:
+    async def delete(self, obj: StoredObject, send: Awaitable[StoredObject | None]) -> None:
         """Await a deletion, and hide the object from then on. If it goes at once, its echo is not reported."""
         if self.get(obj.key):
             self._deleted.add(obj.meta.uid)
@@ -140,7 +140,7 @@ class Store:
             if not gone:
                 self._deleted.discard(obj.meta.uid)
 
-    def _advance(self, key: Key, new: Head | None, *, quiet: bool) -> None:
+    def _advance(self, key: Key, new: StoredObject | None, *, quiet: bool) -> None:
         lead = self._leads.get(key)
         old = lead.watched if lead else self._stored(key)
         if lead:
@@ -158,11 +158,11 @@ class Store:
         for obj in lead.waiting:
             self._advance(key, obj, quiet=False)
 
-    def _stored(self, key: Key) -> Head | None:
+    def _stored(self, key: Key) -> StoredObject | None:
         names = self._objects.get(key[0])
         return names.get(key[1]) if names else None
 
-    def _put(self, key: Key, new: Head | None) -> None:
+    def _put(self, key: Key, new: StoredObject | None) -> None:
         names = self._objects.setdefault(key[0], {})
         if self._index_label:
             self._reindex(key, self._index_label, names.get(key[1]), new)
@@ -173,7 +173,7 @@ class Store:
             if not names:
                 del self._objects[key[0]]
 
-    def _reindex(self, key: Key, label: str, old: Head | None, new: Head | None) -> None:
+    def _reindex(self, key: Key, label: str, old: StoredObject | None, new: StoredObject | None) -> None:
         before, after = old and old.meta.labels.get(label), new and new.meta.labels.get(label)
         if before and before != after:
             self._index[before].discard(key)

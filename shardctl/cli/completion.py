@@ -10,7 +10,7 @@ _SECONDS = 2
 def shard_names(ctx: click.Context, _param: click.Parameter, typed: str) -> list[str]:
     import asyncio
 
-    from shardctl.cli.cluster.connection import Connection
+    from shardctl.cli.connection import Connection
     from shardctl.ownership.shards import Shards
 
     connection = Connection(ctx.params.get("kubeconfig"), ctx.params.get("context"))

@@ -30,11 +30,11 @@ def explain(
     Example:
       shardctl explain site/web -n shop
     """
-    from shardctl.cli.cluster.connection import Connection
-    from shardctl.cli.cluster.lookup import split_resource
-    from shardctl.cli.cluster.queries import read_explanation
+    from shardctl.cli.connection import Connection
     from shardctl.cli.terminal import report
     from shardctl.cli.views.explain import explanation_lines
+    from shardctl.operations.lookup import split_resource
+    from shardctl.operations.queries import read_explanation
 
     kind, names = split_resource(resource)
     if len(names) != 1:

@@ -9,7 +9,7 @@ from shardctl.cli.options import cluster_options, namespace_options, operator_op
 from shardctl.model.errors import BadInput, ShardctlError
 
 if TYPE_CHECKING:
-    from shardctl.cli.cluster.moving import Mover
+    from shardctl.operations.moving import Mover
 
 
 @click.command(short_help="Give objects to another shard, and wait until it has them.")
@@ -51,13 +51,13 @@ def move(
       shardctl move site/web -n shop --to team-b
       shardctl move sites -A --from team-a --to team-b --dry-run
     """
-    from shardctl.cli.cluster.connection import Connection
-    from shardctl.cli.cluster.lookup import split_resource
-    from shardctl.cli.cluster.moving import Mover, Selection
+    from shardctl.cli.connection import Connection
     from shardctl.cli.terminal import note, report
     from shardctl.cli.views.move import move_lines
     from shardctl.kube.client import Client
     from shardctl.model.labels import Selector
+    from shardctl.operations.lookup import split_resource
+    from shardctl.operations.moving import Mover, Selection
 
     kind, names = split_resource(resource)
     labels = Selector.parse(selector or "")

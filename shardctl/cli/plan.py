@@ -33,10 +33,10 @@ def plan(
 
     proposed = read_manifests(files, operator).shards.values()
 
-    from shardctl.cli.cluster.connection import Connection
-    from shardctl.cli.cluster.queries import read_previews
+    from shardctl.cli.connection import Connection
     from shardctl.cli.terminal import report
     from shardctl.cli.views.plan import plan_lines
+    from shardctl.operations.queries import read_previews
 
     namespace = None if all_namespaces else namespace
     previews = Connection(**cluster).run(lambda client: read_previews(client, proposed, namespace))

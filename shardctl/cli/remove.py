@@ -26,10 +26,10 @@ def remove(
     Example:
       shardctl remove team-a
     """
-    from shardctl.cli.cluster.connection import Connection
-    from shardctl.cli.cluster.removal import Removal
+    from shardctl.cli.connection import Connection
     from shardctl.cli.terminal import get_consent, note, report
     from shardctl.cli.views.removal import removal_intent, removal_lines
+    from shardctl.operations.removal import Removal
     from shardctl.telemetry import logs
 
     connection = Connection(**cluster)

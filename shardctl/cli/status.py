@@ -9,7 +9,7 @@ from shardctl.cli.options import cluster_options, namespace_options, operator_op
 from shardctl.model.errors import ShardctlError
 
 if TYPE_CHECKING:
-    from shardctl.cli.cluster.connection import Connection
+    from shardctl.cli.connection import Connection
 
 
 @click.command(short_help="Show shards, instances, object counts and problems.")
@@ -29,10 +29,10 @@ def status(
     Example:
       shardctl status --watch
     """
-    from shardctl.cli.cluster.connection import Connection
-    from shardctl.cli.cluster.queries import read_status
+    from shardctl.cli.connection import Connection
     from shardctl.cli.terminal import report
     from shardctl.cli.views.status import status_lines
+    from shardctl.operations.queries import read_status
 
     connection, namespace = Connection(**cluster), None if all_namespaces else namespace
     if watch:
@@ -49,10 +49,10 @@ def _watch(connection: "Connection", operator: str | None, namespace: str | None
     from rich.live import Live
     from rich.text import Text
 
-    from shardctl.cli.cluster.queries import follow_status
     from shardctl.cli.terminal import console, note, prose, report, text
     from shardctl.cli.views.status import status_lines
-    from shardctl.model.status import Status
+    from shardctl.inspection.status import Status
+    from shardctl.operations.queries import follow_status
 
     screen = console()
     screen.soft_wrap = False  # a redraw must know how many rows it took

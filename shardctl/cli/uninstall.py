@@ -25,10 +25,10 @@ def uninstall(
     Example:
       shardctl uninstall --operator sites
     """
-    from shardctl.cli.cluster.connection import Connection
-    from shardctl.cli.cluster.removal import Uninstallation
+    from shardctl.cli.connection import Connection
     from shardctl.cli.terminal import get_consent, note, report
     from shardctl.cli.views.removal import uninstall_intent, uninstall_lines
+    from shardctl.operations.removal import Uninstallation
     from shardctl.telemetry import logs
 
     connection = Connection(**cluster)

@@ -7,17 +7,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from shardctl.cache.cache import Cache, Watches
+from shardctl.cache.cache import Cache, CacheGroup
 from shardctl.cache.store import Change
-from shardctl.cache.tasks import wait
 from shardctl.coordinator.view import View
 from shardctl.model.assign import Verdict, judge
 from shardctl.model.errors import ShardctlError
 from shardctl.model.names import marks
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE
-from shardctl.model.objects import GroupKind, Head, Kind
+from shardctl.model.objects import GroupKind, Kind, StoredObject
 from shardctl.model.shard import Partition, Shard
 from shardctl.ownership.caretaker import query_for
+from shardctl.tasks import each, wait
 from shardctl.telemetry.logs import log
 
 K = TypeVar("K")
@@ -27,7 +27,7 @@ K = TypeVar("K")
 class Unsettled:
     """An object that is unclaimed, wrongly claimed, asked for twice or being deleted."""
 
-    obj: Head
+    obj: StoredObject
     claim: str | None
     verdict: Verdict
     since: float  # when it was first seen with this claim
@@ -47,7 +47,7 @@ class Census:
         self.unclaimed: dict[Partition, dict[str, Unsettled]] = {}  # by the partition that they are due to
         self._view = view
         self._on_work = on_work
-        self._watches = Watches(view.client, tasks, log.bind(operator=operator), self._health_changed)
+        self._cache_group = CacheGroup(view.client, tasks, log.bind(operator=operator), self._health_changed)
         self._wanted: set[GroupKind] | None = None
         self._kinds: dict[GroupKind, Kind] = {}
         self._unknown: dict[GroupKind, str] = {}  # with why
@@ -80,7 +80,7 @@ class Census:
                     missing |= wanted & self.unreadable.keys()
                     again = time.monotonic() + 2 * self._view.timing.retry
                 if missing:
-                    await asyncio.gather(*map(self._discover, missing))
+                    await each(missing, self._discover)
                     self._follow()
                 await wait(changed, 2 * self._view.timing.retry)
 
@@ -90,7 +90,7 @@ class Census:
             self._unknown.pop(kind, None)
         except ShardctlError as error:
             if self._unknown.get(kind) != str(error):
-                self._watches.log.warning("cannot find a kind, will retry", kind=str(kind), error=str(error))
+                self._cache_group.log.warning("cannot find a kind, will retry", kind=str(kind), error=str(error))
                 self._unknown[kind] = str(error)
                 self._health_changed()
 
@@ -101,7 +101,7 @@ class Census:
         for kind in [kind for kind, cache in self._caches.items() if cache.query != queries.get(kind)]:
             self._caches.pop(kind).cover(NOWHERE)  # metadata that is there already would not be listed again in full
         for kind in queries.keys() - self._caches.keys():
-            self._caches[kind] = Cache(self._watches, "objects", queries[kind], self._changed)
+            self._caches[kind] = Cache(self._cache_group, "objects", queries[kind], self._changed)
             self._caches[kind].cover(EVERYWHERE)
         for kind in self._unknown.keys() - wanted:
             del self._unknown[kind]
@@ -122,7 +122,7 @@ class Census:
         self.revision += 1
         self._on_work()
 
-    def _file(self, obj: Head, earlier: Unsettled | None) -> None:
+    def _file(self, obj: StoredObject, earlier: Unsettled | None) -> None:
         claim, verdict = obj.meta.labels.get(self.marks.claim), judge(obj, self.shards.values())
         holds = verdict.due is not None and claim == str(verdict.due)
         if claim is not None:
@@ -137,7 +137,7 @@ class Census:
             self.stale.setdefault(claim, {})[obj.meta.uid] = entry
         self._on_work()
 
-    def _withdraw(self, obj: Head) -> Unsettled | None:
+    def _withdraw(self, obj: StoredObject) -> Unsettled | None:
         if (claim := obj.meta.labels.get(self.marks.claim)) is not None:
             self.counts[claim] -= 1
             if not self.counts[claim]:

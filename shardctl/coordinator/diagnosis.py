@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from shardctl.coordinator.census import Census
 from shardctl.coordinator.view import View
+from shardctl.inspection.problems import Cause, Finding, Problem, Survey, invalid_shard
 from shardctl.model.labels import Selector
 from shardctl.model.namespaces import SomeNamespaces
-from shardctl.model.problems import Cause, Finding, Problem, Survey, invalid_shard
 from shardctl.model.shard import Shard
 
 Topic = tuple[str, Cause]  # a shard, or "" for the whole operator, and what is wrong there

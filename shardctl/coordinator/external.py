@@ -3,15 +3,15 @@
 import asyncio
 import contextlib
 
-from shardctl.cache.tasks import wait
 from shardctl.coordinator.census import Census, Unsettled
 from shardctl.coordinator.view import View
 from shardctl.model.errors import ApiError, LeaseLost
 from shardctl.model.lease import lease_name
 from shardctl.model.shard import Partition
 from shardctl.ownership import claims
+from shardctl.ownership.held_lease import HeldLease
 from shardctl.ownership.leases import shard_notes
-from shardctl.ownership.tenure import Tenure
+from shardctl.tasks import wait
 from shardctl.telemetry.logs import log
 
 
@@ -31,46 +31,46 @@ class Externals:
             event.set()
 
     async def hold(self, partition: Partition) -> None:
-        """Serve the partition for one tenure."""
+        """Serve the partition for as long as its Lease is held."""
         leases, name = self._view.leases, lease_name(self._census.operator, partition)
         if partition not in self.partitions:
             return
         notes = shard_notes(self._census.shards[partition.shard])
-        tenure = await leases.acquire(name, notes, ask=True, in_use=str(partition) in self._census.counts)
+        held_lease = await leases.acquire(name, notes, ask=True, in_use=str(partition) in self._census.counts)
         log.info("lease taken for an external shard", lease=name)
         changed = self._wakers[partition] = asyncio.Event()
         try:
             with contextlib.suppress(LeaseLost):
-                async with tenure.lasting():
+                async with held_lease.lasting():
                     while True:
-                        failed = await self._round(partition, tenure)
+                        failed = await self._round(partition, held_lease)
                         await wait(changed, self._view.timing.retry if failed else None)
         finally:
             del self._wakers[partition]
-            if tenure.good:
-                await leases.give_up(tenure)
+            if held_lease.good:
+                await leases.give_up(held_lease)
 
-    async def _round(self, partition: Partition, tenure: Tenure) -> bool:
+    async def _round(self, partition: Partition, held_lease: HeldLease) -> bool:
         """Say whether a write failed."""
         census, failed = self._census, False
         shard = census.shards.get(partition.shard)
         if shard is None or shard.drain_seconds is None:
             return False
-        tenure.notes = shard_notes(shard)
+        held_lease.notes = shard_notes(shard)
         for entry in [*census.stale.get(str(partition), {}).values(), *census.unclaimed.get(partition, {}).values()]:
             if census.unsettled.get(entry.obj.meta.uid) is entry:  # or it has changed, and comes round again
                 try:
-                    await self._write(entry, partition, shard.drain_seconds, tenure)
+                    await self._write(entry, partition, shard.drain_seconds, held_lease)
                 except ApiError as error:
                     log.warning("cannot write a claim, will retry", object=str(entry.obj), error=str(error))
                     failed = True
         return failed
 
-    async def _write(self, entry: Unsettled, partition: Partition, drain_seconds: int, tenure: Tenure) -> None:
+    async def _write(self, entry: Unsettled, partition: Partition, drain_seconds: int, held_lease: HeldLease) -> None:
         client, marks = self._view.client, self._census.marks
         if entry.claim is None:
             # With no finalizer: the external operator brings its own.
-            if await claims.claim(client, entry.obj, marks, partition, tenure.check):
+            if await claims.claim(client, entry.obj, marks, partition, held_lease.check):
                 log.info("object claimed", object=str(entry.obj), partition=str(partition))
-        elif await claims.start_draining(client, entry.obj, marks, drain_seconds, tenure.check):
+        elif await claims.start_draining(client, entry.obj, marks, drain_seconds, held_lease.check):
             log.info("object draining", object=str(entry.obj), partition=str(partition), seconds=drain_seconds)

@@ -5,14 +5,12 @@ import contextlib
 from collections.abc import AsyncIterator
 from functools import partial
 
-from shardctl.cache.cache import Cache, Watches
-from shardctl.cache.tasks import background, wait
+from shardctl.cache.cache import Cache, CacheGroup
 from shardctl.coordinator.census import Census
 from shardctl.coordinator.external import Externals
 from shardctl.coordinator.namespaces import resolve_namespaces
 from shardctl.coordinator.repair import Repair
-from shardctl.coordinator.report import Report
-from shardctl.coordinator.tasks import TaskMap
+from shardctl.coordinator.report import Reporter
 from shardctl.coordinator.view import View
 from shardctl.kube.client import Client, Query
 from shardctl.model.errors import LeaseLost
@@ -21,6 +19,7 @@ from shardctl.model.names import SYSTEM_NAMESPACE
 from shardctl.model.shard import SHARD, Partition
 from shardctl.ownership.leases import Leases, lease_query, new_identity, open_leases, require_lease_rights
 from shardctl.ownership.shards import require_installed
+from shardctl.tasks import TaskMap, background, wait
 from shardctl.telemetry import metrics
 from shardctl.telemetry.logs import log
 
@@ -35,7 +34,7 @@ async def coordinate(client: Client, timing: Timing) -> AsyncIterator[None]:
     async with open_leases(client, new_identity(CARETAKER), timing) as leases, background() as tasks:
         log.info("started", identity=leases.identity)
         # A standby watches too, so that it knows how long each holder has been silent when its turn comes.
-        watched = leases.follow(Watches(client, tasks, log))
+        watched = leases.follow(CacheGroup(client, tasks, log))
         tasks.create_task(_compete(client, leases, watched))
         yield
 
@@ -43,17 +42,17 @@ async def coordinate(client: Client, timing: Timing) -> AsyncIterator[None]:
 async def _compete(client: Client, leases: Leases, watched: Cache) -> None:
     leading = metrics.leader.labels(COORDINATOR_LEASE)
     while True:
-        tenure = await leases.acquire(COORDINATOR_LEASE, {}, ask=False, in_use=False)
+        held_lease = await leases.acquire(COORDINATOR_LEASE, {}, ask=False, in_use=False)
         log.info("leading")
         try:
             with leading.track_inprogress():
-                async with tenure.lasting() as tasks:
-                    await _lead(View(client, tasks, leases, watched, tenure), tasks)
+                async with held_lease.lasting() as tasks:
+                    await _lead(View(client, tasks, leases, watched, held_lease), tasks)
         except LeaseLost:
             log.warning("no longer leading")
         finally:
-            if tenure.good:
-                await leases.give_up(tenure)
+            if held_lease.good:
+                await leases.give_up(held_lease)
 
 
 async def _lead(view: View, tasks: asyncio.TaskGroup) -> None:
@@ -73,7 +72,7 @@ async def _look_after(view: View, operator: str) -> None:
         census = Census(view, tasks, operator, changed.set)
         repair, externals = Repair(view, census), Externals(view, census)
         tasks.create_task(census.run())
-        tasks.create_task(Report(view, census).run())
+        tasks.create_task(Reporter(view, census).run())
         sweeps, clears = TaskMap(tasks, repair.sweep, changed), TaskMap(tasks, repair.clear, changed)
         holds = TaskMap(tasks, externals.hold, changed)
         while True:

@@ -2,11 +2,11 @@
 
 import asyncio
 
-from shardctl.cache.tasks import wait
 from shardctl.coordinator.view import View
 from shardctl.model.labels import Selector
 from shardctl.model.namespaces import SomeNamespaces
 from shardctl.model.shard import Shard
+from shardctl.tasks import wait
 
 
 async def resolve_namespaces(view: View) -> None:

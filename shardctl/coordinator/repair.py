@@ -3,7 +3,6 @@
 import asyncio
 import time
 
-from shardctl.cache.tasks import wait
 from shardctl.coordinator.census import Census, Unsettled
 from shardctl.coordinator.view import View
 from shardctl.model.errors import ApiError, LeaseLost
@@ -12,8 +11,9 @@ from shardctl.model.names import DRAINING
 from shardctl.model.shard import Partition, drain_seconds
 from shardctl.ownership import claims
 from shardctl.ownership.caretaker import Sweep
+from shardctl.ownership.held_lease import HeldLease
 from shardctl.ownership.leases import shard_notes
-from shardctl.ownership.tenure import Tenure
+from shardctl.tasks import wait
 from shardctl.telemetry.logs import log
 
 # Taking a Lease may stop a healthy instance, so a sweep that keeps failing is tried less and less often.
@@ -32,8 +32,8 @@ class Repair:
         name, pause = lease_name(self._census.operator, partition), self._view.timing.retry
         while self._stale(partition):
             try:
-                if tenure := await self._obtain(partition, name):
-                    await self._sweep(partition, tenure)
+                if held_lease := await self._obtain(partition, name):
+                    await self._sweep(partition, held_lease)
                 await self._leases.withdraw(name)
                 pause = self._view.timing.retry
             except (ApiError, LeaseLost) as error:
@@ -69,7 +69,7 @@ class Repair:
         external = shard is not None and shard.drain_seconds is not None and partition.number < shard.partitions
         return {} if external else self._census.stale.get(str(partition), {})
 
-    async def _obtain(self, partition: Partition, name: str) -> Tenure | None:
+    async def _obtain(self, partition: Partition, name: str) -> HeldLease | None:
         """None means that there is no more need."""
         fewest, progressed = len(self._stale(partition)), time.monotonic()
 
@@ -79,8 +79,8 @@ class Repair:
         with self._leases.waking(asyncio.Event()) as changed:
             while stale := self._stale(partition):
                 sighting = self._leases.sightings.get(name)
-                if tenure := await self._leases.try_take(name, {} if sighting else self._notes(partition), in_use):
-                    return tenure
+                if held_lease := await self._leases.try_take(name, {} if sighting else self._notes(partition), in_use):
+                    return held_lease
                 now = time.monotonic()
                 if len(stale) < fewest:
                     progressed = now
@@ -107,10 +107,10 @@ class Repair:
         shard = self._census.shards.get(partition.shard)
         return shard_notes(shard) if shard else {KINDS: " ".join(str(each.group_kind) for each in self._census.kinds)}
 
-    async def _sweep(self, partition: Partition, tenure: Tenure) -> None:
+    async def _sweep(self, partition: Partition, held_lease: HeldLease) -> None:
         operator = self._census.operator
         sweep = Sweep(self._view.client, operator, partition, lambda: list(self._view.shards.of(operator).values()))
-        await sweep.run(self._leases, tenure, self._census.kinds)
+        await sweep.run(self._leases, held_lease, self._census.kinds)
         self._log.info("swept", partition=str(partition), freed=sweep.freed, draining=len(sweep.draining))
         if sweep.errors:
             raise sweep.errors[0]

@@ -10,10 +10,10 @@ from prometheus_client import Gauge
 from shardctl.coordinator.census import Census
 from shardctl.coordinator.diagnosis import Diagnosis, Diagnostician, Topic
 from shardctl.coordinator.view import View
+from shardctl.inspection.problems import Cause, Finding, Problem, Survey
 from shardctl.kube.events import Recorder
 from shardctl.model.conditions import conditions_of, find_condition, with_condition
-from shardctl.model.objects import Head, Json
-from shardctl.model.problems import Cause, Finding, Problem, Survey
+from shardctl.model.objects import Json, StoredObject
 from shardctl.telemetry import metrics
 from shardctl.telemetry.logs import log
 
@@ -24,7 +24,7 @@ _CAUSES = {cause.value: cause for cause in Cause}
 _Series = tuple[Gauge, tuple[str, ...]]
 
 
-class Report:
+class Reporter:
     def __init__(self, view: View, census: Census) -> None:
         self._view = view
         self._census = census
@@ -57,7 +57,7 @@ class Report:
         written = await asyncio.gather(*(self._view.write_status(obj, status) for obj, status in statuses if status))
         return await self._record_events(diagnosis) and all(written) and not diagnosis.unripe
 
-    def _shard_objects(self) -> dict[str, Head]:
+    def _shard_objects(self) -> dict[str, StoredObject]:
         named = ((obj.meta.name.partition("."), obj) for obj in self._view.shard_objects.store)
         return {name: obj for (operator, _, name), obj in named if operator == self._census.operator}
 
@@ -73,7 +73,7 @@ class Report:
     def _objects(self, shard: str) -> int:
         return sum(count for claim, count in self._census.counts.items() if claim.rpartition(".")[0] == shard)
 
-    def _status(self, name: str, obj: Head, diagnosis: Diagnosis) -> Json:
+    def _status(self, name: str, obj: StoredObject, diagnosis: Diagnosis) -> Json:
         """What must change in a Shard's status."""
         shard, current = diagnosis.survey.shards.get(name), obj.to_dict()
         if shard != self._view.shards.of(self._census.operator).get(name):
@@ -106,7 +106,7 @@ class Report:
                 await self._recorder.record(obj, problem.cause, str(problem), warning=True, guard=guard)
         return len(due) <= _EVENTS_PER_ROUND
 
-    def _cases(self, diagnosis: Diagnosis) -> Iterator[tuple[Hashable, Head, Problem | Finding]]:
+    def _cases(self, diagnosis: Diagnosis) -> Iterator[tuple[Hashable, StoredObject, Problem | Finding]]:
         shards = self._shard_objects()
         # The first case goes on the Shard as well, as a terminating namespace takes no Event.
         for (name, cause), cases in diagnosis.cases.items():

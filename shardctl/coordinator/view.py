@@ -6,16 +6,16 @@ import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from shardctl.cache.cache import Cache, Watches
+from shardctl.cache.cache import Cache, CacheGroup
 from shardctl.kube.client import Client, Query
 from shardctl.model.errors import ApiError
 from shardctl.model.lease import Lease, parse_lease_name
 from shardctl.model.namespaces import EVERYWHERE, NAMESPACE
-from shardctl.model.objects import GroupKind, Head, Json
+from shardctl.model.objects import GroupKind, Json, StoredObject
 from shardctl.model.shard import SHARD, Partition
+from shardctl.ownership.held_lease import HeldLease
 from shardctl.ownership.leases import Leases
 from shardctl.ownership.shards import Shards
-from shardctl.ownership.tenure import Tenure
 from shardctl.telemetry.logs import log
 
 
@@ -23,7 +23,7 @@ class View:
     """It lasts for one term as leader."""
 
     def __init__(
-        self, client: Client, tasks: asyncio.TaskGroup, leases: Leases, lease_cache: Cache, leadership: Tenure
+        self, client: Client, tasks: asyncio.TaskGroup, leases: Leases, lease_cache: Cache, leadership: HeldLease
     ) -> None:
         self.client = client
         self.leases = leases
@@ -33,10 +33,10 @@ class View:
         self.shards = Shards()
         self._wakers: set[asyncio.Event] = set()
         self._first_pulses: dict[str, object] = {}
-        watches = Watches(client, tasks, log, self._changed)
+        cache_group = CacheGroup(client, tasks, log, self._changed)
         self._lease_cache = lease_cache
-        self.shard_objects = self.shards.follow(watches, self._changed)
-        self.namespaces = Cache(watches, "namespaces", Query(NAMESPACE, metadata_only=True), self._changed)
+        self.shard_objects = self.shards.follow(cache_group, self._changed)
+        self.namespaces = Cache(cache_group, "namespaces", Query(NAMESPACE, metadata_only=True), self._changed)
         self.namespaces.cover(EVERYWHERE)
 
     @property
@@ -73,7 +73,7 @@ class View:
                 live[partition] = lease
         return live
 
-    async def write_status(self, shard: Head, status: Json) -> bool:
+    async def write_status(self, shard: StoredObject, status: Json) -> bool:
         """Merge into just this version of a Shard. False means that it must be tried again."""
         patch = {"metadata": {"uid": shard.meta.uid, "resourceVersion": shard.meta.resource_version}, "status": status}
         send = self.client.patch(SHARD, shard.key, patch, self.leadership.check, status=True)

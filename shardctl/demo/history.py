@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from shardctl.kube.client import Query, connect
 from shardctl.kube.credentials import Source
-from shardctl.kube.watch import Watcher
+from shardctl.kube.watch import ListWatch
 from shardctl.model.errors import ApiError
 from shardctl.model.names import marks
-from shardctl.model.objects import Head
+from shardctl.model.objects import StoredObject
 from shardctl.testing.loop import LoopThread
 from shardctl.testing.waiting import wait_for
 
@@ -33,11 +33,11 @@ class History:
     def now(self, name: str) -> State:
         return self.states[name][-1][1]
 
-    def listed(self, objects: list[Head]) -> None:
+    def listed(self, objects: list[StoredObject]) -> None:
         for obj in objects:
             self.changed(obj, deleted=False)
 
-    def changed(self, obj: Head, *, deleted: bool) -> None:
+    def changed(self, obj: StoredObject, *, deleted: bool) -> None:
         labels, states = obj.meta.labels, self.states.setdefault(obj.meta.name, [])
         claim = labels.get(marks("sites").claim, "")
         state = State(labels.get("team", ""), claim, obj.field("status.servedBy"), obj.field("status.phase"))
@@ -58,7 +58,7 @@ def recording(kubeconfig: Path) -> Iterator[History]:
     async def watch() -> None:
         async with connect(Source(str(kubeconfig))) as client:
             kind = await client.discovery.kind("demo.shardctl.io/v1", "Site")
-            await Watcher(client, Query(kind), None, history).run()
+            await ListWatch(client, Query(kind), None, history).run()
 
     with contextlib.closing(LoopThread()) as thread:
         thread.submit(watch())

@@ -16,7 +16,8 @@ from shardctl.model.errors import ApiError, BadInput
 from shardctl.model.fields import FieldSelector
 from shardctl.model.labels import Selector
 from shardctl.model.namespaces import Namespaces
-from shardctl.model.objects import Head, Json, Key, Kind
+from shardctl.model.objects import Json, Key, Kind, StoredObject
+from shardctl.tasks import each
 
 PAGE = 500
 # A start over hundreds of namespaces must not send all its lists at once.
@@ -33,7 +34,7 @@ class Query:
     fields: FieldSelector = field(default_factory=FieldSelector)
     metadata_only: bool = False
 
-    def matches(self, obj: Head) -> bool:
+    def matches(self, obj: StoredObject) -> bool:
         return self.labels.matches(obj.meta.labels) and self.fields.unmet(obj) is None
 
     def request(self, verb: str, namespace: str | None, **parameters: str | int) -> Request:
@@ -70,18 +71,18 @@ class Client:
         """The ServiceAccount's namespace, or else the kubeconfig context's."""
         return self.transport.access.namespace
 
-    async def get(self, kind: Kind, key: Key) -> Head | None:
+    async def get(self, kind: Kind, key: Key) -> StoredObject | None:
         request = Request("GET", _item(kind, key), "get", kind.resource, key[0])
         try:
-            return Head.decode(kind, await self.transport.send(request))
+            return StoredObject.decode(kind, await self.transport.send(request))
         except ApiError as error:
             if error.status == 404:
                 return None
             raise
 
-    async def snapshot(self, query: Query, namespace: str | None = None) -> tuple[list[Head], str]:
+    async def snapshot(self, query: Query, namespace: str | None = None) -> tuple[list[StoredObject], str]:
         """A consistent list, never from a stale cache, and the version to watch from."""
-        found: list[Head] = []
+        found: list[StoredObject] = []
         token = ""
         while True:
             try:
@@ -91,14 +92,14 @@ class Client:
                     raise
                 found, token = [], ""  # the continue token has expired
                 continue
-            found += (Head.decode(query.kind, bytes(item)) for item in page.items or ())
+            found += (StoredObject.decode(query.kind, bytes(item)) for item in page.items or ())
             if not (token := page.metadata.token):
                 return found, page.metadata.resource_version
 
-    async def find(self, query: Query, namespaces: Namespaces | None = None) -> list[Head]:
+    async def find(self, query: Query, namespaces: Namespaces | None = None) -> list[StoredObject]:
         """List in each of the namespaces, or across the cluster."""
         targets = namespaces.targets if namespaces and query.kind.namespaced else [None]
-        snapshots = await asyncio.gather(*(self.snapshot(query, target) for target in targets))
+        snapshots = await each(targets, lambda target: self.snapshot(query, target))
         return [obj for found, _ in snapshots for obj in found]
 
     async def exists(self, query: Query, namespace: str | None = None) -> bool:
@@ -106,27 +107,27 @@ class Client:
         page = await self._page(query, namespace, 1, "")
         return bool(page.items or page.metadata.token)
 
-    async def create(self, kind: Kind, obj: Json, guard: Guard | None = None) -> Head:
+    async def create(self, kind: Kind, obj: Json, guard: Guard | None = None) -> StoredObject:
         namespace = obj["metadata"].get("namespace")
         path = f"{_collection(kind, namespace)}?{self._writing}"
         request = Request("POST", path, "create", kind.resource, namespace, msgspec.json.encode(obj), guard=guard)
-        return Head.decode(kind, await self.transport.send(request))
+        return StoredObject.decode(kind, await self.transport.send(request))
 
     async def patch(
         self, kind: Kind, key: Key, patch: Json | list[Json], guard: Guard | None = None, *, status: bool = False
-    ) -> Head:
+    ) -> StoredObject:
         """Send a merge patch, or a JSON patch if given a list. `status` uses the subresource where there is one."""
         below = "/status" if status and kind.has_status else ""
         format = "json-patch+json" if isinstance(patch, list) else "merge-patch+json"
         return await self._patch(kind, key, below, "", format, patch, guard)
 
-    async def apply(self, kind: Kind, obj: Json, guard: Guard | None = None, *, dry_run: bool = False) -> Head:
+    async def apply(self, kind: Kind, obj: Json, guard: Guard | None = None, *, dry_run: bool = False) -> StoredObject:
         """Server-side apply, forced. With a uid in `obj` it never creates."""
         key = obj["metadata"].get("namespace", ""), obj["metadata"]["name"]
         options = "&force=true&dryRun=All" if dry_run else "&force=true"
         return await self._patch(kind, key, "", options, "apply-patch+yaml", obj, guard)
 
-    async def apply_new(self, kind: Kind, obj: Json, guard: Guard | None = None) -> Head | None:
+    async def apply_new(self, kind: Kind, obj: Json, guard: Guard | None = None) -> StoredObject | None:
         """Create by server-side apply, or return None if the name is taken.
 
         Unlike a POST, it lets later applies drop fields, and RBAC can confine it by name.
@@ -138,13 +139,15 @@ class Client:
                 return None
             raise
 
-    async def delete(self, kind: Kind, key: Key, guard: Guard | None = None, *, uid: str | None = None) -> Head | None:
+    async def delete(
+        self, kind: Kind, key: Key, guard: Guard | None = None, *, uid: str | None = None
+    ) -> StoredObject | None:
         """Delete if it is there. Return the object if finalizers or a grace period keep it for now."""
         options = {"propagationPolicy": "Background", **({"preconditions": {"uid": uid}} if uid else {})}
         body = msgspec.json.encode(options)
         request = Request("DELETE", _item(kind, key), "delete", kind.resource, key[0], body, guard=guard)
         try:
-            left = Head.decode(kind, await self.transport.send(request))
+            left = StoredObject.decode(kind, await self.transport.send(request))
         except ApiError as error:
             if error.outdated:
                 return None
@@ -158,12 +161,12 @@ class Client:
 
     async def _patch(
         self, kind: Kind, key: Key, below: str, options: str, format: str, patch: object, guard: Guard | None
-    ) -> Head:
+    ) -> StoredObject:
         path = f"{_item(kind, key)}{below}?{self._writing}{options}"
         body = msgspec.json.encode(patch)
         request = Request("PATCH", path, "patch", kind.resource + below, key[0], body, f"application/{format}")
         request.guard = guard
-        return Head.decode(kind, await self.transport.send(request))
+        return StoredObject.decode(kind, await self.transport.send(request))
 
 
 @contextlib.asynccontextmanager

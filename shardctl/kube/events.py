@@ -7,7 +7,7 @@ from shardctl.kube.client import Client
 from shardctl.kube.transport import Guard
 from shardctl.model.conditions import timestamp
 from shardctl.model.errors import ApiError
-from shardctl.model.objects import Head, Kind, digest
+from shardctl.model.objects import Kind, StoredObject, digest
 from shardctl.telemetry.logs import log
 
 EVENT = Kind("v1", "Event", "events")
@@ -22,7 +22,9 @@ class Recorder:
         self._salt = secrets.token_hex(8)  # keeps two processes from counting in one Event
         self._counts: dict[str, int] = {}  # the least recently used comes first
 
-    async def record(self, obj: Head, reason: str, message: str, *, warning: bool, guard: Guard | None = None) -> None:
+    async def record(
+        self, obj: StoredObject, reason: str, message: str, *, warning: bool, guard: Guard | None = None
+    ) -> None:
         """An Event that cannot be written is logged, and fails nothing."""
         message = message[:_MAX_MESSAGE]
         name = f"{obj.kind.name.lower()}.{digest(self._salt, obj.meta.uid, reason, message, warning)}"

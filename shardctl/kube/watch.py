@@ -11,7 +11,7 @@ import tenacity
 from shardctl.kube.client import Client, Query
 from shardctl.kube.transport import as_the_server_asks, refusal
 from shardctl.model.errors import ApiError
-from shardctl.model.objects import Head
+from shardctl.model.objects import StoredObject
 
 # The server ends a watch after one to two times this long. One that outlives that has gone silent.
 WATCH_SECONDS = 120
@@ -20,8 +20,8 @@ _PAUSE = as_the_server_asks(otherwise=tenacity.wait_random_exponential(0.8, min=
 
 
 class Sink(Protocol):
-    def listed(self, objects: list[Head]) -> None: ...
-    def changed(self, obj: Head, *, deleted: bool) -> None: ...
+    def listed(self, objects: list[StoredObject]) -> None: ...
+    def changed(self, obj: StoredObject, *, deleted: bool) -> None: ...
     def connected(self) -> None: ...
     def failed(self, error: ApiError) -> None: ...
 
@@ -34,7 +34,7 @@ class _Event(msgspec.Struct, gc=False):
 _decode_events = msgspec.json.Decoder(_Event).decode_lines
 
 
-class Watcher:
+class ListWatch:
     def __init__(
         self, client: Client, query: Query, namespace: str | None, sink: Sink, seconds: int = WATCH_SECONDS
     ) -> None:
@@ -92,7 +92,7 @@ class Watcher:
                 for event in _decode_events(lines):
                     if event.type == "ERROR":
                         raise refusal(request, None, bytes(event.object))
-                    obj = Head.decode(self._query.kind, bytes(event.object))
+                    obj = StoredObject.decode(self._query.kind, bytes(event.object))
                     self._version = obj.meta.resource_version
                     if event.type != "BOOKMARK":
                         self._sink.changed(obj, deleted=event.type == "DELETED")

@@ -11,7 +11,7 @@ from enum import Enum
 from shardctl.model.fields import Term
 from shardctl.model.labels import Requirement
 from shardctl.model.namespaces import EVERYWHERE
-from shardctl.model.objects import Head
+from shardctl.model.objects import StoredObject
 from shardctl.model.shard import Partition, Shard
 
 
@@ -25,7 +25,7 @@ class Miss(Enum):
 Mismatch = Miss | Requirement | Term
 
 
-def mismatch(obj: Head, shard: Shard) -> Mismatch | None:
+def mismatch(obj: StoredObject, shard: Shard) -> Mismatch | None:
     """The first part of the shard's scope that the object fails."""
     selector = shard.selectors.get(obj.kind.group_kind)
     if selector is None:
@@ -53,7 +53,7 @@ class Verdict:
     overlap: tuple[str, ...] = ()  # the shards that match at the winner's priority, and lose
 
 
-def judge(obj: Head, shards: Iterable[Shard]) -> Verdict:
+def judge(obj: StoredObject, shards: Iterable[Shard]) -> Verdict:
     """Assign an object among the shards of one operator, and name those that tie for it."""
     matching = sorted((shard for shard in shards if mismatch(obj, shard) is None), key=rank)
     if not matching:
@@ -63,7 +63,7 @@ def judge(obj: Head, shards: Iterable[Shard]) -> Verdict:
     return Verdict(due, tuple(shard.name for shard in others if shard.priority == winner.priority))
 
 
-def assign(obj: Head, shards: Iterable[Shard]) -> Partition | None:
+def assign(obj: StoredObject, shards: Iterable[Shard]) -> Partition | None:
     return judge(obj, shards).due
 
 

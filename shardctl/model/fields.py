@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from shardctl.model.errors import BadInput
-from shardctl.model.objects import Head
+from shardctl.model.objects import StoredObject
 
 MAX_FIELD_SELECTOR = 1024
 METADATA_FIELDS = frozenset(("metadata.name", "metadata.namespace"))
@@ -53,7 +53,7 @@ class FieldSelector:
         """Whether an object's metadata is too little to decide on."""
         return any(term.path not in METADATA_FIELDS for term in self.terms)
 
-    def unmet(self, obj: Head) -> Term | None:
+    def unmet(self, obj: StoredObject) -> Term | None:
         for term in self.terms:
             if not term.admits(obj.field(term.path)):
                 return term

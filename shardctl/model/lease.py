@@ -7,7 +7,7 @@ from datetime import datetime
 
 import msgspec
 
-from shardctl.model.objects import GroupKind, Head, Kind
+from shardctl.model.objects import GroupKind, Kind, StoredObject
 from shardctl.model.shard import Partition
 
 LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
@@ -73,7 +73,7 @@ class Lease:
     notes: Mapping[str, str]
 
     @classmethod
-    def of(cls, obj: Head) -> "Lease":
+    def of(cls, obj: StoredObject) -> "Lease":
         spec, meta = msgspec.json.decode(obj.raw, type=_Document).spec, obj.meta
         return cls(
             meta.name,

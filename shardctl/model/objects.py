@@ -74,7 +74,7 @@ _decode_envelope = msgspec.json.Decoder(_Envelope).decode
 _decode_status = msgspec.json.Decoder(_WithStatus).decode
 
 
-class Head(msgspec.Struct, frozen=True, gc=False):
+class StoredObject(msgspec.Struct, frozen=True, gc=False):
     """One version of one object."""
 
     kind: Kind
@@ -82,11 +82,11 @@ class Head(msgspec.Struct, frozen=True, gc=False):
     raw: bytes
 
     @classmethod
-    def decode(cls, kind: Kind, raw: bytes) -> "Head":
+    def decode(cls, kind: Kind, raw: bytes) -> "StoredObject":
         return cls(kind, _decode_envelope(raw).metadata, raw)
 
     @classmethod
-    def of(cls, kind: Kind, obj: Json) -> "Head":
+    def of(cls, kind: Kind, obj: Json) -> "StoredObject":
         return cls.decode(kind, msgspec.json.encode(obj))
 
     @property

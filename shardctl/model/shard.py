@@ -12,7 +12,7 @@ from shardctl.model.fields import FieldSelector
 from shardctl.model.labels import LabelSelector, Selector
 from shardctl.model.names import MAX_PARTITIONS, MAX_SHARD_NAME, check_name, marks
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces, SomeNamespaces
-from shardctl.model.objects import GroupKind, Head, Json, Kind
+from shardctl.model.objects import GroupKind, Json, Kind, StoredObject
 
 SHARD = Kind("shardctl.io/v1alpha1", "Shard", "shards", namespaced=False, has_status=True)
 # Sorts after every timestamp: a Shard that is not in the cluster yet will be the youngest.
@@ -126,7 +126,7 @@ class Shard:
         return {"apiVersion": SHARD.api_version, "kind": SHARD.name, "metadata": metadata, "spec": spec}
 
 
-def drain_seconds(obj: Head, operator: str) -> int:
+def drain_seconds(obj: StoredObject, operator: str) -> int:
     """How long an object that is draining from an external shard must wait."""
     text = obj.meta.annotations.get(marks(operator).drain_seconds, "")
     return int(text) if text.isdecimal() and len(text) < 6 else _DRAIN_SECONDS

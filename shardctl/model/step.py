@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from shardctl.model.assign import assign
 from shardctl.model.names import PAUSED, Marks
-from shardctl.model.objects import Head
+from shardctl.model.objects import StoredObject
 from shardctl.model.shard import Partition, Shard
 
 
@@ -42,7 +42,9 @@ class Skip:
 Step = Claim | Reconcile | Finalize | Pause | HandOver | Skip
 
 
-def next_step(obj: Head, me: Partition, shards: Iterable[Shard], marks: Marks, *, leaving: bool = False) -> Step:
+def next_step(
+    obj: StoredObject, me: Partition, shards: Iterable[Shard], marks: Marks, *, leaving: bool = False
+) -> Step:
     """`leaving` says that a handover has been sent. It may yet land, so it is never abandoned."""
     due = assign(obj, shards)
     claim = obj.meta.labels.get(marks.claim)

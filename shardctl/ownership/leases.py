@@ -9,9 +9,8 @@ import socket
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 
-from shardctl.cache.cache import Cache, Watches
+from shardctl.cache.cache import Cache, CacheGroup
 from shardctl.cache.store import Change
-from shardctl.cache.tasks import wait
 from shardctl.kube.client import Client, Query
 from shardctl.model.errors import ApiError, ShardctlError
 from shardctl.model.fields import FieldSelector, Term
@@ -28,10 +27,11 @@ from shardctl.model.lease import (
 )
 from shardctl.model.names import SYSTEM_NAMESPACE
 from shardctl.model.namespaces import SomeNamespaces
-from shardctl.model.objects import Head, Json
+from shardctl.model.objects import Json, StoredObject
 from shardctl.model.shard import Shard
+from shardctl.ownership.held_lease import HeldLease
 from shardctl.ownership.renewal import Renewer, as_holder, micro_time
-from shardctl.ownership.tenure import Tenure
+from shardctl.tasks import wait
 from shardctl.telemetry.logs import log
 
 Notes = Mapping[str, str | None]
@@ -79,22 +79,22 @@ class Leases:
         self.sightings: dict[str, Sighting] = {}
         self._client = client
         self._renewer = renewer
-        self._tenures: dict[str, Tenure] = {}
+        self._held_leases: dict[str, HeldLease] = {}
         self._durations: dict[str, float] = {}  # of every Lease ever seen, deleted ones too
         self._barred: dict[str, float] = {}
         self._wakers: set[asyncio.Event] = set()
 
-    def follow(self, watches: Watches, name: str | None = None) -> Cache:
+    def follow(self, cache_group: CacheGroup, name: str | None = None) -> Cache:
         """Watch one Lease, or all of them."""
 
         def changed(change: Change) -> None:
-            name, tenure = change.obj.meta.name, self._tenures.get(change.obj.meta.name)
+            name, held_lease = change.obj.meta.name, self._held_leases.get(change.obj.meta.name)
             # The watch may lag, and still be showing an earlier Lease of this name.
-            if tenure and change.obj.meta.uid == tenure.lease.uid:
-                tenure.saw(Lease.of(change.new) if change.new else None)
+            if held_lease and change.obj.meta.uid == held_lease.lease.uid:
+                held_lease.saw(Lease.of(change.new) if change.new else None)
             self._sight(name, change.new)
 
-        cache = Cache(watches, "leases", lease_query(name), changed)
+        cache = Cache(cache_group, "leases", lease_query(name), changed)
         cache.cover(SomeNamespaces.of(SYSTEM_NAMESPACE))
         return cache
 
@@ -113,7 +113,7 @@ class Leases:
         left = sighting.expires - time.monotonic() if sighting else 0
         return min(left, self.timing.retry) if left > 0 else self.timing.retry
 
-    async def try_take(self, name: str, notes: Notes, in_use: Callable[[], Awaitable[bool]]) -> Tenure | None:
+    async def try_take(self, name: str, notes: Notes, in_use: Callable[[], Awaitable[bool]]) -> HeldLease | None:
         """Take the Lease if it is open to us. `in_use` says whether someone may be working under a missing one."""
         if time.monotonic() < self._barred.get(name, 0):
             return None
@@ -128,7 +128,7 @@ class Leases:
         taken = await self._swap(lease, metadata, self._spec(self.identity, lease.term + 1, self.timing.duration))
         return self._begin(taken, sent) if taken else None
 
-    async def acquire(self, name: str, notes: Notes, *, ask: bool, in_use: bool = True) -> Tenure:
+    async def acquire(self, name: str, notes: Notes, *, ask: bool, in_use: bool = True) -> HeldLease:
         """Wait for the Lease, through any outage. With `ask`, a live holder is asked to pass it on."""
 
         async def known() -> bool:
@@ -137,8 +137,8 @@ class Leases:
         with self.waking(asyncio.Event()) as changed:
             while True:
                 try:
-                    if tenure := await self.try_take(name, notes, known):
-                        return tenure
+                    if held_lease := await self.try_take(name, notes, known):
+                        return held_lease
                     if ask and (sighting := self.sightings.get(name)):
                         await self.ask(sighting.lease)
                 except ApiError as error:
@@ -157,10 +157,10 @@ class Leases:
             spec = {"holderIdentity": None} if lease.holder == self.identity else {}
             await self._swap(lease, {"annotations": {ASKED_BY: None}}, spec)
 
-    async def give_up(self, tenure: Tenure) -> None:
+    async def give_up(self, held_lease: HeldLease) -> None:
         """Pass the Lease to whoever asked for it, or else free it. All work under it must have ended."""
-        lease = tenure.lease
-        tenure.end()
+        lease = held_lease.lease
+        held_lease.end()
         heir = lease.asked_by if lease.asked_by != self.identity else ""
         patch = as_holder(lease, ("holderIdentity", heir), ("renewTime", micro_time()))
         if heir:  # who may have withdrawn since
@@ -179,12 +179,12 @@ class Leases:
             if not (isinstance(error, ApiError) and error.status in (404, 422)):
                 log.warning("lease not freed, it will expire", lease=lease.name, error=str(error) or "timed out")
 
-    def let_expire(self, tenure: Tenure) -> None:
+    def let_expire(self, held_lease: HeldLease) -> None:
         """Stop renewing, and leave everyone, ourselves too, to wait out a write that may still land."""
-        tenure.end()
-        self._barred[tenure.lease.name] = time.monotonic() + self.timing.duration
+        held_lease.end()
+        self._barred[held_lease.lease.name] = time.monotonic() + self.timing.duration
 
-    async def _create(self, name: str, notes: Notes, in_use: bool) -> Tenure | None:
+    async def _create(self, name: str, notes: Notes, in_use: bool) -> HeldLease | None:
         # A holder whose Lease was deleted works on until it finds out. A stand-in makes everyone wait for that.
         holder = UNKNOWN_HOLDER if in_use else self.identity
         spec = self._spec(holder, 1, max(self.timing.duration, self._durations.get(name, 0)))
@@ -216,12 +216,12 @@ class Leases:
         self._answered(name, await self._client.get(LEASE, (SYSTEM_NAMESPACE, name)), known)
         return self.sightings.get(name)
 
-    def _answered(self, name: str, obj: Head | None, known: Sighting | None) -> None:
+    def _answered(self, name: str, obj: StoredObject | None, known: Sighting | None) -> None:
         """Take an answer only if nothing was seen since `known`. The watch may be past it, and never comes back."""
         if self.sightings.get(name) is known:
             self._sight(name, obj)
 
-    def _sight(self, name: str, obj: Head | None) -> None:
+    def _sight(self, name: str, obj: StoredObject | None) -> None:
         earlier = self.sightings.pop(name, None)
         if obj:
             self.sightings[name] = Sighting.after(earlier, Lease.of(obj), time.monotonic())
@@ -231,10 +231,10 @@ class Leases:
             for event in self._wakers:
                 event.set()
 
-    def _begin(self, lease: Lease, sent: float) -> Tenure:
-        tenure = self._tenures[lease.name] = Tenure(lease, sent, self.timing)
-        self._renewer.keep(tenure)
-        return tenure
+    def _begin(self, lease: Lease, sent: float) -> HeldLease:
+        held_lease = self._held_leases[lease.name] = HeldLease(lease, sent, self.timing)
+        self._renewer.keep(held_lease)
+        return held_lease
 
     @staticmethod
     def _spec(holder: str, term: int, duration: float) -> Json:

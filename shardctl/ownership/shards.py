@@ -6,14 +6,14 @@ from importlib.resources import files
 import tenacity
 import yaml
 
-from shardctl.cache.cache import Cache, Watches
+from shardctl.cache.cache import Cache, CacheGroup
 from shardctl.cache.store import Change
 from shardctl.kube.client import Client, Query
 from shardctl.kube.discovery import UnknownKind
 from shardctl.model.errors import ApiError, BadInput, ShardctlError
 from shardctl.model.names import SYSTEM_NAMESPACE
 from shardctl.model.namespaces import EVERYWHERE
-from shardctl.model.objects import Head, Json, Kind
+from shardctl.model.objects import Json, Kind, StoredObject
 from shardctl.model.shard import SHARD, Shard
 from shardctl.telemetry.logs import log
 
@@ -53,14 +53,14 @@ async def require_selectable(client: Client, shard: Shard, kind: Kind, namespace
             raise
 
 
-def read_shard(obj: Head) -> Shard:
+def read_shard(obj: StoredObject) -> Shard:
     return Shard.from_manifest(obj.to_dict(), strict=False)
 
 
 class Shards:
     """Shards by operator and name. One that cannot be read matches nothing, and is kept in `broken` with the reason."""
 
-    def __init__(self, objects: Iterable[Head] = ()) -> None:
+    def __init__(self, objects: Iterable[StoredObject] = ()) -> None:
         self.by_operator: dict[str, dict[str, Shard]] = {}
         self.broken: dict[str, str] = {}
         for obj in objects:
@@ -74,7 +74,7 @@ class Shards:
     def of(self, operator: str) -> dict[str, Shard]:
         return self.by_operator.get(operator, {})
 
-    def update(self, object_name: str, obj: Head | None) -> bool:
+    def update(self, object_name: str, obj: StoredObject | None) -> bool:
         """Say whether it makes a difference to who owns what."""
         operator, _, name = object_name.partition(".")
         shards = self.by_operator.setdefault(operator, {})
@@ -89,7 +89,7 @@ class Shards:
             del self.by_operator[operator]
         return shards.get(name) != old
 
-    def follow(self, watches: Watches, on_change: Callable[[str, bool], None]) -> Cache:
+    def follow(self, cache_group: CacheGroup, on_change: Callable[[str, bool], None]) -> Cache:
         """Keep current. `on_change` gets the operator, and whether it makes a difference to who owns what."""
 
         def changed(change: Change) -> None:
@@ -100,6 +100,6 @@ class Shards:
                 log.warning("ignoring a Shard that is not valid", shard=name, error=self.broken[name])
             on_change(name.partition(".")[0], matters)
 
-        cache = Cache(watches, "shards", Query(SHARD), changed)
+        cache = Cache(cache_group, "shards", Query(SHARD), changed)
         cache.cover(EVERYWHERE)
         return cache

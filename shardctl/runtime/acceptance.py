@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from shardctl.model.conditions import find_condition
 from shardctl.model.errors import Invalid
-from shardctl.model.objects import Head
+from shardctl.model.objects import StoredObject
 from shardctl.runtime.context import Context
 from shardctl.runtime.held import Held
 from shardctl.runtime.hooks import run_hook
@@ -23,7 +23,7 @@ class Refusal:
     message: str
 
 
-async def examine(held: Held, obj: Head, ctx: Context, singleton: Singleton | None) -> Refusal | Requeue | None:
+async def examine(held: Held, obj: StoredObject, ctx: Context, singleton: Singleton | None) -> Refusal | Requeue | None:
     """None means that it is accepted, and `Requeue` that it is too early to say."""
     resource = held.ref[0].resource
     if resource.required_name not in (None, obj.meta.name):

@@ -10,7 +10,7 @@ from shardctl.model.errors import ApiError, BadInput, NotOurs
 from shardctl.model.labels import Selector
 from shardctl.model.managed_fields import still_applied
 from shardctl.model.namespaces import SomeNamespaces
-from shardctl.model.objects import Head, Json, Key, Kind, digest
+from shardctl.model.objects import Json, Key, Kind, StoredObject, digest
 from shardctl.ownership.claims import edit_metadata
 from shardctl.runtime.held import Held
 from shardctl.runtime.holdings import Holdings
@@ -40,7 +40,7 @@ class Children:
     def caches(self) -> dict[Kind, Cache]:
         return self._held.children
 
-    async def put(self, kind: Kind, namespace: str, manifest: Json, *, once: bool, adopt: bool) -> Head:
+    async def put(self, kind: Kind, namespace: str, manifest: Json, *, once: bool, adopt: bool) -> StoredObject:
         """Create the child or bring it in line. With `once`, one that exists keeps its content."""
         if kind not in self.caches:
             await self._admit(kind)
@@ -69,26 +69,26 @@ class Children:
             live = await self._client.get(kind, key)
         raise ApiError(409, "Conflict", f"{kind.name} {key[1]} keeps changing under us. Find who else writes it.")
 
-    async def find(self, kind: Kind, key: Key) -> Head | None:
+    async def find(self, kind: Kind, key: Key) -> StoredObject | None:
         cache = self.caches.get(kind)
         return (cache.store.get(key) if cache else None) or await self._client.get(kind, key)
 
-    def has(self, live: Head) -> bool:
+    def has(self, live: StoredObject) -> bool:
         """Whether it is this parent's child by its stamp, or else by an ownerReference."""
         stamp = live.meta.labels.get(self._marks.parent)
         return stamp == self._held.parent if stamp else self._refers_to_parent(live)
 
-    async def marks_due(self, child: Head, namespace: str) -> Json:
+    async def marks_due(self, child: StoredObject, namespace: str) -> Json:
         """The patch to its metadata that makes an object a child, which somebody else's code is writing."""
         if not self._collected(namespace) and not _outlives(child.meta.annotations):
             await self._secure_finalizer()
         return self._lacking(child, namespace)
 
-    async def stamp(self, child: Head) -> Head:
+    async def stamp(self, child: StoredObject) -> StoredObject:
         """Make a child of an object that somebody else's code has written."""
         if child.kind not in self.caches:
             await self._admit(child.kind)
-        live: Head | None = child
+        live: StoredObject | None = child
         for _ in range(_ATTEMPTS):
             if live is None or live.meta.uid != child.meta.uid:
                 return child
@@ -107,7 +107,7 @@ class Children:
                 if unwanted and not child.meta.deletion_timestamp:
                     await self.delete(child)
 
-    async def delete(self, child: Head) -> None:
+    async def delete(self, child: StoredObject) -> None:
         send = self._client.delete(child.kind, child.key, self._guard, uid=child.meta.uid)
         await self.caches[child.kind].store.delete(child, send)
 
@@ -140,7 +140,7 @@ class Children:
             cache = open_kinds.add(self._held, kind)
         await cache.settle()
 
-    def _lacking(self, live: Head, namespace: str) -> Json:
+    def _lacking(self, live: StoredObject, namespace: str) -> Json:
         metadata: Json = {} if self.stamps.items() <= live.meta.labels.items() else {"labels": self.stamps}
         due = self._collected(namespace) and not _outlives(live.meta.annotations)
         if due != self._refers_to_parent(live):
@@ -148,7 +148,7 @@ class Children:
             metadata["ownerReferences"] = references if due else references[:-1]
         return metadata
 
-    async def _update(self, live: Head, wanted: Json, applied: str, *, once: bool) -> Head | None:
+    async def _update(self, live: StoredObject, wanted: Json, applied: str, *, once: bool) -> StoredObject | None:
         """None means that `live` was out of date."""
         stamped = self.stamps.items() <= live.meta.labels.items()
         if _outlives(live.meta.annotations):  # someone may have said so on the child itself
@@ -171,7 +171,7 @@ class Children:
                 return None
             raise
 
-    def _write(self, kind: Kind, key: Key, send: Awaitable[Head | None]) -> Awaitable[Head | None]:
+    def _write(self, kind: Kind, key: Key, send: Awaitable[StoredObject | None]) -> Awaitable[StoredObject | None]:
         return self.caches[kind].write(
             key, self._holdings.shared.reads.through(kind, key, send, self._held), quiet=True
         )
@@ -183,7 +183,7 @@ class Children:
     async def _secure_finalizer(self) -> None:
         """A child that only the finalizer can delete is never created before the finalizer is in place."""
         primary, key = self._held.ref
-        parent: Head | None = self._holdings.current(self._held)
+        parent: StoredObject | None = self._holdings.current(self._held)
         while parent and parent.meta.uid == self._held.obj.meta.uid:
             finalizers = primary.finalizers_due(parent, needed=True)
             if finalizers is None and primary.our_finalizers(parent):
@@ -229,10 +229,10 @@ class Children:
         controller = not any(each.get("controller") for each in others)
         return [*others, {**ours, "uid": parent.meta.uid, "controller": controller, "blockOwnerDeletion": True}]
 
-    def _refers_to_parent(self, live: Head) -> bool:
+    def _refers_to_parent(self, live: StoredObject) -> bool:
         return any(owner.uid == self._held.obj.meta.uid for owner in live.meta.owner_references)
 
-    def _is_ours(self, live: Head, applied: str) -> bool:
+    def _is_ours(self, live: StoredObject, applied: str) -> bool:
         stamp = live.meta.labels.get(self._marks.parent)
         if stamp == self._held.parent or self._refers_to_parent(live):
             return True
@@ -240,7 +240,7 @@ class Children:
         known = live.meta.annotations.get(self._marks.applied) == applied or live.meta.uid in self._held.strays
         return known and _has_no_owner(live)
 
-    def _whose(self, live: Head) -> str:
+    def _whose(self, live: StoredObject) -> str:
         if live.meta.owner_references:
             owner = live.meta.owner_references[0]
             why = f"belongs to {owner.kind} {owner.name}. Give the child another name."
@@ -255,5 +255,5 @@ def _outlives(annotations: dict[str, str] | None) -> bool:
     return annotations is not None and str(annotations.get(_POLICY)).strip().lower() == "keep"
 
 
-def _has_no_owner(live: Head) -> bool:
+def _has_no_owner(live: StoredObject) -> bool:
     return not live.meta.owner_references and not any(key.endswith(".shardctl.io/parent") for key in live.meta.labels)

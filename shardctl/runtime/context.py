@@ -11,7 +11,7 @@ from shardctl.cache.cache import Cache
 from shardctl.model.assign import assign
 from shardctl.model.conditions import conditions_of, with_condition
 from shardctl.model.errors import ApiError, BadInput
-from shardctl.model.objects import Head, Json, Kind, merged
+from shardctl.model.objects import Json, Kind, StoredObject, merged
 from shardctl.runtime.children import Children
 from shardctl.runtime.held import Held, Trigger
 from shardctl.runtime.holdings import Holdings
@@ -28,7 +28,7 @@ _CONFLICTS = 5
 class Context(Reader):
     """Reads and writes on behalf of one object. Every write fails once the object is no longer this instance's."""
 
-    def __init__(self, holdings: Holdings, held: Held, obj: Head, trigger: Trigger) -> None:
+    def __init__(self, holdings: Holdings, held: Held, obj: StoredObject, trigger: Trigger) -> None:
         shared = holdings.shared
         super().__init__(shared.client, shared.reads, shared.shard_name, shared.namespaces)
         self._holdings = holdings
@@ -137,7 +137,7 @@ class Context(Reader):
         """Record an Event on the object. A repeat raises the count of the first."""
         await self._holdings.shared.recorder.record(self._held.obj, reason, message, warning=warning, guard=self._guard)
 
-    def _observed(self, obj: Head) -> int:
+    def _observed(self, obj: StoredObject) -> int:
         # With no status subresource, this very write raises the generation.
         return self._generation if obj.kind.has_status or not self._generation else obj.meta.generation + 1
 
@@ -159,7 +159,7 @@ class Context(Reader):
         namespace = self._place(kind, metadata.get("namespace"), reading=False)
         return (await self._children.put(kind, namespace, manifest, once=once, adopt=adopt)).to_dict()
 
-    async def _write_status(self, obj: Head, status: Json, condition: Json) -> None:
+    async def _write_status(self, obj: StoredObject, status: Json, condition: Json) -> None:
         patch = {"metadata": {"uid": obj.meta.uid, **condition}, "status": status}
         send = self._client.patch(obj.kind, obj.key, patch, self._guard, status=True)
         await self._own_cache.write(obj.key, send, quiet=False)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from shardctl.cache.cache import Cache
-from shardctl.model.objects import Head, Key, Kind, path_of
+from shardctl.model.objects import Key, Kind, StoredObject, path_of
 from shardctl.runtime.primary import Primary
 
 Ref = tuple[Primary, Key]  # an object's slot in the queue
@@ -21,7 +21,7 @@ class Trigger(NamedTuple):
     change: str
 
     @classmethod
-    def of(cls, obj: Head, change: str) -> "Trigger":
+    def of(cls, obj: StoredObject, change: str) -> "Trigger":
         return cls(obj.kind.name, obj.meta.namespace or None, obj.meta.name, change)
 
     def __str__(self) -> str:
@@ -33,7 +33,7 @@ class Held:
     """It lasts from when the held watch shows an object until that watch drops it."""
 
     ref: Ref
-    obj: Head  # as the watch last showed it
+    obj: StoredObject  # as the watch last showed it
     parent: str  # the stamp that its children carry
     since: float
     enqueue: Callable[[Ref, Trigger], None]

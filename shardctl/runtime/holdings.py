@@ -3,16 +3,16 @@
 import time
 from functools import partial
 
-from shardctl.cache.cache import Cache, Watches
+from shardctl.cache.cache import Cache, CacheGroup
 from shardctl.cache.store import Change
 from shardctl.kube.client import Query
 from shardctl.model.assign import assign
 from shardctl.model.errors import LeaseLost
 from shardctl.model.labels import Requirement, Selector
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces, SomeNamespaces
-from shardctl.model.objects import Head, digest
+from shardctl.model.objects import StoredObject, digest
 from shardctl.model.shard import Partition
-from shardctl.ownership.tenure import Tenure
+from shardctl.ownership.held_lease import HeldLease
 from shardctl.runtime.held import Held, Ref, Trigger
 from shardctl.runtime.open_kinds import OpenKinds
 from shardctl.runtime.primary import Primary
@@ -21,16 +21,16 @@ from shardctl.runtime.shared import Shared
 from shardctl.telemetry import metrics
 
 
-def parent_stamp(obj: Head) -> str:
+def parent_stamp(obj: StoredObject) -> str:
     """It leaves out the uid, so that it survives a restore. Part of the stored format."""
     return digest(*obj.kind.group_kind, *obj.key)
 
 
 class Holdings:
-    def __init__(self, shared: Shared, watches: Watches, me: Partition, tenure: Tenure) -> None:
+    def __init__(self, shared: Shared, watches: CacheGroup, me: Partition, held_lease: HeldLease) -> None:
         self.shared = shared
         self.me = me
-        self.tenure = tenure
+        self.held_lease = held_lease
         self.log = watches.log
         self.queue: Queue[Ref, Trigger] = Queue(shared.operator)
         self.held: dict[Ref, Held] = {}
@@ -71,14 +71,14 @@ class Holdings:
         self.caches = [*self.held_caches.values(), *self.candidates.values(), *self._children.values()]
         self.open_kinds = OpenKinds(watches, shared.marks, stamped, self.caches.append, self._child_changed)
 
-    def current(self, held: Held) -> Head:
+    def current(self, held: Held) -> StoredObject:
         """The object with this process's own writes, which the watch may not have shown yet."""
         obj = self.held_caches[held.ref[0]].store.get(held.ref[1])
         return obj if obj and not held.lost else held.obj
 
     def check(self, held: Held) -> None:
         """The guard of every write on an object's behalf."""
-        self.tenure.check()
+        self.held_lease.check()
         if held.lost or held.leaving_since is not None:
             raise LeaseLost(f"{held.obj} has left this instance, so nothing more is written for it.")
 

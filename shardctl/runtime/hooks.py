@@ -3,7 +3,7 @@
 import asyncio
 
 from shardctl.model.errors import BadInput, ShardctlError
-from shardctl.model.objects import Head
+from shardctl.model.objects import StoredObject
 from shardctl.runtime.context import Context
 from shardctl.runtime.held import Held
 from shardctl.runtime.operator import HookName, Requeue
@@ -13,7 +13,9 @@ class Cancelled(ShardctlError):
     """A hook was cancelled because its object, or the Lease, is leaving this instance."""
 
 
-async def run_hook(name: HookName, held: Held, obj: Head, ctx: Context, seconds: float | None = None) -> Requeue | None:
+async def run_hook(
+    name: HookName, held: Held, obj: StoredObject, ctx: Context, seconds: float | None = None
+) -> Requeue | None:
     resource = held.ref[0].resource
     hook = resource.hooks.get(name)
     if hook is None:

@@ -6,8 +6,7 @@ import time
 from collections.abc import AsyncIterator
 from functools import partial
 
-from shardctl.cache.cache import Cache, Watches
-from shardctl.cache.tasks import background, wait
+from shardctl.cache.cache import Cache, CacheGroup
 from shardctl.kube.client import Client, Query
 from shardctl.model.errors import ApiError
 from shardctl.model.labels import Selector
@@ -23,6 +22,7 @@ from shardctl.runtime.primary import Primary
 from shardctl.runtime.reader import Reader
 from shardctl.runtime.registration import ShardRequest, register
 from shardctl.runtime.shared import Settings, Shared
+from shardctl.tasks import background, wait
 from shardctl.telemetry.logs import log
 
 
@@ -65,7 +65,7 @@ class _Instance:
         primaries: list[Primary],
         settings: Settings,
     ) -> None:
-        self._watches = Watches(client, tasks, log, self._review)
+        self._watches = CacheGroup(client, tasks, log, self._review)
         self._shared = Shared(self._watches, operator, shard, primaries, settings)
         self._leases = leases
         self._changed = asyncio.Event()
@@ -121,12 +121,12 @@ class _Instance:
     async def _try(self, shard: Shard, partition: Partition, former: Namespaces) -> None:
         name = self._name(partition)
         try:
-            tenure = await self._leases.try_take(name, shard_notes(shard), partial(self._in_use, shard, partition))
+            held_lease = await self._leases.try_take(name, shard_notes(shard), partial(self._in_use, shard, partition))
         except ApiError as error:
             log.warning("cannot take the lease, will retry", lease=name, error=str(error))
             return
-        if tenure:
-            run = PartitionRun(self._shared, self._leases, partition, tenure)
+        if held_lease:
+            run = PartitionRun(self._shared, self._leases, partition, held_lease)
             task = self._watches.tasks.create_task(run.serve(former))
             self._runs[partition] = run, task
             task.add_done_callback(lambda _: self._ended(partition))

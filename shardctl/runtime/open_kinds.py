@@ -7,14 +7,14 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Iterable
 
-from shardctl.cache.cache import Cache, Watches
+from shardctl.cache.cache import Cache, CacheGroup
 from shardctl.cache.store import Change
 from shardctl.kube.client import Query
 from shardctl.kube.discovery import UnknownKind
 from shardctl.model.labels import Selector
 from shardctl.model.names import Marks
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces
-from shardctl.model.objects import Head, Json, Kind
+from shardctl.model.objects import Json, Kind, StoredObject
 from shardctl.runtime.held import Held
 
 
@@ -25,7 +25,7 @@ def kinds_note(kinds: Iterable[Kind]) -> str:
 class OpenKinds:
     def __init__(
         self,
-        watches: Watches,
+        watches: CacheGroup,
         marks: Marks,
         stamped: Selector,
         on_open: Callable[[Cache], None],
@@ -58,7 +58,7 @@ class OpenKinds:
         held.children = held.children | {kind: self._caches[key]}
         return self._caches[key]
 
-    async def recall(self, held: Held, obj: Head) -> None:
+    async def recall(self, held: Held, obj: StoredObject) -> None:
         """Watch the kinds that the object lists."""
         for entry in obj.meta.annotations.get(self._marks.kinds, "").split(","):
             api_version, _, name = entry.rpartition("/")
@@ -77,7 +77,7 @@ class OpenKinds:
             self._on_change(change)
 
 
-def _content(obj: Head) -> Json:
+def _content(obj: StoredObject) -> Json:
     whole = obj.to_dict()
     whole.pop("status", None)
     for name in ("resourceVersion", "managedFields", "generation"):

@@ -4,19 +4,19 @@ import asyncio
 import contextlib
 import time
 
-from shardctl.cache.cache import Watches
-from shardctl.cache.tasks import wait
+from shardctl.cache.cache import CacheGroup
 from shardctl.model.errors import LeaseLost
 from shardctl.model.lease import PROBLEMS
 from shardctl.model.namespaces import NOWHERE, Namespaces
 from shardctl.model.shard import Partition
+from shardctl.ownership.held_lease import HeldLease
 from shardctl.ownership.leases import Leases, shard_notes
-from shardctl.ownership.tenure import Tenure
 from shardctl.runtime.held import Held, Trigger
 from shardctl.runtime.holdings import Holdings
 from shardctl.runtime.shared import Shared
 from shardctl.runtime.steps import Steps
 from shardctl.runtime.workers import Workers
+from shardctl.tasks import wait
 from shardctl.telemetry import metrics
 
 # What the handover hooks get after a drain that took all its time. With the default drain it fits a pod's 30 s.
@@ -25,17 +25,17 @@ _MAX_PROBLEMS = 10
 
 
 class PartitionRun:
-    def __init__(self, shared: Shared, leases: Leases, me: Partition, tenure: Tenure) -> None:
+    def __init__(self, shared: Shared, leases: Leases, me: Partition, held_lease: HeldLease) -> None:
         self._shared = shared
         self._leases = leases
         self._me = me
-        self._tenure = tenure
+        self._held_lease = held_lease
         self._log = shared.log.bind(partition=str(me))
         self._changed = asyncio.Event()
         self._changed.set()
         self._reassign = False
         self._stop_reason: str | None = None
-        tenure.on_ask = lambda: self.stop(f"asked by {tenure.lease.asked_by}")
+        held_lease.on_ask = lambda: self.stop(f"asked by {held_lease.lease.asked_by}")
 
     def stop(self, reason: str) -> None:
         """Drain, and give the Lease up."""
@@ -48,13 +48,13 @@ class PartitionRun:
 
     async def serve(self, former: Namespaces = NOWHERE) -> None:
         """`former` is where the Shard reached before this instance narrowed it, to be looked in once."""
-        self._log.info("lease taken", lease=self._tenure.lease.name)
+        self._log.info("lease taken", lease=self._held_lease.lease.name)
         gauge = metrics.leases_held.labels(self._shared.operator, self._me.shard)
         with gauge.track_inprogress(), contextlib.ExitStack() as stack:
             try:
-                async with self._tenure.lasting() as tasks:
-                    watches = Watches(self._shared.client, tasks, self._log, self._changed.set)
-                    holdings = Holdings(self._shared, watches, self._me, self._tenure)
+                async with self._held_lease.lasting() as tasks:
+                    watches = CacheGroup(self._shared.client, tasks, self._log, self._changed.set)
+                    holdings = Holdings(self._shared, watches, self._me, self._held_lease)
                     stack.callback(holdings.close)
                     steps = Steps(holdings)
                     workers = Workers(holdings, steps)
@@ -65,16 +65,16 @@ class PartitionRun:
                     await self._supervise(holdings, workers)
                     await self._drain(holdings, steps, workers)
             except LeaseLost:
-                self._log.warning("lease lost, hooks cancelled", lease=self._tenure.lease.name)
+                self._log.warning("lease lost, hooks cancelled", lease=self._held_lease.lease.name)
                 # Two retries are what is left of the time before anyone else may start.
                 await self._close_out(holdings, steps, "lease lost", 2 * self._shared.settings.timing.retry)
             in_doubt = any(held.in_doubt for held in holdings.held.values())
         if in_doubt:
             self._log.warning("a handover may yet land, so the lease is left to expire")
-            self._leases.let_expire(self._tenure)
-        elif self._tenure.good:
-            await self._leases.give_up(self._tenure)
-            self._log.info("lease given up", lease=self._tenure.lease.name, reason=self._stop_reason)
+            self._leases.let_expire(self._held_lease)
+        elif self._held_lease.good:
+            await self._leases.give_up(self._held_lease)
+            self._log.info("lease given up", lease=self._held_lease.lease.name, reason=self._stop_reason)
 
     async def _supervise(self, holdings: Holdings, workers: Workers) -> None:
         while self._stop_reason is None:
@@ -87,7 +87,7 @@ class PartitionRun:
             problems = list(dict.fromkeys([*refusals, *workers.refusals.values()]))[:_MAX_PROBLEMS]
             shard = self._shared.shard
             lines = "\n".join(" ".join(problem.split())[:500] for problem in problems)
-            self._tenure.notes = {**(shard_notes(shard) if shard else {}), PROBLEMS: lines or None}
+            self._held_lease.notes = {**(shard_notes(shard) if shard else {}), PROBLEMS: lines or None}
             if holdings.retired and holdings.empty:
                 self.stop("the partition is retired")
 

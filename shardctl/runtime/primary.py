@@ -10,7 +10,7 @@ from shardctl.model.errors import BadInput
 from shardctl.model.fields import FieldSelector
 from shardctl.model.labels import Selector
 from shardctl.model.names import Marks
-from shardctl.model.objects import Head, Kind
+from shardctl.model.objects import Kind, StoredObject
 from shardctl.runtime.operator import Resource, Watch
 
 
@@ -50,11 +50,11 @@ class Primary:
         """Whether an object must be accepted before it is reconciled."""
         return bool("validate" in self.resource.hooks or self.resource.required_name or self.resource.singleton)
 
-    def our_finalizers(self, obj: Head) -> list[str]:
+    def our_finalizers(self, obj: StoredObject) -> list[str]:
         ours = (self.marks.finalizer, *self.resource.previous_finalizers)
         return [name for name in obj.meta.finalizers if name in ours]
 
-    def finalizers_due(self, obj: Head, *, needed: bool = False) -> list[str] | None:
+    def finalizers_due(self, obj: StoredObject, *, needed: bool = False) -> list[str] | None:
         """What a living object's finalizers should be changed to, if anything."""
         ours = self.our_finalizers(obj)
         needed = needed or bool(ours) or "finalize" in self.resource.hooks
@@ -64,7 +64,7 @@ class Primary:
             return None
         return [name for name in obj.meta.finalizers if name not in ours] + [self.marks.finalizer]
 
-    def wakes(self, old: Head, new: Head) -> bool:
+    def wakes(self, old: StoredObject, new: StoredObject) -> bool:
         """Whether a change is more than status, finalizers and shardctl's own annotations."""
         before, after = old.meta, new.meta
         if before.labels != after.labels or before.deletion_timestamp != after.deletion_timestamp:
@@ -78,6 +78,6 @@ class Primary:
         return _body(old) != _body(new)
 
 
-def _body(obj: Head) -> dict[str, object]:
+def _body(obj: StoredObject) -> dict[str, object]:
     whole: dict[str, object] = msgspec.json.decode(obj.raw)
     return {key: value for key, value in whole.items() if key not in ("apiVersion", "kind", "metadata", "status")}

@@ -2,16 +2,16 @@
 
 from collections.abc import Awaitable, Iterable
 
-from shardctl.cache.cache import Cache, Watches
+from shardctl.cache.cache import Cache, CacheGroup
 from shardctl.cache.store import Change
 from shardctl.model.namespaces import Namespaces, SomeNamespaces
-from shardctl.model.objects import Head, Key, Kind
+from shardctl.model.objects import Key, Kind, StoredObject
 from shardctl.runtime.held import Dependents, Held, Trigger
 from shardctl.runtime.primary import Primary
 
 
 class Reads:
-    def __init__(self, watches: Watches, primaries: Iterable[Primary], dependents: Dependents) -> None:
+    def __init__(self, watches: CacheGroup, primaries: Iterable[Primary], dependents: Dependents) -> None:
         self.home = watches.client.namespace
         self._dependents = dependents
         self._primary_kinds = {primary.kind.group_kind for primary in primaries}
@@ -38,7 +38,9 @@ class Reads:
         if kind in self._by_kind:
             self._dependents.add(held, (kind, namespace, name))
 
-    def through(self, kind: Kind, key: Key, send: Awaitable[Head | None], writer: Held) -> Awaitable[Head | None]:
+    def through(
+        self, kind: Kind, key: Key, send: Awaitable[StoredObject | None], writer: Held
+    ) -> Awaitable[StoredObject | None]:
         """Make a write show in these caches at once, and wake everyone who read the object but its writer."""
         if kind not in self._by_kind:
             return send
@@ -47,7 +49,9 @@ class Reads:
             send = cache.write(key, send, quiet=False)
         return send
 
-    async def _noting(self, kind: Kind, key: Key, send: Awaitable[Head | None], writer: Held) -> Head | None:
+    async def _noting(
+        self, kind: Kind, key: Key, send: Awaitable[StoredObject | None], writer: Held
+    ) -> StoredObject | None:
         result = await send
         if result and any(cache.synced(key[0]) and cache.query.matches(result) for cache in self._by_kind[kind]):
             self._writers[kind, key] = result.meta.resource_version, writer

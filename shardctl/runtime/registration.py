@@ -9,7 +9,7 @@ from shardctl.kube.client import Client, Query
 from shardctl.model.errors import ApiError, BadInput, ShardctlError
 from shardctl.model.lease import lease_name
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces
-from shardctl.model.objects import Head
+from shardctl.model.objects import StoredObject
 from shardctl.model.shard import SHARD, Scope, Shard
 from shardctl.ownership.leases import require_lease_rights
 from shardctl.ownership.shards import read_shard, require_selectable
@@ -107,7 +107,7 @@ async def _check_fields(client: Client, shard: Shard, primaries: list[Primary]) 
         await require_selectable(client, shard, kind, namespace)
 
 
-async def _write(client: Client, shard: Shard, obj: Head | None) -> bool:
+async def _write(client: Client, shard: Shard, obj: StoredObject | None) -> bool:
     """False means that another replica wrote it first."""
     manifest = shard.to_manifest()
     try:

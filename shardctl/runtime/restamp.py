@@ -10,14 +10,14 @@ from functools import partial
 import msgspec
 
 from shardctl.cache.cache import Cache
-from shardctl.cache.tasks import wait
 from shardctl.kube.client import Query
 from shardctl.model.errors import ApiError
 from shardctl.model.labels import Selector
-from shardctl.model.objects import Head, Key, Kind
+from shardctl.model.objects import Key, Kind, StoredObject
 from shardctl.ownership.claims import CHILDREN_UNKNOWN
 from shardctl.runtime.held import Held, Trigger
 from shardctl.runtime.holdings import Holdings
+from shardctl.tasks import wait
 
 Child = tuple[Kind, Key]
 
@@ -103,7 +103,7 @@ class Restamper:
         for held in parents:
             held.wake(Trigger.of(held.obj, "claimed"))
 
-    async def _readable(self, query: Query, namespace: str | None) -> list[Head]:
+    async def _readable(self, query: Query, namespace: str | None) -> list[StoredObject]:
         try:
             return (await self._client.snapshot(query, namespace))[0]
         except ApiError as error:

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 from typing import Any
 
-from shardctl.cache.cache import Cache, Watches
+from shardctl.cache.cache import Cache, CacheGroup
 from shardctl.kube.events import Recorder
 from shardctl.model.lease import Timing
 from shardctl.model.names import marks
@@ -26,7 +26,7 @@ class Settings:
 
 class Shared:
     def __init__(
-        self, watches: Watches, operator: str, shard: str, primaries: list[Primary], settings: Settings
+        self, watches: CacheGroup, operator: str, shard: str, primaries: list[Primary], settings: Settings
     ) -> None:
         self.client = watches.client
         self.log = watches.log

@@ -2,21 +2,21 @@
 
 from collections.abc import Iterable
 
-from shardctl.cache.cache import Cache, Watches
+from shardctl.cache.cache import Cache, CacheGroup
 from shardctl.cache.store import Change
 from shardctl.kube.client import Query
 from shardctl.model.namespaces import EVERYWHERE, Namespaces
-from shardctl.model.objects import Head
+from shardctl.model.objects import StoredObject
 from shardctl.runtime.held import Dependents, Held, Trigger
 from shardctl.runtime.primary import Primary
 
 
-def seniority(obj: Head) -> tuple[str, str, str]:
+def seniority(obj: StoredObject) -> tuple[str, str, str]:
     return obj.meta.creation_timestamp or "", obj.meta.name, obj.meta.namespace
 
 
 class Singleton:
-    def __init__(self, watches: Watches, primary: Primary, dependents: Dependents) -> None:
+    def __init__(self, watches: CacheGroup, primary: Primary, dependents: Dependents) -> None:
         self.cache = Cache(watches, "singleton", Query(primary.kind, metadata_only=True), self._changed)
         self._client = watches.client
         self._resource = primary.resource
@@ -25,7 +25,7 @@ class Singleton:
     def cover(self, namespaces: Namespaces) -> None:
         self.cache.cover(EVERYWHERE if self._resource.singleton == "cluster" else namespaces)
 
-    async def winner(self, held: Held, *, trusted: bool) -> Head:
+    async def winner(self, held: Held, *, trusted: bool) -> StoredObject:
         """A cache that lags could crown two, so a new winner is confirmed by a live list unless `trusted`."""
         obj = held.obj
         domain = self._domain(obj)
@@ -36,13 +36,13 @@ class Singleton:
             winner = self._oldest(rivals, obj)
         return winner
 
-    def _domain(self, obj: Head) -> str | None:
+    def _domain(self, obj: StoredObject) -> str | None:
         return obj.meta.namespace if self._resource.singleton == "namespace" else None
 
-    def _cached(self, domain: str | None) -> Iterable[Head]:
+    def _cached(self, domain: str | None) -> Iterable[StoredObject]:
         return self.cache.store if domain is None else self.cache.store.within(domain)
 
-    def _oldest(self, rivals: Iterable[Head], obj: Head) -> Head:
+    def _oldest(self, rivals: Iterable[StoredObject], obj: StoredObject) -> StoredObject:
         # One with the wrong name can never be served, so it must not keep the right one out.
         eligible = (rival for rival in rivals if self._resource.required_name in (None, rival.meta.name))
         return min([obj, *eligible], key=seniority)

@@ -7,7 +7,7 @@ from functools import partial
 from shardctl.model.errors import ApiError, ShardctlError
 from shardctl.model.labels import format_labels
 from shardctl.model.managed_fields import written_by
-from shardctl.model.objects import Head
+from shardctl.model.objects import StoredObject
 from shardctl.model.shard import Partition
 from shardctl.model.step import Claim, Finalize, HandOver, Pause, Reconcile, Skip, next_step
 from shardctl.ownership import claims
@@ -49,7 +49,7 @@ class Steps:
         holdings = self._holdings
         if departed := holdings.departed.get(ref):
             await self._see_off(departed, trigger)
-        holdings.tenure.check()
+        holdings.held_lease.check()
         held = holdings.held.get(ref)
         obj = holdings.current(held) if held else holdings.candidates[ref[0]].store.get(ref[1])
         if obj is None and holdings.claiming.get(ref) is not None and trigger.change == "retry":
@@ -85,7 +85,7 @@ class Steps:
             self._holdings.log.error("handover hook failed", object=str(obj), error=str(error), exc_info=not known)
         held.reconciled = False
 
-    async def _claim(self, ref: Ref, obj: Head) -> None:
+    async def _claim(self, ref: Ref, obj: StoredObject) -> None:
         primary, holdings, marks = ref[0], self._holdings, self._marks
         # Where there are rules the finalizer comes on acceptance, and so records that there is something to finalize.
         finalizers = None if primary.has_rules else primary.finalizers_due(obj)
@@ -96,7 +96,7 @@ class Steps:
         )
         may_have_landed = True
         try:
-            claimed = await claims.claim(self._client, obj, marks, holdings.me, holdings.tenure.check, finalizers)
+            claimed = await claims.claim(self._client, obj, marks, holdings.me, holdings.held_lease.check, finalizers)
             may_have_landed = claimed is not None
         except ApiError as error:
             may_have_landed = error.in_doubt
@@ -113,17 +113,17 @@ class Steps:
             self._holdings.claiming.pop(ref, None)
             self._holdings.released()
 
-    async def _hand_over(self, held: Held, obj: Head, trigger: Trigger, since: float) -> None:
+    async def _hand_over(self, held: Held, obj: StoredObject, trigger: Trigger, since: float) -> None:
         holdings = self._holdings
         await self.close_out(held, trigger)
         if held.leaving_since is None:
             held.leaving_since = since
         marker = self.restamper.marker(held)
-        live: Head | None = holdings.current(held)
+        live: StoredObject | None = holdings.current(held)
         while live and live.meta.uid == obj.meta.uid and live.meta.labels.get(self._marks.claim) == str(holdings.me):
             doubted, held.in_doubt = held.in_doubt, True
             try:
-                if await claims.release(self._client, live, self._marks, holdings.tenure.check, marker):
+                if await claims.release(self._client, live, self._marks, holdings.held_lease.check, marker):
                     break
             except ApiError as error:
                 held.in_doubt = doubted or error.in_doubt
@@ -144,7 +144,7 @@ class Steps:
         del self._holdings.departed[held.ref]
         self._holdings.released()
 
-    async def _reconcile(self, held: Held, obj: Head, trigger: Trigger) -> Outcome | None:
+    async def _reconcile(self, held: Held, obj: StoredObject, trigger: Trigger) -> Outcome | None:
         primary = held.ref[0]
         if not await self._restamped(held, obj):
             return None
@@ -171,7 +171,7 @@ class Steps:
         held.children_known, held.strays = True, held.strays[strays:]
         return Outcome("requeue_after", requeue=requeue) if requeue else SUCCESS
 
-    async def _finalize(self, held: Held, obj: Head, trigger: Trigger) -> Outcome | None:
+    async def _finalize(self, held: Held, obj: StoredObject, trigger: Trigger) -> Outcome | None:
         primary = held.ref[0]
         if not primary.our_finalizers(obj) or not await self._restamped(held, obj):
             return None
@@ -187,7 +187,7 @@ class Steps:
         held.finished = not others
         return Outcome("finalized")
 
-    async def _restamped(self, held: Held, obj: Head) -> bool:
+    async def _restamped(self, held: Held, obj: StoredObject) -> bool:
         if held.ref[0].resource.owns_any:
             await self._holdings.open_kinds.recall(held, obj)
         marker = obj.meta.annotations.get(self._marks.restamp)
@@ -207,7 +207,7 @@ class Steps:
             raise Outdated
 
 
-def _skipped(obj: Head, due: Partition | None, **details: str) -> Outcome:
+def _skipped(obj: StoredObject, due: Partition | None, **details: str) -> Outcome:
     return Outcome(
         "skipped", {"labels": format_labels(obj.meta.labels), "due": due.shard if due else "<none>", **details}
     )

@@ -34,7 +34,7 @@ class Workers:
 
     async def run(self) -> None:
         holdings = self._holdings
-        while holdings.tenure.good:
+        while holdings.held_lease.good:
             ref = await self._queue.get()
             for cache in holdings.caches:
                 await cache.settle()

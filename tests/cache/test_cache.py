@@ -2,13 +2,13 @@ import contextlib
 
 import pytest
 
-from shardctl.cache.cache import Cache, Watches
-from shardctl.cache.tasks import background
+from shardctl.cache.cache import Cache, CacheGroup
 from shardctl.kube.client import Query, connect
 from shardctl.kube.credentials import Source
 from shardctl.model.labels import Selector
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, SomeNamespaces
 from shardctl.model.objects import Kind
+from shardctl.tasks import background
 from shardctl.telemetry.logs import log
 from tests import kit
 from tests.kube.watching import SITES, until
@@ -19,7 +19,7 @@ async def caching(kubeconfig, query):
     """A cache, its changes as (verb, name), and its client."""
     changes = []
     async with connect(Source(str(kubeconfig))) as client, background() as tasks:
-        watches = Watches(client, tasks, log)
+        watches = CacheGroup(client, tasks, log)
         yield (
             Cache(watches, "test", query, lambda each: changes.append((each.verb, each.obj.meta.name))),
             changes,

@@ -4,7 +4,7 @@ import pytest
 
 from shardctl.cache.store import Store
 from shardctl.model.errors import ApiError
-from shardctl.model.objects import Head, Kind
+from shardctl.model.objects import Kind, StoredObject
 
 KIND = Kind("v1", "ConfigMap", "configmaps")
 KEY = ("shop", "web")
@@ -12,7 +12,7 @@ KEY = ("shop", "web")
 
 def at(version, name="web", namespace="shop", uid=None, **labels):
     metadata = {"name": name, "namespace": namespace, "uid": uid or name, "resourceVersion": version, "labels": labels}
-    return Head.of(KIND, {"metadata": metadata})
+    return StoredObject.of(KIND, {"metadata": metadata})
 
 
 class Watched(Store):

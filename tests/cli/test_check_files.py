@@ -5,8 +5,8 @@ import json
 import pytest
 import yaml
 
+from shardctl.inspection.manifests import MAX_SHARDS
 from shardctl.model.documents import MAX_BYTES
-from shardctl.model.manifests import MAX_SHARDS
 from tests import kit
 
 A = kit.shard("a", labels={"team": "a"}, namespaces=["shop"])

@@ -60,9 +60,9 @@ def test_a_handover_is_a_problem_only_once_it_has_lasted(cli, cluster, ns, monke
     probe.wait(phase="start")
     wait_for(lambda: kit.holder(cluster, "sites.b.0"))
     cluster.label(site, team="b")
-    monkeypatch.setattr("shardctl.model.status.PATIENCE_SECONDS", 3600)
+    monkeypatch.setattr("shardctl.inspection.status.PATIENCE_SECONDS", 3600)
     assert rows(cli.json("status"))["b"]["waiting"] == 1
-    monkeypatch.setattr("shardctl.model.status.PATIENCE_SECONDS", -1)
+    monkeypatch.setattr("shardctl.inspection.status.PATIENCE_SECONDS", -1)
     assert problems(cli.json("status", status=1)) == {"HandoverStuck": ["web"]}
 
 

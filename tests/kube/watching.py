@@ -3,11 +3,11 @@
 import asyncio
 import contextlib
 
-from shardctl.cache.tasks import background
 from shardctl.kube.client import Query, connect
 from shardctl.kube.credentials import Source
-from shardctl.kube.watch import Watcher
+from shardctl.kube.watch import ListWatch
 from shardctl.model.objects import Kind
+from shardctl.tasks import background
 from shardctl.testing import wait_for
 
 CONFIG_MAPS = Kind("v1", "ConfigMap", "configmaps")
@@ -42,6 +42,6 @@ class Seen:
 async def watching(kubeconfig, namespace, query=None, **options):
     async with connect(Source(str(kubeconfig))) as client, background() as tasks:
         seen = Seen()
-        tasks.create_task(Watcher(client, query or Query(CONFIG_MAPS), namespace, seen, **options).run())
+        tasks.create_task(ListWatch(client, query or Query(CONFIG_MAPS), namespace, seen, **options).run())
         await until(lambda: seen.connections or seen.errors)
         yield seen

@@ -6,7 +6,7 @@ import pytest
 from shardctl.model.assign import Miss, assign, judge, mismatch
 from shardctl.model.fields import Term
 from shardctl.model.labels import Requirement
-from shardctl.model.objects import Head, Kind
+from shardctl.model.objects import Kind, StoredObject
 from shardctl.model.shard import Shard
 from tests import kit
 
@@ -21,10 +21,10 @@ def shard(name="a", created=None, **spec):
 
 
 def site(name="web", namespace="shop", **labels):
-    return Head.of(SITES, kit.site(name, namespace, {"region": "eu"}, **labels))
+    return StoredObject.of(SITES, kit.site(name, namespace, {"region": "eu"}, **labels))
 
 
-ZONE = Head.of(ZONES, kit.manifest(kit.ZONE, "west", labels=A))
+ZONE = StoredObject.of(ZONES, kit.manifest(kit.ZONE, "west", labels=A))
 _rng = random.Random(1)
 MANY = [site(f"site-{_rng.getrandbits(32)}", f"ns-{_rng.randrange(9)}") for _ in range(2000)]
 
@@ -39,7 +39,7 @@ MANY = [site(f"site-{_rng.getrandbits(32)}", f"ns-{_rng.randrange(9)}") for _ in
         (site(), {"namespaceSelector": {"matchLabels": A}}, Miss.NAMESPACE),
         (site(), {"fieldSelector": "spec.region=us"}, Term("spec.region", True, "us")),
         (site(), {"percent": 0}, Miss.SAMPLE),
-        (Head.of(Kind("other.io/v1", "Site", "sites"), kit.site("web", "shop")), {}, Miss.KIND),
+        (StoredObject.of(Kind("other.io/v1", "Site", "sites"), kit.site("web", "shop")), {}, Miss.KIND),
         (ZONE, {}, None),
         (ZONE, {"namespaces": ["shop"]}, Miss.CLUSTER_SCOPED),
         (ZONE, {"namespaces": ["shop"], "labels": A}, None),

@@ -9,7 +9,7 @@ from shardctl.kube.credentials import Source
 from shardctl.kube.transport import Request
 from shardctl.model.errors import ApiError, BadInput
 from shardctl.model.fields import FieldSelector, Term
-from shardctl.model.objects import Head, Kind
+from shardctl.model.objects import Kind, StoredObject
 from tests import kit
 
 
@@ -41,7 +41,7 @@ def test_only_a_field_outside_metadata_needs_the_body(text, needed):
 
 
 def test_a_path_through_something_that_is_no_map_is_absent():
-    obj = Head.of(Kind("v1", "Any", "anys"), {"spec": "text"})
+    obj = StoredObject.of(Kind("v1", "Any", "anys"), {"spec": "text"})
     assert FieldSelector.parse("spec.region=").unmet(obj) is None
 
 
@@ -68,7 +68,7 @@ async def test_we_accept_and_match_what_the_api_server_does(cluster, ns, widgets
     rng, kind = random.Random(1), Kind(widgets, "Widget", "widgets")
     specs = [{name: rng.choice(values) for name, values in FIELDS.items() if rng.random() < 0.8} for _ in range(16)]
     manifests = [kit.manifest((widgets, "Widget"), f"o{n}", ns, spec=spec) for n, spec in enumerate(specs)]
-    objects = [Head.of(kind, each) for each in cluster.apply(*manifests)]
+    objects = [StoredObject.of(kind, each) for each in cluster.apply(*manifests)]
 
     def term():
         return rng.choice(PATHS) + rng.choice(["=", "==", "!=", "!="]) + rng.choice([*WORDS, *SLIPS, ns])

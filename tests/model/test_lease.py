@@ -17,7 +17,7 @@ from shardctl.model.lease import (
     lease_to_ask_for,
     parse_lease_name,
 )
-from shardctl.model.objects import Head
+from shardctl.model.objects import StoredObject
 from shardctl.model.shard import Partition
 
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
@@ -41,14 +41,14 @@ def test_a_name_tells_operator_and_partition():
 def test_a_lease_is_read_with_its_notes():
     notes = {KINDS: "Site.demo.shardctl.io Secret", PROBLEMS: "one\ntwo", DRAIN_SECONDS: "0", ASKED_BY: "two"}
     spec = {"holderIdentity": "one", "leaseDurationSeconds": 3, "renewTime": "2030-01-01T12:00:00.000000Z"}
-    read = Lease.of(Head.of(LEASE, {"metadata": {"annotations": notes}, "spec": spec}))
+    read = Lease.of(StoredObject.of(LEASE, {"metadata": {"annotations": notes}, "spec": spec}))
     assert (read.holder, read.duration, read.renewed, read.asked_by) == ("one", 3, NOON, "two")
     assert (read.problems, read.drain_seconds) == (["one", "two"], 0)
     assert read.kinds == [("demo.shardctl.io", "Site"), ("", "Secret")]
 
 
 def test_a_bare_lease_is_free():
-    read = Lease.of(Head.of(LEASE, {"metadata": {"annotations": {DRAIN_SECONDS: "soon"}}}))
+    read = Lease.of(StoredObject.of(LEASE, {"metadata": {"annotations": {DRAIN_SECONDS: "soon"}}}))
     assert (read.holder, read.duration, read.kinds, read.drain_seconds) == ("", 15, [], None)
     assert not read.looks_held(NOON)
 

@@ -1,11 +1,11 @@
 import asyncio
 
-from shardctl.cache.cache import Watches
-from shardctl.cache.tasks import background, wait
+from shardctl.cache.cache import CacheGroup
 from shardctl.kube.client import connect
 from shardctl.kube.credentials import Source
 from shardctl.model.lease import Timing
 from shardctl.ownership.leases import open_leases
+from shardctl.tasks import background, wait
 from shardctl.telemetry.logs import log
 from tests.kit import LEASE, manifest
 
@@ -20,7 +20,7 @@ async def test_the_late_answer_to_an_ask_does_not_hide_that_the_lease_was_passed
         open_leases(client, "me", Timing()) as leases,
         background() as tasks,
     ):
-        await leases.follow(Watches(client, tasks, log), NAME).settle()
+        await leases.follow(CacheGroup(client, tasks, log), NAME).settle()
         send = client.patch
 
         async def overtaken(*arguments):

@@ -2,7 +2,7 @@ from collections import Counter
 from functools import partial
 
 from shardctl.model.assign import assign
-from shardctl.model.objects import Head, Kind
+from shardctl.model.objects import Kind, StoredObject
 from shardctl.model.shard import Shard
 from shardctl.testing import wait_for
 from tests.kit import CLAIM, SITE, holder, lease, shard, site
@@ -74,7 +74,7 @@ def test_changing_partitions_moves_only_the_objects_that_it_must(cluster, ns):
 
 
 def partition_of(ns, name, partitions):
-    obj = Head.of(Kind(*SITE, "sites"), site(name, ns))
+    obj = StoredObject.of(Kind(*SITE, "sites"), site(name, ns))
     return str(assign(obj, [Shard.from_manifest(shard("a", partitions=partitions))]))
 
 

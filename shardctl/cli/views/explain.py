@@ -2,7 +2,7 @@
 
 from shardctl.cli.terminal import Lines, command, prose, text
 from shardctl.cli.views.problems import problem, unseen
-from shardctl.model.explanation import Explanation
+from shardctl.inspection.explanation import Explanation
 from shardctl.model.labels import format_labels
 
 

@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from shardctl.cli.cluster.moving import Move
 from shardctl.cli.terminal import Lines, prose, text
-from shardctl.model.relabel import spell
+from shardctl.inspection.relabel import spell
+from shardctl.operations.moving import Move
 
 _TOTALS = {
     "planned": "would move",

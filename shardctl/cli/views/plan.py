@@ -4,8 +4,8 @@ from collections import defaultdict
 
 from shardctl.cli.terminal import Lines, count, prose, text
 from shardctl.cli.views.problems import objects, unseen
-from shardctl.model.preview import Preview
-from shardctl.model.status import Ref
+from shardctl.inspection.preview import Preview
+from shardctl.inspection.status import Ref
 
 _FATES = {"create": "New", "change": "Changed", "keep": "Unchanged"}
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from shardctl.cli.terminal import Lines, command, count, prose, text
-from shardctl.model.status import Ref, Trouble
+from shardctl.inspection.status import Ref, Trouble
 
 
 def problem(heading: str, message: str, remedy: str) -> Lines:

@@ -1,8 +1,8 @@
 """`check -f`."""
 
 from shardctl.cli.terminal import Lines, count, prose, text
+from shardctl.inspection.proof import Proof
 from shardctl.model.labels import format_labels
-from shardctl.model.proof import Proof
 
 
 def proof_lines(proof: Proof) -> Lines:

@@ -1,7 +1,7 @@
 """`remove` and `uninstall`: what they will do, and what they did."""
 
-from shardctl.cli.cluster.removal import Removed, Uninstalled
 from shardctl.cli.terminal import Lines, count, prose, text
+from shardctl.operations.removal import Removed, Uninstalled
 
 
 def removal_intent(plan: Removed) -> Lines:

@@ -4,7 +4,7 @@ from rich.text import Text
 
 from shardctl.cli.terminal import Lines, count, prose, table, text
 from shardctl.cli.views.problems import trouble, unseen
-from shardctl.model.status import OperatorStatus, ShardStatus, Status
+from shardctl.inspection.status import OperatorStatus, ShardStatus, Status
 
 _NO_SHARDS = "There are no Shards. Start one with `shardctl run TARGET --shard NAME --selector LABELS`."
 _COORDINATOR = {True: "running", False: "not running", None: "not known, as you may not read its Lease"}

@@ -12,7 +12,7 @@ from aiohttp import web
 from shardctl.kube.transport import Request
 from shardctl.model.errors import ApiError, OutOfScope
 from shardctl.model.namespaces import EVERYWHERE
-from shardctl.model.objects import Head, Kind, merged
+from shardctl.model.objects import Kind, StoredObject, merged
 from shardctl.runtime.children import Children
 from shardctl.runtime.held import Held
 from shardctl.runtime.holdings import Holdings
@@ -102,7 +102,7 @@ class Forwarder:
             await self._stamp_body(request, kind, route.namespace)
         answer = _Answer()
 
-        async def send() -> Head | None:
+        async def send() -> StoredObject | None:
             nonlocal answer
             answer = await self._send(request)
             return _object_in(answer.body, kind)
@@ -122,7 +122,7 @@ class Forwarder:
             whole["metadata"] = merged(whole.get("metadata"), metadata)
             request.body = msgspec.json.encode(whole)
 
-    async def _delete(self, request: Request, child: Head | None) -> _Answer:
+    async def _delete(self, request: Request, child: StoredObject | None) -> _Answer:
         cache = self.children.caches.get(child.kind) if child else None
         watched = {child.meta.uid} if child and cache and cache.synced(child.meta.namespace) else set()
         discarded = self._holdings.open_kinds.discarded
@@ -161,9 +161,13 @@ class _Typed(msgspec.Struct):
     kind: str | None = None
 
 
-def _object_in(body: bytes, kind: Kind) -> Head | None:
+def _object_in(body: bytes, kind: Kind) -> StoredObject | None:
     """None if it is not JSON, or is something else about the object, such as a Table."""
     try:
-        return Head.decode(kind, body) if msgspec.json.decode(body, type=_Typed).kind in (None, kind.name) else None
+        return (
+            StoredObject.decode(kind, body)
+            if msgspec.json.decode(body, type=_Typed).kind in (None, kind.name)
+            else None
+        )
     except msgspec.DecodeError:
         return None

@@ -1,16 +1,14 @@
 """Run one piece of work against the cluster that the flags name."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from shardctl.cache.tasks import background
 from shardctl.kube.client import Client, connect
 from shardctl.kube.credentials import Source
 
 T = TypeVar("T")
-R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -26,17 +24,3 @@ class Connection:
                 return await work(client)
 
         return asyncio.run(connected())
-
-
-async def each(items: Iterable[T], work: Callable[[T], Awaitable[R]], at_once: int = 16) -> list[R]:
-    """The results in the items' order. The first error cancels the rest."""
-    waiting = enumerate(items)
-    results: dict[int, R] = {}
-
-    async def worker() -> None:
-        for index, item in waiting:
-            results[index] = await work(item)
-
-    async with background() as tasks:
-        await asyncio.wait([tasks.create_task(worker()) for _ in range(at_once)])
-    return [results[index] for index in range(len(results))]

@@ -6,22 +6,21 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from functools import partial
 
-from shardctl.cache.cache import Watches
-from shardctl.cache.tasks import background, wait
-from shardctl.cli.cluster.connection import each
+from shardctl.cache.cache import CacheGroup
+from shardctl.inspection.roster import Roster
 from shardctl.kube.client import Client, Query
 from shardctl.model.errors import LeaseLost, ShardctlError
 from shardctl.model.labels import Selector
 from shardctl.model.lease import CARETAKER, COORDINATOR_LEASE, Timing, lease_name, parse_lease_name
 from shardctl.model.names import DRAINING, marks
-from shardctl.model.objects import Head, Kind
-from shardctl.model.roster import Roster
+from shardctl.model.objects import Kind, StoredObject
 from shardctl.model.shard import SHARD, Partition, drain_seconds
 from shardctl.ownership import claims
 from shardctl.ownership.caretaker import Sweep
+from shardctl.ownership.held_lease import HeldLease
 from shardctl.ownership.leases import Leases, new_identity, open_leases, shard_notes
 from shardctl.ownership.shards import Shards
-from shardctl.ownership.tenure import Tenure
+from shardctl.tasks import background, each, wait
 from shardctl.telemetry.logs import log
 
 _LOOK_AGAIN_SECONDS = 0.5
@@ -31,10 +30,10 @@ class Freeing:
     """`roster` is from before any Shard was deleted. `say` is told of each wait, once."""
 
     def __init__(
-        self, watches: Watches, leases: Leases, roster: Roster, kinds: list[Kind], say: Callable[[str], None]
+        self, cache_group: CacheGroup, leases: Leases, roster: Roster, kinds: list[Kind], say: Callable[[str], None]
     ) -> None:
-        self._watches = watches
-        self._client = watches.client
+        self._cache_group = cache_group
+        self._client = cache_group.client
         self._leases = leases
         self._roster = roster
         self._kinds = kinds
@@ -62,7 +61,7 @@ class Freeing:
 
     async def delete_shards(self, names: Iterable[str]) -> None:
         await each(names, lambda name: self._client.delete(SHARD, ("", f"{self._roster.operator}.{name}")))
-        await self._shards.follow(self._watches, lambda _operator, _matters: None).settle()
+        await self._shards.follow(self._cache_group, lambda _operator, _matters: None).settle()
 
     async def free(self, partitions: Iterable[Partition]) -> None:
         """Return once no object carries one of these claims."""
@@ -74,29 +73,29 @@ class Freeing:
         while draining := [obj for obj in await self._draining() if obj.meta.uid in awaited]:
             seconds = max(drain_seconds(obj, self._roster.operator) for obj in draining)
             self._tell(f"Waiting {seconds} s for the external operator to stop work on its objects.")
-            tenure = await self._leases.try_take(COORDINATOR_LEASE, {}, _never)
-            if tenure is None:
+            held_lease = await self._leases.try_take(COORDINATOR_LEASE, {}, _never)
+            if held_lease is None:
                 await asyncio.sleep(_LOOK_AGAIN_SECONDS)
                 continue
             with contextlib.suppress(LeaseLost):
-                await self._drain(tenure, awaited)
+                await self._drain(held_lease, awaited)
 
-    async def _drain(self, tenure: Tenure, awaited: set[str]) -> None:
-        async def release(listed: Head) -> None:
-            obj: Head | None = listed
+    async def _drain(self, held_lease: HeldLease, awaited: set[str]) -> None:
+        async def release(listed: StoredObject) -> None:
+            obj: StoredObject | None = listed
             while obj and obj.meta.uid == listed.meta.uid and self._roster.claim(obj) == DRAINING:
-                if await claims.release(self._client, obj, self._marks, tenure.check):
+                if await claims.release(self._client, obj, self._marks, held_lease.check):
                     return
                 obj = await self._client.get(obj.kind, obj.key)
 
         try:
-            async with tenure.lasting():
+            async with held_lease.lasting():
                 draining = [obj for obj in await self._draining() if obj.meta.uid in awaited]
                 await asyncio.sleep(max((drain_seconds(obj, self._roster.operator) for obj in draining), default=0))
                 await each(draining, release)
         finally:
-            if tenure.good:
-                await self._leases.give_up(tenure)
+            if held_lease.good:
+                await self._leases.give_up(held_lease)
 
     async def _free(self, partition: Partition) -> None:
         name, shard = lease_name(self._roster.operator, partition), self._roster.shards.get(partition.shard)
@@ -109,8 +108,8 @@ class Freeing:
                         f"The Shard {self._roster.operator}.{partition.shard} is back. Stop what makes it: "
                         "a GitOps tool, or an instance that starts with a scope. Then run this again."
                     )
-                if tenure := await self._leases.try_take(name, shard_notes(shard) if shard else {}, in_use):
-                    await self._sweep(partition, tenure)
+                if held_lease := await self._leases.try_take(name, shard_notes(shard) if shard else {}, in_use):
+                    await self._sweep(partition, held_lease)
                     continue
                 if sighting := self._leases.sightings.get(name):
                     self._tell(f"Waiting for the holder of {partition} to hand over, or for its Lease to expire.")
@@ -118,11 +117,11 @@ class Freeing:
                         await self._leases.ask(sighting.lease)
                 await wait(changed, _LOOK_AGAIN_SECONDS)
 
-    async def _sweep(self, partition: Partition, tenure: Tenure) -> None:
+    async def _sweep(self, partition: Partition, held_lease: HeldLease) -> None:
         operator = self._roster.operator
         sweep = Sweep(self._client, operator, partition, lambda: list(self._shards.of(operator).values()))
         with contextlib.suppress(LeaseLost):
-            await sweep.run(self._leases, tenure, self._kinds)
+            await sweep.run(self._leases, held_lease, self._kinds)
         if sweep.errors:
             raise ShardctlError(f"{sweep.errors[0]} Then run this again, to free the objects that are left.")
 
@@ -135,7 +134,7 @@ class Freeing:
     async def _claimed(self, partition: Partition) -> bool:
         return any(await each(self._queries(str(partition)), self._client.exists))
 
-    async def _draining(self) -> list[Head]:
+    async def _draining(self) -> list[StoredObject]:
         return [obj for found in await each(self._queries(DRAINING), self._client.find) for obj in found]
 
     def _queries(self, claim: str) -> list[Query]:
@@ -165,10 +164,10 @@ async def open_freeing(
     # Whoever worked under a Lease that is now missing most likely had the duration of the operator's others.
     timing = Timing(max((lease.duration for lease in roster.leases.values()), default=Timing().duration))
     async with open_leases(client, new_identity(CARETAKER), timing) as leases, background() as tasks:
-        watches = Watches(client, tasks, log)
-        await leases.follow(watches).settle()
+        cache_group = CacheGroup(client, tasks, log)
+        await leases.follow(cache_group).settle()
         try:
-            yield Freeing(watches, leases, roster, kinds, say)
+            yield Freeing(cache_group, leases, roster, kinds, say)
         finally:
             with contextlib.suppress(ShardctlError):  # an ask that stays only makes someone wait for one Lease
                 await each([name for name in leases.sightings if parse_lease_name(name)], leases.withdraw)

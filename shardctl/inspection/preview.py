@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 import msgspec
 
-from shardctl.model.objects import Head
-from shardctl.model.roster import verdicts
+from shardctl.inspection.roster import verdicts
+from shardctl.inspection.status import Ref
+from shardctl.model.objects import StoredObject
 from shardctl.model.shard import Shard
-from shardctl.model.status import Ref
 
 
 class Reassignment(msgspec.Struct):
@@ -34,7 +34,9 @@ class Preview(msgspec.Struct):
         return bool(self.overlaps) or any(change.after is None for change in self.changes)
 
 
-def compare(objects: list[Head], old: Iterable[Shard], new: Iterable[Shard]) -> tuple[list[Reassignment], list[Tie]]:
+def compare(
+    objects: list[StoredObject], old: Iterable[Shard], new: Iterable[Shard]
+) -> tuple[list[Reassignment], list[Tie]]:
     changes, ties = [], []
     for (obj, before), (_, after) in zip(verdicts(objects, old), verdicts(objects, new), strict=True):
         if before.due != after.due:

@@ -5,12 +5,12 @@ import contextlib
 import time
 from collections.abc import AsyncIterator, Callable
 
-from shardctl.cache.tasks import background, wait
 from shardctl.model.errors import LeaseLost
 from shardctl.model.lease import Lease, Timing
+from shardctl.tasks import background, wait
 
 
-class Tenure:
+class HeldLease:
     """It is good until the renew deadline passes or the Lease is seen in other hands, and never good again after."""
 
     def __init__(self, lease: Lease, sent: float, timing: Timing) -> None:

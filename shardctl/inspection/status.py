@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 
 import msgspec
 
+from shardctl.inspection.problems import Cause, Finding, Problem, Survey, invalid_shard
+from shardctl.inspection.roster import Listing, Roster, last_edit, verdicts
 from shardctl.model.names import DRAINING
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, AllNamespaces, Namespaces, SomeNamespaces
-from shardctl.model.objects import Head
-from shardctl.model.problems import Cause, Finding, Problem, Survey, invalid_shard
-from shardctl.model.roster import Listing, Roster, last_edit, verdicts
+from shardctl.model.objects import StoredObject
 from shardctl.model.shard import Shard, drain_seconds
 
 # A handover or deletion that is older than this is reported. It is over a Lease's 15 s, so that a failover is not.
@@ -21,7 +21,7 @@ class Ref(msgspec.Struct, frozen=True, order=True):
     name: str
 
     @classmethod
-    def of(cls, obj: Head) -> "Ref":
+    def of(cls, obj: StoredObject) -> "Ref":
         return cls(obj.kind.name, *obj.key)
 
     def __str__(self) -> str:
@@ -105,7 +105,7 @@ def _trouble(problem: Problem, objects: list[Ref]) -> Trouble:
     return Trouble(problem.cause, [problem.shard], problem.message, problem.remedy, objects)
 
 
-def _overdue(obj: Head, roster: Roster, survey: Survey) -> bool:
+def _overdue(obj: StoredObject, roster: Roster, survey: Survey) -> bool:
     """A command sees one moment, so it tells how long a state has lasted by the last write that could have begun it."""
     claim, holder = roster.claim(obj), roster.holder(obj)
     if claim is not None and roster.coordinator is False and not (holder and survey.serving(holder)):

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 import msgspec
 
+from shardctl.inspection.manifests import Manifests
+from shardctl.inspection.overlap import Overlap, Witness, overlaps
 from shardctl.model.errors import BadInput
-from shardctl.model.manifests import Manifests
-from shardctl.model.overlap import Overlap, Witness, overlaps
 from shardctl.model.spelling import did_you_mean
 
 MAX_OVERLAPS = 100

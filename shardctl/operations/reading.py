@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-from shardctl.cli.cluster.connection import each
+from shardctl.inspection.roster import Listing, Roster, last_edit
 from shardctl.kube.client import Client, Query
 from shardctl.kube.discovery import UnknownKind
 from shardctl.model.errors import ApiError
@@ -12,11 +12,11 @@ from shardctl.model.labels import Selector
 from shardctl.model.lease import COORDINATOR_LEASE, LEASE, Lease, lease_name, parse_lease_name
 from shardctl.model.names import SYSTEM_NAMESPACE
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, SomeNamespaces
-from shardctl.model.objects import GroupKind, Head, Kind
-from shardctl.model.roster import Listing, Roster, last_edit
+from shardctl.model.objects import GroupKind, Kind, StoredObject
 from shardctl.model.shard import SHARD, Shard
 from shardctl.ownership.caretaker import query_for
 from shardctl.ownership.shards import Shards, require_installed
+from shardctl.tasks import each
 
 Rosters = dict[str, Roster]
 
@@ -60,7 +60,7 @@ async def read_rosters(client: Client) -> tuple[Rosters, bool | None]:
 async def _read_leases(client: Client, names: list[str]) -> tuple[dict[str, Lease], set[str]]:
     unread = set()
 
-    async def read(name: str) -> Head | None:
+    async def read(name: str) -> StoredObject | None:
         try:
             return await client.get(LEASE, (SYSTEM_NAMESPACE, name))
         except ApiError as error:
@@ -121,7 +121,7 @@ async def _list_kind(client: Client, query: Query, namespace: str | None, named:
         listing.refusals.append(f"You may not list {kind.resource} {where}, so none are counted.")
 
 
-async def list_if_allowed(client: Client, query: Query, namespace: str | None) -> list[Head] | None:
+async def list_if_allowed(client: Client, query: Query, namespace: str | None) -> list[StoredObject] | None:
     try:
         return (await client.snapshot(query, namespace))[0]
     except ApiError as error:

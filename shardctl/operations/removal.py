@@ -9,20 +9,20 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from shardctl.cli.cluster.connection import each
-from shardctl.cli.cluster.freeing import live_instances, open_freeing
-from shardctl.cli.cluster.lookup import find_kind, find_shard, narrowed
-from shardctl.cli.cluster.reading import Rosters, list_objects, read_rosters
+from shardctl.inspection.roster import Listing, Roster, verdicts
 from shardctl.kube.client import Client, Query
 from shardctl.model.errors import BadInput, ShardctlError
 from shardctl.model.lease import LEASE, lease_name
 from shardctl.model.names import DRAINING, SYSTEM_NAMESPACE, check_name, marks
-from shardctl.model.objects import GroupKind, Head, Json, Kind
-from shardctl.model.roster import Listing, Roster, verdicts
+from shardctl.model.objects import GroupKind, Json, Kind, StoredObject
 from shardctl.model.shard import Partition
 from shardctl.model.spelling import did_you_mean
+from shardctl.operations.freeing import live_instances, open_freeing
+from shardctl.operations.lookup import find_kind, find_shard, narrowed
+from shardctl.operations.reading import Rosters, list_objects, read_rosters
 from shardctl.ownership.claims import edit_metadata
 from shardctl.ownership.leases import require_lease_rights
+from shardctl.tasks import each
 
 Say = Callable[[str], None]
 
@@ -134,8 +134,8 @@ class Uninstallation:
             await each(ours, lambda obj: client.delete(LEASE, obj.key, uid=obj.meta.uid))
         self.summary.done = True
 
-    async def _unmark(self, client: Client, listed: Head) -> None:
-        obj: Head | None = listed
+    async def _unmark(self, client: Client, listed: StoredObject) -> None:
+        obj: StoredObject | None = listed
         while obj and (patch := _unmarking(obj, self._roster.operator)):
             if self._roster.holder(obj) or self._roster.claim(obj) == DRAINING:
                 raise ShardctlError(f"{obj} has been claimed again. Stop every instance, and run this again.")
@@ -155,7 +155,7 @@ async def _find_removable(client: Client, rosters: Rosters, typed: str) -> tuple
     return find_shard(rosters, typed, lambda roster: names[roster.operator])
 
 
-def _unmarking(obj: Head, operator: str) -> Json:
+def _unmarking(obj: StoredObject, operator: str) -> Json:
     """The change of metadata that takes away all that shardctl wrote for the operator."""
     names, meta = marks(operator), obj.meta
     patch: Json = {}

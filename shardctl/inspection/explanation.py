@@ -2,15 +2,15 @@
 
 import msgspec
 
+from shardctl.inspection.problems import Cause, Survey
+from shardctl.inspection.reasons import outranked, unmet
+from shardctl.inspection.relabel import kubectl, label_command
+from shardctl.inspection.roster import Roster
+from shardctl.inspection.status import Ref
 from shardctl.model.assign import Verdict, judge, mismatch, rank
 from shardctl.model.names import PAUSED, marks
-from shardctl.model.objects import Head
-from shardctl.model.problems import Cause, Survey
-from shardctl.model.reasons import outranked, unmet
-from shardctl.model.relabel import kubectl, label_command
-from shardctl.model.roster import Roster
+from shardctl.model.objects import StoredObject
 from shardctl.model.shard import Shard
-from shardctl.model.status import Ref
 
 
 class Standing(msgspec.Struct):
@@ -40,7 +40,7 @@ class Explanation(msgspec.Struct):
     unseen: list[str]
 
 
-def explain(obj: Head, roster: Roster) -> Explanation:
+def explain(obj: StoredObject, roster: Roster) -> Explanation:
     survey, shards = roster.survey(), sorted(roster.shards.values(), key=rank)
     verdict, holder = judge(obj, shards), roster.holder(obj)
     winner = roster.shards[verdict.due.shard] if verdict.due else None
@@ -60,7 +60,7 @@ def explain(obj: Head, roster: Roster) -> Explanation:
     )
 
 
-def _standing(obj: Head, shard: Shard, winner: Shard | None, shards: list[Shard]) -> Standing:
+def _standing(obj: StoredObject, shard: Shard, winner: Shard | None, shards: list[Shard]) -> Standing:
     if shard is winner:
         return Standing(shard.name, True, f"wins, with the scope {shard.summary}", None)
     failed = mismatch(obj, shard)
@@ -68,7 +68,7 @@ def _standing(obj: Head, shard: Shard, winner: Shard | None, shards: list[Shard]
     return Standing(shard.name, not failed, reason, label_command(obj, shard, shards))
 
 
-def ownership_holds(obj: Head, survey: Survey, verdict: Verdict) -> list[Hold]:
+def ownership_holds(obj: StoredObject, survey: Survey, verdict: Verdict) -> list[Hold]:
     """What stands between the object and a live owner."""
     due, holds = verdict.due, []
     for finding in {each.cause: each for each in survey.findings(obj, verdict)}.values():
@@ -86,7 +86,7 @@ def ownership_holds(obj: Head, survey: Survey, verdict: Verdict) -> list[Hold]:
     return holds
 
 
-def _own_holds(obj: Head) -> list[Hold]:
+def _own_holds(obj: StoredObject) -> list[Hold]:
     """What the object itself says."""
     holds = []
     if obj.meta.deletion_timestamp:

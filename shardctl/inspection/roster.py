@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+from shardctl.inspection.problems import Survey
 from shardctl.model.assign import Verdict, judge
 from shardctl.model.lease import Lease
 from shardctl.model.names import marks
 from shardctl.model.namespaces import Namespaces
-from shardctl.model.objects import GroupKind, Head, Kind
-from shardctl.model.problems import Survey
+from shardctl.model.objects import GroupKind, Kind, StoredObject
 from shardctl.model.shard import Partition, Shard
 
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
@@ -49,10 +49,10 @@ class Roster:
         """None if its Leases may not be read."""
         return self.survey().instances(shard.name) if self.unread.isdisjoint(shard.all_partitions) else None
 
-    def claim(self, obj: Head) -> str | None:
+    def claim(self, obj: StoredObject) -> str | None:
         return obj.meta.labels.get(marks(self.operator).claim)
 
-    def holder(self, obj: Head) -> Partition | None:
+    def holder(self, obj: StoredObject) -> Partition | None:
         return Partition.parse(self.claim(obj) or "")
 
 
@@ -60,7 +60,7 @@ class Roster:
 class Listing:
     """An operator's primary objects."""
 
-    objects: list[Head] = field(default_factory=list)
+    objects: list[StoredObject] = field(default_factory=list)
     seen: dict[Kind, Namespaces] = field(default_factory=dict)
     refusals: list[str] = field(default_factory=list)
     missing: list[GroupKind] = field(default_factory=list)  # kinds that the cluster does not serve
@@ -70,7 +70,7 @@ class Listing:
         return [*self.refusals, *(f"The cluster has no kind {kind}. Install its CRD." for kind in self.missing)]
 
 
-def verdicts(objects: Iterable[Head], shards: Iterable[Shard]) -> Iterator[tuple[Head, Verdict]]:
+def verdicts(objects: Iterable[StoredObject], shards: Iterable[Shard]) -> Iterator[tuple[StoredObject, Verdict]]:
     """Judge many objects. Those with the same labels share the work of ruling shards out."""
     shards = list(shards)
     keys = list({each.key for shard in shards for own in shard.selectors.values() for each in own.requirements})
@@ -83,7 +83,7 @@ def verdicts(objects: Iterable[Head], shards: Iterable[Shard]) -> Iterator[tuple
         yield obj, judge(obj, selecting[alike])
 
 
-def last_edit(obj: Head) -> datetime:
+def last_edit(obj: StoredObject) -> datetime:
     """When the object was last written, its status aside."""
     entries = obj.to_dict()["metadata"].get("managedFields") or ()
     times = [entry.get("time") for entry in entries if not entry.get("subresource")]

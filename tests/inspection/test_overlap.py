@@ -4,11 +4,11 @@ import random
 
 import pytest
 
+from shardctl.inspection.overlap import overlaps
 from shardctl.model.assign import mismatch
 from shardctl.model.labels import Selector
 from shardctl.model.namespaces import NOWHERE, SomeNamespaces
-from shardctl.model.objects import Head
-from shardctl.model.overlap import overlaps
+from shardctl.model.objects import StoredObject
 from shardctl.model.shard import Shard
 from tests import kit
 from tests.model import random_shards
@@ -23,7 +23,7 @@ def found(*shards):
 
 def head(kind, name, namespace, labels, region):
     metadata = {"name": name, "namespace": namespace, "labels": labels}
-    return Head.of(kind, {"metadata": metadata, "spec": {"region": region}})
+    return StoredObject.of(kind, {"metadata": metadata, "spec": {"region": region}})
 
 
 def resolved(shard, namespace, labels):

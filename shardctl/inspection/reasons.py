@@ -3,11 +3,11 @@
 from shardctl.model.assign import Mismatch, Miss
 from shardctl.model.fields import Term
 from shardctl.model.labels import Requirement, Selector
-from shardctl.model.objects import GroupKind, Head
+from shardctl.model.objects import GroupKind, StoredObject
 from shardctl.model.shard import Shard
 
 
-def unmet(obj: Head, shard: Shard, failed: Mismatch) -> str:
+def unmet(obj: StoredObject, shard: Shard, failed: Mismatch) -> str:
     """What follows the shard's name in a sentence about the part of its scope that the object fails."""
     match failed:
         case Requirement(key=key):

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
+from shardctl.inspection.relabel import label_command
 from shardctl.model.assign import Verdict, judge
 from shardctl.model.labels import Selector, format_labels
 from shardctl.model.lease import CARETAKER, UNKNOWN_HOLDER, Lease
 from shardctl.model.names import DRAINING, marks
-from shardctl.model.objects import Head
-from shardctl.model.relabel import label_command
+from shardctl.model.objects import StoredObject
 from shardctl.model.shard import Partition, Shard
 
 
@@ -31,7 +31,7 @@ class Finding:
 
     cause: Cause
     shard: str  # "" if it is no one shard's
-    obj: Head
+    obj: StoredObject
     verdict: Verdict
     # It is also how every healthy handover or deletion looks for a moment, so it is a problem only if it lasts.
     passing: bool = False
@@ -86,7 +86,7 @@ class Survey:
             problems.append(Problem(Cause.FORBIDDEN, shard.name, message, remedy))
         return problems
 
-    def findings(self, obj: Head, verdict: Verdict | None = None) -> list[Finding]:
+    def findings(self, obj: StoredObject, verdict: Verdict | None = None) -> list[Finding]:
         verdict = verdict or judge(obj, self.shards.values())
         due, claim = verdict.due, self._claim(obj)
         found = []
@@ -126,21 +126,21 @@ class Survey:
                 message, remedy = f"{obj} has no owner: {self._unselected(obj)}", self._adoption(obj)
         return Problem(finding.cause, finding.shard, message, remedy)
 
-    def _claim(self, obj: Head) -> str | None:
+    def _claim(self, obj: StoredObject) -> str | None:
         return obj.meta.labels.get(marks(self.operator).claim)
 
     def _notes(self, partition: Partition) -> list[str]:
         return self.leases[partition].problems if partition in self.leases else []
 
-    def _refusal(self, obj: Head, partition: Partition) -> str | None:
+    def _refusal(self, obj: StoredObject, partition: Partition) -> str | None:
         """What the partition's instance has noted about the object's namespace."""
         where = f" in namespace {obj.meta.namespace}:" if obj.meta.namespace else f" {obj.kind.resource}:"
         return next((note for note in self._notes(partition) if where in note), None)
 
-    def _unselected(self, obj: Head) -> str:
+    def _unselected(self, obj: StoredObject) -> str:
         return f'its labels are {format_labels(obj.meta.labels)}, and no shard of "{self.operator}" selects it.'
 
-    def _adoption(self, obj: Head) -> str:
+    def _adoption(self, obj: StoredObject) -> str:
         """How to give an object to the shard that it most nearly asks for."""
         labels = format_labels(obj.meta.labels)
 
@@ -152,7 +152,7 @@ class Survey:
                 return f"To give it to {shard.name}: {command}"
         return "No change of labels would help. Widen a Shard's scope, or add a Shard that covers it."
 
-    def _blocked(self, obj: Head, due: Partition | None) -> tuple[str, str]:
+    def _blocked(self, obj: StoredObject, due: Partition | None) -> tuple[str, str]:
         lead = f"The deletion of {obj} waits on the finalizer of {self.operator}:"
         if due is None:
             return f"{lead} {self._unselected(obj)}", self._adoption(obj)
@@ -169,7 +169,7 @@ class Survey:
             )
         return f"{lead} shard {due.shard} has not finished with it.", f"Read the log of {self.leases[due].holder}."
 
-    def _stuck(self, obj: Head, due: Partition | None) -> tuple[str, str]:
+    def _stuck(self, obj: StoredObject, due: Partition | None) -> tuple[str, str]:
         claim = self._claim(obj)
         holder = due if claim is None else Partition.parse(claim)
         if claim is None:

@@ -8,23 +8,23 @@ from typing import Literal
 import msgspec
 import tenacity
 
-from shardctl.cli.cluster.connection import each
-from shardctl.cli.cluster.lookup import find_object, find_served_kind, find_shard, narrowed
-from shardctl.cli.cluster.reading import read_rosters
+from shardctl.inspection.explanation import ownership_holds
+from shardctl.inspection.relabel import Impossible, LabelEdit, relabelled, smallest_change
+from shardctl.inspection.roster import Roster
+from shardctl.inspection.status import Ref
 from shardctl.kube.client import Client
 from shardctl.model.assign import assign, judge
 from shardctl.model.errors import ApiError, ShardctlError
-from shardctl.model.explanation import ownership_holds
 from shardctl.model.labels import Selector
-from shardctl.model.objects import Head
-from shardctl.model.relabel import Change, Impossible, relabelled, smallest_change
-from shardctl.model.roster import Roster
+from shardctl.model.objects import StoredObject
 from shardctl.model.shard import Shard
-from shardctl.model.status import Ref
+from shardctl.operations.lookup import find_object, find_served_kind, find_shard, narrowed
+from shardctl.operations.reading import read_rosters
 from shardctl.ownership.caretaker import query_for
 from shardctl.ownership.claims import edit_metadata
+from shardctl.tasks import each
 
-Outcome = Literal["planned", "moved", "unchanged", "deleted", "refused", "failed", "skipped"]
+MoveResult = Literal["planned", "moved", "unchanged", "deleted", "refused", "failed", "skipped"]
 
 
 @dataclass(frozen=True)
@@ -39,13 +39,13 @@ class Selection:
 class Move(msgspec.Struct):
     object: Ref
     source: str | None = msgspec.field(name="from")
-    labels: Change
-    outcome: Outcome
+    labels: LabelEdit
+    outcome: MoveResult
     reason: str | None = None
 
 
 class Mover:
-    def __init__(self, client: Client, roster: Roster, target: Shard, objects: list[Head]) -> None:
+    def __init__(self, client: Client, roster: Roster, target: Shard, objects: list[StoredObject]) -> None:
         self.target = target
         self._client = client
         self._roster = roster
@@ -76,7 +76,7 @@ class Mover:
             ]
         return cls(client, roster, roster.shards[name], objects)
 
-    def with_outcome(self, *outcomes: Outcome) -> list[Move]:
+    def with_outcome(self, *outcomes: MoveResult) -> list[Move]:
         return [move for move in self.moves if move.outcome in outcomes]
 
     @property
@@ -103,7 +103,7 @@ class Mover:
 
         await each(self.with_outcome("planned"), run_one, at_once)
 
-    def _plan(self, obj: Head) -> Move:
+    def _plan(self, obj: StoredObject) -> Move:
         ref, claim = Ref.of(obj), self._roster.claim(obj)
         change = smallest_change(obj, self.target, self._shards)
         if isinstance(change, Impossible):
@@ -116,13 +116,13 @@ class Mover:
             return Move(ref, claim, change, "refused", reason)
         return Move(ref, claim, change, "planned")
 
-    def _arrived(self, obj: Head) -> bool:
+    def _arrived(self, obj: StoredObject) -> bool:
         holder = self._roster.holder(obj)
         return holder is not None and holder.shard == self.target.name
 
     async def _relabel(self, move: Move) -> bool:
         """False means that the object is gone."""
-        obj: Head | None = self._objects[move.object]
+        obj: StoredObject | None = self._objects[move.object]
         while obj:
             change = smallest_change(obj, self.target, self._shards)
             if isinstance(change, Impossible):
@@ -134,7 +134,7 @@ class Mover:
             obj = await self._reread(move.object)
         return False
 
-    async def _arrival(self, ref: Ref, seconds: float) -> Outcome:
+    async def _arrival(self, ref: Ref, seconds: float) -> MoveResult:
         polling = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_result(lambda outcome: outcome == "planned")
             | tenacity.retry_if_exception(lambda error: isinstance(error, ApiError) and error.in_doubt),
@@ -142,7 +142,7 @@ class Mover:
         )
         return await asyncio.wait_for(polling(self._look, ref), seconds)
 
-    async def _look(self, ref: Ref) -> Outcome:
+    async def _look(self, ref: Ref) -> MoveResult:
         obj = await self._reread(ref)
         if obj is None:
             return "deleted"
@@ -151,7 +151,7 @@ class Mover:
             raise ShardctlError("Something has changed it back. If a GitOps tool owns its labels, change them there.")
         return "moved" if self._arrived(obj) else "planned"
 
-    async def _reread(self, ref: Ref) -> Head | None:
+    async def _reread(self, ref: Ref) -> StoredObject | None:
         known = self._objects[ref]
         obj = await self._client.get(known.kind, known.key)
         if obj is None or obj.meta.uid != known.meta.uid:

@@ -1,8 +1,8 @@
 import random
 
+from shardctl.inspection.roster import last_edit, verdicts
 from shardctl.model.assign import judge
-from shardctl.model.objects import Head
-from shardctl.model.roster import last_edit, verdicts
+from shardctl.model.objects import StoredObject
 from tests import kit
 from tests.model import random_shards
 from tests.model.random_shards import NAMED, SITE, ZONE, every_labelling
@@ -11,7 +11,7 @@ from tests.model.random_shards import NAMED, SITE, ZONE, every_labelling
 def test_judging_many_objects_agrees_with_judging_each():
     rng, owned = random.Random(0), 0
     objects = [
-        Head.of(kind, kit.site(name, namespace, {"region": rng.choice(NAMED)}, **labels))
+        StoredObject.of(kind, kit.site(name, namespace, {"region": rng.choice(NAMED)}, **labels))
         for kind, namespace in [(SITE, "example"), (SITE, "true"), (ZONE, None)]
         for name in NAMED[:2]
         for labels in every_labelling(["a", "b"])
@@ -26,5 +26,5 @@ def test_judging_many_objects_agrees_with_judging_each():
 
 def test_a_status_write_is_no_edit():
     writes = [{"time": "2030-01-02T00:00:00Z"}, {"time": "2030-01-03T00:00:00Z", "subresource": "status"}]
-    obj = Head.of(SITE, {"metadata": {"creationTimestamp": "2030-01-01T00:00:00Z", "managedFields": writes}})
+    obj = StoredObject.of(SITE, {"metadata": {"creationTimestamp": "2030-01-01T00:00:00Z", "managedFields": writes}})
     assert last_edit(obj).day == 2

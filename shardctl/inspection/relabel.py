@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from shardctl.inspection.reasons import unmet
 from shardctl.model.assign import mismatch, rank
 from shardctl.model.labels import Requirement
-from shardctl.model.objects import Head
-from shardctl.model.reasons import unmet
+from shardctl.model.objects import StoredObject
 from shardctl.model.shard import Shard
 
-Change = dict[str, str | None]  # None removes the label
+LabelEdit = dict[str, str | None]  # None removes the label
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +20,7 @@ class Impossible:
     reason: str
 
 
-def smallest_change(obj: Head, shard: Shard, shards: Iterable[Shard]) -> Change | Impossible:
+def smallest_change(obj: StoredObject, shard: Shard, shards: Iterable[Shard]) -> LabelEdit | Impossible:
     """The fewest labels to set or remove. Where it can, it also keeps clear of an overlap that the shard would win."""
     kind = obj.kind.group_kind
     peers = [each for each in shards if each.name != shard.name and kind in each.kinds]
@@ -41,7 +41,7 @@ def smallest_change(obj: Head, shard: Shard, shards: Iterable[Shard]) -> Change 
     )
 
 
-def label_command(obj: Head, shard: Shard, shards: Iterable[Shard]) -> str | None:
+def label_command(obj: StoredObject, shard: Shard, shards: Iterable[Shard]) -> str | None:
     """The kubectl line that gives the object to the shard. None if no change to its labels would help."""
     change = smallest_change(obj, shard, shards)
     if not change or isinstance(change, Impossible):
@@ -49,7 +49,7 @@ def label_command(obj: Head, shard: Shard, shards: Iterable[Shard]) -> str | Non
     return kubectl("label", obj, *spell(change), "--overwrite")
 
 
-def kubectl(verb: str, obj: Head, *arguments: str) -> str:
+def kubectl(verb: str, obj: StoredObject, *arguments: str) -> str:
     # With its group, as kubectl would take a bare "service" or "cluster" for whichever kind it finds first.
     kind = str(obj.kind.group_kind).lower()
     within = ["-n", obj.meta.namespace] if obj.meta.namespace else []
@@ -61,7 +61,7 @@ def spell(change: Mapping[str, str | None]) -> list[str]:
     return [f"{key}-" if value is None else f"{key}={value}" for key, value in sorted(change.items())]
 
 
-def relabelled(obj: Head, change: Change) -> Head:
+def relabelled(obj: StoredObject, change: LabelEdit) -> StoredObject:
     """The object as `assign` would see it after the change."""
     labels = {key: value for key, value in (obj.meta.labels | change).items() if value is not None}
     return replace(obj, meta=replace(obj.meta, labels=labels))
@@ -70,18 +70,18 @@ def relabelled(obj: Head, change: Change) -> Head:
 class _Search:
     """Branch and bound: take a demand that the labels do not meet yet, and try each single label that meets it."""
 
-    def __init__(self, obj: Head, shard: Shard, rivals: list[Shard]) -> None:
+    def __init__(self, obj: StoredObject, shard: Shard, rivals: list[Shard]) -> None:
         self._obj = obj
         self._shard = shard
         self._rivals = rivals
         self._wanted = self._requirements(shard)
-        self._best: Change | None = None
+        self._best: LabelEdit | None = None
 
-    def run(self) -> Change | None:
+    def run(self) -> LabelEdit | None:
         self._extend({})
         return self._best
 
-    def _extend(self, change: Change) -> None:
+    def _extend(self, change: LabelEdit) -> None:
         steps = min(self._demands(change), key=len, default=None)
         if steps is None:
             self._best = change
@@ -90,7 +90,7 @@ class _Search:
             if self._best is None or len(change) + 1 < len(self._best):
                 self._extend(change | {key: value})
 
-    def _demands(self, change: Change) -> Iterator[list[tuple[str, str | None]]]:
+    def _demands(self, change: LabelEdit) -> Iterator[list[tuple[str, str | None]]]:
         """For each thing that is still wrong, the single labels that would mend it."""
         obj = relabelled(self._obj, change)
         for wanted in self._wanted:

@@ -6,17 +6,17 @@ import time
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 
-from shardctl.cli.cluster.lookup import find_object, find_served_kind, narrowed, only
-from shardctl.cli.cluster.reading import list_objects, read_rosters
+from shardctl.inspection.explanation import Explanation, explain
+from shardctl.inspection.preview import Preview, compare
+from shardctl.inspection.roster import Roster
+from shardctl.inspection.status import Status, status_of
 from shardctl.kube.client import Client, Query
 from shardctl.model.errors import ShardctlError
-from shardctl.model.explanation import Explanation, explain
 from shardctl.model.labels import Selector
 from shardctl.model.namespaces import NAMESPACE, SomeNamespaces
-from shardctl.model.preview import Preview, compare
-from shardctl.model.roster import Roster
 from shardctl.model.shard import Shard
-from shardctl.model.status import Status, status_of
+from shardctl.operations.lookup import find_object, find_served_kind, narrowed, only
+from shardctl.operations.reading import list_objects, read_rosters
 from shardctl.ownership.shards import require_selectable
 
 

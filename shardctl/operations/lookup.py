@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Collection, Sequence
 
-from shardctl.cli.cluster.reading import Rosters, list_if_allowed, served_kinds
+from shardctl.inspection.roster import Roster
 from shardctl.kube.client import Client, Query
 from shardctl.model.errors import BadInput, ShardctlError
 from shardctl.model.fields import FieldSelector, Term
-from shardctl.model.objects import Head, Kind
-from shardctl.model.roster import Roster
+from shardctl.model.objects import Kind, StoredObject
 from shardctl.model.spelling import did_you_mean
+from shardctl.operations.reading import Rosters, list_if_allowed, served_kinds
 
 
 def split_resource(words: Sequence[str]) -> tuple[str, list[str]]:
@@ -84,7 +84,7 @@ def only(rosters: Rosters, kind: Kind) -> Roster:
     return next(iter(rosters.values()))
 
 
-async def find_object(client: Client, kind: Kind, name: str, namespace: str | None) -> Head:
+async def find_object(client: Client, kind: Kind, name: str, namespace: str | None) -> StoredObject:
     """With no namespace it takes the one object of that name in the cluster."""
     named = Query(kind, fields=FieldSelector((Term("metadata.name", True, name),)))
     if kind.namespaced and namespace is None:
@@ -105,7 +105,7 @@ async def find_object(client: Client, kind: Kind, name: str, namespace: str | No
     raise ShardctlError(f"There is no {kind.name} {name!r:.300}{where}.{remedy}")
 
 
-def _namespaces(objects: list[Head]) -> str:
+def _namespaces(objects: list[StoredObject]) -> str:
     return ", ".join(obj.meta.namespace for obj in objects[:10]) + (" and others" if len(objects) > 10 else "")
 
 

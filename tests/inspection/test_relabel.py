@@ -3,10 +3,10 @@ import shlex
 
 import pytest
 
+from shardctl.inspection.relabel import Impossible, label_command, relabelled, smallest_change
 from shardctl.model.assign import judge
 from shardctl.model.labels import Selector
-from shardctl.model.objects import Head, Kind
-from shardctl.model.relabel import Impossible, label_command, relabelled, smallest_change
+from shardctl.model.objects import Kind, StoredObject
 from shardctl.model.shard import Scope, Shard
 from tests import kit
 from tests.model import random_shards
@@ -16,7 +16,7 @@ KEYS = ["a", "b", "c"]
 
 
 def site(labels, name="web", kind=SITE):
-    return Head.of(kind, kit.site(name, "shop", **labels))
+    return StoredObject.of(kind, kit.site(name, "shop", **labels))
 
 
 def shard(name, selector, **more):

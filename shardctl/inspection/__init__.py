@@ -1,0 +1,1 @@
+"""Problems, explanations, plans and proofs. No I/O and no clock."""

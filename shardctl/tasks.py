@@ -1,0 +1,91 @@
+"""Who owns a task: groups that end with a block, a bounded pool, and one task for each key of a set."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine, Hashable, Iterable
+from functools import partial
+from typing import Generic, TypeVar
+
+K = TypeVar("K", bound=Hashable)
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class _Done(Exception):
+    pass
+
+
+@contextlib.asynccontextmanager
+async def background() -> AsyncIterator[asyncio.TaskGroup]:
+    """A TaskGroup that cancels its tasks when the block ends, and raises the first error bare."""
+    owner = asyncio.current_task()
+    assert owner is not None
+    cancellations = owner.cancelling()
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            yield tasks
+            raise _Done
+    except BaseExceptionGroup as group:
+        errors = [error for error in group.exceptions if not isinstance(error, _Done)]
+        if owner.cancelling() > cancellations:
+            # A TaskGroup drops a cancellation from outside that comes together with an error.
+            await asyncio.sleep(0)  # from Python 3.13 on it is delivered again, here
+            raise asyncio.CancelledError from None
+        if errors:
+            raise errors[0] from errors[0].__cause__
+
+
+async def wait(event: asyncio.Event, seconds: float | None) -> None:
+    """Wait for the event, for `seconds` at most, and clear it for the next time."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    event.clear()
+
+
+async def each(items: Iterable[T], work: Callable[[T], Awaitable[R]], at_once: int = 16) -> list[R]:
+    """Work on a few items at a time, and return the results in the items' order. The first error cancels the rest."""
+    listed = list(items)
+    if len(listed) <= 1:
+        return [await work(item) for item in listed]
+    waiting = enumerate(listed)
+    results: dict[int, R] = {}
+
+    async def worker() -> None:
+        for index, item in waiting:
+            results[index] = await work(item)
+
+    async with background() as tasks:
+        await asyncio.wait([tasks.create_task(worker()) for _ in listed[:at_once]])
+    return [results[index] for index in range(len(listed))]
+
+
+class TaskMap(Generic[K]):
+    """A key never has two tasks. `ended` is set when one ends, so that its owner can start it again."""
+
+    def __init__(
+        self, tasks: asyncio.TaskGroup, work: Callable[[K], Coroutine[None, None, None]], ended: asyncio.Event
+    ) -> None:
+        self._tasks = tasks
+        self._work = work
+        self._ended = ended
+        self._running: dict[K, asyncio.Task[None]] = {}
+
+    def __contains__(self, key: K) -> bool:
+        return key in self._running
+
+    def start(self, keys: Iterable[K]) -> None:
+        for key in keys:
+            if key not in self._running:
+                self._running[key] = self._tasks.create_task(self._work(key))
+                self._running[key].add_done_callback(partial(self._forget, key))
+
+    def keep_only(self, keys: Collection[K]) -> None:
+        for key, task in self._running.items():
+            if key not in keys and not task.cancelling():
+                task.cancel()
+        self.start(keys)
+
+    def _forget(self, key: K, _: object) -> None:
+        del self._running[key]
+        self._ended.set()
