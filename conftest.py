@@ -2,6 +2,7 @@ import pytest
 
 from shardctl.testing import Cluster
 from tests import kit
+from tests.released import Released
 
 
 @pytest.fixture(autouse=True)
@@ -34,3 +35,8 @@ def cluster(cluster):
 @pytest.fixture
 def ns(cluster):
     return cluster.namespace()
+
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory):
+    return Released.unpack(tmp_path_factory.mktemp("released"))

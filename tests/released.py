@@ -1,0 +1,43 @@
+"""The released version of shardctl, for tests of an upgrade from it. The session fixture `released` has it."""
+
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+COMMIT = "dfa7c73"
+_ROOT = Path(__file__).parent.parent
+
+
+@dataclass(frozen=True)
+class Released:
+    """`start` and `shardctl` are those of `Cluster`, with the released code in place of today's."""
+
+    folder: Path  # the whole tree of the commit, charts included
+
+    @classmethod
+    def unpack(cls, folder, commit=COMMIT):
+        archive = subprocess.run(["git", "-C", _ROOT, "archive", commit], capture_output=True)
+        if archive.returncode:
+            pytest.fail(
+                f"The released commit {commit} is missing from {_ROOT}, as in a shallow clone. "
+                f"Run `git fetch --unshallow`. git said: {archive.stderr.decode().strip()}",
+                pytrace=False,
+            )
+        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+        return cls(folder)
+
+    def start(self, cluster, *arguments, kubeconfig=None, env=None):
+        return cluster.start(*arguments, kubeconfig=kubeconfig, env=self._with_path(env))
+
+    def shardctl(self, cluster, *arguments, kubeconfig=None, env=None):
+        return cluster.shardctl(*arguments, kubeconfig=kubeconfig, env=self._with_path(env))
+
+    def python(self, cluster, *arguments, kubeconfig=None, env=None):
+        """Start a Python program that imports the released package."""
+        return cluster.spawn([sys.executable, "-P", *arguments], kubeconfig=kubeconfig, env=self._with_path(env))
+
+    def _with_path(self, env):
+        return {**(env or {}), "PYTHONPATH": str(self.folder)}
