@@ -10,8 +10,7 @@ _REFERENCE = re.compile(r"\$(?:\{(\w+)\}|([A-Za-z_]\w*))")
 class Expander:
     """It remembers what it has put in, since a pod's environment often comes from Secrets."""
 
-    def __init__(self, *, keep_unset: bool) -> None:
-        self._keep_unset = keep_unset
+    def __init__(self) -> None:
         self.inserted: set[str] = set()
 
     def expand(self, value: Any) -> Any:
@@ -24,6 +23,6 @@ class Expander:
     def _value_of(self, reference: re.Match[str]) -> str:
         value = os.environ.get(reference[1] or reference[2])
         if value is None:
-            return reference[0] if self._keep_unset else ""
+            return reference[0]
         self.inserted.add(value)
         return value

@@ -25,7 +25,7 @@ class AnsibleDriver:
         self._entry = entry
         self._folder = folder
         self._turns = turns_of(entry)
-        paths, values = Expander(keep_unset=True), Expander(keep_unset=True)
+        paths, values = Expander(), Expander()
         content = find_content(paths.expand(entry.role), paths.expand(entry.playbook), folder)
         if content is None:
             raise BadInput("its role or playbook is empty once the environment is put in. Set that variable.")

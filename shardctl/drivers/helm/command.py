@@ -4,7 +4,7 @@ import json
 import re
 import shutil
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -41,18 +41,6 @@ class Helm:
         if not found or (int(found[1]), int(found[2])) < _OLDEST:
             raise BadInput(f"chart: {path} gives its version as {said.strip()!r:.60}. Install Helm 3.13 or later.")
         return cls(path, int(found[1]))
-
-
-def override_flags(overrides: Mapping[str, object]) -> list[str]:
-    flags = []
-    for key, value in overrides.items():
-        if not isinstance(value, str):
-            flags.append(f"--set-json={key}={json.dumps(value)}")
-        elif value.startswith("{") and value.endswith("}"):  # Helm's way to write a list
-            flags.append(f"--set-string={key}={value}")
-        else:
-            flags.append(f"--set-string={key}=" + re.sub(r"[\\,{]", r"\\\g<0>", value))
-    return flags
 
 
 @dataclass(frozen=True)

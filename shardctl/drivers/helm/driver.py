@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 from shardctl import NotOurs, Operator, PermanentError, Requeue
 from shardctl.drivers.declaration import TIMEOUT, requeue_asked_by, resync_of, selector_of, turns_of
-from shardctl.drivers.environment import Expander
 from shardctl.drivers.helm.chart import Chart
-from shardctl.drivers.helm.command import Helm, Release, override_flags
+from shardctl.drivers.helm.command import Helm, Release
 from shardctl.drivers.helm.history import Move, Revision, last_good, next_move, same_release
 from shardctl.drivers.helm.manifest import drifted, objects_in
+from shardctl.drivers.helm.overrides import read_overrides
 from shardctl.drivers.watches import HelmEntry, located
 from shardctl.model.conditions import find_condition
-from shardctl.model.errors import BadInput, LeaseLost, ShardctlError
+from shardctl.model.errors import LeaseLost, ShardctlError
 from shardctl.model.objects import Json, digest
 
 if TYPE_CHECKING:
@@ -33,14 +33,8 @@ class HelmDriver:
         self._turns = turns_of(entry)
         with located("chart"):
             self._chart = Chart.read(folder / entry.chart)
-        for key, value in entry.override_values.items():
-            if isinstance(value, dict | list | set | bytes):
-                raise BadInput(f"overrideValues: {key} is not one value. Give each its path, as in image.tag: v1.")
-            if "{{" in str(value):
-                raise BadInput(f"overrideValues: {key} holds a Go template, which is not run. Use $NAME instead.")
-        expander = Expander(keep_unset=False)
-        self._overrides = override_flags(expander.expand(entry.override_values))
-        self._secrets = expander.inserted
+        overrides = read_overrides(entry.override_values)
+        self._overrides, self._secrets = overrides.flags, overrides.secrets
 
     def declare(self, operator: Operator) -> None:
         entry = self._entry
