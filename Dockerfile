@@ -9,10 +9,13 @@ ARG EXTRAS=""
 RUN python -m venv /opt/shardctl && /opt/shardctl/bin/pip install --no-cache-dir ".${EXTRAS:+[$EXTRAS]}"
 
 FROM ${BASE}
-RUN useradd --uid 65532 --no-create-home --home-dir /tmp shardctl
+RUN useradd --uid 65532 --no-create-home --home-dir /tmp shardctl && install -d -o 65532 /app
 COPY --from=build /opt/shardctl /opt/shardctl
-# Nothing is written outside /tmp, so the root can be read-only.
-ENV PATH=/opt/shardctl/bin:$PATH HOME=/tmp PYTHONDONTWRITEBYTECODE=1
+# What a build puts in the home, such as Ansible's collections, must not be under a pod's volume on /tmp.
+ENV PATH=/opt/shardctl/bin:$PATH HOME=/app ANSIBLE_HOME=/app/.ansible
+# Nothing is written outside /tmp at run time, so the root can be read-only.
+ENV PYTHONDONTWRITEBYTECODE=1 XDG_CACHE_HOME=/tmp/.cache ANSIBLE_ASYNC_DIR=/tmp/.ansible_async
+ENV ANSIBLE_PERSISTENT_CONTROL_PATH_DIR=/tmp/.ansible/pc ANSIBLE_SSH_CONTROL_PATH_DIR=/tmp/.ansible/cp
 WORKDIR /app
 # A number, as the kubelet cannot check runAsNonRoot against a name.
 USER 65532

@@ -21,7 +21,9 @@ class Ended:
     stderr: str
 
 
-async def run_program(command: Sequence[str | Path], kubeconfig: Path, env: Mapping[str, str] | None = None) -> Ended:
+async def run_program(
+    command: Sequence[str | Path], kubeconfig: Path, env: Mapping[str, str] | None = None, cwd: Path | None = None
+) -> Ended:
     folder = kubeconfig.parent
     # Files, not pipes, which a process that the program leaves behind would hold open.
     with tempfile.TemporaryFile(dir=folder) as stdout, tempfile.TemporaryFile(dir=folder) as stderr:
@@ -31,6 +33,7 @@ async def run_program(command: Sequence[str | Path], kubeconfig: Path, env: Mapp
             stdout=stdout,
             stderr=stderr,
             env={**_environment(kubeconfig), **(env or {})},
+            cwd=cwd,
             start_new_session=True,  # so that Ctrl-C drains it, and does not cut it short
         )
         try:
@@ -46,7 +49,7 @@ async def run_program(command: Sequence[str | Path], kubeconfig: Path, env: Mapp
 
 def _environment(kubeconfig: Path) -> dict[str, str]:
     env = {name: value for name, value in os.environ.items() if not name.startswith(_DROPPED)}
-    direct = ",".join(filter(None, ("127.0.0.1", env.get("no_proxy") or env.get("NO_PROXY"))))
+    direct = ",".join(filter(None, ("127.0.0.1", "localhost", env.get("no_proxy") or env.get("NO_PROXY"))))
     # Clients cache discovery by the server's port, which is new each time, so the caches go when the run does.
     scratch = {"TMPDIR": str(kubeconfig.parent), "KUBECACHEDIR": str(kubeconfig.parent)}
     cluster = {"KUBECONFIG": str(kubeconfig), "K8S_AUTH_KUBECONFIG": str(kubeconfig)}

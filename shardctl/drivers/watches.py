@@ -4,18 +4,21 @@ import contextlib
 import difflib
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, cast
 
 import msgspec
 
-from shardctl.model.documents import MAX_BYTES, load_documents
+from shardctl.drivers.environment import MarkedFile, is_boolean
+from shardctl.model.documents import MAX_BYTES
 from shardctl.model.errors import BadInput
 from shardctl.model.labels import LabelSelector
 from shardctl.model.objects import GroupKind, Json
 
 _Name = Annotated[str, msgspec.Meta(min_length=1)]
 _NAMES = ("group", "version", "kind", "chart", "role", "playbook", "name")
+_TEXT = (*_NAMES, "selector", "blacklist")  # where a variable's value is text, whatever it looks like
 _SOURCES = ("chart", "role", "playbook")
 
 
@@ -68,6 +71,13 @@ class AnsibleEntry(Entry, kw_only=True):
     max_runner_artifacts: int = 0
 
 
+@dataclass(frozen=True)
+class Listed:
+    place: str  # the words that point to the entry in an error
+    entry: HelmEntry | AnsibleEntry
+    secrets: set[str]  # what its `vars` took from the environment, which a pod often fills from Secrets
+
+
 @contextlib.contextmanager
 def located(place: str) -> Iterator[None]:
     """Say where in the file a `BadInput` from the block is."""
@@ -77,40 +87,67 @@ def located(place: str) -> Iterator[None]:
         raise BadInput(f"{place}: {error}") from None
 
 
-def read_watches(path: Path) -> dict[str, HelmEntry | AnsibleEntry]:
-    """The entries, each under the words that point to it in an error."""
-    entries: dict[str, HelmEntry | AnsibleEntry] = {}
+def read_watches(path: Path) -> list[Listed]:
+    file = _read(path)
+    lists = [each for each in file.documents if each is not None]
+    if not all(isinstance(each, list) for each in lists) or not any(lists):
+        raise BadInput(f"{path} is not a list of entries. Start each with '- group:', then give version and kind.")
+    entries = []
     numbers: dict[GroupKind, int] = {}
-    for number, item in enumerate(_items(path), 1):
-        kind = item.get("kind") if isinstance(item, dict) else None
+    for number, item in enumerate((item for each in cast("list[list[object]]", lists) for item in each), 1):
+        kind = file.as_text(item.get("kind")) if isinstance(item, dict) else None
         place = f"{path}, entry {number}" + (f" ({kind.strip():.63})" if isinstance(kind, str) else "")
         with located(place):
-            entry = entries[place] = _entry(item)
+            if not isinstance(item, dict):
+                raise BadInput("it is not a mapping. Give group, version, kind, and a chart, a role or a playbook.")
+            entry = _entry(_expanded(item, file))
             if (first := numbers.setdefault(GroupKind(entry.group, entry.kind), number)) != number:
                 raise BadInput(
                     f"kind: entry {first} lists {entry.kind} already. Keep one entry for it, at one version."
                 )
+        entries.append(Listed(place, entry, _secrets(item, file)))
     return entries
 
 
-def _items(path: Path) -> list[object]:
+def _read(path: Path) -> MarkedFile:
     try:
         with path.open("rb") as file:
-            documents = [each for each in load_documents(file.read(MAX_BYTES + 1), str(path)) if each is not None]
+            return MarkedFile(file.read(MAX_BYTES + 1), str(path))
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}. Give the path of a watches.yaml.") from None
-    lists = [each for each in documents if isinstance(each, list)]
-    if len(lists) != len(documents) or not any(lists):
-        raise BadInput(f"{path} is not a list of entries. Start each with '- group:', then give version and kind.")
-    return [item for each in lists for item in each]
 
 
-def _entry(item: object) -> HelmEntry | AnsibleEntry:
-    if not isinstance(item, dict):
-        raise BadInput("it is not a mapping. Give group, version, kind, and a chart, a role or a playbook.")
-    given = _tidy(item)
-    if isinstance(given.get("finalizer"), dict):
-        given["finalizer"] = _tidy(given["finalizer"])
+def _expanded(mapping: dict[object, object], file: MarkedFile) -> Json:
+    """An entry or its finalizer, with the environment put in. A key with nothing after it is as good as absent."""
+    expanded = {}
+    for marked, part in mapping.items():
+        key = str(file.as_text(marked))
+        if key == "overrideValues":  # the Helm driver has rules of its own for these
+            value = file.as_written(part)
+        elif key == "finalizer" and isinstance(part, dict):
+            value = _expanded(part, file)
+        elif key == "vars":
+            value = file.as_data(part)
+        else:
+            with located(f"{key:.100}"):
+                file.require_set(part)
+            value = file.as_text(part) if key in _TEXT else file.as_data(part)
+            if key in _NAMES and isinstance(value, str):
+                value = value.strip()
+            elif key not in _TEXT and value == "" != part:
+                value = None
+        if value is not None:
+            expanded[key] = value
+    return expanded
+
+
+def _secrets(item: dict[object, object], file: MarkedFile) -> set[str]:
+    finalizer = item.get("finalizer")
+    variables = [item.get("vars"), finalizer.get("vars") if isinstance(finalizer, dict) else None]
+    return {value for value in file.values_in(variables) if not is_boolean(value)}
+
+
+def _entry(given: Json) -> HelmEntry | AnsibleEntry:
     sources = [key for key in _SOURCES if key in given]
     if len(sources) > 1:
         raise BadInput(f"it has both {sources[0]} and {sources[1]}. Keep one.")
@@ -133,12 +170,3 @@ def _entry(item: object) -> HelmEntry | AnsibleEntry:
         problem, _, key = str(error).partition(" - at ")
         key = re.sub(r"`|\$\.|\[\.\.\.\]", "", key)
         raise BadInput(f"{key and f'{key}: '}{problem}. Mend it as docs/operator-sdk.md shows.") from None
-
-
-def _tidy(mapping: dict[object, object]) -> Json:
-    """A key with nothing after it is as good as absent."""
-    return {
-        str(key): value.strip() if key in _NAMES and isinstance(value, str) else value
-        for key, value in mapping.items()
-        if value is not None
-    }

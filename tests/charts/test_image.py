@@ -47,3 +47,24 @@ def test_the_install_step_makes_a_command_that_needs_no_source(tmp_path):
 
 def test_the_last_user_is_a_number_other_than_root():
     assert int(re.findall(r"^USER (.+)", DOCKERFILE, re.MULTILINE)[-1]) > 0
+
+
+def test_a_collection_that_a_build_installs_is_found_under_a_pods_empty_tmp(tmp_path):
+    settings = dict(pair.split("=") for line in re.findall(r"^ENV (.+)", DOCKERFILE, re.M) for pair in line.split())
+    env = {name: f"{tmp_path}{value}" for name, value in settings.items() if value.startswith("/")}
+    env |= {"PATH": str(Path(sys.executable).parent), "LC_ALL": "C.UTF-8", "ANSIBLE_COLLECTIONS_SCAN_SYS_PATH": "0"}
+    source = tmp_path / "source"
+    source.mkdir()
+    about = {"namespace": "acme", "name": "ops", "version": "1.0.0", "readme": "README.md", "authors": []}
+    (source / "galaxy.yml").write_text(yaml.safe_dump(about))
+
+    def galaxy(*arguments, **more):
+        command = ["ansible-galaxy", "collection", *arguments]
+        done = subprocess.run(command, env=env | more, input="", capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    galaxy("install", "--offline", source)
+    assert Path(env["HOME"], ".ansible/collections").is_dir()
+    shutil.rmtree(tmp_path / "tmp", ignore_errors=True)
+    assert "acme.ops" in galaxy("list", HOME=str(tmp_path / "tmp"))  # the home that the chart gives a pod

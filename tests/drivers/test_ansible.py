@@ -1,9 +1,14 @@
 import json
+import socket
 
 import psutil
+import pytest
 import yaml
+from prometheus_client import REGISTRY
 
 from shardctl import Requeue
+from shardctl.drivers.ansible import receiver
+from shardctl.model.errors import BadInput
 from shardctl.testing import wait_for
 from tests.drivers.apps import PARTITION, ROLE, alive, app, becomes, recorded
 from tests.kit import CONFIG_MAP, SECRET, condition, manifest
@@ -97,3 +102,100 @@ def test_losing_the_lease_ends_the_run_and_all_that_it_started(cluster, ns, load
     relay.freeze()
     wait_for(lambda: not any(map(alive, run)))
     assert "status" not in cluster.fresh(web)
+
+
+def seen_by(cluster, obj, folder, load, expressions, *tasks, **entry):
+    """The value of each Jinja expression in a run for the object."""
+    values = {key: f"{{{{ {expression} }}}}" for key, expression in expressions.items()}
+    write = {"copy": {"content": "{{ seen | to_json }}", "dest": str(folder / "seen")}, "vars": {"seen": values}}
+    [obj] = cluster.apply(obj)
+    operator = load(playbook=playbook(folder, *tasks, write), **entry)
+    cluster.serve(operator, "a", namespaces=[obj["metadata"]["namespace"]])
+    becomes(cluster, obj, "Successful")
+    return json.loads((folder / "seen").read_text())
+
+
+def test_a_key_is_found_by_its_name_or_its_alias_and_a_loop_meets_it_once(cluster, ns, load, tmp_path):
+    (tmp_path / "ansible.cfg").write_text("[defaults]\njinja2_extensions = jinja2.ext.do,jinja2.ext.loopcontrols\n")
+    (tmp_path / "port.j2").write_text("{% do [].append(1) %}{{ tls.g_rpc_port }}")
+    spec = {"vCPU": 2, "tls": {"gRPCPort": 90}, "pools": [{"vCPU": 4}], "env": {"DATABASE_URL": "{{ 6 * 7 }}"}}
+    expected = {
+        "[vcpu, v_cpu]": [2, 2],
+        "[tls.grpc_port, tls.g_rpc_port, tls['g_rpc_port'], tls.get('g_rpc_port', 0), tls.get('x', 0)]": [90] * 4 + [0],
+        "['g_rpc_port' in tls, 'g_rpc_port' not in tls, 'g_rpc_port' in env]": [True, False, False],
+        "[tls.g_rpc_port is defined, env.g_rpc_port is defined]": [True, False],
+        "({'g_rpc_port': 1} | combine(tls)).g_rpc_port": 90,
+        "{'g_rpc_port': 1}.g_rpc_port": 1,
+        "pools | map(attribute='v_cpu') | list": [4],
+        "env | dict2items": [{"key": "_database__url", "value": "{{ 6 * 7 }}"}],
+        "env._database_url": "{{ 6 * 7 }}",
+        "[from_loop | int, lookup('template', 'port.j2') | int]": [4, 90],
+    }
+    loop = {"set_fact": {"from_loop": "{{ item.v_cpu }}"}, "loop": "{{ pools }}", "when": "item.v_cpu"}
+    assert seen_by(cluster, app(ns, **spec), tmp_path, load, {each: each for each in expected}, loop) == expected
+
+
+def test_a_run_is_set_up_as_in_the_operator_sdks_image(cluster, ns, load, tmp_path):
+    role = tmp_path / ".ansible/collections/ansible_collections/acme/ops/roles/web"
+    (role / "tasks").mkdir(parents=True)
+    (role / "tasks/main.yml").write_text("- set_fact: {ran: [collection]}")
+    tasks = [{"import_role": {"name": "acme.ops.web"}}]
+    tasks += [{"set_fact": {"ran": f"{{{{ ran + ['{each}'] }}}}"}, "when": each} for each in ("secret_name", "empty")]
+    obj = app(ns, labels={"team": "a"}, secretName="keys", empty="")
+    expressions = {"ran": "ran", "verbosity": "ansible_verbosity", "metadata": "_drivers_shardctl_io_app.metadata"}
+    seen = seen_by(cluster, obj, tmp_path, load, expressions, *tasks)
+    assert (seen["ran"], seen["verbosity"]) == (["collection", "secret_name"], 2)
+    assert seen["metadata"]["labels"] == {"team": "a"} and "apps.shardctl.io" not in json.dumps(seen["metadata"])
+
+
+def test_ansible_inventory_takes_the_place_of_the_local_one(cluster, ns, load, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ANSIBLE_INVENTORY", "inventory")
+    with pytest.raises(BadInput, match="ANSIBLE_INVENTORY names inventory, which does not exist"):
+        cluster.serve(load(role=ROLE), "a", namespaces=[ns])
+    (tmp_path / "inventory/group_vars").mkdir(parents=True)
+    (tmp_path / "inventory/hosts").write_text("[near]\nlocalhost ansible_connection=local\n[far]\nfar-one\n")
+    (tmp_path / "inventory/group_vars/near.yml").write_text("zone: eu")
+    python = {"command": "{{ ansible_python_interpreter }} -c 'import kubernetes'"}
+    seen = seen_by(cluster, app(ns), tmp_path, load, {"zone": "zone", "far": "groups.far"}, python)
+    assert seen == {"zone": "eu", "far": ["far-one"]}
+
+
+def test_each_task_is_logged_as_it_ends_and_its_output_only_on_request(cluster, ns, watches, tmp_path):
+    secret = manifest(SECRET, "keys", ns, stringData={"key": "{{ 'made-' + 'up-key' }}", "pin": "{{ 'q' * 3 }}"})
+    tasks = [
+        {"name": "Early", "debug": {"msg": "{{ 'made-' + 'up-key' }} at level {{ ansible_verbosity }}"}},
+        {"name": "Hidden", "debug": {"msg": "{{ 'not-' + 'for-logs' }}"}, "no_log": True, "loop": [1]},
+        {"name": "Wait", "wait_for": {"path": str(tmp_path / "go")}},
+        {"name": "Store", "kubernetes.core.k8s": {"definition": secret}, "diff": True},
+    ]
+    loud = app(ns, "loud")
+    loud["metadata"]["annotations"] = {"ansible.sdk.operatorframework.io/verbosity": "4"}
+    [loud] = cluster.apply(loud)
+    run = ["run", watches(playbook=playbook(tmp_path, *tasks)), "--operator=apps", "--shard=a", f"--namespaces={ns}"]
+    instance = cluster.start(*run)
+    instance.wait_for_line("task=Hidden", "outcome=ok")
+    assert "task=Wait" not in instance.output
+    (tmp_path / "go").touch()
+    becomes(cluster, loud, "Successful")
+    instance.wait_for_line("task=Store", "outcome=changed")
+    instance.wait_for_line("task=Early", "<withheld> at level 4")
+    [quiet] = cluster.apply(app(ns, "quiet"))
+    becomes(cluster, quiet, "Successful")
+    assert not [line for line in instance.output.splitlines() if "quiet" in line and "output=" in line]
+    assert not [each for each in ("made-up-key", "not-for-logs", "qqq", "cXFx") if each in instance.output]
+
+
+def test_a_task_sends_a_metric_once_the_port_is_free(cluster, ns, load, tmp_path, monkeypatch, capsys):
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        monkeypatch.setattr(receiver, "PORT", other.getsockname()[1])
+        body = {"name": "apps_greeted", "description": "Greetings.", "counter": {"increment": True, "add": None}}
+        send = {"url": f"http://127.0.0.1:{receiver.PORT}/metrics", "method": "POST", "body_format": "json"}
+        [web] = cluster.apply(app(ns, greet=False))
+        task = {"uri": send | {"body": body}, "when": "greet"}
+        cluster.serve(load(playbook=playbook(tmp_path, task)), "a", namespaces=[ns])
+        becomes(cluster, web, "Successful")
+    assert "osdk_metric reaches another process" in capsys.readouterr().err
+    cluster.patch(web, {"spec": {"greet": True}})
+    becomes(cluster, web, "Successful")
+    assert REGISTRY.get_sample_value("apps_greeted") == 1

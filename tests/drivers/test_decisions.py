@@ -5,12 +5,10 @@ import json
 import pytest
 
 from shardctl import Requeue
-from shardctl.drivers.ansible.variables import extra_vars, snake_case
 from shardctl.drivers.declaration import requeue_asked_by
 from shardctl.drivers.helm.history import Move, Revision, next_move
 from shardctl.drivers.helm.manifest import drifted, objects_in
 from shardctl.model.errors import ShardctlError
-from tests.drivers.apps import app
 
 
 def revision(number, status, inputs=""):
@@ -74,34 +72,6 @@ def test_a_manifest_that_cannot_be_read_is_not_quoted():
 def test_drift_is_a_change_to_what_the_chart_sets(wanted, live, drift):
     secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {}}
     assert drifted(secret | wanted, secret | live) is drift
-
-
-@pytest.mark.parametrize(
-    ("field", "variable"),
-    [
-        ("replicaCount", "replica_count"),
-        ("already_snake", "already_snake"),
-        ("log-level", "log_level"),
-        ("s3Bucket", "s3_bucket"),
-        ("rawJSONData", "raw_json_data"),
-        ("clusterIPs", "cluster_ips"),
-        ("baseURLPath", "base_url_path"),
-        ("enableHTTPS", "enable_http_s"),
-        ("URLPrefix", "url_prefix"),
-        ("Name", "_name"),
-        ("SKIP_TLS", "_skip_tls"),
-        ("", ""),
-    ],
-)
-def test_a_field_gets_the_name_that_the_operator_sdk_gives_it(field, variable):
-    assert snake_case(field) == variable
-
-
-@pytest.mark.parametrize("field", ["ansible_host", "ansibleBecomeExe", "ansible-python-interpreter", "playbookDir"])
-def test_a_spec_sets_none_of_ansibles_own_variables(field):
-    variables, left_out = extra_vars(app("shop", **{field: "x"}), {}, snake=True)
-    assert left_out == [snake_case(field)]
-    assert list(variables) == ["ansible_operator_meta", "_drivers_shardctl_io_app", "_drivers_shardctl_io_app_spec"]
 
 
 def test_an_object_may_ask_for_a_period_of_its_own():

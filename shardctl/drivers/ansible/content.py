@@ -7,9 +7,6 @@ from pathlib import Path
 
 from shardctl.model.errors import BadInput
 
-_ROLES = "~/.ansible/roles:/usr/share/ansible/roles:/etc/ansible/roles"
-_COLLECTIONS = "~/.ansible/collections:/usr/share/ansible/collections"
-
 
 @dataclass(frozen=True)
 class Playbook:
@@ -32,13 +29,20 @@ def find_content(role: str | None, playbook: str | None, folder: Path) -> Playbo
 
 
 def roles_path(folder: Path) -> list[Path]:
-    return [folder / "roles", *_folders("ANSIBLE_ROLES_PATH", _ROLES)]
+    configured = _folders("ANSIBLE_ROLES_PATH", f"{_home()}/roles:/usr/share/ansible/roles:/etc/ansible/roles")
+    return [folder / "roles", *configured, *(each / "roles" for each in configured), folder / ".ansible/roles"]
+
+
+def collections_beside(folder: Path) -> Path:
+    """The Operator SDK's Dockerfile installs collections in the home that holds watches.yaml. A pod has another."""
+    return folder / ".ansible/collections"
 
 
 def _find_role(role: str, folder: Path) -> Role:
     if role.count(".") == 2 and "/" not in role:
         namespace, collection, name = role.split(".")
-        for root in (*_folders("ANSIBLE_COLLECTIONS_PATH", _COLLECTIONS), *map(Path, sys.path)):
+        configured = _folders("ANSIBLE_COLLECTIONS_PATH", f"{_home()}/collections:/usr/share/ansible/collections")
+        for root in (*configured, collections_beside(folder), *map(Path, sys.path)):
             if os.path.isdir(root / "ansible_collections" / namespace / collection / "roles" / name):
                 return Role(role)
     for root in (*roles_path(folder), folder):
@@ -52,3 +56,7 @@ def _find_role(role: str, folder: Path) -> Role:
 
 def _folders(variable: str, default: str) -> list[Path]:
     return [Path(each).expanduser().absolute() for each in (os.environ.get(variable) or default).split(":") if each]
+
+
+def _home() -> str:
+    return os.environ.get("ANSIBLE_HOME") or "~/.ansible"

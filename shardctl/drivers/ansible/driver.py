@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING
 
 from shardctl import Operator, Requeue
 from shardctl.drivers.ansible.content import Playbook, Role, find_content
-from shardctl.drivers.ansible.runner import require_ansible, run_ansible
+from shardctl.drivers.ansible.receiver import receive_metrics
+from shardctl.drivers.ansible.runner import Run, require_ansible
+from shardctl.drivers.ansible.settings import VERBOSITY, given_inventories, parse_verbosity, verbosity_of
 from shardctl.drivers.ansible.variables import extra_vars
 from shardctl.drivers.declaration import TIMEOUT, requeue_asked_by, resync_of, selector_of, turns_of
-from shardctl.drivers.environment import Expander
 from shardctl.drivers.periods import parse_period
 from shardctl.drivers.watches import AnsibleEntry, located
 from shardctl.model.errors import BadInput, ShardctlError
@@ -21,23 +22,21 @@ _PERIOD = "ansible.sdk.operatorframework.io/reconcile-period"
 
 
 class AnsibleDriver:
-    def __init__(self, entry: AnsibleEntry, folder: Path) -> None:
+    def __init__(self, entry: AnsibleEntry, folder: Path, secrets: set[str]) -> None:
         self._entry = entry
         self._folder = folder
+        self._secrets = secrets
         self._turns = turns_of(entry)
-        paths, values = Expander(), Expander()
-        content = find_content(paths.expand(entry.role), paths.expand(entry.playbook), folder)
-        if content is None:
-            raise BadInput("its role or playbook is empty once the environment is put in. Set that variable.")
+        content = find_content(entry.role, entry.playbook, folder)
+        assert content is not None
         self._content = self._last_content = content
-        self._vars = self._last_vars = values.expand(entry.vars)
+        self._vars = self._last_vars = entry.vars
         if finalizer := entry.finalizer:
             with located("finalizer"):
-                own = find_content(paths.expand(finalizer.role), paths.expand(finalizer.playbook), folder)
+                own = find_content(finalizer.role, finalizer.playbook, folder)
                 if not own and not finalizer.vars:
                     raise BadInput("it would only run the same thing again. Give it a role, a playbook or vars.")
-            self._last_content, self._last_vars = own or content, self._vars | values.expand(finalizer.vars)
-        self._secrets = values.inserted
+            self._last_content, self._last_vars = own or content, entry.vars | finalizer.vars
 
     def declare(self, operator: Operator) -> None:
         entry = self._entry
@@ -54,10 +53,13 @@ class AnsibleDriver:
         resource.reconcile(self._reconcile)
         if entry.finalizer:
             resource.finalize(self._finalize)
+        if not operator.lifespan_hook:
+            operator.lifespan(receive_metrics)
 
     def preflight(self) -> None:
         with located("role" if self._entry.role else "playbook"):
             require_ansible()
+        given_inventories()
 
     def _is_watched(self, api_version: str, kind: str, namespaced: bool) -> bool:
         entry = self._entry
@@ -71,22 +73,31 @@ class AnsibleDriver:
         return await self._run(obj, ctx, self._last_content, self._last_vars)
 
     async def _run(self, obj: Json, ctx: "Context", content: Playbook | Role, own: Json) -> Requeue | None:
-        variables, left_out = extra_vars(obj, own, snake=self._entry.snake_case_parameters)
-        if left_out:
-            message = f"Ansible reserves {', '.join(left_out):.500}, so that is not passed on. Rename the spec's field."
+        variables = extra_vars(obj, own, snake=self._entry.snake_case_parameters)
+        if left_out := ", ".join(variables.left_out):
+            message = f"Ansible reserves {left_out:.500}, so that is not passed on. Rename the spec's field."
             await ctx.event("ReservedVariable", message, warning=True)
+        verbosity = await self._verbosity(obj, ctx)
         async with self._turns:
             if self._entry.manage_status:
                 await ctx.set_condition("Running", True, "Running", "Running reconciliation")
+            await ctx.state.listen()
             async with ctx.proxy(secrets=self._secrets) as proxy:
-                report = await run_ansible(content, variables, self._folder, proxy)
-        for name, outcome in report.tasks:
-            (ctx.log.info if outcome == "changed" else ctx.log.debug)("task", task=name, outcome=outcome)
+                result = await Run(content, variables, self._folder, verbosity, proxy, ctx.log).to_its_end()
         if self._entry.manage_status:
-            await _set_conditions(ctx, report.failure)
-        if report.failure:
-            raise ShardctlError(report.failure)
-        return Requeue(parse_period(report.requeue_after)) if report.requeue_after else None
+            await _set_conditions(ctx, result.failure)
+        if result.failure:
+            raise ShardctlError(result.failure)
+        return Requeue(parse_period(result.requeue_after)) if result.requeue_after else None
+
+    async def _verbosity(self, obj: Json, ctx: "Context") -> int | None:
+        text = obj["metadata"].get("annotations", {}).get(VERBOSITY)
+        if (asked := parse_verbosity(text)) is not None:
+            return asked
+        if text is not None:
+            message = f"The annotation {VERBOSITY} is {text!r:.100}, so it is ignored. Give a number from 0 to 7."
+            await ctx.event("BadVerbosity", message, warning=True)
+        return verbosity_of(self._entry)
 
 
 async def _set_conditions(ctx: "Context", failure: str | None) -> None:

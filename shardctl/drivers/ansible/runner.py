@@ -1,126 +1,115 @@
-"""One run of ansible-runner, and what came of it."""
+"""One run of ansible-runner, with each task logged as it ends."""
 
 import asyncio
 import importlib.util
 import json
-import os
-import re
 import shlex
 import shutil
 import sys
-import sysconfig
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import msgspec
-
-from shardctl.drivers.ansible.content import Playbook, Role, roles_path
-from shardctl.drivers.program import run_program
+from shardctl.drivers.ansible.content import Playbook, Role
+from shardctl.drivers.ansible.events import Task, failure_of, first_line, output_of, period_asked_by
+from shardctl.drivers.ansible.settings import own_inventory, program_path, run_environment
+from shardctl.drivers.ansible.variables import Variables
+from shardctl.drivers.program import Ended, run_program
 from shardctl.drivers.quoting import to_yaml
 from shardctl.model.errors import BadInput
-from shardctl.model.objects import Json
+from shardctl.tasks import background
+from shardctl.telemetry.logs import Logger
 
 if TYPE_CHECKING:
     from shardctl import Proxy
 
-_FAILED = ("runner_on_failed", "runner_on_unreachable")
-_MAX_MESSAGE = 1000
+_POLL_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
-class Report:
-    """Its texts are redacted."""
-
-    tasks: list[tuple[str, str]]  # the name of each, and how it went
-    failure: str | None
-    requeue_after: str | None  # the period that operator_sdk.util.requeue_after asked for
-
-
-class _Event(msgspec.Struct):
-    counter: int = 0
-    event: str = ""
-    event_data: Json = {}
+class RunResult:
+    failure: str | None  # redacted
+    requeue_after: str | None
 
 
 def require_ansible() -> None:
-    if not importlib.util.find_spec("ansible_runner") or not shutil.which("ansible-playbook", path=_path()):
+    if not importlib.util.find_spec("ansible_runner") or not shutil.which("ansible-playbook", path=program_path()):
         raise BadInput("it needs ansible-runner and ansible-playbook. Install shardctl with its extra `ansible`.")
 
 
-async def run_ansible(content: Playbook | Role, variables: dict[Any, Any], project: Path, proxy: "Proxy") -> Report:
-    folder = proxy.kubeconfig.parent
-    local = {"ansible_connection": "local", "ansible_python_interpreter": sys.executable}
-    (folder / "hosts.yaml").write_text(to_yaml({"all": {"hosts": {"localhost": local}}}))
-    (folder / "vars.yaml").write_text(to_yaml(variables))
-    if isinstance(content, Role):
-        (folder / "role.yaml").write_text(to_yaml([{"hosts": "localhost", "roles": [content.name]}]))
-    options = {
-        "playbook": content.path if isinstance(content, Playbook) else folder / "role.yaml",
-        "project-dir": project,
-        "inventory": folder / "hosts.yaml",
-        "ident": "run",
-        # ansible-runner's own file for extra vars would lose the !unsafe tags.
-        "cmdline": shlex.join(["--extra-vars", f"@{folder / 'vars.yaml'}"]),
-    }
-    command = [sys.executable, "-P", "-m", "ansible_runner", "run", str(folder)]
-    env = {
-        "PATH": _path(),
-        "ANSIBLE_ROLES_PATH": ":".join(map(str, roles_path(project))),
-        "ANSIBLE_LOCAL_TEMP": str(folder),
-        "ANSIBLE_REMOTE_TEMP": str(folder),
-        "ANSIBLE_NOCOLOR": "1",
-    }
-    ended = await run_program(
-        [*command, *(f"--{key}={value}" for key, value in options.items())], proxy.kubeconfig, env
-    )
-    events = await asyncio.to_thread(_read_events, folder / "artifacts/run/job_events")
+@dataclass(frozen=True)
+class Run:
+    content: Playbook | Role
+    variables: Variables
+    project: Path
+    verbosity: int | None  # above 0, each task's output is logged
+    proxy: "Proxy"
+    log: Logger
 
-    def first_line(text: object) -> str:
-        # The later lines of Ansible's errors quote the source, which may be a rendered Secret.
-        return proxy.redact(str(text)).strip().partition("\n")[0].strip()[:_MAX_MESSAGE]
+    async def to_its_end(self) -> RunResult:
+        tasks: list[Task] = []
+        try:
+            async with background() as group:
+                running = group.create_task(self._run())
+                over = False
+                while not over:
+                    over = running in (await asyncio.wait([running], timeout=_POLL_SECONDS))[0]
+                    for task in await asyncio.to_thread(_take_tasks, self._scratch / "artifacts/run/job_events"):
+                        tasks.append(task)
+                        self.log.info("task", task=first_line(task.name, self.proxy.redact), outcome=task.outcome)
+        finally:
+            # Only here, as a task may show a password that a later one puts in a Secret.
+            for task in tasks if self.verbosity else ():
+                output = await asyncio.to_thread(output_of, task, self.proxy.redact)
+                self.log.info("task output", task=first_line(task.name, self.proxy.redact), output=output)
+        return RunResult(failure_of(tasks, running.result(), self.proxy.redact), period_asked_by(tasks))
 
-    failure = None
-    if ended.status:
-        failed = [
-            each.event_data for each in events if each.event in _FAILED and not each.event_data.get("ignore_errors")
-        ]
-        if failed:
-            failure = f'The task "{first_line(failed[-1].get("task"))}" failed: {first_line(_cause(failed[-1]))}'
-        else:
-            said = re.search(r"(?:\[ERROR\]:|ERROR!)(.*)", ended.stdout.decode(errors="replace") + ended.stderr)
-            failure = f"Ansible ended with status {ended.status}" + (f": {first_line(said[1])}" if said else ".")
-    tasks = [(first_line(name), outcome) for name, outcome in _outcomes(events)]
-    return Report(tasks, failure, next(_periods(events), None))
+    @property
+    def _scratch(self) -> Path:
+        return self.proxy.kubeconfig.parent
 
+    async def _run(self) -> Ended:
+        scratch = self._scratch
+        (scratch / "hosts.yaml").write_text(to_yaml(own_inventory()))
+        (scratch / "vars.yaml").write_text(to_yaml(self.variables.values))
+        if isinstance(self.content, Role):
+            (scratch / "role.yaml").write_text(to_yaml([{"hosts": "localhost", "roles": [self.content.name]}]))
+        options = {
+            "playbook": self.content.path if isinstance(self.content, Playbook) else scratch / "role.yaml",
+            "project-dir": self.project,
+            "ident": "run",
+            # ansible-runner's own file for extra vars would lose the !unsafe tags.
+            "cmdline": shlex.join(["--extra-vars", f"@{scratch / 'vars.yaml'}"]),
+        }
+        command = [sys.executable, "-P", "-m", "ansible_runner", "run", str(scratch)]
+        command += (f"--{key}={value}" for key, value in options.items())
+        env = run_environment(self.project, scratch, self.verbosity)
+        if self.variables.aliases:
+            (scratch / "aliases.json").write_text(json.dumps(self.variables.aliases))
+            extensions = [*await self._jinja_extensions(env), "shardctl_aliases.Aliases"]
+            env |= {
+                "SHARDCTL_ALIASES": str(scratch / "aliases.json"),
+                "ANSIBLE_JINJA2_EXTENSIONS": ",".join(extensions),
+            }
+        return await run_program(command, self.proxy.kubeconfig, env)
 
-def _path() -> str:
-    """A virtual environment's programs are found even if it was not activated."""
-    return os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
-
-
-def _read_events(folder: Path) -> list[_Event]:
-    files = (file for file in folder.glob("*.json") if "partial" not in file.name)
-    # Not msgspec's parser, which refuses the NaN and the lone surrogates that a task's result may hold.
-    return sorted((msgspec.convert(json.loads(file.read_bytes()), _Event) for file in files), key=lambda e: e.counter)
-
-
-def _cause(failed: Json) -> object:
-    result = failed.get("res") or {}
-    items = [each for each in result.get("results") or () if isinstance(each, dict) and each.get("failed")]
-    result = items[0] if items else result
-    return "no_log hides why." if "censored" in result else result.get("msg") or "it gave no reason."
-
-
-def _outcomes(events: list[_Event]) -> Iterator[tuple[object, str]]:
-    for each in events:
-        if each.event in ("runner_on_ok", "runner_on_skipped", *_FAILED):
-            changed = each.event == "runner_on_ok" and (each.event_data.get("res") or {}).get("changed")
-            yield each.event_data.get("task"), "changed" if changed else each.event.removeprefix("runner_on_")
+    async def _jinja_extensions(self, env: dict[str, str]) -> list[str]:
+        """The project's own, which the variable that adds ours would hide."""
+        command = ["ansible-config", "dump", "--only-changed", "--format=json"]
+        ended = await run_program(command, self.proxy.kubeconfig, env | {"ANSIBLE_VERBOSITY": "0"}, cwd=self.project)
+        for setting in () if ended.status else json.loads(ended.stdout):  # the run itself says what is wrong
+            if setting.get("name") == "DEFAULT_JINJA2_EXTENSIONS":
+                return [setting["value"]] if isinstance(setting["value"], str) else list(setting["value"])
+        return []
 
 
-def _periods(events: list[_Event]) -> Iterator[str]:
-    for each in events:
-        if each.event == "runner_on_ok" and str(each.event_data.get("task_action")).endswith("requeue_after"):
-            yield str((each.event_data.get("res") or {}).get("period", 0))
+def _take_tasks(folder: Path) -> list[Task]:
+    """The tasks that have ended since the last call. An event's file is named <counter>-<uuid> once it is whole."""
+    files = [file for file in folder.glob("*.json") if "partial" not in file.name]
+    tasks = []
+    for file in sorted(files, key=lambda file: int(file.name.partition("-")[0])):
+        # Not msgspec's parser, which refuses the NaN and the lone surrogates that a task's result may hold.
+        if task := Task.ended_by(json.loads(file.read_bytes())):
+            tasks.append(task)
+        file.unlink()
+    return tasks

@@ -1,0 +1,81 @@
+"""What the events of one run say: how each task went, and how the run did."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from shardctl.drivers.program import Ended
+from shardctl.model.objects import Json
+
+_OUTCOMES = {f"runner_on_{each}": each for each in ("ok", "skipped", "failed", "unreachable")}
+_MAX_MESSAGE = 1000
+_MAX_OUTPUT = 16_000
+# A module's arguments, and a diff, may be a Secret's data with nothing that says so.
+_NOT_SHOWN = re.compile(r"invocation|diff|_ansible_.*")
+
+Redact = Callable[[str], str]
+
+
+@dataclass(frozen=True)
+class Task:
+    """One that has ended, on one host. Nothing in it is redacted."""
+
+    name: str
+    outcome: str  # ok, changed, skipped, failed, unreachable, or ignored
+    action: str
+    result: Json
+
+    @classmethod
+    def ended_by(cls, event: Json) -> "Task | None":
+        if not (outcome := _OUTCOMES.get(event.get("event", ""))):
+            return None
+        data = event.get("event_data") or {}
+        result = data.get("res") or {}
+        if outcome == "ok" and result.get("changed"):
+            outcome = "changed"
+        elif outcome in ("failed", "unreachable") and data.get("ignore_errors"):
+            outcome = "ignored"
+        return cls(str(data.get("task")), outcome, str(data.get("task_action")), result)
+
+
+def first_line(text: object, redact: Redact) -> str:
+    """The later lines of Ansible's errors quote the source, which may be a rendered Secret."""
+    return redact(str(text)).strip().partition("\n")[0].strip()[:_MAX_MESSAGE]
+
+
+def failure_of(tasks: list[Task], ended: Ended, redact: Redact) -> str | None:
+    if not ended.status:
+        return None
+    if failed := [task for task in tasks if task.outcome in ("failed", "unreachable")]:
+        name, cause = first_line(failed[-1].name, redact), first_line(_cause(failed[-1].result), redact)
+        return f'The task "{name}" failed: {cause}'
+    said = re.search(r"(?:\[ERROR\]:|ERROR!)(.*)", ended.stdout.decode(errors="replace") + ended.stderr)
+    return f"Ansible ended with status {ended.status}" + (f": {first_line(said[1], redact)}" if said else ".")
+
+
+def period_asked_by(tasks: list[Task]) -> str | None:
+    """With operator_sdk.util.requeue_after."""
+    asking = (task for task in tasks if task.outcome in ("ok", "changed") and task.action.endswith("requeue_after"))
+    return next((str(task.result.get("period", 0)) for task in asking), None)
+
+
+def output_of(task: Task, redact: Redact) -> str:
+    return redact(json.dumps(_shown(task.result, redact)))[:_MAX_OUTPUT]
+
+
+def _cause(result: Json) -> object:
+    items = [each for each in result.get("results") or () if isinstance(each, dict) and each.get("failed")]
+    result = items[0] if items else result
+    return "no_log hides why." if "censored" in result else result.get("msg") or "it gave no reason."
+
+
+def _shown(value: Any, redact: Redact) -> Any:
+    if isinstance(value, list):
+        return [_shown(each, redact) for each in value]
+    if not isinstance(value, dict):
+        return redact(value) if isinstance(value, str) else value
+    if value.get("kind") == "Secret":
+        return "<a Secret>"
+    return {key: _shown(each, redact) for key, each in value.items() if not _NOT_SHOWN.fullmatch(key)}
