@@ -1,5 +1,6 @@
-"""Log lines on stderr, as text or JSON."""
+"""Log lines on stderr, as text or JSON. No call to a logger raises, whatever it is given."""
 
+import json
 import logging
 import re
 import sys
@@ -10,14 +11,17 @@ import msgspec
 import structlog
 from structlog.typing import FilteringBoundLogger
 
+from shardctl.telemetry.unfailing import UnfailingLogger
+
 Logger = FilteringBoundLogger
-log: Logger = structlog.get_logger()
+log: Logger = structlog.wrap_logger(None, wrapper_class=UnfailingLogger)
 
 _PLAIN = re.compile(r"[!#-~]+")
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
 def configure(level: str = "info", format: str = "text") -> None:
+    UnfailingLogger.threshold = logging.getLevelNamesMapping()[level.upper()]
     structlog.configure(
         processors=[
             structlog.processors.add_log_level,
@@ -26,7 +30,7 @@ def configure(level: str = "info", format: str = "text") -> None:
             structlog.processors.format_exc_info,
             _as_json if format == "json" else _as_text,
         ],
-        wrapper_class=structlog.make_filtering_bound_logger(logging.getLevelNamesMapping()[level.upper()]),
+        wrapper_class=UnfailingLogger,
         logger_factory=lambda *_: _Stderr(),
         cache_logger_on_first_use=True,
     )
@@ -36,7 +40,10 @@ class _Stderr:
     """Looks stderr up for each line, as a test runner swaps it."""
 
     def msg(self, line: str) -> None:
-        sys.stderr.write(f"{line}\n")
+        try:
+            sys.stderr.write(f"{line}\n")
+        except UnicodeEncodeError:
+            sys.stderr.write(f"{line}\n".encode("ascii", "backslashreplace").decode())
 
     debug = info = warning = error = critical = msg
 
@@ -47,7 +54,10 @@ def printable(text: str) -> str:
 
 
 def _as_json(_logger: object, _method: str, entry: MutableMapping[str, Any]) -> str:
-    return msgspec.json.encode(entry, enc_hook=str).decode()
+    line = msgspec.json.encode(entry, enc_hook=str).decode()
+    if line.isascii() or str(sys.stderr.encoding).lower() == "utf-8":
+        return line
+    return json.dumps(json.loads(line), separators=(",", ":"))  # in ASCII, as the stream's own escapes are not JSON's
 
 
 def _as_text(_logger: object, _method: str, entry: MutableMapping[str, Any]) -> str:

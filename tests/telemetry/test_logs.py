@@ -52,3 +52,44 @@ def test_a_traceback_is_indented_and_shows_no_variable():
 @pytest.mark.parametrize(("text", "shown"), [("\x1b[2J", r"\x1b[2J"), ("a\r\nb", r"a\r\nb"), ("é 日本", "é 日本")])
 def test_control_characters_are_spelt_out(text, shown):
     assert printable(text) == shown
+
+
+AWKWARD = r"""
+class Mute(Exception):
+    def __str__(self):
+        raise RuntimeError
+
+loop, deep = [], []
+loop.append(loop)
+for _ in range(5000):
+    deep = [deep]
+for value in ("\ud83d", Mute(), loop, deep, {(1, 2): object()}, 10**5000, b"\xff", float("nan")):
+    log.bind(bound=value).info("odd", value=value, tries=2)
+log.info("\ud83d", tries=2)
+log.info("%d", "text", tries=2)
+log.log(25, "between levels", event="twice", tries=2)
+for error in (ValueError("\ud83d"), Mute()):
+    try:
+        raise error
+    except Exception:
+        log.exception("failed", error=error, tries=2)
+"""
+
+
+@pytest.mark.parametrize(("format", "mark"), [("text", " tries=2"), ("json", '"tries":2')])
+def test_no_value_makes_a_logger_raise_or_lose_its_line(format, mark):
+    lines = logged(AWKWARD, format=format)
+    assert sum(mark in line for line in lines) == 13
+    assert any("ValueError: \\" in line and "ud83d" in line for line in lines)
+    assert format == "text" or all(map(json.loads, lines))
+
+
+def test_a_stream_that_is_not_utf_8_gets_escapes():
+    code = "import sys; sys.stderr.reconfigure(encoding='ascii', errors='strict'); log.info('é😀')"
+    assert logged(code)[0].endswith(r"\xe9\U0001f600")
+    assert json.loads(*logged(code, format="json"))["event"] == "é😀"
+
+
+@pytest.mark.parametrize("breaking", ["sys.stderr.close()", "sys.stderr = None"])
+def test_a_stream_that_is_gone_raises_nothing(breaking):
+    assert logged(f"import sys; {breaking}; log.error('unheard')") == []
