@@ -38,6 +38,11 @@ class _Commands(click.Group):
 
             click.echo("Error: " + "\n".join(map(printable, str(error).split("\n"))), err=True)
             ctx.exit(2 if isinstance(error, BadInput) else 1)
+        except MemoryError:
+            pass  # reported below, once the frames that hold the memory are gone
+        raise click.ClickException(
+            "Out of memory. Raise the limit (`ulimit -v`, or the container's), or give less input."
+        )
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

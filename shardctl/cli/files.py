@@ -39,6 +39,8 @@ def read_manifests(names: Sequence[str], operator: str | None) -> Manifests:
 def _inputs(names: Sequence[str]) -> Iterator[tuple[bytes, str]]:
     for name in dict.fromkeys(names):
         if name == "-":
+            if sys.stdin is None:
+                raise BadInput("-f - reads stdin, which is closed. Pipe the manifests in, or name a file.")
             yield sys.stdin.buffer.read(MAX_BYTES + 1), "stdin"
             continue
         for path in _within(name) if os.path.isdir(name) else [name]:

@@ -18,6 +18,7 @@ from kubernetes.aio.config import ConfigException, incluster_config, kube_config
 from kubernetes.aio.config.exec_provider import ExecProvider
 from yarl import URL
 
+from shardctl.model.documents import MAX_BYTES, MAX_DEPTH, check_limits
 from shardctl.model.errors import ShardctlError
 
 # Token files and client certificates are rotated on disk. client-go reads them again this often.
@@ -79,8 +80,13 @@ class _Files(kube_config.KubeConfigMerger):  # type: ignore[misc]
     """The library's merger trips over a file that is no map, such as one with only comments."""
 
     def load_config(self, path: str) -> None:
+        if os.path.isfile(path):  # a pipe can be read only once
+            with open(path, "rb") as file:
+                check_limits(file.read(MAX_BYTES + 1), path)
         try:
             super().load_config(path)
+        except RecursionError:
+            raise ConfigException(f"{path} nests more than {MAX_DEPTH} levels deep") from None
         except (TypeError, AttributeError):
             if yaml.safe_load(Path(path).read_bytes()) is not None:
                 raise ConfigException(f"{path} is not a kubeconfig") from None
