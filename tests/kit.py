@@ -6,6 +6,7 @@ import re
 import secrets
 from importlib.resources import files
 
+import msgspec
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -63,6 +64,11 @@ def shard(name, *, operator="sites", kinds=(SITE,), labels=None, **spec):
     entries = [{"group": version.rpartition("/")[0], "kind": kind} for version, kind in kinds]
     selector = {"selector": {"matchLabels": labels}} if labels else {}
     return manifest(SHARD, f"{operator}.{name}", spec={"operator": operator, "kinds": entries, **selector, **spec})
+
+
+def nested(depth, opening=b'{"a":', closing=b"}"):
+    """A value for a manifest, too deep to build as a dict."""
+    return msgspec.Raw(opening * depth + b"1" + closing * depth)
 
 
 def condition(obj, type):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from shardctl.cache.informer import Informer
 from shardctl.cache.store import Change, Store
 from shardctl.kube.client import Client, Query
+from shardctl.kube.transport import TOO_MANY_FILES
 from shardctl.kube.watch import ListWatch
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces
 from shardctl.model.objects import Key, StoredObject
@@ -84,9 +85,13 @@ class Cache:
 
     @property
     def refusals(self) -> list[str]:
-        """Why the server refuses some of the watches. An outage is no refusal."""
+        """Why some of the watches are refused, by the server or for want of a socket. An outage is no refusal."""
         errors = (informer.error for informer, _ in self._running.values())
-        return [str(error) for error in errors if error and not error.in_doubt and error.status != 429]
+        return [
+            str(error)
+            for error in errors
+            if error and (error.reason == TOO_MANY_FILES or not (error.in_doubt or error.status == 429))
+        ]
 
     async def write(self, key: Key, send: Awaitable[StoredObject | None], *, quiet: bool) -> StoredObject | None:
         """Await a write, so that reads see it before the watch does. With `quiet`, its echo is not reported."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from shardctl.model.objects import Key, StoredObject
 
@@ -25,12 +26,17 @@ class Change:
         return "modified" if self.old else "listed" if self.listed else "added"
 
 
+class _Written(NamedTuple):
+    uid: str
+    quiet: bool  # its echo is not reported
+
+
 @dataclass(slots=True)
 class _Lead:
     """How far this process is ahead of the watch on one object."""
 
     watched: StoredObject | None
-    unseen: dict[str, bool] = field(default_factory=dict)  # versions written, and whether to keep quiet about each
+    unseen: dict[str, _Written] = field(default_factory=dict)  # by version
     writes: int = 0
     # An event can overtake the answer to the write that caused it, so events wait here for the answer.
     waiting: list[StoredObject] = field(default_factory=list)
@@ -45,11 +51,12 @@ class Store:
         self._objects: dict[str, dict[str, StoredObject]] = {}
         self._index: dict[str, set[Key]] = {}
         self._leads: dict[Key, _Lead] = {}
+        self._deleting: set[str] = set()  # uids whose deletion has been sent, and not yet answered
         self._deleted: set[str] = set()  # uids that this process has deleted, and the watch still shows
 
     def get(self, key: Key) -> StoredObject | None:
         obj = self._stored(key)
-        return None if obj is None or obj.meta.uid in self._deleted else obj
+        return None if obj is None or obj.meta.uid in self._deleted or obj.meta.uid in self._deleting else obj
 
     def within(self, namespace: str) -> list[StoredObject]:
         return list(self._objects.get(namespace, {}).values())
@@ -72,14 +79,17 @@ class Store:
         if deleted:
             if lead and lead.writes:
                 self._drop_lead(key)  # a lost claim must be heard of at once
-            quiet = obj.meta.uid in self._deleted
+            elif lead:
+                # The watch may have no more to say of this uid, so none of its versions is waited for.
+                lead.unseen = {version: it for version, it in lead.unseen.items() if it.uid != obj.meta.uid}
+            quiet = obj.meta.uid in self._deleted or obj.meta.uid in self._deleting
             self._deleted.discard(obj.meta.uid)
             self._advance(key, None, quiet=quiet)
         elif lead and lead.writes:
             lead.waiting.append(obj)
         else:
-            quiet = lead is not None and lead.unseen.pop(obj.meta.resource_version, False)
-            self._advance(key, obj, quiet=quiet)
+            written = lead.unseen.pop(obj.meta.resource_version, None) if lead else None
+            self._advance(key, obj, quiet=bool(written and written.quiet) or obj.meta.uid in self._deleted)
 
     def replace(self, namespace: str | None, objects: Iterable[StoredObject]) -> None:
         """Swap in a list of one namespace, or of all, and then report the differences."""
@@ -116,7 +126,7 @@ class Store:
             if result and self._leads.get(key) is lead and selected(result):
                 known = self._stored(key)
                 if known is None or known.meta.resource_version != result.meta.resource_version:
-                    lead.unseen[result.meta.resource_version] = quiet
+                    lead.unseen[result.meta.resource_version] = _Written(result.meta.uid, quiet)
                     self._put(key, result)
             return result
         finally:
@@ -131,14 +141,24 @@ class Store:
 
     async def delete(self, obj: StoredObject, send: Awaitable[StoredObject | None]) -> None:
         """Await a deletion, and hide the object from then on. If it goes at once, its echo is not reported."""
-        if self.get(obj.key):
-            self._deleted.add(obj.meta.uid)
-        gone = False
+        uid = obj.meta.uid
+
+        def stored(_: object = None) -> bool:
+            """If not, the watch may never speak of the object again, and what is noted of it would stay for good."""
+            known = self._stored(obj.key)
+            return known is not None and known.meta.uid == uid
+
+        async def noted() -> StoredObject | None:
+            left = await send
+            if left is None and stored():
+                self._deleted.add(uid)
+            return left
+
+        self._deleting.add(uid)
         try:
-            gone = await self.write(obj.key, send, lambda _: True, quiet=True) is None
+            await self.write(obj.key, noted(), stored, quiet=True)
         finally:
-            if not gone:
-                self._deleted.discard(obj.meta.uid)
+            self._deleting.discard(uid)
 
     def _advance(self, key: Key, new: StoredObject | None, *, quiet: bool) -> None:
         lead = self._leads.get(key)

@@ -2,16 +2,20 @@
 
 import asyncio
 import contextlib
+import copy
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from urllib.parse import quote, urlencode
 
 import msgspec
 
 from shardctl.kube.credentials import Source
+from shardctl.kube.deletions import Deletions
 from shardctl.kube.discovery import Discovery, group_path
-from shardctl.kube.transport import Guard, Request, Transport
+from shardctl.kube.encoding import as_json, as_yaml
+from shardctl.kube.transport import Guard, Request, Transport, garbled
+from shardctl.model import decoding
 from shardctl.model.errors import ApiError, BadInput
 from shardctl.model.fields import FieldSelector
 from shardctl.model.labels import Selector
@@ -56,15 +60,26 @@ class _Page(msgspec.Struct):
     items: list[msgspec.Raw] | None = None
 
 
+_PAGE = msgspec.json.Decoder(_Page)
+
+
 class Client:
     """Every write takes a `guard`, which is asked just before each attempt to send it."""
 
     def __init__(self, transport: Transport, manager: str) -> None:
         self.transport = transport
         self.discovery = Discovery(transport)
+        self.deletions = Deletions()
         # Otherwise the server parses each body twice, for warnings that nobody reads. An apply is checked regardless.
         self._writing = urlencode({"fieldManager": manager, "fieldValidation": "Ignore"})
         self._lists = asyncio.Semaphore(_LISTS_AT_ONCE)
+        self._guards: tuple[Guard, ...] = ()
+
+    def under(self, guard: Guard) -> "Client":
+        """The same client, whose every write asks this guard as well as its own."""
+        guarded = copy.copy(self)
+        guarded._guards = (*self._guards, guard)
+        return guarded
 
     @property
     def namespace(self) -> str:
@@ -74,7 +89,7 @@ class Client:
     async def get(self, kind: Kind, key: Key) -> StoredObject | None:
         request = Request("GET", _item(kind, key), "get", kind.resource, key[0])
         try:
-            return StoredObject.decode(kind, await self.transport.send(request))
+            return await self.deletions.learn(kind, key, partial(self._object, kind, request))
         except ApiError as error:
             if error.status == 404:
                 return None
@@ -86,15 +101,15 @@ class Client:
         token = ""
         while True:
             try:
-                page = await self._page(query, namespace, PAGE, token)
+                objects, meta = await self._page(query, namespace, PAGE, token)
             except ApiError as error:
                 if error.status != 410 or not token:
                     raise
                 found, token = [], ""  # the continue token has expired
                 continue
-            found += (StoredObject.decode(query.kind, bytes(item)) for item in page.items or ())
-            if not (token := page.metadata.token):
-                return found, page.metadata.resource_version
+            found += objects
+            if not (token := meta.token):
+                return found, meta.resource_version
 
     async def find(self, query: Query, namespaces: Namespaces | None = None) -> list[StoredObject]:
         """List in each of the namespaces, or across the cluster."""
@@ -104,14 +119,14 @@ class Client:
 
     async def exists(self, query: Query, namespace: str | None = None) -> bool:
         """Whether anything matches, at the cost of one short page."""
-        page = await self._page(query, namespace, 1, "")
-        return bool(page.items or page.metadata.token)
+        objects, meta = await self._page(query, namespace, 1, "")
+        return bool(objects or meta.token)
 
     async def create(self, kind: Kind, obj: Json, guard: Guard | None = None) -> StoredObject:
         namespace = obj["metadata"].get("namespace")
         path = f"{_collection(kind, namespace)}?{self._writing}"
-        request = Request("POST", path, "create", kind.resource, namespace, msgspec.json.encode(obj), guard=guard)
-        return StoredObject.decode(kind, await self.transport.send(request))
+        request = Request("POST", path, "create", kind.resource, namespace, as_json(obj), guard=guard)
+        return await self._object(kind, request)
 
     async def patch(
         self, kind: Kind, key: Key, patch: Json | list[Json], guard: Guard | None = None, *, status: bool = False
@@ -119,13 +134,13 @@ class Client:
         """Send a merge patch, or a JSON patch if given a list. `status` uses the subresource where there is one."""
         below = "/status" if status and kind.has_status else ""
         format = "json-patch+json" if isinstance(patch, list) else "merge-patch+json"
-        return await self._patch(kind, key, below, "", format, patch, guard)
+        return await self._patch(kind, key, below, "", format, as_json(patch), guard)
 
     async def apply(self, kind: Kind, obj: Json, guard: Guard | None = None, *, dry_run: bool = False) -> StoredObject:
         """Server-side apply, forced. With a uid in `obj` it never creates."""
         key = obj["metadata"].get("namespace", ""), obj["metadata"]["name"]
         options = "&force=true&dryRun=All" if dry_run else "&force=true"
-        return await self._patch(kind, key, "", options, "apply-patch+yaml", obj, guard)
+        return await self._patch(kind, key, "", options, "apply-patch+yaml", as_yaml(obj), guard)
 
     async def apply_new(self, kind: Kind, obj: Json, guard: Guard | None = None) -> StoredObject | None:
         """Create by server-side apply, or return None if the name is taken.
@@ -147,32 +162,55 @@ class Client:
         body = msgspec.json.encode(options)
         request = Request("DELETE", _item(kind, key), "delete", kind.resource, key[0], body, guard=guard)
         try:
-            left = StoredObject.decode(kind, await self.transport.send(request))
+            left = await self._object(kind, request)
         except ApiError as error:
             if error.outdated:
                 return None
             raise
-        return left if left.meta.deletion_timestamp else None
+        finally:
+            self.deletions.note(kind, key)
+        # Some kinds answer with the object as it was at its end, as a Pod that no node runs does.
+        ended = not left.meta.finalizers and left.field("metadata.deletionGracePeriodSeconds") == "0"
+        return left if left.meta.deletion_timestamp and not ended else None
 
-    async def _page(self, query: Query, namespace: str | None, limit: int, token: str) -> _Page:
+    async def _page(
+        self, query: Query, namespace: str | None, limit: int, token: str
+    ) -> tuple[list[StoredObject], _ListMeta]:
+        request = query.request("list", namespace, limit=limit, **{"continue": token})
         async with self._lists:
-            body = await self.transport.send(query.request("list", namespace, limit=limit, **{"continue": token}))
-        return msgspec.json.decode(body, type=_Page)
+            body = await self.transport.send(request)
+        try:
+            page = decoding.decode(_PAGE, body, levels=2)
+            return [StoredObject.decode(query.kind, bytes(item)) for item in page.items or ()], page.metadata
+        except msgspec.DecodeError as error:
+            raise garbled(request, error) from None
+
+    async def _object(self, kind: Kind, request: Request) -> StoredObject:
+        if self._guards and request.method != "GET":
+            request.guard = partial(_ask_all, *self._guards, request.guard)
+        try:
+            return StoredObject.decode(kind, await self.transport.send(request))
+        except msgspec.DecodeError as error:
+            raise garbled(request, error) from None
 
     async def _patch(
-        self, kind: Kind, key: Key, below: str, options: str, format: str, patch: object, guard: Guard | None
+        self, kind: Kind, key: Key, below: str, options: str, format: str, body: bytes, guard: Guard | None
     ) -> StoredObject:
         path = f"{_item(kind, key)}{below}?{self._writing}{options}"
-        body = msgspec.json.encode(patch)
         request = Request("PATCH", path, "patch", kind.resource + below, key[0], body, f"application/{format}")
         request.guard = guard
-        return StoredObject.decode(kind, await self.transport.send(request))
+        return await self._object(kind, request)
 
 
 @contextlib.asynccontextmanager
 async def connect(source: Source, manager: str = "shardctl", timeout: float = 30) -> AsyncIterator[Client]:
     async with contextlib.aclosing(Transport(source, await source.load(), timeout)) as transport:
         yield Client(transport, manager)
+
+
+def _ask_all(*guards: Guard | None) -> None:
+    for guard in filter(None, guards):
+        guard()
 
 
 @lru_cache(maxsize=4096)

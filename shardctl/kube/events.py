@@ -8,6 +8,7 @@ from shardctl.kube.transport import Guard
 from shardctl.model.conditions import timestamp
 from shardctl.model.errors import ApiError
 from shardctl.model.objects import Kind, StoredObject, digest
+from shardctl.model.text import text_of
 from shardctl.telemetry.logs import log
 
 EVENT = Kind("v1", "Event", "events")
@@ -26,7 +27,7 @@ class Recorder:
         self, obj: StoredObject, reason: str, message: str, *, warning: bool, guard: Guard | None = None
     ) -> None:
         """An Event that cannot be written is logged, and fails nothing."""
-        message = message[:_MAX_MESSAGE]
+        reason, message = text_of(reason), text_of(message)[:_MAX_MESSAGE]
         name = f"{obj.kind.name.lower()}.{digest(self._salt, obj.meta.uid, reason, message, warning)}"
         key = obj.meta.namespace or "default", name
         count = self._counts[name] = self._counts.pop(name, 0) + 1

@@ -15,13 +15,15 @@ from aiohttp.http import HttpProcessingError
 from prometheus_client import Counter
 
 from shardctl.kube.credentials import Access, Source
+from shardctl.kube.sockets import shortage
 from shardctl.kube.wire import NO_ANSWER, Response, Wire
-from shardctl.model.errors import ApiError, ShardctlError
+from shardctl.model.errors import ApiError, ShardctlError, StatusCause
 from shardctl.telemetry import metrics
 
 Guard = Callable[[], None]  # raises if a write must not be sent
 _Pause = Callable[[tenacity.RetryCallState], float]
 
+TOO_MANY_FILES = "TooManyOpenFiles"  # the reason of an error
 _ATTEMPTS = 4
 _RELOAD_PAUSE_SECONDS = 10
 _BACKOFF = tenacity.wait_random_exponential(0.2, max=2)
@@ -140,6 +142,8 @@ class Transport:
 
     def _no_answer(self, request: Request, error: BaseException) -> ApiError:
         _counter("<error>", request.method, self.access.server).inc()
+        if lacking := shortage(error):
+            return ApiError(0, TOO_MANY_FILES, f"Cannot {request}: {lacking}")
         cause = "timed out" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
         if isinstance(error, aiohttp.ClientResponseError | HttpProcessingError):
             cause = error.message
@@ -152,6 +156,7 @@ class Transport:
 
 
 class _Cause(msgspec.Struct):
+    reason: str = ""
     field: str = ""
 
 
@@ -170,21 +175,34 @@ def refusal(request: Request, code: int | None, body: bytes, retry_after: str | 
     """Make an error of a Status. One that comes inside a watch has no `code` but its own."""
     try:
         status = msgspec.json.decode(body, type=_Status)
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         status = _Status(message=body[:200].decode(errors="replace").strip())
     code = code or status.code
     message = status.message.rstrip(".")
+    causes = tuple(StatusCause(each.reason, each.field) for each in status.details.causes) if status.details else ()
     if request.resource == "secrets" and request.body and code not in (401, 403, 404, 409):
         # The server quotes the values that it refuses.
-        fields = ", ".join(cause.field for cause in status.details.causes) if status.details else ""
+        fields = ", ".join(cause.field for cause in causes)
         message = f"{status.reason or 'refused'} {fields} (the details are withheld, as they may quote the Secret)"
     remedy = ""
     if code == 401:
         remedy = " Log in again, or check the kubeconfig's user."
-    elif code == 403 and " cannot " in message:
-        remedy = " Grant that right with RBAC."
+    elif code == 403 and not causes:
+        # Nothing but its words tells RBAC's refusal of a write from a quota's or an admission plugin's.
+        unless = "" if request.method == "GET" else ", unless a quota or a policy refused it"
+        remedy = f" Grant that right with RBAC{unless}."
     pause = min(float(retry_after), 60) if retry_after and retry_after.isdecimal() else None
-    return ApiError(code, status.reason, f"Cannot {request}: {message}.{remedy}", pause)
+    return ApiError(code, status.reason, f"Cannot {request}: {message}.{remedy}", pause, causes)
+
+
+def garbled(request: Request, error: msgspec.DecodeError) -> ApiError:
+    """Make an error of a success whose body is not what was asked for. A write may have landed."""
+    return ApiError(
+        502,
+        "BadAnswer",
+        f"Cannot {request}: the answer is not a Kubernetes object ({error}). "
+        "Check the kubeconfig's server, and any proxy or aggregated API server on the way.",
+    )
 
 
 def _worth_retrying(request: Request, error: BaseException) -> bool:

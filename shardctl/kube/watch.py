@@ -9,7 +9,8 @@ import msgspec
 import tenacity
 
 from shardctl.kube.client import Client, Query
-from shardctl.kube.transport import as_the_server_asks, refusal
+from shardctl.kube.transport import Request, as_the_server_asks, garbled, refusal
+from shardctl.model import decoding
 from shardctl.model.errors import ApiError
 from shardctl.model.objects import StoredObject
 
@@ -31,7 +32,7 @@ class _Event(msgspec.Struct, gc=False):
     object: msgspec.Raw
 
 
-_decode_events = msgspec.json.Decoder(_Event).decode_lines
+_EVENT = msgspec.json.Decoder(_Event)
 
 
 class ListWatch:
@@ -61,7 +62,7 @@ class ListWatch:
                 del objects
             await self._watch(self._version)
         except ApiError as error:
-            if error.status == 410 or "Too large resource version" in str(error):
+            if error.status == 410 or error.caused_by("ResourceVersionTooLarge"):
                 self._version = None
                 if resumed:
                     return
@@ -89,10 +90,17 @@ class ListWatch:
             unfinished = b""
             async for chunk in response.body.iter_any():
                 lines, _, unfinished = (unfinished + chunk).rpartition(b"\n")
-                for event in _decode_events(lines):
-                    if event.type == "ERROR":
-                        raise refusal(request, None, bytes(event.object))
-                    obj = StoredObject.decode(self._query.kind, bytes(event.object))
-                    self._version = obj.meta.resource_version
-                    if event.type != "BOOKMARK":
-                        self._sink.changed(obj, deleted=event.type == "DELETED")
+                for line in filter(None, lines.split(b"\n")):
+                    self._take(request, line)
+
+    def _take(self, request: Request, line: bytes) -> None:
+        try:
+            event = decoding.decode(_EVENT, line, levels=1)
+            if event.type == "ERROR":
+                raise refusal(request, None, bytes(event.object))
+            obj = StoredObject.decode(self._query.kind, bytes(event.object))
+        except msgspec.DecodeError as error:
+            raise garbled(request, error) from None
+        self._version = obj.meta.resource_version
+        if event.type != "BOOKMARK":
+            self._sink.changed(obj, deleted=event.type == "DELETED")

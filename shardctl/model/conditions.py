@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from shardctl.model.objects import Json
+from shardctl.model.text import text_of
 
 MAX_MESSAGE = 32_768  # the limit in Kubernetes' own Condition schema
 
@@ -12,7 +13,10 @@ def timestamp(moment: datetime) -> str:
 
 
 def conditions_of(obj: Json) -> list[Json]:
-    return (obj.get("status") or {}).get("conditions") or []
+    match obj:  # a CRD may give its status any shape
+        case {"status": {"conditions": [*conditions]}}:
+            return [each for each in conditions if isinstance(each, dict)]
+    return []
 
 
 def find_condition(obj: Json, type: str) -> Json | None:
@@ -29,7 +33,7 @@ def with_condition(
         "type": type,
         "status": status,
         "reason": reason,
-        "message": message[:MAX_MESSAGE],
+        "message": text_of(message)[:MAX_MESSAGE],
         "observedGeneration": generation,
         "lastTransitionTime": since or timestamp(now),
     }

@@ -1,5 +1,7 @@
 """The errors that shardctl raises. Each message gives the cause and the remedy."""
 
+from typing import NamedTuple
+
 
 class ShardctlError(Exception):
     """A failure that a command shows as a message, with exit status 1."""
@@ -9,14 +11,32 @@ class BadInput(ShardctlError, ValueError):
     """A wrong call: a flag, a file or a declaration that cannot be right. Exit status 2."""
 
 
+class StatusCause(NamedTuple):
+    """One of the causes in the server's refusal, such as `FieldValueTooLong` at `metadata.annotations`."""
+
+    reason: str
+    field: str
+
+
 class ApiError(ShardctlError):
     """The API server refused a request. `status` is the HTTP status, or 0 if no answer came."""
 
-    def __init__(self, status: int, reason: str, message: str, retry_after: float | None = None) -> None:
+    def __init__(
+        self,
+        status: int,
+        reason: str,
+        message: str,
+        retry_after: float | None = None,
+        causes: tuple[StatusCause, ...] = (),
+    ) -> None:
         super().__init__(message)
         self.status = status
         self.reason = reason
         self.retry_after = retry_after
+        self.causes = causes
+
+    def caused_by(self, reason: str) -> bool:
+        return any(cause.reason == reason for cause in self.causes)
 
     @property
     def in_doubt(self) -> bool:
@@ -26,7 +46,7 @@ class ApiError(ShardctlError):
     @property
     def outdated(self) -> bool:
         """Whether the object is no longer the one, or at the version, that the write named."""
-        return self.status in (404, 409) or (self.status == 422 and "metadata.uid" in str(self))
+        return self.status in (404, 409) or StatusCause("FieldValueInvalid", "metadata.uid") in self.causes
 
 
 class LeaseLost(ShardctlError):

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from shardctl.model import decoding
+
 Json = dict[str, Any]
 Key = tuple[str, str]  # namespace ("" if cluster-scoped) and name
 
@@ -67,15 +69,18 @@ class _Envelope(msgspec.Struct, gc=False):
 
 
 class _WithStatus(msgspec.Struct, gc=False):
-    status: Json | None = None
+    status: Any = None  # a CRD may give it any shape
 
 
-_decode_envelope = msgspec.json.Decoder(_Envelope).decode
-_decode_status = msgspec.json.Decoder(_WithStatus).decode
+_ENVELOPE = msgspec.json.Decoder(_Envelope)
+_WITH_STATUS = msgspec.json.Decoder(_WithStatus)
+_WHOLE = msgspec.json.Decoder(Json)
+_META_LEVELS = 4  # the object, its metadata, ownerReferences and one of those
+_OUTLINE_LEVELS = 64
 
 
 class StoredObject(msgspec.Struct, frozen=True, gc=False):
-    """One version of one object."""
+    """One version of one object. Nothing that the API server can store makes a method fail."""
 
     kind: Kind
     meta: Meta
@@ -83,7 +88,7 @@ class StoredObject(msgspec.Struct, frozen=True, gc=False):
 
     @classmethod
     def decode(cls, kind: Kind, raw: bytes) -> "StoredObject":
-        return cls(kind, _decode_envelope(raw).metadata, raw)
+        return cls(kind, decoding.decode(_ENVELOPE, raw, _META_LEVELS).metadata, raw)
 
     @classmethod
     def of(cls, kind: Kind, obj: Json) -> "StoredObject":
@@ -99,14 +104,21 @@ class StoredObject(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def status(self) -> Json:
-        return _decode_status(self.raw).status or {}
+        status = decoding.decode(_WITH_STATUS, self.raw).status
+        return status if isinstance(status, dict) else {}
+
+    @property
+    def too_deep(self) -> bool:
+        """Whether Python would run out of stack in comparing, copying or encoding `to_dict()`."""
+        return decoding.too_deep(self.raw)
 
     def to_dict(self) -> Json:
         """A private copy of the whole object."""
-        obj: Json = msgspec.json.decode(self.raw)
-        # The items of a list of built-in objects come without these two.
-        obj["apiVersion"], obj["kind"] = self.kind.api_version, self.kind.name
-        return obj
+        return self._typed(decoding.decode(_WHOLE, self.raw))
+
+    def outline(self) -> Json:
+        """`to_dict()` that is safe to compare and encode: the depths of an object that is `too_deep` stay as bytes."""
+        return self._typed(decoding.parse(self.raw, _OUTLINE_LEVELS)) if self.too_deep else self.to_dict()
 
     def field(self, path: str) -> str:
         """A field's value as a field selector sees it: text, and "" when it is absent."""
@@ -114,12 +126,17 @@ class StoredObject(msgspec.Struct, frozen=True, gc=False):
             return self.meta.name
         if path == "metadata.namespace":
             return self.meta.namespace
-        value: Any = msgspec.json.decode(self.raw)
+        value: Any = self.outline()
         for part in path.split("."):
             value = value.get(part) if isinstance(value, dict) else None
         if value is None:
             return ""
         return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+    def _typed(self, obj: Json) -> Json:
+        # The items of a list of built-in objects come without these two.
+        obj["apiVersion"], obj["kind"] = self.kind.api_version, self.kind.name
+        return obj
 
     def __str__(self) -> str:
         return f"{self.kind.name} {self.path}"

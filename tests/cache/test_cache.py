@@ -119,3 +119,28 @@ async def test_a_write_is_read_back_at_once_and_only_anothers_is_reported(cluste
         cluster.label(written.to_dict(), team="a")
         await until(lambda: cache.store.get(key).meta.labels)
     assert changes == [("modified", "web")]
+
+
+POD = {"restartPolicy": "Never", "containers": [{"name": "main", "image": "none"}]}
+
+
+@pytest.mark.parametrize("finalizers", [[], ["example.com/keep"]], ids=["at once", "after a finalizer"])
+@pytest.mark.parametrize(
+    ("kind", "spec"), [(("v1", "Pod"), POD), (("batch/v1", "Job"), {"template": {"spec": POD}})], ids=["Pod", "Job"]
+)
+async def test_what_is_deleted_leaves_the_store_and_can_be_made_again(cluster, ns, kind, spec, finalizers):
+    resolved, key = Kind(*kind, f"{kind[1].lower()}s"), (ns, "work")
+    manifest = kit.manifest(kind, "work", ns, spec=spec)
+    manifest["metadata"]["finalizers"] = finalizers
+    async with caching(cluster.kubeconfig, Query(resolved)) as (cache, _, client):
+        await covering(cache, SomeNamespaces.of(ns))
+        for _ in range(5):
+            made = await cache.write(key, client.apply(resolved, manifest), quiet=True)
+            assert cache.store.get(key).meta.uid == made.meta.uid
+            await cache.store.delete(made, client.delete(resolved, key))
+            if finalizers:
+                assert cache.store.get(key).meta.deletion_timestamp
+                await cache.write(key, client.patch(resolved, key, {"metadata": {"finalizers": None}}), quiet=True)
+            else:
+                assert cache.store.get(key) is None
+            await until(lambda: not cache.store.namespaces)

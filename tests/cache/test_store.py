@@ -190,3 +190,24 @@ async def test_two_writes_whose_answers_cross_end_at_what_the_watch_shows(store)
     await first
     store.see(at("2"), at("3"))
     assert (store.version, store.changes()) == ("3", [])
+
+
+async def test_a_written_version_that_comes_as_the_deletion_leaves_nothing_behind(store):
+    await store.send(at("2"))
+    store.observe(at("2"), deleted=True)
+    assert store.version is None and store.changes() == [("1", None)]
+
+
+async def test_the_deletion_of_a_predecessor_keeps_what_was_written_in_its_place(store):
+    await store.delete(at("1"), answering(None))
+    await store.send(at("4", uid="second"))
+    store.see(at("2"))
+    store.observe(at("3"), deleted=True)
+    assert store.version == "4"
+    store.see(at("4", uid="second"))
+    assert store.version == "4" and store.changes() == []
+
+
+async def test_deleting_what_the_watch_does_not_select_stores_nothing(store):
+    await store.delete(at("5", "other"), answering(at("6", "other")))
+    assert store.get(("shop", "other")) is None

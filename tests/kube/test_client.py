@@ -2,7 +2,7 @@ import pytest
 
 from shardctl.kube import client as client_module
 from shardctl.kube.client import Query
-from shardctl.model.errors import ApiError, BadInput
+from shardctl.model.errors import ApiError, BadInput, LeaseLost
 from shardctl.model.fields import FieldSelector
 from shardctl.model.labels import Selector
 from shardctl.model.namespaces import NOWHERE, SomeNamespaces
@@ -90,3 +90,42 @@ async def test_a_refusal_never_quotes_a_secret(client, ns):
     with pytest.raises(ApiError, match="withheld") as raised:
         await client.apply(SECRETS, secret)
     assert "hunter2" not in str(raised.value)
+
+
+async def test_a_refusal_is_known_by_its_causes_and_not_its_words(cluster, client, ns):
+    cluster.apply(kit.site("web", ns))
+    with pytest.raises(ApiError, match=r"metadata\.uid") as raised:
+        await client.patch(SITES, (ns, "web"), {"metadata": {"labels": {"team": "not metadata.uid"}}})
+    assert raised.value.status == 422 and not raised.value.outdated
+    with pytest.raises(ApiError) as raised:
+        await client.patch(SITES, (ns, "web"), {"metadata": {"annotations": {"long": "x" * 2**18}}})
+    assert raised.value.caused_by("FieldValueTooLong")
+    with pytest.raises(ApiError) as raised:
+        await client.transport.stream(Query(SITES).request("list", ns, resourceVersion=2**40), 30).__aenter__()
+    assert raised.value.caused_by("ResourceVersionTooLarge")
+
+
+async def test_a_copy_from_before_a_deletion_is_doubted_and_its_successor_is_not(client, ns):
+    manifest = kit.manifest(kit.CONFIG_MAP, "web", ns)
+    first = await client.apply(CONFIG_MAPS, manifest)
+    assert not client.deletions.cast_doubt_on(first)
+    await client.delete(CONFIG_MAPS, first.key)
+    await client.apply(CONFIG_MAPS, manifest)
+    second = await client.get(CONFIG_MAPS, first.key)
+    assert client.deletions.cast_doubt_on(first) and not client.deletions.cast_doubt_on(second)
+
+
+async def test_a_client_under_a_guard_reads_on_but_sends_no_write(client, ns):
+    def lost():
+        raise LeaseLost
+
+    guarded, manifest = client.under(lost), kit.manifest(kit.CONFIG_MAP, "web", ns)
+    key = (await client.apply(CONFIG_MAPS, manifest)).key
+    for write in (
+        guarded.create(CONFIG_MAPS, manifest),
+        guarded.patch(CONFIG_MAPS, key, {}, lambda: None),
+        guarded.delete(CONFIG_MAPS, key),
+    ):
+        with pytest.raises(LeaseLost):
+            await write
+    assert await guarded.get(CONFIG_MAPS, key)

@@ -1,0 +1,29 @@
+"""The limit on open files. Each watch keeps a socket, and each request borrows one."""
+
+import errno
+import resource
+
+from shardctl.model.errors import ShardctlError
+
+# For the log, the event loops, the probes, the renewal of Leases and a few requests at once.
+_SPARE = 48
+_REMEDY = "Raise it with `ulimit -n`, or the container runtime's nofile limit"
+
+
+def _limit() -> int:
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0] % 2**63  # no limit is -1
+
+
+def require_room_for(watches: int) -> None:
+    if watches + _SPARE > _limit():
+        raise ShardctlError(
+            f"This shard needs {watches + _SPARE:,} open files, {watches:,} of them for its watches, and the limit is "
+            f"{_limit():,}. {_REMEDY}, or give the shard fewer namespaces or partitions."
+        )
+
+
+def shortage(error: BaseException) -> str | None:
+    """The cause and the remedy, if `error` comes of the limit."""
+    if not isinstance(error, OSError) or error.errno != errno.EMFILE:
+        return None
+    return f"this process has reached its limit of {_limit():,} open files. {_REMEDY}."
