@@ -78,7 +78,7 @@ class Diagnostician:
                 yield invalid_shard(name, error), True
         for shard in survey.shards.values():
             for problem in survey.shard_problems(shard):
-                yield problem, problem.cause != Cause.MISSING_NAMESPACE
+                yield problem, problem.cause in (Cause.NO_LIVE_INSTANCE, Cause.FORBIDDEN)
             for problem in (*self._blind_spots(shard), *self._missing_namespaces(shard)):
                 yield problem, False
 

@@ -14,6 +14,7 @@ from shardctl.inspection.problems import Cause, Finding, Problem, Survey
 from shardctl.kube.events import Recorder
 from shardctl.model.conditions import conditions_of, find_condition, with_condition
 from shardctl.model.objects import Json, StoredObject
+from shardctl.tasks import each
 from shardctl.telemetry import metrics
 from shardctl.telemetry.logs import log
 
@@ -42,7 +43,8 @@ class Reporter:
                 if view.current and census.taken:
                     live = view.live_leases(census.operator)
                     holders = {partition: (lease.holder, lease.problems) for partition, lease in live.items()}
-                    state = view.revision, census.revision, holders, time.monotonic() // 60
+                    unknown = [shard.unknown for shard in census.shards.values()]
+                    state = view.revision, census.revision, holders, unknown, time.monotonic() // 60
                     if state != reported:
                         reported = state if await self._publish(Survey(census.operator, census.shards, live)) else None
                 await asyncio.sleep(view.timing.retry / 2)
@@ -54,7 +56,7 @@ class Reporter:
         diagnosis = self._diagnostician.diagnose(survey)
         self._export(self._gauges(diagnosis))
         statuses = [(obj, self._status(name, obj, diagnosis)) for name, obj in self._shard_objects().items()]
-        written = await asyncio.gather(*(self._view.write_status(obj, status) for obj, status in statuses if status))
+        written = await each([pair for pair in statuses if pair[1]], lambda pair: self._view.write_status(*pair))
         return await self._record_events(diagnosis) and all(written) and not diagnosis.unripe
 
     def _shard_objects(self) -> dict[str, StoredObject]:
@@ -65,7 +67,7 @@ class Reporter:
         return {
             (shard, _CAUSES[condition["type"]])
             for name, obj in self._shard_objects().items()
-            for condition in conditions_of(obj.to_dict())
+            for condition in conditions_of(obj.outline())
             for shard in (name, "")
             if condition["type"] in _CAUSES
         }
@@ -75,7 +77,7 @@ class Reporter:
 
     def _status(self, name: str, obj: StoredObject, diagnosis: Diagnosis) -> Json:
         """What must change in a Shard's status."""
-        shard, current = diagnosis.survey.shards.get(name), obj.to_dict()
+        shard, current = diagnosis.survey.shards.get(name), obj.outline()
         if shard != self._view.shards.of(self._census.operator).get(name):
             return {}  # the census has yet to catch up with it
         countable = shard is not None and not shard.kinds.keys() & self._census.unreadable.keys()
@@ -144,7 +146,7 @@ def _conditions(name: str, shard: Json, diagnosis: Diagnosis) -> list[Json]:
         wanted.insert(0, (READY, "False", unready.cause.value, str(unready)))
     else:
         wanted.insert(0, (READY, "True", "Served", "Every partition has a live holder."))
-    conditions = [each for each in conditions_of(shard) if each["type"] not in _CAUSES or each["type"] in messages]
+    conditions = [old for old in conditions_of(shard) if old["type"] not in _CAUSES or old["type"] in messages]
     generation, now = shard["metadata"]["generation"], datetime.now(UTC)
     for type, status, reason, message in wanted:
         conditions = with_condition(conditions, type, status, reason, message, generation=generation, now=now)

@@ -25,7 +25,7 @@ class View:
     def __init__(
         self, client: Client, tasks: asyncio.TaskGroup, leases: Leases, lease_cache: Cache, leadership: HeldLease
     ) -> None:
-        self.client = client
+        self.client = client.under(leadership.check)  # a partition's Lease can outlast the term by a moment
         self.leases = leases
         self.timing = leases.timing
         self.leadership = leadership

@@ -6,8 +6,9 @@ from shardctl.inspection.problems import Cause, Survey
 from shardctl.inspection.reasons import outranked, unmet
 from shardctl.inspection.relabel import kubectl, label_command
 from shardctl.inspection.roster import Roster
-from shardctl.inspection.status import Ref
+from shardctl.inspection.status import ObjectName
 from shardctl.model.assign import Verdict, judge, mismatch, rank
+from shardctl.model.conditions import conditions_of
 from shardctl.model.names import PAUSED, marks
 from shardctl.model.objects import StoredObject
 from shardctl.model.shard import Shard
@@ -29,7 +30,7 @@ class Hold(msgspec.Struct):
 
 
 class Explanation(msgspec.Struct):
-    object: Ref
+    object: ObjectName
     operator: str
     labels: dict[str, str]
     claim: str | None
@@ -47,7 +48,7 @@ def explain(obj: StoredObject, roster: Roster) -> Explanation:
     unread = sorted({str(each) for each in (holder, verdict.due) if each in roster.unread})
     live = holder is not None and holder not in roster.unread and survey.serving(holder)
     return Explanation(
-        Ref.of(obj),
+        ObjectName.of(obj),
         roster.operator,
         obj.meta.labels,
         roster.claim(obj),
@@ -81,7 +82,7 @@ def ownership_holds(obj: StoredObject, survey: Survey, verdict: Verdict) -> list
     for problem in survey.shard_problems(survey.shards[due.shard]):
         idle = problem.cause is Cause.NO_LIVE_INSTANCE and not survey.serving(due)
         elsewhere = " in namespace " in problem.message and where not in problem.message
-        if idle or (problem.cause is Cause.FORBIDDEN and not elsewhere):
+        if idle or problem.cause is Cause.UNKNOWN_FIELD or (problem.cause is Cause.FORBIDDEN and not elsewhere):
             holds.append(Hold(problem.cause.value, problem.message, problem.remedy))
     return holds
 
@@ -98,10 +99,8 @@ def _own_holds(obj: StoredObject) -> list[Hold]:
     if obj.meta.annotations.get(PAUSED) == "true":
         remedy = f"To resume it: {kubectl('annotate', obj, f'{PAUSED}-')}"
         holds.append(Hold("Paused", f"{obj} has the annotation {PAUSED}, so it is not reconciled.", remedy))
-    match obj.to_dict():  # a CRD may give its status any shape
-        case {"status": {"conditions": [*conditions]}}:
-            for each in conditions:
-                if isinstance(each, dict) and (each.get("type"), each.get("status")) == ("Accepted", "False"):
-                    message = f"{obj} is not accepted ({each.get('reason')}): {each.get('message', '')}"
-                    holds.append(Hold("NotAccepted", message, "Mend the object, or delete it."))
+    for each in conditions_of(obj.outline()):
+        if (each.get("type"), each.get("status")) == ("Accepted", "False"):
+            message = f"{obj} is not accepted ({each.get('reason')}): {each.get('message', '')}"
+            holds.append(Hold("NotAccepted", message, "Mend the object, or delete it."))
     return holds

@@ -19,6 +19,7 @@ _TOP = ("apiVersion", "kind", "metadata", "spec", "status")
 _FIELDS = (
     *("operator", "kinds", "selector", "fieldSelector", "namespaces", "namespaceSelector", "percent", "priority"),
     *("partitions", "external", "drainSeconds", "group", "kind", "matchLabels", "matchExpressions", "key", "values"),
+    "hashBy",
 )
 _NOT_TEXT = {bool: "a boolean", int: "a number", float: "a number", type(None): "null"}
 

@@ -5,19 +5,19 @@ from collections.abc import Iterable
 import msgspec
 
 from shardctl.inspection.roster import verdicts
-from shardctl.inspection.status import Ref
+from shardctl.inspection.status import ObjectName
 from shardctl.model.objects import StoredObject
 from shardctl.model.shard import Shard
 
 
 class Reassignment(msgspec.Struct):
-    object: Ref
+    object: ObjectName
     before: str | None = msgspec.field(name="from")
     after: str | None = msgspec.field(name="to")
 
 
 class Tie(msgspec.Struct):
-    object: Ref
+    object: ObjectName
     shards: list[str]  # the winner first
 
 
@@ -40,8 +40,10 @@ def compare(
     changes, ties = [], []
     for (obj, before), (_, after) in zip(verdicts(objects, old), verdicts(objects, new), strict=True):
         if before.due != after.due:
-            changes.append(Reassignment(Ref.of(obj), *(str(it.due) if it.due else None for it in (before, after))))
+            changes.append(
+                Reassignment(ObjectName.of(obj), *(str(it.due) if it.due else None for it in (before, after)))
+            )
         tied, were = ([it.due.shard, *it.overlap] if it.due and it.overlap else [] for it in (after, before))
         if not set(tied) <= set(were):
-            ties.append(Tie(Ref.of(obj), tied))
+            ties.append(Tie(ObjectName.of(obj), tied))
     return changes, ties

@@ -23,6 +23,7 @@ class Cause(StrEnum):
     FORBIDDEN = "Forbidden"
     MISSING_NAMESPACE = "MissingNamespace"
     INVALID_SHARD = "InvalidShard"
+    UNKNOWN_FIELD = "UnknownField"
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +85,13 @@ class Survey:
             message = f"An instance of shard {shard.name} is refused. {note}"
             remedy = "It keeps trying, and serves the rest of its scope meanwhile."
             problems.append(Problem(Cause.FORBIDDEN, shard.name, message, remedy))
+        if shard.unknown:
+            message = (
+                f"Shard {shard.name} has fields that this release does not know, and passes over: "
+                f"{_some(path[:200] for path in shard.unknown)}. A later release may assign objects by them."
+            )
+            remedy = "Upgrade the coordinator, every instance and this command, or take the fields out."
+            problems.append(Problem(Cause.UNKNOWN_FIELD, shard.name, message, remedy))
         return problems
 
     def findings(self, obj: StoredObject, verdict: Verdict | None = None) -> list[Finding]:

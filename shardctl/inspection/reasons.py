@@ -4,7 +4,7 @@ from shardctl.model.assign import Mismatch, Miss
 from shardctl.model.fields import Term
 from shardctl.model.labels import Requirement, Selector
 from shardctl.model.objects import GroupKind, StoredObject
-from shardctl.model.shard import Shard
+from shardctl.model.shard import HashBy, Shard
 
 
 def unmet(obj: StoredObject, shard: Shard, failed: Mismatch) -> str:
@@ -28,6 +28,8 @@ def unmet(obj: StoredObject, shard: Shard, failed: Mismatch) -> str:
             return f"serves {shard.namespaces}, and not the namespace {obj.meta.namespace}"
         case Miss.CLUSTER_SCOPED:
             return "is limited to namespaces, and has no label selector to take a cluster-scoped object by"
+        case Miss.SAMPLE if shard.hash_by is HashBy.NAMESPACE and obj.meta.namespace:
+            return f"takes {shard.percent}% of the namespaces, and {obj.meta.namespace} is not in that sample"
         case Miss.SAMPLE:
             return f"takes {shard.percent}% of what matches, and the object is not in that sample"
 

@@ -85,7 +85,14 @@ def verdicts(objects: Iterable[StoredObject], shards: Iterable[Shard]) -> Iterat
 
 def last_edit(obj: StoredObject) -> datetime:
     """When the object was last written, its status aside."""
-    entries = obj.to_dict()["metadata"].get("managedFields") or ()
+    entries = obj.outline()["metadata"].get("managedFields") or ()
     times = [entry.get("time") for entry in entries if not entry.get("subresource")]
     times += [obj.meta.creation_timestamp, obj.meta.deletion_timestamp]
-    return max((datetime.fromisoformat(each) for each in times if each), default=_LONG_AGO)
+    return max((_moment(each) for each in times if each), default=_LONG_AGO)
+
+
+def _moment(timestamp: str) -> datetime:
+    try:
+        return datetime.fromisoformat(timestamp)
+    except ValueError:  # a client may write managedFields, and the server takes the year 0
+        return _LONG_AGO

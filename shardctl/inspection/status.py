@@ -15,13 +15,13 @@ from shardctl.model.shard import Shard, drain_seconds
 PATIENCE_SECONDS = 20
 
 
-class Ref(msgspec.Struct, frozen=True, order=True):
+class ObjectName(msgspec.Struct, frozen=True, order=True):
     kind: str
     namespace: str
     name: str
 
     @classmethod
-    def of(cls, obj: StoredObject) -> "Ref":
+    def of(cls, obj: StoredObject) -> "ObjectName":
         return cls(obj.kind.name, *obj.key)
 
     def __str__(self) -> str:
@@ -35,7 +35,7 @@ class Trouble(msgspec.Struct):
     shards: list[str]
     message: str
     remedy: str
-    objects: list[Ref]
+    objects: list[ObjectName]
 
 
 class ShardStatus(msgspec.Struct):
@@ -67,7 +67,7 @@ def status_of(roster: Roster, listing: Listing) -> OperatorStatus:
     survey = roster.survey()
     held: Counter[str] = Counter()
     waiting: Counter[str] = Counter()
-    unserved: dict[str, list[Ref]] = defaultdict(list)
+    unserved: dict[str, list[ObjectName]] = defaultdict(list)
     alike: dict[tuple[Cause, tuple[str, ...]], list[Finding]] = defaultdict(list)
     for obj, verdict in verdicts(listing.objects, roster.shards.values()):
         holder, due = roster.holder(obj), verdict.due
@@ -76,7 +76,7 @@ def status_of(roster: Roster, listing: Listing) -> OperatorStatus:
         if due and due != holder:
             waiting[due.shard] += 1
         if due and not survey.serving(due):
-            unserved[due.shard].append(Ref.of(obj))
+            unserved[due.shard].append(ObjectName.of(obj))
         for finding in survey.findings(obj, verdict):
             if finding.cause is Cause.OVERLAP:
                 if due and finding.shard == due.shard:  # each shard in it has a finding, and one will do
@@ -93,7 +93,9 @@ def status_of(roster: Roster, listing: Listing) -> OperatorStatus:
     ]
     for (cause, names), findings in sorted(alike.items()):
         first = survey.describe(findings[0])
-        problems.append(Trouble(cause, [*names], first.message, first.remedy, [Ref.of(each.obj) for each in findings]))
+        problems.append(
+            Trouble(cause, [*names], first.message, first.remedy, [ObjectName.of(each.obj) for each in findings])
+        )
     rows = [_row(shard, roster, listing, held[shard.name], waiting[shard.name]) for shard in shards]
     unseen = listing.gaps
     if unread := [row.name for row in rows if row.instances is None]:
@@ -101,7 +103,7 @@ def status_of(roster: Roster, listing: Listing) -> OperatorStatus:
     return OperatorStatus(roster.operator, len(listing.objects), rows, problems, unseen)
 
 
-def _trouble(problem: Problem, objects: list[Ref]) -> Trouble:
+def _trouble(problem: Problem, objects: list[ObjectName]) -> Trouble:
     return Trouble(problem.cause, [problem.shard], problem.message, problem.remedy, objects)
 
 

@@ -12,7 +12,7 @@ from shardctl.model.fields import Term
 from shardctl.model.labels import Requirement
 from shardctl.model.namespaces import EVERYWHERE
 from shardctl.model.objects import StoredObject
-from shardctl.model.shard import Partition, Shard
+from shardctl.model.shard import HashBy, Partition, Shard
 
 
 class Miss(Enum):
@@ -37,7 +37,7 @@ def mismatch(obj: StoredObject, shard: Shard) -> Mismatch | None:
         return Miss.CLUSTER_SCOPED
     if unmet := selector.unmet(obj.meta.labels) or shard.scope.fields.unmet(obj):
         return unmet
-    if shard.percent < 100 and _hash(f"{shard.name}:{obj.path}") % 100 >= shard.percent:
+    if shard.percent < 100 and not _sampled(shard, _hash_key(obj, shard)):
         return Miss.SAMPLE
     return None
 
@@ -59,12 +59,35 @@ def judge(obj: StoredObject, shards: Iterable[Shard]) -> Verdict:
     if not matching:
         return Verdict(None)
     winner, *others = matching
-    due = Partition(winner.name, _jump(_hash(obj.path), winner.partitions) if winner.partitions > 1 else 0)
+    due = _partition(winner, _hash_key(obj, winner))
     return Verdict(due, tuple(shard.name for shard in others if shard.priority == winner.priority))
 
 
 def assign(obj: StoredObject, shards: Iterable[Shard]) -> Partition | None:
     return judge(obj, shards).due
+
+
+def partition_of_namespace(shard: Shard, namespace: str) -> Partition | None:
+    """The partition of a shard with `hashBy: Namespace` that a namespace falls in.
+
+    None if the namespace is outside the shard's scope or its percent. Selectors and other shards play no part.
+    """
+    if shard.hash_by is not HashBy.NAMESPACE:
+        raise ValueError(f"{shard.object_name} hashes by name, so a namespace falls in no one partition.")
+    return _partition(shard, namespace) if namespace in shard.namespaces and _sampled(shard, namespace) else None
+
+
+def _hash_key(obj: StoredObject, shard: Shard) -> str:
+    # A cluster-scoped object goes by its name either way, so a Namespace falls where its contents do.
+    return (obj.meta.namespace or obj.meta.name) if shard.hash_by is HashBy.NAMESPACE else obj.path
+
+
+def _sampled(shard: Shard, key: str) -> bool:
+    return _hash(f"{shard.name}:{key}") % 100 < shard.percent
+
+
+def _partition(shard: Shard, key: str) -> Partition:
+    return Partition(shard.name, _jump(_hash(key), shard.partitions) if shard.partitions > 1 else 0)
 
 
 def _hash(text: str) -> int:

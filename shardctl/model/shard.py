@@ -3,7 +3,8 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, NamedTuple
+from enum import StrEnum
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
@@ -13,11 +14,14 @@ from shardctl.model.labels import LabelSelector, Selector
 from shardctl.model.names import MAX_PARTITIONS, MAX_SHARD_NAME, check_name, marks
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces, SomeNamespaces
 from shardctl.model.objects import GroupKind, Json, Kind, StoredObject
+from shardctl.model.unknown_fields import split_unknown
 
 SHARD = Kind("shardctl.io/v1alpha1", "Shard", "shards", namespaced=False, has_status=True)
 # Sorts after every timestamp: a Shard that is not in the cluster yet will be the youngest.
 NOT_CREATED = "~"
 _DRAIN_SECONDS = 30
+# Stands in for a selector of which no field is known. Read as empty, it would take every object.
+_NOTHING: Json = {"matchExpressions": [{"key": "shardctl.io/unknown-selector", "operator": "Exists"}]}
 
 
 class Partition(NamedTuple):
@@ -32,6 +36,13 @@ class Partition(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.shard}.{self.number}"
+
+
+class HashBy(StrEnum):
+    """What `partitions` and `percent` go by."""
+
+    NAME = "Name"  # with its namespace, so each object falls by itself
+    NAMESPACE = "Namespace"
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +74,8 @@ class Shard:
     drain_seconds: int | None = None  # set for an external shard
     created: str = NOT_CREATED
     resolved: SomeNamespaces = NOWHERE  # what the coordinator made of a namespace selector
+    hash_by: HashBy = HashBy.NAME
+    unknown: tuple[str, ...] = field(default=(), compare=False)  # the paths of the stored fields that were passed over
     selectors: Mapping[GroupKind, Selector] = field(init=False, compare=False, repr=False)  # the scope's and the kind's
 
     def __post_init__(self) -> None:
@@ -92,16 +105,19 @@ class Shard:
         parts = [str(self.scope)] if self.scope != Scope() else []
         parts += [f"{kind.kind} {own}" for kind, own in self.kinds.items() if own]
         text = "; ".join(parts) or "everything"
-        return text if self.percent == 100 else f"{self.percent}% of {text}"
+        if self.percent == 100:
+            return text
+        return f"{self.percent}% of {text}" + (", by namespace" if self.hash_by is HashBy.NAMESPACE else "")
 
     @classmethod
     def from_manifest(cls, manifest: Json, *, strict: bool = True) -> "Shard":
         """Read a Shard. One from a cluster is read with `strict=False`, which passes over fields of later releases."""
+        unknown: list[str] = []
+        if not strict:
+            known, unknown = split_unknown(manifest | {"metadata": None}, _Document, {LabelSelector: _NOTHING})
+            manifest = known | {"metadata": manifest.get("metadata")}
         try:
-            if not strict:
-                spec = {key: value for key, value in manifest.get("spec", {}).items() if key in _SPEC_FIELDS}
-                manifest = {**manifest, "spec": spec}
-            return _from_document(msgspec.convert(manifest, _Document))
+            return _from_document(msgspec.convert(manifest, _Document), tuple(unknown))
         except msgspec.ValidationError as error:
             raise BadInput(f"{error}.") from None
 
@@ -120,6 +136,8 @@ class Shard:
         elif isinstance(self.scope.namespaces, SomeNamespaces):
             spec["namespaces"] = sorted(self.scope.namespaces.names)
         spec |= {"percent": self.percent, "priority": self.priority, "partitions": self.partitions}
+        if self.hash_by is not HashBy.NAME:
+            spec["hashBy"] = self.hash_by.value
         if self.drain_seconds is not None:
             spec["external"] = {"drainSeconds": self.drain_seconds}
         metadata = {"name": self.object_name}
@@ -152,10 +170,8 @@ class _Spec(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
     percent: Annotated[int, msgspec.Meta(ge=0, le=100)] = 100
     priority: Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)] = 0
     partitions: Annotated[int, msgspec.Meta(ge=1, le=MAX_PARTITIONS)] = 1
+    hash_by: HashBy = HashBy.NAME
     external: _External | None = None
-
-
-_SPEC_FIELDS = frozenset(each.encode_name for each in msgspec.structs.fields(_Spec))
 
 
 class _Metadata(msgspec.Struct, rename="camel"):
@@ -163,17 +179,35 @@ class _Metadata(msgspec.Struct, rename="camel"):
     creation_timestamp: str | None = None
 
 
-class _Status(msgspec.Struct):
+class _Condition(msgspec.Struct, rename="camel"):
+    type: Any = None
+    status: Any = None
+    reason: Any = None
+    message: Any = None
+    observed_generation: Any = None
+    last_transition_time: Any = None
+
+
+class _Status(msgspec.Struct, rename="camel"):
+    """Only `namespaces` is read. The rest is named so that it is not taken for unknown."""
+
     namespaces: list[str] = []
+    observed_generation: Any = None
+    scope: Any = None
+    instances: Any = None
+    objects: Any = None
+    conditions: list[_Condition] = []
 
 
-class _Document(msgspec.Struct):
+class _Document(msgspec.Struct, rename="camel"):
     metadata: _Metadata
     spec: _Spec
     status: _Status | None = None
+    api_version: str = ""
+    kind: str = ""
 
 
-def _from_document(document: _Document) -> Shard:
+def _from_document(document: _Document, unknown: tuple[str, ...]) -> Shard:
     spec = document.spec
     operator, _, name = document.metadata.name.partition(".")
     if operator != spec.operator or not name:
@@ -201,6 +235,8 @@ def _from_document(document: _Document) -> Shard:
         spec.external.drain_seconds if spec.external else None,
         document.metadata.creation_timestamp or NOT_CREATED,
         SomeNamespaces.of(*document.status.namespaces) if document.status else NOWHERE,
+        spec.hash_by,
+        unknown,
     )
 
 

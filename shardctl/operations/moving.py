@@ -11,7 +11,7 @@ import tenacity
 from shardctl.inspection.explanation import ownership_holds
 from shardctl.inspection.relabel import Impossible, LabelEdit, relabelled, smallest_change
 from shardctl.inspection.roster import Roster
-from shardctl.inspection.status import Ref
+from shardctl.inspection.status import ObjectName
 from shardctl.kube.client import Client
 from shardctl.model.assign import assign, judge
 from shardctl.model.errors import ApiError, ShardctlError
@@ -36,8 +36,8 @@ class Selection:
     namespace: str | None  # None is every namespace
 
 
-class Move(msgspec.Struct):
-    object: Ref
+class Relabelling(msgspec.Struct):
+    object: ObjectName
     source: str | None = msgspec.field(name="from")
     labels: LabelEdit
     outcome: MoveResult
@@ -51,7 +51,7 @@ class Mover:
         self._roster = roster
         self._survey = roster.survey()
         self._shards = list(roster.shards.values())
-        self._objects = {Ref.of(obj): obj for obj in objects}
+        self._objects = {ObjectName.of(obj): obj for obj in objects}
         self.moves = [self._plan(obj) for obj in objects]
 
     @classmethod
@@ -76,7 +76,7 @@ class Mover:
             ]
         return cls(client, roster, roster.shards[name], objects)
 
-    def with_outcome(self, *outcomes: MoveResult) -> list[Move]:
+    def with_outcome(self, *outcomes: MoveResult) -> list[Relabelling]:
         return [move for move in self.moves if move.outcome in outcomes]
 
     @property
@@ -90,7 +90,7 @@ class Mover:
         """After one failure no more are started, as the rest would most likely be stranded the same way."""
         failed = False
 
-        async def run_one(move: Move) -> None:
+        async def run_one(move: Relabelling) -> None:
             nonlocal failed
             if failed:
                 return
@@ -103,24 +103,24 @@ class Mover:
 
         await each(self.with_outcome("planned"), run_one, at_once)
 
-    def _plan(self, obj: StoredObject) -> Move:
-        ref, claim = Ref.of(obj), self._roster.claim(obj)
+    def _plan(self, obj: StoredObject) -> Relabelling:
+        ref, claim = ObjectName.of(obj), self._roster.claim(obj)
         change = smallest_change(obj, self.target, self._shards)
         if isinstance(change, Impossible):
-            return Move(ref, claim, {}, "refused", f"No change of labels can move it: {change.reason}.")
+            return Relabelling(ref, claim, {}, "refused", f"No change of labels can move it: {change.reason}.")
         if not change and self._arrived(obj):
-            return Move(ref, claim, {}, "unchanged")
+            return Relabelling(ref, claim, {}, "unchanged")
         due = assign(relabelled(obj, change), self._shards)
         if due and not self._survey.serving(due):
             reason = f"{due} has no live instance, so nobody would serve it. Start one first."
-            return Move(ref, claim, change, "refused", reason)
-        return Move(ref, claim, change, "planned")
+            return Relabelling(ref, claim, change, "refused", reason)
+        return Relabelling(ref, claim, change, "planned")
 
     def _arrived(self, obj: StoredObject) -> bool:
         holder = self._roster.holder(obj)
         return holder is not None and holder.shard == self.target.name
 
-    async def _relabel(self, move: Move) -> bool:
+    async def _relabel(self, move: Relabelling) -> bool:
         """False means that the object is gone."""
         obj: StoredObject | None = self._objects[move.object]
         while obj:
@@ -134,7 +134,7 @@ class Mover:
             obj = await self._reread(move.object)
         return False
 
-    async def _arrival(self, ref: Ref, seconds: float) -> MoveResult:
+    async def _arrival(self, ref: ObjectName, seconds: float) -> MoveResult:
         polling = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_result(lambda outcome: outcome == "planned")
             | tenacity.retry_if_exception(lambda error: isinstance(error, ApiError) and error.in_doubt),
@@ -142,7 +142,7 @@ class Mover:
         )
         return await asyncio.wait_for(polling(self._look, ref), seconds)
 
-    async def _look(self, ref: Ref) -> MoveResult:
+    async def _look(self, ref: ObjectName) -> MoveResult:
         obj = await self._reread(ref)
         if obj is None:
             return "deleted"
@@ -151,7 +151,7 @@ class Mover:
             raise ShardctlError("Something has changed it back. If a GitOps tool owns its labels, change them there.")
         return "moved" if self._arrived(obj) else "planned"
 
-    async def _reread(self, ref: Ref) -> StoredObject | None:
+    async def _reread(self, ref: ObjectName) -> StoredObject | None:
         known = self._objects[ref]
         obj = await self._client.get(known.kind, known.key)
         if obj is None or obj.meta.uid != known.meta.uid:
@@ -159,7 +159,7 @@ class Mover:
         self._objects[ref] = obj
         return obj
 
-    async def _diagnose(self, ref: Ref) -> str:
+    async def _diagnose(self, ref: ObjectName) -> str:
         try:
             roster = (await read_rosters(self._client))[0].get(self._roster.operator, self._roster)
         except ShardctlError as error:

@@ -54,7 +54,7 @@ async def require_selectable(client: Client, shard: Shard, kind: Kind, namespace
 
 
 def read_shard(obj: StoredObject) -> Shard:
-    return Shard.from_manifest(obj.to_dict(), strict=False)
+    return Shard.from_manifest(obj.outline(), strict=False)
 
 
 class Shards:
@@ -94,12 +94,19 @@ class Shards:
 
         def changed(change: Change) -> None:
             name = change.obj.meta.name
-            was_broken = name in self.broken
+            was_broken, passed_over = name in self.broken, self._unknown_fields(name)
             matters = self.update(name, change.new)
             if name in self.broken and not was_broken:
                 log.warning("ignoring a Shard that is not valid", shard=name, error=self.broken[name])
+            if (unknown := self._unknown_fields(name)) and unknown != passed_over:
+                log.warning("passing over unknown fields of a Shard", shard=name, fields=",".join(unknown))
             on_change(name.partition(".")[0], matters)
 
         cache = Cache(cache_group, "shards", Query(SHARD), changed)
         cache.cover(EVERYWHERE)
         return cache
+
+    def _unknown_fields(self, object_name: str) -> tuple[str, ...]:
+        operator, _, name = object_name.partition(".")
+        shard = self.of(operator).get(name)
+        return shard.unknown if shard else ()

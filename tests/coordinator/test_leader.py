@@ -1,5 +1,8 @@
+import signal
+from datetime import UTC, datetime, timedelta
+
 from shardctl.testing import wait_for
-from tests.kit import SHARD, condition, holder, metric, shard, start_coordinator
+from tests.kit import CLAIM, SHARD, SITE, condition, holder, lease, metric, shard, site, start_coordinator
 
 
 def leads(process):
@@ -34,3 +37,40 @@ def test_a_missing_right_at_the_start_is_one_message(cluster):
     done = cluster.shardctl("coordinator", kubeconfig=cluster.user().kubeconfig)
     assert done.returncode == 1
     assert done.stderr.startswith("Error: Cannot list shards.shardctl.io") and done.stderr.count("\n") == 1
+
+
+def test_a_leader_that_is_frozen_in_a_sweep_stops_competes_again_and_obeys_sigterm(cluster, ns):
+    def claimed():
+        return len(cluster.list(*SITE, ns, f"{CLAIM}=a.0"))
+
+    cluster.apply(shard("a", labels={"team": "a"}), *(site(f"s{n}", ns, **{CLAIM: "a.0"}) for n in range(600)))
+    relay, through = cluster.relay()
+    relay.delay = 0.05  # so that the sweep lasts
+    frozen = start_coordinator(cluster, 4, kubeconfig=through)
+    wait_for(lambda: claimed() < 600)
+    frozen.signal(signal.SIGSTOP)
+    # A rival takes over and does nothing, so that any later write is the first one's.
+    wait_for(
+        lambda: (
+            datetime.now(UTC) - datetime.fromisoformat(lease(cluster, "coordinator")["spec"]["renewTime"])
+            > timedelta(seconds=5)
+        )
+    )
+    rival = {"holderIdentity": "shardctl/rival", "leaseDurationSeconds": 3600, "leaseTransitions": 9}
+    taken = cluster.patch(lease(cluster, "coordinator"), {"spec": rival})
+    left = claimed()
+    assert left
+    cluster.clear_audit()
+
+    frozen.signal(signal.SIGCONT)
+    frozen.wait_for_line("no longer leading")
+    wait_for(lambda: not leads(frozen))
+    assert claimed() == left
+    assert not [each for each in cluster.audit() if each.verb in ("patch", "create") and each.resource != "leases"]
+
+    relay.mend()
+    cluster.patch(taken, {"spec": {"holderIdentity": None}})
+    wait_for(lambda: not claimed())
+    assert frozen.stop() == 0
+    assert not holder(cluster, "coordinator")
+    cluster.kubectl("delete", "--raw", f"/apis/{SITE[0]}/namespaces/{ns}/sites")

@@ -3,9 +3,10 @@ from collections import Counter
 
 import pytest
 
-from shardctl.model.assign import Miss, assign, judge, mismatch
+from shardctl.model.assign import Miss, assign, judge, mismatch, partition_of_namespace
 from shardctl.model.fields import Term
 from shardctl.model.labels import Requirement
+from shardctl.model.namespaces import NAMESPACE
 from shardctl.model.objects import Kind, StoredObject
 from shardctl.model.shard import Shard
 from tests import kit
@@ -116,3 +117,30 @@ def test_the_hashes_never_change(obj, of_7, of_256, least_percent):
     assert [assign(obj, [shard(partitions=count)]).number for count in (7, 256)] == [of_7, of_256]
     assert not assign(obj, [shard("canary", percent=least_percent - 1)])
     assert assign(obj, [shard("canary", percent=least_percent)])
+    assert assign(obj, [shard(partitions=256, hashBy="Name")]).number == of_256
+
+
+def test_hashing_by_namespace_keeps_a_namespace_together_with_its_objects():
+    manifest = kit.shard("a", kinds=(kit.SITE, ("v1", "Namespace")), partitions=4, percent=50, hashBy="Namespace")
+    together, dues = Shard.from_manifest(manifest), Counter()
+    for namespace in (f"ns-{n}" for n in range(400)):
+        objects = [
+            site("web", namespace),
+            site("db", namespace),
+            StoredObject.of(NAMESPACE, {"metadata": {"name": namespace}}),
+        ]
+        (due,) = {assign(obj, [together]) for obj in objects}
+        assert due == partition_of_namespace(together, namespace)
+        dues[due and due.number] += 1
+    assert 160 < dues.pop(None) < 240 and len(dues) == 4 and all(30 < size < 70 for size in dues.values())
+
+
+def test_the_hashes_of_a_namespace_never_change():
+    namespace, of_7, of_256, least_percent = "west", 5, 115, 79
+
+    def due(name="a", **spec):
+        return partition_of_namespace(shard(name, hashBy="Namespace", **spec), namespace)
+
+    assert [due(partitions=count).number for count in (7, 256)] == [of_7, of_256]
+    assert due("canary", percent=least_percent) and not due("canary", percent=least_percent - 1)
+    assert due(namespaces=["other"]) is None

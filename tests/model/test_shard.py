@@ -1,3 +1,5 @@
+import re
+
 import msgspec
 import pytest
 
@@ -6,7 +8,9 @@ from shardctl.kube.credentials import Source
 from shardctl.kube.transport import Request
 from shardctl.model.errors import ApiError, BadInput
 from shardctl.model.namespaces import NOWHERE, SomeNamespaces
-from shardctl.model.shard import Partition, Shard
+from shardctl.model.shard import Partition, Shard, _Document
+from shardctl.model.unknown_fields import split_unknown
+from shardctl.ownership.shards import installation
 from tests import kit
 
 SITE = {"group": "demo.shardctl.io", "kind": "Site"}
@@ -28,6 +32,7 @@ SENSE = {
     "!x.io/team": shard(selector=expression("DoesNotExist", key="x.io/team")),
     "Secret team=a": shard(kinds=[SITE, {"kind": "Secret", "selector": TEAM_A}]),
     "0% of everything": shard("sites." + "a" * 59, percent=0, priority=-(2**31), partitions=256),
+    "5% of everything, by namespace": shard(percent=5, hashBy="Namespace", external={}),
     "team=": shard(selector={"matchLabels": {"team": ""}}, external={}),
     r"a=x\,y": shard(fieldSelector=r"a=x\,y", external={"drainSeconds": 0}),
 }
@@ -63,6 +68,7 @@ NONSENSE = {
     "percent over 100": shard(percent=101),
     "percent under 0": shard(percent=-1),
     "percent as text": shard(percent="10%"),
+    "an unknown hash": shard(hashBy="namespace"),
     "no partitions": shard(partitions=0),
     "too many partitions": shard(partitions=257),
     "a priority out of range": shard(priority=2**31),
@@ -116,6 +122,48 @@ def test_a_shard_cannot_select_on_its_operators_claim():
 
 def test_a_field_of_a_later_release_is_passed_over_in_a_cluster():
     assert Shard.from_manifest(shard(weight=2), strict=False) == Shard.from_manifest(shard())
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "",
+        "spec",
+        "spec.selector",
+        "spec.namespaceSelector.matchExpressions[0]",
+        "spec.kinds[0]",
+        "spec.kinds[0].selector",
+        "spec.external",
+        "status",
+        "status.conditions[0]",
+    ],
+)
+def test_an_unknown_field_at_any_depth_is_named_and_changes_nothing(path):
+    known = shard(
+        selector=TEAM_A, namespaceSelector=expression("In", "a"), kinds=[SITE | {"selector": TEAM_A}], external={}
+    )
+    known["status"] = {"namespaces": ["a"], "conditions": [{"type": "Ready", "status": "True"}]}
+    node = later = msgspec.json.decode(msgspec.json.encode(known))
+    for step in re.findall(r"\w+", path):
+        node = node[int(step) if step.isdigit() else step]
+    node["later"] = {"a": 1}
+    read = Shard.from_manifest(later, strict=False)
+    assert read == Shard.from_manifest(known) and read.unknown == (f"{path}.later".lstrip("."),)
+
+
+def test_a_selector_with_no_known_field_takes_nothing():
+    read = Shard.from_manifest(shard(selector={"matchLater": "a"}), strict=False)
+    assert read.unknown == ("spec.selector.matchLater",) and not read.scope.selector.matches({"team": "a"})
+
+
+def test_no_field_of_the_crd_is_unknown():
+    def filled(schema):
+        if "properties" in schema:
+            return {name: filled(below) for name, below in schema["properties"].items()}
+        return [filled(schema["items"])] if "items" in schema else None
+
+    whole = filled(installation()[0]["spec"]["versions"][0]["schema"]["openAPIV3Schema"])
+    assert split_unknown(whole, _Document, {})[1] == []
 
 
 def test_a_namespace_selector_covers_nothing_until_it_is_resolved():

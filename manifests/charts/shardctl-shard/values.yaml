@@ -38,6 +38,7 @@ shard:
   priority: 0  # the highest wins where shards overlap
   percent: 100  # less for a canary
   partitions: 1  # hash buckets for the replicas to share
+  hashBy: Name  # with Namespace, partitions and percent keep a namespace's objects together
 
 # Have the API server refuse this release's writes to primary objects that another shard has claimed.
 fence:

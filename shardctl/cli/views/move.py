@@ -4,7 +4,7 @@ from collections import Counter
 
 from shardctl.cli.terminal import Lines, prose, text
 from shardctl.inspection.relabel import spell
-from shardctl.operations.moving import Move
+from shardctl.operations.moving import Relabelling
 
 _TOTALS = {
     "planned": "would move",
@@ -17,7 +17,7 @@ _TOTALS = {
 }
 
 
-def move_lines(moves: list[Move], target: str) -> Lines:
+def move_lines(moves: list[Relabelling], target: str) -> Lines:
     for move in moves:
         if move.outcome in ("planned", "moved"):
             change = " ".join(spell(move.labels)) or "no change of labels"

@@ -5,7 +5,7 @@ from collections import defaultdict
 from shardctl.cli.terminal import Lines, count, prose, text
 from shardctl.cli.views.problems import objects, unseen
 from shardctl.inspection.preview import Preview
-from shardctl.inspection.status import Ref
+from shardctl.inspection.status import ObjectName
 
 _FATES = {"create": "New", "change": "Changed", "keep": "Unchanged"}
 
@@ -19,7 +19,7 @@ def plan_lines(previews: list[Preview]) -> Lines:
         for fate, word in _FATES.items():
             if names := sorted(name for name, its in preview.shards.items() if its == fate):
                 yield from prose(f"{word}: {', '.join(names)}", 2)
-        groups: dict[tuple[bool, str], list[Ref]] = defaultdict(list)  # by whether it does harm, and the heading
+        groups: dict[tuple[bool, str], list[ObjectName]] = defaultdict(list)  # by whether it does harm, and the heading
         for change in preview.changes:
             way = f"From {change.before or 'no owner'} to {change.after or 'no owner'}"
             groups[change.after is None, way].append(change.object)

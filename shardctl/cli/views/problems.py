@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from shardctl.cli.terminal import Lines, command, count, prose, text
-from shardctl.inspection.status import Ref, Trouble
+from shardctl.inspection.status import ObjectName, Trouble
 
 
 def problem(heading: str, message: str, remedy: str) -> Lines:
@@ -23,7 +23,7 @@ def trouble(found: Trouble, most: int | None) -> Lines:
         yield from objects(found.objects, most, "shardctl check")
 
 
-def objects(refs: Sequence[Ref], most: int | None, whole: str) -> Lines:
+def objects(refs: Sequence[ObjectName], most: int | None, whole: str) -> Lines:
     yield from (text(f"  - {ref}") for ref in refs[:most])
     if most is not None and len(refs) > most:
         yield text(f"  and {len(refs) - most:,} more, which `{whole}` lists")

@@ -28,4 +28,7 @@ spec:
   percent: {{ int $shard.percent }}
   priority: {{ int $shard.priority }}
   partitions: {{ int $shard.partitions }}
+  {{- if eq (toString $shard.hashBy) "Namespace" }}
+  hashBy: Namespace
+  {{- end }}
 {{- end }}

@@ -136,6 +136,10 @@ spec:
                   default: 1
                   minimum: 1
                   maximum: 256
+                hashBy:
+                  type: string
+                  description: What partitions and percent go by. Name, the default, spreads objects one by one. Namespace keeps a namespace's objects together.
+                  enum: [Name, Namespace]
                 external:
                   type: object
                   description: Set for an operator that is not built on shardctl. The coordinator claims for it.
