@@ -56,7 +56,10 @@ def test_every_key_takes_variables(read, encoding):
         "finalizer: {name: ${NAME}/last, role: ${N}, vars: {name: ${OFF}}}",
         head="- group: ${NAME}.example.com\n  version: v${N}\n  kind: App\n  role: ${NAME}\n",
         encoding=encoding,
-        N="2", OFF="false", NAME="web", EMPTY="",
+        N="2",
+        OFF="false",
+        NAME="web",
+        EMPTY="",
     ).entry
     assert (entry.api_version, entry.role, entry.reconcile_period) == ("web.example.com/v2", "web", "2m")
     assert (entry.manage_status, entry.max_concurrent_reconciles, entry.snake_case_parameters) == (False, 2, True)
