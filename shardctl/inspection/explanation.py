@@ -11,7 +11,7 @@ from shardctl.model.assign import Verdict, judge, mismatch, rank
 from shardctl.model.conditions import conditions_of
 from shardctl.model.names import PAUSED, marks
 from shardctl.model.objects import StoredObject
-from shardctl.model.shard import Shard
+from shardctl.model.shard import HashBy, Shard
 
 
 class Standing(msgspec.Struct):
@@ -63,7 +63,9 @@ def explain(obj: StoredObject, roster: Roster) -> Explanation:
 
 def _standing(obj: StoredObject, shard: Shard, winner: Shard | None, shards: list[Shard]) -> Standing:
     if shard is winner:
-        return Standing(shard.name, True, f"wins, with the scope {shard.summary}", None)
+        together = shard.hash_by is HashBy.NAMESPACE and shard.partitions > 1 and obj.meta.namespace
+        partition = f", and keeps the namespace {obj.meta.namespace} in one partition" if together else ""
+        return Standing(shard.name, True, f"wins, with the scope {shard.summary}{partition}", None)
     failed = mismatch(obj, shard)
     reason = unmet(obj, shard, failed) if failed else outranked(shard, winner or shard)
     return Standing(shard.name, not failed, reason, label_command(obj, shard, shards))

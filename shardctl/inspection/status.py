@@ -9,7 +9,7 @@ from shardctl.inspection.roster import Listing, Roster, last_edit, verdicts
 from shardctl.model.names import DRAINING
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, AllNamespaces, Namespaces, SomeNamespaces
 from shardctl.model.objects import StoredObject
-from shardctl.model.shard import Shard, drain_seconds
+from shardctl.model.shard import HashBy, Shard, drain_seconds
 
 # A handover or deletion that is older than this is reported. It is over a Lease's 15 s, so that a failover is not.
 PATIENCE_SECONDS = 20
@@ -38,11 +38,12 @@ class Trouble(msgspec.Struct):
     objects: list[ObjectName]
 
 
-class ShardStatus(msgspec.Struct):
+class ShardStatus(msgspec.Struct, rename="camel"):
     name: str
     scope: str
     priority: int
     partitions: int
+    hash_by: HashBy
     external: bool
     instances: list[str] | None
     objects: int | None  # that carry its claim
@@ -129,6 +130,7 @@ def _row(shard: Shard, roster: Roster, listing: Listing, held: int, waiting: int
         shard.summary,
         shard.priority,
         shard.partitions,
+        shard.hash_by,
         shard.drain_seconds is not None,
         roster.instances(shard),
         held if counted else None,

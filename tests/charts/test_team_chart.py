@@ -42,6 +42,7 @@ def reading(resource):
         ({"selector": {"matchExpressions": [{"key": "old", "operator": "DoesNotExist"}]}}, "!old"),
         ({"fieldSelector": 'spec.region={{ .Release.Name }}: "#'}, 'spec.region={{ .Release.Name }}: "#'),
         ({"allNamespaces": True}, "everything"),
+        ({"allNamespaces": True, "percent": 5, "hashBy": "Namespace"}, "5% of everything, by namespace"),
         ({"allNamespaces": True, "selector": TEAM_A}, "team=a"),
     ],
 )

@@ -1,6 +1,8 @@
 """`check -f`, which needs no cluster."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 import yaml
@@ -108,3 +110,13 @@ def test_bad_input_is_named_with_its_place(offline, tmp_path, case):
 
 def test_a_missing_file_is_a_wrong_call(offline):
     assert "Cannot read 'none.yaml': No such file" in offline("check", "-f", "none.yaml", status=2).stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a limit on address space")
+@pytest.mark.parametrize(("command", "status"), [("check -f", 2), ("status --kubeconfig", 1)])
+def test_millions_of_small_values_are_refused_within_a_gigabyte(tmp_path, command, status):
+    path = tmp_path / "flat.yaml"
+    path.write_text("[" + "[]," * 2_600_000 + "]")
+    limited = ["sh", "-c", 'ulimit -v 1000000; exec "$@"', "sh", sys.executable, "-m", "shardctl"]
+    done = subprocess.run([*limited, *command.split(), path], capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (status, 1) and "more than 500,000 values" in done.stderr

@@ -5,6 +5,7 @@ from rich.text import Text
 from shardctl.cli.terminal import Lines, count, prose, table, text
 from shardctl.cli.views.problems import trouble, unseen
 from shardctl.inspection.status import OperatorStatus, ShardStatus, Status
+from shardctl.model.shard import HashBy
 
 _NO_SHARDS = "There are no Shards. Start one with `shardctl run TARGET --shard NAME --selector LABELS`."
 _COORDINATOR = {True: "running", False: "not running", None: "not known, as you may not read its Lease"}
@@ -46,7 +47,8 @@ def _heading(operator: OperatorStatus) -> Text:
 def _row(shard: ShardStatus, operator: OperatorStatus) -> list[str | Text]:
     scope = [shard.scope]
     scope += [f"priority {shard.priority}"] if shard.priority else []
-    scope += [f"{shard.partitions} partitions"] if shard.partitions > 1 else []
+    by = " by namespace" if shard.hash_by is HashBy.NAMESPACE else ""
+    scope += [f"{shard.partitions} partitions{by}"] if shard.partitions > 1 else []
     instances = "external" if shard.external else "?" if shard.instances is None else str(len(shard.instances))
     counts = ["?" if n is None else f"{n:,}" + ("" if shard.complete else "+") for n in (shard.objects, shard.waiting)]
     causes = dict.fromkeys(found.cause for found in operator.problems if shard.name in found.shards)

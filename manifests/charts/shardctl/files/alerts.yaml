@@ -31,3 +31,7 @@ InvalidShard:
   severity: critical
   summary: "The Shard {{ $labels.operator }}.{{ $labels.shard }} is not valid."
   description: "`shardctl status` says what is wrong with it. Mend its spec."
+UnknownField:
+  severity: warning
+  summary: "The Shard {{ $labels.operator }}.{{ $labels.shard }} has a field that the coordinator does not know."
+  description: It is passed over. `shardctl status` names it. Upgrade shardctl everywhere, or take the field out.
