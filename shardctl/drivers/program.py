@@ -21,9 +21,7 @@ class Ended:
     stderr: str
 
 
-async def run_program(
-    command: Sequence[str | Path], kubeconfig: Path, env: Mapping[str, str] | None = None, cwd: Path | None = None
-) -> Ended:
+async def run_program(command: Sequence[str | Path], kubeconfig: Path, env: Mapping[str, str] | None = None) -> Ended:
     folder = kubeconfig.parent
     # Files, not pipes, which a process that the program leaves behind would hold open.
     with tempfile.TemporaryFile(dir=folder) as stdout, tempfile.TemporaryFile(dir=folder) as stderr:
@@ -33,7 +31,6 @@ async def run_program(
             stdout=stdout,
             stderr=stderr,
             env={**_environment(kubeconfig), **(env or {})},
-            cwd=cwd,
             start_new_session=True,  # so that Ctrl-C drains it, and does not cut it short
         )
         try:

@@ -143,8 +143,10 @@ def test_a_run_is_set_up_as_in_the_operator_sdks_image(cluster, ns, load, tmp_pa
     tasks += [{"set_fact": {"ran": f"{{{{ ran + ['{each}'] }}}}"}, "when": each} for each in ("secret_name", "empty")]
     obj = app(ns, labels={"team": "a"}, secretName="keys", empty="")
     expressions = {"ran": "ran", "verbosity": "ansible_verbosity", "metadata": "_drivers_shardctl_io_app.metadata"}
+    (tmp_path / "nothing.j2").write_text("{% for label in [] %}{{ label }}{% endfor %}")
+    expressions["nothing"] = "lookup('template', 'nothing.j2') | indent(4)"
     seen = seen_by(cluster, obj, tmp_path, load, expressions, *tasks)
-    assert (seen["ran"], seen["verbosity"]) == (["collection", "secret_name"], 2)
+    assert (seen["ran"], seen["verbosity"], seen["nothing"]) == (["collection", "secret_name"], 2, "")
     assert seen["metadata"]["labels"] == {"team": "a"} and "apps.shardctl.io" not in json.dumps(seen["metadata"])
 
 
@@ -199,3 +201,9 @@ def test_a_task_sends_a_metric_once_the_port_is_free(cluster, ns, load, tmp_path
     cluster.patch(web, {"spec": {"greet": True}})
     becomes(cluster, web, "Successful")
     assert REGISTRY.get_sample_value("apps_greeted") == 1
+
+
+def test_a_broken_ansible_cfg_is_refused_at_the_start(cluster, load, tmp_path):
+    (tmp_path / "ansible.cfg").write_text("gathering = explicit")
+    with pytest.raises(BadInput, match=r"Ansible cannot start: .*ansible\.cfg"):
+        cluster.serve(load(role=ROLE), "a", selector="team=a")

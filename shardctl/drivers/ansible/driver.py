@@ -7,7 +7,13 @@ from shardctl import Operator, Requeue
 from shardctl.drivers.ansible.content import Playbook, Role, find_content
 from shardctl.drivers.ansible.receiver import receive_metrics
 from shardctl.drivers.ansible.runner import Run, require_ansible
-from shardctl.drivers.ansible.settings import VERBOSITY, given_inventories, parse_verbosity, verbosity_of
+from shardctl.drivers.ansible.settings import (
+    VERBOSITY,
+    given_inventories,
+    jinja_extensions,
+    parse_verbosity,
+    verbosity_of,
+)
 from shardctl.drivers.ansible.variables import extra_vars
 from shardctl.drivers.declaration import TIMEOUT, requeue_asked_by, resync_of, selector_of, turns_of
 from shardctl.drivers.periods import parse_period
@@ -60,6 +66,7 @@ class AnsibleDriver:
         with located("role" if self._entry.role else "playbook"):
             require_ansible()
         given_inventories()
+        jinja_extensions(self._folder)
 
     def _is_watched(self, api_version: str, kind: str, namespaced: bool) -> bool:
         entry = self._entry

@@ -72,6 +72,7 @@ class Run:
         scratch = self._scratch
         (scratch / "hosts.yaml").write_text(to_yaml(own_inventory()))
         (scratch / "vars.yaml").write_text(to_yaml(self.variables.values))
+        (scratch / "aliases.json").write_text(json.dumps(self.variables.aliases))
         if isinstance(self.content, Role):
             (scratch / "role.yaml").write_text(to_yaml([{"hosts": "localhost", "roles": [self.content.name]}]))
         options = {
@@ -83,24 +84,8 @@ class Run:
         }
         command = [sys.executable, "-P", "-m", "ansible_runner", "run", str(scratch)]
         command += (f"--{key}={value}" for key, value in options.items())
-        env = run_environment(self.project, scratch, self.verbosity)
-        if self.variables.aliases:
-            (scratch / "aliases.json").write_text(json.dumps(self.variables.aliases))
-            extensions = [*await self._jinja_extensions(env), "shardctl_aliases.Aliases"]
-            env |= {
-                "SHARDCTL_ALIASES": str(scratch / "aliases.json"),
-                "ANSIBLE_JINJA2_EXTENSIONS": ",".join(extensions),
-            }
+        env = run_environment(self.project, scratch, self.verbosity, aliases=bool(self.variables.aliases))
         return await run_program(command, self.proxy.kubeconfig, env)
-
-    async def _jinja_extensions(self, env: dict[str, str]) -> list[str]:
-        """The project's own, which the variable that adds ours would hide."""
-        command = ["ansible-config", "dump", "--only-changed", "--format=json"]
-        ended = await run_program(command, self.proxy.kubeconfig, env | {"ANSIBLE_VERBOSITY": "0"}, cwd=self.project)
-        for setting in () if ended.status else json.loads(ended.stdout):  # the run itself says what is wrong
-            if setting.get("name") == "DEFAULT_JINJA2_EXTENSIONS":
-                return [setting["value"]] if isinstance(setting["value"], str) else list(setting["value"])
-        return []
 
 
 def _take_tasks(folder: Path) -> list[Task]:

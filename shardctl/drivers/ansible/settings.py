@@ -1,9 +1,13 @@
 """How Ansible is set up for a run: as in the Operator SDK's image, and writing only in the run's folder."""
 
+import json
 import os
 import re
+import subprocess
 import sys
 import sysconfig
+import tempfile
+from functools import cache
 from pathlib import Path
 
 from shardctl.drivers.ansible.content import collections_beside, roles_path
@@ -50,7 +54,22 @@ def verbosity_of(kind: KindName) -> int | None:
     return next((level for name in names if (level := parse_verbosity(os.environ.get(name))) is not None), None)
 
 
-def run_environment(project: Path, scratch: Path, verbosity: int | None) -> dict[str, str]:
+@cache
+def jinja_extensions(project: Path) -> tuple[str, ...]:
+    """The project's own, which the variable that adds ours would hide. It blocks, so a preflight calls it first."""
+    with tempfile.TemporaryDirectory() as scratch:
+        env = os.environ | {"PATH": program_path(), "ANSIBLE_LOCAL_TEMP": scratch, "ANSIBLE_VERBOSITY": "0"}
+        command = ["ansible-config", "dump", "--only-changed", "--format=json"]
+        done = subprocess.run(command, cwd=project, env=env, input="", capture_output=True, text=True)
+    if done.returncode:
+        raise BadInput(f"Ansible cannot start: {' '.join(done.stderr.split()):.500} Mend its settings or ansible.cfg.")
+    settings = {each.get("name"): each.get("value") for each in json.loads(done.stdout)}
+    own = settings.get("DEFAULT_JINJA2_EXTENSIONS") or []
+    return (own,) if isinstance(own, str) else tuple(own)
+
+
+def run_environment(project: Path, scratch: Path, verbosity: int | None, *, aliases: bool) -> dict[str, str]:
+    extensions = [*jinja_extensions(project), "shardctl_empty.EmptyText", *["shardctl_aliases.Aliases"] * aliases]
     # Ansible looks for collections on Python's path too, which leaves its own setting to the user.
     python_path = [os.environ.get("PYTHONPATH"), collections_beside(project), Path(__file__).with_name("jinja")]
     return {
@@ -60,6 +79,8 @@ def run_environment(project: Path, scratch: Path, verbosity: int | None) -> dict
         "ANSIBLE_ROLES_PATH": ":".join(map(str, roles_path(project))),
         "ANSIBLE_LOCAL_TEMP": str(scratch),
         "ANSIBLE_REMOTE_TEMP": str(scratch),
+        "ANSIBLE_JINJA2_EXTENSIONS": ",".join(extensions),
+        "SHARDCTL_ALIASES": str(scratch / "aliases.json"),
         "ANSIBLE_NOCOLOR": "1",
         "ANSIBLE_VERBOSITY": str(_DEFAULT_VERBOSITY if verbosity is None else verbosity),
         # Roles that were written for ansible-core 2.18 test text and lists for truth, as in `when: secret_name`.
