@@ -6,15 +6,17 @@ from scenarios.chaos.checker import check
 from scenarios.chaos.storm import FAULTS, Storm
 from shardctl.testing import Cluster, ControlPlane
 
-# The handover no longer waits for the object's slot in the queue, and the running hook is left to run.
+# The handover neither waits for the running hook nor cancels it.
 NO_DRAIN = """
 from scenarios.chaos.sites import operator
-from shardctl.runtime.held import Held
-from shardctl.runtime.queue import Queue
+from shardctl.library.workload import HookWorkload
 
-Queue.done = Held.cancel = lambda *_: None
-begin = Queue.begin
-Queue.begin = lambda self, key: (self._active.discard(key), begin(self, key))[1]
+
+async def at_once(*_):
+    return "unknown"
+
+
+HookWorkload.finish = HookWorkload.stop = at_once
 """
 
 

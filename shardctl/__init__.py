@@ -4,11 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from shardctl.library.context import Context
+    from shardctl.library.declaration import Requeue, Watch
+    from shardctl.library.operator import Operator
+    from shardctl.library.proxying import Proxy
+    from shardctl.library.reader import Reader
     from shardctl.model.errors import ApiError, Invalid, NotOurs, OutOfScope, PermanentError
-    from shardctl.runtime.context import Context
-    from shardctl.runtime.operator import Operator, Requeue, Watch
-    from shardctl.runtime.proxy.server import Proxy
-    from shardctl.runtime.reader import Reader
 
 __all__ = [
     "ApiError",
@@ -28,7 +29,7 @@ __all__ = [
 def __getattr__(name: str) -> object:
     # On first use, so that `shardctl --help` and the offline commands do not pay for the client.
     if name in __all__:
-        for module in ("model.errors", "runtime.operator", "runtime.reader", "runtime.context", "runtime.proxy.server"):
+        for module in ("model.errors", "library.declaration", "library.operator", "library.proxying"):
             if found := getattr(import_module(f"{__name__}.{module}"), name, None):
                 return found
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

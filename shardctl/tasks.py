@@ -35,6 +35,16 @@ async def background() -> AsyncIterator[asyncio.TaskGroup]:
             raise errors[0] from errors[0].__cause__
 
 
+def run_to_end(runner: asyncio.Runner, main: Coroutine[None, None, T]) -> T:
+    """Like `runner.run`, but a `sys.exit()` in another task fails that task alone, as any other error would."""
+    loop = runner.get_loop()
+    task = loop.create_task(main)
+    while not task.done():
+        with contextlib.suppress(SystemExit):
+            loop.run_until_complete(task)
+    return task.result()
+
+
 async def wait(event: asyncio.Event, seconds: float | None) -> None:
     """Wait for the event, for `seconds` at most, and clear it for the next time."""
     with contextlib.suppress(TimeoutError):
@@ -58,6 +68,25 @@ async def each(items: Iterable[T], work: Callable[[T], Awaitable[R]], at_once: i
     async with background() as tasks:
         await asyncio.wait([tasks.create_task(worker()) for _ in listed[:at_once]])
     return [results[index] for index in range(len(listed))]
+
+
+class Turnstile:
+    """Lets so many through at once. One that stays longer than `seconds` gives up its place."""
+
+    def __init__(self, at_once: int, seconds: float) -> None:
+        self._places = asyncio.Semaphore(at_once)
+        self._seconds = seconds
+
+    @contextlib.asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        await self._places.acquire()
+        with contextlib.ExitStack() as place:
+            place.callback(self._places.release)
+            timer = asyncio.get_running_loop().call_later(self._seconds, place.close)
+            try:
+                yield
+            finally:
+                timer.cancel()
 
 
 class TaskMap(Generic[K]):

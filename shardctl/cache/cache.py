@@ -1,6 +1,8 @@
 """The cache of one kind: an informer for each namespace that it covers, or one for the whole cluster."""
 
 import asyncio
+import contextlib
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
@@ -12,6 +14,9 @@ from shardctl.kube.watch import ListWatch
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces
 from shardctl.model.objects import Key, StoredObject
 from shardctl.telemetry.logs import Logger
+
+# How long a namespace that has been listed waits for the others.
+_PATIENCE_SECONDS = 3.0
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,8 @@ class Cache:
         self._purpose = purpose
         self._running: dict[str | None, tuple[Informer, asyncio.Task[None]]] = {}
         self._untried: list[Informer] = []
+        self._last_started = 0.0
+        self._namespaced = query.kind.namespaced  # a CRD can come back with the other scope
 
     def cover(self, namespaces: Namespaces, query: Query | None = None) -> None:
         """Watch in just these namespaces. Those that stay keep their watch, unless the query is new."""
@@ -49,7 +56,8 @@ class Cache:
             namespaces = EVERYWHERE
         self.namespaces = namespaces
         targets = dict.fromkeys(namespaces.targets)
-        renewed = query is not None and query != self.query
+        renewed = (query is not None and query != self.query) or self._namespaced != self.query.kind.namespaced
+        self._namespaced = self.query.kind.namespaced
         self.query = query or self.query
         for target in [target for target in self._running if renewed or target not in targets]:
             informer, task = self._running.pop(target)
@@ -69,6 +77,23 @@ class Cache:
             await informer.tried.wait()
             if self._untried and self._untried[-1] is informer:
                 self._untried.pop()
+
+    async def settle_briefly(self) -> None:
+        """The same, but a namespace that hangs is not waited out."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                await self.settle()
+
+    def listing(self, namespace: str) -> bool:
+        """Whether the first list of this namespace has neither come in nor failed."""
+        running = self._running.get(None) or self._running.get(namespace)
+        return running is not None and not running[0].tried.is_set()
+
+    def ready(self, namespace: str) -> bool:
+        """Whether work in a namespace may start: it has been listed, and the others have too, or have had time to."""
+        if self.listing(namespace):
+            return False
+        return time.monotonic() >= self._last_started + _PATIENCE_SECONDS or self.tried
 
     def synced(self, namespace: str) -> bool:
         running = self._running.get(None) or self._running.get(namespace)
@@ -93,6 +118,11 @@ class Cache:
             if error and (error.reason == TOO_MANY_FILES or not (error.in_doubt or error.status == 429))
         ]
 
+    @property
+    def gone(self) -> bool:
+        """Whether the server no longer serves the kind."""
+        return any(informer.error and informer.error.status == 404 for informer, _ in self._running.values())
+
     async def write(self, key: Key, send: Awaitable[StoredObject | None], *, quiet: bool) -> StoredObject | None:
         """Await a write, so that reads see it before the watch does. With `quiet`, its echo is not reported."""
         if not self.synced(key[0]):
@@ -110,7 +140,8 @@ class Cache:
         )
         log.info("watching")
         informer = Informer(self.store, target, log, cache_group.on_health)
-        self._untried.append(informer)
+        self._untried = [*(each for each in self._untried if not each.tried.is_set()), informer]
+        self._last_started = time.monotonic()
         self._running[target] = (
             informer,
             cache_group.tasks.create_task(ListWatch(cache_group.client, query, target, informer).run()),

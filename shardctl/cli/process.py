@@ -13,6 +13,7 @@ import uvloop
 
 from shardctl.kube.client import Client, connect
 from shardctl.kube.credentials import Source
+from shardctl.tasks import run_to_end
 from shardctl.telemetry import logs
 from shardctl.telemetry.endpoints import Address, serve_endpoints
 
@@ -38,8 +39,8 @@ class Process:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         with contextlib.suppress(ValueError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard % 2**63, 65_536)), hard))
-        with contextlib.suppress(asyncio.CancelledError):
-            uvloop.run(self._run(service, manager))
+        with contextlib.suppress(asyncio.CancelledError), asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+            run_to_end(runner, self._run(service, manager))
 
     async def _run(self, service: Service, manager: str) -> None:
         metrics, health = (

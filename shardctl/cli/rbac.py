@@ -37,14 +37,14 @@ def rbac(target: str, operator: str | None, kubeconfig: str | None, context: str
     from shardctl.cli.target import load_operator
     from shardctl.kube.client import connect
     from shardctl.kube.credentials import Source
+    from shardctl.library.primary import PrimaryKind
     from shardctl.model.names import marks
-    from shardctl.runtime.primary import Primary
 
     loaded = load_operator(target, operator)
 
-    async def resolve() -> list[Primary]:
+    async def resolve() -> list[PrimaryKind]:
         async with connect(Source(kubeconfig, context)) as client:
-            return [await Primary.resolve(client, each, marks(loaded.name)) for each in loaded.resources]
+            return [await PrimaryKind.resolve(client, each, marks(loaded.name)) for each in loaded.resources]
 
     primaries = asyncio.run(resolve())
     values, missing = chart_values(primaries), gaps(primaries)

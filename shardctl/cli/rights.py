@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from shardctl.kube.client import Query
+from shardctl.library.primary import PrimaryKind
 from shardctl.model.objects import Json, Kind
-from shardctl.runtime.primary import Primary
 
 _WATCH = ("list", "watch")
 _READ = ("get", *_WATCH)
@@ -22,14 +22,14 @@ class _Need(NamedTuple):
     name: str = ""  # of the one object that it is for
 
 
-def chart_values(primaries: Sequence[Primary]) -> Json:
+def chart_values(primaries: Sequence[PrimaryKind]) -> Json:
     """`kinds` and `rbac`. What the chart grants on `kinds` by itself is left out of `rbac`."""
     needs = list(_needs(primaries))
     rbac = {where: _rules(needs, where) for where in ("rules", "homeRules", "clusterRules")}
     return {"kinds": [_kind_entry(primary) for primary in primaries], "rbac": rbac}
 
 
-def gaps(primaries: Sequence[Primary]) -> list[str]:
+def gaps(primaries: Sequence[PrimaryKind]) -> list[str]:
     """The rights that the operator's declaration does not show."""
     found = [
         f"The kinds of {primary.kind.name}'s children are only known at run time, so some may be missing. "
@@ -46,7 +46,7 @@ def gaps(primaries: Sequence[Primary]) -> list[str]:
     return found
 
 
-def _kind_entry(primary: Primary) -> Json:
+def _kind_entry(primary: PrimaryKind) -> Json:
     kind, selector = primary.kind, primary.resource.selector
     entry: Json = {"group": kind.group_kind.group, "kind": kind.name, "plural": kind.plural}
     if not kind.namespaced:
@@ -56,7 +56,7 @@ def _kind_entry(primary: Primary) -> Json:
     return entry
 
 
-def _needs(primaries: Sequence[Primary]) -> Iterator[_Need]:
+def _needs(primaries: Sequence[PrimaryKind]) -> Iterator[_Need]:
     primary_kinds = {primary.kind.group_kind for primary in primaries}
     for primary in primaries:
         if primary.resource.singleton == "cluster":

@@ -59,11 +59,11 @@ def run(target: str, shard: str, operator: str | None, drain_timeout: float, wor
     gc.set_threshold(_GC_THRESHOLD)
     from shardctl.cli.process import Process
     from shardctl.cli.target import load_operator
+    from shardctl.instance.registration import ShardRequest
+    from shardctl.instance.state import Settings
+    from shardctl.library.serving import serve_shard
     from shardctl.model.lease import Timing
     from shardctl.model.names import marks
-    from shardctl.runtime.instance import serve_shard
-    from shardctl.runtime.registration import ShardRequest
-    from shardctl.runtime.shared import Settings
 
     process, loaded = Process(**flags), load_operator(target, operator)
     request, settings = (

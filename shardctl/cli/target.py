@@ -7,8 +7,8 @@ import traceback
 from pathlib import Path
 from types import ModuleType
 
+from shardctl.library.operator import Operator, check_complete
 from shardctl.model.errors import BadInput
-from shardctl.runtime.operator import Operator, check_complete
 
 
 def load_operator(target: str, name: str | None) -> Operator:

@@ -47,8 +47,7 @@ class Externals:
                         await wait(changed, self._view.timing.retry if failed else None)
         finally:
             del self._wakers[partition]
-            if held_lease.good:
-                await leases.give_up(held_lease)
+            await leases.leave(held_lease)
 
     async def _round(self, partition: Partition, held_lease: HeldLease) -> bool:
         """Say whether a write failed."""
@@ -56,7 +55,7 @@ class Externals:
         shard = census.shards.get(partition.shard)
         if shard is None or shard.drain_seconds is None:
             return False
-        held_lease.notes = shard_notes(shard)
+        held_lease.note(shard_notes(shard))
         for entry in [*census.stale.get(str(partition), {}).values(), *census.unclaimed.get(partition, {}).values()]:
             if census.unsettled.get(entry.obj.meta.uid) is entry:  # or it has changed, and comes round again
                 try:
@@ -70,7 +69,7 @@ class Externals:
         client, marks = self._view.client, self._census.marks
         if entry.claim is None:
             # With no finalizer: the external operator brings its own.
-            if await claims.claim(client, entry.obj, marks, partition, held_lease.check):
+            if await claims.claim(client, entry.obj, marks, partition, held_lease.writes):
                 log.info("object claimed", object=str(entry.obj), partition=str(partition))
-        elif await claims.start_draining(client, entry.obj, marks, drain_seconds, held_lease.check):
+        elif await claims.start_draining(client, entry.obj, marks, drain_seconds, held_lease.writes):
             log.info("object draining", object=str(entry.obj), partition=str(partition), seconds=drain_seconds)

@@ -6,14 +6,16 @@ import time
 from shardctl.coordinator.census import Census, Unsettled
 from shardctl.coordinator.view import View
 from shardctl.model.errors import ApiError, LeaseLost
-from shardctl.model.lease import KINDS, lease_name
-from shardctl.model.names import DRAINING
+from shardctl.model.lease import KINDS, LEASE, Lease, lease_name
+from shardctl.model.names import DRAINING, SYSTEM_NAMESPACE
+from shardctl.model.objects import StoredObject
+from shardctl.model.reach import Reach
 from shardctl.model.shard import Partition, drain_seconds
 from shardctl.ownership import claims
 from shardctl.ownership.caretaker import Sweep
 from shardctl.ownership.held_lease import HeldLease
 from shardctl.ownership.leases import shard_notes
-from shardctl.tasks import wait
+from shardctl.tasks import each, wait
 from shardctl.telemetry.logs import log
 
 # Taking a Lease may stop a healthy instance, so a sweep that keeps failing is tried less and less often.
@@ -52,7 +54,7 @@ class Repair:
                     continue
                 try:
                     if await claims.release(
-                        self._view.client, entry.obj, self._census.marks, self._view.leadership.check
+                        self._view.client, entry.obj, self._census.marks, self._view.leadership.writes
                     ):
                         self._log.info("object freed", object=str(entry.obj), claim=claim)
                 except ApiError as error:
@@ -86,13 +88,36 @@ class Repair:
                     progressed = now
                 fewest = len(stale)
                 overdue = now - 2 * self._view.timing.retry
-                stuck = (
-                    each for each in stale.values() if each.since < overdue and self._out_of_reach(each, partition)
-                )
-                if sighting and progressed < overdue and any(stuck):
-                    await self._leases.ask(sighting.lease)
+                waiting = [entry for entry in stale.values() if entry.since < overdue]
+                stuck = (entry for entry in waiting if self._out_of_reach(entry, partition))
+                if sighting and (reach := sighting.lease.reach):
+                    await self._free_unreached([entry.obj for entry in waiting if not _within(entry.obj, reach)], name)
+                elif sighting and progressed < overdue and any(stuck):
+                    await self._leases.ask(sighting.lease)  # a format 1 holder does not say where it works
                 await wait(changed, self._leases.patience(name))
         return None
+
+    async def _free_unreached(self, objects: list[StoredObject], name: str) -> None:
+        """Remove claims where the holder is not at work. It is the one write of a claim that takes no Lease.
+
+        The Lease is read after the objects. A holder that notes their namespace later finds them by a list, and
+        claims them anew before it starts, which outdates these writes.
+        """
+        client, errors = self._view.client, []
+
+        async def free(obj: StoredObject) -> None:
+            try:
+                lease = await client.get(LEASE, (SYSTEM_NAMESPACE, name))
+                reach = Lease.of(lease).reach if lease else None
+                guard = self._view.leadership.writes
+                if reach and not _within(obj, reach) and await claims.release(client, obj, self._census.marks, guard):
+                    self._log.info("object freed", object=str(obj), lease=name)
+            except ApiError as error:
+                errors.append(error)
+
+        await each(objects, free, at_once=8)
+        if errors:
+            raise errors[0]
 
     def _out_of_reach(self, entry: Unsettled, partition: Partition) -> bool:
         """Whether a live holder may have lost its sight of the object, or its rights, along with the scope."""
@@ -105,7 +130,7 @@ class Repair:
 
     def _notes(self, partition: Partition) -> dict[str, str | None]:
         shard = self._census.shards.get(partition.shard)
-        return shard_notes(shard) if shard else {KINDS: " ".join(str(each.group_kind) for each in self._census.kinds)}
+        return shard_notes(shard) if shard else {KINDS: " ".join(str(kind.group_kind) for kind in self._census.kinds)}
 
     async def _sweep(self, partition: Partition, held_lease: HeldLease) -> None:
         operator = self._census.operator
@@ -114,3 +139,7 @@ class Repair:
         self._log.info("swept", partition=str(partition), freed=sweep.freed, draining=len(sweep.draining))
         if sweep.errors:
             raise sweep.errors[0]
+
+
+def _within(obj: StoredObject, reach: Reach) -> bool:
+    return reach.covers(obj.kind.group_kind, obj.meta.namespace)

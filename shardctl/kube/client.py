@@ -1,6 +1,5 @@
 """The API server's verbs, on any kind."""
 
-import asyncio
 import contextlib
 import copy
 from collections.abc import AsyncIterator
@@ -14,18 +13,22 @@ from shardctl.kube.credentials import Source
 from shardctl.kube.deletions import Deletions
 from shardctl.kube.discovery import Discovery, group_path
 from shardctl.kube.encoding import as_json, as_yaml
-from shardctl.kube.transport import Guard, Request, Transport, garbled
+from shardctl.kube.history import History
+from shardctl.kube.transport import Request, Transport, garbled
+from shardctl.kube.wire import Guard
+from shardctl.kube.writes import Writes
 from shardctl.model import decoding
 from shardctl.model.errors import ApiError, BadInput
 from shardctl.model.fields import FieldSelector
 from shardctl.model.labels import Selector
 from shardctl.model.namespaces import Namespaces
-from shardctl.model.objects import Json, Key, Kind, StoredObject
-from shardctl.tasks import each
+from shardctl.model.objects import Json, Key, Kind, StoredObject, merged
+from shardctl.tasks import Turnstile, each
 
 PAGE = 500
 # A start over hundreds of namespaces must not send all its lists at once.
 _LISTS_AT_ONCE = 16
+_LIST_SECONDS = 2.0  # one that takes longer no longer counts, so that a namespace which hangs holds up no other
 _METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1"
 
 
@@ -69,10 +72,11 @@ class Client:
     def __init__(self, transport: Transport, manager: str) -> None:
         self.transport = transport
         self.discovery = Discovery(transport)
+        self.history = History()
         self.deletions = Deletions()
         # Otherwise the server parses each body twice, for warnings that nobody reads. An apply is checked regardless.
         self._writing = urlencode({"fieldManager": manager, "fieldValidation": "Ignore"})
-        self._lists = asyncio.Semaphore(_LISTS_AT_ONCE)
+        self._lists = Turnstile(_LISTS_AT_ONCE, _LIST_SECONDS)
         self._guards: tuple[Guard, ...] = ()
 
     def under(self, guard: Guard) -> "Client":
@@ -117,6 +121,11 @@ class Client:
         snapshots = await each(targets, lambda target: self.snapshot(query, target))
         return [obj for found, _ in snapshots for obj in found]
 
+    async def is_behind(self, query: Query, namespace: str | None, version: str) -> bool:
+        """Whether the server is at an earlier version than one which it once gave."""
+        now = (await self._page(query, namespace, 1, ""))[1].resource_version
+        return now.isdecimal() and version.isdecimal() and int(now) < int(version)
+
     async def exists(self, query: Query, namespace: str | None = None) -> bool:
         """Whether anything matches, at the cost of one short page."""
         objects, meta = await self._page(query, namespace, 1, "")
@@ -135,6 +144,24 @@ class Client:
         below = "/status" if status and kind.has_status else ""
         format = "json-patch+json" if isinstance(patch, list) else "merge-patch+json"
         return await self._patch(kind, key, below, "", format, as_json(patch), guard)
+
+    async def set_status(self, obj: StoredObject, status: Json, metadata: Json, guard: Guard) -> StoredObject:
+        """Merge into the status. A write that does not show may have gone where the kind no longer keeps it."""
+        kind, patch = obj.kind, {"metadata": {"uid": obj.meta.uid, **metadata}, "status": status}
+
+        async def moved(had_status: bool) -> bool:
+            await self.discovery.refresh(kind)
+            return kind.has_status != had_status
+
+        had_status = kind.has_status
+        try:
+            answer = await self.patch(kind, obj.key, patch, guard, status=True)
+            if had_status or merged(answer.status, status) == answer.status or not await moved(had_status):
+                return answer
+        except ApiError as error:
+            if error.status != 404 or not await moved(had_status):
+                raise
+        return await self.patch(kind, obj.key, patch, guard, status=True)
 
     async def apply(self, kind: Kind, obj: Json, guard: Guard | None = None, *, dry_run: bool = False) -> StoredObject:
         """Server-side apply, forced. With a uid in `obj` it never creates."""
@@ -177,7 +204,7 @@ class Client:
         self, query: Query, namespace: str | None, limit: int, token: str
     ) -> tuple[list[StoredObject], _ListMeta]:
         request = query.request("list", namespace, limit=limit, **{"continue": token})
-        async with self._lists:
+        async with self._lists.turn():
             body = await self.transport.send(request)
         try:
             page = decoding.decode(_PAGE, body, levels=2)
@@ -187,7 +214,8 @@ class Client:
 
     async def _object(self, kind: Kind, request: Request) -> StoredObject:
         if self._guards and request.method != "GET":
-            request.guard = partial(_ask_all, *self._guards, request.guard)
+            check = partial(_ask_all, *self._guards, request.guard)
+            request.guard = request.guard.part(check) if isinstance(request.guard, Writes) else check
         try:
             return StoredObject.decode(kind, await self.transport.send(request))
         except msgspec.DecodeError as error:
@@ -213,10 +241,14 @@ def _ask_all(*guards: Guard | None) -> None:
         guard()
 
 
-@lru_cache(maxsize=4096)
 def _collection(kind: Kind, namespace: str | None) -> str:
-    within = f"/namespaces/{_segment(namespace)}" if namespace and kind.namespaced else ""
-    return f"{group_path(kind.api_version)}{within}/{kind.plural}"
+    return _path(kind.api_version, namespace if kind.namespaced else None, kind.plural)
+
+
+@lru_cache(maxsize=4096)
+def _path(api_version: str, namespace: str | None, plural: str) -> str:
+    within = f"/namespaces/{_segment(namespace)}" if namespace else ""
+    return f"{group_path(api_version)}{within}/{plural}"
 
 
 def _item(kind: Kind, key: Key) -> str:

@@ -1,8 +1,8 @@
 """Which kinds the API server serves."""
 
-import asyncio
 import contextlib
 import difflib
+import time
 from urllib.parse import quote
 
 import msgspec
@@ -10,6 +10,10 @@ import msgspec
 from shardctl.kube.transport import Request, Transport
 from shardctl.model.errors import ApiError, ShardctlError
 from shardctl.model.objects import GroupKind, Kind
+from shardctl.tasks import each
+
+# A kind that is in use and not watched is asked about again this often. A watch notices a change at once.
+_TRUSTED_SECONDS = 60.0
 
 
 class UnknownKind(ShardctlError):
@@ -46,16 +50,17 @@ def group_path(api_version: str) -> str:
 
 
 class Discovery:
-    """Remembers what it has found, and asks again about what it has not."""
+    """Remembers what it has found, and asks again about what it has not. A `Kind` is kept up to date in place."""
 
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
         self._known: dict[tuple[str, str], Kind] = {}
         self._singulars: dict[GroupKind, str] = {}
+        self._asked: dict[str, float] = {}  # when, by apiVersion
 
     async def kind(self, api_version: str, name: str) -> Kind:
         if known := self._known.get((api_version, name)):
-            return known
+            return await self._recent(known)
         served = {kind.name: kind for kind in await self._served(api_version)}
         if name not in served:
             near = difflib.get_close_matches(name, served, n=1)
@@ -65,7 +70,16 @@ class Discovery:
 
     async def by_plural(self, api_version: str, plural: str) -> Kind | None:
         known = (kind for kind in self._known.values() if (kind.api_version, kind.plural) == (api_version, plural))
-        return next(known, None) or next((k for k in await self._served(api_version) if k.plural == plural), None)
+        if (kind := next(known, None)) and (await self._recent(kind)).plural == plural:
+            return kind
+        return next((kind for kind in await self._served(api_version) if kind.plural == plural), None)
+
+    async def refresh(self, kind: Kind) -> bool:
+        """Ask again, and return True if the kind has changed. One that has gone stays as it was last known."""
+        before = kind.plural, kind.namespaced, kind.has_status
+        with contextlib.suppress(ApiError):
+            await self._served(kind.api_version)
+        return before != (kind.plural, kind.namespaced, kind.has_status)
 
     async def preferred(self, wanted: GroupKind) -> Kind:
         """The kind, at the best version that serves it."""
@@ -83,7 +97,7 @@ class Discovery:
                 return await self._served(api_version)
             return []
 
-        groups = await asyncio.gather(*(served(versions[0]) for versions in (await self._versions()).values()))
+        groups = await each([versions[0] for versions in (await self._versions()).values()], served)
         return [kind for kinds in groups for kind in kinds]
 
     def spellings(self, kind: Kind) -> set[str]:
@@ -94,12 +108,18 @@ class Discovery:
         groups = [".".join(parts[: count + 1]) for count in range(len(parts))]
         return names | {f"{name}.{rest}" for name in names for rest in (*groups, f"{version}.{group}")}
 
+    async def _recent(self, kind: Kind) -> Kind:
+        if time.monotonic() > self._asked[kind.api_version] + _TRUSTED_SECONDS:
+            await self.refresh(kind)
+        return kind
+
     async def _versions(self) -> dict[str, list[str]]:
         body = await self._transport.send(Request("GET", "/apis", "discover", "API groups"))
         groups = msgspec.json.decode(body, type=_Groups).groups
-        return {"": ["v1"]} | {group.name: [each.group_version for each in group.versions] for group in groups}
+        return {"": ["v1"]} | {group.name: [version.group_version for version in group.versions] for group in groups}
 
     async def _served(self, api_version: str) -> list[Kind]:
+        self._asked[api_version] = time.monotonic()
         try:
             body = await self._transport.send(Request("GET", group_path(api_version), "discover", api_version))
         except ApiError as error:
@@ -107,13 +127,20 @@ class Discovery:
                 return []
             raise
         resources = msgspec.json.decode(body, type=_Resources).resources
-        names = {each.name for each in resources}
+        names = {resource.name for resource in resources}
         self._singulars |= {
-            GroupKind.of(api_version, each.kind): each.singular_name for each in resources if each.singular_name
+            GroupKind.of(api_version, one.kind): one.singular_name for one in resources if one.singular_name
         }
         kinds = [
-            Kind(api_version, each.kind, each.name, each.namespaced, f"{each.name}/status" in names, each.short_names)
-            for each in resources
-            if "/" not in each.name
+            Kind(api_version, one.kind, one.name, one.namespaced, f"{one.name}/status" in names, one.short_names)
+            for one in resources
+            if "/" not in one.name
         ]
-        return [self._known.setdefault((api_version, kind.name), kind) for kind in kinds]
+        first = {kind.name: kind for kind in reversed(kinds)}  # two resources may share a kind
+        return [self._update(first[name]) for name in dict.fromkeys(kind.name for kind in kinds)]
+
+    def _update(self, found: Kind) -> Kind:
+        kind = self._known.setdefault((found.api_version, found.name), found)
+        kind.plural, kind.namespaced, kind.has_status = found.plural, found.namespaced, found.has_status
+        kind.short_names = found.short_names
+        return kind

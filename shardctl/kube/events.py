@@ -4,7 +4,7 @@ import secrets
 from datetime import UTC, datetime
 
 from shardctl.kube.client import Client
-from shardctl.kube.transport import Guard
+from shardctl.kube.wire import Guard
 from shardctl.model.conditions import timestamp
 from shardctl.model.errors import ApiError
 from shardctl.model.objects import Kind, StoredObject, digest

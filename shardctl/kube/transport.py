@@ -4,9 +4,9 @@ import asyncio
 import contextlib
 import dataclasses
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import aiohttp
 import msgspec
@@ -16,11 +16,11 @@ from prometheus_client import Counter
 
 from shardctl.kube.credentials import Access, Source
 from shardctl.kube.sockets import shortage
-from shardctl.kube.wire import NO_ANSWER, Response, Wire
+from shardctl.kube.wire import NO_ANSWER, Answer, Guard, Response, Wire
+from shardctl.kube.writes import Writes
 from shardctl.model.errors import ApiError, ShardctlError, StatusCause
 from shardctl.telemetry import metrics
 
-Guard = Callable[[], None]  # raises if a write must not be sent
 _Pause = Callable[[tenacity.RetryCallState], float]
 
 TOO_MANY_FILES = "TooManyOpenFiles"  # the reason of an error
@@ -50,8 +50,9 @@ class Request:
 class Transport:
     """One pool of connections, for use on one event loop."""
 
-    def __init__(self, source: Source, access: Access, timeout: float) -> None:
+    def __init__(self, source: Source, access: Access, timeout: float, *, retries: bool = True) -> None:
         self.source = source
+        self._retries = retries
         self._timeout = timeout
         self._refreshing = asyncio.Lock()
         self._pool = aiohttp.TCPConnector(limit=0)  # each watch keeps a connection, and no write may wait behind them
@@ -68,7 +69,7 @@ class Transport:
         try:
             return await self._send(request)
         except ApiError as error:
-            if not _worth_retrying(request, error):
+            if not self._retries or not _worth_retrying(request, error):
                 raise
             pause = error.retry_after
         # Most requests succeed at once, and are spared the cost of setting up retries.
@@ -81,47 +82,78 @@ class Transport:
         )
         return await retrying(self._send, request)
 
+    async def exchange(self, request: Request) -> Answer:
+        """Send it once, and return the answer whatever its status."""
+        if isinstance(request.guard, Writes):
+            return await request.guard.follow(partial(self._exchange, request))
+        return await self._exchange(request, request.guard)
+
     @contextlib.asynccontextmanager
-    async def stream(self, request: Request, seconds: float | None) -> AsyncIterator[Response]:
+    async def stream(
+        self, request: Request, seconds: float | None, *, any_status: bool = False
+    ) -> AsyncIterator[Response]:
         """Open a long response, and give up on it after `seconds`, even if its socket stays open."""
         try:
             async with asyncio.timeout(None) as limit:
-                with await self._open(request, limit, seconds) as response:
+                with await self._open(request, request.guard, limit, seconds) as response:
+                    if response.status >= 300 and not any_status:
+                        body = await response.body.read()
+                        raise refusal(request, response.status, body, response.headers.get("Retry-After"))
                     yield response
         except NO_ANSWER as error:
             raise self._no_answer(request, error) from None
 
+    @contextlib.asynccontextmanager
+    async def upgraded(
+        self, request: Request, headers: Iterable[tuple[str, str]], reader: asyncio.Protocol
+    ) -> AsyncIterator[None]:
+        """Ask to switch protocols, on a connection that is `reader`'s while the block runs."""
+        await self._keep_fresh()
+        try:
+            connection = await self._wire.upgrade(request.method, request.path, headers, request.guard, reader)
+        except NO_ANSWER as error:
+            raise self._no_answer(request, error) from None
+        with contextlib.closing(connection):
+            yield
+
     async def _send(self, request: Request) -> bytes:
+        answer = await self.exchange(request)
+        if answer.status >= 300:
+            raise refusal(request, answer.status, answer.body, answer.headers.get("Retry-After"))
+        return answer.body
+
+    async def _exchange(self, request: Request, guard: Guard | None) -> Answer:
         try:
             async with asyncio.timeout(None) as limit:
-                with await self._open(request, limit, self._timeout) as response:
-                    return await response.body.read()
+                with await self._open(request, guard, limit, self._timeout) as response:
+                    return Answer(response.status, response.headers, await response.body.read())
         except NO_ANSWER as error:
             raise self._no_answer(request, error) from None
 
     async def _open(
-        self, request: Request, limit: asyncio.Timeout, seconds: float | None, again: bool = True
+        self, request: Request, guard: Guard | None, limit: asyncio.Timeout, seconds: float | None, again: bool = True
     ) -> Response:
         """`limit` runs only once the credentials are in hand, as a plugin may take long to give them."""
-        if time.time() >= self.access.expires:
-            # What we have may well be good still. If it is not, the 401 below brings the cause to light.
-            with contextlib.suppress(ApiError):
-                await self._refresh(self.access)
+        await self._keep_fresh()
         wire = self._wire
         limit.reschedule(seconds and asyncio.get_running_loop().time() + seconds)
         response = await wire.exchange(
-            request.method, request.path, request.accept, request.content_type, request.body or b"", request.guard
+            request.method, request.path, request.accept, request.content_type, request.body or b"", guard
         )
         _counter(response.status, request.method, wire.access.server).inc()
-        if response.status < 300:
+        if response.status != 401 or not again:
             return response
         with response:
-            body = await response.body.read()
-        if response.status != 401 or not again:
-            raise refusal(request, response.status, body, response.headers.get("Retry-After"))
+            await response.body.read()
         limit.reschedule(None)
         await self._refresh(wire.access)
-        return await self._open(request, limit, seconds, again=False)
+        return await self._open(request, guard, limit, seconds, again=False)
+
+    async def _keep_fresh(self) -> None:
+        if time.time() >= self.access.expires:
+            # What we have may well be good still. If it is not, a 401 brings the cause to light.
+            with contextlib.suppress(ApiError):
+                await self._refresh(self.access)
 
     async def _refresh(self, stale: Access) -> None:
         async with self._refreshing:

@@ -1,8 +1,12 @@
 """List, then watch, for ever. It knows nothing of where the objects are kept."""
 
+import asyncio
+import contextlib
 import math
 import random
 import time
+from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 import msgspec
@@ -35,6 +39,11 @@ class _Event(msgspec.Struct, gc=False):
 _EVENT = msgspec.json.Decoder(_Event)
 
 
+def _cut_short(spell: asyncio.Timeout) -> None:
+    if not spell.expired():
+        spell.reschedule(0)
+
+
 class ListWatch:
     def __init__(
         self, client: Client, query: Query, namespace: str | None, sink: Sink, seconds: int = WATCH_SECONDS
@@ -45,9 +54,18 @@ class ListWatch:
         self._sink = sink
         self._seconds = seconds
         self._version: str | None = None  # None: a list must come first
+        self._cut_off = False  # so the server may have been restored since
         self._connected = math.inf  # when this round's watch got going
 
     async def run(self) -> None:
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(None) as spell:
+                    with self._client.history.on_doubt(partial(_cut_short, spell)):
+                        await self._follow()
+            self._version = None
+
+    async def _follow(self) -> None:
         while True:
             # Each round starts the backoff afresh. It grows only while no watch gets going.
             await tenacity.AsyncRetrying(retry=tenacity.retry_if_exception_type(ApiError), wait=_PAUSE)(self._round)
@@ -56,12 +74,19 @@ class ListWatch:
         self._connected = math.inf
         resumed = self._version is not None
         try:
+            if self._cut_off and self._version and await self._is_ahead(self._version):
+                self._version = None
+                self._client.history.rewound()
             if self._version is None:
                 objects, self._version = await self._client.snapshot(self._query, self._namespace)
                 self._sink.listed(objects)
                 del objects
+            self._cut_off = False
             await self._watch(self._version)
         except ApiError as error:
+            self._cut_off |= error.in_doubt
+            if error.status == 404 and await self._client.discovery.refresh(self._query.kind):
+                self._version = None
             if error.status == 410 or error.caused_by("ResourceVersionTooLarge"):
                 self._version = None
                 if resumed:
@@ -73,6 +98,10 @@ class ListWatch:
             raise
         if time.monotonic() - self._connected < 0.5:
             raise tenacity.TryAgain  # a server that is shutting down ends every watch at once
+
+    async def _is_ahead(self, version: str) -> bool:
+        """A watch from a version that the server has not reached waits for it in silence."""
+        return await self._client.is_behind(replace(self._query, metadata_only=True), self._namespace, version)
 
     async def _watch(self, version: str) -> None:
         seconds = random.randint(self._seconds, 2 * self._seconds)

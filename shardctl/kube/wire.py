@@ -5,7 +5,7 @@ operator's CPU, and it has no way to ask a write's guard between connecting and 
 """
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,6 +18,17 @@ from shardctl.kube.credentials import Access
 
 NO_ANSWER = (aiohttp.ClientError, aiohttp.EofStream, HttpProcessingError, OSError, TimeoutError)
 _CONNECTING = aiohttp.ClientTimeout(sock_connect=5)
+
+Guard = Callable[[], None]  # raises if a write must not be sent
+
+
+@dataclass(slots=True)
+class Answer:
+    """A response that has been read to its end."""
+
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
 
 
 @dataclass(slots=True)
@@ -62,7 +73,7 @@ class Wire:
         return "".join(f"{name}: {value}\r\n" for name, value in self._route.headers.items())
 
     async def exchange(
-        self, method: str, path: str, accept: str, content_type: str, body: bytes, guard: Callable[[], None] | None
+        self, method: str, path: str, accept: str, content_type: str, body: bytes, guard: Guard | None
     ) -> Response:
         """`path` is encoded already."""
         connection = await self._pool.connect(self._route, [], _CONNECTING)
@@ -83,3 +94,24 @@ class Wire:
             connection.close()
             raise
         return Response(message.code, message.headers, content, connection)
+
+    async def upgrade(
+        self, method: str, path: str, headers: Iterable[tuple[str, str]], guard: Guard | None, reader: asyncio.Protocol
+    ) -> Connection:
+        """Ask to switch protocols. `reader` gets all that comes back, the head too. The caller closes the result."""
+        connection = await self._pool.connect(self._route, [], _CONNECTING)
+        try:
+            transport = connection.transport
+            if transport is None or transport.is_closing():
+                raise aiohttp.ServerDisconnectedError
+            if guard:
+                guard()
+            transport.set_protocol(reader)
+            reader.connection_made(transport)
+            more = "".join(f"{name}: {value}\r\n" for name, value in headers)
+            head = f"{method} {self._prefix}{path} HTTP/1.1\r\n{self._headers}{more}Content-Length: 0\r\n\r\n"
+            transport.write(head.encode(errors="surrogateescape"))
+        except BaseException:
+            connection.close()
+            raise
+        return connection

@@ -8,6 +8,7 @@ from datetime import datetime
 import msgspec
 
 from shardctl.model.objects import GroupKind, Kind, StoredObject
+from shardctl.model.reach import Reach
 from shardctl.model.shard import Partition
 
 LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
@@ -18,6 +19,10 @@ PROBLEMS = "shardctl.io/problems"  # one to a line
 # These two outlive the Shard, so that its objects can still be found and drained.
 KINDS = "shardctl.io/kinds"
 DRAIN_SECONDS = "shardctl.io/drain-seconds"
+# These two speak for one holder. Format 1 takes a Lease and leaves them as they are, so they count only in their term.
+REACH = "shardctl.io/reach"
+VERSION = "shardctl.io/version"
+NOTED_IN = "shardctl.io/noted-in"
 
 # The holder of a Lease that was made anew while its last holder may still be at work. Nobody renews it.
 UNKNOWN_HOLDER = "shardctl/unknown"
@@ -108,6 +113,20 @@ class Lease:
     def drain_seconds(self) -> int | None:
         text = self.notes.get(DRAIN_SECONDS, "")
         return int(text) if text.isdecimal() else None
+
+    @property
+    def release(self) -> str | None:
+        """The version of shardctl that took the Lease last. None is format 1, which notes none."""
+        return self._holders_note(VERSION)
+
+    @property
+    def reach(self) -> Reach | None:
+        """Where whoever took the Lease last may be at work. None is everywhere."""
+        note = self._holders_note(REACH)
+        return Reach.parse(note) if note else None
+
+    def _holders_note(self, key: str) -> str | None:
+        return self.notes.get(key) if self.notes.get(NOTED_IN) == str(self.term) else None
 
     def looks_held(self, now: datetime) -> bool:
         """A guess from two machines' clocks. It is good for a report, and never for taking the Lease."""

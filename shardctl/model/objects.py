@@ -1,6 +1,7 @@
 """Kinds, and objects as they are kept in memory: JSON bytes and a small decoded head."""
 
 import hashlib
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -24,8 +25,9 @@ class GroupKind(NamedTuple):
         return f"{self.kind}.{self.group}" if self.group else self.kind
 
 
-class Kind(msgspec.Struct, frozen=True, cache_hash=True, dict=True):
-    """A kind as discovery describes it."""
+@dataclass(eq=False)
+class Kind:
+    """A kind as discovery last described it. Its apiVersion and name say which it is, and the rest follows its CRD."""
 
     api_version: str
     name: str
@@ -38,10 +40,16 @@ class Kind(msgspec.Struct, frozen=True, cache_hash=True, dict=True):
     def group_kind(self) -> GroupKind:
         return GroupKind.of(self.api_version, self.name)
 
-    @cached_property
+    @property
     def resource(self) -> str:
         """The name that RBAC and kubectl know it by, such as `sites.demo.shardctl.io`."""
         return f"{self.plural}.{self.group_kind.group}".rstrip(".")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Kind) and self.name == other.name and self.api_version == other.api_version
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
 
 class Owner(msgspec.Struct, frozen=True, gc=False):

@@ -1,10 +1,10 @@
 """Remove claims that no longer hold, in place of a holder that cannot."""
 
-import asyncio
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from shardctl.kube.client import Client, Query
+from shardctl.kube.wire import Guard
 from shardctl.model.assign import assign
 from shardctl.model.errors import ApiError
 from shardctl.model.labels import Selector
@@ -14,6 +14,7 @@ from shardctl.model.shard import Partition, Shard
 from shardctl.ownership import claims
 from shardctl.ownership.held_lease import HeldLease
 from shardctl.ownership.leases import Leases
+from shardctl.tasks import each
 
 _AT_ONCE = 8
 
@@ -35,51 +36,39 @@ class Sweep:
     freed: int = 0
     draining: list[StoredObject] = field(default_factory=list)  # they came from an external shard, and must wait
     errors: list[ApiError] = field(default_factory=list)  # one kind or object that fails stops no other
-    _in_doubt: int = 0
 
     async def run(self, leases: Leases, held_lease: HeldLease, kinds: Iterable[Kind]) -> None:
         """Sweep under the partition's Lease, then give it up. Raises `LeaseLost` if that comes first."""
         claimed = Selector.equal(marks(self.operator).claim, str(self.partition))
+        seconds = held_lease.lease.drain_seconds
         try:
             async with held_lease.lasting():
                 for kind in kinds:
                     try:
-                        objects = iter(await self.client.find(query_for(kind, self.shards(), claimed)))
+                        objects = await self.client.find(query_for(kind, self.shards(), claimed))
                     except ApiError as error:
                         self.errors.append(error)
                         continue
-                    await asyncio.gather(*(self._free_all(objects, held_lease) for _ in range(_AT_ONCE)))
+                    await each(objects, lambda obj: self._free(obj, held_lease.writes, seconds), _AT_ONCE)
         finally:
-            if self._in_doubt:
-                leases.let_expire(held_lease)
-            elif held_lease.good:
-                await leases.give_up(held_lease)
+            await leases.leave(held_lease)
 
-    async def _free_all(self, objects: Iterator[StoredObject], held_lease: HeldLease) -> None:
-        for obj in objects:
-            try:
-                await self._free(obj, held_lease)
-            except ApiError as error:
-                self.errors.append(error)
-
-    async def _free(self, listed: StoredObject, held_lease: HeldLease) -> None:
-        names, seconds = marks(self.operator), held_lease.lease.drain_seconds
+    async def _free(self, listed: StoredObject, guard: Guard, drain_seconds: int | None) -> None:
+        """Remove the object's claim, unless it holds. With `drain_seconds` it becomes `draining` instead."""
+        names = marks(self.operator)
         obj: StoredObject | None = listed
-        while obj and obj.meta.labels.get(names.claim) == str(self.partition):
-            if assign(obj, self.shards()) == self.partition:
-                return
-            self._in_doubt += 1
-            try:
-                if seconds is None:
-                    done = await claims.release(self.client, obj, names, held_lease.check)
-                else:
-                    done = await claims.start_draining(self.client, obj, names, seconds, held_lease.check)
-            except ApiError as error:
-                self._in_doubt -= not error.in_doubt
-                raise
-            self._in_doubt -= 1
-            if done:
-                self.freed += seconds is None
-                self.draining += [] if seconds is None else [obj]
-                return
-            obj = await self.client.get(obj.kind, obj.key)
+        try:
+            while obj and obj.meta.labels.get(names.claim) == str(self.partition):
+                if assign(obj, self.shards()) == self.partition:
+                    return
+                if drain_seconds is None and await claims.release(self.client, obj, names, guard):
+                    self.freed += 1
+                    return
+                if drain_seconds is not None and await claims.start_draining(
+                    self.client, obj, names, drain_seconds, guard
+                ):
+                    self.draining.append(obj)
+                    return
+                obj = await self.client.get(obj.kind, obj.key)
+        except ApiError as error:
+            self.errors.append(error)

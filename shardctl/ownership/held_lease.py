@@ -3,24 +3,57 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 
-from shardctl.model.errors import LeaseLost
+from shardctl.kube.writes import Writes
+from shardctl.model.errors import ApiError, LeaseLost
 from shardctl.model.lease import Lease, Timing
 from shardctl.tasks import background, wait
+
+Notes = Mapping[str, str | None]  # a Lease's annotations. None takes one away
+
+# The API server gives up on any request within a minute.
+_LONGEST_DOUBT = 60.0
 
 
 class HeldLease:
     """It is good until the renew deadline passes or the Lease is seen in other hands, and never good again after."""
 
-    def __init__(self, lease: Lease, sent: float, timing: Timing) -> None:
+    def __init__(self, lease: Lease, before: Lease | None, sent: float, timing: Timing) -> None:
         self.lease = lease  # as it was last seen
-        self.notes: dict[str, str | None] = {}  # annotations that the next renewal should bring about
-        self.on_ask: Callable[[], None] = lambda: None
+        self.before = before  # as the last holder left it
+        # A write that got no answer is waited out for as long as a holder that has gone silent.
+        self.writes = Writes(self.check, min(timing.duration, _LONGEST_DOUBT))
+        self.failure: ApiError | None = None  # of the last renewal
+        self.cause = ""  # of its loss, where a renewal or a watch has shown one
+        self.on_change: Callable[[], None] = lambda: None  # an ask, a note that has landed, or a change of `failure`
+        self.hurry: Callable[[], None] = lambda: None  # brings the next renewal forward
+        self.wanted: tuple[int, Notes] = 0, {}  # what the next renewal should note, and its serial number
+        self._changed_in: dict[str, int] = {}
+        self._landed = 0
         self._timing = timing
         self._deadline = sent + timing.deadline
         self._over = False
         self._ended = asyncio.Event()
+
+    def note(self, notes: Notes) -> None:
+        """Have the next renewal bring these annotations about."""
+        serial, wanted = self.wanted
+        if changed := [key for key in notes if key not in wanted or wanted[key] != notes[key]]:
+            self._changed_in |= dict.fromkeys(changed, serial + 1)
+            self.wanted = serial + 1, {**wanted, **notes}
+
+    def noted(self, key: str) -> bool:
+        """Whether the last value given for this note has landed. No earlier value can land after it."""
+        return self._changed_in.get(key, 0) <= self._landed
+
+    @property
+    def asked_by(self) -> str:
+        return "" if self.lease.asked_by == self.lease.holder else self.lease.asked_by
+
+    @property
+    def why_lost(self) -> str:
+        return self.cause or (f"no renewal got through. {self.failure}" if self.failure else "no renewal came in time")
 
     @property
     def good(self) -> bool:
@@ -38,20 +71,33 @@ class HeldLease:
         if self.good:
             self._deadline = sent + self._timing.deadline
 
-    def saw(self, lease: Lease | None) -> None:
-        """Take note of the Lease as a watch or a renewal shows it. None means that it is gone."""
-        mine = self.lease
-        if lease is None or lease.uid != mine.uid or lease.term > mine.term:
-            self.end()
-        elif lease.term == mine.term:
-            if lease.holder != mine.holder:
-                self.end()
-                return
-            self.lease = lease
-            if lease.asked_by not in ("", mine.holder):
-                self.on_ask()
+    def answered(self, lease: Lease, serial: int) -> None:
+        """A renewal has landed, with the notes of this serial number."""
+        news = self.failure is not None or serial > self._landed
+        self.failure, self._landed = None, serial
+        self.saw(lease)
+        if news:
+            self.on_change()
 
-    def end(self) -> None:
+    def failed(self, error: ApiError) -> None:
+        self.failure = error
+        self.on_change()
+
+    def saw(self, lease: Lease | None) -> None:
+        """Take note of the Lease as a watch, which may lag, or a renewal shows it. None means that it is gone."""
+        mine = self.lease
+        if lease is None or lease.uid != mine.uid:
+            self.end("it was deleted")
+        elif lease.term > mine.term or (lease.term == mine.term and lease.holder != mine.holder):
+            self.end(f"it has passed to {lease.holder or 'nobody'}")
+        elif lease.term == mine.term:
+            self.lease = lease
+            if self.asked_by:
+                self.on_change()
+
+    def end(self, cause: str = "") -> None:
+        if self.good:
+            self.cause = cause
         self._over = True
         self._ended.set()
 

@@ -7,7 +7,8 @@ import os
 import secrets
 import socket
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from importlib.metadata import version
 
 from shardctl.cache.cache import Cache, CacheGroup
 from shardctl.cache.store import Change
@@ -19,8 +20,11 @@ from shardctl.model.lease import (
     DRAIN_SECONDS,
     KINDS,
     LEASE,
+    NOTED_IN,
     PROBLEMS,
+    REACH,
     UNKNOWN_HOLDER,
+    VERSION,
     Lease,
     Sighting,
     Timing,
@@ -29,12 +33,10 @@ from shardctl.model.names import SYSTEM_NAMESPACE
 from shardctl.model.namespaces import SomeNamespaces
 from shardctl.model.objects import Json, StoredObject
 from shardctl.model.shard import Shard
-from shardctl.ownership.held_lease import HeldLease
-from shardctl.ownership.renewal import Renewer, as_holder, micro_time
+from shardctl.ownership.held_lease import HeldLease, Notes
+from shardctl.ownership.renewal import Renewer, as_holder, micro_time, note_path
 from shardctl.tasks import wait
 from shardctl.telemetry.logs import log
-
-Notes = Mapping[str, str | None]
 
 
 def new_identity(prefix: str = "") -> str:
@@ -83,6 +85,8 @@ class Leases:
         self._durations: dict[str, float] = {}  # of every Lease ever seen, deleted ones too
         self._barred: dict[str, float] = {}
         self._wakers: set[asyncio.Event] = set()
+        self._version = version("shardctl")
+        self._distrust_until = 0.0
 
     def follow(self, cache_group: CacheGroup, name: str | None = None) -> Cache:
         """Watch one Lease, or all of them."""
@@ -115,7 +119,7 @@ class Leases:
 
     async def try_take(self, name: str, notes: Notes, in_use: Callable[[], Awaitable[bool]]) -> HeldLease | None:
         """Take the Lease if it is open to us. `in_use` says whether someone may be working under a missing one."""
-        if time.monotonic() < self._barred.get(name, 0):
+        if time.monotonic() < max(self._barred.get(name, 0), self._distrust_until):
             return None
         sighting = self.sightings.get(name) or await self._refresh(name)
         if sighting is None:
@@ -123,10 +127,10 @@ class Leases:
         if not sighting.open_to(self.identity, time.monotonic()):
             return None
         lease = sighting.lease
-        metadata = {"annotations": {ASKED_BY: None, PROBLEMS: None, **notes}}
+        metadata = {"annotations": {ASKED_BY: None, PROBLEMS: None, REACH: None, **self._signed(notes, lease.term + 1)}}
         sent = time.monotonic()
         taken = await self._swap(lease, metadata, self._spec(self.identity, lease.term + 1, self.timing.duration))
-        return self._begin(taken, sent) if taken else None
+        return self._begin(taken, lease, sent) if taken else None
 
     async def acquire(self, name: str, notes: Notes, *, ask: bool, in_use: bool = True) -> HeldLease:
         """Wait for the Lease, through any outage. With `ask`, a live holder is asked to pass it on."""
@@ -157,14 +161,31 @@ class Leases:
             spec = {"holderIdentity": None} if lease.holder == self.identity else {}
             await self._swap(lease, {"annotations": {ASKED_BY: None}}, spec)
 
+    async def leave(self, held_lease: HeldLease) -> None:
+        """End a spell whose work has been cancelled: wait a little for its answers, then give up what is left of it."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self.timing.retry if held_lease.good else 0):
+                await held_lease.writes.answered()
+        if held_lease.good:
+            await self.give_up(held_lease)
+        elif held_lease.writes.can_land:
+            self.let_expire(held_lease)
+
     async def give_up(self, held_lease: HeldLease) -> None:
-        """Pass the Lease to whoever asked for it, or else free it. All work under it must have ended."""
+        """Pass the Lease to whoever asked for it, or else free it. All work under it must have ended.
+
+        While one of its writes can still land, it is left to expire.
+        """
         lease = held_lease.lease
+        if held_lease.writes.can_land:
+            log.warning("a write may yet land, so the lease is left to expire", lease=lease.name)
+            self.let_expire(held_lease)
+            return
         held_lease.end()
         heir = lease.asked_by if lease.asked_by != self.identity else ""
         patch = as_holder(lease, ("holderIdentity", heir), ("renewTime", micro_time()))
         if heir:  # who may have withdrawn since
-            patch.append({"op": "test", "path": "/metadata/annotations/" + ASKED_BY.replace("/", "~1"), "value": heir})
+            patch.append({"op": "test", "path": note_path(ASKED_BY), "value": heir})
         key, known = (SYSTEM_NAMESPACE, lease.name), self.sightings.get(lease.name)
         try:
             async with asyncio.timeout(self.timing.deadline / 2):
@@ -184,10 +205,20 @@ class Leases:
         held_lease.end()
         self._barred[held_lease.lease.name] = time.monotonic() + self.timing.duration
 
+    def rewound(self) -> None:
+        """The cluster has gone back in time. Others work on by what they knew, until they find out too."""
+        self._distrust_until = time.monotonic() + self.timing.duration
+        for held_lease in self._held_leases.values():
+            held_lease.end("the cluster has gone back in time, as after a restore of etcd")
+
+    def _signed(self, notes: Notes, term: int) -> Notes:
+        return {**notes, VERSION: self._version, NOTED_IN: str(term)}
+
     async def _create(self, name: str, notes: Notes, in_use: bool) -> HeldLease | None:
         # A holder whose Lease was deleted works on until it finds out. A stand-in makes everyone wait for that.
         holder = UNKNOWN_HOLDER if in_use else self.identity
         spec = self._spec(holder, 1, max(self.timing.duration, self._durations.get(name, 0)))
+        notes = {key: notes[key] for key in notes if key != REACH} if in_use else self._signed(notes, 1)
         annotations = {key: value for key, value in notes.items() if value is not None}
         sent = time.monotonic()
         created = await self._client.apply_new(LEASE, _manifest(name, annotations) | {"spec": spec})
@@ -195,7 +226,7 @@ class Leases:
             await self._refresh(name)
             return None
         self._answered(name, created, None)
-        return None if in_use else self._begin(Lease.of(created), sent)
+        return None if in_use else self._begin(Lease.of(created), None, sent)
 
     async def _swap(self, lease: Lease, metadata: Json, spec: Json) -> Lease | None:
         """Change the Lease if it is still as we saw it."""
@@ -231,8 +262,8 @@ class Leases:
             for event in self._wakers:
                 event.set()
 
-    def _begin(self, lease: Lease, sent: float) -> HeldLease:
-        held_lease = self._held_leases[lease.name] = HeldLease(lease, sent, self.timing)
+    def _begin(self, lease: Lease, before: Lease | None, sent: float) -> HeldLease:
+        held_lease = self._held_leases[lease.name] = HeldLease(lease, before, sent, self.timing)
         self._renewer.keep(held_lease)
         return held_lease
 
@@ -257,4 +288,6 @@ def _standing(sighting: Sighting | None) -> object:
 async def open_leases(client: Client, identity: str, timing: Timing) -> AsyncIterator[Leases]:
     renewer = Renewer(client, timing)
     async with renewer.running():
-        yield Leases(client, identity, timing, renewer)
+        leases = Leases(client, identity, timing, renewer)
+        with client.history.on_rewind(leases.rewound):
+            yield leases

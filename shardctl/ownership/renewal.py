@@ -14,13 +14,13 @@ from shardctl.model.errors import ApiError
 from shardctl.model.lease import LEASE, Lease, Timing
 from shardctl.model.names import SYSTEM_NAMESPACE
 from shardctl.model.objects import Json
-from shardctl.ownership.held_lease import HeldLease
-from shardctl.tasks import background
+from shardctl.ownership.held_lease import HeldLease, Notes
+from shardctl.tasks import background, wait
 from shardctl.telemetry.logs import log
 
 
-def micro_time() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+def micro_time(moment: datetime | None = None) -> str:
+    return (moment or datetime.now(UTC)).astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
 def as_holder(lease: Lease, *changes: tuple[str, object]) -> list[Json]:
@@ -32,9 +32,28 @@ def as_holder(lease: Lease, *changes: tuple[str, object]) -> list[Json]:
     ]
 
 
+def note_path(key: str) -> str:
+    return "/metadata/annotations/" + key.replace("/", "~1")
+
+
+def _renewal(lease: Lease, now: str, notes: Notes) -> list[Json]:
+    """It lands only on the renewal before it, so a late one undoes nothing, and a Lease from a backup refuses it."""
+    patch: list[Json] = [{"op": "test", "path": "/spec/renewTime", "value": micro_time(lease.renewed)}]
+    patch += as_holder(lease, ("renewTime", now))
+    changed = {key: value for key, value in notes.items() if lease.notes.get(key) != value}
+    if changed and not lease.notes:
+        patch.append({"op": "add", "path": "/metadata/annotations", "value": {}})
+    for key, value in changed.items():
+        patch.append({"op": "add", "path": note_path(key), "value": value or ""})
+        if value is None:
+            patch.append({"op": "remove", "path": note_path(key)})
+    return patch
+
+
 class Renewer:
     def __init__(self, client: Client, timing: Timing) -> None:
         self._main = asyncio.get_running_loop()
+        self._history = client.history
         self._source, self._access = client.transport.source, client.transport.access
         self._timing = timing
         self._started: concurrent.futures.Future[None] = concurrent.futures.Future()
@@ -52,37 +71,65 @@ class Renewer:
 
     def keep(self, held_lease: HeldLease) -> None:
         """Renew until the Lease is lost or given up."""
-        self._loop.call_soon_threadsafe(lambda: self._tasks.create_task(self._keep(held_lease)))
+        lease, hurry = held_lease.lease, asyncio.Event()
+
+        def renew_now() -> None:
+            self._loop.call_soon_threadsafe(hurry.set)
+
+        held_lease.hurry = renew_now
+        self._loop.call_soon_threadsafe(lambda: self._tasks.create_task(self._keep(held_lease, lease, hurry)))
 
     async def _serve(self) -> None:
         self._loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
-        # Half the deadline, so that one request which hangs leaves time for another.
-        transport = Transport(self._source, self._access, self._timing.deadline / 2)
+        # Half the deadline, so that one request which hangs leaves time for another. A pause that the server asks
+        # for would cost the Lease, so the pace is ours.
+        transport = Transport(self._source, self._access, self._timing.deadline / 2, retries=False)
         self._client = Client(transport, "shardctl")
         async with contextlib.aclosing(transport), background() as self._tasks:
             self._started.set_result(None)
             await self._stop.wait()
 
-    async def _keep(self, held_lease: HeldLease) -> None:
+    async def _keep(self, held_lease: HeldLease, lease: Lease, hurry: asyncio.Event) -> None:
+        """`lease` is as the last answer showed it."""
         sent = time.monotonic()
+        unanswered: set[str] = set()  # the times in renewals that may have landed since
         while True:
-            await asyncio.sleep(sent + self._timing.retry - time.monotonic())
+            await wait(hurry, sent + self._timing.retry - time.monotonic())
             if not held_lease.good:
                 return
-            sent = time.monotonic()
+            sent, (serial, notes) = time.monotonic(), held_lease.wanted
             try:
-                await self._renew(held_lease, sent)
+                renewed = await self._renew(held_lease, lease, notes, unanswered)
             except ApiError as error:
-                if error.status in (404, 422):
-                    self._main.call_soon_threadsafe(held_lease.end)
-                    return
-                log.warning("lease not renewed, will retry", lease=held_lease.lease.name, error=str(error))
+                log.warning("lease not renewed, will retry", lease=lease.name, error=str(error))
+                self._main.call_soon_threadsafe(held_lease.failed, error)
+                continue
+            if renewed is None:
+                return
+            lease, unanswered = renewed, set()
+            held_lease.renewed(sent)
+            self._main.call_soon_threadsafe(held_lease.answered, lease, serial)
 
-    async def _renew(self, held_lease: HeldLease, sent: float) -> None:
-        key = SYSTEM_NAMESPACE, held_lease.lease.name
-        lease = Lease.of(await self._client.patch(LEASE, key, as_holder(held_lease.lease, ("renewTime", micro_time()))))
-        held_lease.renewed(sent)
-        self._main.call_soon_threadsafe(held_lease.saw, lease)
-        notes = held_lease.notes
-        if any(lease.notes.get(name) != value for name, value in notes.items()):
-            await self._client.patch(LEASE, key, {"metadata": {"resourceVersion": lease.version, "annotations": notes}})
+    async def _renew(self, held_lease: HeldLease, lease: Lease, notes: Notes, unanswered: set[str]) -> Lease | None:
+        """None means that the Lease is lost."""
+        key, now = (SYSTEM_NAMESPACE, lease.name), micro_time()
+        unanswered.add(now)
+        try:
+            return Lease.of(await self._client.patch(LEASE, key, _renewal(lease, now, notes)))
+        except ApiError as error:
+            if error.status not in (404, 422):
+                raise
+            obj = await self._client.get(LEASE, key)
+            live = Lease.of(obj) if obj else None
+            if live and live.pulse == lease.pulse:
+                raise  # no test has failed, so a policy has refused it
+        if live is None or live.uid != lease.uid:
+            self._main.call_soon_threadsafe(held_lease.saw, live)
+            self._main.call_soon_threadsafe(self._history.doubted)  # a backup may be older than the Lease
+        elif live.term > lease.term or (live.term == lease.term and live.holder != lease.holder):
+            self._main.call_soon_threadsafe(held_lease.saw, live)
+        elif live.term == lease.term and live.renewed and micro_time(live.renewed) in unanswered:
+            return await self._renew(held_lease, live, notes, unanswered)
+        else:
+            self._main.call_soon_threadsafe(self._history.rewound)
+        return None

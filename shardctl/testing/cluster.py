@@ -14,10 +14,13 @@ from typing import Self
 
 import msgspec
 
+from shardctl.instance.registration import ShardRequest
+from shardctl.instance.state import Settings
 from shardctl.kube.client import Client, Query, connect
 from shardctl.kube.credentials import Source
 from shardctl.kube.discovery import UnknownKind
 from shardctl.kube.transport import Request
+from shardctl.library.operator import Operator
 from shardctl.model.labels import Selector
 from shardctl.model.lease import Timing
 from shardctl.model.names import marks
@@ -25,9 +28,6 @@ from shardctl.model.namespaces import EVERYWHERE, SomeNamespaces
 from shardctl.model.objects import Json, Key, Kind
 from shardctl.model.shard import Scope
 from shardctl.ownership.shards import install
-from shardctl.runtime.operator import Operator
-from shardctl.runtime.registration import ShardRequest
-from shardctl.runtime.shared import Settings
 from shardctl.testing.audit import AuditEntry, read_audit
 from shardctl.testing.binaries import binary
 from shardctl.testing.control_plane import ControlPlane

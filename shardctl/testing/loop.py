@@ -6,13 +6,15 @@ import threading
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
+from shardctl.tasks import run_to_end
+
 T = TypeVar("T")
 
 
 class LoopThread:
     def __init__(self) -> None:
         self._started: concurrent.futures.Future[asyncio.AbstractEventLoop] = concurrent.futures.Future()
-        self._thread = threading.Thread(target=lambda: asyncio.run(self._idle()), daemon=True)
+        self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
         self.loop = self._started.result()
 
@@ -27,6 +29,10 @@ class LoopThread:
         if self._thread.is_alive():
             self.loop.call_soon_threadsafe(self._closing.set)
             self._thread.join()
+
+    def _run(self) -> None:
+        with asyncio.Runner() as runner:
+            run_to_end(runner, self._idle())
 
     async def _idle(self) -> None:
         self._closing = asyncio.Event()

@@ -69,7 +69,7 @@ def test_a_claim_that_names_no_known_shard_is_removed_after_a_wait(cluster, ns):
     wait_for(lambda: not holder(cluster, "sites.gone.7"))
 
 
-def test_a_holder_that_lost_its_rights_with_the_namespace_is_asked_for_the_lease(cluster, ns):
+def test_a_holder_that_lost_its_rights_with_the_namespace_is_not_disturbed(cluster, ns):
     dropped = cluster.namespace()
     user = team_user(cluster, "a", [ns])
     rights = cluster.grant(user, SITE_RULES, dropped)
@@ -85,6 +85,8 @@ def test_a_holder_that_lost_its_rights_with_the_namespace_is_asked_for_the_lease
     wait_for(lambda: cluster.owner(lost, "sites") is None)
     probe.flush(cluster, ns)
     assert cluster.owner(kept, "sites") == "a.0"
+    assert lease(cluster, "sites.a.0")["spec"]["leaseTransitions"] == 1
+    assert len(probe.seen(name="kept")) == 1
 
 
 def test_a_live_holder_with_a_slow_hook_is_reported_and_left_alone(cluster, ns):

@@ -1,0 +1,75 @@
+"""A partition's two watches on each primary kind, and where they look."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from shardctl.cache.cache import Cache, CacheGroup
+from shardctl.cache.store import Change
+from shardctl.instance.owned import Place
+from shardctl.instance.state import InstanceState
+from shardctl.kube.client import Query
+from shardctl.model.labels import Requirement, Selector
+from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces, SomeNamespaces
+from shardctl.model.objects import Kind
+from shardctl.model.reach import Reach
+from shardctl.model.shard import Partition, Shard
+
+Coverage = dict[Kind, Namespaces]
+Listener = Callable[[Change], None]
+
+
+def scope_of(shard: Shard | None, kind: Kind) -> Namespaces:
+    """Where a shard can win objects of a kind."""
+    selector = shard.selectors.get(kind.group_kind) if shard else None
+    if shard is None or selector is None:
+        return NOWHERE
+    if kind.namespaced:
+        return shard.namespaces
+    return EVERYWHERE if selector or shard.namespaces == EVERYWHERE else NOWHERE
+
+
+def coverage(shard: Shard | None, kinds: Iterable[Kind], occupied: Iterable[Place], also: Namespaces) -> Coverage:
+    """Where to watch for claims: the Shard's scope, and wherever there is still something to hand over."""
+    names: dict[Kind, set[str]] = defaultdict(set)
+    for kind, namespace in occupied:
+        names[kind].add(namespace)
+    beyond = {kind: EVERYWHERE if "" in names[kind] else SomeNamespaces(frozenset(names[kind])) for kind in kinds}
+    return {kind: scope_of(shard, kind) | more | also for kind, more in beyond.items()}
+
+
+def reach_of(covered: Coverage) -> Reach:
+    watched = ((kind, namespaces) for kind, namespaces in covered.items() if namespaces != NOWHERE)
+    return Reach.of((kind.group_kind, namespaces if kind.namespaced else NOWHERE) for kind, namespaces in watched)
+
+
+class PartitionCaches:
+    """`held` has the objects with this partition's claim, and `candidates` those in scope with no claim."""
+
+    def __init__(
+        self, state: InstanceState, cache_group: CacheGroup, me: Partition, on_held: Listener, on_candidate: Listener
+    ) -> None:
+        claimed = Selector.equal(state.marks.claim, str(me))
+        self.held = {kind: Cache(cache_group, "held", Query(kind, claimed), on_held) for kind in state.kinds}
+        self.candidates = {kind: Cache(cache_group, "candidates", Query(kind), on_candidate) for kind in state.kinds}
+        self.all = [*self.held.values(), *self.candidates.values()]
+        self._unclaimed = Selector((Requirement(state.marks.claim, "DoesNotExist"),))
+
+    @property
+    def namespaces(self) -> Namespaces:
+        """Those in which an object may be held."""
+        found: Namespaces = NOWHERE
+        for kind, cache in self.held.items():
+            found |= cache.namespaces if kind.namespaced else NOWHERE
+        return found
+
+    def with_unlisted(self, wanted: Coverage) -> Coverage:
+        """Until its list comes in, a namespace is not known to be empty, so its watch stays."""
+        return {kind: wanted[kind] | (NOWHERE if held.tried else held.namespaces) for kind, held in self.held.items()}
+
+    def cover(self, shard: Shard | None, held: Coverage) -> None:
+        for kind, candidates in self.candidates.items():
+            if shard and (selector := shard.selectors.get(kind.group_kind)) is not None:
+                candidates.cover(scope_of(shard, kind), Query(kind, selector & self._unclaimed, shard.scope.fields))
+            else:
+                candidates.cover(NOWHERE)
+            self.held[kind].cover(held[kind])

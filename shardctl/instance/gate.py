@@ -1,0 +1,170 @@
+"""The gate, which every change to a primary object passes: claim it, have it served, or hand it over.
+
+Its workers wait for the API server alone. Waiting for an object's work to end is a task of that object's own.
+"""
+
+import asyncio
+import time
+
+from shardctl.cache.cache import CacheGroup
+from shardctl.cache.store import Change
+from shardctl.instance.caches import PartitionCaches
+from shardctl.instance.claiming import ClaimWriter
+from shardctl.instance.outcomes import Outcome, report
+from shardctl.instance.owned import OwnedObject, OwnedObjects
+from shardctl.instance.queue import URGENT_BACKOFF, Queue
+from shardctl.instance.state import InstanceState
+from shardctl.instance.stopping import Stopper
+from shardctl.instance.trigger import Slot, Trigger, Why
+from shardctl.instance.workload import HeldPartition, OpenWorkload
+from shardctl.model.assign import assign
+from shardctl.model.errors import ApiError, LeaseLost
+from shardctl.model.life import Event, Phase
+from shardctl.model.objects import StoredObject
+from shardctl.model.reach import Reach
+from shardctl.model.shard import Partition
+from shardctl.model.step import Claim, HandOver, Skip, Step, next_step
+from shardctl.ownership.held_lease import HeldLease
+
+
+class Gate:
+    def __init__(
+        self, state: InstanceState, me: Partition, lease: HeldLease, group: CacheGroup, open_workload: OpenWorkload
+    ) -> None:
+        self._state = state
+        self._me = me
+        self._group = group
+        self._queue: Queue[Slot, Trigger] = Queue(state.operator)
+        self._turns = asyncio.Semaphore(state.settings.workers)
+        self._caches = PartitionCaches(state, group, me, self._held_changed, self._candidate_changed)
+        self._owned = OwnedObjects(state.operator, me.shard, lease, group.on_health)
+        self.partition = HeldPartition(state, me, lease, group, self._caches, self._owned, self._queue.add)
+        self.workload = open_workload(self.partition)
+        self.stopper = Stopper(self.partition, self.workload)
+        self._writer = ClaimWriter(self.partition)
+        self.trusted = Reach()  # where no caretaker can be removing claims without the Lease
+        self.refusals: dict[Slot, ApiError] = {}  # claims and releases that the API server will not have
+
+    async def run(self) -> None:
+        """Pass objects through, a few at once, until the partition begins to drain."""
+        while True:
+            await self._queue.waiting()
+            await self._turns.acquire()
+            if self.stopper.draining:
+                return
+            self._group.tasks.create_task(self._turn(*self._queue.take()))
+
+    def reassign(self) -> None:
+        """Run `assign` again on everything, after a change to a Shard. What stays is not woken."""
+        shards = self._state.shards
+        for cache in self._caches.held.values():
+            for obj in cache.store:
+                if assign(obj, shards) != self._me or Slot.of(obj) in self.refusals:
+                    self._queue.add(Slot.of(obj), Trigger.of(obj, Why.REASSIGNED))
+        for cache in self._caches.candidates.values():
+            for obj in cache.store:
+                if assign(obj, shards) == self._me:
+                    self._queue.add(Slot.of(obj), Trigger.of(obj, Why.REASSIGNED))
+
+    def close(self) -> None:
+        self._queue.close()
+        self.workload.close()
+        self._owned.close()
+
+    def _held_changed(self, change: Change) -> None:
+        obj, slot = change.obj, Slot.of(change.obj)
+        owned = self._owned.get(slot)
+        if change.new is None:
+            if owned and owned.phase is not Phase.DROPPED:
+                self._unseen(owned, obj)
+        elif owned is None or owned.phase is Phase.CLAIMING:
+            self._seen(obj, Why.LISTED if change.listed else Why.CLAIMED)
+        else:
+            trigger = Trigger.of(obj, Why.DELETED if obj.meta.deletion_timestamp else Why.MODIFIED)
+            if owned.phase is Phase.SERVING:
+                self.workload.serve(owned, trigger, change)
+            if self._may_have_moved(change) and (slot in self.refusals or assign(obj, self._state.shards) != self._me):
+                self._queue.add(slot, trigger)
+
+    def _may_have_moved(self, change: Change) -> bool:
+        if change.old is None or change.old.meta.labels != change.obj.meta.labels:
+            return True
+        return any(shard.scope.fields for shard in self._state.shards)
+
+    def _seen(self, obj: StoredObject, why: Why) -> None:
+        slot, trigger = Slot.of(obj), Trigger.of(obj, why)
+        ours = self._owned.get(slot) is not None
+        unnoted = not ours and why is Why.LISTED and not self.trusted.covers(slot.kind.group_kind, slot.namespace)
+        owned = self._owned.begin(slot, self._caches.held[slot.kind])
+        if self._owned.advance(owned, Event.SEEN_UNNOTED if unnoted else Event.SEEN) is Phase.SERVING:
+            self.workload.serve(owned, trigger, None)
+        if unnoted or assign(obj, self._state.shards) != self._me:
+            self._queue.add(slot, trigger)
+
+    def _unseen(self, owned: OwnedObject, last: StoredObject) -> None:
+        trigger = Trigger.of(last, Why.RELEASED)
+        if self._owned.advance(owned, Event.UNSEEN, last) is Phase.DROPPED:
+            self.stopper.drop(owned, trigger)
+        else:
+            self._queue.add(owned.slot, trigger)  # it may be a candidate again already, and due to us
+
+    def _candidate_changed(self, change: Change) -> None:
+        slot = Slot.of(change.obj)
+        owned = self._owned.get(slot)
+        if owned and owned.phase is not Phase.CLAIMING:
+            return  # it is looked at again when its own watch drops it
+        due = assign(change.new, self._state.shards) if change.new else None
+        if change.new and (due is None or due == self._me or due.shard != self._me.shard):
+            self._queue.add(slot, Trigger.of_change(change), backlog=change.listed)
+
+    async def _turn(self, slot: Slot, trigger: Trigger) -> None:
+        started, refusal = time.monotonic(), None
+        try:
+            outcome = await self._pass(slot, trigger)
+            self._queue.succeeded(slot)
+        except LeaseLost:
+            outcome = None
+        except Exception as error:
+            refusal = error if isinstance(error, ApiError) and error.status in (400, 403, 422) else None
+            outcome = Outcome.failed(error, self._queue.retry(slot, Trigger.of(slot, Why.RETRY), URGENT_BACKOFF, error))
+        finally:
+            self._queue.done(slot)
+            self._turns.release()
+        if outcome:
+            report(self._group.log, slot, trigger, started, outcome)
+        if str(self.refusals.pop(slot, None)) != str(refusal):
+            self._group.on_health()
+        if refusal:
+            self.refusals[slot] = refusal
+
+    async def _pass(self, slot: Slot, trigger: Trigger) -> Outcome | None:
+        owned = self._owned.get(slot)
+        if owned is None and (obj := self._caches.held[slot.kind].store.get(slot.key)):
+            self._seen(obj, Why.LISTED)  # it came while the last object of this name was being dropped
+            return None
+        if owned is None or owned.phase is Phase.CLAIMING:
+            return await self._pass_candidate(slot, trigger)
+        match owned.phase, self._step(owned.obj, leaving=owned.phase is Phase.RELEASING):
+            case Phase.SERVING, HandOver():
+                self.stopper.begin(owned, trigger)
+            case Phase.STOPPED | Phase.RELEASING, HandOver(to):
+                obj = owned.obj
+                await self._writer.release(owned, self.stopper.marker(owned))
+                return Outcome.skipped(obj, to, handover="done")
+            case Phase.STOPPED, _:
+                self.stopper.recall(owned, trigger)
+        return None
+
+    async def _pass_candidate(self, slot: Slot, trigger: Trigger) -> Outcome | None:
+        obj = self._caches.candidates[slot.kind].store.get(slot.key)
+        match obj and self._step(obj):
+            case Claim() if obj and self.workload.admits(obj):
+                await self._writer.claim(obj, self.workload.finalizers(obj))
+                return None
+            case Skip(due) if obj and trigger.change not in (Why.RELEASED, Why.RETRY):
+                return Outcome.skipped(obj, due)
+        await self._writer.check_claim(slot)
+        return None
+
+    def _step(self, obj: StoredObject, *, leaving: bool = False) -> Step:
+        return next_step(obj, self._me, self._state.shards, self._state.marks, leaving=leaving)

@@ -1,0 +1,63 @@
+"""How a turn at an object ended, as a log line and a metric."""
+
+import time
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from shardctl.instance.trigger import Slot, Trigger
+from shardctl.model.errors import ShardctlError
+from shardctl.model.labels import format_labels
+from shardctl.model.objects import StoredObject
+from shardctl.model.shard import Partition
+from shardctl.telemetry import metrics
+from shardctl.telemetry.logs import Logger
+
+
+class Result(StrEnum):
+    SUCCESS = "success"
+    REQUEUE_AFTER = "requeue_after"
+    INVALID = "invalid"
+    FINALIZED = "finalized"
+    PAUSED = "paused"
+    SKIPPED = "skipped"
+    CANCELLED = "cancelled"
+    ERROR = "error"
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    result: Result
+    details: dict[str, str] = field(default_factory=dict)
+    again_in: float | None = None  # seconds
+    bug: BaseException | None = None  # an error that needs its traceback
+
+    @classmethod
+    def skipped(cls, obj: StoredObject, due: Partition | None, **details: str) -> "Outcome":
+        labels = format_labels(obj.meta.labels)
+        return cls(Result.SKIPPED, {"labels": labels, "due": due.shard if due else "<none>", **details})
+
+    @classmethod
+    def failed(cls, error: BaseException, pause: float) -> "Outcome":
+        details = {"error": error_text(error), "retry": f"{pause:g}s"}
+        return cls(Result.ERROR, details, bug=None if isinstance(error, ShardctlError) else error)
+
+
+def error_text(error: BaseException) -> str:
+    try:
+        return str(error) or type(error).__name__
+    except Exception:  # it is the operator's own class
+        return type(error).__name__
+
+
+def report(log: Logger, slot: Slot, trigger: Trigger, started: float, outcome: Outcome) -> None:
+    seconds = time.monotonic() - started
+    metrics.reconciled(slot.kind.name.lower(), outcome.result.value, seconds)
+    (log.error if outcome.result is Result.ERROR else log.info)(
+        "reconcile",
+        object=str(slot),
+        outcome=outcome.result.value,
+        trigger=str(trigger),
+        **outcome.details,
+        seconds=round(seconds, 3),
+        **({"exc_info": outcome.bug} if outcome.bug else {}),
+    )

@@ -1,0 +1,103 @@
+"""The objects that one partition owns. This is the only file that changes an object's phase."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from shardctl.cache.cache import Cache
+from shardctl.instance.trigger import Slot
+from shardctl.model.errors import LeaseLost
+from shardctl.model.life import Event, Phase, next_phase
+from shardctl.model.objects import Kind, StoredObject
+from shardctl.ownership.held_lease import HeldLease
+from shardctl.telemetry import metrics
+
+Place = tuple[Kind, str]  # a kind, and a namespace or ""
+_UNSEEN = (Phase.CLAIMING, Phase.DROPPED, Phase.GONE)
+
+
+class OwnedObject:
+    """It lasts from the claim until the watch has dropped the object and its work has ended."""
+
+    __slots__ = ("__weakref__", "_held_lease", "_last", "_phase", "cache", "since", "slot", "unmarked", "writes")
+
+    def __init__(self, slot: Slot, cache: Cache, held_lease: HeldLease) -> None:
+        self.slot = slot
+        self.cache = cache  # of the held watch
+        self.writes = held_lease.writes.part(self._check)  # the guard of every write on its behalf
+        self.since = time.monotonic()  # when it began to be served, or to leave
+        self.unmarked = False  # it had an earlier owner, who left no marker
+        self._held_lease = held_lease
+        self._phase = Phase.CLAIMING
+        self._last: StoredObject | None = None
+
+    @property
+    def phase(self) -> Phase:
+        return self._phase
+
+    @property
+    def obj(self) -> StoredObject:
+        """The store's copy, which has this process's own writes. Once the store has none, its last version."""
+        obj = self._last or self.cache.store.get(self.slot.key)
+        assert obj is not None, "an object that is being claimed is a candidate still"
+        return obj
+
+    def _check(self) -> None:
+        self._held_lease.check()
+        if not self._phase.may_write:
+            raise LeaseLost(f"{self.slot} has left this instance, so nothing more is written for it.")
+
+
+class OwnedObjects:
+    def __init__(self, operator: str, shard: str, held_lease: HeldLease, on_vacated: Callable[[], None]) -> None:
+        """`on_vacated` is told when the last object of a kind has left a namespace."""
+        self.places: Counter[Place] = Counter()
+        self._by_slot: dict[Slot, OwnedObject] = {}
+        self._labels = operator, shard
+        self._held_lease = held_lease
+        self._on_vacated = on_vacated
+
+    def get(self, slot: Slot) -> OwnedObject | None:
+        return self._by_slot.get(slot)
+
+    def __iter__(self) -> Iterator[OwnedObject]:
+        return iter(list(self._by_slot.values()))
+
+    def begin(self, slot: Slot, cache: Cache) -> OwnedObject:
+        """The object in this slot, which is new and `CLAIMING` if there was none."""
+        if slot not in self._by_slot:
+            self._by_slot[slot] = OwnedObject(slot, cache, self._held_lease)
+            self.places[slot.kind, slot.namespace] += 1
+        return self._by_slot[slot]
+
+    def advance(self, owned: OwnedObject, event: Event, last: StoredObject | None = None) -> Phase:
+        """Return the new phase. `last` comes with UNSEEN."""
+        before, after = owned._phase, next_phase(owned._phase, event)
+        if after is before:
+            return after
+        owned._phase, owned._last = after, last or owned._last
+        if after in (Phase.SERVING, Phase.STOPPING):
+            owned.since = time.monotonic()
+        if (before in _UNSEEN) != (after in _UNSEEN):
+            self._count(owned, 1 if before in _UNSEEN else -1)
+        if after is Phase.GONE:
+            self._forget(owned.slot)
+        return after
+
+    def close(self) -> None:
+        """The Lease has ended, and with it every object's life here."""
+        for owned in self._by_slot.values():
+            if owned._phase not in _UNSEEN:
+                self._count(owned, -1)
+            owned._phase = Phase.GONE
+
+    def _count(self, owned: OwnedObject, more: int) -> None:
+        metrics.objects_held.labels(*self._labels, owned.slot.kind.name).inc(more)
+
+    def _forget(self, slot: Slot) -> None:
+        del self._by_slot[slot]
+        place = slot.kind, slot.namespace
+        self.places[place] -= 1
+        if not self.places[place]:
+            del self.places[place]
+            self._on_vacated()

@@ -1,0 +1,127 @@
+"""The life of one partition on one instance, which is the life of its Lease."""
+
+import asyncio
+import contextlib
+import time
+from collections import Counter
+
+from shardctl.cache.cache import CacheGroup
+from shardctl.instance.caches import coverage, reach_of
+from shardctl.instance.gate import Gate
+from shardctl.instance.owned import Place
+from shardctl.instance.state import InstanceState
+from shardctl.instance.trigger import Why
+from shardctl.instance.workload import OpenWorkload
+from shardctl.model.errors import LeaseLost
+from shardctl.model.lease import PROBLEMS, REACH
+from shardctl.model.life import Phase
+from shardctl.model.namespaces import NOWHERE, Namespaces
+from shardctl.model.reach import Reach
+from shardctl.model.shard import Partition, Shard
+from shardctl.ownership.held_lease import HeldLease
+from shardctl.ownership.leases import Leases, shard_notes
+from shardctl.tasks import wait
+from shardctl.telemetry import metrics
+
+_MAX_PROBLEMS = 10
+
+
+class PartitionRun:
+    def __init__(
+        self, state: InstanceState, leases: Leases, me: Partition, held_lease: HeldLease, open_workload: OpenWorkload
+    ) -> None:
+        self._state = state
+        self._leases = leases
+        self._me = me
+        self._held_lease = held_lease
+        self._open_workload = open_workload
+        self._log = state.log.bind(partition=str(me))
+        self._changed = asyncio.Event()
+        self._reassign = False
+        self._stop_reason: str | None = None
+        self._noted = self._asked = Reach()  # what the Lease is known to say, and what it has been asked to
+        held_lease.on_change = self._changed.set
+
+    def stop(self, reason: str) -> None:
+        """Drain, and give the Lease up."""
+        self._stop_reason = self._stop_reason or reason
+        self._changed.set()
+
+    def review(self, *, reassign: bool = False) -> None:
+        self._reassign |= reassign
+        self._changed.set()
+
+    async def serve(self, reach: Reach, former: Namespaces) -> None:
+        """`reach` was noted as the Lease was taken. `former` is where the Shard once reached, to be looked in once."""
+        held_lease = self._held_lease
+        self._log.info("lease taken", lease=held_lease.lease.name)
+        self._noted = self._asked = reach
+        gauge = metrics.leases_held.labels(self._state.operator, self._me.shard)
+        with gauge.track_inprogress(), contextlib.ExitStack() as stack:
+            try:
+                async with held_lease.lasting() as tasks:
+                    cache_group = CacheGroup(self._state.client, tasks, self._log, self._changed.set)
+                    gate = Gate(self._state, self._me, held_lease, cache_group, self._open_workload)
+                    gate.trusted = (held_lease.before and held_lease.before.reach) or reach
+                    stack.callback(gate.close)
+                    tasks.create_task(gate.run())
+                    self._review(gate, former)
+                    while self._stop_reason is None:
+                        await wait(self._changed, None)
+                        self._review(gate, NOWHERE)
+                    self._log.info("draining", reason=self._stop_reason)
+                    await gate.stopper.drain()
+            except LeaseLost:
+                self._log.warning("lease lost, work cancelled", lease=held_lease.lease.name, cause=held_lease.why_lost)
+                # Two retries are what is left of the time before anyone else may start.
+                await gate.stopper.stop_all(Why.LEASE_LOST, time.monotonic() + 2 * self._state.settings.timing.retry)
+            releasing = any(owned.phase is Phase.RELEASING for owned in gate.partition.owned)
+        if releasing or held_lease.writes.can_land:
+            self._log.warning("a write may yet land, so the lease is left to expire", lease=held_lease.lease.name)
+            self._leases.let_expire(held_lease)
+        elif held_lease.good:
+            await self._leases.give_up(held_lease)
+            self._log.info("lease given up", lease=held_lease.lease.name, reason=self._stop_reason)
+
+    def _review(self, gate: Gate, also: Namespaces) -> None:
+        shard, caches = self._state.shard, gate.partition.caches
+        serving = shard if shard and self._me.number < shard.partitions else None
+        self._cover(gate, serving, also)
+        if self._reassign:
+            self._reassign = False
+            gate.reassign()
+        refusals = [text for cache in caches.all + self._state.caches for text in cache.refusals]
+        problems = list(dict.fromkeys([*refusals, *gate.workload.review(), *map(str, gate.refusals.values())]))[
+            :_MAX_PROBLEMS
+        ]
+        lines = "\n".join(" ".join(problem.split())[:500] for problem in problems)
+        self._held_lease.note({**(shard_notes(shard) if shard else {}), PROBLEMS: lines or None})
+        if self._held_lease.asked_by:
+            self.stop(f"asked by {self._held_lease.asked_by}")
+        elif serving is None and not gate.partition.owned.places and all(cache.tried for cache in caches.all):
+            self.stop("the partition is retired")
+
+    def _cover(self, gate: Gate, shard: Shard | None, also: Namespaces) -> None:
+        """Watch nowhere that the Lease does not name, and have it name no more than is needed."""
+        caches, places, kinds = gate.partition.caches, gate.partition.owned.places, self._state.kinds
+        wanted = caches.with_unlisted(coverage(shard, kinds, _releasable(gate), also))
+        needed = reach_of(wanted) | reach_of(coverage(None, kinds, places, NOWHERE))
+        if self._held_lease.noted(REACH):
+            self._noted = self._asked
+        asked = self._asked | needed
+        if (needed | self._noted) == self._noted:
+            self._noted = asked = needed
+            gate.trusted &= needed
+            caches.cover(shard, wanted)
+        if asked != self._asked:
+            self._asked = asked
+            self._held_lease.note({REACH: asked.note})
+            self._held_lease.hurry()
+
+
+def _releasable(gate: Gate) -> list[Place]:
+    """Where there are objects to hand over. Where the rights to do so are gone, they are left to the coordinator."""
+    owned = gate.partition.owned
+    forbidden = (owned.get(slot) for slot, error in gate.refusals.items() if error.reason == "Forbidden")
+    stopped = (each.slot for each in forbidden if each and each.phase in (Phase.STOPPED, Phase.RELEASING))
+    return list(owned.places - Counter((slot.kind, slot.namespace) for slot in stopped))

@@ -1,0 +1,113 @@
+"""When to work on which key. It runs nothing itself."""
+
+import asyncio
+import time
+from collections import OrderedDict
+from collections.abc import Hashable
+from typing import Generic, TypeVar
+
+from shardctl.model.errors import ApiError
+from shardctl.telemetry import metrics
+
+K = TypeVar("K", bound=Hashable)
+T = TypeVar("T")
+
+# The same curve as client-go's, which people who run operators know.
+FIRST_BACKOFF = 0.005
+MAX_BACKOFF = 1000.0
+# While a claim or a handover fails nobody serves the object, and a missing right is mended by hand and then waited for.
+URGENT_BACKOFF = 10.0
+# However many fresh changes come, the backlog gets one turn after this many of them.
+_FRESH_IN_A_ROW = 8
+
+
+class Queue(Generic[K, T]):
+    """A key waits once however often it is added, and is never handed out again before `done`."""
+
+    def __init__(self, name: str) -> None:
+        self._fresh: OrderedDict[K, None] = OrderedDict()
+        self._backlog: OrderedDict[K, None] = OrderedDict()
+        self._ready = asyncio.Event()
+        self._in_a_row = 0
+        self._causes: dict[K, tuple[T, float]] = {}  # why, and since when, each key waits
+        self._active: dict[K, bool] = {}  # and whether what has come for it meanwhile can wait
+        self._timers: dict[K, asyncio.TimerHandle] = {}
+        self._failures: dict[K, int] = {}
+        self._depth = metrics.queue_depth.labels(name)
+        self._adds = metrics.queue_adds.labels(name)
+        self._retries = metrics.queue_retries.labels(name)
+        self._waited = metrics.queue_seconds.labels(name)
+
+    def add(self, key: K, cause: T, *, backlog: bool = False) -> None:
+        """A key in the backlog waits behind fresh ones. Of several causes the first is kept."""
+        if key not in self._causes:
+            self._causes[key] = cause, time.monotonic()
+            self._adds.inc()
+            self._depth.inc()
+            self._line_up(key, backlog)
+        elif not backlog and key not in self._fresh:
+            self._backlog.pop(key, None)
+            self._line_up(key, backlog)
+
+    def add_after(self, key: K, cause: T, seconds: float) -> None:
+        """Add it to the backlog later, unless it is worked on before then."""
+        self._cancel_timer(key)
+        self._timers[key] = asyncio.get_running_loop().call_later(seconds, lambda: self.add(key, cause, backlog=True))
+
+    def retry(self, key: K, cause: T, longest: float = MAX_BACKOFF, error: BaseException | None = None) -> float:
+        """Add it after a pause that doubles until `succeeded`, or that the server has asked for. Return the pause."""
+        failures = self._failures.get(key, 0)
+        self._failures[key] = failures + 1
+        pause: float = min(FIRST_BACKOFF * 2 ** min(failures, 32), longest)
+        if isinstance(error, ApiError) and error.status == 429:
+            pause = max(pause, error.retry_after or 1.0)
+        self._retries.inc()
+        self.add_after(key, cause, pause)
+        return pause
+
+    def succeeded(self, key: K) -> None:
+        self._failures.pop(key, None)
+
+    def forget(self, key: K) -> None:
+        """Drop its timer and its failures. If it is waiting, it still comes out."""
+        self._cancel_timer(key)
+        self.succeeded(key)
+
+    async def waiting(self) -> None:
+        """Return once there is a key to take."""
+        await self._ready.wait()
+
+    def take(self) -> tuple[K, T]:
+        """Work starts now. What is added for this key from here on makes another round."""
+        fresh = self._fresh and (not self._backlog or self._in_a_row < _FRESH_IN_A_ROW)
+        self._in_a_row = self._in_a_row + 1 if fresh and self._backlog else 0
+        key, _ = (self._fresh if fresh else self._backlog).popitem(last=False)
+        if not self._fresh and not self._backlog:
+            self._ready.clear()
+        self._active[key] = True
+        self._cancel_timer(key)
+        cause, since = self._causes.pop(key)
+        self._depth.dec()
+        self._waited.observe(time.monotonic() - since)
+        return key, cause
+
+    def done(self, key: K) -> None:
+        backlog = self._active.pop(key)
+        if key in self._causes:
+            self._line_up(key, backlog)
+
+    def close(self) -> None:
+        for timer in self._timers.values():
+            timer.cancel()
+        self._depth.dec(len(self._causes))
+
+    def _line_up(self, key: K, backlog: bool) -> None:
+        if key in self._active:
+            self._active[key] = backlog
+        else:
+            (self._backlog if backlog else self._fresh)[key] = None
+            self._ready.set()
+
+    def _cancel_timer(self, key: K) -> None:
+        if timer := self._timers.pop(key, None):
+            timer.cancel()

@@ -1,0 +1,125 @@
+"""Settle which Shard an instance serves, before anything is written."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from shardctl.kube.client import Client, Query
+from shardctl.model.errors import ApiError, BadInput, ShardctlError
+from shardctl.model.labels import Selector
+from shardctl.model.lease import lease_name
+from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces
+from shardctl.model.objects import GroupKind, Kind, StoredObject
+from shardctl.model.shard import SHARD, Scope, Shard
+from shardctl.ownership.leases import require_lease_rights
+from shardctl.ownership.shards import read_shard, require_selectable
+from shardctl.tasks import each
+from shardctl.telemetry.logs import log
+
+MANAGED_BY = "app.kubernetes.io/managed-by"
+
+
+@dataclass(frozen=True)
+class ShardRequest:
+    """What the flags say. None, or a missing key, is a flag that was not given."""
+
+    name: str
+    scope: Scope | None = None
+    tuning: dict[str, int] = field(default_factory=dict)  # priority, percent and partitions
+
+
+def settle(
+    operator: str, kinds: dict[GroupKind, Selector], request: ShardRequest, existing: Shard | None, *, ours: bool
+) -> Shard:
+    """The Shard to serve. `ours` says that `shardctl run` made the existing one, and so may change it."""
+    declared = Shard(operator, request.name, kinds, request.scope or Scope())
+    if existing is None:
+        if request.scope is None and not all(kinds.values()):
+            raise BadInput(
+                f"There is no Shard {declared.object_name}, and no scope to make one from. Give --selector, "
+                "--field-selector, --namespaces or --namespace-selector, or --all to serve everything."
+            )
+        return _tuned(declared, request)
+    if existing.drain_seconds is not None:
+        raise ShardctlError(f"The Shard {existing.object_name} is external: the coordinator holds it. Choose another.")
+    if ours:
+        if request.scope is not None:
+            return _tuned(declared, request)
+        if existing.scope == Scope() and any(own and not kinds.get(kind, own) for kind, own in existing.kinds.items()):
+            raise BadInput(
+                f"A kind has lost its own selector, so the Shard {existing.object_name} would take every object of "
+                "it. Give a scope, or --all if that is what you mean."
+            )
+        return _tuned(dataclasses.replace(existing, kinds=kinds), request)
+    differences = [
+        f"its {name} is {getattr(existing, name)}, not {value}"
+        for name, value in request.tuning.items()
+        if getattr(existing, name) != value
+    ]
+    if request.scope not in (None, existing.scope):
+        differences.append(f"its scope is '{existing.scope}', not '{request.scope}'")
+    differences += [
+        f"it lacks {kind.kind}'s own selector '{own}'"
+        for kind, own in kinds.items()
+        if kind in existing.kinds and existing.selectors[kind] & own != existing.selectors[kind]
+    ]
+    if not kinds.keys() & existing.kinds.keys():
+        differences.append(f"it lists none of the operator's kinds ({', '.join(map(str, kinds))})")
+    if differences:
+        raise ShardctlError(
+            f"The Shard {existing.object_name} was made by another tool, and {'; '.join(differences)}. "
+            "Change it with that tool, or leave out the flags that differ."
+        )
+    return existing
+
+
+async def register(client: Client, operator: str, kinds: Mapping[Kind, Selector], request: ShardRequest) -> Namespaces:
+    """Check that the shard can be served, and write its Shard if need be. Return the namespaces that it had before."""
+    await client.exists(Query(SHARD))
+    selectors = {kind.group_kind: selector for kind, selector in kinds.items()}
+    while True:
+        obj = await client.get(SHARD, ("", f"{operator}.{request.name}"))
+        existing = read_shard(obj) if obj else None
+        ours = obj is not None and obj.meta.labels.get(MANAGED_BY) == "shardctl"
+        shard = settle(operator, selectors, request, existing, ours=ours)
+        for kind in shard.kinds.keys() - selectors.keys():
+            log.warning("the Shard lists a kind that this operator does not serve", kind=str(kind))
+        await _check_fields(client, shard, kinds)
+        names = [lease_name(operator, partition) for partition in shard.all_partitions]
+        await each(names, lambda name: require_lease_rights(client, name))
+        if existing and existing.to_manifest() == shard.to_manifest():
+            return NOWHERE
+        if await _write(client, shard, obj):
+            log.info("shard registered", shard=shard.object_name, scope=shard.summary)
+            return existing.namespaces if existing else NOWHERE
+
+
+def _tuned(shard: Shard, request: ShardRequest) -> Shard:
+    tuning: dict[str, Any] = request.tuning
+    return dataclasses.replace(shard, **tuning)
+
+
+async def _check_fields(client: Client, shard: Shard, kinds: Iterable[Kind]) -> None:
+    if not shard.scope.fields:
+        return
+    namespace = None if shard.namespaces == EVERYWHERE else next(iter(shard.namespaces.targets), client.namespace)
+    for kind in (kind for kind in kinds if kind.group_kind in shard.kinds):
+        await require_selectable(client, shard, kind, namespace)
+
+
+async def _write(client: Client, shard: Shard, obj: StoredObject | None) -> bool:
+    """False means that another replica wrote it first."""
+    manifest = shard.to_manifest()
+    try:
+        if obj is None:
+            manifest["metadata"]["labels"] = {MANAGED_BY: "shardctl"}
+            await client.create(SHARD, manifest)
+        else:
+            version = {"op": "replace", "path": "/metadata/resourceVersion", "value": obj.meta.resource_version}
+            await client.patch(SHARD, obj.key, [version, {"op": "replace", "path": "/spec", "value": manifest["spec"]}])
+    except ApiError as error:
+        if error.status != 409:
+            raise
+        return False
+    return True

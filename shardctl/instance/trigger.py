@@ -1,0 +1,62 @@
+"""An object's place in a queue, and what put it there."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from shardctl.cache.store import Change
+from shardctl.model.objects import Key, Kind, StoredObject, path_of
+
+
+class Slot(NamedTuple):
+    """Names a primary object, and any later one of the same name."""
+
+    kind: Kind
+    namespace: str  # "" if it is cluster-scoped
+    name: str
+
+    @classmethod
+    def of(cls, obj: StoredObject) -> "Slot":
+        return cls(obj.kind, obj.meta.namespace, obj.meta.name)
+
+    @property
+    def key(self) -> Key:
+        return self.namespace, self.name
+
+    def __str__(self) -> str:
+        return f"{self.kind.name} {path_of(self.key)}"
+
+
+class Why(StrEnum):
+    ADDED = "added"
+    MODIFIED = "modified"
+    DELETED = "deleted"
+    LISTED = "listed"
+    CLAIMED = "claimed"
+    RELEASED = "released"
+    REASSIGNED = "reassigned"
+    RETRY = "retry"
+    REQUEUE = "requeue"
+    RESYNC = "resync"
+    LEASE_LOST = "lease lost"
+    LEASE_GIVEN_UP = "lease given up"
+
+
+class Trigger(NamedTuple):
+    """Which object changed, and how."""
+
+    kind: str
+    namespace: str | None
+    name: str
+    change: str  # the text of a `Why`
+
+    @classmethod
+    def of(cls, obj: StoredObject | Slot, why: Why) -> "Trigger":
+        namespace, name = obj.key
+        return cls(obj.kind.name, namespace or None, name, why.value)
+
+    @classmethod
+    def of_change(cls, change: Change) -> "Trigger":
+        return cls.of(change.obj, Why(change.verb))
+
+    def __str__(self) -> str:
+        return f"{self.kind} {path_of((self.namespace or '', self.name))} {self.change}"

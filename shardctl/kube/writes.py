@@ -1,0 +1,87 @@
+"""Which writes can still land: those that wait for an answer, and for a while those that never got one."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine
+
+from shardctl.kube.wire import Answer, Guard
+
+
+class Writes:
+    """A guard that also follows each write that it lets through, even when whoever sent it is cancelled.
+
+    A write that ends with no answer counts for `doubt` seconds more. What counts here counts in `within` too.
+    """
+
+    __slots__ = ("_check", "_doubt", "_doubted_until", "_unanswered", "_within", "unseen")
+
+    def __init__(self, check: Guard, doubt: float, within: "Writes | None" = None) -> None:
+        self._check = check
+        self._doubt = doubt
+        self._within = within
+        self._unanswered: tuple[asyncio.Task[Answer], ...] = ()
+        self._doubted_until = 0.0
+        self.unseen = 0  # how many writes may have landed without their sender seeing the answer
+
+    def __call__(self) -> None:
+        self._check()
+
+    def part(self, check: Guard) -> "Writes":
+        """A share of these writes, with a guard of its own."""
+        return Writes(check, self._doubt, self)
+
+    @property
+    def in_doubt(self) -> float:
+        """For how many more seconds a write that got no answer may land."""
+        return max(self._doubted_until - time.monotonic(), 0.0)
+
+    @property
+    def unanswered(self) -> bool:
+        return bool(self._unanswered)
+
+    @property
+    def can_land(self) -> bool:
+        return bool(self._unanswered or self.in_doubt)
+
+    async def answered(self) -> None:
+        """Wait until each write has its answer, or has failed to get one."""
+        while self._unanswered:
+            await asyncio.wait(self._unanswered)
+
+    async def settled(self) -> None:
+        """Wait until no write can land."""
+        while self.can_land:
+            await self.answered()
+            await asyncio.sleep(self.in_doubt)
+
+    async def follow(self, exchange: Callable[[Guard], Coroutine[None, None, Answer]]) -> Answer:
+        """Run one exchange, which asks the guard that it is given just before it sends."""
+        sent = False
+        counted = [self] if self._within is None else [self, self._within]
+
+        def guard() -> None:
+            nonlocal sent
+            self._check()
+            sent = True
+
+        def ended(task: asyncio.Task[Answer]) -> None:
+            answered = not task.cancelled() and task.exception() is None and task.result().status < 500
+            for writes in counted:
+                writes._unanswered = tuple(each for each in writes._unanswered if each is not task)
+                if sent and not answered:
+                    writes._doubted_until = time.monotonic() + writes._doubt
+                    writes.unseen += 1
+
+        # It belongs to these Writes, whose owner waits for it. The transport's timeout, or its closing, ends it.
+        task = asyncio.create_task(exchange(guard))
+        task.add_done_callback(ended)
+        for writes in counted:
+            writes._unanswered += (task,)
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            if sent:
+                self.unseen += 1
+            else:
+                task.cancel()
+            raise

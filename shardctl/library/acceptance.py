@@ -1,0 +1,48 @@
+"""Whether an object may be reconciled: `required_name`, `singleton` and `validate`, with no webhook."""
+
+import time
+from dataclasses import dataclass
+
+from shardctl.instance.outcomes import error_text
+from shardctl.library.context import Context
+from shardctl.library.hooks import run_hook
+from shardctl.library.served import ServedObject, TooEarly
+from shardctl.library.singleton import Singleton
+from shardctl.model.conditions import find_condition
+from shardctl.model.errors import Invalid
+from shardctl.model.objects import StoredObject
+
+ACCEPTED = "Accepted"
+# creationTimestamp counts whole seconds. After one more, no object can appear that ties with this one.
+_TIE_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Refusal:
+    reason: str
+    message: str
+
+
+async def examine(served: ServedObject, obj: StoredObject, ctx: Context, singleton: Singleton | None) -> Refusal | None:
+    """None means that it is accepted."""
+    resource = served.primary.resource
+    if resource.required_name not in (None, obj.meta.name):
+        name = resource.required_name
+        return Refusal("WrongName", f"A {resource.kind} must be named {name}. Create it again under that name.")
+    if singleton:
+        earlier = find_condition(obj.to_dict(), ACCEPTED)
+        early = served.owned.since + _TIE_SECONDS - time.monotonic()
+        if early > 0 and earlier is None:
+            raise TooEarly(early)
+        winner = await singleton.winner(served, trusted=earlier is not None and earlier.get("status") == "True")
+        if winner.meta.uid != obj.meta.uid:
+            return Refusal(
+                "Duplicate",
+                f"There can be one {resource.kind} in a {resource.singleton}, and {winner.path} came first. "
+                "Delete this one, or delete that one to let this one take over.",
+            )
+    try:
+        await run_hook("validate", served, obj, ctx)
+    except Invalid as error:
+        return Refusal("Invalid", error_text(error))
+    return None

@@ -1,0 +1,116 @@
+"""One partition's watches on children, and whom a change to a child wakes.
+
+With `owns_any` the kinds are only known at run time. A parent then lists them in an annotation, so that the next
+owner can restamp, watch and delete its children.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterable
+
+from shardctl.cache.cache import Cache
+from shardctl.cache.store import Change
+from shardctl.instance.trigger import Trigger
+from shardctl.instance.workload import HeldPartition
+from shardctl.kube.client import Query
+from shardctl.kube.discovery import UnknownKind
+from shardctl.library.primary import PrimaryKind
+from shardctl.library.served import ServedObject
+from shardctl.model.labels import Selector
+from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces
+from shardctl.model.objects import Json, Kind, StoredObject
+
+
+def kinds_note(kinds: Iterable[Kind]) -> str:
+    return ",".join(sorted({f"{kind.api_version}/{kind.name}" for kind in kinds}))
+
+
+class ChildCaches:
+    def __init__(
+        self, partition: HeldPartition, primaries: Iterable[PrimaryKind], wake: Callable[[ServedObject, Trigger], None]
+    ) -> None:
+        self._cache_group = partition.cache_group
+        self._marks = partition.state.marks
+        self._stamped = Selector.equal(self._marks.partition, str(partition.me))
+        self._wake = wake
+        self._namespaces: Namespaces = NOWHERE
+        self._declared: dict[Query, Cache] = {}
+        self._found: dict[tuple[Kind, bool], Cache] = {}  # by kind, and whether it is watched
+        self._of = {
+            primary: {kind: self._declare(query) for kind, query in primary.watched_from_the_start.items()}
+            for primary in primaries
+        }
+        self.parents: dict[str, ServedObject] = {}  # by the stamp that their children carry
+        self.admitting = asyncio.Lock()  # a program may create several kinds at once, and each rewrites the annotation
+        self.discarded: set[str] = set()  # uids that a parent's own program has deleted, and the watch still shows
+
+    def of(self, primary: PrimaryKind) -> dict[Kind, Cache]:
+        return self._of[primary]
+
+    @property
+    def refusals(self) -> list[str]:
+        """A kind that has gone has no children to miss."""
+        caches = (*self._declared.values(), *self._found.values())
+        return [text for cache in caches if not cache.gone for text in cache.refusals]
+
+    def cover(self, namespaces: Namespaces) -> None:
+        self._namespaces = namespaces
+        for cache in (*self._declared.values(), *(cache for (_, watched), cache in self._found.items() if watched)):
+            cache.cover(namespaces if cache.query.kind.namespaced else EVERYWHERE)
+
+    def add(self, served: ServedObject, kind: Kind) -> Cache:
+        watch_if = served.primary.resource.watch_if
+        key = kind, watch_if is None or watch_if(kind.api_version, kind.name, kind.namespaced)
+        if key not in self._found:
+            self._found[key] = self._cache(Query(kind), self._found_child_changed)
+            self.cover(self._namespaces)
+        served.children = served.children | {kind: self._found[key]}
+        return self._found[key]
+
+    async def recall(self, served: ServedObject) -> bool:
+        """Watch the kinds that the object lists, and return True if any is new to it."""
+        before = served.children
+        if not served.primary.resource.owns_any:
+            return False
+        for entry in served.obj.meta.annotations.get(self._marks.kinds, "").split(","):
+            api_version, _, name = entry.rpartition("/")
+            if api_version and api_version.count("/") <= 1 and ".." not in api_version:
+                with contextlib.suppress(UnknownKind):  # its CRD has gone, and the children with it
+                    kind = await self._cache_group.client.discovery.kind(api_version, name)
+                    if kind not in served.children:
+                        self.add(served, kind)
+        return served.children is not before
+
+    def _declare(self, query: Query) -> Cache:
+        if query not in self._declared:
+            self._declared[query] = self._cache(query, self._child_changed)
+        return self._declared[query]
+
+    def _cache(self, query: Query, on_change: Callable[[Change], None]) -> Cache:
+        stamped = Query(query.kind, query.labels & self._stamped, query.fields)
+        return Cache(self._cache_group, "children", stamped, on_change, index=self._marks.parent)
+
+    def _child_changed(self, change: Change) -> None:
+        before, after = (obj.meta.labels.get(self._marks.parent, "") if obj else "" for obj in (change.old, change.new))
+        for stamp in {before, after}:
+            if served := self.parents.get(stamp):
+                if stamp != after:
+                    served.strays = (*served.strays[-999:], change.obj.meta.uid)
+                self._wake(served, Trigger.of_change(change))
+
+    def _found_child_changed(self, change: Change) -> None:
+        """Running a program is dear, so only drift wakes the parent: not a new child, nor a child's status."""
+        uid = change.obj.meta.uid
+        if uid in self.discarded:
+            if change.new is None:
+                self.discarded.remove(uid)
+        elif change.old and (change.new is None or _content(change.old) != _content(change.new)):
+            self._child_changed(change)
+
+
+def _content(obj: StoredObject) -> Json:
+    whole = obj.to_dict()
+    whole.pop("status", None)
+    for name in ("resourceVersion", "managedFields", "generation"):
+        whole["metadata"].pop(name, None)
+    return whole

@@ -1,0 +1,1 @@
+"""The objects that hooks make on behalf of a primary object."""

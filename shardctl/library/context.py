@@ -1,0 +1,181 @@
+"""What a hook is given to work with."""
+
+import re
+from collections.abc import Iterable
+from contextlib import AbstractAsyncContextManager
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from shardctl.cache.cache import Cache
+from shardctl.instance.trigger import Trigger, Why
+from shardctl.library.children.family import Family
+from shardctl.library.reader import Reader
+from shardctl.library.served import ServedObject
+from shardctl.library.state import PartitionState
+from shardctl.model.assign import assign
+from shardctl.model.conditions import conditions_of, with_condition
+from shardctl.model.errors import ApiError, BadInput
+from shardctl.model.objects import Json, Kind, StoredObject, merged
+from shardctl.telemetry.logs import Logger
+
+if TYPE_CHECKING:
+    from shardctl.library.proxying import Proxy
+
+_REASON = re.compile(r"[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?")
+_CONFLICTS = 5
+
+
+class Context(Reader):
+    """Reads and writes on behalf of one object. Every write fails once the object is no longer this instance's."""
+
+    def __init__(self, state: PartitionState, served: ServedObject, obj: StoredObject, trigger: Trigger) -> None:
+        instance = state.instance
+        super().__init__(instance.client, state.operator.reads, instance.shard_name, instance.namespaces)
+        self._state = state
+        self._served = served
+        self._own_cache = served.owned.cache
+        self._children = Family(state, served)
+        self._guard = served.owned.writes
+        self._generation = obj.meta.generation
+        self.partition = str(state.partition.me)
+        self.trigger = trigger
+        self.state: Any = state.operator.lifespan
+
+    @cached_property
+    def log(self) -> Logger:
+        """A structlog logger that names the partition and the object."""
+        return self._state.partition.cache_group.log.bind(object=str(self._served.obj))
+
+    def proxy(self, *, secrets: Iterable[str] = (), adopt: bool = True) -> AbstractAsyncContextManager["Proxy"]:
+        """Let another program use the cluster on this object's behalf, while the block runs.
+
+        It is held to the same scope and Lease, and what it creates becomes a child. `secrets` are for `Proxy.redact`.
+        With `adopt=False` nothing that it creates becomes a child.
+        """
+        if not self._served.primary.resource.owns_any:
+            raise BadInput("A program behind ctx.proxy() may create any kind. Declare the resource with owns_any=True.")
+        from shardctl.library.proxying import serve_proxy  # slow to import, and few operators need it
+
+        return serve_proxy(self._state, self._served, self._place, secrets, adopt=adopt)
+
+    async def apply(self, manifest: Json, *, adopt: bool = False) -> Json:
+        """Create a child or bring it in line with `manifest`, and return it. Nothing is sent if it matches."""
+        return await self._put(manifest, once=False, adopt=adopt)
+
+    async def ensure(self, manifest: Json, *, adopt: bool = False) -> Json:
+        """Create a child if it is missing, and return the live one. Its content is never changed."""
+        return await self._put(manifest, once=True, adopt=adopt)
+
+    async def prune(self) -> None:
+        """Delete this object's children that this run has neither applied nor ensured."""
+        await self._children.prune()
+
+    async def patch(self, api_version: str, kind: str, name: str, patch: Json, namespace: str | None = None) -> Json:
+        """Send a JSON merge patch to any object in scope, and return the result."""
+        resolved = await self._client.discovery.kind(api_version, kind)
+        key = self._place(resolved, namespace, reading=False), name
+        itself = (resolved, key) == (self._served.obj.kind, self._served.obj.key)
+        send = self._reads.through(resolved, key, self._client.patch(resolved, key, patch, self._guard), self._served)
+        cache = self._own_cache if itself else self._children.caches.get(resolved)
+        known = cache.store.get(key) if cache else None
+        if cache and known:
+            mine = itself or known.meta.labels.get(self._state.instance.marks.parent) == self._served.parent
+            # A patch that changes nothing answers with somebody else's version, whose event must not be swallowed.
+            before = known.to_dict()
+            send = cache.write(key, send, quiet=mine and merged(before, patch) != before)
+        result = await send
+        assert result is not None
+        if itself:
+            self._generation = result.meta.generation
+            if assign(result, self._state.instance.shards) != self._state.partition.me:
+                self._state.partition.reconsider(self._served.owned.slot, Trigger.of(result, Why.MODIFIED))
+        return result.to_dict()
+
+    async def delete(self, api_version: str, kind: str, name: str, namespace: str | None = None) -> None:
+        """Delete any object in scope. One that is gone already is no error."""
+        resolved = await self._client.discovery.kind(api_version, kind)
+        key = self._place(resolved, namespace, reading=False), name
+        cache = self._children.caches.get(resolved)
+        child = cache.store.get(key) if cache else None
+        if child and child.meta.labels.get(self._state.instance.marks.parent) == self._served.parent:
+            await self._children.delete(child)
+        else:
+            await self._client.delete(resolved, key, self._guard)
+
+    async def set_status(self, status: Json) -> None:
+        """Merge into the object's status. None removes a field. Nothing is sent if nothing would change."""
+        obj = self._served.obj
+        before = obj.status
+        if merged(before, status) != before:
+            await self._write_status(obj, status, {})
+
+    async def set_condition(self, type: str, status: bool | str | None, reason: str, message: str = "") -> None:
+        """Set one condition and keep the others. `status` is True, False, or None for Unknown."""
+        text = "Unknown" if status is None else str(status)
+        if text not in ("True", "False", "Unknown"):
+            raise BadInput(f"The condition {type} cannot have the status {status!r}. Give True, False or None.")
+        if not _REASON.fullmatch(reason):
+            raise BadInput(f"{reason!r} cannot be a condition's reason. Use one word in CamelCase, such as 'NotReady'.")
+        obj = self._served.obj
+        for attempts_left in reversed(range(_CONFLICTS)):
+            before = conditions_of(obj.to_dict())
+            after = with_condition(
+                before, type, text, reason, message, generation=self._observed(obj), now=datetime.now(UTC)
+            )
+            if self._settled(before, after):
+                return
+            try:
+                # A merge patch replaces the whole list, so it must be made from the list that is there.
+                await self._write_status(obj, {"conditions": after}, {"resourceVersion": obj.meta.resource_version})
+                return
+            except ApiError as error:
+                live = await self._client.get(obj.kind, obj.key) if error.status == 409 and attempts_left else None
+                if live is None or live.meta.uid != obj.meta.uid:
+                    raise
+                obj = live
+
+    async def event(self, reason: str, message: str, *, warning: bool = False) -> None:
+        """Record an Event on the object. A repeat raises the count of the first."""
+        await self._state.instance.recorder.record(
+            self._served.obj, reason, message, warning=warning, guard=self._guard
+        )
+
+    def _observed(self, obj: StoredObject) -> int:
+        # With no status subresource, this very write raises the generation.
+        return self._generation if obj.kind.has_status or not self._generation else obj.meta.generation + 1
+
+    def _settled(self, before: list[Json], after: list[Json]) -> bool:
+        if self._served.obj.kind.has_status:
+            return before == after
+        unnumbered = {"observedGeneration": 0}
+        same = [each | unnumbered for each in before] == [each | unnumbered for each in after]
+        changed = (old for old, new in zip(before, after, strict=False) if old != new)
+        return same and all(old.get("observedGeneration", 0) >= self._generation for old in changed)
+
+    async def _put(self, manifest: Json, *, once: bool, adopt: bool) -> Json:
+        metadata = manifest.get("metadata") if isinstance(manifest, dict) else None
+        if not isinstance(metadata, dict) or not metadata.get("name"):
+            raise BadInput("The manifest has no metadata.name. Give the child a name that is the same on every run.")
+        if not manifest.get("apiVersion") or not manifest.get("kind"):
+            raise BadInput(f"The manifest of {metadata['name']} needs both apiVersion and kind. Add them.")
+        kind = await self._client.discovery.kind(manifest["apiVersion"], manifest["kind"])
+        namespace = self._place(kind, metadata.get("namespace"), reading=False)
+        return (await self._children.put(kind, namespace, manifest, once=once, adopt=adopt)).to_dict()
+
+    async def _write_status(self, obj: StoredObject, status: Json, condition: Json) -> None:
+        send = self._client.set_status(obj, status, condition, self._guard)
+        await self._own_cache.write(obj.key, send, quiet=False)
+
+    def _own_namespace(self) -> str:
+        return self._served.obj.meta.namespace
+
+    def _caches(self, kind: Kind) -> Iterable[Cache]:
+        if kind == self._served.obj.kind:
+            yield self._own_cache
+        if kind in self._children.caches:
+            yield self._children.caches[kind]
+        yield from self._reads.of(kind)
+
+    def _note_read(self, kind: Kind, namespace: str | None, name: str | None) -> None:
+        self._reads.depend(self._served, kind, namespace, name)

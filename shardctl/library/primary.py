@@ -1,0 +1,83 @@
+"""A primary kind, once discovery has said what its declaration means in this cluster."""
+
+from dataclasses import dataclass
+
+import msgspec
+
+from shardctl.kube.client import Client, Query
+from shardctl.kube.discovery import UnknownKind
+from shardctl.library.declaration import Declaration, Watch
+from shardctl.model.errors import BadInput
+from shardctl.model.fields import FieldSelector
+from shardctl.model.labels import Selector
+from shardctl.model.names import Marks
+from shardctl.model.objects import Kind, StoredObject
+
+
+@dataclass(frozen=True, eq=False)
+class PrimaryKind:
+    resource: Declaration
+    kind: Kind
+    marks: Marks
+    owns: dict[Kind, Query]
+    reads: tuple[Query, ...]
+
+    @classmethod
+    async def resolve(cls, client: Client, resource: Declaration, marks: Marks) -> "PrimaryKind":
+        async def query(watch: Watch) -> Query:
+            kind = await client.discovery.kind(watch.api_version, watch.kind)
+            return Query(kind, Selector.coerce(watch.labels), FieldSelector.parse(watch.fields or ""))
+
+        kind = await client.discovery.kind(resource.api_version, resource.kind)
+        if resource.singleton == "namespace" and not kind.namespaced:
+            raise BadInput(f"{kind.name} is cluster-scoped, so it has no namespace. Use singleton='cluster'.")
+        owns = {}
+        for watch in resource.owns:
+            try:
+                child = await query(watch)
+                owns[child.kind] = child
+            except UnknownKind:
+                if not resource.owns_any:  # what a chart might make need not exist in this cluster
+                    raise
+        return cls(resource, kind, marks, owns, tuple([await query(watch) for watch in resource.reads]))
+
+    @property
+    def watched_from_the_start(self) -> dict[Kind, Query]:
+        return {} if self.resource.owns_any else self.owns
+
+    @property
+    def has_rules(self) -> bool:
+        """Whether an object must be accepted before it is reconciled."""
+        return bool("validate" in self.resource.hooks or self.resource.required_name or self.resource.singleton)
+
+    def our_finalizers(self, obj: StoredObject) -> list[str]:
+        ours = (self.marks.finalizer, *self.resource.previous_finalizers)
+        return [name for name in obj.meta.finalizers if name in ours]
+
+    def finalizers_due(self, obj: StoredObject, *, needed: bool = False) -> list[str] | None:
+        """What a living object's finalizers should be changed to, if anything."""
+        ours = self.our_finalizers(obj)
+        needed = needed or bool(ours) or "finalize" in self.resource.hooks
+        # Garbage collection does not reach from a namespaced parent to a cluster-scoped child.
+        needed = needed or (self.kind.namespaced and not all(kind.namespaced for kind in self.watched_from_the_start))
+        if not needed or obj.meta.deletion_timestamp or ours == [self.marks.finalizer]:
+            return None
+        return [name for name in obj.meta.finalizers if name not in ours] + [self.marks.finalizer]
+
+    def wakes(self, old: StoredObject, new: StoredObject) -> bool:
+        """Whether a change is more than status, finalizers and shardctl's own annotations."""
+        before, after = old.meta, new.meta
+        if before.labels != after.labels or before.deletion_timestamp != after.deletion_timestamp:
+            return True
+        own = {self.marks.restamp: "", self.marks.kinds: ""}
+        if before.annotations != after.annotations and before.annotations | own != after.annotations | own:
+            return True
+        if before.generation and (self.kind.has_status or before.generation == after.generation):
+            return before.generation != after.generation
+        # With no status subresource a status write raises the generation, and some kinds have no generation at all.
+        return _body(old) != _body(new)
+
+
+def _body(obj: StoredObject) -> dict[str, object]:
+    whole: dict[str, object] = msgspec.json.decode(obj.raw)
+    return {key: value for key, value in whole.items() if key not in ("apiVersion", "kind", "metadata", "status")}

@@ -1,0 +1,77 @@
+"""What the hooks' side remembers of each object that it serves, and which objects depend on what."""
+
+import asyncio
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from shardctl.cache.cache import Cache
+from shardctl.instance.owned import OwnedObject
+from shardctl.instance.trigger import Trigger
+from shardctl.library.primary import PrimaryKind
+from shardctl.model.life import Phase
+from shardctl.model.objects import Kind, StoredObject, digest
+
+
+def parent_stamp(obj: StoredObject) -> str:
+    """It leaves out the uid, so that it survives a restore. Part of the stored format."""
+    return digest(*obj.kind.group_kind, *obj.key)
+
+
+class TooEarly(Exception):
+    """The object's turn must come again, in so many seconds at the latest. Nothing has failed."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+
+
+class Progress(Enum):
+    UNTOUCHED = auto()
+    RECONCILED = auto()  # so the handover hook is owed
+    FINALIZED = auto()  # the finalize hook has succeeded
+    DELETED = auto()  # the last finalizer is off, and the watch has yet to show it
+
+
+@dataclass(slots=True, eq=False)
+class ServedObject:
+    """It lasts from when an object begins to be served until its work is stopped."""
+
+    owned: OwnedObject
+    primary: PrimaryKind
+    parent: str  # the stamp that its children carry
+    children: dict[Kind, Cache]  # shared by all the objects of a kind, and so replaced, never changed
+    enqueue: Callable[["ServedObject", Trigger], None]
+    progress: Progress = Progress.UNTOUCHED
+    turn: asyncio.Task[None] | None = None  # the one that is running
+    children_known: bool = True  # false while a write to a child may have landed unseen
+    strays: tuple[str, ...] = ()  # uids of children that have left the watch, perhaps by losing their stamps
+    unseen_writes: int = 0  # as of its last good turn
+
+    @property
+    def obj(self) -> StoredObject:
+        return self.owned.obj
+
+    def wake(self, trigger: Trigger) -> None:
+        self.enqueue(self, trigger)
+
+
+class Dependents:
+    """Which objects depend on what, as of their last reconcile."""
+
+    def __init__(self) -> None:
+        self._by_topic: dict[Hashable, set[ServedObject]] = {}
+        self._topics: dict[ServedObject, set[Hashable]] = {}
+
+    def add(self, served: ServedObject, topic: Hashable) -> None:
+        if served.owned.phase in (Phase.SERVING, Phase.STOPPING):
+            self._by_topic.setdefault(topic, set()).add(served)
+            self._topics.setdefault(served, set()).add(topic)
+
+    def forget(self, served: ServedObject) -> None:
+        for topic in self._topics.pop(served, ()):
+            self._by_topic[topic].remove(served)
+            if not self._by_topic[topic]:
+                del self._by_topic[topic]
+
+    def on(self, topic: Hashable) -> set[ServedObject]:
+        return self._by_topic.get(topic, set())

@@ -1,0 +1,43 @@
+"""Serve one shard of an `Operator`: an instance whose workload is its hooks."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from functools import partial
+
+from shardctl.instance.instance import open_instance
+from shardctl.instance.registration import ShardRequest
+from shardctl.instance.state import Settings
+from shardctl.kube.client import Client
+from shardctl.library.operator import Operator, check_complete
+from shardctl.library.primary import PrimaryKind
+from shardctl.library.reader import Reader
+from shardctl.library.state import OperatorState
+from shardctl.library.workload import HookWorkload
+from shardctl.model.names import marks
+from shardctl.ownership.shards import require_installed
+from shardctl.tasks import each
+
+
+@contextlib.asynccontextmanager
+async def serve_shard(
+    client: Client, operator: Operator, request: ShardRequest, settings: Settings
+) -> AsyncIterator[None]:
+    """Serve while the block runs. Leaving it drains the partitions and frees their Leases."""
+    check_complete(operator)
+    for preflight in operator.preflight_hooks:
+        preflight()
+    await require_installed(client)
+    primaries = [await PrimaryKind.resolve(client, resource, marks(operator.name)) for resource in operator.resources]
+    kinds = {primary.kind: primary.resource.selector for primary in primaries}
+    async with contextlib.AsyncExitStack() as stack:
+        instance = await stack.enter_async_context(open_instance(client, operator.name, kinds, request, settings))
+        state = OperatorState(instance.state, primaries)
+        instance.on_change = state.cover
+        state.cover()
+        await each(instance.state.caches, lambda cache: cache.settle_briefly())
+        if operator.lifespan_hook:
+            reader = Reader(client, state.reads, request.name, instance.state.namespaces)
+            lifespan = contextlib.asynccontextmanager(operator.lifespan_hook)
+            state.lifespan = await stack.enter_async_context(lifespan(reader))
+        async with instance.competing(partial(HookWorkload, state)):
+            yield

@@ -1,0 +1,42 @@
+"""What hooks have in common: in the whole process, and in one partition."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Any
+
+from shardctl.instance.state import InstanceState
+from shardctl.instance.workload import HeldPartition
+from shardctl.library.child_caches import ChildCaches
+from shardctl.library.primary import PrimaryKind
+from shardctl.library.reads import Reads
+from shardctl.library.served import Dependents
+from shardctl.library.singleton import Singleton
+
+
+class OperatorState:
+    def __init__(self, instance: InstanceState, primaries: list[PrimaryKind]) -> None:
+        self._instance = instance
+        self.primaries = {primary.kind: primary for primary in primaries}
+        self.dependents = Dependents()
+        self.reads = Reads(instance.cache_group, primaries, self.dependents)
+        self.singletons = {
+            primary: Singleton(instance.cache_group, primary, self.dependents)
+            for primary in primaries
+            if primary.resource.singleton
+        }
+        instance.caches += [*self.reads.caches, *(singleton.cache for singleton in self.singletons.values())]
+        self.workers = asyncio.Semaphore(instance.settings.workers)
+        self.lifespan: Any = None  # what it has yielded
+
+    def cover(self) -> None:
+        self.reads.cover(self._instance.namespaces())
+        for singleton in self.singletons.values():
+            singleton.cover(self._instance.namespaces())
+
+
+@dataclass(frozen=True)
+class PartitionState:
+    instance: InstanceState
+    operator: OperatorState
+    partition: HeldPartition
+    children: ChildCaches

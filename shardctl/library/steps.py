@@ -1,0 +1,119 @@
+"""What one turn at an object does: reconcile it or finalize it. And the last step, as it is handed over."""
+
+import time
+
+from shardctl.instance.outcomes import Outcome, Result, error_text
+from shardctl.instance.trigger import Trigger
+from shardctl.library.acceptance import ACCEPTED, examine
+from shardctl.library.children.family import Family
+from shardctl.library.children.restamp import Restamper
+from shardctl.library.context import Context
+from shardctl.library.hooks import run_hook
+from shardctl.library.served import Progress, ServedObject, TooEarly
+from shardctl.library.state import PartitionState
+from shardctl.model.errors import ApiError, ShardctlError
+from shardctl.model.life import Phase
+from shardctl.model.objects import StoredObject
+from shardctl.model.step import Finalize, Pause, Reconcile, next_step
+from shardctl.ownership import claims
+
+
+class Outdated(ShardctlError):
+    """The object changed between the decision and the write. Deciding again is all that it takes."""
+
+
+class Steps:
+    def __init__(self, state: PartitionState, restamper: Restamper) -> None:
+        self._state = state
+        self._client = state.instance.client
+        self._marks = state.instance.marks
+        self._restamper = restamper
+
+    async def take(self, served: ServedObject, trigger: Trigger) -> Outcome | None:
+        """Do what is due. None: there is nothing to report."""
+        partition, obj = self._state.partition, served.obj
+        partition.lease.check()
+        if served.progress is Progress.DELETED:
+            return None
+        match next_step(obj, partition.me, self._state.instance.shards, self._marks):
+            case Reconcile():
+                return await self._reconcile(served, obj, trigger)
+            case Finalize():
+                return await self._finalize(served, obj, trigger)
+            case Pause():
+                return Outcome(Result.PAUSED)
+        partition.reconsider(served.owned.slot, trigger)
+        raise TooEarly(1)  # in case it is due here again by the time that the gate looks
+
+    async def hand_over(self, served: ServedObject, trigger: Trigger, deadline: float | None) -> None:
+        """Run the handover hook, if it is owed and the object is alive. Its errors block nothing."""
+        if served.progress is not Progress.RECONCILED or "handover" not in served.primary.resource.hooks:
+            return
+        obj = served.obj
+        try:
+            if served.owned.phase is Phase.DROPPED and deadline is None and not await self._is_alive(obj):
+                return
+            seconds = deadline and max(deadline - time.monotonic(), 0.001)  # a hook that needs no waiting still runs
+            await run_hook("handover", served, obj, Context(self._state, served, obj, trigger), seconds)
+        except Exception as error:
+            bug = None if isinstance(error, ShardctlError) else error
+            log = self._state.partition.cache_group.log
+            log.error("handover hook failed", object=str(obj), error=error_text(error), exc_info=bug)
+
+    async def _is_alive(self, obj: StoredObject) -> bool:
+        """A watch drops an object that was deleted just as it does one whose claim was stripped."""
+        try:
+            live = await self._client.get(obj.kind, obj.key)
+        except ApiError:
+            return True  # closing what is held in memory harms nothing
+        return live is not None and live.meta.uid == obj.meta.uid
+
+    async def _reconcile(self, served: ServedObject, obj: StoredObject, trigger: Trigger) -> Outcome | None:
+        primary = served.primary
+        await self._restamper.see_to(served)
+        self._state.operator.dependents.forget(served)
+        ctx = Context(self._state, served, obj, trigger)
+        if primary.has_rules:
+            if refusal := await examine(served, obj, ctx, self._state.operator.singletons.get(primary)):
+                await ctx.set_condition(ACCEPTED, False, refusal.reason, refusal.message)
+                return Outcome(Result.INVALID, {"reason": refusal.reason, "message": refusal.message})
+            await ctx.set_condition(ACCEPTED, True, "Accepted")
+        if (finalizers := primary.finalizers_due(served.obj)) is not None:
+            await self._set_finalizers(served, finalizers)
+        current = served.obj
+        if served.owned.phase is not Phase.SERVING or (current is not obj and primary.wakes(obj, current)):
+            served.wake(trigger)  # what was decided on is no longer what is there
+            return None
+        served.owned.writes()
+        served.progress, served.children_known, strays = Progress.RECONCILED, False, len(served.strays)
+        requeue = await run_hook("reconcile", served, current, ctx)
+        served.children_known, served.strays = True, served.strays[strays:]
+        return Outcome(Result.REQUEUE_AFTER, again_in=requeue.after) if requeue else Outcome(Result.SUCCESS)
+
+    async def _finalize(self, served: ServedObject, obj: StoredObject, trigger: Trigger) -> Outcome | None:
+        primary = served.primary
+        if not primary.our_finalizers(obj):
+            return None
+        await self._restamper.see_to(served)
+        if served.owned.phase is not Phase.SERVING:
+            return None
+        served.owned.writes()
+        if served.progress is not Progress.FINALIZED:
+            if requeue := await run_hook("finalize", served, obj, Context(self._state, served, obj, trigger)):
+                return Outcome(Result.REQUEUE_AFTER, again_in=requeue.after)
+            served.progress = Progress.FINALIZED
+        await Family(self._state, served).delete_uncollected()
+        others = [name for name in served.obj.meta.finalizers if name not in primary.our_finalizers(served.obj)]
+        await self._set_finalizers(served, others)
+        if not others:
+            served.progress = Progress.DELETED
+        return Outcome(Result.FINALIZED)
+
+    async def _set_finalizers(self, served: ServedObject, finalizers: list[str]) -> None:
+        obj, ours = served.obj, self._marks.finalizer
+        send = claims.edit_metadata(self._client, obj, {"finalizers": finalizers}, served.owned.writes)
+        answer = await served.owned.cache.write(obj.key, send, quiet=False)
+        if answer is None:
+            raise Outdated
+        if served.primary.our_finalizers(answer) != [name for name in finalizers if name == ours]:
+            raise claims.Undone(answer, "change the finalizers of", f"the finalizer {ours}")

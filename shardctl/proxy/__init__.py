@@ -1,0 +1,1 @@
+"""An API server on loopback: what `ctx.proxy()` and the gateway share."""

@@ -1,1 +1,0 @@
-"""One instance of an operator."""

@@ -1,1 +1,0 @@
-"""`ctx.proxy()`: an API server on loopback for a program that a hook runs."""

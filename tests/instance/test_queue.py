@@ -1,0 +1,89 @@
+import asyncio
+
+from shardctl.instance.queue import Queue
+from shardctl.model.errors import ApiError
+
+
+async def drain(queue, count):
+    taken = []
+    for _ in range(count):
+        await queue.waiting()
+        taken.append(queue.take())
+        queue.done(taken[-1][0])
+    return taken
+
+
+async def is_empty(queue):
+    queue.add("last", "", backlog=True)
+    return await drain(queue, 1) == [("last", "")]
+
+
+async def test_a_key_waits_once_and_keeps_its_first_cause():
+    queue = Queue("test")
+    for cause in ("first", "second"):
+        queue.add("a", cause)
+    assert await drain(queue, 1) == [("a", "first")]
+    assert await is_empty(queue)
+
+
+async def test_a_key_that_changes_while_it_runs_comes_round_only_when_it_is_done():
+    queue = Queue("test")
+    queue.add("a", "first")
+    queue.take()
+    queue.add("a", "meanwhile")
+    assert await is_empty(queue)
+    queue.done("a")
+    assert await drain(queue, 1) == [("a", "meanwhile")]
+
+
+async def test_fresh_changes_go_ahead_of_the_initial_list():
+    queue = Queue("test")
+    for key in "abc":
+        queue.add(key, "listed", backlog=True)
+    queue.add("new", "added")
+    queue.add("c", "modified")
+    assert [key for key, _ in await drain(queue, 4)] == ["new", "c", "a", "b"]
+
+
+async def test_a_key_that_asks_to_come_again_waits_behind_those_that_have_had_no_turn():
+    queue = Queue("test")
+    for key in "abc":
+        queue.add(key, "listed", backlog=True)
+    queue.take()
+    queue.add("a", "requeue", backlog=True)
+    queue.done("a")
+    assert [key for key, _ in await drain(queue, 3)] == ["b", "c", "a"]
+
+
+async def test_the_backlog_gets_turns_while_fresh_changes_keep_coming():
+    queue = Queue("test")
+    queue.add("old", "listed", backlog=True)
+    for number in range(100):
+        queue.add(number, "modified")
+    assert "old" in [key for key, _ in await drain(queue, 10)]
+
+
+async def test_a_retry_waits_as_long_as_a_server_that_throttles_asks():
+    queue = Queue("test")
+    assert queue.retry("a", "", error=ApiError(429, "TooManyRequests", "", 4)) == 4
+    queue.close()
+
+
+async def test_backoff_doubles_for_each_key_up_to_a_limit_and_starts_afresh_on_success():
+    queue = Queue("test")
+    pauses = [queue.retry("a", "") for _ in range(2000)]
+    assert pauses[:3] == [0.005, 0.01, 0.02] and pauses[-1] == 1000
+    assert queue.retry("b", "") == 0.005
+    assert queue.retry("a", "", longest=10) == 10
+    queue.succeeded("a")
+    assert queue.retry("a", "") == 0.005
+    queue.close()
+
+
+async def test_a_timer_fires_unless_the_key_is_worked_on_first():
+    queue = Queue("test")
+    queue.add_after("a", "timer", 0.001)
+    queue.add("a", "change")
+    queue.add_after("b", "timer", 0.002)
+    assert await asyncio.wait_for(drain(queue, 2), 60) == [("a", "change"), ("b", "timer")]
+    assert await is_empty(queue)
