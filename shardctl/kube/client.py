@@ -137,13 +137,29 @@ class Client:
         request = Request("POST", path, "create", kind.resource, namespace, as_json(obj), guard=guard)
         return await self._object(kind, request)
 
+    async def create_new(self, kind: Kind, obj: Json, guard: Guard | None = None) -> StoredObject | None:
+        """Create, or return None if the name is taken."""
+        try:
+            return await self.create(kind, obj, guard)
+        except ApiError as error:
+            if error.reason == "AlreadyExists":
+                return None
+            raise
+
     async def patch(
-        self, kind: Kind, key: Key, patch: Json | list[Json], guard: Guard | None = None, *, status: bool = False
+        self,
+        kind: Kind,
+        key: Key,
+        patch: Json | list[Json],
+        guard: Guard | None = None,
+        *,
+        status: bool = False,
+        dry_run: bool = False,
     ) -> StoredObject:
         """Send a merge patch, or a JSON patch if given a list. `status` uses the subresource where there is one."""
         below = "/status" if status and kind.has_status else ""
         format = "json-patch+json" if isinstance(patch, list) else "merge-patch+json"
-        return await self._patch(kind, key, below, "", format, as_json(patch), guard)
+        return await self._patch(kind, key, below, "&dryRun=All" if dry_run else "", format, as_json(patch), guard)
 
     async def set_status(self, obj: StoredObject, status: Json, metadata: Json, guard: Guard) -> StoredObject:
         """Merge into the status. A write that does not show may have gone where the kind no longer keeps it."""

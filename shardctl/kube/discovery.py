@@ -8,16 +8,12 @@ from urllib.parse import quote
 import msgspec
 
 from shardctl.kube.transport import Request, Transport
-from shardctl.model.errors import ApiError, ShardctlError
+from shardctl.model.errors import ApiError, UnknownKind
 from shardctl.model.objects import GroupKind, Kind
 from shardctl.tasks import each
 
 # A kind that is in use and not watched is asked about again this often. A watch notices a change at once.
 _TRUSTED_SECONDS = 60.0
-
-
-class UnknownKind(ShardctlError):
-    """The cluster does not serve a kind."""
 
 
 class _Resource(msgspec.Struct, rename="camel"):

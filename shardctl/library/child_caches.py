@@ -13,9 +13,9 @@ from shardctl.cache.store import Change
 from shardctl.instance.trigger import Trigger
 from shardctl.instance.workload import HeldPartition
 from shardctl.kube.client import Query
-from shardctl.kube.discovery import UnknownKind
 from shardctl.library.primary import PrimaryKind
 from shardctl.library.served import ServedObject
+from shardctl.model.errors import UnknownKind
 from shardctl.model.labels import Selector
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces
 from shardctl.model.objects import Json, Kind, StoredObject

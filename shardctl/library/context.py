@@ -63,18 +63,32 @@ class Context(Reader):
         """Create a child or bring it in line with `manifest`, and return it. Nothing is sent if it matches."""
         return await self._put(manifest, once=False, adopt=adopt)
 
-    async def ensure(self, manifest: Json, *, adopt: bool = False) -> Json:
-        """Create a child if it is missing, and return the live one. Its content is never changed."""
-        return await self._put(manifest, once=True, adopt=adopt)
+    async def ensure(self, manifest: Json, *, adopt: bool = False, strict: bool = True) -> Json:
+        """Create a child if it is missing, and return the live one. Its content is never changed.
+
+        With `strict=False` it is a plain create, which allows unknown fields and repeated list keys.
+        """
+        return await self._put(manifest, once=True, adopt=adopt, strict=strict)
 
     async def prune(self) -> None:
         """Delete this object's children that this run has neither applied nor ensured."""
         await self._children.prune()
 
-    async def patch(self, api_version: str, kind: str, name: str, patch: Json, namespace: str | None = None) -> Json:
-        """Send a JSON merge patch to any object in scope, and return the result."""
+    async def patch(
+        self,
+        api_version: str,
+        kind: str,
+        name: str,
+        patch: Json,
+        namespace: str | None = None,
+        *,
+        dry_run: bool = False,
+    ) -> Json:
+        """Send a JSON merge patch to any object in scope, and return the result. A dry run stores nothing."""
         resolved = await self._client.discovery.kind(api_version, kind)
         key = self._place(resolved, namespace, reading=False), name
+        if dry_run:
+            return (await self._client.patch(resolved, key, patch, self._guard, dry_run=True)).to_dict()
         itself = (resolved, key) == (self._served.obj.kind, self._served.obj.key)
         send = self._reads.through(resolved, key, self._client.patch(resolved, key, patch, self._guard), self._served)
         cache = self._own_cache if itself else self._children.caches.get(resolved)
@@ -153,7 +167,7 @@ class Context(Reader):
         changed = (old for old, new in zip(before, after, strict=False) if old != new)
         return same and all(old.get("observedGeneration", 0) >= self._generation for old in changed)
 
-    async def _put(self, manifest: Json, *, once: bool, adopt: bool) -> Json:
+    async def _put(self, manifest: Json, *, once: bool, adopt: bool, strict: bool = True) -> Json:
         metadata = manifest.get("metadata") if isinstance(manifest, dict) else None
         if not isinstance(metadata, dict) or not metadata.get("name"):
             raise BadInput("The manifest has no metadata.name. Give the child a name that is the same on every run.")
@@ -161,7 +175,7 @@ class Context(Reader):
             raise BadInput(f"The manifest of {metadata['name']} needs both apiVersion and kind. Add them.")
         kind = await self._client.discovery.kind(manifest["apiVersion"], manifest["kind"])
         namespace = self._place(kind, metadata.get("namespace"), reading=False)
-        return (await self._children.put(kind, namespace, manifest, once=once, adopt=adopt)).to_dict()
+        return (await self._children.put(kind, namespace, manifest, once=once, adopt=adopt, strict=strict)).to_dict()
 
     async def _write_status(self, obj: StoredObject, status: Json, condition: Json) -> None:
         send = self._client.set_status(obj, status, condition, self._guard)

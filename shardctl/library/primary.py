@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import msgspec
 
 from shardctl.kube.client import Client, Query
-from shardctl.kube.discovery import UnknownKind
 from shardctl.library.declaration import Declaration, Watch
-from shardctl.model.errors import BadInput
+from shardctl.model.errors import BadInput, UnknownKind
 from shardctl.model.fields import FieldSelector
 from shardctl.model.labels import Selector
 from shardctl.model.names import Marks

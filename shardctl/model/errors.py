@@ -49,6 +49,10 @@ class ApiError(ShardctlError):
         return self.status in (404, 409) or StatusCause("FieldValueInvalid", "metadata.uid") in self.causes
 
 
+class UnknownKind(ShardctlError):
+    """The cluster does not serve a kind."""
+
+
 class LeaseLost(ShardctlError):
     """A write was not sent, because this process may no longer own the object."""
 

@@ -6,8 +6,7 @@ from datetime import UTC, datetime
 
 from shardctl.inspection.roster import Listing, Roster, last_edit
 from shardctl.kube.client import Client, Query
-from shardctl.kube.discovery import UnknownKind
-from shardctl.model.errors import ApiError
+from shardctl.model.errors import ApiError, UnknownKind
 from shardctl.model.labels import Selector
 from shardctl.model.lease import COORDINATOR_LEASE, LEASE, Lease, lease_name, parse_lease_name
 from shardctl.model.names import SYSTEM_NAMESPACE

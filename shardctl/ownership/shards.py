@@ -9,8 +9,7 @@ import yaml
 from shardctl.cache.cache import Cache, CacheGroup
 from shardctl.cache.store import Change
 from shardctl.kube.client import Client, Query
-from shardctl.kube.discovery import UnknownKind
-from shardctl.model.errors import ApiError, BadInput, ShardctlError
+from shardctl.model.errors import ApiError, BadInput, ShardctlError, UnknownKind
 from shardctl.model.names import SYSTEM_NAMESPACE
 from shardctl.model.namespaces import EVERYWHERE
 from shardctl.model.objects import Json, Kind, StoredObject

@@ -18,9 +18,9 @@ from shardctl.instance.registration import ShardRequest
 from shardctl.instance.state import Settings
 from shardctl.kube.client import Client, Query, connect
 from shardctl.kube.credentials import Source
-from shardctl.kube.discovery import UnknownKind
 from shardctl.kube.transport import Request
 from shardctl.library.operator import Operator
+from shardctl.model.errors import UnknownKind
 from shardctl.model.labels import Selector
 from shardctl.model.lease import Timing
 from shardctl.model.names import marks

@@ -1,6 +1,6 @@
 import pytest
 
-from shardctl.kube.discovery import UnknownKind
+from shardctl.model.errors import UnknownKind
 from shardctl.model.objects import GroupKind
 from tests import kit
 from tests.kube.watching import SITES

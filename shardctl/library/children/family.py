@@ -39,7 +39,9 @@ class Family:
     def caches(self) -> dict[Kind, Cache]:
         return self._served.children
 
-    async def put(self, kind: Kind, namespace: str, manifest: Json, *, once: bool, adopt: bool) -> StoredObject:
+    async def put(
+        self, kind: Kind, namespace: str, manifest: Json, *, once: bool, adopt: bool, strict: bool
+    ) -> StoredObject:
         """Create the child or bring it in line. With `once`, one that exists keeps its content."""
         if kind not in self.caches:
             await self._admit(kind)
@@ -56,7 +58,8 @@ class Family:
         live = await self.find(kind, key) if unlisted else self.caches[kind].store.get(key)
         for attempt in range(_ATTEMPTS):
             if live is None:
-                send = self._client.apply_new(kind, self._stamped(wanted, applied), self._guard)
+                create = self._client.apply_new if strict else self._client.create_new
+                send = create(kind, self._stamped(wanted, applied), self._guard)
                 result = await self._write(kind, key, send)
             elif self._is_ours(live, applied) or (adopt and _has_no_owner(live)):
                 result = await self._update(live, wanted, applied, once=once)
