@@ -39,3 +39,10 @@ def watches(tmp_path):
 @pytest.fixture
 def load(watches):
     return lambda **entry: load_operator(str(watches(**entry)), "apps")
+
+
+@pytest.fixture
+def collector(cluster):
+    cluster.control_plane.start_controller_manager()
+    yield
+    cluster.control_plane.stop_controller_manager()

@@ -7,17 +7,10 @@ import pytest
 
 from shardctl.testing import binary, wait_for
 from tests.drivers.apps import CHART, PARTITION, alive, app, becomes, recorded
+from tests.drivers.releases import DEPLOYMENT, JOB, both, revisions
 from tests.kit import CLUSTER_ROLE, CONFIG_MAP, SECRET, condition, manifest
 
-DEPLOYMENT = ("apps/v1", "Deployment")
-JOB = ("batch/v1", "Job")
-both = pytest.mark.parametrize("helm", ["helm3", "helm4"], indirect=True)
 pytestmark = pytest.mark.usefixtures("helm")
-
-
-def revisions(cluster, ns):
-    labels = (each["metadata"]["labels"] for each in cluster.list(*SECRET, ns, "owner=helm"))
-    return {int(each["version"]): each["status"] for each in labels}
 
 
 def data(cluster, ns):
@@ -30,7 +23,7 @@ def by_hand(helm, cluster, ns, *arguments):
 
 
 @both
-def test_a_release_is_installed_mended_upgraded_and_uninstalled(cluster, ns, load, monkeypatch):
+def test_a_release_is_installed_mended_upgraded_and_uninstalled(cluster, ns, load, monkeypatch, collector):
     monkeypatch.setenv("TAG", "2")
     operator = load(chart=CHART, overrideValues={"image.tag": "v$TAG", "debug": False, "hosts": "a,b=c"})
     ended = recorded(operator)
@@ -161,7 +154,7 @@ def test_a_release_of_the_operator_sdk_is_taken_over_in_place(cluster, ns, load)
     assert cluster.fresh(web)["status"]["deployedRelease"] == {"name": "web"}
 
 
-def test_a_release_of_another_chart_is_neither_upgraded_nor_uninstalled(cluster, ns, load, helm, tmp_path):
+def test_a_release_of_another_chart_is_neither_upgraded_nor_uninstalled(cluster, ns, load, helm, tmp_path, collector):
     (tmp_path / "other").mkdir()
     (tmp_path / "other/Chart.yaml").write_text("{apiVersion: v2, name: other, version: 1.0.0}")
     by_hand(helm, cluster, ns, "install", "web", tmp_path / "other")

@@ -84,7 +84,7 @@ def test_a_role_is_found_by_name_path_or_collection(load, tmp_path, monkeypatch,
         ({"role": ROLE, "finalizer": {"name": "a/b"}}, "finalizer: it would only run the same thing again."),
         ({"role": ROLE, "finalizer": {"name": "a/b", "role": "nonesuch"}}, "finalizer: role: there is no role"),
         ({"chart": CHART, "overrideValues": {"image": {"tag": "1"}}}, "overrideValues: image is not one value."),
-        ({"chart": CHART, "overrideValues": {"tag": '{{ env "TAG" }}'}}, "overrideValues: tag holds a Go template"),
+        ({"chart": CHART, "overrideValues": {"image..tag": "1"}}, "overrideValues: 'image..tag' is not a path."),
     ],
 )
 def test_a_wrong_entry_is_refused_with_its_place_and_key(load, entry, message):

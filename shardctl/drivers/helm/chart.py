@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from shardctl.model.documents import load_documents
 from shardctl.model.errors import BadInput
@@ -32,8 +32,7 @@ class Chart:
             for file in sorted(files):
                 content, relative = file.read_bytes(), file.relative_to(folder)
                 hashed.update(os.fsencode(relative) + b"\0" + hashlib.sha256(content).digest())
-                if "templates" in relative.parts and "tests" not in relative.parts:
-                    kinds |= _kinds_in(content.decode("utf-8-sig", errors="replace"))
+                kinds |= kinds_in(relative, content)
         except OSError as error:
             raise BadInput(f"cannot read {error.filename}: {error.strerror}. Mend it, or remove it.") from None
         if not isinstance(about, dict) or not about.get("name"):
@@ -41,8 +40,11 @@ class Chart:
         return cls(folder, str(about["name"]), hashed.hexdigest(), sorted(kinds))
 
 
-def _kinds_in(template: str) -> set[tuple[str, str]]:
-    documents = re.split(r"^---", template, flags=re.MULTILINE)
+def kinds_in(path: PurePath, content: bytes) -> set[tuple[str, str]]:
+    """The kinds that a file of a chart spells out, if it is a template."""
+    if "templates" not in path.parts or "tests" in path.parts:
+        return set()
+    documents = re.split(r"^---", content.decode("utf-8-sig", errors="replace"), flags=re.MULTILINE)
     return {
         (version, kind) for each in documents for version in _API_VERSION.findall(each) for kind in _KIND.findall(each)
     }

@@ -1,17 +1,23 @@
 """The helm program, version 3 or 4."""
 
+import errno
 import json
+import os
 import re
 import shutil
 import subprocess
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from shardctl.drivers.helm.chart import Chart
+from shardctl.drivers.helm.history import SECRET, Revision
+from shardctl.drivers.helm.manifest import objects_in
+from shardctl.drivers.helm.values import integer_flags
 from shardctl.drivers.program import run_program
 from shardctl.drivers.quoting import to_yaml
-from shardctl.model.errors import BadInput, ShardctlError
+from shardctl.model.errors import BadInput, PermanentError, ShardctlError
 from shardctl.model.objects import Json
 
 if TYPE_CHECKING:
@@ -42,10 +48,22 @@ class Helm:
             raise BadInput(f"chart: {path} gives its version as {said.strip()!r:.60}. Install Helm 3.13 or later.")
         return cls(path, int(found[1]))
 
+    def template(self, chart: Path, values: Json, *flags: str) -> str:
+        """Render a chart with no cluster."""
+        command = [self.path, "template", *flags, "--values=-", *integer_flags(values), "--", "release", str(chart)]
+        env = {name: value for name, value in os.environ.items() if name != "HELM_DEBUG"} | {"KUBECONFIG": os.devnull}
+        try:
+            done = subprocess.run(command, input=to_yaml(values).encode(), env=env, capture_output=True, timeout=60)
+        except (OSError, subprocess.TimeoutExpired):
+            raise ShardctlError("helm template: it did not start, or did not end within a minute") from None
+        if done.returncode:
+            raise _failure("template", done.returncode, done.stderr.decode(errors="replace").partition("\n\nUse --")[0])
+        return done.stdout.decode(errors="replace")
+
 
 @dataclass(frozen=True)
 class Release:
-    """Helm's commands on one release. Each goes through a proxy of its own."""
+    """One release, and Helm's commands on it. Each command goes through a proxy of its own."""
 
     helm: Helm
     ctx: "Context"
@@ -53,28 +71,39 @@ class Release:
     namespace: str
     chart: Chart
     values: Json
-    overrides: list[str]
     secrets: Iterable[str]
+
+    async def history(self) -> list[Revision]:
+        """The oldest comes first."""
+        secrets = await self.ctx.list(*SECRET, self.namespace, {"owner": "helm", "name": self.name})
+        return sorted(map(Revision, secrets), key=lambda revision: revision.number)
+
+    def objects_of(self, revision: Revision) -> list[Json]:
+        return objects_in(revision.release.get("manifest", ""), self.name, self.namespace)
 
     async def install(self) -> None:
         await self._render("install")
 
-    async def upgrade(self) -> None:
+    async def upgrade(self, *, force: bool) -> None:
         # Without --reset-values, an empty spec would keep the old values.
-        await self._render("upgrade", "--reset-values", "--cleanup-on-fail", _HISTORY)
+        await self._render("upgrade", "--reset-values", "--cleanup-on-fail", _HISTORY, *self._replacing(force))
 
     async def dry_run(self) -> Json:
         """The revision that an upgrade would make."""
         release: Json = json.loads(await self._render("upgrade", "--reset-values", "--dry-run=server", "--output=json"))
         return release
 
-    async def roll_back(self, revision: int) -> None:
+    async def roll_back(self, revision: int, *, force: bool) -> None:
         async with self.ctx.proxy(secrets=self.secrets) as proxy:
-            await self._run(proxy, "rollback", [_HISTORY, *self._client_side], str(revision))
+            await self._run(proxy, "rollback", [_HISTORY, *self._client_side, *self._replacing(force)], str(revision))
 
-    async def uninstall(self) -> None:
+    async def uninstall(self, *, keep_history: bool = False) -> None:
         async with self.ctx.proxy(secrets=self.secrets) as proxy:
-            await self._run(proxy, "uninstall", [])
+            await self._run(proxy, "uninstall", ["--keep-history"] if keep_history else [])
+
+    def _replacing(self, force: bool) -> list[str]:
+        """With `force`, Helm replaces each object whole and does not patch it."""
+        return ["--force-replace" if self.helm.major >= 4 else "--force"] if force else []
 
     @property
     def _client_side(self) -> list[str]:
@@ -87,15 +116,32 @@ class Release:
             values.write_text(to_yaml(self.values))
             # Helm rewrites a revision's Secret whole, with only the labels that it knows of.
             labels = ",".join(f"{key}={value}" for key, value in proxy.stamps.items())
-            given = [*flags, *self._client_side, f"--labels={labels}", f"--values={values}", *self.overrides]
-            return await self._run(proxy, verb, given, str(self.chart.folder))
+            given = [
+                *flags,
+                *self._client_side,
+                f"--labels={labels}",
+                f"--values={values}",
+                *integer_flags(self.values),
+            ]
+            try:
+                return await self._run(proxy, verb, given, str(self.chart.folder))
+            except OSError as error:
+                if error.errno != errno.E2BIG:
+                    raise
+                raise PermanentError(
+                    "The spec has more integers than fit on Helm's command line. Give a large table as one text."
+                ) from None
 
     async def _run(self, proxy: "Proxy", verb: str, flags: list[str], *more: str) -> bytes:
         command = [self.helm.path, verb, f"--namespace={self.namespace}", *flags, "--", self.name, *more]
         ended = await run_program(command, proxy.kubeconfig)
         if ended.status:
-            # What comes before the error is warnings, which may quote values.
-            _, *errors = re.split(r"^Error: ", proxy.redact(ended.stderr), maxsplit=1, flags=re.MULTILINE)
-            cause = " ".join(errors[0].split())[:_MAX_MESSAGE] if errors else f"it ended with status {ended.status}"
-            raise ShardctlError(f"helm {verb}: {cause}")
+            raise _failure(verb, ended.status, proxy.redact(ended.stderr))
         return ended.stdout
+
+
+def _failure(verb: str, status: int, stderr: str) -> ShardctlError:
+    # What comes before the error is warnings, which may quote values.
+    _, *errors = re.split(r"^Error: ", stderr, maxsplit=1, flags=re.MULTILINE)
+    cause = " ".join(errors[0].split())[:_MAX_MESSAGE] if errors else f"it ended with status {status}"
+    return ShardctlError(f"helm {verb}: {cause}")

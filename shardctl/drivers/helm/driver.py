@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,9 +10,12 @@ from shardctl import NotOurs, Operator, PermanentError, Requeue
 from shardctl.drivers.declaration import TIMEOUT, requeue_asked_by, resync_of, selector_of, turns_of
 from shardctl.drivers.helm.chart import Chart
 from shardctl.drivers.helm.command import Helm, Release
-from shardctl.drivers.helm.history import Move, Revision, last_good, next_move, same_release
-from shardctl.drivers.helm.manifest import drifted, objects_in
-from shardctl.drivers.helm.overrides import read_overrides
+from shardctl.drivers.helm.go_template import render_template
+from shardctl.drivers.helm.history import SECRET, Move, Revision, last_good, next_move, same_release
+from shardctl.drivers.helm.mending import Mender
+from shardctl.drivers.helm.overrides import Overrides, check_overrides, read_overrides
+from shardctl.drivers.helm.undoing import roll_back, uninstall
+from shardctl.drivers.helm.values import overridden
 from shardctl.drivers.watches import HelmEntry, located
 from shardctl.model.conditions import find_condition
 from shardctl.model.errors import LeaseLost, ShardctlError
@@ -21,10 +24,11 @@ from shardctl.model.objects import Json, digest
 if TYPE_CHECKING:
     from shardctl import Context
 
-_SECRET = ("v1", "Secret")
 _SDK_FINALIZERS = ("helm.sdk.operatorframework.io/uninstall-release", "uninstall-helm-release")
-_PERIOD = "helm.sdk.operatorframework.io/reconcile-period"
+_ANNOTATIONS = "helm.sdk.operatorframework.io"
+_BOOLEANS = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
 _MAX_NAME = 53
+_UNINSTALL_POLL = 5.0  # seconds. The deletion of a child that is watched wakes its parent sooner
 
 
 class HelmDriver:
@@ -33,8 +37,8 @@ class HelmDriver:
         self._turns = turns_of(entry)
         with located("chart"):
             self._chart = Chart.read(folder / entry.chart)
-        overrides = read_overrides(entry.override_values)
-        self._overrides, self._secrets = overrides.flags, overrides.secrets
+        check_overrides(entry.override_values)
+        self._mender = Mender()
 
     def declare(self, operator: Operator) -> None:
         entry = self._entry
@@ -42,9 +46,9 @@ class HelmDriver:
             entry.api_version,
             entry.kind,
             selector=selector_of(entry),
-            owns=dict.fromkeys([_SECRET, *self._chart.kinds]),
+            owns=dict.fromkeys([SECRET, *self._chart.kinds]),
             owns_any=True,
-            watch_if=lambda api_version, kind, _: entry.watch_dependent_resources or (api_version, kind) == _SECRET,
+            watch_if=lambda api_version, kind, _: entry.watch_dependent_resources or (api_version, kind) == SECRET,
             resync=resync_of(entry, "1m"),
             timeout=TIMEOUT,
             previous_finalizers=_SDK_FINALIZERS,
@@ -53,11 +57,15 @@ class HelmDriver:
         resource.finalize(self._finalize)
 
     def preflight(self) -> None:
-        _ = self._helm
+        _ = self._overrides
 
     @cached_property
     def _helm(self) -> Helm:
         return Helm.find()
+
+    @cached_property
+    def _overrides(self) -> Overrides:
+        return read_overrides(self._entry.override_values, partial(render_template, self._helm))
 
     async def _reconcile(self, obj: Json, ctx: "Context") -> Requeue | None:
         await ctx.set_condition("Initialized", True, "Initialized")
@@ -68,38 +76,44 @@ class HelmDriver:
                     f"A release's name stops at {_MAX_NAME} characters. Give the object a shorter one."
                 )
             history = await self._take_over(release)
-        deployed = await self._deploy(release, history)
+        deployed = await self._deploy(obj, release, history)
         await _clear(obj, ctx, "ReleaseFailed")
-        async with _reported(ctx, "Irreconcilable", "ReconcileError"):
-            for wanted in objects_in(deployed.release.get("manifest", ""), release.name, release.namespace):
-                if drifted(wanted, await ctx.ensure(wanted, adopt=True)):
-                    await ctx.apply(wanted)
-            requeue = requeue_asked_by(obj, _PERIOD)
+        try:
+            async with _reported(ctx, "Irreconcilable", "ReconcileError"):
+                pause = await self._mender.mend(ctx, obj, release.objects_of(deployed), release.secrets)
+                period = requeue_asked_by(obj, f"{_ANNOTATIONS}/reconcile-period")
+        except ShardctlError:
+            await _report_deployed(release, deployed)
+            raise
         await _clear(obj, ctx, "Irreconcilable")
-        # The Operator SDK leaves the rendered manifest there, Secrets and all.
-        await ctx.set_status({"deployedRelease": {"name": release.name, "manifest": None}})
-        await ctx.set_condition("Deployed", True, "InstallSuccessful" if deployed.number == 1 else "UpgradeSuccessful")
-        return requeue
+        await _report_deployed(release, deployed)
+        return Requeue(min(pause, period.after if period else pause)) if pause else period
 
-    async def _finalize(self, obj: Json, ctx: "Context") -> None:
-        release = self._release(obj, ctx)
+    async def _finalize(self, obj: Json, ctx: "Context") -> Requeue | None:
+        release, left = self._release(obj, ctx), []
         async with _reported(ctx, "ReleaseFailed", "UninstallError"):
             with contextlib.suppress(NotOurs):  # the release of that name was never this object's
-                if len(release.name) <= _MAX_NAME and await self._take_over(release):
+                if len(release.name) <= _MAX_NAME and (history := await self._take_over(release)):
                     async with self._turns:
-                        await release.uninstall()
+                        left = await uninstall(release, history[-1], wait=_asks_for(obj, ctx, "uninstall-wait"))
         await _clear(obj, ctx, "ReleaseFailed")
+        if left:
+            waiting = f"Waiting until all resources are deleted. {len(left)} left, such as {left[0]}."
+            await ctx.set_condition("Deployed", False, "UninstallSuccessful", waiting)
+            return Requeue(_UNINSTALL_POLL)
         await ctx.set_status({"deployedRelease": None})
         await ctx.set_condition("Deployed", False, "UninstallSuccessful")
+        return None
 
     def _release(self, obj: Json, ctx: "Context") -> Release:
         name, namespace = obj["metadata"]["name"], obj["metadata"].get("namespace") or ctx.home
-        values = obj.get("spec") or {}
-        return Release(self._helm, ctx, name, namespace, self._chart, values, self._overrides, self._secrets)
+        spec = obj.get("spec")
+        values = overridden(spec if isinstance(spec, dict) else {}, self._overrides.values)
+        return Release(self._helm, ctx, name, namespace, self._chart, values, self._overrides.secrets)
 
     async def _take_over(self, release: Release) -> list[Revision]:
         """The release's history, once all of it is stamped as this object's."""
-        history = await _history(release)
+        history = await release.history()
         if history and (chart := history[-1].release["chart"]["metadata"]["name"]) != self._chart.name:
             raise NotOurs(
                 f"The release {release.name} exists, and is of the chart {chart}. Give the object another name."
@@ -108,9 +122,9 @@ class HelmDriver:
             await release.ctx.ensure(revision.secret, adopt=True)
         return history
 
-    async def _deploy(self, release: Release, history: list[Revision]) -> Revision:
+    async def _deploy(self, obj: Json, release: Release, history: list[Revision]) -> Revision:
         """The revision that has the object's values, which is made if need be."""
-        ctx, inputs = release.ctx, digest(self._chart.digest, release.values, self._overrides)
+        ctx, inputs = release.ctx, digest(self._chart.digest, obj.get("spec") or {}, self._overrides.fingerprint)
         move = next_move(history, inputs)
         if move is Move.STAY:
             return history[-1]
@@ -120,29 +134,42 @@ class HelmDriver:
         ):
             # Only the owner runs Helm, so nothing is pending any more, whatever the record says.
             if move is not Move.INSTALL and history[-1].status.startswith("pending"):
-                await ctx.patch(*_SECRET, history[-1].name, history[-1].as_failed(), release.namespace)
+                await ctx.patch(*SECRET, history[-1].name, history[-1].as_failed(), release.namespace)
             match move, last_good(history):
                 case Move.INSTALL, _:
                     for revision in history:
-                        await ctx.delete(*_SECRET, revision.name, release.namespace)
+                        await ctx.delete(*SECRET, revision.name, release.namespace)
                     await release.install()
                 case Move.ROLL_BACK, Revision() as good:
-                    await release.roll_back(good.number)
+                    await roll_back(
+                        release, good, history[-1], force=_asks_for(obj, ctx, "rollback-force", default=True)
+                    )
                 case Move.COMPARE, Revision() as good if same_release(good.release, await release.dry_run()):
                     pass
                 case _:
-                    await release.upgrade()
-            deployed = last_good(await _history(release))
+                    await release.upgrade(force=_asks_for(obj, ctx, "upgrade-force"))
+            deployed = last_good(await release.history())
             if deployed is None:
                 raise ShardctlError(f"The Secrets of the release {release.name} have gone. Find who deletes them.")
-            await ctx.patch(*_SECRET, deployed.name, deployed.made_from(inputs), release.namespace)
+            await ctx.patch(*SECRET, deployed.name, deployed.made_from(inputs), release.namespace)
         ctx.log.info("release deployed", release=release.name, revision=deployed.number)
         return deployed
 
 
-async def _history(release: Release) -> list[Revision]:
-    secrets = await release.ctx.list(*_SECRET, release.namespace, {"owner": "helm", "name": release.name})
-    return sorted(map(Revision, secrets), key=lambda revision: revision.number)
+def _asks_for(obj: Json, ctx: "Context", name: str, *, default: bool = False) -> bool:
+    """The value of one of the Operator SDK's boolean annotations."""
+    annotation = f"{_ANNOTATIONS}/{name}"
+    text = obj["metadata"].get("annotations", {}).get(annotation, "").strip().lower()
+    if text and text not in _BOOLEANS:
+        ctx.log.warning("annotation ignored", annotation=annotation, remedy="Set it to true or false.")
+    return _BOOLEANS.get(text, default)
+
+
+async def _report_deployed(release: Release, deployed: Revision) -> None:
+    # The Operator SDK leaves the rendered manifest there, Secrets and all.
+    await release.ctx.set_status({"deployedRelease": {"name": release.name, "manifest": None}})
+    reason = "InstallSuccessful" if deployed.number == 1 else "UpgradeSuccessful"
+    await release.ctx.set_condition("Deployed", True, reason)
 
 
 @contextlib.asynccontextmanager

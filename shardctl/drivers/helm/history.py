@@ -13,6 +13,7 @@ import msgspec
 from shardctl.model.errors import ShardctlError
 from shardctl.model.objects import Json
 
+SECRET = ("v1", "Secret")
 # A digest of the chart and values that made a revision. It is a label, as Helm drops annotations when it rewrites the
 # Secret, and starts with the revision's number, as the next revision inherits labels.
 _INPUTS = "shardctl.io/helm-inputs"
@@ -54,8 +55,15 @@ class Revision:
     def as_failed(self) -> Json:
         """The patch to its Secret that lets Helm move on from an operation that was cut short."""
         info = self.release["info"] | {"status": "failed", "description": "Cut short"}
-        packed = base64.b64encode(gzip.compress(msgspec.json.encode(self.release | {"info": info})))
-        return {"metadata": {"labels": {"status": "failed"}}, "data": {"release": base64.b64encode(packed).decode()}}
+        return {"metadata": {"labels": {"status": "failed"}}, **self._rewritten({"info": info})}
+
+    def with_manifest(self, manifest: str) -> Json:
+        """The patch to its Secret that replaces its manifest."""
+        return self._rewritten({"manifest": manifest})
+
+    def _rewritten(self, parts: Json) -> Json:
+        packed = base64.b64encode(gzip.compress(msgspec.json.encode(self.release | parts)))
+        return {"data": {"release": base64.b64encode(packed).decode()}}
 
 
 class Move(enum.Enum):
@@ -68,7 +76,9 @@ class Move(enum.Enum):
 
 def last_good(history: Sequence[Revision]) -> Revision | None:
     """`history` has the oldest first."""
-    return next((each for each in reversed(history) if each.status in ("deployed", "superseded")), None)
+    # A rollback that fails marks the failed revision before it as superseded, so one that is deployed goes first.
+    good = [each for status in ("superseded", "deployed") for each in history if each.status == status]
+    return good[-1] if good else None
 
 
 def next_move(history: Sequence[Revision], inputs: str) -> Move:

@@ -1,0 +1,159 @@
+"""The least change that puts back, in a live object, what the chart sets.
+
+What others have added stays, and an empty value overwrites nothing. A repair is only a suspicion of drift, as the
+server respells values, and drops those that are zero or that it does not know. A dry run tells.
+"""
+
+import functools
+import itertools
+import operator
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from shardctl.drivers.helm.values import Path, format_path
+from shardctl.model.objects import Json
+
+# Two items of a list are versions of one if they agree on any of these.
+_IDENTITIES = (("name",), ("mountPath",), ("containerPort", "protocol"), ("port", "protocol"))
+_FINALIZERS = ("metadata", "finalizers")
+_ABSENT = object()
+
+
+@dataclass(frozen=True)
+class Repair:
+    patch: Json  # a JSON merge patch, so it has each list whole
+    fields: tuple[Path, ...]  # where the live object differs
+
+
+def repair_of(wanted: Json, live: Json, refused: Collection[str] = ()) -> Repair:
+    """`refused` has the fields over which the server has turned down an earlier repair.
+
+    Some fields exclude each other, such as `value` and `valueFrom`. So where a refused field lies beside one that has
+    drifted, the map that holds the two goes back to exactly what the chart has.
+    """
+    metadata = {key: wanted["metadata"].get(key) for key in ("labels", "annotations", "finalizers")}
+    content = {key: value for key, value in wanted.items() if key not in ("apiVersion", "kind")}
+    restorer = _Restorer({field.rpartition(".")[0] for field in refused})
+    restored, fields = restorer.restore(content | {"metadata": metadata}, live, ())
+    return Repair(_patch_between(live, restored), tuple(fields))
+
+
+def value_at(field: Path, obj: Any) -> Any:
+    """None if it is absent."""
+    try:
+        return functools.reduce(operator.getitem, field, obj)
+    except (LookupError, TypeError):
+        return None
+
+
+@dataclass(frozen=True)
+class _Restorer:
+    """Each method returns the live value with the wanted one put back, and the fields that this changed."""
+
+    exact: set[str]  # the maps that keep nothing of others'
+
+    def restore(self, wanted: Any, live: Any, path: Path) -> tuple[Any, list[Path]]:
+        if wanted is None or (wanted == live and type(wanted) is type(live)):
+            return live, []
+        if live is _ABSENT or live is None:
+            return _without_nulls(wanted), [path]
+        if _is_placeholder(wanted, path):
+            return live, []
+        if isinstance(wanted, dict) and isinstance(live, dict):
+            return self._restore_map(wanted, live, path)
+        if isinstance(wanted, list) and isinstance(live, list):
+            if all(isinstance(item, dict) for item in [*wanted, *live]):
+                return self._restore_items(wanted, live, path)
+            if path == _FINALIZERS:
+                missing = [name for name in wanted if name not in live]
+                return [*live, *missing], [path] if missing else []
+        return _without_nulls(wanted), [path]
+
+    def _restore_map(self, wanted: Json, live: Json, path: Path) -> tuple[Json, list[Path]]:
+        result, fields = dict(live), []
+        for key, value in wanted.items():
+            restored, changed = self.restore(value, live.get(key, _ABSENT), (*path, key))
+            if changed:
+                result[key] = restored
+                fields += changed
+        drifted_here = any(len(field) == len(path) + 1 for field in fields)
+        if drifted_here and len(path) > 1 and path[0] != "metadata" and format_path(path) in self.exact:
+            result = {key: value for key, value in result.items() if key in wanted}
+        return result, fields
+
+    def _restore_items(self, wanted: list[Json], live: list[Json], path: Path) -> tuple[list[Json], list[Path]]:
+        """The chart's items come in the chart's order, and those of others keep their places among them."""
+        rest = iter(live)
+        if all(any(not self.restore(item, other, ())[1] for other in rest) for item in wanted):
+            return live, []
+        partners = _pair(wanted, live)
+        slots: list[Json | None] = [None if index in partners.values() else item for index, item in enumerate(live)]
+        free = [index for index, slot in enumerate(slots) if slot is None]
+        result: list[Json] = []
+        fields = [] if [partners[index] for index in sorted(partners)] == free else [path]
+        for index, item in enumerate(wanted):
+            if index in partners:
+                while (other := slots.pop(0)) is not None:
+                    result.append(other)
+            partner = live[partners[index]] if index in partners else None
+            restored, changed = self.restore(item, partner, (*path, len(result)))
+            if changed and partner and _distance(item, partner) and not _same_identity(item, partner):
+                # With nothing to know it by, it may be another item altogether, whose fields must not mix with ours.
+                restored = {key: value for key, value in restored.items() if key in item}
+            result.append(restored)
+            fields += changed
+        return result + [other for other in slots if other is not None], fields
+
+
+def _pair(wanted: list[Json], live: list[Json]) -> dict[int, int]:
+    """For each wanted item's index, that of the live item which is a version of it. The closest are paired first."""
+    candidates = []
+    for ours, item in enumerate(wanted):
+        for theirs, other in enumerate(live):
+            if "name" not in item or _same_identity(item, other):
+                renamed = item.get("name") != other.get("name")
+                # An item that says more goes first, as a port with no protocol also fits its UDP twin.
+                candidates.append((renamed, _distance(item, other), -len(item), ours, theirs))
+    partners: dict[int, int] = {}
+    for *_, ours, theirs in sorted(candidates):
+        if ours not in partners and theirs not in partners.values():
+            partners[ours] = theirs
+    return partners
+
+
+def _distance(wanted: Any, live: Any) -> int:
+    """How many of the wanted values differ. One that is empty or zero equals one that is absent."""
+    if isinstance(wanted, dict) and isinstance(live, dict):
+        return sum(_distance(value, live.get(key)) for key, value in wanted.items())
+    if isinstance(wanted, list) and isinstance(live, list):
+        return sum(itertools.starmap(_distance, itertools.zip_longest(wanted, live)))
+    return int(wanted != live and bool(wanted or live))
+
+
+def _same_identity(item: Json, other: Json) -> bool:
+    return any(
+        keys[0] in item and all(item.get(key, "TCP") == other.get(key, "TCP") for key in keys) for keys in _IDENTITIES
+    )
+
+
+def _is_placeholder(value: object, path: Path) -> bool:
+    # Webhook scaffolds write a lone newline, in base64, for the injector to replace.
+    return value in ("", {}, []) or (path[-1:] == ("caBundle",) and value == "Cg==")
+
+
+def _patch_between(before: Json, after: Json) -> Json:
+    patch: Json = dict.fromkeys(before.keys() - after.keys())
+    for key, value in after.items():
+        if isinstance(value, dict) and isinstance(before.get(key), dict):
+            if below := _patch_between(before[key], value):
+                patch[key] = below
+        elif value is not before.get(key, _ABSENT):
+            patch[key] = value
+    return patch
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(each) for key, each in value.items() if each is not None}
+    return [_without_nulls(each) for each in value] if isinstance(value, list) else value

@@ -1,0 +1,173 @@
+import base64
+import copy
+import gzip
+import json
+import random
+
+import pytest
+
+from shardctl.drivers.helm.contests import Contests
+from shardctl.drivers.helm.drift import repair_of
+from shardctl.drivers.helm.go_yaml import load_all
+from shardctl.drivers.helm.history import Move, Revision, next_move
+from shardctl.drivers.helm.manifest import objects_in
+from shardctl.model.errors import ShardctlError
+from shardctl.model.objects import merged
+
+
+def revision(number, status, inputs=""):
+    packed = base64.b64encode(gzip.compress(json.dumps({"version": number, "info": {"status": status}}).encode()))
+    labels = {"shardctl.io/helm-inputs": inputs} if inputs else {}
+    return Revision({"metadata": {"labels": labels}, "data": {"release": base64.b64encode(packed)}})
+
+
+@pytest.mark.parametrize(
+    ("history", "move"),
+    [
+        ([], Move.INSTALL),
+        (["failed"], Move.INSTALL),
+        (["pending-install"], Move.INSTALL),
+        (["superseded", "uninstalled"], Move.INSTALL),
+        (["deployed 1.same"], Move.STAY),
+        (["deployed 1.other"], Move.UPGRADE),
+        (["deployed"], Move.COMPARE),
+        (["superseded 1.same", "deployed 1.same"], Move.COMPARE),  # upgraded by hand, so the label is inherited
+        (["deployed 1.other", "failed"], Move.UPGRADE),
+        (["superseded 1.other", "pending-upgrade"], Move.UPGRADE),
+        (["deployed 1.same", "failed"], Move.ROLL_BACK),
+        (["deployed 1.same", "failed", "pending-rollback"], Move.ROLL_BACK),
+        (["deployed 1.same", "superseded", "failed"], Move.ROLL_BACK),  # as a failed rollback leaves it
+    ],
+)
+def test_a_releases_history_decides_the_next_move(history, move):
+    assert next_move([revision(number, *each.split()) for number, each in enumerate(history, 1)], "same") is move
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        (
+            "[22:22, 2024-01-02, =, <<, 1.2.3, 0x, '1', !!str 1, !odd 1]",
+            ["22:22", "2024-01-02", "=", "<<", "1.2.3", "0x", "1", "1", "1"],
+        ),
+        ("[0o644, 0644, 0x1F, 0b11, 1_000, 09, 1e+06, 1.0, +1, .5]", [420, 420, 31, 3, 1000, 9, 10**6, 1, 1, 0.5]),
+        ("[y, N, Off, yEs, ~, Null, !!binary aGk=]", [True, False, False, "yEs", None, None, "hi"]),
+        ("{80: a, on: b, c: 1, c: 2, d: }", {"80": "a", "true": "b", "c": 2, "d": None}),
+        ("[&a 1, &a {x: 1, z: 1}, {<<: *a, z: 2}]", [1, {"x": 1, "z": 1}, {"x": 1, "z": 2}]),
+    ],
+)
+def test_yaml_is_read_as_helm_reads_it(text, value):
+    assert json.dumps(load_all(text)) == json.dumps([value])
+
+
+def test_a_manifest_gives_each_object_once_and_the_items_of_a_list():
+    text = """
+# empty
+---
+{apiVersion: v1, kind: List, items: [{apiVersion: v1, kind: SecretList, items: [{metadata: {name: a}}]}]}
+---
+{apiVersion: example.com/v1, kind: AccessList, metadata: {name: b, namespace: far, labels: null}}
+---
+{apiVersion: v1, kind: Secret, metadata: {name: a}, stringData: {k: v, none: null}}
+"""
+    secret, access = objects_in(text, "web", "shop")
+    assert (secret["data"], secret["metadata"]["namespace"]) == ({"k": "dg==", "none": ""}, "shop")
+    assert access["metadata"]["namespace"] == "far"
+    assert access["metadata"]["annotations"]["meta.helm.sh/release-name"] == "web"
+
+
+def test_a_manifest_that_cannot_be_read_is_not_quoted():
+    with pytest.raises(ShardctlError) as refusal:
+        objects_in("password: *hunter2", "web", "shop")
+    assert "hunter2" not in str(refusal.value)
+
+
+def repaired(wanted, live, refused=()):
+    repair = repair_of({"metadata": {}, "spec": wanted}, {"metadata": {}, "spec": live}, refused)
+    assert bool(repair.patch) == bool(repair.fields)
+    return merged(live, repair.patch.get("spec", {}))
+
+
+A, B, SIDECAR = {"name": "a"}, {"name": "b"}, {"name": "sidecar"}
+TCP, UDP = {"port": 53, "protocol": "TCP"}, {"port": 53, "protocol": "UDP"}
+
+
+@pytest.mark.parametrize(
+    ("wanted", "live"),
+    [
+        ({"a": 1}, {"a": 1, "replicas": 7}),
+        ({"a": "", "b": {}, "c": [], "d": None, "e": None}, {"a": "x", "b": {"x": 1}, "c": [1], "d": 1}),
+        ({"hooks": [A | {"caBundle": "Cg=="}]}, {"hooks": [A | {"caBundle": "eA=="}]}),
+        ({"pods": [A, B]}, {"pods": [SIDECAR, A | {"x": 1}, {"name": "other"}, B]}),
+        ({"env": [A | {"value": "1"}, A | {"value": "2"}]}, {"env": [A | {"value": "1"}, A | {"value": "2"}, B]}),
+        ({"ports": [{"port": 53}, UDP]}, {"ports": [TCP, UDP]}),
+        ({"tolerations": [{"key": "a"}]}, {"tolerations": [{"key": "injected"}, {"key": "a"}]}),
+    ],
+)
+def test_what_others_add_or_fill_in_needs_no_repair(wanted, live):
+    assert not repair_of({"metadata": {}, "spec": wanted}, {"metadata": {}, "spec": live}).patch
+
+
+@pytest.mark.parametrize(
+    ("wanted", "live", "after"),
+    [
+        ({"a": 0, "b": False, "c": True}, {"a": 3, "b": True, "c": 1}, None),
+        ({"a": 1, "b": False, "c": "", "d": {}}, {}, None),
+        ({"args": ["a", "b"]}, {"args": ["b", "a"]}, None),
+        ({"pods": [A, B]}, {"pods": [B, SIDECAR, A]}, {"pods": [A, SIDECAR, B]}),
+        ({"pods": [A, B]}, {"pods": [SIDECAR, B]}, {"pods": [A, SIDECAR, B]}),
+        ({"env": [A | {"value": "1"}, A | {"value": "2"}]}, {"env": [A | {"value": "1"}, A | {"value": "3"}]}, None),
+        ({"env": [A | {"value": "1"}, A | {"value": "2"}]}, {"env": [A | {"value": "2"}]}, None),
+        ({"ports": [A | TCP, B | UDP]}, {"ports": [A | TCP, B | UDP | {"port": 54}]}, None),
+        ({"env": [A | {"value": ""}, A | {"value": "2"}]}, {"env": [A, A | {"value": "2"}]}, None),
+        ({"rules": [{"verbs": ["get"]}]}, {"rules": [{"verbs": ["list"], "resourceNames": ["theirs"]}]}, None),
+        ({"ports": [A | TCP]}, {"ports": [B | TCP]}, None),
+        ({"ports": [{"port": 80}]}, {"ports": [{"port": 81}]}, None),
+        ({"ports": [{"port": 53}, UDP]}, {"ports": [UDP]}, None),
+        ({"rules": [{"verbs": ["get"]}]}, {"rules": [{"verbs": ["*"]}]}, None),
+        ({"pods": [A | {"ca": "", "x": 1}]}, {"pods": [A | {"ca": "y"}]}, {"pods": [A | {"ca": "y", "x": 1}]}),
+    ],
+)
+def test_a_repair_puts_back_what_the_chart_sets_and_no_more(wanted, live, after):
+    assert json.dumps(repaired(wanted, live), sort_keys=True) == json.dumps(after or wanted, sort_keys=True)
+
+
+def test_a_field_that_excludes_the_charts_goes_only_once_the_server_refuses_it():
+    wanted, live = {"strategy": {"type": "Recreate"}}, {"strategy": {"type": "Rolling", "rolling": {}}, "replicas": 7}
+    assert "rolling" in repaired(wanted, live)["strategy"]
+    assert repaired(wanted, live, ["spec.strategy.rolling", "spec.replicas"]) == wanted | {"replicas": 7}
+
+
+def random_value(rng, depth):
+    match rng.randrange(4 if depth else 1):
+        case 0:
+            return rng.choice([0, 1, "", "a", "b", False, None, ["a"], ["a", "b"]])
+        case 1:
+            return random_map(rng, depth - 1)
+    return [random_map(rng, depth - 1) | rng.choice([A, B, TCP, {}]) for _ in range(rng.randrange(4))]
+
+
+def random_map(rng, depth):
+    return {key: random_value(rng, depth) for key in rng.sample("xyz", rng.randrange(4))}
+
+
+def test_one_repair_is_enough_whatever_the_two_hold():
+    rng = random.Random(1)
+    for _ in range(3000):
+        wanted, live = random_map(rng, 2), random_map(rng, 2)
+        before = copy.deepcopy((wanted, live))
+        once = repaired(wanted, live)
+        assert repaired(wanted, once) == once, (wanted, live)
+        assert (wanted, live) == before
+
+
+def test_a_repair_that_keeps_being_undone_slows_down_until_it_holds():
+    contests, now, pauses = Contests(), 0, []
+    for _ in range(10):
+        contests.record("replicas", now)
+        pauses.append(contests.pause("replicas", now))
+        now += pauses[-1] + 1
+    assert pauses == [0, 0, 10, 20, 40, 80, 160, 320, 600, 600]
+    assert contests.pause("image", 0) == 0
+    contests.record("replicas", now + 60)
+    assert contests.pause("replicas", now + 60) == 0
