@@ -1,8 +1,8 @@
 """shardctl rbac"""
 
+import contextlib
 import json
 import re
-import textwrap
 from typing import TYPE_CHECKING
 
 import click
@@ -32,28 +32,37 @@ def rbac(target: str, operator: str | None, kubeconfig: str | None, context: str
       shardctl rbac operator.py > rbac.yaml
     """
     import asyncio
+    from pathlib import Path
 
-    from shardctl.cli.rights import chart_values, gaps
-    from shardctl.cli.target import load_operator
+    from shardctl.cli.rights import Charted, chart_values, gaps
+    from shardctl.cli.target import is_watches_file, load_operator
+    from shardctl.drivers.helm.needs import ChartNeeds, chart_needs
     from shardctl.kube.client import connect
     from shardctl.kube.credentials import Source
     from shardctl.library.primary import PrimaryKind
+    from shardctl.model.errors import UnknownKind
     from shardctl.model.names import marks
 
     loaded = load_operator(target, operator)
+    charts = chart_needs(Path(target.strip())) if is_watches_file(target) else ChartNeeds()
 
-    async def resolve() -> list[PrimaryKind]:
+    async def resolve() -> tuple[list[PrimaryKind], Charted]:
         async with connect(Source(kubeconfig, context)) as client:
-            return [await PrimaryKind.resolve(client, each, marks(loaded.name)) for each in loaded.resources]
+            primaries = [await PrimaryKind.resolve(client, each, marks(loaded.name)) for each in loaded.resources]
+            kinds = [kind for kind in charts.defined if (kind.api_version, kind.name) in charts.kinds]
+            for api_version, name in charts.kinds:
+                with contextlib.suppress(UnknownKind):  # what a chart might make need not exist in this cluster
+                    kinds.append(await client.discovery.kind(api_version, name))
+            return primaries, Charted(kinds, installs_crds=bool(charts.defined))
 
-    primaries = asyncio.run(resolve())
-    values, missing = chart_values(primaries), gaps(primaries)
-    click.echo(json.dumps(values, indent=2) if output == "json" else _as_yaml(values, missing))
-    for gap in missing:
+    primaries, charted = asyncio.run(resolve())
+    values = chart_values(primaries, charted)
+    click.echo(json.dumps(values, indent=2) if output == "json" else _as_yaml(values))
+    for gap in dict.fromkeys([*gaps(primaries, charted), *charts.gaps]):
         click.echo(f"Warning: {gap}", err=True)
 
 
-def _as_yaml(values: "Json", comments: list[str]) -> str:
+def _as_yaml(values: "Json") -> str:
     import yaml
 
     class Dumper(yaml.SafeDumper):
@@ -61,5 +70,4 @@ def _as_yaml(values: "Json", comments: list[str]) -> str:
             return self.represent_scalar("tag:yaml.org,2002:str", text, None if _PLAIN_WORD.fullmatch(text) else '"')
 
     Dumper.add_representer(str, Dumper.represent_text)
-    lines = [f"# {line}" for comment in comments for line in textwrap.wrap(comment, 118)]
-    return "\n".join([*lines, yaml.dump(values, Dumper=Dumper, sort_keys=False, default_flow_style=None).rstrip()])
+    return yaml.dump(values, Dumper=Dumper, sort_keys=False, default_flow_style=None).rstrip()

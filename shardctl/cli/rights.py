@@ -12,6 +12,7 @@ _WATCH = ("list", "watch")
 _READ = ("get", *_WATCH)
 _OWN = (*_READ, "create", "patch", "delete")
 _ANY = (*_OWN, "update")  # a program such as Helm also replaces objects whole
+_CRD = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", namespaced=False)
 _RBAC_GROUP = "rbac.authorization.k8s.io"
 
 
@@ -22,23 +23,34 @@ class _Need(NamedTuple):
     name: str = ""  # of the one object that it is for
 
 
-def chart_values(primaries: Sequence[PrimaryKind]) -> Json:
+class Charted(NamedTuple):
+    """What an operator's own charts need, beyond its declaration."""
+
+    kinds: Sequence[Kind] = ()
+    installs_crds: bool = False
+
+
+def chart_values(primaries: Sequence[PrimaryKind], charted: Charted) -> Json:
     """`kinds` and `rbac`. What the chart grants on `kinds` by itself is left out of `rbac`."""
-    needs = list(_needs(primaries))
+    needs = [*_needs(primaries), *(_Need(_where(kind), kind, _ANY) for kind in charted.kinds)]
+    if charted.installs_crds:
+        # Helm creates what is in crds/ and waits for it, but never changes or deletes it.
+        needs.append(_Need("clusterRules", _CRD, (*_READ, "create")))
     rbac = {where: _rules(needs, where) for where in ("rules", "homeRules", "clusterRules")}
     return {"kinds": [_kind_entry(primary) for primary in primaries], "rbac": rbac}
 
 
-def gaps(primaries: Sequence[PrimaryKind]) -> list[str]:
+def gaps(primaries: Sequence[PrimaryKind], charted: Charted) -> list[str]:
     """The rights that the operator's declaration does not show."""
-    found = [
-        f"The kinds of {primary.kind.name}'s children are only known at run time, so some may be missing. "
-        f"For each other kind that it creates, add {', '.join(_ANY)} to rbac.rules, or to rbac.clusterRules "
-        "if the kind is cluster-scoped. Add get and list for each that it looks up."
-        for primary in primaries
-        if primary.resource.owns_any
-    ]
-    if any(kind.group_kind.group == _RBAC_GROUP for primary in primaries for kind in primary.owns):
+    found = []
+    if parents := [f"{primary.kind.name}'s" for primary in primaries if primary.resource.owns_any]:
+        found.append(
+            f"The kinds of {' and '.join(parents)} children are only known at run time, so some may be missing. "
+            f"For each other kind that the operator creates, add {', '.join(_ANY)} to rbac.rules, or to "
+            "rbac.clusterRules if the kind is cluster-scoped. Add get and list for each that it looks up."
+        )
+    owned = [*charted.kinds, *(kind for primary in primaries for kind in primary.owns)]
+    if any(kind.group_kind.group == _RBAC_GROUP for kind in owned):
         found.append(
             "The operator owns roles or bindings, and Kubernetes lets it grant only rights that it has itself. "
             "Add the rights that they grant."
@@ -62,15 +74,17 @@ def _needs(primaries: Sequence[PrimaryKind]) -> Iterator[_Need]:
         if primary.resource.singleton == "cluster":
             yield _Need("clusterRules", primary.kind, _WATCH)
         for kind in primary.owns:
-            yield _Need(
-                "rules" if kind.namespaced else "clusterRules", kind, _ANY if primary.resource.owns_any else _OWN
-            )
+            yield _Need(_where(kind), kind, _ANY if primary.resource.owns_any else _OWN)
         for query in primary.reads:
             if not query.kind.namespaced:
                 yield _Need("clusterRules", query.kind, _READ, _only_name(query))
             elif query.kind.group_kind not in primary_kinds:
                 yield _Need("rules", query.kind, _READ, _only_name(query))
                 yield _Need("homeRules", query.kind, _READ, _only_name(query))
+
+
+def _where(kind: Kind) -> str:
+    return "rules" if kind.namespaced else "clusterRules"
 
 
 def _only_name(query: Query) -> str:

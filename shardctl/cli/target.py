@@ -13,7 +13,7 @@ from shardctl.model.errors import BadInput
 
 def load_operator(target: str, name: str | None) -> Operator:
     """`name` is the value of --operator, which picks one where there are several, or names a watches.yaml's."""
-    if target.strip().lower().endswith((".yaml", ".yml")):
+    if is_watches_file(target):
         if name is None:
             raise BadInput(f"{target.strip()} does not say what its operator is called. Give --operator NAME.")
         from shardctl.drivers.assembly import operator_from_file
@@ -38,6 +38,10 @@ def load_operator(target: str, name: str | None) -> Operator:
         )
     check_complete(chosen[0])
     return chosen[0]
+
+
+def is_watches_file(target: str) -> bool:
+    return target.strip().lower().endswith((".yaml", ".yml"))
 
 
 def _import(location: str) -> ModuleType:

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -9,10 +10,25 @@ import yaml
 from shardctl.testing import binary, wait_for
 from tests import kit
 from tests.charts.helm import SITES, TEAM, Helm, Pod, free_ports, only, team_values
+from tests.drivers.apps import becomes
+from tests.drivers.releases import write_chart
 
 READ = ["get", "list", "watch"]
 OWN = [*READ, "create", "patch", "delete"]
 PRIORITY_CLASS = ("scheduling.k8s.io/v1", "PriorityClass")
+CRD_RULE = kit.rule("apiextensions.k8s.io", "customresourcedefinitions", "get list watch create")
+
+# One kind is computed, and the cluster has the other only once Helm has installed the chart's crds/.
+PAGE = """
+apiVersion: v1
+kind: {{ .Values.kind }}
+metadata: {name: page}
+data: {title: "{{ .Values.title }}"}
+---
+apiVersion: GROUP/v1
+kind: Banner
+metadata: {name: page}
+"""
 
 # It declares one of everything, and uses all that it declares.
 BUSY = """
@@ -132,25 +148,47 @@ def test_the_printed_rights_are_enough_and_each_is_used(cluster, ns, target, dep
     assert granted - used == set()
 
 
-def test_the_printed_rights_are_enough_for_a_chart(cluster, ns, deploy, tmp_path, monkeypatch):
-    (tmp_path / "bin").mkdir()
-    (tmp_path / "bin/helm").symlink_to(binary("helm4"))
-    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
-    (tmp_path / "page/templates").mkdir(parents=True)
-    (tmp_path / "page/Chart.yaml").write_text("{apiVersion: v2, name: page, version: 1.0.0}")
-    template = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: page}\ndata: {title: {{ .Values.title }} }"
-    (tmp_path / "page/templates/page.yaml").write_text(template)
+@pytest.mark.parametrize("helm", ["helm3", "helm4"])
+def test_the_printed_rights_are_enough_for_a_chart_with_crds(cluster, ns, deploy, tmp_path, monkeypatch, helm):
+    monkeypatch.setenv("PATH", str(binary(helm).parent), prepend=os.pathsep)
+    group = f"{ns}.example.com"
+    files = {"values.yaml": "kind: ConfigMap", "crds/banner.yaml": yaml.safe_dump(kit.crd("Banner", group=group))}
+    write_chart(tmp_path / "page", PAGE.replace("GROUP", group), files)
     (tmp_path / "watches.yaml").write_text("[{group: demo.shardctl.io, version: v1, kind: Site, chart: page}]")
     printed, pod = deploy(str(tmp_path / "watches.yaml"))
-    assert [rule["resources"] for rule in printed["rbac"]["rules"]] == [["configmaps"], ["secrets"]]
+    assert [rule["resources"] for rule in printed["rbac"]["rules"]] == [["configmaps"], ["secrets"], ["banners"]]
+    assert printed["rbac"]["clusterRules"] == [CRD_RULE]
 
     for title in ("one", "two"):
         (site,) = cluster.apply(kit.site("web", ns, {"title": title}))
-        wait_for(lambda title=title: cluster.get(*kit.CONFIG_MAP, "page", ns)["data"] == {"title": title})
-    cluster.delete(site)
-    wait_for(lambda: not cluster.fresh(site))
-    assert not cluster.get(*kit.CONFIG_MAP, "page", ns)
+        becomes(cluster, site, "Deployed")
+        assert cluster.get(*kit.CONFIG_MAP, "page", ns)["data"] == {"title": title}
+    cluster.control_plane.start_controller_manager()
+    try:
+        cluster.delete(site)
+        wait_for(lambda: not cluster.fresh(site))
+    finally:
+        cluster.control_plane.stop_controller_manager()
+    assert not cluster.get(*kit.CONFIG_MAP, "page", ns) and not cluster.list(f"{group}/v1", "Banner")
+    crd = cluster.get("apiextensions.k8s.io/v1", "CustomResourceDefinition", f"banners.{group}")
+    assert not {"ownerReferences", "deletionTimestamp", "labels"} & crd["metadata"].keys()
     assert [each for each in cluster.audit(pod.user) if each.status == 403] == []
+
+
+def test_a_packed_subchart_is_read_with_no_helm_and_each_warning_comes_once(cluster, tmp_path):
+    role = "apiVersion: rbac.authorization.k8s.io/v1\nkind: Role"
+    write_chart(tmp_path / "inner", role, {"crds/banner.yml": yaml.safe_dump(kit.crd("Banner"))})
+    write_chart(tmp_path / "outer", "")
+    archive = shutil.make_archive(tmp_path / "outer/charts/inner", "gztar", tmp_path, "inner")
+    os.rename(archive, tmp_path / "outer/charts/inner-1.0.0.tgz")
+    entries = [{"group": SITES["group"], "version": "v1", "kind": kind, "chart": "outer"} for kind in ("Site", "Note")]
+    (tmp_path / "watches.yaml").write_text(json.dumps(entries))
+    done = cluster.shardctl("rbac", tmp_path / "watches.yaml", "--operator=sites", env={"PATH": ""})
+    rbac = yaml.safe_load(done.stdout)["rbac"]
+    assert [rule["resources"] for rule in rbac["rules"]] == [["secrets"], ["roles"]]
+    assert rbac["clusterRules"] == [CRD_RULE]
+    for warning in ("only known at run time", "owns roles or bindings", "outer could not be rendered"):
+        assert (done.stdout + done.stderr).count(warning) == 1
 
 
 def test_a_kind_that_is_read_and_owned_gets_one_rule_and_a_primary_kind_none(cluster, target):
@@ -175,7 +213,7 @@ def test_it_says_which_rights_it_cannot_know(cluster, target):
     assert done.returncode == 0
     assert yaml.safe_load(done.stdout)["rbac"]["rules"][0]["resources"] == ["roles"]
     for gap in ("Site's children are only known at run time", "owns roles or bindings"):
-        assert gap in done.stderr and gap in done.stdout
+        assert gap in done.stderr
 
 
 def test_a_kind_that_the_cluster_lacks_is_one_message(cluster, target):
