@@ -23,7 +23,8 @@ def plan(
 ) -> None:
     """Show which objects would change owner, or lose theirs, if these Shards were applied. It writes nothing.
 
-    The exit status is 1 if an object would lose its owner, or fall into a new overlap.
+    The exit status is 1 if an object would lose its owner, or fall into a new overlap, or if a running process is too
+    old for the Shards.
 
     \b
     Example:

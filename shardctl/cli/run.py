@@ -2,16 +2,14 @@
 
 import gc
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from shardctl.cli.options import process_options
 from shardctl.model.errors import BadInput
 from shardctl.model.names import MAX_PARTITIONS, MAX_SHARD_NAME, check_name
-
-if TYPE_CHECKING:
-    from shardctl.model.shard import Scope
+from shardctl.model.shard import HashBy, Scope
 
 # Imports and caches make many objects and next to no cycles. Python's default would look for some every 700.
 _GC_THRESHOLD = 20_000
@@ -30,6 +28,11 @@ _GC_THRESHOLD = 20_000
 @click.option("--percent", type=click.IntRange(0, 100), metavar="N", help="Take a stable sample of what matches.")
 @click.option(
     "--partitions", type=click.IntRange(1, MAX_PARTITIONS), metavar="N", help="Buckets for replicas to share."
+)
+@click.option(
+    "--hash-by",
+    type=click.Choice(HashBy, case_sensitive=False),
+    help="With namespace, partitions and the sample keep a namespace's objects together.",
 )
 @click.option(
     "--drain-timeout",
@@ -54,7 +57,9 @@ def run(target: str, shard: str, operator: str | None, drain_timeout: float, wor
     """
     name = check_name("shard", shard.strip(), MAX_SHARD_NAME)
     scope = _scope(*map(flags.pop, ("selector", "field_selector", "namespaces", "namespace_selector", "everything")))
-    tuning = {key: value for key in ("priority", "percent", "partitions") if (value := flags.pop(key)) is not None}
+    tuning = {
+        key: value for key in ("priority", "percent", "partitions", "hash_by") if (value := flags.pop(key)) is not None
+    }
 
     gc.set_threshold(_GC_THRESHOLD)
     from shardctl.cli.process import Process
@@ -75,11 +80,10 @@ def run(target: str, shard: str, operator: str | None, drain_timeout: float, wor
 
 def _scope(
     labels: str | None, fields: str | None, names: str | None, namespace_labels: str | None, everything: bool
-) -> "Scope | None":
+) -> Scope | None:
     from shardctl.model.fields import FieldSelector
     from shardctl.model.labels import Selector
     from shardctl.model.namespaces import EVERYWHERE, SomeNamespaces
-    from shardctl.model.shard import Scope
 
     given = {"--selector": labels, "--field-selector": fields, "--namespaces": names}
     given["--namespace-selector"] = namespace_labels

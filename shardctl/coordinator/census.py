@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -68,6 +68,13 @@ class Census:
     def unreadable(self) -> dict[GroupKind, str]:
         """The kinds that cannot be watched, with why."""
         return self._unknown | {kind: cache.refusals[0] for kind, cache in self._caches.items() if cache.refusals}
+
+    def named(self, names: Iterable[str]) -> Iterator[StoredObject]:
+        """The objects that these are the `str` of."""
+        for kind, _, path in (name.partition(" ") for name in names):
+            namespace, _, name = path.rpartition("/")
+            stores = (cache.store for cache in self._caches.values() if cache.query.kind.name == kind)
+            yield from filter(None, (store.get((namespace, name)) for store in stores))
 
     async def run(self) -> None:
         """Keep the watches and the verdicts in line with the Shards."""

@@ -64,12 +64,20 @@ class Diagnostician:
                 diagnosis.unready.setdefault(problem.shard, problem)
             if ripe(topic, None, self._brief):
                 diagnosis.problems.setdefault(topic, []).append(problem)
-        for uid, entry in self._census.unsettled.items():
-            for finding in survey.findings(entry.obj, entry.verdict):
-                topic = finding.shard, finding.cause
-                if ripe(topic, (uid, entry.since), self._long if finding.passing else self._brief):
-                    diagnosis.findings.setdefault(topic, []).append(finding)
+        for finding, since in self._findings(survey):
+            topic = finding.shard, finding.cause
+            if ripe(topic, (finding.obj.meta.uid, since), self._long if finding.passing else self._brief):
+                diagnosis.findings.setdefault(topic, []).append(finding)
         return diagnosis
+
+    def _findings(self, survey: Survey) -> Iterator[tuple[Finding, float]]:
+        """Each with when its object was first seen with its claim, so that a new claim must ripen afresh."""
+        unsettled = self._census.unsettled
+        for entry in unsettled.values():
+            yield from ((finding, entry.since) for finding in survey.findings(entry.obj, entry.verdict))
+        for obj in self._census.named(survey.too_deep):
+            if obj.meta.uid not in unsettled:
+                yield from ((finding, 0) for finding in survey.findings(obj))
 
     def _shard_problems(self, survey: Survey) -> Iterator[tuple[Problem, bool]]:
         for object_name, error in self._view.shards.broken.items():

@@ -45,7 +45,7 @@ async def _compete(client: Client, leases: Leases, watched: Cache) -> None:
         held_lease = await leases.acquire(COORDINATOR_LEASE, {}, ask=False, in_use=False)
         log.info("leading")
         try:
-            with leading.track_inprogress():
+            with leading.track_inprogress(), leases.only_under(held_lease.check):
                 async with held_lease.lasting() as tasks:
                     await _lead(View(client, tasks, leases, watched, held_lease), tasks)
         except LeaseLost:

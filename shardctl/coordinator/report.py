@@ -42,7 +42,10 @@ class Reporter:
             while True:
                 if view.current and census.taken:
                     live = view.live_leases(census.operator)
-                    holders = {partition: (lease.holder, lease.problems) for partition, lease in live.items()}
+                    holders = {
+                        partition: (lease.holder, lease.release, lease.problems, lease.too_deep)
+                        for partition, lease in live.items()
+                    }
                     unknown = [shard.unknown for shard in census.shards.values()]
                     state = view.revision, census.revision, holders, unknown, time.monotonic() // 60
                     if state != reported:

@@ -13,6 +13,8 @@ from shardctl.model.names import PAUSED, marks
 from shardctl.model.objects import StoredObject
 from shardctl.model.shard import HashBy, Shard
 
+_DISAGREEMENTS = (Cause.UNKNOWN_FIELD, Cause.OLDER_HOLDER)  # another process may assign the object otherwise
+
 
 class Standing(msgspec.Struct):
     """One shard and the object."""
@@ -84,7 +86,7 @@ def ownership_holds(obj: StoredObject, survey: Survey, verdict: Verdict) -> list
     for problem in survey.shard_problems(survey.shards[due.shard]):
         idle = problem.cause is Cause.NO_LIVE_INSTANCE and not survey.serving(due)
         elsewhere = " in namespace " in problem.message and where not in problem.message
-        if idle or problem.cause is Cause.UNKNOWN_FIELD or (problem.cause is Cause.FORBIDDEN and not elsewhere):
+        if idle or problem.cause in _DISAGREEMENTS or (problem.cause is Cause.FORBIDDEN and not elsewhere):
             holds.append(Hold(problem.cause.value, problem.message, problem.remedy))
     return holds
 

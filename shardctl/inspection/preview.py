@@ -21,17 +21,18 @@ class Tie(msgspec.Struct):
     shards: list[str]  # the winner first
 
 
-class Preview(msgspec.Struct):
+class Preview(msgspec.Struct, rename="camel"):
     name: str  # the operator's
     shards: dict[str, str]  # what becomes of each: "create", "change" or "keep"
     objects: int
     changes: list[Reassignment]
     overlaps: list[Tie]  # that are not there today
     unseen: list[str]
+    older_holders: list[str]  # that would pass over the `hashBy` of one of the Shards
 
     @property
     def harmful(self) -> bool:
-        return bool(self.overlaps) or any(change.after is None for change in self.changes)
+        return bool(self.overlaps or self.older_holders) or any(change.after is None for change in self.changes)
 
 
 def compare(

@@ -4,14 +4,16 @@ import difflib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 
 from shardctl.inspection.relabel import label_command
 from shardctl.model.assign import Verdict, judge
+from shardctl.model.decoding import MAX_NESTING
 from shardctl.model.labels import Selector, format_labels
 from shardctl.model.lease import CARETAKER, UNKNOWN_HOLDER, Lease
 from shardctl.model.names import DRAINING, marks
 from shardctl.model.objects import StoredObject
-from shardctl.model.shard import Partition, Shard
+from shardctl.model.shard import HashBy, Partition, Shard
 
 
 class Cause(StrEnum):
@@ -24,6 +26,8 @@ class Cause(StrEnum):
     MISSING_NAMESPACE = "MissingNamespace"
     INVALID_SHARD = "InvalidShard"
     UNKNOWN_FIELD = "UnknownField"
+    OLDER_HOLDER = "OlderHolder"
+    TOO_DEEP = "TooDeep"
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +60,20 @@ class Survey:
     operator: str
     shards: Mapping[str, Shard]
     leases: Mapping[Partition, Lease]
+    leader: Lease | None = None  # the coordinator's
+
+    @cached_property
+    def too_deep(self) -> frozenset[str]:
+        """The objects that their holders have found too deep. A list of metadata alone does not show it."""
+        return frozenset(name for lease in self.leases.values() for name in lease.too_deep)
+
+    @cached_property
+    def older_holders(self) -> list[str]:
+        """Those of a release that knows no `hashBy`. Every shard's count, as each assigns among all the Shards."""
+        leases = [*self.leases.values(), *filter(None, [self.leader])]
+        # A Lease that has been passed on says nothing of its new holder until that one takes it up.
+        taken = (lease for lease in leases if lease.uid and lease.holder not in (UNKNOWN_HOLDER, lease.asked_by))
+        return sorted({lease.holder for lease in taken if lease.release is None})
 
     def serving(self, partition: Partition) -> bool:
         """Whether an instance holds it, or the coordinator does for an external shard."""
@@ -92,6 +110,8 @@ class Survey:
             )
             remedy = "Upgrade the coordinator, every instance and this command, or take the fields out."
             problems.append(Problem(Cause.UNKNOWN_FIELD, shard.name, message, remedy))
+        if shard.hash_by is HashBy.NAMESPACE and self.older_holders:
+            problems.append(older_holder(shard.name, self.older_holders))
         return problems
 
     def findings(self, obj: StoredObject, verdict: Verdict | None = None) -> list[Finding]:
@@ -100,6 +120,8 @@ class Survey:
         found = []
         if verdict.overlap and due:
             found += [Finding(Cause.OVERLAP, shard, obj, verdict) for shard in (due.shard, *verdict.overlap)]
+        if due and self.shards[due.shard].drain_seconds is None and self._nests_too_deep(obj):
+            found.append(Finding(Cause.TOO_DEEP, due.shard, obj, verdict))
         if obj.meta.deletion_timestamp and marks(self.operator).finalizer in obj.meta.finalizers:
             passing = due is not None and self.serving(due)
             found.append(Finding(Cause.DELETION_BLOCKED, due.shard if due else "", obj, verdict, passing))
@@ -130,9 +152,14 @@ class Survey:
                 message, remedy = self._blocked(obj, verdict.due)
             case Cause.HANDOVER_STUCK:
                 message, remedy = self._stuck(obj, verdict.due)
+            case Cause.TOO_DEEP:
+                message, remedy = too_deep(obj)
             case _:
                 message, remedy = f"{obj} has no owner: {self._unselected(obj)}", self._adoption(obj)
         return Problem(finding.cause, finding.shard, message, remedy)
+
+    def _nests_too_deep(self, obj: StoredObject) -> bool:
+        return not obj.meta.deletion_timestamp and (obj.too_deep or (bool(self.too_deep) and str(obj) in self.too_deep))
 
     def _claim(self, obj: StoredObject) -> str | None:
         return obj.meta.labels.get(marks(self.operator).claim)
@@ -198,6 +225,20 @@ class Survey:
 
 def invalid_shard(name: str, error: str) -> Problem:
     return Problem(Cause.INVALID_SHARD, name, f"Shard {name} is not valid, and matches nothing.", error)
+
+
+def older_holder(shard: str, holders: list[str]) -> Problem:
+    message = (
+        f"Shard {shard} has hashBy: Namespace, which an older release passes over, and that release still holds a "
+        f"Lease: {_some(holders)}. It assigns objects otherwise, so some go unserved or move back and forth."
+    )
+    remedy = "Upgrade the coordinator and every instance of the operator, or leave hashBy out until you have."
+    return Problem(Cause.OLDER_HOLDER, shard, message, remedy)
+
+
+def too_deep(obj: StoredObject) -> tuple[str, str]:
+    message = f"{obj} nests maps or lists more than {MAX_NESTING} levels deep, so no hook reconciles it."
+    return message, "Flatten it, or delete it."
 
 
 def _some(names: Iterable[str], limit: int = 5) -> str:

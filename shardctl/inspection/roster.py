@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from shardctl.inspection.problems import Survey
 from shardctl.model.assign import Verdict, judge
+from shardctl.model.conditions import read_timestamp
 from shardctl.model.lease import Lease
 from shardctl.model.names import marks
 from shardctl.model.namespaces import Namespaces
@@ -29,6 +30,7 @@ class Roster:
     leases: dict[Partition, Lease] = field(default_factory=dict)  # held or not
     unread: set[Partition] = field(default_factory=set)
     edited: datetime = _LONG_AGO  # the last write to one of the Shards
+    leader: Lease | None = None  # the coordinator's, if one is running
 
     @property
     def kinds(self) -> list[GroupKind]:
@@ -43,7 +45,7 @@ class Roster:
 
     def survey(self) -> Survey:
         live = {partition: lease for partition, lease in self.leases.items() if lease.looks_held(self.now)}
-        return Survey(self.operator, self.shards, dict.fromkeys(self.unread, _UNREAD) | live)
+        return Survey(self.operator, self.shards, dict.fromkeys(self.unread, _UNREAD) | live, self.leader)
 
     def instances(self, shard: Shard) -> list[str] | None:
         """None if its Leases may not be read."""
@@ -88,11 +90,4 @@ def last_edit(obj: StoredObject) -> datetime:
     entries = obj.outline()["metadata"].get("managedFields") or ()
     times = [entry.get("time") for entry in entries if not entry.get("subresource")]
     times += [obj.meta.creation_timestamp, obj.meta.deletion_timestamp]
-    return max((_moment(each) for each in times if each), default=_LONG_AGO)
-
-
-def _moment(timestamp: str) -> datetime:
-    try:
-        return datetime.fromisoformat(timestamp)
-    except ValueError:  # a client may write managedFields, and the server takes the year 0
-        return _LONG_AGO
+    return max(filter(None, map(read_timestamp, times)), default=_LONG_AGO)

@@ -44,6 +44,7 @@ class Gate:
         self._writer = ClaimWriter(self.partition)
         self.trusted = Reach()  # where no caretaker can be removing claims without the Lease
         self.refusals: dict[Slot, ApiError] = {}  # claims and releases that the API server will not have
+        self.too_deep: set[Slot] = set()  # held objects that are past the limit on nesting
 
     async def run(self) -> None:
         """Pass objects through, a few at once, until the partition begins to drain."""
@@ -74,6 +75,9 @@ class Gate:
     def _held_changed(self, change: Change) -> None:
         obj, slot = change.obj, Slot.of(change.obj)
         owned = self._owned.get(slot)
+        if (change.new is not None and obj.too_deep) != (slot in self.too_deep):
+            self.too_deep ^= {slot}
+            self._group.on_health()
         if change.new is None:
             if owned and owned.phase is not Phase.DROPPED:
                 self._unseen(owned, obj)

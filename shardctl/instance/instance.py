@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from functools import partial
 
 from shardctl.cache.cache import Cache, CacheGroup
@@ -26,10 +26,15 @@ from shardctl.telemetry.logs import log
 
 @contextlib.asynccontextmanager
 async def open_instance(
-    client: Client, operator: str, kinds: Mapping[Kind, Selector], request: ShardRequest, settings: Settings
+    client: Client,
+    operator: str,
+    kinds: Mapping[Kind, Selector],
+    request: ShardRequest,
+    settings: Settings,
+    children: Sequence[Kind] = (),
 ) -> AsyncIterator["Instance"]:
     """Register the Shard and follow it. `kinds` are the primary ones, each with its own selector."""
-    former = await register(client, operator, kinds, request)
+    former = await register(client, operator, kinds, request, children)
     async with open_leases(client, new_identity(), settings.timing) as leases, background() as tasks:
         instance = Instance(client, tasks, leases, operator, request.name, list(kinds), settings, former)
         await instance.follow_shards()

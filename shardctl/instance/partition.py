@@ -13,7 +13,7 @@ from shardctl.instance.state import InstanceState
 from shardctl.instance.trigger import Why
 from shardctl.instance.workload import OpenWorkload
 from shardctl.model.errors import LeaseLost
-from shardctl.model.lease import PROBLEMS, REACH
+from shardctl.model.lease import PROBLEMS, REACH, TOO_DEEP
 from shardctl.model.life import Phase
 from shardctl.model.namespaces import NOWHERE, Namespaces
 from shardctl.model.reach import Reach
@@ -24,6 +24,7 @@ from shardctl.tasks import wait
 from shardctl.telemetry import metrics
 
 _MAX_PROBLEMS = 10
+_MAX_TOO_DEEP = 100
 
 
 class PartitionRun:
@@ -96,6 +97,7 @@ class PartitionRun:
         ]
         lines = "\n".join(" ".join(problem.split())[:500] for problem in problems)
         self._held_lease.note({**(shard_notes(shard) if shard else {}), PROBLEMS: lines or None})
+        self._held_lease.note({TOO_DEEP: "\n".join(sorted(map(str, gate.too_deep))[:_MAX_TOO_DEEP]) or None})
         if self._held_lease.asked_by:
             self.stop(f"asked by {self._held_lease.asked_by}")
         elif serving is None and not gate.partition.owned.places and all(cache.tried for cache in caches.all):

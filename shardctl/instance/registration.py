@@ -1,11 +1,12 @@
 """Settle which Shard an instance serves, before anything is written."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from shardctl.kube.client import Client, Query
+from shardctl.kube.sockets import require_room_for
 from shardctl.model.errors import ApiError, BadInput, ShardctlError
 from shardctl.model.labels import Selector
 from shardctl.model.lease import lease_name
@@ -26,7 +27,7 @@ class ShardRequest:
 
     name: str
     scope: Scope | None = None
-    tuning: dict[str, int] = field(default_factory=dict)  # priority, percent and partitions
+    tuning: dict[str, Any] = field(default_factory=dict)  # priority, percent, partitions and hash_by
 
 
 def settle(
@@ -53,7 +54,7 @@ def settle(
             )
         return _tuned(dataclasses.replace(existing, kinds=kinds), request)
     differences = [
-        f"its {name} is {getattr(existing, name)}, not {value}"
+        f"its {name.replace('_by', 'By')} is {getattr(existing, name)}, not {value}"
         for name, value in request.tuning.items()
         if getattr(existing, name) != value
     ]
@@ -74,8 +75,13 @@ def settle(
     return existing
 
 
-async def register(client: Client, operator: str, kinds: Mapping[Kind, Selector], request: ShardRequest) -> Namespaces:
-    """Check that the shard can be served, and write its Shard if need be. Return the namespaces that it had before."""
+async def register(
+    client: Client, operator: str, kinds: Mapping[Kind, Selector], request: ShardRequest, children: Sequence[Kind] = ()
+) -> Namespaces:
+    """Check that the shard can be served, and write its Shard if need be. Return the namespaces that it had before.
+
+    `children` has a kind for each watch that the workload adds to a partition.
+    """
     await client.exists(Query(SHARD))
     selectors = {kind.group_kind: selector for kind, selector in kinds.items()}
     while True:
@@ -85,6 +91,8 @@ async def register(client: Client, operator: str, kinds: Mapping[Kind, Selector]
         shard = settle(operator, selectors, request, existing, ours=ours)
         for kind in shard.kinds.keys() - selectors.keys():
             log.warning("the Shard lists a kind that this operator does not serve", kind=str(kind))
+        watched = (len(shard.namespaces.targets) if kind.namespaced else 1 for kind in (*kinds, *kinds, *children))
+        require_room_for((sum(watched) + 1) * shard.partitions)  # one is on the partition's Lease
         await _check_fields(client, shard, kinds)
         names = [lease_name(operator, partition) for partition in shard.all_partitions]
         await each(names, lambda name: require_lease_rights(client, name))
@@ -96,8 +104,7 @@ async def register(client: Client, operator: str, kinds: Mapping[Kind, Selector]
 
 
 def _tuned(shard: Shard, request: ShardRequest) -> Shard:
-    tuning: dict[str, Any] = request.tuning
-    return dataclasses.replace(shard, **tuning)
+    return dataclasses.replace(shard, **request.tuning)
 
 
 async def _check_fields(client: Client, shard: Shard, kinds: Iterable[Kind]) -> None:
@@ -114,12 +121,19 @@ async def _write(client: Client, shard: Shard, obj: StoredObject | None) -> bool
     try:
         if obj is None:
             manifest["metadata"]["labels"] = {MANAGED_BY: "shardctl"}
-            await client.create(SHARD, manifest)
+            stored = await client.create(SHARD, manifest)
         else:
             version = {"op": "replace", "path": "/metadata/resourceVersion", "value": obj.meta.resource_version}
-            await client.patch(SHARD, obj.key, [version, {"op": "replace", "path": "/spec", "value": manifest["spec"]}])
+            stored = await client.patch(
+                SHARD, obj.key, [version, {"op": "replace", "path": "/spec", "value": manifest["spec"]}]
+            )
     except ApiError as error:
         if error.status != 409:
             raise
         return False
+    if read_shard(stored).hash_by != shard.hash_by:
+        raise ShardctlError(
+            f"The cluster's Shard CRD is too old to keep hashBy, so {shard.object_name} was stored without it. "
+            "Run `shardctl install`, or upgrade the chart shardctl, and start this again."
+        )
     return True

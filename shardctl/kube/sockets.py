@@ -6,7 +6,7 @@ import resource
 from shardctl.model.errors import ShardctlError
 
 # For the log, the event loops, the probes, the renewal of Leases and a few requests at once.
-_SPARE = 48
+_SPARE = 32
 _REMEDY = "Raise it with `ulimit -n`, or the container runtime's nofile limit"
 
 

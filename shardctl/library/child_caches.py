@@ -109,7 +109,7 @@ class ChildCaches:
 
 
 def _content(obj: StoredObject) -> Json:
-    whole = obj.to_dict()
+    whole = obj.outline()
     whole.pop("status", None)
     for name in ("resourceVersion", "managedFields", "generation"):
         whole["metadata"].pop(name, None)

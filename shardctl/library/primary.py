@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import msgspec
-
 from shardctl.kube.client import Client, Query
 from shardctl.library.declaration import Declaration, Watch
 from shardctl.model.errors import BadInput, UnknownKind
@@ -78,5 +76,6 @@ class PrimaryKind:
 
 
 def _body(obj: StoredObject) -> dict[str, object]:
-    whole: dict[str, object] = msgspec.json.decode(obj.raw)
-    return {key: value for key, value in whole.items() if key not in ("apiVersion", "kind", "metadata", "status")}
+    return {
+        key: value for key, value in obj.outline().items() if key not in ("apiVersion", "kind", "metadata", "status")
+    }

@@ -28,7 +28,7 @@ class Reader:
         key = self._place(resolved, namespace, reading=True), name
         self._note_read(resolved, *key)
         for cache in self._caches(resolved):
-            if found := cache.store.get(key):
+            if (found := cache.store.get(key)) and not self._client.deletions.cast_doubt_on(found):
                 return found.to_dict()
         # A filtered cache cannot prove that something is absent.
         found = await self._client.get(resolved, key)

@@ -29,8 +29,11 @@ async def serve_shard(
     await require_installed(client)
     primaries = [await PrimaryKind.resolve(client, resource, marks(operator.name)) for resource in operator.resources]
     kinds = {primary.kind: primary.resource.selector for primary in primaries}
+    children = [query.kind for query in {query for it in primaries for query in it.watched_from_the_start.values()}]
     async with contextlib.AsyncExitStack() as stack:
-        instance = await stack.enter_async_context(open_instance(client, operator.name, kinds, request, settings))
+        instance = await stack.enter_async_context(
+            open_instance(client, operator.name, kinds, request, settings, children)
+        )
         state = OperatorState(instance.state, primaries)
         instance.on_change = state.cover
         state.cover()

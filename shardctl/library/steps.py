@@ -2,6 +2,7 @@
 
 import time
 
+from shardctl.inspection.problems import too_deep
 from shardctl.instance.outcomes import Outcome, Result, error_text
 from shardctl.instance.trigger import Trigger
 from shardctl.library.acceptance import ACCEPTED, examine
@@ -11,7 +12,7 @@ from shardctl.library.context import Context
 from shardctl.library.hooks import run_hook
 from shardctl.library.served import Progress, ServedObject, TooEarly
 from shardctl.library.state import PartitionState
-from shardctl.model.errors import ApiError, ShardctlError
+from shardctl.model.errors import ApiError, PermanentError, ShardctlError
 from shardctl.model.life import Phase
 from shardctl.model.objects import StoredObject
 from shardctl.model.step import Finalize, Pause, Reconcile, next_step
@@ -71,6 +72,8 @@ class Steps:
     async def _reconcile(self, served: ServedObject, obj: StoredObject, trigger: Trigger) -> Outcome | None:
         primary = served.primary
         await self._restamper.see_to(served)
+        if obj.too_deep:
+            raise PermanentError(" ".join(too_deep(obj)))
         self._state.operator.dependents.forget(served)
         ctx = Context(self._state, served, obj, trigger)
         if primary.has_rules:

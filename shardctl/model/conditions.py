@@ -12,6 +12,14 @@ def timestamp(moment: datetime) -> str:
     return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+def read_timestamp(text: str | None) -> datetime | None:
+    """None also for a time that Python cannot hold. The API server takes the years 0 and 10000."""
+    try:
+        return datetime.fromisoformat(text or "")
+    except ValueError:
+        return None
+
+
 def conditions_of(obj: Json) -> list[Json]:
     match obj:  # a CRD may give its status any shape
         case {"status": {"conditions": [*conditions]}}:

@@ -7,6 +7,7 @@ from datetime import datetime
 
 import msgspec
 
+from shardctl.model.conditions import read_timestamp
 from shardctl.model.objects import GroupKind, Kind, StoredObject
 from shardctl.model.reach import Reach
 from shardctl.model.shard import Partition
@@ -19,9 +20,10 @@ PROBLEMS = "shardctl.io/problems"  # one to a line
 # These two outlive the Shard, so that its objects can still be found and drained.
 KINDS = "shardctl.io/kinds"
 DRAIN_SECONDS = "shardctl.io/drain-seconds"
-# These two speak for one holder. Format 1 takes a Lease and leaves them as they are, so they count only in their term.
+# These speak for one holder. Format 1 takes a Lease and leaves them as they are, so they count only in their term.
 REACH = "shardctl.io/reach"
 VERSION = "shardctl.io/version"
+TOO_DEEP = "shardctl.io/too-deep"  # objects, one to a line
 NOTED_IN = "shardctl.io/noted-in"
 
 # The holder of a Lease that was made anew while its last holder may still be at work. Nobody renews it.
@@ -59,7 +61,7 @@ class _Spec(msgspec.Struct, rename="camel"):
     holder_identity: str | None = None
     lease_duration_seconds: int | None = None
     lease_transitions: int | None = None
-    renew_time: datetime | None = None
+    renew_time: str | None = None
 
 
 class _Document(msgspec.Struct):
@@ -87,7 +89,7 @@ class Lease:
             spec.holder_identity or "",
             spec.lease_duration_seconds or Timing().duration,
             spec.lease_transitions or 0,
-            spec.renew_time,
+            read_timestamp(spec.renew_time),
             meta.annotations,
         )
 
@@ -112,7 +114,7 @@ class Lease:
     @property
     def drain_seconds(self) -> int | None:
         text = self.notes.get(DRAIN_SECONDS, "")
-        return int(text) if text.isdecimal() else None
+        return int(text) if text.isdecimal() and len(text) < 6 else None
 
     @property
     def release(self) -> str | None:
@@ -124,6 +126,11 @@ class Lease:
         """Where whoever took the Lease last may be at work. None is everywhere."""
         note = self._holders_note(REACH)
         return Reach.parse(note) if note else None
+
+    @property
+    def too_deep(self) -> list[str]:
+        """Objects that the holder has and does not reconcile, each as its kind and path."""
+        return (self._holders_note(TOO_DEEP) or "").splitlines()
 
     def _holders_note(self, key: str) -> str | None:
         return self.notes.get(key) if self.notes.get(NOTED_IN) == str(self.term) else None

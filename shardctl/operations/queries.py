@@ -14,7 +14,7 @@ from shardctl.kube.client import Client, Query
 from shardctl.model.errors import ShardctlError
 from shardctl.model.labels import Selector
 from shardctl.model.namespaces import NAMESPACE, SomeNamespaces
-from shardctl.model.shard import Shard
+from shardctl.model.shard import HashBy, Shard
 from shardctl.operations.lookup import find_object, find_served_kind, narrowed, only
 from shardctl.operations.reading import list_objects, read_rosters
 from shardctl.ownership.shards import require_selectable
@@ -83,7 +83,8 @@ async def _preview(client: Client, roster: Roster, proposed: list[Shard], namesp
             if shard.scope.fields and kind.group_kind in shard.kinds and seen.targets:
                 await require_selectable(client, shard, kind, seen.targets[0])
     changes, ties = compare(listing.objects, old.values(), (old | applied).values())
-    return Preview(roster.operator, fates, len(listing.objects), changes, ties, listing.gaps)
+    older = roster.survey().older_holders if any(shard.hash_by is HashBy.NAMESPACE for shard in proposed) else []
+    return Preview(roster.operator, fates, len(listing.objects), changes, ties, listing.gaps, older)
 
 
 async def _as_applied(client: Client, shard: Shard, existing: Shard | None) -> Shard:

@@ -35,10 +35,11 @@ async def read_rosters(client: Client) -> tuple[Rosters, bool | None]:
     leases, unread = await _read_leases(client, [COORDINATOR_LEASE, *expected])
     running = COORDINATOR_LEASE in leases and leases[COORDINATOR_LEASE].looks_held(now)
     coordinator = None if COORDINATOR_LEASE in unread else running
+    leader = leases[COORDINATOR_LEASE] if running else None
     rosters: Rosters = {}
 
     def roster_of(operator: str) -> Roster:
-        return rosters.setdefault(operator, Roster(operator, now, coordinator, shards.of(operator)))
+        return rosters.setdefault(operator, Roster(operator, now, coordinator, shards.of(operator), leader=leader))
 
     for obj in objects:
         operator, _, name = obj.meta.name.partition(".")

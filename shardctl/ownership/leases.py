@@ -13,6 +13,7 @@ from importlib.metadata import version
 from shardctl.cache.cache import Cache, CacheGroup
 from shardctl.cache.store import Change
 from shardctl.kube.client import Client, Query
+from shardctl.kube.wire import Guard
 from shardctl.model.errors import ApiError, ShardctlError
 from shardctl.model.fields import FieldSelector, Term
 from shardctl.model.lease import (
@@ -23,6 +24,7 @@ from shardctl.model.lease import (
     NOTED_IN,
     PROBLEMS,
     REACH,
+    TOO_DEEP,
     UNKNOWN_HOLDER,
     VERSION,
     Lease,
@@ -79,7 +81,7 @@ class Leases:
         self.identity = identity
         self.timing = timing
         self.sightings: dict[str, Sighting] = {}
-        self._client = client
+        self._client = self._taking = client
         self._renewer = renewer
         self._held_leases: dict[str, HeldLease] = {}
         self._durations: dict[str, float] = {}  # of every Lease ever seen, deleted ones too
@@ -127,7 +129,15 @@ class Leases:
         if not sighting.open_to(self.identity, time.monotonic()):
             return None
         lease = sighting.lease
-        metadata = {"annotations": {ASKED_BY: None, PROBLEMS: None, REACH: None, **self._signed(notes, lease.term + 1)}}
+        metadata = {
+            "annotations": {
+                ASKED_BY: None,
+                PROBLEMS: None,
+                REACH: None,
+                TOO_DEEP: None,
+                **self._signed(notes, lease.term + 1),
+            }
+        }
         sent = time.monotonic()
         taken = await self._swap(lease, metadata, self._spec(self.identity, lease.term + 1, self.timing.duration))
         return self._begin(taken, lease, sent) if taken else None
@@ -205,6 +215,15 @@ class Leases:
         held_lease.end()
         self._barred[held_lease.lease.name] = time.monotonic() + self.timing.duration
 
+    @contextlib.contextmanager
+    def only_under(self, guard: Guard) -> Iterator[None]:
+        """While the block runs, taking a Lease or asking for one must pass `guard`. Giving one up need not."""
+        unguarded, self._taking = self._taking, self._client.under(guard)
+        try:
+            yield
+        finally:
+            self._taking = unguarded
+
     def rewound(self) -> None:
         """The cluster has gone back in time. Others work on by what they knew, until they find out too."""
         self._distrust_until = time.monotonic() + self.timing.duration
@@ -221,7 +240,7 @@ class Leases:
         notes = {key: notes[key] for key in notes if key != REACH} if in_use else self._signed(notes, 1)
         annotations = {key: value for key, value in notes.items() if value is not None}
         sent = time.monotonic()
-        created = await self._client.apply_new(LEASE, _manifest(name, annotations) | {"spec": spec})
+        created = await self._taking.apply_new(LEASE, _manifest(name, annotations) | {"spec": spec})
         if created is None:
             await self._refresh(name)
             return None
@@ -233,7 +252,7 @@ class Leases:
         patch = {"metadata": {**metadata, "uid": lease.uid, "resourceVersion": lease.version}, "spec": spec}
         known = self.sightings.get(lease.name)
         try:
-            obj = await self._client.patch(LEASE, (SYSTEM_NAMESPACE, lease.name), patch)
+            obj = await self._taking.patch(LEASE, (SYSTEM_NAMESPACE, lease.name), patch)
         except ApiError as error:
             if not error.outdated:
                 raise

@@ -1,13 +1,14 @@
 import json
 import signal
 import socket
+import sys
 
 import pytest
 from click.testing import CliRunner
 
 from shardctl.cli import main
 from shardctl.testing import Cluster, ControlPlane, wait_for
-from tests.kit import SHARD, fetch, holder, metric, rule, site
+from tests.kit import SHARD, fetch, holder, metric, rule, shard, site
 
 DEMO = "shardctl.demo.sites:operator"
 HEAD = 'from shardctl import Operator\noperator = Operator("sites")\n'
@@ -136,3 +137,26 @@ def test_metrics_probes_and_json_logs(cluster, ns):
     [skip] = [line for line in lines if line.get("outcome") == "skipped"]
     assert (skip["labels"], skip["due"], skip["level"]) == ("team=b", "<none>", "info")
     wait_for(lambda: metric(standby, "shardctl_leases_held") == 1)
+
+
+def test_too_few_open_files_for_the_namespaces_is_refused_by_name(cluster):
+    namespaces = ",".join(f"team-{n}" for n in range(40))
+    limited = ["sh", "-c", 'ulimit -n 64; exec "$@"', "sh", sys.executable, "-m", "shardctl"]
+    process = cluster.spawn([*limited, "run", DEMO, "--shard=a", "--namespaces", namespaces])
+    assert process.wait() == 1 and process.output.count("\n") == 1
+    assert "needs 153 open files" in process.output and "the limit is 64" in process.output
+    assert not cluster.list(*SHARD)
+
+
+def test_a_scope_that_outgrows_the_open_files_is_reported_and_served_again_once_it_fits(cluster, ns):
+    [declared] = cluster.apply(shard("a", namespaces=[ns]))
+    limited = ["sh", "-c", 'ulimit -n 64; exec "$@"', "sh", sys.executable, "-m", "shardctl"]
+    process = cluster.spawn([*limited, "run", DEMO, "--shard=a"])
+    process.wait_for_line("lease taken")
+    cluster.patch(declared, {"spec": {"namespaces": [ns, *(f"team-{n}" for n in range(40))]}})
+    process.wait_for_line("limit of 64 open files")
+    wait_for(lambda: "limit of 64 open files" in " ".join(cluster.shardctl("status").stdout.split()))
+    cluster.patch(declared, {"spec": {"namespaces": [ns]}})
+    [web] = cluster.apply(site("web", ns))
+    wait_for(lambda: cluster.fresh(web).get("status", {}).get("phase") == "Ready")
+    assert "kubeconfig" not in process.output and "Traceback" not in process.output

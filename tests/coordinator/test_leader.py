@@ -66,7 +66,7 @@ def test_a_leader_that_is_frozen_in_a_sweep_stops_competes_again_and_obeys_sigte
     frozen.wait_for_line("no longer leading")
     wait_for(lambda: not leads(frozen))
     assert claimed() == left
-    assert not [each for each in cluster.audit() if each.verb in ("patch", "create") and each.resource != "leases"]
+    assert not [each for each in cluster.audit() if each.is_write]
 
     relay.mend()
     cluster.patch(taken, {"spec": {"holderIdentity": None}})

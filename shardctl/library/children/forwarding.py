@@ -10,6 +10,7 @@ from shardctl.kube.wire import Answer
 from shardctl.library.children.family import Family
 from shardctl.library.served import ServedObject
 from shardctl.library.state import PartitionState
+from shardctl.model import decoding
 from shardctl.model.errors import ApiError, OutOfScope
 from shardctl.model.namespaces import EVERYWHERE
 from shardctl.model.objects import Kind, StoredObject, merged
@@ -104,14 +105,14 @@ class Forwarder:
         result = await (cache.write(key, send(), quiet=True) if cache and child else send())
         # One that is only read counts too: it may be an earlier operator's, or its stamping may have been cut short.
         if result and (child or answer.status == 201 or children.has(result)):
-            answer.body = msgspec.json.encode((await children.stamp(result)).to_dict())
+            answer.body = msgspec.json.encode((await children.stamp(result)).outline())
         return answer
 
     async def _stamp_body(self, request: Request, kind: Kind, namespace: str) -> None:
         """Where the body is JSON, the object is never without its stamps. Any other is stamped right afterwards."""
         if request.body and (obj := _object_in(request.body, kind)):
             metadata = await self.children.marks_due(obj, namespace)
-            whole = obj.to_dict()
+            whole = obj.outline()
             whole["metadata"] = merged(whole.get("metadata"), metadata)
             request.body = msgspec.json.encode(whole)
 
@@ -145,12 +146,15 @@ class _Typed(msgspec.Struct):
     kind: str | None = None
 
 
+_TYPED = msgspec.json.Decoder(_Typed)
+
+
 def _object_in(body: bytes, kind: Kind) -> StoredObject | None:
     """None if it is not JSON, or is something else about the object, such as a Table."""
     try:
         return (
             StoredObject.decode(kind, body)
-            if msgspec.json.decode(body, type=_Typed).kind in (None, kind.name)
+            if decoding.decode(_TYPED, body, levels=1).kind in (None, kind.name)
             else None
         )
     except msgspec.DecodeError:

@@ -1,0 +1,51 @@
+"""What a hook has deleted is gone for its reads, and can be made again, however far the watches lag."""
+
+import pytest
+
+from shardctl.testing import wait_for
+from tests.kit import CONFIG_MAP, SECRET, manifest, site
+from tests.probe import Probe, once
+
+POD, JOB = ("v1", "Pod"), ("batch/v1", "Job")
+RUNS = {"restartPolicy": "Never", "containers": [{"name": "main", "image": "none"}]}
+
+
+def test_get_does_not_find_what_delete_has_deleted(cluster, ns):
+    names = [f"key-{n}" for n in range(30)]
+    cluster.apply(*(manifest(SECRET, name, ns) for name in names))
+
+    async def body(ctx):
+        found = []
+        for name in names:
+            assert await ctx.get(*SECRET, name)
+            await ctx.delete(*SECRET, name)
+            found.append(await ctx.get(*SECRET, name))
+        return found
+
+    assert once(cluster, ns, body, reads=[SECRET]) == [None] * 30
+
+
+def test_get_does_not_find_a_deleted_child_in_another_cache(cluster, ns):
+    async def body(ctx):
+        found = []
+        for _ in range(30):
+            made = await ctx.apply(manifest(CONFIG_MAP, "page"))
+            assert (await ctx.get(*CONFIG_MAP, "page"))["metadata"]["uid"] == made["metadata"]["uid"]
+            await ctx.delete(*CONFIG_MAP, "page")
+            found.append(await ctx.get(*CONFIG_MAP, "page"))
+        return found
+
+    assert once(cluster, ns, body, reads=[CONFIG_MAP]) == [None] * 30
+
+
+@pytest.mark.parametrize(("kind", "spec"), [(POD, RUNS), (JOB, {"template": {"spec": RUNS}})], ids=["Pod", "Job"])
+def test_a_pruned_child_is_made_again(cluster, ns, kind, spec):
+    async def reconcile(obj, ctx):
+        if obj["spec"]["wanted"]:
+            await ctx.apply(manifest(kind, "work", spec=spec))
+        await ctx.prune()
+
+    cluster.serve(Probe(reconcile, owns=[kind]).operator, "a", namespaces=[ns])
+    for wanted in (True, False, True, False, True):
+        cluster.apply(site("web", ns, {"wanted": wanted}))
+        wait_for(lambda wanted=wanted: bool(cluster.get(*kind, "work", ns)) == wanted)
