@@ -45,6 +45,15 @@ _GC_THRESHOLD = 20_000
 @click.option(
     "--workers", type=click.IntRange(1, 1024), metavar="N", default=64, show_default=True, help="Objects at once."
 )
+@click.option(
+    "--inject-owner-ref",
+    type=bool,
+    metavar="BOOL",
+    is_flag=False,
+    flag_value=True,
+    default=True,
+    help="With false, what a playbook creates is no child, and outlives its object.",
+)
 @process_options
 def run(target: str, shard: str, operator: str | None, drain_timeout: float, workers: int, **flags: Any) -> None:
     """Serve one shard of the operator in TARGET: file.py, module:attribute or watches.yaml.
@@ -70,7 +79,8 @@ def run(target: str, shard: str, operator: str | None, drain_timeout: float, wor
     from shardctl.model.lease import Timing
     from shardctl.model.names import marks
 
-    process, loaded = Process(**flags), load_operator(target, operator)
+    loaded = load_operator(target, operator, inject_owner_ref=flags.pop("inject_owner_ref"))
+    process = Process(**flags)
     request, settings = (
         ShardRequest(name, scope, tuning),
         Settings(Timing(process.lease_duration), drain_timeout, workers),

@@ -11,14 +11,16 @@ from shardctl.library.operator import Operator, check_complete
 from shardctl.model.errors import BadInput
 
 
-def load_operator(target: str, name: str | None) -> Operator:
+def load_operator(target: str, name: str | None, *, inject_owner_ref: bool = True) -> Operator:
     """`name` is the value of --operator, which picks one where there are several, or names a watches.yaml's."""
     if is_watches_file(target):
         if name is None:
             raise BadInput(f"{target.strip()} does not say what its operator is called. Give --operator NAME.")
         from shardctl.drivers.assembly import operator_from_file
 
-        return operator_from_file(Path(target.strip()), name)
+        return operator_from_file(Path(target.strip()), name, inject_owner_ref=inject_owner_ref)
+    if not inject_owner_ref:
+        raise BadInput("--inject-owner-ref=false is for the roles and playbooks of a watches.yaml. Leave it out.")
     location, _, attribute = target.strip().partition(":")
     module = _import(location)
     if attribute:

@@ -6,19 +6,24 @@ from shardctl import Operator
 from shardctl.drivers.ansible.driver import AnsibleDriver
 from shardctl.drivers.helm.driver import HelmDriver
 from shardctl.drivers.watches import HelmEntry, located, read_watches
+from shardctl.model.errors import BadInput
 
 
-def operator_from_file(path: Path, name: str) -> Operator:
+def operator_from_file(path: Path, name: str, *, inject_owner_ref: bool = True) -> Operator:
     """It needs no cluster, and neither Helm nor Ansible. Those are looked for when the operator is served."""
     operator, folder = Operator(name), path.absolute().parent
     for listed in read_watches(path):
         place, entry = listed.place, listed.entry
         with located(place):
-            driver = (
-                HelmDriver(entry, folder)
-                if isinstance(entry, HelmEntry)
-                else AnsibleDriver(entry, folder, listed.secrets)
-            )
+            driver: HelmDriver | AnsibleDriver
+            if not isinstance(entry, HelmEntry):
+                driver = AnsibleDriver(entry, folder, listed.secrets, adopt=inject_owner_ref)
+            elif inject_owner_ref:
+                driver = HelmDriver(entry, folder)
+            else:
+                raise BadInput(
+                    "--inject-owner-ref=false is for roles and playbooks, and this is a chart. Leave it out."
+                )
             driver.declare(operator)
         operator.preflight(located(place)(driver.preflight))
     return operator

@@ -12,6 +12,8 @@ import psutil
 
 # Each of these would send the program past the proxy, or make it print or keep things elsewhere.
 _DROPPED = ("K8S_AUTH_", "HELM_KUBE", "HELM_NAMESPACE", "HELM_DRIVER", "HELM_DEBUG", "KUBERNETES_MASTER")
+# kubectl sends the proxy's token only as a password in the URL, and its WebSocket client refuses such a URL.
+_SPDY = {"KUBECTL_REMOTE_COMMAND_WEBSOCKETS": "false", "KUBECTL_PORT_FORWARD_WEBSOCKETS": "false"}
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ def _environment(kubeconfig: Path) -> dict[str, str]:
     # Clients cache discovery by the server's port, which is new each time, so the caches go when the run does.
     scratch = {"TMPDIR": str(kubeconfig.parent), "KUBECACHEDIR": str(kubeconfig.parent)}
     cluster = {"KUBECONFIG": str(kubeconfig), "K8S_AUTH_KUBECONFIG": str(kubeconfig)}
-    return env | scratch | cluster | {"no_proxy": direct, "NO_PROXY": direct}
+    return env | scratch | cluster | _SPDY | {"no_proxy": direct, "NO_PROXY": direct}
 
 
 def _kill_tree(pid: int) -> None:

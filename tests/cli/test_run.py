@@ -160,3 +160,9 @@ def test_a_scope_that_outgrows_the_open_files_is_reported_and_served_again_once_
     [web] = cluster.apply(site("web", ns))
     wait_for(lambda: cluster.fresh(web).get("status", {}).get("phase") == "Ready")
     assert "kubeconfig" not in process.output and "Traceback" not in process.output
+
+
+@pytest.mark.parametrize("value", ["false", "False", "0"])
+def test_leaving_out_owner_references_is_refused_for_an_operator_in_python(value):
+    done = CliRunner().invoke(main, ["run", DEMO, "--shard", "a", "--all", f"--inject-owner-ref={value}"])
+    refused(done, 2, "is for the roles and playbooks of a watches.yaml")

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import psutil
+import yaml
 
 from shardctl.testing import wait_for
 from tests.kit import condition, manifest
@@ -15,6 +16,11 @@ PARTITION = "apps.shardctl.io/partition"
 
 def app(namespace, name="web", labels=None, **spec):
     return manifest(APP, name, namespace, labels, spec=spec)
+
+
+def playbook(folder, *tasks):
+    (folder / "play.yml").write_text(yaml.safe_dump([{"hosts": "localhost", "gather_facts": False, "tasks": tasks}]))
+    return "play.yml"
 
 
 def becomes(cluster, obj, type, status="True"):

@@ -3,20 +3,14 @@ import socket
 
 import psutil
 import pytest
-import yaml
 from prometheus_client import REGISTRY
 
 from shardctl import Requeue
 from shardctl.drivers.ansible import receiver
 from shardctl.model.errors import BadInput
 from shardctl.testing import wait_for
-from tests.drivers.apps import PARTITION, ROLE, alive, app, becomes, recorded
+from tests.drivers.apps import PARTITION, ROLE, alive, app, becomes, playbook, recorded
 from tests.kit import CONFIG_MAP, SECRET, condition, manifest
-
-
-def playbook(folder, *tasks):
-    (folder / "play.yml").write_text(yaml.safe_dump([{"hosts": "localhost", "gather_facts": False, "tasks": tasks}]))
-    return "play.yml"
 
 
 def test_a_role_gets_the_spec_as_data_and_runs_again_to_finalize(cluster, ns, load, tmp_path):
@@ -124,8 +118,7 @@ def test_a_key_is_found_by_its_name_or_its_alias_and_a_loop_meets_it_once(cluste
         "[tls.grpc_port, tls.g_rpc_port, tls['g_rpc_port'], tls.get('g_rpc_port', 0), tls.get('x', 0)]": [90] * 4 + [0],
         "['g_rpc_port' in tls, 'g_rpc_port' not in tls, 'g_rpc_port' in env]": [True, False, False],
         "[tls.g_rpc_port is defined, env.g_rpc_port is defined]": [True, False],
-        "({'g_rpc_port': 1} | combine(tls)).g_rpc_port": 90,
-        "{'g_rpc_port': 1}.g_rpc_port": 1,
+        "[({'g_rpc_port': 1} | combine(tls)).g_rpc_port, {'g_rpc_port': 1}.g_rpc_port]": [90, 1],
         "pools | map(attribute='v_cpu') | list": [4],
         "env | dict2items": [{"key": "_database__url", "value": "{{ 6 * 7 }}"}],
         "env._database_url": "{{ 6 * 7 }}",

@@ -140,3 +140,8 @@ def test_a_missing_ansible_is_refused(cluster, load, monkeypatch):
     monkeypatch.setitem(sys.modules, "ansible_runner", None)
     with pytest.raises(BadInput, match=r"entry 1 \(App\): role: .* extra `ansible`"):
         cluster.serve(load(role=ROLE), "a", selector="team=a")
+
+
+def test_leaving_out_owner_references_is_refused_for_a_chart(watches):
+    with pytest.raises(BadInput, match="--inject-owner-ref=false is for roles and playbooks"):
+        load_operator(str(watches(chart=CHART)), "apps", inject_owner_ref=False)

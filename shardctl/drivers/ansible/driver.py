@@ -28,10 +28,11 @@ _PERIOD = "ansible.sdk.operatorframework.io/reconcile-period"
 
 
 class AnsibleDriver:
-    def __init__(self, entry: AnsibleEntry, folder: Path, secrets: set[str]) -> None:
+    def __init__(self, entry: AnsibleEntry, folder: Path, secrets: set[str], *, adopt: bool) -> None:
         self._entry = entry
         self._folder = folder
         self._secrets = secrets
+        self._adopt = adopt
         self._turns = turns_of(entry)
         content = find_content(entry.role, entry.playbook, folder)
         assert content is not None
@@ -89,7 +90,7 @@ class AnsibleDriver:
             if self._entry.manage_status:
                 await ctx.set_condition("Running", True, "Running", "Running reconciliation")
             await ctx.state.listen()
-            async with ctx.proxy(secrets=self._secrets) as proxy:
+            async with ctx.proxy(secrets=self._secrets, adopt=self._adopt) as proxy:
                 result = await Run(content, variables, self._folder, verbosity, proxy, ctx.log).to_its_end()
         if self._entry.manage_status:
             await _set_conditions(ctx, result.failure)

@@ -1,5 +1,6 @@
 """What the events of one run say: how each task went, and how the run did."""
 
+import ast
 import json
 import re
 from collections.abc import Callable
@@ -14,6 +15,8 @@ _MAX_MESSAGE = 1000
 _MAX_OUTPUT = 16_000
 # A module's arguments, and a diff, may be a Secret's data with nothing that says so.
 _NOT_SHOWN = re.compile(r"invocation|diff|_ansible_.*")
+# How the `kubernetes` package words a refused exec. Its first line says nothing.
+_REFUSED_TUNNEL = re.compile(r"\(0\)\nReason: (Handshake status [\w ]*\w).* -\+-\+- (.*)\s*")
 
 Redact = Callable[[str], str]
 
@@ -68,7 +71,19 @@ def output_of(task: Task, redact: Redact) -> str:
 def _cause(result: Json) -> object:
     items = [each for each in result.get("results") or () if isinstance(each, dict) and each.get("failed")]
     result = items[0] if items else result
-    return "no_log hides why." if "censored" in result else result.get("msg") or "it gave no reason."
+    if "censored" in result:
+        return "no_log hides why."
+    return _REFUSED_TUNNEL.sub(_refusal, str(result.get("msg") or "it gave no reason."))
+
+
+def _refusal(handshake: re.Match[str]) -> str:
+    """The message of the Status, or with none the code."""
+    body = handshake[2]
+    try:
+        # Older versions of websocket-client give the repr of its bytes.
+        return str(json.loads(ast.literal_eval(body) if body.startswith("b'") else body)["message"])
+    except (SyntaxError, ValueError, TypeError, LookupError):
+        return handshake[1]
 
 
 def _shown(value: Any, redact: Redact) -> Any:

@@ -1,0 +1,32 @@
+import json
+
+import pytest
+
+from shardctl.drivers.ansible.events import Task, failure_of, output_of
+from shardctl.drivers.program import Ended
+
+STATUS = json.dumps({"kind": "Status", "message": 'pods "db" is forbidden'})
+
+
+def redact(text):
+    return text.replace('hun"ter2', "<withheld>")
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        (STATUS + "\n", 'pods "db" is forbidden'),
+        (repr(STATUS.encode()), 'pods "db" is forbidden'),
+        ("None", "Handshake status 403 Forbidden"),
+    ],
+)
+def test_a_refused_exec_fails_with_the_reason_for_the_refusal(body, cause):
+    said = f"Failed: (0)\nReason: Handshake status 403 Forbidden -+-+- {{'date': 'today'}} -+-+- {body}\n"
+    failure = failure_of([Task("Dump", "failed", "k8s_exec", {"msg": said})], Ended(2, b"", ""), redact)
+    assert failure == f'The task "Dump" failed: Failed: {cause}'
+
+
+def test_a_tasks_output_has_no_secret_and_no_arguments():
+    item = {"invocation": {"password": "x"}, "diff": {"data": "x"}, "result": {"kind": "Secret", "data": {"a": "x"}}}
+    shown = json.loads(output_of(Task("Store", "ok", "k8s", {"results": [item], "msg": 'is hun"ter2'}), redact))
+    assert shown == {"results": [{"result": "<a Secret>"}], "msg": "is <withheld>"}
