@@ -2,23 +2,25 @@
 
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from shardctl.library.context import Context
 from shardctl.library.declaration import Declaration, HookName, Requeue, Watch, WatchIf, check_kind, check_seconds
-from shardctl.library.reader import Reader
 from shardctl.model.errors import BadInput
 from shardctl.model.labels import Selector
 from shardctl.model.names import check_name
 from shardctl.model.objects import GroupKind, Json
+
+if TYPE_CHECKING:  # declaring an operator needs no client, which is slow to import
+    from shardctl.library.context import Context
+    from shardctl.library.reader import Reader
 
 # A handover waits for the running hook, so one that hangs must end some time. Five minutes is what Helm allows a
 # release, and ten times the limit on one API request.
 DEFAULT_TIMEOUT = 300.0
 
 
-Hook = Callable[[Json, Context], Awaitable[Requeue | None]]
-Lifespan = Callable[[Reader], AsyncIterator[Any]]
+Hook = Callable[[Json, "Context"], Awaitable[Requeue | None]]
+Lifespan = Callable[["Reader"], AsyncIterator[Any]]
 _H = TypeVar("_H", bound=Hook)
 _L = TypeVar("_L", bound=Lifespan)
 _P = TypeVar("_P", bound=Callable[[], None])
