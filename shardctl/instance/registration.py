@@ -92,7 +92,7 @@ async def register(
         for kind in shard.kinds.keys() - selectors.keys():
             log.warning("the Shard lists a kind that this operator does not serve", kind=str(kind))
         watched = (len(shard.namespaces.targets) if kind.namespaced else 1 for kind in (*kinds, *kinds, *children))
-        require_room_for((sum(watched) + 1) * shard.partitions)  # one is on the partition's Lease
+        require_room_for((sum(watched) + 1) * shard.partitions + 1)  # with those on the Leases and on Shards
         await _check_fields(client, shard, kinds)
         names = [lease_name(operator, partition) for partition in shard.all_partitions]
         await each(names, lambda name: require_lease_rights(client, name))

@@ -1,7 +1,10 @@
 """The limit on open files. Each watch keeps a socket, and each request borrows one."""
 
+import contextlib
 import errno
+import os
 import resource
+from collections.abc import Iterator
 
 from shardctl.model.errors import ShardctlError
 
@@ -20,6 +23,23 @@ def require_room_for(watches: int) -> None:
             f"This shard needs {watches + _SPARE:,} open files, {watches:,} of them for its watches, and the limit is "
             f"{_limit():,}. {_REMEDY}, or give the shard fewer namespaces or partitions."
         )
+
+
+class Streams:
+    """Counts the responses that stay open, so that a scope which outgrows the limit leaves sockets for writes."""
+
+    def __init__(self) -> None:
+        self._open = 0
+
+    @contextlib.contextmanager
+    def one_more(self) -> Iterator[None]:
+        if self._open + _SPARE >= _limit():
+            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+        self._open += 1
+        try:
+            yield
+        finally:
+            self._open -= 1
 
 
 def shortage(error: BaseException) -> str | None:

@@ -15,7 +15,7 @@ from aiohttp.http import HttpProcessingError
 from prometheus_client import Counter
 
 from shardctl.kube.credentials import Access, Source
-from shardctl.kube.sockets import shortage
+from shardctl.kube.sockets import Streams, shortage
 from shardctl.kube.wire import NO_ANSWER, Answer, Guard, Response, Wire
 from shardctl.kube.writes import Writes
 from shardctl.model.errors import ApiError, ShardctlError, StatusCause
@@ -57,6 +57,7 @@ class Transport:
         self._refreshing = asyncio.Lock()
         self._pool = aiohttp.TCPConnector(limit=0)  # each watch keeps a connection, and no write may wait behind them
         self._wire = Wire(self._pool, access)
+        self._streams = Streams()
 
     @property
     def access(self) -> Access:
@@ -95,7 +96,7 @@ class Transport:
         """Open a long response, and give up on it after `seconds`, even if its socket stays open."""
         try:
             async with asyncio.timeout(None) as limit:
-                with await self._open(request, request.guard, limit, seconds) as response:
+                with self._streams.one_more(), await self._open(request, request.guard, limit, seconds) as response:
                     if response.status >= 300 and not any_status:
                         body = await response.body.read()
                         raise refusal(request, response.status, body, response.headers.get("Retry-After"))

@@ -144,19 +144,19 @@ def test_too_few_open_files_for_the_namespaces_is_refused_by_name(cluster):
     limited = ["sh", "-c", 'ulimit -n 64; exec "$@"', "sh", sys.executable, "-m", "shardctl"]
     process = cluster.spawn([*limited, "run", DEMO, "--shard=a", "--namespaces", namespaces])
     assert process.wait() == 1 and process.output.count("\n") == 1
-    assert "needs 153 open files" in process.output and "the limit is 64" in process.output
+    assert "needs 154 open files" in process.output and "the limit is 64" in process.output
     assert not cluster.list(*SHARD)
 
 
-def test_a_scope_that_outgrows_the_open_files_is_reported_and_served_again_once_it_fits(cluster, ns):
+def test_a_scope_that_outgrows_the_open_files_is_reported_and_what_fits_is_served(cluster, ns):
     [declared] = cluster.apply(shard("a", namespaces=[ns]))
     limited = ["sh", "-c", 'ulimit -n 64; exec "$@"', "sh", sys.executable, "-m", "shardctl"]
     process = cluster.spawn([*limited, "run", DEMO, "--shard=a"])
-    process.wait_for_line("lease taken")
+    cluster.apply(site("first", ns))
+    process.wait_for_line("outcome=success")
     cluster.patch(declared, {"spec": {"namespaces": [ns, *(f"team-{n}" for n in range(40))]}})
     process.wait_for_line("limit of 64 open files")
     wait_for(lambda: "limit of 64 open files" in " ".join(cluster.shardctl("status").stdout.split()))
-    cluster.patch(declared, {"spec": {"namespaces": [ns]}})
     [web] = cluster.apply(site("web", ns))
     wait_for(lambda: cluster.fresh(web).get("status", {}).get("phase") == "Ready")
     assert "kubeconfig" not in process.output and "Traceback" not in process.output
