@@ -30,3 +30,8 @@ def test_a_tasks_output_has_no_secret_and_no_arguments():
     item = {"invocation": {"password": "x"}, "diff": {"data": "x"}, "result": {"kind": "Secret", "data": {"a": "x"}}}
     shown = json.loads(output_of(Task("Store", "ok", "k8s", {"results": [item], "msg": 'is hun"ter2'}), redact))
     assert shown == {"results": [{"result": "<a Secret>"}], "msg": "is <withheld>"}
+
+
+def test_a_failed_tasks_output_does_not_quote_its_source():
+    result = {"msg": "Bad YAML\n  password: never-stored", "exception": "password: never-stored", "rc": 1}
+    assert json.loads(output_of(Task("Store", "ignored", "k8s", result), redact)) == {"msg": "Bad YAML", "rc": 1}

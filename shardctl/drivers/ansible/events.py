@@ -65,7 +65,11 @@ def period_asked_by(tasks: list[Task]) -> str | None:
 
 
 def output_of(task: Task, redact: Redact) -> str:
-    return redact(json.dumps(_shown(task.result, redact)))[:_MAX_OUTPUT]
+    result = task.result
+    if task.outcome not in ("ok", "changed", "skipped"):
+        printed = {key: result[key] for key in ("rc", "stdout", "stderr") if key in result}
+        result = {"msg": first_line(_cause(result), redact)} | printed
+    return redact(json.dumps(_shown(result, redact)))[:_MAX_OUTPUT]
 
 
 def _cause(result: Json) -> object:
