@@ -1,5 +1,6 @@
 """What a Lease says, and what to do about it."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -55,6 +56,12 @@ def parse_lease_name(name: str) -> tuple[str, Partition] | None:
     operator, _, claim = name.partition(".")
     partition = Partition.parse(claim)
     return (operator, partition) if partition else None
+
+
+def holder_pod(holder: str) -> str | None:
+    """The name of a holder's pod, or of its host if it runs in none. None if no process of shardctl's is so named."""
+    found = re.fullmatch(r"(.+)_\d+_[0-9a-f]{4}", holder.removeprefix(CARETAKER))
+    return found[1] if found else None
 
 
 class _Spec(msgspec.Struct, rename="camel"):

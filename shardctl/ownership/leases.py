@@ -42,7 +42,9 @@ from shardctl.telemetry.logs import log
 
 
 def new_identity(prefix: str = "") -> str:
-    return f"{prefix}{socket.gethostname()}_{os.getpid()}_{secrets.token_hex(2)}"
+    """`holder_pod` and the chart's fence read the pod's name from it. A pod's host name need not be that name."""
+    pod = os.environ.get("POD_NAME", "").strip() or socket.gethostname()
+    return f"{prefix}{pod}_{os.getpid()}_{secrets.token_hex(2)}"
 
 
 def shard_notes(shard: Shard) -> dict[str, str | None]:

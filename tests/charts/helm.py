@@ -10,7 +10,8 @@ from pathlib import Path
 
 import yaml
 
-from shardctl.testing import binary, control_plane, wait_for
+from shardctl.testing import User, binary, control_plane, wait_for
+from tests.kit import manifest, unique
 
 ROOT = Path(__file__).parents[2]
 PLATFORM = ROOT / "manifests/charts/shardctl"
@@ -71,16 +72,34 @@ def free_ports():
 
 
 class Pod:
-    """A Deployment's own command and environment, with its ServiceAccount's token."""
+    """A Deployment's own command and environment, with its ServiceAccount's token, bound to a Pod that never runs."""
 
-    def __init__(self, cluster, name, namespace):
-        deployment = cluster.get(*DEPLOYMENT, name, namespace)
-        self._container = container(deployment)
-        self.user = cluster.user(deployment["spec"]["template"]["spec"]["serviceAccountName"], namespace)
-        env = {each["name"]: each["value"] for each in self._container["env"]}
-        env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        command = [*self._container["command"], *self._container["args"]]
-        self.process = cluster.spawn(command, kubeconfig=self.user.kubeconfig, env=env)
+    def __init__(self, cluster, name, namespace, *, kind=DEPLOYMENT, start=True):
+        self._cluster = cluster
+        self.spec = cluster.get(*kind, name, namespace)["spec"]["template"]["spec"]
+        self.name, self.namespace = unique(name), namespace
+        (self._container,) = self.spec.get("initContainers", self.spec["containers"])
+        cluster.apply(manifest(("v1", "Pod"), self.name, namespace, spec=self.spec))
+        account = self.spec["serviceAccountName"]
+        bound = ["--bound-object-kind=Pod", f"--bound-object-name={self.name}"]
+        token = cluster.kubectl("create", "token", account, f"--namespace={namespace}", *bound).strip()
+        kubeconfig = cluster.control_plane.write_kubeconfig({"token": token}, namespace)
+        self.user = User(f"system:serviceaccount:{namespace}:{account}", namespace, token, kubeconfig)
+        if start:
+            self.start()
+
+    def start(self, kubeconfig=None, command=None, env=None):
+        """`command` takes the place of the container's, and is given its arguments."""
+        command = [*(command or self._container["command"]), *self._container["args"]]
+        env = self.environment(self._container) | (env or {})
+        self.process = self._cluster.spawn(command, kubeconfig=kubeconfig or self.user.kubeconfig, env=env)
+
+    def environment(self, container):
+        fields = {"metadata.name": self.name, "metadata.namespace": self.namespace}
+        return {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"} | {
+            each["name"]: fields[each["valueFrom"]["fieldRef"]["fieldPath"]] if "valueFrom" in each else each["value"]
+            for each in container.get("env", ())
+        }
 
     def passes(self, probe):
         assert self.process.running, self.process.output

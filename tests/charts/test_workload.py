@@ -49,7 +49,8 @@ def test_the_usual_values_reach_the_pod(helm, chart):
     assert deployment["spec"]["replicas"] == 3
     assert {key: pod["spec"][key] for key in SCHEDULING} == SCHEDULING
     assert pod["metadata"]["labels"]["cost"] == "42"
-    assert (main["args"][-1:], main["env"]) == (EXTRAS["extraArgs"], EXTRAS["extraEnv"])
+    assert (main["args"][-1:], main["env"][-1:]) == (EXTRAS["extraArgs"], EXTRAS["extraEnv"])
+    assert [each["name"] for each in main["env"]] == ["POD_NAME", "POD_NAMESPACE", "HOME"]
     assert (pod["spec"]["volumes"][1:], main["volumeMounts"][1:]) == (
         EXTRAS["extraVolumes"],
         EXTRAS["extraVolumeMounts"],

@@ -1,10 +1,13 @@
 import asyncio
+import socket
+
+import pytest
 
 from shardctl.cache.cache import CacheGroup
 from shardctl.kube.client import connect
 from shardctl.kube.credentials import Source
-from shardctl.model.lease import Timing
-from shardctl.ownership.leases import open_leases
+from shardctl.model.lease import CARETAKER, UNKNOWN_HOLDER, Timing, holder_pod
+from shardctl.ownership.leases import new_identity, open_leases
 from shardctl.tasks import background, wait
 from shardctl.telemetry.logs import log
 from tests.kit import LEASE, manifest
@@ -34,3 +37,15 @@ async def test_the_late_answer_to_an_ask_does_not_hide_that_the_lease_was_passed
         monkeypatch.setattr(client, "patch", overtaken)
         await leases.ask(leases.sightings[NAME].lease)
         assert leases.sightings[NAME].lease.holder == "me"
+
+
+@pytest.mark.parametrize("prefix", ["", CARETAKER])
+@pytest.mark.parametrize(("given", "pod"), [("team-a-7d9f.x\n", "team-a-7d9f.x"), ("", socket.gethostname())])
+def test_an_identity_leads_to_its_pod(monkeypatch, prefix, given, pod):
+    monkeypatch.setenv("POD_NAME", given)
+    assert holder_pod(new_identity(prefix)) == pod
+
+
+@pytest.mark.parametrize("holder", ["", UNKNOWN_HOLDER, "someone"])
+def test_another_holder_has_no_pod(holder):
+    assert holder_pod(holder) is None

@@ -1,1 +1,185 @@
-../../shardctl/templates/_workload.tpl
+{{/* What the coordinator and an instance have in common. Both charts have this file, and a test keeps the copies equal. */}}
+
+{{- define "shardctl.selectorLabels" -}}
+app.kubernetes.io/name: {{ .Chart.Name | quote }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "shardctl.labels" -}}
+{{ include "shardctl.selectorLabels" . }}
+{{- with .Values.image.tag | default .Chart.AppVersion | trunc 63 | trimAll "-_." }}
+app.kubernetes.io/version: {{ quote . }}
+{{- end }}
+app.kubernetes.io/part-of: shardctl
+app.kubernetes.io/managed-by: {{ .Release.Service | quote }}
+helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" | trunc 63 | trimAll "-_." | quote }}
+{{- end }}
+
+{{/* Takes root, name, and optionally namespace and more labels. */}}
+{{- define "shardctl.metadata" -}}
+metadata:
+  name: {{ .name | quote }}
+  {{- with .namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- merge (include "shardctl.labels" .root | fromYaml) (.labels | default dict) | toYaml | nindent 4 }}
+{{- end }}
+
+{{/* A role and its binding to a ServiceAccount. Takes root, name, account, rules, and optionally namespace. */}}
+{{- define "shardctl.grant" }}
+{{- $kind := ternary "ClusterRole" "Role" (empty .namespace) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+{{ include "shardctl.metadata" . }}
+rules: {{- toYaml .rules | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+{{ include "shardctl.metadata" . }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ .name | quote }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ .account | quote }}
+    namespace: {{ .root.Release.Namespace | quote }}
+{{- end }}
+
+{{/* The ServiceAccount, the Deployment, and what selects its pods. Takes root, name, args and graceSeconds. */}}
+{{- define "shardctl.workload" }}
+{{- $root := .root }}
+{{- $values := $root.Values }}
+{{- $own := dict "root" $root "name" .name "namespace" $root.Release.Namespace }}
+{{- $image := $values.image.repository }}
+{{- with $values.image.tag | default (ternary $root.Chart.AppVersion "" (empty $values.image.digest)) }}
+{{- $image = printf "%s:%s" $image . }}
+{{- end }}
+{{- with $values.image.digest }}
+{{- $image = printf "%s@%s" $image . }}
+{{- end }}
+{{- $env := dict "HOME" (dict "name" "HOME" "value" "/tmp") }}
+{{- range $name, $field := dict "POD_NAME" "metadata.name" "POD_NAMESPACE" "metadata.namespace" }}
+{{- $_ := set $env $name (dict "name" $name "valueFrom" (dict "fieldRef" (dict "fieldPath" $field))) }}
+{{- end }}
+{{- range $values.extraEnv }}{{ $_ := unset $env .name }}{{ end }}
+{{- $ownEnv := list }}
+{{- range $env }}{{ $ownEnv = append $ownEnv . }}{{ end }}
+{{- $tmp := true }}
+{{- range $values.extraVolumeMounts }}
+{{- if eq .mountPath "/tmp" }}{{ $tmp = false }}{{ end }}
+{{- end }}
+apiVersion: v1
+kind: ServiceAccount
+{{ include "shardctl.metadata" $own }}
+  {{- with $values.serviceAccount.annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+---
+apiVersion: apps/v1
+kind: Deployment
+{{ include "shardctl.metadata" $own }}
+spec:
+  replicas: {{ int $values.replicas }}
+  {{- /* The new pod is ready before the old one frees its Leases. */}}
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels: {{- include "shardctl.selectorLabels" $root | nindent 6 }}
+  template:
+    metadata:
+      {{- /* Without the chart's version, so that a new chart alone restarts nothing. */}}
+      {{- $labels := omit (include "shardctl.labels" $root | fromYaml) "helm.sh/chart" }}
+      labels: {{- merge $labels ($values.podLabels | default dict) | toYaml | nindent 8 }}
+      {{- with $values.podAnnotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ .name | quote }}
+      terminationGracePeriodSeconds: {{ .graceSeconds }}
+      {{- with $values.podSecurityContext }}
+      securityContext: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- range $key := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" }}
+      {{- with get $values $key }}
+      {{ $key }}: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- end }}
+      containers:
+        - name: shardctl
+          image: {{ $image | quote }}
+          imagePullPolicy: {{ $values.image.pullPolicy | quote }}
+          command: [shardctl]
+          args:
+            {{- range .args }}
+            - {{ toJson . }}
+            {{- end }}
+            - "--lease-duration={{ int $values.leaseDuration }}"
+            - "--metrics-address=:{{ int $values.ports.metrics }}"
+            - "--health-address=:{{ int $values.ports.health }}"
+            - "--log-level={{ $values.log.level }}"
+            - "--log-format={{ $values.log.format }}"
+            {{- range $values.extraArgs }}
+            - {{ toJson . }}
+            {{- end }}
+          env: {{- concat $ownEnv ($values.extraEnv | default list) | toYaml | nindent 12 }}
+          ports:
+            - {name: metrics, containerPort: {{ int $values.ports.metrics }}}
+            {{- if ne (int $values.ports.health) (int $values.ports.metrics) }}
+            - {name: health, containerPort: {{ int $values.ports.health }}}
+            {{- end }}
+          {{- range $key, $path := dict "startupProbe" "/healthz" "livenessProbe" "/healthz" "readinessProbe" "/readyz" }}
+          {{- with get $values $key }}
+          {{ $key }}:
+            httpGet: {path: {{ $path }}, port: {{ int $values.ports.health }}}
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+          {{- end }}
+          {{- range $key := list "resources" "securityContext" }}
+          {{- with get $values $key }}
+          {{ $key }}: {{- toYaml . | nindent 12 }}
+          {{- end }}
+          {{- end }}
+          volumeMounts:
+            {{- if $tmp }}
+            - {name: shardctl-tmp, mountPath: /tmp}
+            {{- end }}
+            {{- with $values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        - {name: shardctl-tmp, emptyDir: {}}
+        {{- with $values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+{{- if $values.podDisruptionBudget.enabled }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+{{ include "shardctl.metadata" $own }}
+spec:
+  maxUnavailable: {{ toJson $values.podDisruptionBudget.maxUnavailable }}
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "shardctl.selectorLabels" $root | nindent 6 }}
+{{- end }}
+{{- if $values.podMonitor.enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+{{ include "shardctl.metadata" (merge (dict "labels" $values.podMonitor.labels) $own) }}
+spec:
+  selector:
+    matchLabels: {{- include "shardctl.selectorLabels" $root | nindent 6 }}
+  podMetricsEndpoints:
+    - port: metrics
+      interval: {{ $values.podMonitor.interval | quote }}
+{{- end }}
+{{- end }}
+
+{{/* Stops with every mistake at once. Takes a list of sentences. */}}
+{{- define "shardctl.refuse" }}
+{{- if . }}{{ fail (printf "\n- %s" (join "\n- " .)) }}{{ end }}
+{{- end }}

@@ -1,4 +1,4 @@
-{{/* What the coordinator and an instance have in common. The chart shardctl-shard links to this file. */}}
+{{/* What the coordinator and an instance have in common. Both charts have this file, and a test keeps the copies equal. */}}
 
 {{- define "shardctl.selectorLabels" -}}
 app.kubernetes.io/name: {{ .Chart.Name | quote }}
@@ -59,10 +59,13 @@ subjects:
 {{- with $values.image.digest }}
 {{- $image = printf "%s@%s" $image . }}
 {{- end }}
-{{- $home := list (dict "name" "HOME" "value" "/tmp") }}
-{{- range $values.extraEnv }}
-{{- if eq .name "HOME" }}{{ $home = list }}{{ end }}
+{{- $env := dict "HOME" (dict "name" "HOME" "value" "/tmp") }}
+{{- range $name, $field := dict "POD_NAME" "metadata.name" "POD_NAMESPACE" "metadata.namespace" }}
+{{- $_ := set $env $name (dict "name" $name "valueFrom" (dict "fieldRef" (dict "fieldPath" $field))) }}
 {{- end }}
+{{- range $values.extraEnv }}{{ $_ := unset $env .name }}{{ end }}
+{{- $ownEnv := list }}
+{{- range $env }}{{ $ownEnv = append $ownEnv . }}{{ end }}
 {{- $tmp := true }}
 {{- range $values.extraVolumeMounts }}
 {{- if eq .mountPath "/tmp" }}{{ $tmp = false }}{{ end }}
@@ -121,7 +124,7 @@ spec:
             {{- range $values.extraArgs }}
             - {{ toJson . }}
             {{- end }}
-          env: {{- concat $home ($values.extraEnv | default list) | toYaml | nindent 12 }}
+          env: {{- concat $ownEnv ($values.extraEnv | default list) | toYaml | nindent 12 }}
           ports:
             - {name: metrics, containerPort: {{ int $values.ports.metrics }}}
             {{- if ne (int $values.ports.health) (int $values.ports.metrics) }}
