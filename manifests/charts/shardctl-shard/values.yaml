@@ -1,10 +1,10 @@
-# The name in the operator's Operator(...).
+# The name in the operator's Operator(...). Behind a gateway, any name that all its teams share.
 operator: ""
 
 # What `shardctl run` loads in the image: file.py, module:attribute or watches.yaml.
 target: ""
 
-# The operator's image, built on shardctl's. It needs a tag or a digest.
+# The operator's image, built on shardctl's, or shardctl's own for a gateway. It needs a tag or a digest.
 image:
   repository: ""
   tag: ""
@@ -21,7 +21,33 @@ kinds: []
 rbac:
   rules: []  # in each namespace in scope
   homeRules: []  # in the release's namespace
-  clusterRules: []
+  clusterRules: []  # such as on the cluster-scoped kinds that teams share
+  clusterRoles: []  # the names of a vendor's ClusterRoles, to bind in each namespace in scope and in the release's
+
+# In place of `target`: a vendor's image, with `shardctl gateway` as its sidecar. Naming the image turns it on.
+gateway:
+  image:
+    repository: ""
+    tag: ""
+    digest: ""
+    pullPolicy: IfNotPresent
+  leaderLeases: []  # the names of the operator's leader-election Leases
+  drainMetrics: ""  # the operator's /metrics, such as http://127.0.0.1:8080/metrics
+  allowOwnerlessDeletes: false
+
+  # Copy these from the vendor's Deployment. They may also have workingDir, lifecycle and the three probes.
+  command: []
+  args: []
+  env: []
+  envFrom: []
+  ports: []
+  resources: {}
+  volumes: []
+  volumeMounts: []
+  securityContext:
+    allowPrivilegeEscalation: false
+    readOnlyRootFilesystem: true
+    capabilities: {drop: [ALL]}
 
 shard:
   name: ""  # by default, the release's
@@ -47,7 +73,7 @@ fence:
 # Objects that one replica works on at once.
 workers: 64
 
-# Seconds that running hooks get when a pod stops. The pod's grace period is 10 more.
+# Seconds that running hooks get when a pod stops. The pod's grace period is 10 more, or 40 with a gateway.
 drainTimeout: 20
 
 replicas: 1
@@ -63,9 +89,8 @@ log:
   level: info  # debug, info, warning or error
   format: json  # or text
 
-ports:
-  metrics: 8080
-  health: 8081
+# By default {metrics: 8080, health: 8081}, and for a gateway {metrics: 18080, health: 18081, gateway: 18443}.
+ports: {}
 
 # It needs the Prometheus Operator. `labels` are for your Prometheus to select it by.
 podMonitor:

@@ -1,18 +1,23 @@
 {{- $shard := .Values.shard }}
-{{- $mistakes := list }}
+{{- $gateway := include "shardctl.isGateway" . }}
+{{- $mistakes := include "shardctl.gatewayMistakes" . | fromJsonArray }}
 {{- if not .Values.operator }}
-{{- $mistakes = append $mistakes "operator is not set. Give the name in the operator's Operator(...): --set operator=sites" }}
+{{- $mistakes = append $mistakes (printf "operator is not set. Give %s: --set operator=sites" ($gateway | empty | ternary "the name in the operator's Operator(...)" "a name that all its teams share")) }}
 {{- end }}
-{{- if not .Values.target }}
-{{- $mistakes = append $mistakes "target is not set. Give what `shardctl run` loads in the image: file.py, module:attribute or watches.yaml." }}
+{{- if not (or .Values.target $gateway) }}
+{{- $mistakes = append $mistakes "target is not set. Give what `shardctl run` loads in the image: file.py, module:attribute or watches.yaml. For a vendor's image, set gateway.image instead." }}
 {{- end }}
-{{- if not .Values.image.repository }}
+{{- if and $gateway (not .Values.image.repository) }}
+{{- $mistakes = append $mistakes "image.repository is not set. Name shardctl's own image, which the sidecar runs: --set image.repository=registry.example.com/shardctl" }}
+{{- else if not .Values.image.repository }}
 {{- $mistakes = append $mistakes "image.repository is not set. Name the operator's image: --set image.repository=registry.example.com/sites" }}
 {{- end }}
 {{- if not (or .Values.image.tag .Values.image.digest) }}
 {{- $mistakes = append $mistakes "Neither image.tag nor image.digest is set. Give one: --set-string image.tag=1.0" }}
 {{- end }}
-{{- if not .Values.kinds }}
+{{- if and $gateway (not .Values.kinds) }}
+{{- $mistakes = append $mistakes "kinds is empty. List each kind that the operator reconciles, as in: kinds: [{group: apps, kind: Deployment, plural: deployments}]" }}
+{{- else if not .Values.kinds }}
 {{- $mistakes = append $mistakes "kinds is empty. Run `shardctl rbac TARGET > rbac.yaml`, and add: --values rbac.yaml" }}
 {{- end }}
 {{- $seen := list }}
@@ -63,6 +68,11 @@
 {{- range uniq ($shard.namespaces | default list) }}
 {{- if and (ne . $.Release.Namespace) (not (lookup "v1" "Namespace" "" .)) }}
 {{- $mistakes = append $mistakes (printf "The namespace %s does not exist, so it can hold no Role. Create it, or take it out of shard.namespaces." .) }}
+{{- end }}
+{{- end }}
+{{- range uniq (.Values.rbac.clusterRoles | default list) }}
+{{- if not (lookup "rbac.authorization.k8s.io/v1" "ClusterRole" "" .) }}
+{{- $mistakes = append $mistakes (printf "The ClusterRole %q does not exist. Install the vendor's roles first, or take it out of rbac.clusterRoles." .) }}
 {{- end }}
 {{- end }}
 {{- end }}

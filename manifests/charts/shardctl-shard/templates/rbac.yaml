@@ -41,7 +41,12 @@
 {{- $cluster = concat $cluster $inScope }}
 {{- end }}
 {{- $grants = append $grants (dict "name" $prefix "rules" $cluster) }}
-{{- with .Values.rbac.homeRules }}
+{{- $home := .Values.rbac.homeRules | default list }}
+{{- /* Behind a gateway, a list of a kind that is not primary takes in the home namespace. */}}
+{{- if and (include "shardctl.isGateway" .) $shard.namespaces }}
+{{- $home = concat $home (.Values.rbac.rules | default list) }}
+{{- end }}
+{{- with $home }}
 {{- $grants = append $grants (dict "name" (print $prefix ":home") "namespace" $.Release.Namespace "rules" .) }}
 {{- end }}
 
@@ -54,4 +59,14 @@
 
 {{- range $grants }}
 {{- include "shardctl.grant" (set (set . "root" $) "account" $.Release.Name) }}
+{{- end }}
+
+{{- /* With no list of namespaces, one binding holds everywhere. */}}
+{{- $places := list "" }}
+{{- with $shard.namespaces }}{{ $places = append . $.Release.Namespace | uniq }}{{ end }}
+{{- range $role := uniq (.Values.rbac.clusterRoles | default list) }}
+{{- range $places }}
+{{- $binding := dict "root" $ "name" (print $prefix ":role:" $role) "namespace" . "account" $.Release.Name "roleKind" "ClusterRole" "role" $role }}
+{{- include "shardctl.binding" $binding }}
+{{- end }}
 {{- end }}

@@ -25,7 +25,7 @@ metadata:
   labels: {{- merge (include "shardctl.labels" .root | fromYaml) (.labels | default dict) | toYaml | nindent 4 }}
 {{- end }}
 
-{{/* A role and its binding to a ServiceAccount. Takes root, name, account, rules, and optionally namespace. */}}
+{{/* A role and its binding to a ServiceAccount. Takes root, name, account, rules, and optionally namespace and labels. */}}
 {{- define "shardctl.grant" }}
 {{- $kind := ternary "ClusterRole" "Role" (empty .namespace) }}
 ---
@@ -33,32 +33,45 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}
 {{ include "shardctl.metadata" . }}
 rules: {{- toYaml .rules | nindent 2 }}
+{{- include "shardctl.binding" (merge (dict "roleKind" $kind "role" .name) .) }}
+{{- end }}
+
+{{/* Takes root, name, account, roleKind, role, and optionally namespace and labels. */}}
+{{- define "shardctl.binding" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ $kind }}Binding
+kind: {{ ternary "ClusterRoleBinding" "RoleBinding" (empty .namespace) }}
 {{ include "shardctl.metadata" . }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
-  kind: {{ $kind }}
-  name: {{ .name | quote }}
+  kind: {{ .roleKind }}
+  name: {{ .role | quote }}
 subjects:
   - kind: ServiceAccount
     name: {{ .account | quote }}
     namespace: {{ .root.Release.Namespace | quote }}
 {{- end }}
 
-{{/* The ServiceAccount, the Deployment, and what selects its pods. Takes root, name, args and graceSeconds. */}}
-{{- define "shardctl.workload" }}
-{{- $root := .root }}
-{{- $values := $root.Values }}
-{{- $own := dict "root" $root "name" .name "namespace" $root.Release.Namespace }}
-{{- $image := $values.image.repository }}
-{{- with $values.image.tag | default (ternary $root.Chart.AppVersion "" (empty $values.image.digest)) }}
-{{- $image = printf "%s:%s" $image . }}
+{{/* An image's reference. Takes image, and the tag to use if it has neither a tag nor a digest. */}}
+{{- define "shardctl.image" -}}
+{{ .image.repository }}
+{{- with .image.tag | default (ternary .tag "" (empty .image.digest)) }}:{{ . }}{{ end }}
+{{- with .image.digest }}@{{ . }}{{ end }}
 {{- end }}
-{{- with $values.image.digest }}
-{{- $image = printf "%s@%s" $image . }}
+
+{{/* What the values say of any pod of the release. Takes the root. */}}
+{{- define "shardctl.podSettings" }}
+{{- $settings := dict }}
+{{- with .Values.podSecurityContext }}{{ $_ := set $settings "securityContext" . }}{{ end }}
+{{- range $key := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" }}
+{{- with get $.Values $key }}{{ $_ := set $settings $key . }}{{ end }}
 {{- end }}
+{{- toYaml $settings }}
+{{- end }}
+
+{{/* The container that runs shardctl. Takes root, args and ports. */}}
+{{- define "shardctl.container" }}
+{{- $values := .root.Values }}
 {{- $env := dict "HOME" (dict "name" "HOME" "value" "/tmp") }}
 {{- range $name, $field := dict "POD_NAME" "metadata.name" "POD_NAMESPACE" "metadata.namespace" }}
 {{- $_ := set $env $name (dict "name" $name "valueFrom" (dict "fieldRef" (dict "fieldPath" $field))) }}
@@ -66,10 +79,60 @@ subjects:
 {{- range $values.extraEnv }}{{ $_ := unset $env .name }}{{ end }}
 {{- $ownEnv := list }}
 {{- range $env }}{{ $ownEnv = append $ownEnv . }}{{ end }}
-{{- $tmp := true }}
+{{- $tmp := list (dict "name" "shardctl-tmp" "mountPath" "/tmp") }}
 {{- range $values.extraVolumeMounts }}
-{{- if eq .mountPath "/tmp" }}{{ $tmp = false }}{{ end }}
+{{- if eq .mountPath "/tmp" }}{{ $tmp = list }}{{ end }}
 {{- end }}
+name: shardctl
+image: {{ include "shardctl.image" (dict "image" $values.image "tag" .root.Chart.AppVersion) | quote }}
+imagePullPolicy: {{ $values.image.pullPolicy | default "IfNotPresent" | quote }}
+command: [shardctl]
+args:
+  {{- range .args }}
+  - {{ toJson . }}
+  {{- end }}
+  - "--lease-duration={{ int $values.leaseDuration }}"
+  - "--metrics-address=:{{ int .ports.metrics }}"
+  - "--health-address=:{{ int .ports.health }}"
+  - "--log-level={{ $values.log.level }}"
+  - "--log-format={{ $values.log.format }}"
+  {{- range $values.extraArgs }}
+  - {{ toJson . }}
+  {{- end }}
+env: {{ concat $ownEnv ($values.extraEnv | default list) | toJson }}
+ports:
+  - {name: metrics, containerPort: {{ int .ports.metrics }}}
+  {{- if ne (int .ports.health) (int .ports.metrics) }}
+  - {name: health, containerPort: {{ int .ports.health }}}
+  {{- end }}
+{{- range $key, $path := dict "startupProbe" "/healthz" "livenessProbe" "/healthz" "readinessProbe" "/readyz" }}
+{{- with get $values $key }}
+{{ $key }}:
+  httpGet: {path: {{ $path }}, port: {{ int $.ports.health }}}
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+{{- range $key := list "resources" "securityContext" }}
+{{- with get $values $key }}
+{{ $key }}: {{ toJson . }}
+{{- end }}
+{{- end }}
+volumeMounts: {{ concat $tmp ($values.extraVolumeMounts | default list) | toJson }}
+{{- end }}
+
+{{/*
+The ServiceAccount, the Deployment, and what selects its pods.
+Takes root, name, graceSeconds, and pod: its containers, and any more fields and volumes.
+*/}}
+{{- define "shardctl.workload" }}
+{{- $root := .root }}
+{{- $values := $root.Values }}
+{{- $own := dict "root" $root "name" .name "namespace" $root.Release.Namespace }}
+{{- $volumes := concat (list (dict "name" "shardctl-tmp" "emptyDir" dict)) (.pod.volumes | default list) ($values.extraVolumes | default list) }}
+{{- $pod := include "shardctl.podSettings" $root | fromYaml }}
+{{- range $key, $value := .pod }}{{ $_ := set $pod $key $value }}{{ end }}
+{{- $_ := set $pod "volumes" $volumes }}
+{{- $metricsPort := (first (first (.pod.initContainers | default .pod.containers)).ports).name }}
 apiVersion: v1
 kind: ServiceAccount
 {{ include "shardctl.metadata" $own }}
@@ -99,61 +162,7 @@ spec:
     spec:
       serviceAccountName: {{ .name | quote }}
       terminationGracePeriodSeconds: {{ .graceSeconds }}
-      {{- with $values.podSecurityContext }}
-      securityContext: {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- range $key := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" }}
-      {{- with get $values $key }}
-      {{ $key }}: {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- end }}
-      containers:
-        - name: shardctl
-          image: {{ $image | quote }}
-          imagePullPolicy: {{ $values.image.pullPolicy | quote }}
-          command: [shardctl]
-          args:
-            {{- range .args }}
-            - {{ toJson . }}
-            {{- end }}
-            - "--lease-duration={{ int $values.leaseDuration }}"
-            - "--metrics-address=:{{ int $values.ports.metrics }}"
-            - "--health-address=:{{ int $values.ports.health }}"
-            - "--log-level={{ $values.log.level }}"
-            - "--log-format={{ $values.log.format }}"
-            {{- range $values.extraArgs }}
-            - {{ toJson . }}
-            {{- end }}
-          env: {{- concat $ownEnv ($values.extraEnv | default list) | toYaml | nindent 12 }}
-          ports:
-            - {name: metrics, containerPort: {{ int $values.ports.metrics }}}
-            {{- if ne (int $values.ports.health) (int $values.ports.metrics) }}
-            - {name: health, containerPort: {{ int $values.ports.health }}}
-            {{- end }}
-          {{- range $key, $path := dict "startupProbe" "/healthz" "livenessProbe" "/healthz" "readinessProbe" "/readyz" }}
-          {{- with get $values $key }}
-          {{ $key }}:
-            httpGet: {path: {{ $path }}, port: {{ int $values.ports.health }}}
-            {{- toYaml . | nindent 12 }}
-          {{- end }}
-          {{- end }}
-          {{- range $key := list "resources" "securityContext" }}
-          {{- with get $values $key }}
-          {{ $key }}: {{- toYaml . | nindent 12 }}
-          {{- end }}
-          {{- end }}
-          volumeMounts:
-            {{- if $tmp }}
-            - {name: shardctl-tmp, mountPath: /tmp}
-            {{- end }}
-            {{- with $values.extraVolumeMounts }}
-            {{- toYaml . | nindent 12 }}
-            {{- end }}
-      volumes:
-        - {name: shardctl-tmp, emptyDir: {}}
-        {{- with $values.extraVolumes }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
+      {{- toYaml $pod | nindent 6 }}
 {{- if $values.podDisruptionBudget.enabled }}
 ---
 apiVersion: policy/v1
@@ -174,7 +183,7 @@ spec:
   selector:
     matchLabels: {{- include "shardctl.selectorLabels" $root | nindent 6 }}
   podMetricsEndpoints:
-    - port: metrics
+    - port: {{ $metricsPort }}
       interval: {{ $values.podMonitor.interval | quote }}
 {{- end }}
 {{- end }}
