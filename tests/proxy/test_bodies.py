@@ -9,17 +9,18 @@ from shardctl.model.objects import Meta
 from shardctl.proxy.bodies import Body, Format, Reference
 from shardctl.proxy.hiding import keeping_hidden
 from shardctl.proxy.protobuf import Field, Message, unwrap
+from shardctl.proxy.shallow import fields, whole
 
 OWNER = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web", "uid": "1", "controller": True}
 REFERENCE = Reference("apps/v1", "Deployment", "web", "1", True)
 CLAIM = "apps.shardctl.io/owner"
 
 
-def message(*fields):
+def message(*pairs):
     """Pairs of a number and a value. A whole number stays under 128."""
     return b"".join(
         bytes(Message([Field(number, bytes([value]), 0) if isinstance(value, int) else Field(number, value)]))
-        for number, value in fields
+        for number, value in pairs
     )
 
 
@@ -99,5 +100,5 @@ def test_a_mangled_body_is_read_or_refused_and_never_changes_the_claim(format, v
                 labels = {entry.text(1): entry.text(2) for entry in unwrap(sent).message(1).messages(11)}
                 assert labels[CLAIM] == "a.0"
             elif format is Format.JSON:
-                assert json.loads(sent.decode(errors="replace"), strict=False)["metadata"]["labels"][CLAIM] == "a.0"
+                assert whole(fields(fields(fields(sent)["metadata"])["labels"])[CLAIM]) == "a.0"
     assert 0 < read < 5000
