@@ -29,7 +29,13 @@ __all__ = [
 def __getattr__(name: str) -> object:
     # On first use, so that `shardctl --help` and the offline commands do not pay for the client.
     if name in __all__:
-        for module in ("model.errors", "library.declaration", "library.operator", "library.proxying"):
+        for module in (
+            "model.errors",
+            "library.declaration",
+            "library.operator",
+            "library.proxying",
+            "library.context",
+        ):
             if found := getattr(import_module(f"{__name__}.{module}"), name, None):
                 return found
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
