@@ -2,6 +2,7 @@ import pytest
 
 from shardctl.testing import Cluster
 from tests import kit
+from tests.collecting import collecting_cluster, collecting_plane
 from tests.released import Released
 
 
@@ -40,3 +41,16 @@ def ns(cluster):
 @pytest.fixture(scope="session")
 def released(tmp_path_factory):
     return Released.unpack(tmp_path_factory.mktemp("released"))
+
+
+@pytest.fixture(scope="session")
+def plane_with_collector():
+    with collecting_plane() as plane:
+        yield plane
+
+
+@pytest.fixture
+def collecting(plane_with_collector):
+    """A `Cluster` with a real garbage collector. Its kinds are those of the kit, and App."""
+    with collecting_cluster(plane_with_collector) as cluster:
+        yield cluster

@@ -61,23 +61,23 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "deleting one object prunes another's children",
-        "shardctl/library/children/family.py",
-        "cache.store.labelled(self._served.parent)",
-        "cache.store.within(self._served.obj.meta.namespace)",
+        "shardctl/model/parentage.py",
+        "return digest(*kind, *key)",
+        "return digest(*kind, key[0])",
         "scenarios/test_invalid_objects.py pruning",
     ),
     Safeguard(
         "our own child is an error while the cache is behind",
-        "shardctl/library/children/family.py",
-        "elif self._is_ours(live, applied) or",
-        "elif (not attempt and self._is_ours(live, applied)) or",
+        "shardctl/library/children/applying.py",
+        "family.judge(live), adopt=adopt):",
+        "family.judge(live), adopt=adopt) and not attempt:",
         "scenarios/test_cluster_scoped_children.py ours",
     ),
     Safeguard(
         "someone else's child is overwritten",
-        "shardctl/library/children/family.py",
-        "(adopt and _has_no_owner(live))",
-        "True",
+        "shardctl/library/children/applying.py",
+        "return adopt or known",
+        "return True",
         "scenarios/test_cluster_scoped_children.py someone_else",
     ),
     Safeguard(
@@ -152,17 +152,17 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "a stamp on the pod template restarts the database",
-        "shardctl/library/children/family.py",
-        '        labels = (metadata.get("labels") or {}) | self.stamps\n',
-        '        labels = (metadata.get("labels") or {}) | self.stamps\n'
-        '        wanted["spec"]["template"]["metadata"]["labels"] |= self.stamps\n',
+        "shardctl/library/children/applying.py",
+        '        labels = (metadata.get("labels") or {}) | self._served.as_parent.stamps\n',
+        '        labels = (metadata.get("labels") or {}) | self._served.as_parent.stamps\n'
+        '        wanted["spec"]["template"]["metadata"]["labels"] |= self._served.as_parent.stamps\n',
         "tests/library/test_children.py left_alone_by_a_restart",
     ),
     Safeguard(
         "a parent's GitOps labels are copied to its children",
-        "shardctl/library/children/family.py",
-        '(metadata.get("labels") or {}) | self.stamps',
-        "self._served.obj.meta.labels | self.stamps",
+        "shardctl/library/children/applying.py",
+        '(metadata.get("labels") or {}) | self._served.as_parent.stamps',
+        "self._served.obj.meta.labels | self._served.as_parent.stamps",
         "tests/library/test_children.py left_alone_by_a_restart",
     ),
     Safeguard(

@@ -198,10 +198,16 @@ class Client:
             raise
 
     async def delete(
-        self, kind: Kind, key: Key, guard: Guard | None = None, *, uid: str | None = None
+        self,
+        kind: Kind,
+        key: Key,
+        guard: Guard | None = None,
+        *,
+        uid: str | None = None,
+        propagation: str = "Background",
     ) -> StoredObject | None:
         """Delete if it is there. Return the object if finalizers or a grace period keep it for now."""
-        options = {"propagationPolicy": "Background", **({"preconditions": {"uid": uid}} if uid else {})}
+        options = {"propagationPolicy": propagation, **({"preconditions": {"uid": uid}} if uid else {})}
         body = msgspec.json.encode(options)
         request = Request("DELETE", _item(kind, key), "delete", kind.resource, key[0], body, guard=guard)
         try:

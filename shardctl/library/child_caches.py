@@ -15,10 +15,12 @@ from shardctl.instance.workload import HeldPartition
 from shardctl.kube.client import Query
 from shardctl.library.primary import PrimaryKind
 from shardctl.library.served import ServedObject
+from shardctl.model.child_marks import is_let_go
 from shardctl.model.errors import UnknownKind
 from shardctl.model.labels import Selector
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces
-from shardctl.model.objects import Json, Kind, StoredObject
+from shardctl.model.objects import GroupKind, Json, Kind, StoredObject
+from shardctl.model.parentage import Tie, whose
 
 
 def kinds_note(kinds: Iterable[Kind]) -> str:
@@ -76,10 +78,21 @@ class ChildCaches:
             api_version, _, name = entry.rpartition("/")
             if api_version and api_version.count("/") <= 1 and ".." not in api_version:
                 with contextlib.suppress(UnknownKind):  # its CRD has gone, and the children with it
-                    kind = await self._cache_group.client.discovery.kind(api_version, name)
+                    kind = await self._served_as(served, api_version, name)
                     if kind not in served.children:
                         self.add(served, kind)
         return served.children is not before
+
+    async def _served_as(self, served: ServedObject, api_version: str, name: str) -> Kind:
+        """A kind whose version is no longer served may live on at another."""
+        discovery = self._cache_group.client.discovery
+        with contextlib.suppress(UnknownKind):
+            kind = await discovery.kind(api_version, name)
+            if kind not in served.children or not served.children[kind].gone:
+                return kind
+        wanted = GroupKind.of(api_version, name)
+        watched = (kind for kind, cache in served.children.items() if kind.group_kind == wanted and not cache.gone)
+        return next(watched, None) or await discovery.preferred(wanted)
 
     def _declare(self, query: Query) -> Cache:
         if query not in self._declared:
@@ -93,18 +106,29 @@ class ChildCaches:
     def _child_changed(self, change: Change) -> None:
         before, after = (obj.meta.labels.get(self._marks.parent, "") if obj else "" for obj in (change.old, change.new))
         for stamp in {before, after}:
-            if served := self.parents.get(stamp):
-                if stamp != after:
+            served = self.parents.get(stamp)
+            if served and any(self._matters(served, obj) for obj in (change.old, change.new) if obj):
+                if stamp != after and not is_let_go(change.obj, served.as_parent):
                     served.strays = (*served.strays[-999:], change.obj.meta.uid)
                 self._wake(served, Trigger.of_change(change))
+
+    def _matters(self, served: ServedObject, obj: StoredObject) -> bool:
+        """A copy of a child's labels wakes nobody. What a program made under format 1 has no seal to tell it by."""
+        tie = whose(obj, served.as_parent).tie
+        unsealed = served.primary.resource.owns_any and self._marks.seal not in obj.meta.labels
+        return tie is Tie.OURS or obj.meta.uid == served.awaited or (tie is Tie.UNPROVEN and unsealed)
 
     def _found_child_changed(self, change: Change) -> None:
         """Running a program is dear, so only drift wakes the parent: not a new child, nor a child's status."""
         uid = change.obj.meta.uid
+        served = self.parents.get(change.obj.meta.labels.get(self._marks.parent, ""))
         if uid in self.discarded:
             if change.new is None:
                 self.discarded.remove(uid)
-        elif change.old and (change.new is None or _content(change.old) != _content(change.new)):
+        elif change.old is None:
+            if served and served.awaited == uid:
+                self._child_changed(change)
+        elif change.new is None or _content(change.old) != _content(change.new):
             self._child_changed(change)
 
 

@@ -9,14 +9,20 @@ from typing import TYPE_CHECKING, Any
 
 from shardctl.cache.cache import Cache
 from shardctl.instance.trigger import Trigger, Why
+from shardctl.library.children.applying import Application
+from shardctl.library.children.editing import Edit
 from shardctl.library.children.family import Family
+from shardctl.library.children.sweeping import prune
 from shardctl.library.reader import Reader
 from shardctl.library.served import ServedObject
 from shardctl.library.state import PartitionState
 from shardctl.model.assign import assign
 from shardctl.model.conditions import conditions_of, with_condition
 from shardctl.model.errors import ApiError, BadInput
-from shardctl.model.objects import Json, Kind, StoredObject, merged
+from shardctl.model.letting_go import Write, touches_marks, unstamped
+from shardctl.model.names import without_marks
+from shardctl.model.objects import GroupKind, Json, Key, Kind, StoredObject, merged
+from shardctl.model.parentage import Tie
 from shardctl.telemetry.logs import Logger
 
 if TYPE_CHECKING:
@@ -36,6 +42,8 @@ class Context(Reader):
         self._served = served
         self._own_cache = served.owned.cache
         self._children = Family(state, served)
+        self._wanted: set[tuple[GroupKind, Key]] = set()  # what this run has applied or ensured
+        self._labels = obj.meta.labels
         self._guard = served.owned.writes
         self._generation = obj.meta.generation
         self.partition = str(state.partition.me)
@@ -46,6 +54,17 @@ class Context(Reader):
     def log(self) -> Logger:
         """A structlog logger that names the partition and the object."""
         return self._state.partition.cache_group.log.bind(object=str(self._served.obj))
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """The object's labels without shardctl's, which change when it moves. These are safe to copy."""
+        return without_marks(self._labels)
+
+    @property
+    def propagation_policy(self) -> str | None:
+        """How the object is being deleted: "Background", "Foreground", "Orphan" or "Unknown". None while it lives."""
+        policy = self._served.propagation
+        return policy.value if policy else None
 
     def proxy(self, *, secrets: Iterable[str] = (), adopt: bool = True) -> AbstractAsyncContextManager["Proxy"]:
         """Let another program use the cluster on this object's behalf, while the block runs.
@@ -72,7 +91,7 @@ class Context(Reader):
 
     async def prune(self) -> None:
         """Delete this object's children that this run has neither applied nor ensured."""
-        await self._children.prune()
+        await prune(self._children, self._wanted)
 
     async def patch(
         self,
@@ -90,6 +109,13 @@ class Context(Reader):
         if dry_run:
             return (await self._client.patch(resolved, key, patch, self._guard, dry_run=True)).to_dict()
         itself = (resolved, key) == (self._served.obj.kind, self._served.obj.key)
+        edit = None
+        if not itself and touches_marks(patch) and (stored := await self._children.find(resolved, key)):
+            if (tie := self._children.judge(stored).tie) in (Tie.OURS, Tie.UNPROVEN):
+                edit = Edit(self._children, stored, tie)
+                patch = await edit.amend(Write.JSON_PATCH if isinstance(patch, list) else Write.MERGE, patch)
+            else:
+                patch = unstamped(patch, self._state.instance.marks)
         send = self._reads.through(resolved, key, self._client.patch(resolved, key, patch, self._guard), self._served)
         cache = self._own_cache if itself else self._children.caches.get(resolved)
         known = cache.store.get(key) if cache else None
@@ -104,7 +130,7 @@ class Context(Reader):
             self._generation = result.meta.generation
             if assign(result, self._state.instance.shards) != self._state.partition.me:
                 self._state.partition.reconsider(self._served.owned.slot, Trigger.of(result, Why.MODIFIED))
-        return result.to_dict()
+        return (await edit.settle(result) if edit else result).to_dict()
 
     async def delete(self, api_version: str, kind: str, name: str, namespace: str | None = None) -> None:
         """Delete any object in scope. One that is gone already is no error."""
@@ -175,7 +201,9 @@ class Context(Reader):
             raise BadInput(f"The manifest of {metadata['name']} needs both apiVersion and kind. Add them.")
         kind = await self._client.discovery.kind(manifest["apiVersion"], manifest["kind"])
         namespace = self._place(kind, metadata.get("namespace"), reading=False)
-        return (await self._children.put(kind, namespace, manifest, once=once, adopt=adopt, strict=strict)).to_dict()
+        self._wanted.add((kind.group_kind, (namespace, metadata["name"])))
+        application = Application(self._children, kind, namespace, manifest, once=once)
+        return (await application.put(adopt=adopt, strict=strict)).to_dict()
 
     async def _write_status(self, obj: StoredObject, status: Json, condition: Json) -> None:
         send = self._client.set_status(obj, status, condition, self._guard)

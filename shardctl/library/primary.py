@@ -66,7 +66,7 @@ class PrimaryKind:
         before, after = old.meta, new.meta
         if before.labels != after.labels or before.deletion_timestamp != after.deletion_timestamp:
             return True
-        own = {self.marks.restamp: "", self.marks.kinds: ""}
+        own = {self.marks.restamp: "", self.marks.kinds: "", self.marks.propagation: ""}
         if before.annotations != after.annotations and before.annotations | own != after.annotations | own:
             return True
         if before.generation and (self.kind.has_status or before.generation == after.generation):

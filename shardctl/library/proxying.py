@@ -46,4 +46,4 @@ async def serve_proxy(
             kubeconfig({"server": f"http://run:{token}@127.0.0.1:{listener.getsockname()[1]}"}, token, namespace)
         )
         async with serve_api(listener, token, forwarder.forward):
-            yield Proxy(path, dict(forwarder.children.stamps), redactor)
+            yield Proxy(path, served.as_parent.stamps, redactor)

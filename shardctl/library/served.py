@@ -10,12 +10,9 @@ from shardctl.instance.owned import OwnedObject
 from shardctl.instance.trigger import Trigger
 from shardctl.library.primary import PrimaryKind
 from shardctl.model.life import Phase
-from shardctl.model.objects import Kind, StoredObject, digest
-
-
-def parent_stamp(obj: StoredObject) -> str:
-    """It leaves out the uid, so that it survives a restore. Part of the stored format."""
-    return digest(*obj.kind.group_kind, *obj.key)
+from shardctl.model.objects import Kind, StoredObject
+from shardctl.model.parentage import Parent
+from shardctl.model.propagation import Propagation, propagation_of
 
 
 class TooEarly(Exception):
@@ -39,6 +36,7 @@ class ServedObject:
     owned: OwnedObject
     primary: PrimaryKind
     parent: str  # the stamp that its children carry
+    partition: str
     children: dict[Kind, Cache]  # shared by all the objects of a kind, and so replaced, never changed
     enqueue: Callable[["ServedObject", Trigger], None]
     progress: Progress = Progress.UNTOUCHED
@@ -46,10 +44,22 @@ class ServedObject:
     children_known: bool = True  # false while a write to a child may have landed unseen
     strays: tuple[str, ...] = ()  # uids of children that have left the watch, perhaps by losing their stamps
     unseen_writes: int = 0  # as of its last good turn
+    awaited: str = ""  # the uid of the object that it was last refused as not its own
+    warned: tuple[int, ...] = ()  # hashes of the warnings about its children that have been given
+    seen_propagation: Propagation | None = None  # None until its watch shows that it is being deleted
+    recording: asyncio.Task[None] | None = None  # of that policy on the object
 
     @property
     def obj(self) -> StoredObject:
         return self.owned.obj
+
+    @property
+    def propagation(self) -> Propagation | None:
+        return propagation_of(self.obj, self.primary.marks, self.seen_propagation)
+
+    @property
+    def as_parent(self) -> Parent:
+        return Parent(self.obj, self.primary.marks, self.parent, self.partition, self.propagation)
 
     def wake(self, trigger: Trigger) -> None:
         self.enqueue(self, trigger)

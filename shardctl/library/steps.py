@@ -1,5 +1,6 @@
 """What one turn at an object does: reconcile it or finalize it. And the last step, as it is handed over."""
 
+import asyncio
 import time
 
 from shardctl.inspection.problems import too_deep
@@ -8,15 +9,20 @@ from shardctl.instance.trigger import Trigger
 from shardctl.library.acceptance import ACCEPTED, examine
 from shardctl.library.children.family import Family
 from shardctl.library.children.restamp import Restamper
+from shardctl.library.children.sweeping import shows_no_orphaning, sweep
 from shardctl.library.context import Context
+from shardctl.library.deletion import learn
 from shardctl.library.hooks import run_hook
 from shardctl.library.served import Progress, ServedObject, TooEarly
 from shardctl.library.state import PartitionState
 from shardctl.model.errors import ApiError, PermanentError, ShardctlError
 from shardctl.model.life import Phase
 from shardctl.model.objects import StoredObject
+from shardctl.model.propagation import Propagation, propagation_of
 from shardctl.model.step import Finalize, Pause, Reconcile, next_step
 from shardctl.ownership import claims
+
+_FOREGROUND_POLL_SECONDS = 2.0  # the deletion of a child that is watched wakes its parent sooner
 
 
 class Outdated(ShardctlError):
@@ -98,19 +104,35 @@ class Steps:
         if not primary.our_finalizers(obj):
             return None
         await self._restamper.see_to(served)
+        family = Family(self._state, served)
+        await self._settle_propagation(family)
         if served.owned.phase is not Phase.SERVING:
             return None
         served.owned.writes()
         if served.progress is not Progress.FINALIZED:
+            obj = served.obj
             if requeue := await run_hook("finalize", served, obj, Context(self._state, served, obj, trigger)):
                 return Outcome(Result.REQUEUE_AFTER, again_in=requeue.after)
             served.progress = Progress.FINALIZED
-        await Family(self._state, served).delete_uncollected()
+        if left := await sweep(family):
+            waiting = {"waiting_for": str(left[0])}
+            return Outcome(Result.REQUEUE_AFTER, waiting, again_in=_FOREGROUND_POLL_SECONDS)
         others = [name for name in served.obj.meta.finalizers if name not in primary.our_finalizers(served.obj)]
         await self._set_finalizers(served, others)
         if not others:
             served.progress = Progress.DELETED
         return Outcome(Result.FINALIZED)
+
+    async def _settle_propagation(self, family: Family) -> None:
+        """Find out all that can be known of the deletion's policy, and wait until it is recorded."""
+        served = family.served
+        if served.seen_propagation is None:  # an answer has shown the deletion before the watch, which knows more
+            raise TooEarly(1)
+        if served.propagation is Propagation.UNKNOWN and await shows_no_orphaning(family):
+            policy = propagation_of(served.obj, self._marks, served.seen_propagation, Propagation.BACKGROUND)
+            learn(self._state.partition, served, policy)
+        if served.recording and not served.recording.done():
+            await asyncio.wait([served.recording])
 
     async def _set_finalizers(self, served: ServedObject, finalizers: list[str]) -> None:
         obj, ours = served.obj, self._marks.finalizer

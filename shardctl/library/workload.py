@@ -15,12 +15,14 @@ from shardctl.instance.trigger import Trigger, Why
 from shardctl.instance.workload import HeldPartition
 from shardctl.library.child_caches import ChildCaches
 from shardctl.library.children.restamp import Restamper
-from shardctl.library.served import ServedObject, TooEarly, parent_stamp
+from shardctl.library.deletion import notice
+from shardctl.library.served import ServedObject, TooEarly
 from shardctl.library.state import OperatorState, PartitionState
 from shardctl.library.steps import Outdated, Steps
 from shardctl.model.errors import ApiError, LeaseLost, PermanentError
 from shardctl.model.life import Phase
 from shardctl.model.objects import StoredObject
+from shardctl.model.parentage import parent_stamp
 from shardctl.ownership.claims import CHILDREN_UNKNOWN
 from shardctl.tasks import wait
 
@@ -64,8 +66,10 @@ class HookWorkload:
         served = self._served.get(owned)
         if served is None:
             primary = self._operator.primaries[owned.slot.kind]
-            served = ServedObject(owned, primary, parent_stamp(owned.obj), self._children.of(primary), self._wake)
+            stamp, me = parent_stamp(primary.kind.group_kind, owned.slot.key), str(self._partition.me)
+            served = ServedObject(owned, primary, stamp, me, self._children.of(primary), self._wake)
             self._served[owned] = self._children.parents[served.parent] = served
+        notice(self._partition, served, change)
         if change is None or change.old is None or served.primary.wakes(change.old, change.obj):
             self._wake(served, trigger)
 

@@ -1,4 +1,4 @@
-"""Tell from `managedFields` whether an object still holds what was applied to it.
+"""Tell from `managedFields` who wrote an object's metadata, and whether it still holds what was applied to it.
 
 The server defaults and normalises values, so they cannot be compared. But an applier's entry loses a field as soon as
 someone else changes or removes it.
@@ -8,10 +8,53 @@ from typing import Any
 
 import msgspec
 
-from shardctl.model.objects import Json
+from shardctl.model import decoding
+from shardctl.model.objects import Json, StoredObject
 
 _UNTRACKED = ("apiVersion", "kind", "metadata", "status")
 _TRACKED_METADATA = ("labels", "annotations", "finalizers", "ownerReferences")
+
+
+class _OwnedMetadata(msgspec.Struct):
+    labels: Json = msgspec.field(default={}, name="f:labels")
+    references: Json = msgspec.field(default={}, name="f:ownerReferences")
+
+
+class _Owned(msgspec.Struct):
+    metadata: _OwnedMetadata = msgspec.field(default_factory=_OwnedMetadata, name="f:metadata")
+
+
+class _Entry(msgspec.Struct):
+    manager: str = ""
+    owned: _Owned = msgspec.field(default_factory=_Owned, name="fieldsV1")
+
+
+class Writers(msgspec.Struct):
+    """The managers that own each part of an object's metadata."""
+
+    entries: list[_Entry] = msgspec.field(default=[], name="managedFields")
+
+    def of_label(self, key: str) -> set[str]:
+        return {entry.manager for entry in self.entries if f"f:{key}" in entry.owned.metadata.labels}
+
+    def of_reference(self, uid: str) -> set[str]:
+        return {entry.manager for entry in self.entries if f'k:{{"uid":"{uid}"}}' in entry.owned.metadata.references}
+
+
+class _Envelope(msgspec.Struct):
+    metadata: Writers = msgspec.field(default_factory=Writers)
+
+
+_ENVELOPE = msgspec.json.Decoder(_Envelope)
+_WRITERS_LEVELS = 8  # down to the keys under f:labels
+
+
+def writers_of(obj: StoredObject) -> Writers:
+    return decoding.decode(_ENVELOPE, obj.raw, _WRITERS_LEVELS).metadata
+
+
+def is_apply_by(entry: Json, manager: str) -> bool:
+    return entry.get("manager") == manager and entry.get("operation") == "Apply" and not entry.get("subresource")
 
 
 def written_by(live: Json, manager: str) -> bool:
@@ -22,7 +65,7 @@ def still_applied(manifest: Json, live: Json, manager: str) -> bool:
     """Whether `manager` still owns every field of `manifest` in `live`."""
     entries = live["metadata"].get("managedFields", ())
     for entry in entries:
-        if entry.get("manager") == manager and entry.get("operation") == "Apply" and not entry.get("subresource"):
+        if is_apply_by(entry, manager):
             tracked = {key: value for key, value in manifest.items() if key not in _UNTRACKED}
             tracked["metadata"] = {key: manifest["metadata"].get(key) for key in _TRACKED_METADATA}
             others = [other.get("fieldsV1", {}) for other in entries if other is not entry]
@@ -35,7 +78,7 @@ def _covers(owned: Json, wanted: Any, live: Any, others: list[Json]) -> bool:
     if isinstance(wanted, dict):
         if not owned:
             # Either the map is owned as one value, or it is a free-form map that has lost every field.
-            return _contains(live, wanted)
+            return contains(live, wanted)
         live = live if isinstance(live, dict) else {}
         return all(
             _covers_field(owned.get(f"f:{key}"), value, live.get(key), _below(others, f"f:{key}"))
@@ -71,12 +114,12 @@ def _covers_item(sort: str, identity: Any, owned: Json, others: list[Json], item
     # A list key also holds defaults, such as a port's protocol, which the manifest may leave out.
     if any(item.get(name, value) != value for name, value in identity.items()):
         return False
-    return _covers(owned, item, next((each for each in live if _contains(each, identity)), None), others)
+    return _covers(owned, item, next((each for each in live if contains(each, identity)), None), others)
 
 
-def _contains(live: Any, wanted: Any) -> bool:
+def contains(live: Any, wanted: Any) -> bool:
     if isinstance(wanted, dict) and isinstance(live, dict):
-        return all(_contains(live.get(key), value) for key, value in wanted.items())
+        return all(contains(live.get(key), value) for key, value in wanted.items())
     return bool(live == wanted) or (live is None and (not wanted or _is_empty(wanted)))
 
 

@@ -13,6 +13,7 @@ MAX_PARTITIONS = 256
 # A claim is a label value, 63 characters at most, and ends in up to ".255".
 MAX_SHARD_NAME = 59
 
+_ANY_MARK = re.compile(r"[-a-z0-9]+\.shardctl\.io/(owner|partition|parent|seal|let-go)")
 _DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?")
 
 
@@ -39,10 +40,18 @@ class Marks:
     parent: str
     applied: str
     kinds: str
+    seal: str
+    let_go: str
+    propagation: str
 
 
 @cache
 def marks(operator: str) -> Marks:
     prefix = f"{operator}.shardctl.io"
     names = ("owner", "finalizer", "restamp", "drain-seconds", "partition", "parent", "applied", "kinds")
-    return Marks(prefix, *(f"{prefix}/{name}" for name in names))
+    return Marks(prefix, *(f"{prefix}/{name}" for name in (*names, "seal", "let-go", "propagation")))
+
+
+def without_marks(labels: dict[str, str]) -> dict[str, str]:
+    """The labels that shardctl has not written, for any operator."""
+    return {key: value for key, value in labels.items() if not _ANY_MARK.fullmatch(key)}

@@ -52,10 +52,12 @@ class Kind:
         return hash(self.name)
 
 
-class Owner(msgspec.Struct, frozen=True, gc=False):
+class Owner(msgspec.Struct, frozen=True, rename="camel", gc=False):
     kind: str
     name: str
     uid: str
+    api_version: str = ""
+    controller: bool | None = None
 
 
 class Meta(msgspec.Struct, frozen=True, rename="camel", gc=False):

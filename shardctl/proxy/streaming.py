@@ -1,6 +1,6 @@
 """Carry a program's request to the API server, and the answer back."""
 
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 
 import aiohttp
 from aiohttp import web
@@ -36,18 +36,31 @@ def response_of(answer: Answer) -> web.Response:
     return web.Response(status=answer.status, body=answer.body, headers=_passed_back(answer.headers))
 
 
-async def stream(transport: Transport, request: Request, incoming: web.Request) -> web.StreamResponse:
-    """Pass the answer on as it comes, and no faster than the program reads."""
+async def stream(
+    transport: Transport, request: Request, incoming: web.Request, rewrite: Callable[[bytes], bytes] | None = None
+) -> web.StreamResponse:
+    """Pass the answer on as it comes, and no faster than the program reads. `rewrite` is given each line."""
     async with transport.stream(request, None, any_status=True) as response:
         passed = web.StreamResponse(status=response.status, headers=_passed_back(response.headers))
         try:
             await passed.prepare(incoming)
-            async for chunk in response.body.iter_any():
+            chunks = response.body.iter_any()
+            async for chunk in _by_line(chunks, rewrite) if rewrite and response.status < 300 else chunks:
                 await passed.write(chunk)
         except (aiohttp.ClientError, OSError):  # either end may hang up, and the other must not take that for the end
             if incoming.transport:
                 incoming.transport.close()
     return passed
+
+
+async def _by_line(chunks: AsyncIterator[bytes], rewrite: Callable[[bytes], bytes]) -> AsyncIterator[bytes]:
+    rest = b""
+    async for chunk in chunks:
+        *lines, rest = (rest + chunk).split(b"\n")
+        if lines:
+            yield b"".join(rewrite(line) + b"\n" for line in lines)
+    if rest:
+        yield rewrite(rest)
 
 
 def _passed_back(headers: Mapping[str, str]) -> list[tuple[str, str]]:

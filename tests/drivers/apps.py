@@ -5,6 +5,7 @@ from pathlib import Path
 import psutil
 import yaml
 
+from shardctl.cli.target import load_operator
 from shardctl.testing import wait_for
 from tests.kit import condition, manifest
 
@@ -57,3 +58,12 @@ def alive(process):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def operator_of(folder, **entry):
+    """The operator `apps` of a watches.yaml with one entry, which is written to the folder."""
+    group, version = APP[0].split("/")
+    (folder / "watches.yaml").write_text(
+        yaml.safe_dump([{"group": group, "version": version, "kind": APP[1], **entry}])
+    )
+    return load_operator(str(folder / "watches.yaml"), "apps")

@@ -36,7 +36,8 @@ def test_a_release_is_installed_mended_upgraded_and_uninstalled(cluster, ns, loa
     assert json.loads(data(cluster, ns)["values"]) == odd | overridden
     assert data(cluster, ns)["greeting"] == odd["greeting"]
     made = [obj for kind in (CONFIG_MAP, SECRET, DEPLOYMENT) for obj in cluster.list(*kind, ns)]
-    assert [obj["metadata"]["ownerReferences"][0]["uid"] for obj in made] == [web["metadata"]["uid"]] * 4
+    owners = [[each["uid"] for each in obj["metadata"].get("ownerReferences", ())] for obj in made]
+    assert sorted(owners) == [[], *[[web["metadata"]["uid"]]] * 3]  # the release's Secret has none
     role, kept = cluster.get(*CLUSTER_ROLE, ns), cluster.get("v1", "ServiceAccount", "kept", ns)
     assert {obj["metadata"]["labels"][PARTITION] for obj in [*made, role, kept]} == {"a.0"}
     assert "ownerReferences" not in kept["metadata"]

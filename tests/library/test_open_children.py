@@ -1,38 +1,19 @@
 """Kinds of children that are only known at run time, and programs that make them through `ctx.proxy()`."""
 
-import asyncio
 import json
 
-import aiohttp
 import pytest
 
 from shardctl.model.errors import BadInput
 from shardctl.proxy.redaction import Redactor
 from shardctl.proxy.routes import Route, parse_route
-from shardctl.testing import binary, wait_for
+from shardctl.testing import wait_for
 from tests.kit import CLUSTER_ROLE, CONFIG_MAP, SECRET, SHARD, SITE, manifest, site, unique
 from tests.probe import Gate, Probe, once
+from tests.programs import call, kubectl
 
 PARTITION, KINDS = "sites.shardctl.io/partition", "sites.shardctl.io/kinds"
 OPEN = {"owns": [], "owns_any": True}
-
-
-async def call(proxy, method, path, body=None, token=None):
-    config = json.loads(proxy.kubeconfig.read_text())
-    server = "http://" + config["clusters"][0]["cluster"]["server"].partition("@")[2]
-    headers = {"Authorization": f"Bearer {token or config['users'][0]['user']['token']}"}
-    if method == "PATCH":
-        headers["Content-Type"] = "application/merge-patch+json"
-    async with aiohttp.request(method, server + path, json=body, headers=headers) as response:
-        return response.status, await response.json()
-
-
-async def kubectl(proxy, *arguments, input=""):
-    flags = f"--kubeconfig={proxy.kubeconfig}", f"--cache-dir={proxy.kubeconfig.parent}"
-    process = await asyncio.create_subprocess_exec(binary("kubectl"), *flags, *arguments, stdin=-1, stdout=-1)
-    output, _ = await process.communicate(input.encode())
-    assert process.returncode == 0
-    return output.decode()
 
 
 def test_a_kind_is_watched_from_its_first_child_and_the_next_owner_knows_it(cluster, ns):

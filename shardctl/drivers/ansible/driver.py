@@ -81,7 +81,9 @@ class AnsibleDriver:
         return await self._run(obj, ctx, self._last_content, self._last_vars)
 
     async def _run(self, obj: Json, ctx: "Context", content: Playbook | Role, own: Json) -> Requeue | None:
-        variables = extra_vars(obj, own, snake=self._entry.snake_case_parameters)
+        variables = extra_vars(
+            obj, own, snake=self._entry.snake_case_parameters, propagation_policy=ctx.propagation_policy
+        )
         if left_out := ", ".join(variables.left_out):
             message = f"Ansible reserves {left_out:.500}, so that is not passed on. Rename the spec's field."
             await ctx.event("ReservedVariable", message, warning=True)

@@ -22,7 +22,7 @@ class Variables:
     left_out: list[str]  # the spec's fields that Ansible reserves
 
 
-def extra_vars(obj: Json, own: Json, *, snake: bool) -> Variables:
+def extra_vars(obj: Json, own: Json, *, snake: bool, propagation_policy: str | None = None) -> Variables:
     """`own` is from the file, and may hold Jinja."""
     spec = obj["spec"] if isinstance(obj.get("spec"), dict) else {}
     fields, aliases = spec, Aliases()
@@ -37,6 +37,7 @@ def extra_vars(obj: Json, own: Json, *, snake: bool) -> Variables:
     left_out = [name for name in fields if _RESERVED.fullmatch(name)]
     whole = re.sub(r"[.-]", "_", f"_{obj['apiVersion'].rpartition('/')[0]}_{obj['kind'].lower()}")
     meta = {"name": obj["metadata"]["name"], "namespace": obj["metadata"].get("namespace", "")}
+    meta |= {"propagation_policy": propagation_policy} if propagation_policy else {}
     data = {name: value for name, value in fields.items() if name not in left_out}
     data |= {"ansible_operator_meta": meta, whole: {"spec": spec} | _unmarked(obj), f"{whole}_spec": spec}
     return Variables(_inert(data) | own, aliases, left_out)

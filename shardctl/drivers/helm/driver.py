@@ -91,6 +91,9 @@ class HelmDriver:
 
     async def _finalize(self, obj: Json, ctx: "Context") -> Requeue | None:
         release, left = self._release(obj, ctx), []
+        if ctx.propagation_policy in ("Orphan", "Unknown"):
+            await _leave_installed(release)
+            return None
         async with _reported(ctx, "ReleaseFailed", "UninstallError"):
             with contextlib.suppress(NotOurs):  # the release of that name was never this object's
                 if len(release.name) <= _MAX_NAME and (history := await self._take_over(release)):
@@ -163,6 +166,19 @@ def _asks_for(obj: Json, ctx: "Context", name: str, *, default: bool = False) ->
     if text and text not in _BOOLEANS:
         ctx.log.warning("annotation ignored", annotation=annotation, remedy="Set it to true or false.")
     return _BOOLEANS.get(text, default)
+
+
+async def _leave_installed(release: Release) -> None:
+    ctx = release.ctx
+    if ctx.propagation_policy == "Orphan":
+        ctx.log.info("release orphaned", release=release.name)
+    elif len(release.name) <= _MAX_NAME and await release.history():
+        message = (
+            f"The release {release.name} is kept: no instance saw this object being deleted, and nothing shows that "
+            f"the release was to go with it. To remove it: helm uninstall -n {release.namespace} {release.name}"
+        )
+        ctx.log.warning(message, reason="ReleaseKept")
+        await ctx.event("ReleaseKept", message, warning=True)
 
 
 async def _report_deployed(release: Release, deployed: Revision) -> None:

@@ -1,27 +1,42 @@
 """Pass one request of a program on to the API server, within the scope and the Lease, and stamp what it makes."""
 
+from functools import partial
 from typing import Protocol
 
 import msgspec
 from aiohttp import web
 
+from shardctl.kube.encoding import as_json
 from shardctl.kube.transport import Request, refusal
 from shardctl.kube.wire import Answer
+from shardctl.library.children.editing import Edit, follow, make_child
 from shardctl.library.children.family import Family
 from shardctl.library.served import ServedObject
 from shardctl.library.state import PartitionState
 from shardctl.model import decoding
+from shardctl.model.child_marks import hold_on, marks_due
 from shardctl.model.errors import ApiError, OutOfScope
+from shardctl.model.letting_go import Write
 from shardctl.model.namespaces import EVERYWHERE
 from shardctl.model.objects import Kind, StoredObject, merged
+from shardctl.model.parentage import Tie
+from shardctl.proxy.bodies import Body, Format, reading
+from shardctl.proxy.hiding import hidden, hidden_within, keeping_hidden
 from shardctl.proxy.redaction import Redactor
 from shardctl.proxy.routes import Route, parse_route
-from shardctl.proxy.streaming import only_json, outgoing, response_of, stream
+from shardctl.proxy.shallow import whole
+from shardctl.proxy.streaming import JSON, only_json, outgoing, response_of, stream
 from shardctl.proxy.tunnels import tunnel, wants_tunnel
 
 # To delete one of the first two is to delete other people's objects. The rest are records, and not things to keep up.
 _NEVER_CHILDREN = ("namespaces", "customresourcedefinitions.apiextensions.k8s.io", "events", "events.events.k8s.io")
 _UNSTORED_GROUPS = ("authentication.k8s.io", "authorization.k8s.io")
+_PATCHES = {
+    Format.MERGE_PATCH: Write.MERGE,
+    Format.STRATEGIC_PATCH: Write.STRATEGIC,
+    Format.JSON_PATCH: Write.JSON_PATCH,
+    Format.APPLY: Write.APPLY,
+}
 
 
 class Place(Protocol):
@@ -39,7 +54,7 @@ class Forwarder:
         self._redactor = redactor
         self._adopt = adopt
         self._log = state.partition.cache_group.log.bind(object=str(served.owned.slot))
-        self.children = Family(state, served)
+        self._family = Family(state, served)
 
     async def forward(self, incoming: web.Request) -> web.StreamResponse:
         route, request = parse_route(incoming.rel_url.raw_path), await outgoing(incoming)
@@ -64,12 +79,27 @@ class Forwarder:
             return await tunnel(self._client.transport, request, incoming, self._guard)
         if "protobuf" in request.accept or "cbor" in request.accept:
             request.accept = only_json(request.accept)
+        prefix = self._state.instance.marks.prefix
+        primary = any(kind.group_kind == each.group_kind for each in self._state.instance.kinds)
         if request.method == "GET" and ("watch" in incoming.query or "follow" in incoming.query):
-            return await stream(self._client.transport, request, incoming)
+            rewrite = partial(_hidden_line, prefix) if primary and not route.subresource else None
+            return await stream(self._client.transport, request, incoming, rewrite)
         about_one = not route.subresource and (route.name or request.method == "POST")
-        if about_one and "dryRun" not in incoming.query and self._adopt and _can_be_child(kind):
-            return response_of(await self._about_child(request, kind, route))
-        return response_of(await self._send(request))
+        if primary and about_one and request.method in ("POST", "PUT", "PATCH"):
+            await self._keep_marks(request, kind, route)
+        if about_one and "dryRun" not in incoming.query and _can_be_child(kind):
+            answer = await self._about_child(request, kind, route)
+        else:
+            answer = await self._send(request)
+        if primary and route.subresource in ("", "status") and answer.body.startswith(b"{"):
+            answer.body = hidden(answer.body, prefix)
+        return response_of(answer)
+
+    async def _keep_marks(self, request: Request, kind: Kind, route: Route) -> None:
+        """The program is not shown the claim, so what it writes back would strip it."""
+        current = await self._client.get(kind, (route.namespace, route.name)) if route.name else None
+        body = Body.of(request.body, request.content_type)
+        request.body = keeping_hidden(body, self._state.instance.marks.prefix, current.meta if current else None)
 
     def _check_scope(self, kind: Kind, route: Route, *, reading: bool) -> None:
         instance = self._state.instance
@@ -87,13 +117,17 @@ class Forwarder:
             )
 
     async def _about_child(self, request: Request, kind: Kind, route: Route) -> Answer:
-        children, key = self.children, (route.namespace, route.name)
-        before = None if request.method in ("GET", "POST") else await children.find(kind, key)
-        child = before if before and children.has(before) else None
+        family, key = self._family, (route.namespace, route.name)
         if request.method == "DELETE":
-            return await self._delete(request, child)
-        if request.method == "POST" or (request.method == "PUT" and child):
+            found = await family.find(kind, key)
+            return await self._delete(request, found if found and self._tie(found) else None)
+        if request.method == "POST" and self._adopt:
             await self._stamp_body(request, kind, route.namespace)
+        # Live, as a reference that the collector has just taken off must not be carried over from a cache.
+        before = await self._client.get(kind, key) if request.method in ("PUT", "PATCH") else None
+        edit = Edit(family, before, tie) if before and (tie := self._tie(before)) else None
+        if edit:
+            await _amend(request, edit)
         answer = Answer(0, {}, b"")
 
         async def send() -> StoredObject | None:
@@ -101,23 +135,43 @@ class Forwarder:
             answer = await self._send(request)
             return _object_in(answer.body, kind)
 
-        cache = children.caches.get(kind)
-        result = await (cache.write(key, send(), quiet=True) if cache and child else send())
-        # One that is only read counts too: it may be an earlier operator's, or its stamping may have been cut short.
-        if result and (child or answer.status == 201 or children.has(result)):
-            answer.body = msgspec.json.encode((await children.stamp(result)).outline())
+        cache = family.caches.get(kind)
+        result = await (cache.write(key, send(), quiet=True) if cache and edit else send())
+        if result and (marked := await self._marked(result, edit, created=answer.status == 201)) is not result:
+            answer.body = msgspec.json.encode(marked.outline())
         return answer
+
+    async def _marked(self, obj: StoredObject, edit: Edit | None, *, created: bool) -> StoredObject:
+        if edit and not created:
+            return await edit.settle(obj)
+        # One that is only read counts too: it may be an earlier operator's, or its stamping may have been cut short.
+        tie = self._tie(obj)
+        if (created and self._adopt) or tie in (Tie.OURS, Tie.DUE):
+            return await make_child(self._family, obj, seal=created)
+        parent = self._family.served.as_parent
+        # A program under format 1 may have made it, unless it has a seal, which is then another object's.
+        if tie and parent.is_owner_of(obj) and parent.marks.seal not in obj.meta.labels:
+            return await follow(self._family, obj)
+        return obj
+
+    def _tie(self, obj: StoredObject) -> Tie | None:
+        """None if the object is no concern of the parent's."""
+        tie = self._family.judge(obj).tie
+        return tie if tie in (Tie.OURS, Tie.UNPROVEN) or (tie is Tie.DUE and self._adopt) else None
 
     async def _stamp_body(self, request: Request, kind: Kind, namespace: str) -> None:
         """Where the body is JSON, the object is never without its stamps. Any other is stamped right afterwards."""
-        if request.body and (obj := _object_in(request.body, kind)):
-            metadata = await self.children.marks_due(obj, namespace)
-            whole = obj.outline()
-            whole["metadata"] = merged(whole.get("metadata"), metadata)
-            request.body = msgspec.json.encode(whole)
+        if request.body and (given := _object_in(request.body, kind)):
+            body = given.outline()
+            obj = msgspec.structs.replace(given, meta=msgspec.structs.replace(given.meta, namespace=namespace))
+            parent = self._family.served.as_parent
+            await self._family.secure(hold_on(obj, parent))
+            # A name that the server is to make up is sealed afterwards.
+            body["metadata"] = merged(body.get("metadata"), marks_due(obj, parent, proven=not obj.meta.name))
+            request.body = msgspec.json.encode(body)
 
     async def _delete(self, request: Request, child: StoredObject | None) -> Answer:
-        cache = self.children.caches.get(child.kind) if child else None
+        cache = self._family.caches.get(child.kind) if child else None
         watched = {child.meta.uid} if child and cache and cache.synced(child.meta.namespace) else set()
         discarded = self._state.children.discarded
         discarded |= watched
@@ -136,6 +190,27 @@ class Forwarder:
         if request.resource == "secrets":
             self._redactor.learn(answer.body)
         return answer
+
+
+async def _amend(request: Request, edit: Edit) -> None:
+    """A body in protobuf goes as it is. Its result shows what it did."""
+    body = Body.of(request.body, request.content_type)
+    write = Write.PUT if request.method == "PUT" else _PATCHES.get(body.format)
+    if write is None or body.format is Format.PROTOBUF:
+        return
+    with reading():
+        if write is Write.JSON_PATCH:
+            given = whole(body.data)
+        else:
+            given = {name: whole(value) if name == "metadata" else value for name, value in body.top().items()}
+    if (amended := await edit.amend(write, given)) is not given:
+        request.body = as_json(amended)
+        request.content_type = JSON if write is Write.PUT else request.content_type
+
+
+def _hidden_line(prefix: str, line: bytes) -> bytes:
+    """A watch event, or the list that `watch=false` asks for."""
+    return hidden(hidden_within(line, prefix), prefix) if prefix.encode() in line else line
 
 
 def _can_be_child(kind: Kind) -> bool:

@@ -19,6 +19,7 @@ from shardctl.library.served import ServedObject, TooEarly
 from shardctl.model.errors import ApiError, LeaseLost
 from shardctl.model.labels import Selector
 from shardctl.model.objects import Key, Kind, StoredObject
+from shardctl.model.parentage import Tie, whose
 from shardctl.ownership.claims import CHILDREN_UNKNOWN, Undone
 from shardctl.tasks import each, wait
 
@@ -58,6 +59,7 @@ class Restamper:
             (str(kind.group_kind), *child.key)
             for kind, cache in caches.items()
             for child in cache.store.labelled(served.parent)
+            if _is_ours(child, served)
         ]
         sure = served.children_known and not owned.unmarked and owned.writes.unseen == served.unseen_writes
         sure = sure and all(cache.complete for cache in caches.values())
@@ -128,7 +130,7 @@ class Restamper:
                 return
             for child in children:
                 served = by_stamp[child.meta.labels[self._marks.parent]]
-                if kind in served.children and not self._is_stamped(child):
+                if kind in served.children and not self._is_stamped(child) and _is_ours(child, served):
                     found[served].append((kind, child.key))
 
         kinds, scope = {kind for served in parents for kind in served.children}, self._partition.state.namespaces()
@@ -159,27 +161,20 @@ class Restamper:
         self._arrived.set()
 
     async def _restamp(self, served: ServedObject, cache: Cache, key: Key) -> ApiError | None:
-        labels = "/metadata/labels/"
-        me = str(self._partition.me)
-        patch = [
-            # Anyone who can edit the parent can edit the marker, so it is not taken on trust.
-            {"op": "test", "path": labels + self._marks.parent.replace("/", "~1"), "value": served.parent},
-            {"op": "add", "path": labels + self._marks.partition.replace("/", "~1"), "value": me},
-        ]
-        kind = cache.query.kind
+        labels, kind = "/metadata/labels/", cache.query.kind
         try:
-            try:
-                child = await cache.write(key, self._client.patch(kind, key, patch, served.owned.writes), quiet=True)
-            except ApiError as error:
-                # A test that fails is a 422, but so is a policy's refusal.
-                live = await self._client.get(kind, key) if error.status == 422 else None
-                if error.status not in (404, 422) or (
-                    live and live.meta.labels.get(self._marks.parent) == served.parent
-                ):
-                    raise
+            # Anyone who can edit the parent can edit the marker, and format 1 names copies in it.
+            live = await self._client.get(kind, key)
+            if live is None or self._is_stamped(live) or not _is_ours(live, served):
                 return None
+            patch = [
+                {"op": "test", "path": "/metadata/uid", "value": live.meta.uid},
+                {"op": "test", "path": labels + self._marks.parent.replace("/", "~1"), "value": served.parent},
+                {"op": "add", "path": labels + self._marks.partition.replace("/", "~1"), "value": served.partition},
+            ]
+            child = await cache.write(key, self._client.patch(kind, key, patch, served.owned.writes), quiet=True)
         except ApiError as error:
-            return error
+            return None if error.status == 404 else error
         return (
             Undone(child, "restamp", f"the label {self._marks.partition}")
             if child and not self._is_stamped(child)
@@ -218,3 +213,7 @@ class Restamper:
         ):
             return None
         return [(by_name[kind], (namespace, name)) for kind, namespace, name in named if kind in by_name]
+
+
+def _is_ours(child: StoredObject, served: ServedObject) -> bool:
+    return whose(child, served.as_parent).tie is Tie.OURS

@@ -1,0 +1,114 @@
+"""`ctx.apply` and `ctx.ensure`: create a child, or bring it in line with its manifest."""
+
+from shardctl.library.children.converging import converge
+from shardctl.library.children.family import ATTEMPTS, Family, keeps_changing
+from shardctl.model.child_marks import Hold, hold_on, is_kept, is_let_go, marks_due, references_due
+from shardctl.model.errors import ApiError, NotOurs
+from shardctl.model.managed_fields import still_applied
+from shardctl.model.manifests import cleaned, outline_of, places_of_label
+from shardctl.model.objects import Json, Kind, StoredObject, digest
+from shardctl.model.parentage import Parent, Tie, Verdict, command_to_give
+
+
+class Application:
+    """One manifest on its way to the cluster. With `once`, a child that exists keeps its content."""
+
+    def __init__(self, family: Family, kind: Kind, namespace: str, manifest: Json, *, once: bool) -> None:
+        self._family = family
+        self._served = family.served
+        self._marks = family.marks
+        self._kind = kind
+        self._once = once
+        self._wanted = cleaned(kind, namespace, manifest, family.marks)
+        self._outline = outline_of(kind, self._wanted)
+        self._digest = digest(self._served.parent, None if once else self._wanted)
+
+    async def put(self, *, adopt: bool, strict: bool) -> StoredObject:
+        family, kind, key = self._family, self._kind, self._outline.key
+        await family.admit(kind)
+        await self._warn_of_claim()
+        unlisted = self._served.primary.resource.owns_any or family.caches[kind].listing(key[0])
+        live = await family.find(kind, key) if unlisted else family.caches[kind].store.get(key)
+        for attempt in range(ATTEMPTS):
+            if live is None:
+                result = await self._create(strict=strict)
+            elif self._may_take(live, verdict := family.judge(live), adopt=adopt):
+                result = await self._update(live, verdict.tie)
+            elif attempt:  # the first look was at the cache, which may be behind
+                self._served.awaited = live.meta.uid
+                raise NotOurs(self._refusal(live, verdict))
+            else:
+                result = None
+            if result:
+                return result
+            live = await family.client.get(kind, key)
+        raise keeps_changing(self._outline)
+
+    def _may_take(self, live: StoredObject, verdict: Verdict, *, adopt: bool) -> bool:
+        if verdict.tie is not Tie.FREE:
+            return verdict.tie is not Tie.FOREIGN
+        # A child with no ownerReference that has lost its labels is known by its digest, or by having just left us.
+        known = live.meta.annotations.get(self._marks.applied) == self._digest or live.meta.uid in self._served.strays
+        return adopt or known
+
+    async def _create(self, *, strict: bool) -> StoredObject | None:
+        family = self._family
+        hold = hold_on(self._outline, self._served.as_parent)
+        await family.secure(hold)
+        manifest = self._stamped(self._referring(self._served.as_parent, hold, has_one=False))
+        create = family.client.apply_new if strict else family.client.create_new
+        return await family.write(self._kind, self._outline.key, create(self._kind, manifest, family.guard))
+
+    async def _update(self, live: StoredObject, tie: Tie) -> StoredObject | None:
+        """None means that `live` was out of date."""
+        family, parent = self._family, self._served.as_parent
+        taken_back = is_let_go(live, parent) and parent.is_owner_of(self._outline)
+        let_go = False if taken_back else None
+        if self._once:
+            # What a program made and left in good order is not written just to be sealed.
+            in_order = self._marks.applied not in live.meta.annotations and not marks_due(live, parent, proven=True)
+            return await family.mark(live, proven=tie is Tie.OURS or in_order, let_go=let_go)
+        unchanged = live.meta.annotations.get(self._marks.applied) == self._digest
+        hold = Hold.NONE if is_kept(self._outline) else hold_on(live, parent, let_go=let_go)
+        await family.secure(hold)
+        parent = await family.parent_of(live, hold)
+        wanted = self._referring(parent, hold, has_one=parent.is_owner_of(live))
+        if not (unchanged and still_applied(wanted, live.to_dict(), self._marks.prefix)):
+            try:
+                applied = await converge(family, live, self._stamped(wanted), drifted=unchanged)
+            except ApiError as error:
+                if error.outdated:
+                    return None
+                raise
+            return await family.mark(applied, proven=True, let_go=let_go)
+        return await family.mark(live, proven=tie is Tie.OURS, let_go=let_go)
+
+    def _referring(self, parent: Parent, hold: Hold, *, has_one: bool) -> Json:
+        metadata = dict(self._wanted["metadata"])
+        if references := references_due(metadata.pop("ownerReferences", None), parent, hold, has_one=has_one):
+            metadata["ownerReferences"] = references
+        return {**self._wanted, "metadata": metadata}
+
+    def _stamped(self, wanted: Json) -> Json:
+        metadata = wanted["metadata"]
+        labels = (metadata.get("labels") or {}) | self._served.as_parent.stamps
+        annotations = (metadata.get("annotations") or {}) | {self._marks.applied: self._digest}
+        return {**wanted, "metadata": {**metadata, "labels": labels, "annotations": annotations}}
+
+    async def _warn_of_claim(self) -> None:
+        """Taking the claim out would change a selector that cannot be changed, so it is sent as it is."""
+        if places := places_of_label(self._wanted, self._marks.claim):
+            await self._family.warn(
+                "ClaimCopied",
+                f"{self._outline} has the label {self._marks.claim} in {', '.join(places)}. That label changes when "
+                "the object moves, which restarts pods or fails on a field that cannot be changed. "
+                "Copy ctx.labels, not the object's own.",
+            )
+
+    def _refusal(self, live: StoredObject, verdict: Verdict) -> str:
+        parent = self._served.as_parent
+        adopting = "pass adopt=True, " if verdict.tie is Tie.FREE else ""
+        return (
+            f"{live} is not a child of {parent.obj}: it exists already, and {verdict.why}. "
+            f"Give the child another name, {adopting}or hand this one over with: {command_to_give(live, parent)}"
+        )

@@ -1,0 +1,76 @@
+"""A write to a child by its parent's own code, through `ctx.patch` or the proxy. It may let the child go."""
+
+from typing import Any
+
+from shardctl.library.children.family import ATTEMPTS, Family, keeps_changing
+from shardctl.model.child_marks import Hold, hold_on, is_let_go
+from shardctl.model.letting_go import Write, lets_go, recorded, replacement, shown_by
+from shardctl.model.objects import Json, StoredObject
+from shardctl.model.parentage import Tie
+
+
+class Edit:
+    """`before` is the child as it is stored, and `tie` is what the rule makes of it."""
+
+    def __init__(self, family: Family, before: StoredObject, tie: Tie) -> None:
+        self._family = family
+        self._before = before
+        self._tie = tie
+        self._let_go: bool | None = None
+
+    async def amend(self, write: Write, body: Any) -> Any:
+        """The body to send. It records a letting go, and a PUT drops none of the child's marks."""
+        family, child, parent = self._family, self._before, self._family.served.as_parent
+        self._let_go = lets_go(write, body, child, parent)
+        labels: Json = {}
+        if self._let_go is not None and self._let_go != is_let_go(child, parent):
+            await family.secure(hold_on(child, parent, let_go=self._let_go))
+            labels[family.marks.let_go] = "true" if self._let_go else None
+            if self._tie is not Tie.UNPROVEN:
+                labels |= parent.stamps | {family.marks.seal: parent.seal(child)}
+        if write is Write.PUT:
+            return replacement(body, child, parent, labels, self._let_go) if isinstance(body, dict) else body
+        return recorded(write, body, child, parent, labels) if labels else body
+
+    async def settle(self, after: StoredObject) -> StoredObject:
+        """Record what the write itself could not, and put back the marks that it has dropped."""
+        before, parent = self._before, self._family.served.as_parent
+        if after.meta.uid != before.meta.uid:
+            return after
+        shown = shown_by(before, after, parent)
+        let_go = next(each for each in (self._let_go, shown, is_let_go(before, parent)) if each is not None)
+        if self._tie is not Tie.UNPROVEN:
+            return await make_child(self._family, after, let_go=let_go)
+        return await follow(self._family, after, let_go=let_go)
+
+
+async def make_child(
+    family: Family, child: StoredObject, *, let_go: bool | None = None, seal: bool = False
+) -> StoredObject:
+    """Give its marks to an object that is known to be the parent's, whatever its labels say at present."""
+    if family.served.primary.resource.owns_any:
+        await family.admit(child.kind)
+    live: StoredObject | None = child
+    for _ in range(ATTEMPTS):
+        if live is None or live.meta.uid != child.meta.uid:
+            return child
+        proven = not seal and family.judge(live).tie is Tie.OURS
+        if result := await family.mark(live, proven=proven, let_go=let_go):
+            return result
+        live = await family.client.get(child.kind, child.key)
+    raise keeps_changing(child)
+
+
+async def follow(family: Family, child: StoredObject, *, let_go: bool | None = None) -> StoredObject:
+    """Keep watching an unproven child that the parent's code works on. It gets no seal and no reference."""
+    parent, marks = family.served.as_parent, family.marks
+    labels: Json = {marks.partition: parent.partition}
+    if let_go is not None:
+        labels[marks.let_go] = "true" if let_go else None
+    if all(child.meta.labels.get(key) == value for key, value in labels.items()):
+        return child
+    if hold_on(child, parent, let_go=let_go) is Hold.NONE and parent.is_owner_of(child):
+        return await make_child(family, child, let_go=let_go)
+    patch = {"metadata": {"uid": child.meta.uid, "labels": labels}}
+    send = family.client.patch(child.kind, child.key, patch, family.guard)
+    return await family.write(child.kind, child.key, send) or child

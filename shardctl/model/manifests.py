@@ -1,0 +1,62 @@
+"""A child's manifest, as a hook gives it."""
+
+import base64
+from typing import Any
+
+import msgspec
+
+from shardctl.model.errors import BadInput
+from shardctl.model.names import Marks
+from shardctl.model.objects import Json, Kind, Meta, Owner, StoredObject
+
+_SET_BY_THE_SERVER = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
+
+
+def cleaned(kind: Kind, namespace: str, manifest: Json, marks: Marks) -> Json:
+    """Without what the server or shardctl sets. A digest of the result is part of the stored format."""
+    metadata = {key: value for key, value in manifest["metadata"].items() if key not in _SET_BY_THE_SERVER}
+    metadata.pop("namespace", None)
+    if namespace:
+        metadata["namespace"] = namespace
+    for part in ("labels", "annotations"):
+        if metadata.get(part):
+            own = f"{marks.prefix}/"
+            metadata[part] = {key: value for key, value in metadata[part].items() if not key.startswith(own)}
+    wanted = {**manifest, "metadata": metadata}
+    if kind.resource == "secrets" and (text := wanted.pop("stringData", None)):
+        # The server would move these to `data`, where an edit would no longer show against what we own.
+        if not all(isinstance(value, str) for value in text.values()):
+            raise BadInput(f"Secret {metadata['name']} has a value in stringData that is not text. Use str().")
+        encoded = {name: base64.b64encode(value.encode()).decode() for name, value in text.items()}
+        wanted["data"] = (wanted.get("data") or {}) | encoded
+    return wanted
+
+
+def outline_of(kind: Kind, manifest: Json) -> StoredObject:
+    """Its name, annotations and owners. Whether they are valid is for the server to say."""
+    metadata = manifest["metadata"]
+    references = metadata.get("ownerReferences") or ()
+    meta = Meta(
+        str(metadata["name"]),
+        metadata.get("namespace", ""),
+        annotations=metadata.get("annotations") or {},
+        owner_references=tuple(Owner(each.get("kind"), each.get("name"), each.get("uid")) for each in references),
+    )
+    return StoredObject(kind, meta, b"{}")
+
+
+def places_of_label(manifest: Json, label: str) -> list[str]:
+    """The fields of a `spec` that have the label, such as a selector or the labels of a pod template."""
+    if label.encode() not in msgspec.json.encode(manifest.get("spec")):
+        return []
+    found = []
+    waiting: list[tuple[str, Any]] = [("spec", manifest["spec"])]
+    while waiting:
+        path, value = waiting.pop()
+        if isinstance(value, dict):
+            if label in value or value.get("key") == label:
+                found.append(path)
+            waiting += [(f"{path}.{key}", below) for key, below in value.items()]
+        elif isinstance(value, list):
+            waiting += [(f"{path}[{index}]", below) for index, below in enumerate(value)]
+    return sorted(found)

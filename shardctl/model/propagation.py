@@ -1,0 +1,52 @@
+"""What the user who deleted an object asked for its children: the deletion's `propagationPolicy`.
+
+The API server does not store it. It shows only as a finalizer, which the garbage collector soon takes off, and
+Background shows as nothing at all.
+"""
+
+from enum import StrEnum
+
+from shardctl.model.names import Marks
+from shardctl.model.objects import StoredObject
+
+
+class Propagation(StrEnum):
+    """A user may delete an object twice. Of two policies, the later in this list holds."""
+
+    UNKNOWN = "Unknown"
+    BACKGROUND = "Background"
+    FOREGROUND = "Foreground"
+    ORPHAN = "Orphan"
+
+    @property
+    def deletes(self) -> bool:
+        return self in (Propagation.BACKGROUND, Propagation.FOREGROUND)
+
+
+_FINALIZERS = {"foregroundDeletion": Propagation.FOREGROUND, "orphan": Propagation.ORPHAN}
+
+
+def propagation_of(obj: StoredObject, marks: Marks, *known: Propagation | None) -> Propagation | None:
+    """None while the object lives. `known` is what has been found out in other ways."""
+    if not obj.meta.deletion_timestamp:
+        return None
+    shown = [policy for finalizer, policy in _FINALIZERS.items() if finalizer in obj.meta.finalizers]
+    noted = [policy for policy in Propagation if obj.meta.annotations.get(marks.propagation) == note(obj, policy)]
+    return max([*shown, *noted, *filter(None, known)], key=[*Propagation].index, default=Propagation.UNKNOWN)
+
+
+def note(obj: StoredObject, policy: Propagation) -> str:
+    """It has the uid, so that it says nothing of an object that is restored with it. Part of the stored format."""
+    return f"{policy}/{obj.meta.uid}"
+
+
+def rules_out_orphan(child: StoredObject, parent: StoredObject) -> bool:
+    """`child` must have been read after `parent` was seen without the `orphan` finalizer.
+
+    The collector takes that finalizer off only when it has taken every reference to the parent away.
+    """
+    return (
+        parent.meta.namespace in ("", child.meta.namespace)
+        and any(owner.uid == parent.meta.uid for owner in child.meta.owner_references)
+        and (child.meta.creation_timestamp or "") <= (parent.meta.deletion_timestamp or "")
+    )
