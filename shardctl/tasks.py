@@ -40,7 +40,7 @@ def run_to_end(runner: asyncio.Runner, main: Coroutine[None, None, T]) -> T:
     loop = runner.get_loop()
     task = loop.create_task(main)
     while not task.done():
-        with contextlib.suppress(SystemExit):
+        with contextlib.suppress(SystemExit, KeyboardInterrupt):  # the two that asyncio lets out of its loop
             loop.run_until_complete(task)
     return task.result()
 

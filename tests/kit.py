@@ -10,6 +10,8 @@ import msgspec
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from shardctl.testing import wait_for
+
 SITE = ("demo.shardctl.io/v1", "Site")  # namespaced, with a status subresource and a selectable spec.region
 ZONE = ("demo.shardctl.io/v1", "Zone")  # cluster-scoped
 NOTE = ("demo.shardctl.io/v1", "Note")  # namespaced, with no status subresource
@@ -128,3 +130,14 @@ def events(cluster, obj, reason):
     return [
         e["message"] for e in found if (e["involvedObject"]["uid"], e["reason"]) == (obj["metadata"]["uid"], reason)
     ]
+
+
+def problems(cluster, name):
+    """What the holder of a Lease has noted that it is refused."""
+    return lease(cluster, name).get("metadata", {}).get("annotations", {}).get("shardctl.io/problems", "")
+
+
+def wait_for_renewals(cluster, name, count):
+    """Let time pass, by the clock of the Lease's holder."""
+    seen = set()
+    wait_for(lambda: seen.add(lease(cluster, name)["spec"]["renewTime"]) or len(seen) > count, what="renewals")

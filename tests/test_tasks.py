@@ -3,7 +3,7 @@ import contextlib
 
 import pytest
 
-from shardctl.tasks import background, each, wait
+from shardctl.tasks import Turnstile, background, each, run_to_end, wait
 
 
 async def test_leaving_the_block_cancels_its_tasks():
@@ -73,3 +73,64 @@ async def test_the_pool_keeps_the_order_and_its_bound():
         return 2 * number
 
     assert await each(range(10), double, at_once=3) == list(range(0, 20, 2))
+
+
+async def stay(turnstile, inside, name):
+    async with turnstile.turn():
+        inside.put_nowait(name)
+        await asyncio.Event().wait()
+
+
+async def passes():
+    """Let every task that can run do so."""
+    for _ in range(10):
+        await asyncio.sleep(0)
+
+
+async def test_a_turnstile_lets_the_next_one_through_when_one_leaves():
+    turnstile, inside = Turnstile(2, 3600), asyncio.Queue()
+    async with background() as tasks:
+        first, *_ = [tasks.create_task(stay(turnstile, inside, name)) for name in "abcd"]
+        await passes()
+        assert inside.qsize() == 2
+        first.cancel()
+        await passes()
+        assert inside.qsize() == 3
+
+
+async def test_one_that_stays_too_long_gives_up_its_place_once():
+    turnstile, inside = Turnstile(1, 0.001), asyncio.Queue()
+    async with background() as tasks:
+        for name in "ab":
+            tasks.create_task(stay(turnstile, inside, name))
+        assert [await inside.get(), await inside.get()] == ["a", "b"]
+    turnstile._seconds = 3600
+    async with background() as tasks:
+        for name in "cd":
+            tasks.create_task(stay(turnstile, inside, name))
+        await passes()
+        assert inside.qsize() == 1
+
+
+async def throw(error):
+    raise error
+
+
+@pytest.mark.parametrize("error", [SystemExit(0), KeyboardInterrupt(), ValueError()], ids=repr)
+def test_what_another_task_raises_fails_that_task_alone(error):
+    async def main():
+        other = asyncio.create_task(throw(error))
+        await asyncio.wait([other])
+        return other.exception()
+
+    with asyncio.Runner() as runner:
+        try:
+            assert run_to_end(runner, main()) is error
+        except KeyboardInterrupt:
+            pytest.fail("It has ended the run.")
+
+
+@pytest.mark.parametrize("error", [SystemExit(3), KeyboardInterrupt(), ValueError()], ids=repr)
+def test_what_the_main_task_raises_ends_the_run(error):
+    with asyncio.Runner() as runner, pytest.raises(type(error)):
+        run_to_end(runner, throw(error))

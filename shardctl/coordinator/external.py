@@ -37,6 +37,7 @@ class Externals:
             return
         notes = shard_notes(self._census.shards[partition.shard])
         held_lease = await leases.acquire(name, notes, ask=True, in_use=str(partition) in self._census.counts)
+        held_lease.trusted = None  # it claims with no note of where, so it leaves none
         log.info("lease taken for an external shard", lease=name)
         changed = self._wakers[partition] = asyncio.Event()
         try:

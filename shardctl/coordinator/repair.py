@@ -2,11 +2,12 @@
 
 import asyncio
 import time
+from functools import partial
 
 from shardctl.coordinator.census import Census, Unsettled
 from shardctl.coordinator.view import View
 from shardctl.model.errors import ApiError, LeaseLost
-from shardctl.model.lease import KINDS, LEASE, Lease, lease_name
+from shardctl.model.lease import KINDS, LEASE, Lease, Timing, lease_name
 from shardctl.model.names import DRAINING, SYSTEM_NAMESPACE
 from shardctl.model.objects import StoredObject
 from shardctl.model.reach import Reach
@@ -20,6 +21,7 @@ from shardctl.telemetry.logs import log
 
 # Taking a Lease may stop a healthy instance, so a sweep that keeps failing is tried less and less often.
 _LONGEST_PAUSE = 300.0
+_LONGEST_PAUSE_UNLEASED = 30.0
 
 
 class Repair:
@@ -74,6 +76,7 @@ class Repair:
     async def _obtain(self, partition: Partition, name: str) -> HeldLease | None:
         """None means that there is no more need."""
         fewest, progressed = len(self._stale(partition)), time.monotonic()
+        pause, paused_until = self._view.timing.retry, 0.0  # of the releases that take no Lease, which hold up no other
 
         async def in_use() -> bool:
             return True
@@ -91,33 +94,41 @@ class Repair:
                 waiting = [entry for entry in stale.values() if entry.since < overdue]
                 stuck = (entry for entry in waiting if self._out_of_reach(entry, partition))
                 if sighting and (reach := sighting.lease.reach):
-                    await self._free_unreached([entry.obj for entry in waiting if not _within(entry.obj, reach)], name)
+                    unreached = [entry.obj for entry in waiting if not _within(entry.obj, reach)]
+                    if now >= paused_until:
+                        freed = await each(unreached, partial(self._free_unreached, name), at_once=8)
+                        pause = self._view.timing.retry if all(freed) else min(2 * pause, _LONGEST_PAUSE_UNLEASED)
+                        paused_until = 0.0 if all(freed) else time.monotonic() + pause
                 elif sighting and progressed < overdue and any(stuck):
                     await self._leases.ask(sighting.lease)  # a format 1 holder does not say where it works
                 await wait(changed, self._leases.patience(name))
         return None
 
-    async def _free_unreached(self, objects: list[StoredObject], name: str) -> None:
-        """Remove claims where the holder is not at work. It is the one write of a claim that takes no Lease.
+    async def _free_unreached(self, name: str, obj: StoredObject) -> bool:
+        """Remove a claim where the holder is not at work, with no Lease. Return False if that has failed.
 
-        The Lease is read after the objects. A holder that notes their namespace later finds them by a list, and
-        claims them anew before it starts, which outdates these writes.
+        The Lease is read after the object. A holder that notes its namespace later finds it by a list, and claims it
+        anew before it starts, which outdates this write. The reading is good for as long as a renewal would be, so
+        that the write cannot land once a later note has stood for a whole duration.
         """
-        client, errors = self._view.client, []
+        client, read = self._view.client, time.monotonic()
+        try:
+            stored = await client.get(LEASE, (SYSTEM_NAMESPACE, name))
+            lease = Lease.of(stored) if stored else None
+            if lease is None or lease.reach is None or _within(obj, lease.reach):
+                return True
 
-        async def free(obj: StoredObject) -> None:
-            try:
-                lease = await client.get(LEASE, (SYSTEM_NAMESPACE, name))
-                reach = Lease.of(lease).reach if lease else None
-                guard = self._view.leadership.writes
-                if reach and not _within(obj, reach) and await claims.release(client, obj, self._census.marks, guard):
-                    self._log.info("object freed", object=str(obj), lease=name)
-            except ApiError as error:
-                errors.append(error)
+            def in_time() -> None:
+                self._view.leadership.check()
+                if time.monotonic() >= read + min(Timing(lease.duration).deadline, self._view.timing.deadline):
+                    raise LeaseLost(f"The Lease {name} was read too long ago.")
 
-        await each(objects, free, at_once=8)
-        if errors:
-            raise errors[0]
+            if await claims.release(client, obj, self._census.marks, self._view.leadership.writes.part(in_time)):
+                self._log.info("object freed", object=str(obj), lease=name)
+        except (ApiError, LeaseLost) as error:
+            self._log.warning("cannot free an object, will retry", object=str(obj), error=str(error))
+            return False
+        return True
 
     def _out_of_reach(self, entry: Unsettled, partition: Partition) -> bool:
         """Whether a live holder may have lost its sight of the object, or its rights, along with the scope."""

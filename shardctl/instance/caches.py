@@ -66,6 +66,17 @@ class PartitionCaches:
         """Until its list comes in, a namespace is not known to be empty, so its watch stays."""
         return {kind: wanted[kind] | (NOWHERE if held.tried else held.namespaces) for kind, held in self.held.items()}
 
+    def vouched(self, covered: Reach, trusted: Reach) -> Reach:
+        """What is left of `covered` without the places that are neither trusted nor listed."""
+        left = covered
+        for kind, held in self.held.items():
+            for target in covered.namespaces.targets if kind.namespaced else [None]:
+                where = SomeNamespaces.of(target) if target else EVERYWHERE if kind.namespaced else NOWHERE
+                place = Reach.of([(kind.group_kind, where)])
+                if covered.includes(place) and not trusted.includes(place) and not held.synced(target or ""):
+                    left = left.without(kind.group_kind, target)
+        return left
+
     def cover(self, shard: Shard | None, held: Coverage) -> None:
         for kind, candidates in self.candidates.items():
             if shard and (selector := shard.selectors.get(kind.group_kind)) is not None:

@@ -58,12 +58,19 @@ class ClaimWriter:
                     break
                 live = await self._client.get(live.kind, live.key)
         except ApiError as error:
-            if not error.in_doubt and (first or not self._writes.in_doubt):
+            if not error.in_doubt and (first or await self._none_has_landed(owned)):
                 self._owned.advance(owned, Event.RELEASE_REFUSED)
             raise
         self._owned.advance(owned, Event.RELEASE_SHOWN)
         seconds = time.monotonic() - owned.since
         metrics.handover_seconds.labels(self._partition.state.operator, self._partition.me.shard).observe(seconds)
+
+    async def _none_has_landed(self, owned: OwnedObject) -> bool:
+        """A refusal says nothing of an earlier release, ours or a caretaker's. Wait that out, and then look."""
+        if self._writes.in_doubt or time.monotonic() < owned.since + self._partition.state.settings.timing.duration:
+            return False
+        live = await self._client.get(owned.slot.kind, owned.slot.key)
+        return live is not None and live.meta.uid == owned.obj.meta.uid and self._is_ours(live)
 
     def _is_ours(self, obj: StoredObject) -> bool:
         return obj.meta.labels.get(self._marks.claim) == str(self._partition.me)

@@ -26,6 +26,9 @@ from shardctl.model.shard import Partition
 from shardctl.model.step import Claim, HandOver, Skip, Step, next_step
 from shardctl.ownership.held_lease import HeldLease
 
+# A watch that lists again never shows an object which was claimed and deleted meanwhile.
+_CLAIM_CHECK_SECONDS = 60.0
+
 
 class Gate:
     def __init__(
@@ -83,6 +86,9 @@ class Gate:
                 self._unseen(owned, obj)
         elif owned is None or owned.phase is Phase.CLAIMING:
             self._seen(obj, Why.LISTED if change.listed else Why.CLAIMED)
+        elif owned.phase is Phase.RELEASED and change.listed:
+            self._owned.advance(owned, Event.SEEN)
+            self._queue.add(slot, Trigger.of(obj, Why.LISTED))
         else:
             trigger = Trigger.of(obj, Why.DELETED if obj.meta.deletion_timestamp else Why.MODIFIED)
             if owned.phase is Phase.SERVING:
@@ -100,9 +106,13 @@ class Gate:
         ours = self._owned.get(slot) is not None
         unnoted = not ours and why is Why.LISTED and not self.trusted.covers(slot.kind.group_kind, slot.namespace)
         owned = self._owned.begin(slot, self._caches.held[slot.kind])
-        if self._owned.advance(owned, Event.SEEN_UNNOTED if unnoted else Event.SEEN) is Phase.SERVING:
+        self._queue.forget(slot)
+        self._owned.advance(owned, Event.SEEN_UNNOTED if unnoted else Event.SEEN)
+        if self.stopper.draining:
+            self._owned.advance(owned, Event.DUE_ELSEWHERE)
+        elif owned.phase is Phase.SERVING:
             self.workload.serve(owned, trigger, None)
-        if unnoted or assign(obj, self._state.shards) != self._me:
+        if unnoted or slot in self.refusals or assign(obj, self._state.shards) != self._me:
             self._queue.add(slot, trigger)
 
     def _unseen(self, owned: OwnedObject, last: StoredObject) -> None:
@@ -117,6 +127,8 @@ class Gate:
         owned = self._owned.get(slot)
         if owned and owned.phase is not Phase.CLAIMING:
             return  # it is looked at again when its own watch drops it
+        if slot in self.refusals and change.old and change.old.meta.labels == change.obj.meta.labels:
+            return  # it may be the echo of a claim that was undone, whose retry is on its way
         due = assign(change.new, self._state.shards) if change.new else None
         if change.new and (due is None or due == self._me or due.shard != self._me.shard):
             self._queue.add(slot, Trigger.of_change(change), backlog=change.listed)
@@ -126,6 +138,8 @@ class Gate:
         try:
             outcome = await self._pass(slot, trigger)
             self._queue.succeeded(slot)
+            if (owned := self._owned.get(slot)) and owned.phase is Phase.CLAIMING:
+                self._queue.add_after(slot, Trigger.of(slot, Why.RETRY), _CLAIM_CHECK_SECONDS)
         except LeaseLost:
             outcome = None
         except Exception as error:
@@ -155,7 +169,7 @@ class Gate:
                 obj = owned.obj
                 await self._writer.release(owned, self.stopper.marker(owned))
                 return Outcome.skipped(obj, to, handover="done")
-            case Phase.STOPPED, _:
+            case Phase.STOPPED, _ if not self.stopper.draining:
                 self.stopper.recall(owned, trigger)
         return None
 

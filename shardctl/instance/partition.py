@@ -41,6 +41,7 @@ class PartitionRun:
         self._reassign = False
         self._stop_reason: str | None = None
         self._noted = self._asked = Reach()  # what the Lease is known to say, and what it has been asked to
+        self._covered = Reach()  # where the watches are
         held_lease.on_change = self._changed.set
 
     def stop(self, reason: str) -> None:
@@ -56,14 +57,14 @@ class PartitionRun:
         """`reach` was noted as the Lease was taken. `former` is where the Shard once reached, to be looked in once."""
         held_lease = self._held_lease
         self._log.info("lease taken", lease=held_lease.lease.name)
-        self._noted = self._asked = reach
+        self._noted = self._asked = self._covered = reach
         gauge = metrics.leases_held.labels(self._state.operator, self._me.shard)
         with gauge.track_inprogress(), contextlib.ExitStack() as stack:
             try:
                 async with held_lease.lasting() as tasks:
                     cache_group = CacheGroup(self._state.client, tasks, self._log, self._changed.set)
                     gate = Gate(self._state, self._me, held_lease, cache_group, self._open_workload)
-                    gate.trusted = (held_lease.before and held_lease.before.reach) or reach
+                    gate.trusted = held_lease.trusted or reach
                     stack.callback(gate.close)
                     tasks.create_task(gate.run())
                     self._review(gate, former)
@@ -76,6 +77,7 @@ class PartitionRun:
                 self._log.warning("lease lost, work cancelled", lease=held_lease.lease.name, cause=held_lease.why_lost)
                 # Two retries are what is left of the time before anyone else may start.
                 await gate.stopper.stop_all(Why.LEASE_LOST, time.monotonic() + 2 * self._state.settings.timing.retry)
+            held_lease.trusted = gate.partition.caches.vouched(self._covered, gate.trusted)
             releasing = any(owned.phase is Phase.RELEASING for owned in gate.partition.owned)
         if releasing or held_lease.writes.can_land:
             self._log.warning("a write may yet land, so the lease is left to expire", lease=held_lease.lease.name)
@@ -92,10 +94,8 @@ class PartitionRun:
             self._reassign = False
             gate.reassign()
         refusals = [text for cache in caches.all + self._state.caches for text in cache.refusals]
-        problems = list(dict.fromkeys([*refusals, *gate.workload.review(), *map(str, gate.refusals.values())]))[
-            :_MAX_PROBLEMS
-        ]
-        lines = "\n".join(" ".join(problem.split())[:500] for problem in problems)
+        problems = list(dict.fromkeys([*refusals, *gate.workload.review(), *map(str, gate.refusals.values())]))
+        lines = "\n".join(" ".join(problem.split())[:500] for problem in problems[:_MAX_PROBLEMS])
         self._held_lease.note({**(shard_notes(shard) if shard else {}), PROBLEMS: lines or None})
         self._held_lease.note({TOO_DEEP: "\n".join(sorted(map(str, gate.too_deep))[:_MAX_TOO_DEEP]) or None})
         if self._held_lease.asked_by:
@@ -111,8 +111,8 @@ class PartitionRun:
         if self._held_lease.noted(REACH):
             self._noted = self._asked
         asked = self._asked | needed
-        if (needed | self._noted) == self._noted:
-            self._noted = asked = needed
+        if self._noted.includes(needed):
+            self._noted = self._covered = asked = needed
             gate.trusted &= needed
             caches.cover(shard, wanted)
         if asked != self._asked:

@@ -25,6 +25,7 @@ class Stopper:
         self._owned = partition.owned
         self._tasks: dict[OwnedObject, asyncio.Task[None]] = {}
         self._markers: WeakKeyDictionary[OwnedObject, str | None] = WeakKeyDictionary()
+        self._closing = False  # all that is left is being stopped together
         self.draining = False
 
     def begin(self, owned: OwnedObject, trigger: Trigger) -> None:
@@ -60,6 +61,7 @@ class Stopper:
                         await self._workload.finish(owned)
                 if self._tasks:
                     await asyncio.wait(self._tasks.values())
+        self._closing = True
         if leaving := list(self._tasks.values()):
             for task in leaving:
                 task.cancel()
@@ -77,12 +79,12 @@ class Stopper:
             await self._workload.stop(owned, Trigger.of(owned.slot, why), deadline)
             self._owned.advance(owned, Event.WORK_ENDED)
 
-        self.draining = True
+        self.draining = self._closing = True
         at_work = [owned for owned in self._owned if owned.phase in _AT_WORK]
         await each(at_work, stop, at_once=len(at_work))
 
     def _start(self, owned: OwnedObject, trigger: Trigger) -> None:
-        if not self.draining:
+        if not self._closing:
             task = self._partition.cache_group.tasks.create_task(self._stop(owned, trigger, self._tasks.get(owned)))
             self._tasks[owned] = task
             task.add_done_callback(lambda _: self._tasks.get(owned) is task and self._tasks.pop(owned))

@@ -79,6 +79,8 @@ class ListWatch:
                 self._client.history.rewound()
             if self._version is None:
                 objects, self._version = await self._client.snapshot(self._query, self._namespace)
+                if objects:
+                    self._check_scope(objects[0])
                 self._sink.listed(objects)
                 del objects
             self._cut_off = False
@@ -122,6 +124,12 @@ class ListWatch:
                 for line in filter(None, lines.split(b"\n")):
                     self._take(request, line)
 
+    def _check_scope(self, obj: StoredObject) -> None:
+        """A CRD can come back with the other scope, and a watch across the cluster then gets no 404."""
+        if bool(obj.meta.namespace) != self._query.kind.namespaced:
+            self._version = None
+            raise ApiError(404, "NotFound", f"The scope of {self._query.kind.resource} has changed.")
+
     def _take(self, request: Request, line: bytes) -> None:
         try:
             event = decoding.decode(_EVENT, line, levels=1)
@@ -132,4 +140,5 @@ class ListWatch:
             raise garbled(request, error) from None
         self._version = obj.meta.resource_version
         if event.type != "BOOKMARK":
+            self._check_scope(obj)
             self._sink.changed(obj, deleted=event.type == "DELETED")

@@ -57,7 +57,9 @@ class Writes:
     async def follow(self, exchange: Callable[[Guard], Coroutine[None, None, Answer]]) -> Answer:
         """Run one exchange, which asks the guard that it is given just before it sends."""
         sent = False
-        counted = [self] if self._within is None else [self, self._within]
+        counted = [self]
+        while whole := counted[-1]._within:
+            counted.append(whole)
 
         def guard() -> None:
             nonlocal sent

@@ -24,7 +24,7 @@ from shardctl.model.life import Phase
 from shardctl.model.objects import StoredObject
 from shardctl.model.parentage import parent_stamp
 from shardctl.ownership.claims import CHILDREN_UNKNOWN
-from shardctl.tasks import wait
+from shardctl.tasks import background, wait
 
 _LOOK_AGAIN_SECONDS = 0.05
 # Handover hooks have workers of their own, so that no handover waits behind other objects' reconciles.
@@ -84,8 +84,8 @@ class HookWorkload:
         if served.turn:
             served.turn.cancel()
         await self.finish(owned)
-        async with self._handovers:
-            await self._steps.hand_over(served, trigger, deadline)
+        async with self._handovers, background() as tasks:  # in a task of its own, which a hook may cancel
+            await asyncio.wait([tasks.create_task(self._steps.hand_over(served, trigger, deadline))])
         marker = self._restamper.marker(served)
         self._forget(served)
         return marker
@@ -155,6 +155,7 @@ class HookWorkload:
             outcome = await self._steps.take(served, trigger)
         except asyncio.CancelledError:
             report(log, slot, trigger, started, Outcome(Result.CANCELLED, {"reason": "It is leaving this instance."}))
+            self._retry_if_it_stays(served)
             raise
         except TooEarly as early:
             self._queue.add_after(served, trigger, early.seconds)
@@ -162,6 +163,7 @@ class HookWorkload:
             self._queue.retry(served, trigger, URGENT_BACKOFF)
         except LeaseLost as error:
             outcome = Outcome(Result.CANCELLED, {"reason": str(error)})
+            self._retry_if_it_stays(served)
         except PermanentError as error:
             self._queue.succeeded(served)
             outcome = Outcome(Result.ERROR, {"error": error_text(error), "retry": "on a change"})
@@ -175,6 +177,11 @@ class HookWorkload:
         if outcome:
             report(log, slot, trigger, started, outcome)
         self._note_refusal(served, refusal)
+
+    def _retry_if_it_stays(self, served: ServedObject) -> None:
+        """A hook can cancel its own task, or raise the `LeaseLost` of another object's context."""
+        if served.owned.phase is Phase.SERVING:
+            self._queue.retry(served, Trigger.of(served.owned.slot, Why.RETRY))
 
     def _schedule(self, served: ServedObject, outcome: Outcome | None) -> None:
         due: list[tuple[float, Why]] = []

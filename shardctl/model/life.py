@@ -50,6 +50,7 @@ _NEXT = {
     (Phase.RELEASING, Event.RELEASE_REFUSED): Phase.STOPPED,
     (Phase.RELEASING, Event.RELEASE_SHOWN): Phase.RELEASED,
     (Phase.RELEASING, Event.UNSEEN): Phase.GONE,
+    (Phase.RELEASED, Event.SEEN): Phase.RELEASING,  # by a list, so someone may have put the claim back
     (Phase.RELEASED, Event.UNSEEN): Phase.GONE,
     (Phase.DROPPED, Event.WRITES_SETTLED): Phase.GONE,
 }

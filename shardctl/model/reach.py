@@ -55,6 +55,15 @@ class Reach:
     def covers(self, kind: GroupKind, namespace: str) -> bool:
         return kind in self.kinds and (not namespace or namespace in self.namespaces)
 
+    def includes(self, other: "Reach") -> bool:
+        return (self | other) == self
+
+    def without(self, kind: GroupKind, namespace: str | None) -> "Reach":
+        """Leave out a kind in one namespace, or in all. More may go with it, where no note could say just that."""
+        if namespace and isinstance(self.namespaces, SomeNamespaces):
+            return Reach(self.kinds, SomeNamespaces(self.namespaces.names - {namespace}))
+        return Reach(self.kinds - {kind}, self.namespaces)
+
     def __or__(self, other: "Reach") -> "Reach":
         return Reach(self.kinds | other.kinds, self.namespaces | other.namespaces)
 

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from shardctl.kube.writes import Writes
 from shardctl.model.errors import ApiError, LeaseLost
 from shardctl.model.lease import Lease, Timing
+from shardctl.model.reach import Reach
 from shardctl.tasks import background, wait
 
 Notes = Mapping[str, str | None]  # a Lease's annotations. None takes one away
@@ -19,9 +20,10 @@ _LONGEST_DOUBT = 60.0
 class HeldLease:
     """It is good until the renew deadline passes or the Lease is seen in other hands, and never good again after."""
 
-    def __init__(self, lease: Lease, before: Lease | None, sent: float, timing: Timing) -> None:
+    def __init__(self, lease: Lease, trusted: Reach | None, sent: float, timing: Timing) -> None:
         self.lease = lease  # as it was last seen
-        self.before = before  # as the last holder left it
+        # Where no release that was sent without the Lease can land. None is everywhere. The next holder inherits it.
+        self.trusted = trusted
         # A write that got no answer is waited out for as long as a holder that has gone silent.
         self.writes = Writes(self.check, min(timing.duration, _LONGEST_DOUBT))
         self.failure: ApiError | None = None  # of the last renewal

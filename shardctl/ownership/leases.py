@@ -34,6 +34,7 @@ from shardctl.model.lease import (
 from shardctl.model.names import SYSTEM_NAMESPACE
 from shardctl.model.namespaces import SomeNamespaces
 from shardctl.model.objects import Json, StoredObject
+from shardctl.model.reach import Reach
 from shardctl.model.shard import Shard
 from shardctl.ownership.held_lease import HeldLease, Notes
 from shardctl.ownership.renewal import Renewer, as_holder, micro_time, note_path
@@ -88,6 +89,7 @@ class Leases:
         self._held_leases: dict[str, HeldLease] = {}
         self._durations: dict[str, float] = {}  # of every Lease ever seen, deleted ones too
         self._barred: dict[str, float] = {}
+        self._inherited: dict[str, Reach | None] = {}  # by our last try to take each Lease
         self._wakers: set[asyncio.Event] = set()
         self._version = version("shardctl")
         self._distrust_until = 0.0
@@ -131,18 +133,12 @@ class Leases:
         if not sighting.open_to(self.identity, time.monotonic()):
             return None
         lease = sighting.lease
-        metadata = {
-            "annotations": {
-                ASKED_BY: None,
-                PROBLEMS: None,
-                REACH: None,
-                TOO_DEEP: None,
-                **self._signed(notes, lease.term + 1),
-            }
-        }
+        cleared = dict.fromkeys((ASKED_BY, PROBLEMS, REACH, TOO_DEEP))
+        metadata = {"annotations": {**cleared, **self._signed(notes, lease.term + 1)}}
+        trusted = self._inherited[name] = self._trusted(lease)
         sent = time.monotonic()
         taken = await self._swap(lease, metadata, self._spec(self.identity, lease.term + 1, self.timing.duration))
-        return self._begin(taken, lease, sent) if taken else None
+        return self._begin(taken, trusted, sent) if taken else None
 
     async def acquire(self, name: str, notes: Notes, *, ask: bool, in_use: bool = True) -> HeldLease:
         """Wait for the Lease, through any outage. With `ask`, a live holder is asked to pass it on."""
@@ -195,7 +191,9 @@ class Leases:
             return
         held_lease.end()
         heir = lease.asked_by if lease.asked_by != self.identity else ""
-        patch = as_holder(lease, ("holderIdentity", heir), ("renewTime", micro_time()))
+        # The next holder starts at once, and trusts the claims wherever the note says.
+        note = [{"op": "add", "path": note_path(REACH), "value": held_lease.trusted.note}] if held_lease.trusted else []
+        patch = as_holder(lease, ("holderIdentity", heir), ("renewTime", micro_time())) + note
         if heir:  # who may have withdrawn since
             patch.append({"op": "test", "path": note_path(ASKED_BY), "value": heir})
         key, known = (SYSTEM_NAMESPACE, lease.name), self.sightings.get(lease.name)
@@ -206,7 +204,7 @@ class Leases:
                 except ApiError as error:
                     if error.status != 422 or not heir:
                         raise
-                    obj = await self._client.patch(LEASE, key, as_holder(lease, ("holderIdentity", "")))
+                    obj = await self._client.patch(LEASE, key, as_holder(lease, ("holderIdentity", "")) + note)
             self._answered(lease.name, obj, known)
         except (ApiError, TimeoutError) as error:
             if not (isinstance(error, ApiError) and error.status in (404, 422)):
@@ -231,6 +229,15 @@ class Leases:
         self._distrust_until = time.monotonic() + self.timing.duration
         for held_lease in self._held_leases.values():
             held_lease.end("the cluster has gone back in time, as after a restore of etcd")
+
+    def _trusted(self, lease: Lease) -> Reach | None:
+        """A note is good if it was left on purpose, or has stood while the Lease expired. Our own may be neither."""
+        spell = self._held_leases.get(lease.name)
+        if spell and (spell.lease.uid, spell.lease.term) == (lease.uid, lease.term):
+            return spell.trusted
+        if lease.holder == self.identity != lease.asked_by:  # we took it, and got no answer
+            return self._inherited.get(lease.name)
+        return lease.reach
 
     def _signed(self, notes: Notes, term: int) -> Notes:
         return {**notes, VERSION: self._version, NOTED_IN: str(term)}
@@ -283,8 +290,8 @@ class Leases:
             for event in self._wakers:
                 event.set()
 
-    def _begin(self, lease: Lease, before: Lease | None, sent: float) -> HeldLease:
-        held_lease = self._held_leases[lease.name] = HeldLease(lease, before, sent, self.timing)
+    def _begin(self, lease: Lease, trusted: Reach | None, sent: float) -> HeldLease:
+        held_lease = self._held_leases[lease.name] = HeldLease(lease, trusted, sent, self.timing)
         self._renewer.keep(held_lease)
         return held_lease
 

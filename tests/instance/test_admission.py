@@ -1,0 +1,109 @@
+"""An admission policy that undoes or refuses the protocol's writes."""
+
+import contextlib
+import itertools
+import json
+
+from shardctl.testing import wait_for
+from tests.kit import CLAIM, FINALIZER, problems, site
+from tests.probe import Probe, nothing
+from tests.webhook import Refused, webhook
+
+
+def keep_labels(new, old):
+    new["metadata"]["labels"] = old["metadata"]["labels"] | new["metadata"]["labels"]
+
+
+def status(cluster):
+    return json.dumps(json.loads(cluster.shardctl("status", "-o", "json").stdout)["operators"][0]["problems"])
+
+
+def two_shards(cluster, probe):
+    for name in "ab":
+        cluster.serve(probe.operator, name, selector=f"team={name}", lease_duration=6)
+
+
+def test_a_release_that_is_undone_is_reported_and_retried_and_the_object_can_come_back(cluster, ns, capfd):
+    probe = Probe(handover=nothing)
+    two_shards(cluster, probe)
+    [web] = cluster.apply(site("web", ns, team="a"))
+    probe.wait()
+    with webhook(cluster, ns, "sites", keep_labels):
+        cluster.label(web, team="b")
+        wait_for(lambda: problems(cluster, "sites.a.0"))
+        assert f"remove the claim from Site web in namespace {ns}" in (report := status(cluster))
+        assert "an admission policy or webhook undid it" in report
+        assert "handover=done" not in capfd.readouterr().err
+        cluster.label(web, team="a")
+        probe.wait(times=2, shard="a")
+        wait_for(lambda: not problems(cluster, "sites.a.0"))
+        cluster.label(web, team="b")
+        wait_for(lambda: problems(cluster, "sites.a.0"))
+    probe.wait(shard="b")
+    wait_for(lambda: not problems(cluster, "sites.a.0"))
+    assert len(probe.seen("handover")) == 2
+
+
+def test_a_release_that_is_refused_is_reported_and_the_object_can_come_back(cluster, ns):
+    def refuse(new, old):
+        if CLAIM not in new["metadata"]["labels"]:
+            raise Refused("labels are for ever")
+
+    probe = Probe()
+    two_shards(cluster, probe)
+    [web] = cluster.apply(site("web", ns, team="a"))
+    probe.wait()
+    with webhook(cluster, ns, "sites", refuse):
+        cluster.label(web, team="b")
+        wait_for(lambda: "labels are for ever" in problems(cluster, "sites.a.0"))
+        cluster.label(web, team="a")
+        probe.wait(times=2, shard="a")
+
+
+def test_a_claim_that_is_stripped_is_reported_and_retried_with_backoff(cluster, ns):
+    tries = itertools.count()
+
+    def strip(new, old):
+        del new["metadata"]["labels"][CLAIM]
+        new["metadata"]["annotations"] = {"reviewed": str(next(tries))}  # so that every try is heard of on the watch
+
+    probe = Probe(finalize=nothing)
+    with webhook(cluster, ns, "sites", strip):
+        two_shards(cluster, probe)
+        cluster.apply(site("web", ns, team="a"))
+        wait_for(lambda: problems(cluster, "sites.a.0"))
+        assert f"Have it let changes to the label {CLAIM} through" in status(cluster)
+        assert next(tries) < 20
+        assert not probe.calls
+    probe.wait()
+    wait_for(lambda: not problems(cluster, "sites.a.0"))
+
+
+def test_no_hook_runs_while_the_finalizer_is_stripped(cluster, ns):
+    def strip(new, old):
+        with contextlib.suppress(KeyError, ValueError):
+            new["metadata"]["finalizers"].remove(FINALIZER)
+
+    probe = Probe(finalize=nothing)
+    with webhook(cluster, ns, "sites", strip):
+        two_shards(cluster, probe)
+        cluster.apply(site("web", ns, team="a"))
+        wait_for(lambda: probe.calls or problems(cluster, "sites.a.0"))
+        assert f"Have it let changes to the finalizer {FINALIZER} through" in status(cluster)
+        assert not probe.calls
+    assert probe.wait().obj["metadata"]["finalizers"] == [FINALIZER]
+
+
+def test_a_finalizer_that_is_put_back_is_reported_and_finalize_runs_once(cluster, ns):
+    def keep(new, old):
+        new["metadata"]["finalizers"] = old["metadata"]["finalizers"]
+
+    probe = Probe(finalize=nothing)
+    two_shards(cluster, probe)
+    [web] = cluster.apply(site("web", ns, team="a"))
+    probe.wait()
+    with webhook(cluster, ns, "sites", keep):
+        cluster.delete(web)
+        wait_for(lambda: f"the finalizer {FINALIZER}" in problems(cluster, "sites.a.0"))
+    wait_for(lambda: not cluster.fresh(web))
+    assert len(probe.seen("finalize")) == 1

@@ -1,0 +1,102 @@
+import asyncio
+import contextlib
+
+import pytest
+
+from shardctl.kube.wire import Answer
+from shardctl.kube.writes import Writes
+from shardctl.model.errors import ApiError, LeaseLost
+
+NO_ANSWER = ApiError(0, "NoAnswer", "")
+
+
+def allow():
+    pass
+
+
+def refuse():
+    raise LeaseLost
+
+
+class Exchange:
+    """It sends once it has `connected`, and ends as `result` does."""
+
+    def __init__(self, *, connected=True):
+        self.connected, self.begun = asyncio.Event(), asyncio.Event()
+        self.result = asyncio.get_running_loop().create_future()
+        self.sent = False
+        if connected:
+            self.connected.set()
+
+    async def __call__(self, guard):
+        self.begun.set()
+        await self.connected.wait()
+        guard()
+        self.sent = True
+        return await self.result
+
+    async def abandoned_in(self, writes):
+        sender = asyncio.create_task(writes.follow(self))
+        await self.begun.wait()
+        sender.cancel()
+        await asyncio.wait([sender])
+
+
+@pytest.mark.parametrize(
+    ("sent", "ending", "can_land"),
+    [
+        (True, 200, False),
+        (True, 409, False),
+        (True, 429, False),
+        (True, 500, True),
+        (True, 504, True),
+        (True, NO_ANSWER, True),
+        (False, NO_ANSWER, False),
+    ],
+)
+async def test_a_write_can_still_land_if_it_was_sent_and_got_no_clear_answer(sent, ending, can_land):
+    async def exchange(guard):
+        if sent:
+            guard()
+        if isinstance(ending, Exception):
+            raise ending
+        return Answer(ending, {}, b"")
+
+    writes = Writes(allow, 3600)
+    with contextlib.suppress(ApiError):
+        await writes.follow(exchange)
+    assert (writes.can_land, writes.unseen, writes.unanswered) == (can_land, can_land, False)
+
+
+async def test_a_write_that_its_guard_refuses_is_not_sent():
+    writes, exchange = Writes(allow, 3600).part(refuse), Exchange()
+    with pytest.raises(LeaseLost):
+        await writes.follow(exchange)
+    assert not exchange.sent and not writes.can_land
+
+
+async def test_a_write_outlives_its_sender_and_counts_in_every_whole_that_it_is_part_of():
+    lease = Writes(allow, 3600)
+    one, other = lease.part(allow), lease.part(allow)
+    share, exchange = one.part(allow), Exchange()
+    await exchange.abandoned_in(share)
+    assert [each.can_land for each in (share, one, lease, other)] == [True, True, True, False]
+    exchange.result.set_result(Answer(200, {}, b""))
+    await lease.settled()
+    assert not share.can_land and share.unseen == 1
+
+
+async def test_a_write_that_is_cancelled_before_it_is_sent_never_is():
+    writes, exchange = Writes(allow, 3600), Exchange(connected=False)
+    await exchange.abandoned_in(writes)
+    exchange.connected.set()
+    await writes.settled()
+    assert not exchange.sent and not writes.unseen
+
+
+async def test_doubt_ends_with_time():
+    writes, exchange = Writes(allow, 0.01), Exchange()
+    await exchange.abandoned_in(writes)
+    exchange.result.set_exception(NO_ANSWER)
+    await writes.settled()
+    assert not writes.can_land
