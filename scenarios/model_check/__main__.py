@@ -69,7 +69,7 @@ def read_variants() -> list[Variant]:
         entry = re.fullmatch(r"\s*(\w+),\s*/\* (\w+): (.+) \*/", line)
         if not entry:
             raise CheckError(f"{MODEL.name} must list variants as `name, /* property: change */`, not: {line}")
-        variants.append(Variant(entry[1], entry[2], entry[3]))
+        variants.append(Variant(entry[1], None if entry[2] == "nothing" else entry[2], entry[3]))
     return variants
 
 

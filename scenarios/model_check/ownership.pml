@@ -1,7 +1,7 @@
 /*
  * The ownership protocol, for one object and two shards of one partition each.
  *
- *   one_hook   Two hooks never run on the object at once.
+ *   one_hook   No hook starts on the object while another process runs one, or has a hook's write on its way.
  *   settled    From any state, once faults stop, the object ends with its due owner.
  *
  * Nothing is counted, so a run may hold any number of faults. Three abstractions make that finite:
@@ -12,6 +12,9 @@
  *     state of its own.
  *   - A write to a Lease is one step, since it tests the version or the tenure that it was decided on. One that lands
  *     unanswered is that step followed by `lapse`.
+ *
+ * There are two searches. In `protocol` both shards meet every fault. `protocol_in_depth` adds, for shard 0, the writes
+ * of hooks and the note of where the holder is at work. To make room, shard 1 is one replica that keeps its Lease.
  */
 
 /* The runner reads this list. Each line gives a variant, the property that it must break, and what it changes. */
@@ -32,6 +35,8 @@ mtype = {
     handover_without_drain,       /* one_hook: a handover does not wait for the running hook */
     handover_without_version,     /* one_hook: a handover carries no resourceVersion */
     handover_abandoned,           /* one_hook: a handover that timed out is forgotten */
+    refusal_in_doubt,             /* one_hook: a refusal ends a handover while an earlier try may still land */
+    refusal_without_look,         /* one_hook: a refusal ends a handover with no look at the object */
     handover_not_retried,         /* settled: a handover is sent only once */
     free_without_drain,           /* one_hook: a Lease is freed or passed on while a hook runs */
     free_in_doubt,                /* one_hook: a Lease is freed or passed on with a handover in doubt */
@@ -43,6 +48,21 @@ mtype = {
     no_caretaker,                 /* settled: nobody removes a dead shard's claim */
     limit_slow_write,             /* one_hook: a write is delayed for longer than duration minus deadline */
     limit_blind_create,           /* one_hook: a new process recreates a Lease before the old holder notices */
+    protocol_in_depth,            /* nothing: from here on, hooks write, and holders note where they work */
+    handover_before_writes,       /* one_hook: a handover does not wait for the hook's writes */
+    free_before_writes,           /* one_hook: a Lease is freed or passed on while a hook's write can land */
+    retake_before_writes,         /* one_hook: a lapsed holder takes its Lease back while a hook's write can land */
+    watch_before_note,            /* one_hook: a holder works in a namespace before the Lease notes it */
+    note_dropped_early,           /* one_hook: a namespace leaves the note before the work there has ended */
+    unleased_ignores_note,        /* one_hook: the caretaker removes a claim, with no Lease, where the holder works */
+    lease_read_first,             /* one_hook: the caretaker reads the Lease before the object */
+    reading_never_expires,        /* one_hook: the caretaker acts on a reading of the Lease of any age */
+    unnoted_is_trusted,           /* one_hook: a holder serves a claim that it finds in a newly noted namespace */
+    unnoted_not_in_doubt,         /* one_hook: it does not wait out the caretaker's write when its own is refused */
+    free_keeps_note,              /* one_hook: a freed Lease notes a namespace that its holder never listed */
+    retake_trusts_note,           /* one_hook: a lapsed holder trusts its own fresh note */
+    caretaker_drops_note,         /* one_hook: the caretaker frees a Lease without the note that it found */
+    no_unleased_release,          /* settled: nobody removes a claim where a live holder does not look */
     protocol
 };
 
@@ -50,6 +70,9 @@ mtype = {
 #define VARIANT protocol
 #endif
 #define IS(variant) (VARIANT == variant)
+#define IN_DEPTH (VARIANT <= protocol_in_depth && !IS(protocol)) /* Spin numbers the list from its end */
+#define DEEP(s) (IN_DEPTH && s == 0)
+#define FAULTY(s) (!IN_DEPTH || s == 0)
 
 /* Time, in ticks of 5 s. Each partition has its own clock, since nothing relies on how the two compare. */
 #define DURATION 3
@@ -78,8 +101,11 @@ typedef Flight { /* identical writes that have been sent and may still land */
 typedef Partition {
     byte holder = MISSING;
     byte age; /* since the Lease last changed. No observer's clock can show more */
+    bit excluded; /* the Lease has a note, which leaves out the object's namespace */
     Flight claiming;
-    Flight releasing
+    Flight releasing;
+    Flight writing; /* a hook's */
+    byte writer = NONE
 };
 
 typedef Actor {
@@ -90,7 +116,12 @@ typedef Actor {
     bit held;         /* its held cache shows the claim */
     bit running;      /* a hook */
     bit leaving;      /* it has begun a handover */
-    bit doubt;        /* for all it knows, its write to remove the claim may still land */
+    bit sent;         /* and has sent it, so that only a refusal leads back */
+    bit doubt;        /* for all it knows, a write to remove the claim may still land */
+    byte unsure;      /* for how much longer that write may be a caretaker's */
+    bit noted;        /* it knows that its note has the object's namespace */
+    bit wary;         /* it does not trust a claim in that namespace, and has yet to list it */
+    byte reading;     /* for how much longer a caretaker may act on its reading of the note */
     bit newcomer = 1; /* it has never seen the Lease */
     bit saw_open;     /* only for take_without_swap */
     bit sent_once     /* only for handover_not_retried */
@@ -139,8 +170,11 @@ inline store(value) {
     EACH_ACTOR(k) {
         WHEN(actor[k].watching && (claim == SHARD(k)) != (value == SHARD(k)), actor[k].behind++);
         /* Only a mutant gets this far behind, and then it relists. The protocol's lag is not cut short. */
-        WHEN(actor[k].behind > MAX_BEHIND, assert(!IS(protocol)); actor[k].behind = actor[k].behind - 2);
-        WHEN(partition[SHARD(k)].releasing.copies == 0 || partition[SHARD(k)].releasing.versioned, actor[k].doubt = 0)
+        WHEN(actor[k].behind > MAX_BEHIND,
+             assert(!IS(protocol) && !IS(protocol_in_depth)); actor[k].behind = actor[k].behind - 2);
+        WHEN(partition[SHARD(k)].releasing.copies == 0 || partition[SHARD(k)].releasing.versioned, actor[k].doubt = 0);
+        actor[k].unsure = 0;
+        WHEN(!IS(lease_read_first), actor[k].reading = 0)
     };
     for (k : 0 .. SHARDS - 1) {
         WHEN(partition[k].claiming.versioned, forget(partition[k].claiming));
@@ -171,58 +205,58 @@ inline land_release(s) {
     fi
 }
 
+inline land_write(s) {
+    if
+    :: partition[s].writing.copies > 0 ->
+       printf("shard %d: the hook's write lands\n", s);
+       forget(partition[s].writing);
+       partition[s].writer = NONE
+    :: else
+    fi
+}
+
 inline set_holder(s, who) {
     partition[s].holder = who;
     partition[s].age = 0;
+    partition[s].excluded = 0;
+    EACH_OF_SHARD(k, s) { WHEN(!actor[k].good, actor[k].wary = 0) };
     WHEN(who != MISSING, EACH_OF_SHARD(k, s) { actor[k].newcomer = 0 })
 }
 
 /* ---- Leases ---- */
 
 inline stop_watching(i) {
-    ME.watching = 0; ME.held = 0; ME.behind = 0; ME.leaving = 0; ME.sent_once = 0
+    ME.watching = 0; ME.held = 0; ME.behind = 0; ME.leaving = 0; ME.sent = 0; ME.sent_once = 0
 }
 
 inline end_tenure(i) {
-    ME.good = 0; ME.age = 0; ME.doubt = 0;
+    ME.good = 0; ME.age = 0; ME.doubt = 0; ME.unsure = 0; ME.noted = 0;
     stop_watching(i)
 }
 
-inline begin_tenure(i) {
+/* The first list. A claim that it does not trust is handed over, and so has to be made anew. */
+inline list(i) {
+    if
+    :: ME.good && !ME.watching && !CARETAKER(i) && (ME.noted || IS(watch_before_note)) ->
+       printf("actor %d lists\n", i);
+       ME.watching = 1;
+       ME.held = OURS;
+       WHEN(IS(stale_list) && !OURS && once_claimed[SHARD(i)], ME.held = 1; ME.behind = 1);
+       WHEN(ME.held && ME.wary && !IS(unnoted_is_trusted), ME.leaving = 1; ME.sent = 1);
+       WHEN(ME.sent && !IS(unnoted_not_in_doubt), ME.doubt = 1; ME.unsure = DURATION);
+       ME.wary = 0
+    :: else
+    fi
+}
+
+/* `in_scope` says whether the note that it takes the Lease with has the object's namespace. A caretaker makes none. */
+inline begin_tenure(i, in_scope) {
+    ME.wary = LEASE.excluded || (LEASE.holder == i && ME.wary && !IS(retake_trusts_note));
+    ME.good = 1; ME.age = 0; ME.saw_open = 0;
     set_holder(SHARD(i), i);
     stop_watching(i);
-    ME.good = 1; ME.age = 0; ME.saw_open = 0;
-    ME.watching = !CARETAKER(i);
-    ME.held = ME.watching && OURS;
-    WHEN(IS(stale_list) && ME.watching && !OURS && once_claimed[SHARD(i)], ME.held = 1; ME.behind = 1)
-}
-
-/* A Lease that names us was passed to us, or is our own lapsed one. */
-#define OPEN (LEASE.holder == NONE || LEASE.holder == i || (LEASE.holder != MISSING && LEASE.age >= EXPIRY))
-
-inline take(i) {
-    if
-    :: !ME.good && (OPEN || ME.saw_open) ->
-       printf("actor %d takes the Lease\n", i);
-       begin_tenure(i)
-    :: else
-    fi
-}
-
-#define NOBODY_GOOD(s) (!actor[FIRST(s)].good && !actor[FIRST(s) + 1].good && !actor[FIRST(s) + 2].good)
-#define IN_USE ((OURS && !IS(create_ignores_claims)) || (!ME.newcomer && !IS(create_ignores_memory)))
-/* An assumption, not a check that a process could make: see limit_blind_create. */
-#define BLIND (ME.newcomer && !OURS && !NOBODY_GOOD(SHARD(i)) && !IS(limit_blind_create))
-
-inline create(i) {
-    if
-    :: !ME.good && LEASE.holder == MISSING && !BLIND ->
-       if
-       :: IN_USE -> printf("actor %d creates the Lease with a placeholder\n", i); set_holder(SHARD(i), STRANGER)
-       :: else -> printf("actor %d creates the Lease and holds it\n", i); begin_tenure(i)
-       fi
-    :: else
-    fi
+    WHEN(!CARETAKER(i), ME.noted = in_scope; LEASE.excluded = !ME.noted; ME.wary = ME.wary || !ME.noted);
+    WHEN(!DEEP(SHARD(i)), list(i))
 }
 
 inline renew(i) {
@@ -234,6 +268,62 @@ inline renew(i) {
     fi
 }
 
+/* A note goes with a renewal, so a Lease that has expired has had its note for a whole duration. */
+inline widen(i) {
+    if
+    :: ME.good && LEASE.holder == i && !CARETAKER(i) && !ME.noted ->
+       printf("actor %d notes the namespace\n", i);
+       LEASE.excluded = 0; ME.noted = 1;
+       renew(i)
+    :: else
+    fi
+}
+
+#define WRITING (LEASE.writer == i)
+
+/* With nothing left there, or with an object that has stopped and that it may not release. */
+inline narrow(i) {
+    if
+    :: ME.noted && (!ME.running && !WRITING || IS(note_dropped_early)) ->
+       printf("actor %d takes the namespace out of its note\n", i);
+       stop_watching(i);
+       ME.noted = 0; ME.wary = 1;
+       WHEN(LEASE.holder == i, LEASE.excluded = 1)
+    :: else
+    fi
+}
+
+/* A Lease that names us was passed to us, or is our own lapsed one. */
+#define OPEN (LEASE.holder == NONE || LEASE.holder == i || (LEASE.holder != MISSING && LEASE.age >= EXPIRY))
+
+inline take(i, in_scope) {
+    if
+    :: !ME.good && (OPEN || ME.saw_open) ->
+       printf("actor %d takes the Lease\n", i);
+       begin_tenure(i, in_scope)
+    :: else
+    fi
+}
+
+#define NOBODY_GOOD(s) (!actor[FIRST(s)].good && !actor[FIRST(s) + 1].good && !actor[FIRST(s) + 2].good)
+#define QUIET (NOBODY_GOOD(SHARD(i)) && LEASE.writer == NONE)
+/* It looks for claims only in its scope. */
+#define IN_USE(in_scope) ((OURS && in_scope && !IS(create_ignores_claims)) || (!ME.newcomer && !IS(create_ignores_memory)))
+/* An assumption, not a check that a process could make: see limit_blind_create. */
+#define BLIND(in_scope) (ME.newcomer && !(OURS && in_scope) && !QUIET && !IS(limit_blind_create))
+
+inline create(i, in_scope) {
+    if
+    :: !ME.good && LEASE.holder == MISSING && !BLIND(in_scope) ->
+       if
+       :: IN_USE(in_scope) ->
+          printf("actor %d creates the Lease with a placeholder\n", i); set_holder(SHARD(i), STRANGER)
+       :: else -> printf("actor %d creates the Lease and holds it\n", i); begin_tenure(i, in_scope)
+       fi
+    :: else
+    fi
+}
+
 /* The deadline passes, or the holder sees that its Lease is gone, or it chooses to let the Lease expire. */
 inline lapse(i) {
     if
@@ -241,7 +331,9 @@ inline lapse(i) {
        printf("actor %d stops holding, and leaves the Lease as it is\n", i);
        /* With a write in doubt it must wait like everyone else, although the Lease still names it. */
        WHEN(ME.doubt && LEASE.holder == i && !IS(retake_in_doubt), LEASE.holder = STRANGER);
+       WHEN(WRITING && LEASE.holder == i && !IS(retake_before_writes), LEASE.holder = STRANGER);
        ME.running = ME.running && IS(no_cancel);
+       ME.wary = ME.wary && LEASE.holder == i;
        if
        :: IS(gate_ignores_lease) || (IS(write_past_deadline) && ME.leaving) -> ME.good = 0; ME.age = 0; ME.doubt = 0
        :: else -> end_tenure(i)
@@ -250,7 +342,8 @@ inline lapse(i) {
     fi
 }
 
-#define DRAINED (!ME.running || IS(free_without_drain))
+#define DRAINED ((!ME.running || IS(free_without_drain)) && (!WRITING || IS(free_before_writes)))
+#define KEEPS_NOTE (CARETAKER(i) -> IS(caretaker_drops_note) : IS(free_keeps_note))
 #define CERTAIN (!ME.doubt || (CARETAKER(i) -> IS(caretaker_frees_in_doubt) : IS(free_in_doubt)))
 
 /* On SIGTERM, or when asked. Anyone may have asked at any time, so the ask itself needs no state. */
@@ -261,8 +354,11 @@ inline give_up(i, heir) {
        :: heir == NONE -> printf("actor %d frees the Lease\n", i)
        :: else -> printf("actor %d passes the Lease to actor %d\n", i, heir)
        fi;
+       /* The next holder starts at once, so the note that is left has only what this one vouches for. */
+       n = (KEEPS_NOTE -> LEASE.excluded : ME.wary);
        end_tenure(i);
-       set_holder(SHARD(i), heir)
+       set_holder(SHARD(i), heir);
+       LEASE.excluded = n
     :: else
     fi
 }
@@ -271,7 +367,8 @@ inline give_up(i, heir) {
 inline crash(i) {
     printf("actor %d crashes\n", i);
     end_tenure(i);
-    ME.running = 0; ME.saw_open = 0;
+    ME.running = 0; ME.saw_open = 0; ME.wary = 0; ME.reading = 0;
+    WHEN(WRITING, LEASE.writer = STRANGER);
     ME.newcomer = LEASE.holder == MISSING;
     WHEN(LEASE.holder == i, LEASE.holder = STRANGER)
 }
@@ -284,12 +381,17 @@ inline age_flight(flight) {
 
 inline tick(s) {
     printf("shard %d: 5 s pass\n", s);
-    WHEN(partition[s].holder != NONE && partition[s].holder != MISSING && partition[s].age < DURATION,
+    WHEN(partition[s].holder != NONE && partition[s].holder != MISSING && partition[s].age < DURATION && FAULTY(s),
          partition[s].age++);
     age_flight(partition[s].claiming);
     age_flight(partition[s].releasing);
+    age_flight(partition[s].writing);
+    WHEN(partition[s].writing.copies == 0, partition[s].writer = NONE);
     EACH_OF_SHARD(n, s) {
-        WHEN(actor[n].good, actor[n].age++);
+        WHEN(actor[n].reading > 0 && !IS(reading_never_expires), actor[n].reading--);
+        WHEN(actor[n].unsure > 0, actor[n].unsure--);
+        WHEN(actor[n].unsure == 0 && partition[s].releasing.copies == 0, actor[n].doubt = 0);
+        WHEN(actor[n].good && FAULTY(s), actor[n].age++);
         WHEN(actor[n].age == DEADLINE, lapse(n))
     }
 }
@@ -316,7 +418,7 @@ inline deliver(i) {
        if
        :: ME.held -> printf("actor %d: its held watch shows the claim\n", i)
        :: else -> printf("actor %d: its held watch drops the object\n", i);
-                  ME.leaving = 0; ME.sent_once = 0; ME.running = 0
+                  ME.leaving = 0; ME.sent = 0; ME.sent_once = 0; ME.running = 0
        fi
     :: else
     fi
@@ -340,8 +442,19 @@ inline start_hook(i, due) {
     :: !ME.running && GATE(due) ->
        printf("actor %d starts a hook\n", i);
        EACH_ACTOR(k) { WHEN(actor[k].running, one_hook = false) };
+       WHEN(partition[0].writer != NONE && partition[0].writer != i, one_hook = false);
        assert(one_hook);
        ME.running = 1
+    :: else
+    fi
+}
+
+/* It carries no resourceVersion, and outlives a hook that is cancelled. */
+inline send_write(i) {
+    if
+    :: ME.running && ME.good ->
+       printf("actor %d: its hook sends a write\n", i);
+       LEASE.writing.copies = 1; LEASE.writing.age = 0; LEASE.writer = i
     :: else
     fi
 }
@@ -357,7 +470,8 @@ inline end_hook(i) {
 
 inline begin_handover(i, due) {
     if
-    :: ME.held && !ME.leaving && !due && !IS(gate_ignores_assign) && (!ME.running || IS(handover_without_drain)) ->
+    :: ME.held && !ME.leaving && !due && !IS(gate_ignores_assign) && (!ME.running || IS(handover_without_drain)) &&
+       (!WRITING || IS(handover_before_writes)) ->
        printf("actor %d begins a handover\n", i);
        ME.leaving = 1
     :: else
@@ -369,14 +483,48 @@ inline send_handover(i) {
     if
     :: MAY_WRITE && ME.leaving && OURS && !ME.sent_once ->
        printf("actor %d sends the handover\n", i);
-       ME.doubt = 1;
+       ME.doubt = 1; ME.sent = 1;
        ME.sent_once = IS(handover_not_retried);
        send(LEASE.releasing, !IS(handover_without_version))
     :: else
     fi
 }
 
+/*
+ * The object is due here after all. A first try that is refused changes nothing, so it counts as not sent. A later
+ * refusal says nothing of the earlier tries.
+ */
+#define NONE_LANDS ((!ME.doubt || IS(refusal_in_doubt)) && (OURS || IS(refusal_without_look)))
+
+inline recall(i) {
+    if
+    :: ME.leaving && (!ME.sent || NONE_LANDS) ->
+       printf("actor %d takes the object up again\n", i);
+       ME.leaving = 0; ME.sent = 0
+    :: else
+    fi
+}
+
 /* ---- The caretaker ---- */
+
+/* It has read the object, and now reads the Lease. */
+inline read_note(i) {
+    if
+    :: CARETAKER(i) && (OURS || IS(lease_read_first)) && (LEASE.excluded || IS(unleased_ignores_note)) ->
+       printf("actor %d, the caretaker, reads the note\n", i);
+       ME.reading = DEADLINE
+    :: else
+    fi
+}
+
+inline remove_unleased(i) {
+    if
+    :: ME.reading > 0 && OURS && !IS(no_unleased_release) ->
+       printf("actor %d, the caretaker, sends the removal of the claim with no Lease\n", i);
+       send(LEASE.releasing, true)
+    :: else
+    fi
+}
 
 inline remove_claim(i, due) {
     if
@@ -390,19 +538,20 @@ inline remove_claim(i, due) {
 
 /* ---- Every interleaving, with every fault ---- */
 
+#define PRESENT(i) (FAULTY(SHARD(i)) || i == FIRST(1))
 #define PEER(offset) (FIRST(SHARD(i)) + (i + offset) % PER_SHARD)
 
 active [ACTORS] proctype Process() {
 #define i _pid
     do
-    :: STEP(take(i))
-    :: STEP(create(i))
+    :: STEP(FAULTY(SHARD(i)) -> take(i, true))
+    :: STEP(PRESENT(i) -> create(i, true))
     :: STEP(renew(i))
-    :: STEP(lapse(i))
-    :: STEP(give_up(i, NONE))
-    :: STEP(give_up(i, PEER(1)))
-    :: STEP(give_up(i, PEER(2)))
-    :: STEP(crash(i))
+    :: STEP(FAULTY(SHARD(i)) -> lapse(i))
+    :: STEP(FAULTY(SHARD(i)) -> give_up(i, NONE))
+    :: STEP(FAULTY(SHARD(i)) -> give_up(i, PEER(1)))
+    :: STEP(FAULTY(SHARD(i)) -> give_up(i, PEER(2)))
+    :: STEP(FAULTY(SHARD(i)) -> crash(i))
     :: STEP(send_claim(i, true))
     :: STEP(deliver(i))
     :: STEP(relist(i))
@@ -410,7 +559,16 @@ active [ACTORS] proctype Process() {
     :: STEP(end_hook(i))
     :: STEP(begin_handover(i, false))
     :: STEP(send_handover(i))
+    :: STEP(recall(i))
     :: STEP(remove_claim(i, false))
+    :: STEP(DEEP(SHARD(i)) && !CARETAKER(i) -> take(i, false))
+    :: STEP(DEEP(SHARD(i)) && !CARETAKER(i) -> create(i, false))
+    :: STEP(DEEP(SHARD(i)) -> widen(i))
+    :: STEP(DEEP(SHARD(i)) -> narrow(i))
+    :: STEP(DEEP(SHARD(i)) -> list(i))
+    :: STEP(DEEP(SHARD(i)) -> send_write(i))
+    :: STEP(DEEP(SHARD(i)) -> read_note(i))
+    :: STEP(DEEP(SHARD(i)) -> remove_unleased(i))
     /* Steps that only a mutant takes. */
     :: STEP(IS(take_without_swap) && !ME.good && OPEN -> printf("actor %d sees it open\n", i); ME.saw_open = 1)
     :: STEP(ME.leaving && (IS(handover_abandoned) && ME.doubt && OURS || IS(gate_opens_on_answer) && !OURS) ->
@@ -425,7 +583,8 @@ active [SHARDS] proctype Cluster() {
     :: STEP(tick(s))
     :: STEP(land_claim(s))
     :: STEP(land_release(s))
-    :: STEP(printf("shard %d: its Lease is deleted\n", s); set_holder(s, MISSING))
+    :: STEP(land_write(s))
+    :: STEP(FAULTY(s) -> printf("shard %d: its Lease is deleted\n", s); set_holder(s, MISSING))
     :: STEP(s == 0 -> printf("someone edits the object\n"); store(claim))
     od
 #undef s
@@ -443,35 +602,38 @@ byte a, round;
  * live, and then the caretaker stays out, or are `abandoned`: dead for good.
  */
 #define DUE (SHARD(a) == owner)
-#define ALIVE (CARETAKER(a) || DUE || !abandoned)
+#define IN_SCOPE (DUE || !DEEP(SHARD(a)))
+#define ALIVE (PRESENT(a) && (CARETAKER(a) || DUE || !abandoned))
 #define WANTS_LEASE (CARETAKER(a) -> abandoned && !DUE && claim == SHARD(a) : true)
 
 inline settle(owner, abandoned) {
     printf("faults stop, and the object is due to shard %d\n", owner);
-    EACH_ACTOR(a) { WHEN(!ALIVE, crash(a)) };
+    EACH_ACTOR(a) { WHEN(PRESENT(a) && !ALIVE, crash(a)) };
     for (round : 1 .. ROUNDS) {
         EACH_ACTOR(a) {
             if
             :: ALIVE && WANTS_LEASE ->
-                create(a); take(a); renew(a); end_hook(a); deliver(a);
+                create(a, IN_SCOPE); take(a, IN_SCOPE); renew(a); WHEN(DUE, widen(a)); list(a); end_hook(a); deliver(a);
                 send_claim(a, DUE); begin_handover(a, DUE); send_handover(a);
                 remove_claim(a, DUE); start_hook(a, DUE)
-            :: ALIVE && !WANTS_LEASE -> give_up(a, NONE)
+            :: ALIVE && !WANTS_LEASE -> give_up(a, NONE); WHEN(!DUE, read_note(a); remove_unleased(a))
             :: else
             fi
         };
-        for (a : 0 .. SHARDS - 1) { land_release(a); land_claim(a); tick(a) }
+        for (a : 0 .. SHARDS - 1) { land_write(a); land_release(a); land_claim(a); tick(a) }
     };
     settled = claim == owner && (actor[FIRST(owner)].running || actor[FIRST(owner) + 1].running);
     assert(settled);
     a = 0; round = 0
 }
 
-/* The shards are alike, so it is enough to make shard 0 the due owner. */
+/* Where the shards are alike, it is enough to make shard 0 the due owner. */
 active proctype Calm() {
     do
     :: STEP(settle(0, false))
-    :: STEP(settle(0, true))
+    :: STEP(!IN_DEPTH -> settle(0, true))
+    :: STEP(IN_DEPTH -> settle(1, false))
+    :: STEP(IN_DEPTH -> settle(1, true))
     od
 }
 #endif
