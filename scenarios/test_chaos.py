@@ -2,9 +2,12 @@
 
 import pytest
 
-from scenarios.chaos.checker import check
-from scenarios.chaos.storm import FAULTS, Storm
+from scenarios.chaos.checker import check, check_end
+from scenarios.chaos.faults import FAULTS
+from scenarios.chaos.storm import Storm
+from shardctl.model.objects import merged
 from shardctl.testing import Cluster, ControlPlane
+from tests.kit import CLAIM, CONFIG_MAP, manifest, shard, site
 
 # The handover neither waits for the running hook nor cancels it.
 NO_DRAIN = """
@@ -40,8 +43,16 @@ def test_the_checker_finds_overlaps_when_the_drain_is_switched_off(own_cluster, 
     assert across_shards
 
 
-def hook(what, pid, hook="reconcile"):
-    return {"what": what, "pid": pid, "hook": hook, "name": "web", "partition": "a.0"}
+def hook(what, pid, hook="reconcile", run=1, lease_lost=False):
+    return storm(what, pid=pid, hook=hook, partition="a.0", run=run, lease_lost=lease_lost)
+
+
+def storm(what, **details):
+    return {"what": what, "pid": 0, "name": "web", **details}
+
+
+FREEZE, THAW = storm("freeze", victim=1), storm("thaw", victim=1)
+OUTLASTED = [hook("start", 1), FREEZE, hook("start", 2, run=2), THAW, hook("end", 1)]
 
 
 @pytest.mark.parametrize(
@@ -49,11 +60,44 @@ def hook(what, pid, hook="reconcile"):
     [
         ([hook("start", 1), hook("end", 1), hook("start", 2)], None),
         ([hook("start", 1), hook("start", 2)], "overlap"),
-        ([hook("start", 1), {"what": "kill", "pid": 0, "victim": 1}, hook("start", 2)], None),
+        ([hook("start", 1), storm("kill", victim=1), hook("start", 2)], None),
         ([hook("start", 1, "finalize")], "finalize"),
-        ([{"what": "delete", "pid": 0, "name": "web"}, hook("start", 1, "finalize")], None),
+        ([storm("delete"), hook("start", 1, "finalize")], None),
         ([{"what": "child", "pid": 1, "name": "web", "uid": uid} for uid in "112"], "child"),
+        ([storm("status", run=1, writer=1), storm("status", run=2, writer=2)], None),
+        ([storm("status", run=2, writer=2), storm("status", run=1, writer=1)], "late"),
+        ([*OUTLASTED, storm("status", run=2, writer=2), storm("status", run=1, writer=1)], None),
+        ([*OUTLASTED, hook("start", 1, "handover", lease_lost=True)], None),
+        ([*OUTLASTED, hook("start", 1, "handover")], "overlap"),
+        ([*OUTLASTED, hook("start", 1, run=3)], "overlap"),
+        ([hook("start", 2), hook("start", 1, "handover", lease_lost=True)], "overlap"),
     ],
 )
 def test_the_checker_tells_a_good_journal_from_a_bad_one(entries, violation):
     assert [each.split()[0] for each in check(entries).violations] == ([violation] if violation else [])
+
+
+WEB = site("web", "default", {"edit": "2"}, team="a", **{CLAIM: "a.0"}) | {"status": {"partition": "a.0", "edit": "2"}}
+STAMPS = {"sites.shardctl.io/partition": "a.0", "sites.shardctl.io/parent": "digest"}
+CHILD = manifest(CONFIG_MAP, "web", "default", STAMPS, data={"edit": "2"})
+UNOWNED = merged(WEB, {"metadata": {"labels": {"team": "nobody", CLAIM: None}}})
+
+
+@pytest.mark.parametrize(
+    ("sites", "children", "violation"),
+    [
+        ([WEB], [CHILD], None),
+        ([UNOWNED], [CHILD], None),
+        ([merged(WEB, {"status": {"edit": "1"}})], [CHILD], "stale"),
+        ([merged(WEB, {"status": {"partition": "b.0"}})], [CHILD], "stale"),
+        ([WEB], [], "childless"),
+        ([UNOWNED], [], "childless"),
+        ([], [CHILD], "uncollected"),
+        ([WEB], [CHILD | {"data": {"edit": "1"}}], "unreconciled"),
+        ([merged(WEB, {"metadata": {"labels": {CLAIM: "b.0"}}})], [CHILD], "misplaced"),
+        ([merged(WEB, {"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}})], [CHILD], "unfinalized"),
+    ],
+)
+def test_the_checker_tells_a_good_end_from_a_bad_one(sites, children, violation):
+    wrong = check_end([shard("a", labels={"team": "a"})], sites, children, parents={"web"})
+    assert [each.partition(":")[0] for each in wrong] == ([violation] if violation else [])

@@ -1,7 +1,14 @@
-"""What a journal proves."""
+"""What a journal proves, and what the cluster must hold once the faults have stopped."""
 
 from collections import Counter
 from dataclasses import dataclass, field
+
+from shardctl.model.assign import assign
+from shardctl.model.objects import Kind, StoredObject
+from shardctl.model.shard import Shard
+from tests.kit import CLAIM, SITE
+
+_STAMP, _PARENT = "sites.shardctl.io/partition", "sites.shardctl.io/parent"
 
 
 @dataclass
@@ -11,44 +18,111 @@ class Result:
 
 
 def check(entries):
-    result = Result()
-    running, last, children, deleted, dead = {}, {}, {}, set(), set()
+    reading = _Reading()
     for entry in entries:
-        name = entry.get("name")
-        if entry["pid"] in dead:
-            continue
+        reading.take(entry)
+    return reading.result
+
+
+class _Reading:
+    """A process that is frozen past its Lease is outside the promise for what it had begun, and for its tidying up."""
+
+    def __init__(self):
+        self.result = Result()
+        self._running = {}  # by object: the hooks that no other may overlap
+        self._owners, self._children, self._statuses = {}, {}, {}  # by object: the last, the first and the newest
+        self._deleted, self._dead = set(), set()
+        self._frozen = set()  # pids, until the first entry after their thaw, which may be of a hook that had begun
+        self._thawed, self._ever_frozen = set(), set()
+        self._let_off = set()  # the runs of hooks that a freeze has caught, with their pids
+        self._latest = {}  # by object and pid: the last run
+
+    def take(self, entry):
+        name, pid, counts = entry.get("name"), entry["pid"], self.result.counts
+        if pid in self._dead:
+            return
         match entry["what"]:
             case "start":
-                result.counts[f"{entry['hook']} hooks"] += 1
-                for other in running.setdefault(name, []):
-                    result.violations.append(f"overlap on {name}: {_who(entry)} started during {_who(other)}")
-                if entry["hook"] == "finalize" and name not in deleted:
-                    result.violations.append(f"finalize on the living {name}: {_who(entry)}")
-                result.counts["changes of owner"] += last.setdefault(name, _owner(entry)) != _owner(entry)
-                last[name] = _owner(entry)
-                running[name].append(entry)
+                self._start(name, entry)
             case "end":
-                running[name].remove(entry | {"what": "start"})
+                ended = entry | {"what": "start"}
+                self._running[name] = [hook for hook in self._running.get(name, []) if hook != ended]
             case "child":
-                if children.setdefault(name, entry["uid"]) != entry["uid"]:
-                    result.violations.append(f"child of {name} recreated")
-                    children[name] = entry["uid"]
+                if self._children.setdefault(name, entry["uid"]) != entry["uid"]:
+                    self.result.violations.append(f"child of {name} deleted, and made again")
+                    self._children[name] = entry["uid"]
+            case "status":
+                self._status(name, entry["run"], entry["writer"])
             case "kill":
-                dead.add(entry["victim"])
-                running = {name: [each for each in hooks if each["pid"] not in dead] for name, hooks in running.items()}
+                self._dead.add(entry["victim"])
+                self._forget_hooks_of(entry["victim"])
+            case "freeze":
+                victim = entry["victim"]
+                self._frozen.add(victim)
+                self._ever_frozen.add(victim)
+                self._let_off |= {(run, by) for (_, by), run in self._latest.items() if by == victim}
+                self._forget_hooks_of(victim)
+            case "thaw":
+                self._thawed.add(entry["victim"])
             case "delete":
-                deleted.add(name)
+                self._deleted.add(name)
             case "relabel":
-                result.counts["relabels"] += 1
-                result.counts["relabels during a hook"] += bool(running.get(name))
+                counts["relabels"] += 1
+                counts["relabels during a hook"] += bool(self._running.get(name))
+            case "late write":
+                counts["writes held back"] += 1
             case "fault":
-                result.counts[f"fault: {entry['fault']}"] += 1
-    return result
+                counts[f"fault: {entry['fault']}"] += 1
+        if pid in self._thawed:
+            self._thawed.remove(pid)
+            self._frozen.discard(pid)
+
+    def _start(self, name, hook):
+        counts, pid = self.result.counts, hook["pid"]
+        counts[f"{hook['hook']} hooks"] += 1
+        if hook["hook"] == "finalize" and name not in self._deleted:
+            self.result.violations.append(f"finalize on the living {name}: {_who(hook)}")
+        if pid in self._frozen or (pid in self._ever_frozen and hook["hook"] == "handover" and hook["lease_lost"]):
+            counts["hooks let off after a freeze"] += 1
+            self._let_off.add((hook["run"], pid))
+            return
+        for other in self._running.setdefault(name, []):
+            self.result.violations.append(f"overlap on {name}: {_who(hook)} started during {_who(other)}")
+        owner = hook["partition"], pid
+        counts["changes of owner"] += self._owners.setdefault(name, owner) != owner
+        self._owners[name], self._latest[name, pid] = owner, hook["run"]
+        self._running[name].append(hook)
+
+    def _status(self, name, run, writer):
+        newest, its_writer = self._statuses[name] = max(self._statuses.get(name, (run, writer)), (run, writer))
+        if writer != its_writer and (run, writer) not in self._let_off:
+            self.result.violations.append(f"late write on {name}: run {run} by pid {writer} landed on run {newest}")
+
+    def _forget_hooks_of(self, pid):
+        self._running = {name: [hook for hook in hooks if hook["pid"] != pid] for name, hooks in self._running.items()}
 
 
-def _owner(entry):
-    return entry["partition"], entry["pid"]
+def _who(hook):
+    return f"{hook['hook']} by {hook['partition']} (pid {hook['pid']})"
 
 
-def _who(entry):
-    return f"{entry['hook']} by {entry['partition']} (pid {entry['pid']})"
+def check_end(shards, sites, config_maps, parents):
+    """What is not as it should be. `parents` names the objects that have had a child."""
+    shards = [Shard.from_manifest(each) for each in shards]
+    children = {each["metadata"]["name"]: each for each in config_maps if _PARENT in each["metadata"].get("labels", {})}
+    wrong = []
+    for site in sites:
+        name, claim = site["metadata"]["name"], site["metadata"]["labels"].get(CLAIM)
+        due, child = assign(StoredObject.of(Kind(*SITE, "sites"), site), shards), children.pop(name, None)
+        status = site.get("status", {})
+        if site["metadata"].get("deletionTimestamp"):
+            wrong.append(f"unfinalized: {name}")
+        elif claim != (due and str(due)):
+            wrong.append(f"misplaced: {name} is claimed by {claim}, and due to {due}")
+        elif child is None and (due or name in parents):
+            wrong.append(f"childless: {name}")
+        elif due and (child["data"], child["metadata"]["labels"][_STAMP]) != (site["spec"], claim):
+            wrong.append(f"unreconciled: the child of {name} is not as {claim} would have it")
+        elif due and (status.get("partition"), status.get("edit")) != (claim, site["spec"]["edit"]):
+            wrong.append(f"stale: {name} is at edit {site['spec']['edit']} on {claim}, and its status says {status}")
+    return wrong + [f"uncollected: the child of {name}" for name in children]

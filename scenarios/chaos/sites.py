@@ -17,9 +17,10 @@ sites = operator.resource("demo.shardctl.io/v1", "Site", owns=[("v1", "ConfigMap
 @contextlib.contextmanager
 def noted(hook, site, ctx):
     details = {"hook": hook, "name": site["metadata"]["name"], "partition": ctx.partition}
+    details |= {"run": journal.place(), "lease_lost": ctx.trigger.change == "lease lost"}
     journal.note("start", **details)
     try:
-        yield
+        yield details["run"]
     finally:
         journal.note("end", **details)
 
@@ -33,14 +34,18 @@ async def lifespan(reader):
 @sites.reconcile
 async def reconcile(site, ctx):
     name = site["metadata"]["name"]
-    with noted("reconcile", site, ctx):
+    with noted("reconcile", site, ctx) as run:
         await asyncio.sleep(random.uniform(0.1, 0.5))
         child = await ctx.apply(
             {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": site["spec"]}
         )
         journal.note("child", name=name, uid=child["metadata"]["uid"])
-        await ctx.set_status({"partition": ctx.partition})
-    return Requeue()
+        status = {"partition": ctx.partition, "edit": site["spec"]["edit"], "pid": os.getpid(), "run": run}
+        try:
+            await asyncio.wait_for(ctx.set_status(status), 0.3)  # so that a slow write outlives its hook
+        except TimeoutError:
+            return Requeue()
+    return Requeue(after=random.choice([0, 0.1])) if "poll" in site["spec"] else None
 
 
 @sites.handover

@@ -1,0 +1,56 @@
+"""The Shards of the soak, and the processes that serve them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.kit import shard
+
+LEASE_SECONDS = 5
+ROOT = Path(__file__).parents[2]
+
+
+class Member:
+    """A process that is kept running, as a Deployment would, behind a link of its own."""
+
+    def __init__(self, cluster, journal, *arguments):
+        self.relay, kubeconfig = cluster.relay()
+        env = {"JOURNAL": str(journal.path), "PYTHONPATH": str(ROOT)}
+        self._start = lambda: cluster.start(*arguments, kubeconfig=kubeconfig, env=env)
+        self.process = self._start()
+        self.ended = False  # by the storm
+        self.frozen = False
+
+    def revive(self):
+        """Say what went wrong, if it ended by itself after it had started."""
+        process = self.process
+        if process.running:
+            return None
+        unasked = (not self.ended and "started" in process.output) or "Traceback" in process.output
+        self.process, self.ended, self.frozen = self._start(), False, False
+        return f"process {process.pid} crashed: {process.output[-1500:]}" if unasked else None
+
+
+@dataclass
+class Fleet:
+    """Faults fall on any of the `instances` alike. Whatever serves a shard and keeps the journal can be one."""
+
+    teams: list[dict]  # the Shards that select team=a and team=b
+    canary: dict
+    instances: list[Member]
+    leader: Member
+
+    @classmethod
+    def start(cls, cluster, journal, target):
+        *teams, canary = cluster.apply(
+            shard("a", labels={"team": "a"}, partitions=2),
+            shard("b", labels={"team": "b"}, partitions=2),
+            shard("canary", labels={"team": "a"}, priority=1, percent=20),
+        )
+        timing = "--lease-duration", str(LEASE_SECONDS)
+        run = "run", target, *timing, "--log-level", "warning", "--shard"
+        instances = [Member(cluster, journal, *run, name) for name in ("a", "a", "b", "b", "canary")]
+        return cls(teams, canary, instances, Member(cluster, journal, "coordinator", *timing))
+
+    @property
+    def members(self):
+        return [*self.instances, self.leader]
