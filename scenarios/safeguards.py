@@ -201,6 +201,27 @@ SAFEGUARDS = [
         "tests/charts/test_team_chart.py share_no_object",
     ),
     Safeguard(
+        "a late write passes the fence",
+        f"{TEAM_CHART}/fence.yaml",
+        'variables.pods.exists(pod, variables.holder.startsWith(pod + "_"))',
+        "size(variables.pods) > 0",
+        "scenarios/test_fence.py ten_writes",
+    ),
+    Safeguard(
+        "a late apply passes the fence as a restamp",
+        f"{TEAM_CHART}/_fence.tpl",
+        " && variables.onlyMetadata ?",
+        " ?",
+        "tests/charts/test_fence.py own_lease",
+    ),
+    Safeguard(
+        "a reinstalled fence goes by stale Leases",
+        f"{TEAM_CHART}/fence-anchor.yaml",
+        '"helm.sh/resource-policy" "keep" ',
+        "",
+        "tests/charts/test_fence.py comes_back",
+    ),
+    Safeguard(
         "an uninstall deletes the CRD",
         "manifests/charts/shardctl/templates/crd.yaml",
         '"helm.sh/resource-policy" "keep"',

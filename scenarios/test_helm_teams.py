@@ -1,52 +1,30 @@
 """From an empty cluster to a coordinator and two teams by Helm alone, and back."""
 
-import asyncio
-
 import pytest
 import yaml
 
-from shardctl.kube.client import Query, connect
-from shardctl.kube.credentials import Source
-from shardctl.model.errors import ApiError
+from shardctl.kube.client import Query
 from shardctl.model.lease import LEASE
 from shardctl.model.shard import SHARD
-from shardctl.testing import Cluster, ControlPlane, wait_for
+from shardctl.testing import wait_for
 from tests import kit
-from tests.charts.helm import IMAGE, PLATFORM, SITES, TEAM, Helm, HelmError, Pod, free_ports, team_values
+from tests.charts.helm import (
+    IMAGE,
+    PLATFORM,
+    SITES,
+    TEAM,
+    Helm,
+    HelmError,
+    Pod,
+    attempt,
+    await_served,
+    free_ports,
+    team_values,
+)
 from tests.kube import watching
 
 CRD = ("apiextensions.k8s.io/v1", "CustomResourceDefinition")
 SYSTEM = "--namespace=shardctl-system"
-
-
-@pytest.fixture
-def empty():
-    # With this plugin on, as on OpenShift, an ownerReference takes a right on the parent's finalizers.
-    flags = ["--enable-admission-plugins=OwnerReferencesPermissionEnforcement"]
-    with ControlPlane(flags=flags) as plane, Cluster(plane, install=False) as cluster:
-        cluster.apply(*kit.CRDS)
-        yield cluster
-        for process in cluster.processes:
-            print(process.output[-10_000:])
-
-
-def attempt(user, request):
-    """Send a request with a pod's token, and return the refusal, if there is one."""
-
-    async def send():
-        async with connect(Source(str(user.kubeconfig))) as client:
-            await request(client)
-
-    try:
-        asyncio.run(send())
-    except ApiError as error:
-        assert error.status == 403
-        return str(error)
-    return ""
-
-
-def await_served(cluster, site, shard):
-    wait_for(lambda: cluster.fresh(site)["status"] == {"servedBy": shard, "phase": "Ready"}, what=shard)
 
 
 def test_two_teams_come_and_go(empty, tmp_path):

@@ -1,5 +1,6 @@
 """Run Helm on the charts, and run a release's Deployment as its pod would run."""
 
+import asyncio
 import json
 import os
 import subprocess
@@ -10,6 +11,9 @@ from pathlib import Path
 
 import yaml
 
+from shardctl.kube.client import connect
+from shardctl.kube.credentials import Source
+from shardctl.model.errors import ApiError
 from shardctl.testing import User, binary, control_plane, wait_for
 from tests.kit import manifest, unique
 
@@ -79,6 +83,7 @@ class Pod:
         self.spec = cluster.get(*kind, name, namespace)["spec"]["template"]["spec"]
         self.name, self.namespace = unique(name), namespace
         (self._container,) = self.spec.get("initContainers", self.spec["containers"])
+        self._take_ports()
         cluster.apply(manifest(("v1", "Pod"), self.name, namespace, spec=self.spec))
         account = self.spec["serviceAccountName"]
         bound = ["--bound-object-kind=Pod", f"--bound-object-name={self.name}"]
@@ -93,6 +98,18 @@ class Pod:
         command = [*(command or self._container["command"]), *self._container["args"]]
         env = self.environment(self._container) | (env or {})
         self.process = self._cluster.spawn(command, kubeconfig=kubeconfig or self.user.kubeconfig, env=env)
+
+    def _take_ports(self):
+        """Replicas share this machine's ports, so each gets free ones in place of those that its container declares."""
+        declared = self._container.get("ports", ())
+        for port, free in zip(declared, control_plane.free_ports(len(declared)), strict=True):
+            was, port["containerPort"] = port["containerPort"], free
+            self._container["args"] = [
+                each.replace(f"=:{was}", f"=127.0.0.1:{free}") for each in self._container["args"]
+            ]
+            for probe in (value for key, value in self._container.items() if key.endswith("Probe")):
+                if probe["httpGet"]["port"] == was:
+                    probe["httpGet"]["port"] = free
 
     def environment(self, container):
         fields = {"metadata.name": self.name, "metadata.namespace": self.namespace}
@@ -121,3 +138,22 @@ class Pod:
                 return response.read().decode()
         except urllib.error.URLError:
             return None
+
+
+def attempt(user, request):
+    """Send a request with a pod's token, and return the refusal, if there is one."""
+
+    async def send():
+        async with connect(Source(str(user.kubeconfig))) as client:
+            await request(client)
+
+    try:
+        asyncio.run(send())
+    except ApiError as error:
+        assert error.status == 403
+        return str(error)
+    return ""
+
+
+def await_served(cluster, site, shard):
+    wait_for(lambda: cluster.fresh(site)["status"] == {"servedBy": shard, "phase": "Ready"}, what=shard)

@@ -66,7 +66,7 @@ shard:
   partitions: 1  # hash buckets for the replicas to share
   hashBy: Name  # with Namespace, partitions and percent keep a namespace's objects together
 
-# Have the API server refuse this release's writes to primary objects that another shard has claimed.
+# Have the API server refuse this release's writes to a claimed object or a child, unless their pod holds its Lease.
 fence:
   enabled: false
 

@@ -74,6 +74,12 @@ class Application:
         parent = await family.parent_of(live, hold)
         wanted = self._referring(parent, hold, has_one=parent.is_owner_of(live))
         if not (unchanged and still_applied(wanted, live.to_dict(), self._marks.prefix)):
+            stamp = {self._marks.partition: parent.stamps[self._marks.partition]}
+            if self._marks.partition in live.meta.labels and not stamp.items() <= live.meta.labels.items():
+                # The chart's fence lets a child be taken from another partition only by a write of metadata alone.
+                if (restamped := await family.edit(live, {"labels": stamp})) is None:
+                    return None
+                live = restamped
             try:
                 applied = await converge(family, live, self._stamped(wanted), drifted=unchanged)
             except ApiError as error:

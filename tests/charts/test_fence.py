@@ -1,0 +1,149 @@
+"""Each rule of the fence, on a real API server. The test holds the Leases in the pods' names."""
+
+import pytest
+
+from shardctl.testing import Cluster, ControlPlane, wait_for
+from tests import kit
+from tests.charts.helm import IMAGE, TEAM, Helm, Pod, attempt, team_values
+from tests.kube.watching import CONFIG_MAPS, SITES
+
+STAMP = "sites.shardctl.io/partition"
+RULES = {"rules": [kit.rule("", "configmaps"), kit.rule("demo.shardctl.io", "sites", "create delete")]}
+NOT_HOLDER, FOREIGN = "only the pod that holds the Lease", "may not write an object with the"
+SPEC, STATUS, DELETE, CREATE = {"data": {"a": "b"}, "spec": {"title": "b"}}, "status", "delete", "create"
+
+
+class Fenced:
+    """Team A has two partitions. `pod` holds the first, and `other` the second."""
+
+    def __init__(self, cluster, folder):
+        self.cluster, self.helm = cluster, Helm("helm4", folder, cluster.kubeconfig)
+
+    def install(self, partitions=2, **more):
+        shard = {"namespaces": ["default"], "partitions": partitions}
+        self.helm("install", "a", TEAM, values=team_values(shard, fence={"enabled": True}, rbac=RULES) | more)
+        self.pod, self.other = (Pod(self.cluster, "a", "default", start=False) for _ in range(2))
+        self.hold("a.0", self.pod.name)
+        self.hold("a.1", self.other.name)
+        wait_for(lambda: self.other.name in self.write(self.other.user, "a.0", None, SPEC), 20, "the fence")
+        wait_for(lambda: not self.write(self.pod.user, "a.0", None, SPEC), 20, "the holder to be let through")
+
+    def hold(self, partition, pod):
+        spec = {"holderIdentity": f"{pod}_1_ab12"}
+        return self.cluster.apply(kit.manifest(kit.LEASE, f"sites.{partition}", "shardctl-system", spec=spec))[0]
+
+    def write(self, user, claim, stamp, change, **metadata):
+        """Make an object with these marks, and return the refusal of the change. With `claim=False` it is a child."""
+        kind = CONFIG_MAPS if claim is False else SITES
+        labels = {key: value for key, value in {kit.CLAIM: claim, STAMP: stamp}.items() if value}
+        obj = kit.manifest((kind.api_version, kind.name), kit.unique("x"), "default", labels)
+        obj["metadata"] |= metadata
+        obj |= {"data": {"a": "a"}} if claim is False else {"spec": {"title": "a"}}
+        key = "default", obj["metadata"]["name"]
+        if change == CREATE:
+            return attempt(user, lambda client: client.create(kind, obj))
+        self.cluster.apply(obj)
+        if change == DELETE:
+            return attempt(user, lambda client: client.delete(kind, key))
+        if change == STATUS:
+            return attempt(user, lambda client: client.patch(kind, key, {"status": {"phase": "Ready"}}, status=True))
+        return attempt(user, lambda client: client.patch(kind, key, change))
+
+    def uninstall(self):
+        self.helm("uninstall", "a")
+        account = self.cluster.user("a")
+        self.cluster.grant(account, kit.SITE_RULES, "default")
+        claims = ("a.0", "a.1", "b.0")
+        wait_for(lambda: not any(self.write(account, claim, None, SPEC) for claim in claims), what="the fence to go")
+        self.cluster.kubectl("delete", "serviceaccount", "a")
+
+
+@pytest.fixture(scope="module")
+def fenced(tmp_path_factory):
+    with ControlPlane() as plane, Cluster(plane) as cluster:
+        cluster.apply(*kit.CRDS)
+        fenced = Fenced(cluster, tmp_path_factory.mktemp("helm"))
+        fenced.install()
+        yield fenced
+
+
+def marking(label, value):
+    return {"metadata": {"labels": {label: value}}}
+
+
+@pytest.mark.parametrize(
+    ("claim", "stamp", "change", "refusal"),
+    [
+        *(("a.0", None, change, "") for change in (SPEC, STATUS, DELETE)),
+        *(("a.1", None, change, NOT_HOLDER) for change in (SPEC, STATUS, DELETE, CREATE)),
+        *(("b.0", None, change, FOREIGN) for change in (SPEC, STATUS, DELETE, CREATE)),
+        ("a-b.0", None, SPEC, FOREIGN),
+        ("draining", None, SPEC, FOREIGN),
+        (None, None, SPEC, ""),
+        # Claims and handovers.
+        (None, None, marking(kit.CLAIM, "a.0"), ""),
+        (None, None, marking(kit.CLAIM, "a.1"), NOT_HOLDER),
+        (None, None, marking(kit.CLAIM, "b.0"), FOREIGN),
+        ("a.0", None, marking(kit.CLAIM, None), ""),
+        ("a.1", None, marking(kit.CLAIM, None), NOT_HOLDER),
+        ("a.1", None, marking(kit.CLAIM, "a.0"), NOT_HOLDER),
+        ("b.0", None, marking(kit.CLAIM, "a.0"), FOREIGN),
+        ("b.0", None, marking(kit.CLAIM, None), FOREIGN),
+        # A retired partition.
+        ("a.2", None, SPEC, FOREIGN),
+        ("a.2", None, marking(kit.CLAIM, None), ""),
+        # Children.
+        *((False, "a.0", change, "") for change in (SPEC, DELETE, CREATE, marking(STAMP, None))),
+        *((False, "a.1", change, NOT_HOLDER) for change in (SPEC, DELETE, CREATE, marking(STAMP, None))),
+        *((False, "b.0", change, f"{FOREIGN} stamp b.0") for change in (SPEC, DELETE, CREATE, marking(STAMP, None))),
+        (False, None, SPEC | marking(STAMP, "a.0"), ""),
+        # Restamps, and a late apply that only looks like one.
+        *((False, stamp, marking(STAMP, "a.0"), "") for stamp in ("a.1", "a.2", "b.0")),
+        (False, "b.0", marking(STAMP, "a.1"), NOT_HOLDER),
+        (False, "a.0", marking(STAMP, "b.0"), FOREIGN),
+        (False, "b.0", SPEC | marking(STAMP, "a.0"), FOREIGN),
+        (False, "a.1", SPEC | marking(STAMP, "a.0"), NOT_HOLDER),
+        # A primary object that is another's child.
+        ("b.0", "a.0", SPEC, ""),
+        ("b.0", "a.0", STATUS, FOREIGN),
+        ("b.0", "a.1", SPEC, NOT_HOLDER),
+        ("a.0", "b.0", STATUS, ""),
+        ("a.0", "a.1", SPEC, ""),
+        ("a.1", "a.0", SPEC, ""),
+        ("a.1", "a.0", STATUS, NOT_HOLDER),
+        ("a.1", "a.1", SPEC, NOT_HOLDER),
+        (None, "b.0", marking(kit.CLAIM, "a.0"), ""),
+    ],
+)
+def test_a_pod_writes_only_under_its_own_lease(fenced, claim, stamp, change, refusal):
+    refused = fenced.write(fenced.pod.user, claim, stamp, change)
+    assert refusal in refused if refusal else not refused, refused
+
+
+def test_a_token_of_no_pod_is_refused_and_other_users_are_not(fenced):
+    cluster = fenced.cluster
+    assert "came from no pod" in fenced.write(cluster.user("a"), "a.0", None, SPEC)
+    person = cluster.user()
+    cluster.grant(person, kit.SITE_RULES, "default")
+    cluster.delete(fenced.hold("a.1", "gone"))
+    for claim, stamp in (("a.0", None), ("a.1", None), (False, "a.0"), (False, "b.0")):
+        assert fenced.write(person, claim, stamp, SPEC) == ""
+    fenced.hold("a.1", fenced.other.name)
+
+
+@pytest.fixture
+def gateway(fenced):
+    fenced.uninstall()
+    fenced.install(1, target="", gateway={"image": IMAGE})
+    yield fenced
+    fenced.uninstall()
+    fenced.install()
+
+
+def test_a_fence_that_comes_back_sees_new_holders_and_a_gateways_covers_what_has_an_owner(gateway):
+    fenced = gateway
+    owned = {"ownerReferences": [{"apiVersion": "apps/v1", "kind": "Deployment", "name": "web", "uid": "1"}]}
+    for change in (SPEC, DELETE, CREATE):
+        assert NOT_HOLDER in fenced.write(fenced.other.user, False, None, change, **owned)
+        assert fenced.write(fenced.pod.user, False, None, change, **owned) == ""
+        assert fenced.write(fenced.other.user, False, None, change) == ""
