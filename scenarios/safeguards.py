@@ -103,7 +103,7 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "an empty flag or variable means everything",
-        "shardctl/cli/run.py",
+        "shardctl/cli/serving.py",
         'if not text.strip(", \\t\\r\\n"):',
         "if False:",
         "tests/cli/test_run.py wrong_scope",

@@ -33,20 +33,21 @@ class Process:
     log_level: str
     log_format: str
 
-    def run(self, service: Service, manager: str) -> None:
+    def run(self, service: Service, manager: str, stop: asyncio.Event | None = None) -> None:
+        """The service may end the process too, by setting `stop`."""
         logs.configure(self.log_level, self.log_format)
         # Each watch takes a socket, and the usual soft limit of 1,024 is a few hundred namespaces' worth.
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         with contextlib.suppress(ValueError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard % 2**63, 65_536)), hard))
         with contextlib.suppress(asyncio.CancelledError), asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
-            run_to_end(runner, self._run(service, manager))
+            run_to_end(runner, self._run(service, manager, stop or asyncio.Event()))
 
-    async def _run(self, service: Service, manager: str) -> None:
+    async def _run(self, service: Service, manager: str, stop: asyncio.Event) -> None:
         metrics, health = (
             Address.parse(text) if text else None for text in (self.metrics_address, self.health_address)
         )
-        loop, main, stop = asyncio.get_running_loop(), asyncio.current_task(), asyncio.Event()
+        loop, main = asyncio.get_running_loop(), asyncio.current_task()
         started = False
 
         def on_signal() -> None:

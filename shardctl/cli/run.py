@@ -1,47 +1,18 @@
 """shardctl run"""
 
-import gc
-import os
 from typing import Any
 
 import click
 
 from shardctl.cli.options import process_options
-from shardctl.model.errors import BadInput
-from shardctl.model.names import MAX_PARTITIONS, MAX_SHARD_NAME, check_name
-from shardctl.model.shard import HashBy, Scope
-
-# Imports and caches make many objects and next to no cycles. Python's default would look for some every 700.
-_GC_THRESHOLD = 20_000
+from shardctl.cli.serving import drain_option, shard_options, take_request
 
 
 @click.command(short_help="Serve one shard of an operator.")
 @click.argument("target")
-@click.option("--shard", required=True, metavar="NAME", help="The shard to serve.")
 @click.option("--operator", metavar="NAME", help="Which operator, where TARGET has several.")
-@click.option("-l", "--selector", "--watch-label-selector", help="Labels to select. Default: WATCH_LABEL_SELECTOR.")
-@click.option("--field-selector", help="Fields to select, such as spec.region=eu.")
-@click.option("--namespaces", metavar="A,B", help="Namespaces to serve. Default: WATCH_NAMESPACE.")
-@click.option("--namespace-selector", help="Labels of the namespaces to serve. It needs the coordinator.")
-@click.option("--all", "everything", is_flag=True, help="Serve every object that no other shard wins.")
-@click.option("--priority", type=click.IntRange(-(2**31), 2**31 - 1), metavar="N", help="The highest wins an overlap.")
-@click.option("--percent", type=click.IntRange(0, 100), metavar="N", help="Take a stable sample of what matches.")
-@click.option(
-    "--partitions", type=click.IntRange(1, MAX_PARTITIONS), metavar="N", help="Buckets for replicas to share."
-)
-@click.option(
-    "--hash-by",
-    type=click.Choice(HashBy, case_sensitive=False),
-    help="With namespace, partitions and the sample keep a namespace's objects together.",
-)
-@click.option(
-    "--drain-timeout",
-    metavar="SECONDS",
-    type=click.FloatRange(0, 86_400),
-    default=20,
-    show_default=True,
-    help="How long running hooks get before a Lease is given up.",
-)
+@shard_options
+@drain_option("How long running hooks get before a Lease is given up.")
 @click.option(
     "--workers", type=click.IntRange(1, 1024), metavar="N", default=64, show_default=True, help="Objects at once."
 )
@@ -55,7 +26,7 @@ _GC_THRESHOLD = 20_000
     help="With false, what a playbook creates is no child, and outlives its object.",
 )
 @process_options
-def run(target: str, shard: str, operator: str | None, drain_timeout: float, workers: int, **flags: Any) -> None:
+def run(target: str, operator: str | None, drain_timeout: float, workers: int, **flags: Any) -> None:
     """Serve one shard of the operator in TARGET: file.py, module:attribute or watches.yaml.
 
     With a scope it registers the Shard. With none it serves the Shard that exists.
@@ -64,16 +35,9 @@ def run(target: str, shard: str, operator: str | None, drain_timeout: float, wor
     Example:
       shardctl run operator.py --shard team-a --selector team=a
     """
-    name = check_name("shard", shard.strip(), MAX_SHARD_NAME)
-    scope = _scope(*map(flags.pop, ("selector", "field_selector", "namespaces", "namespace_selector", "everything")))
-    tuning = {
-        key: value for key in ("priority", "percent", "partitions", "hash_by") if (value := flags.pop(key)) is not None
-    }
-
-    gc.set_threshold(_GC_THRESHOLD)
+    request = take_request(flags)
     from shardctl.cli.process import Process
     from shardctl.cli.target import load_operator
-    from shardctl.instance.registration import ShardRequest
     from shardctl.instance.state import Settings
     from shardctl.library.serving import serve_shard
     from shardctl.model.lease import Timing
@@ -81,40 +45,5 @@ def run(target: str, shard: str, operator: str | None, drain_timeout: float, wor
 
     loaded = load_operator(target, operator, inject_owner_ref=flags.pop("inject_owner_ref"))
     process = Process(**flags)
-    request, settings = (
-        ShardRequest(name, scope, tuning),
-        Settings(Timing(process.lease_duration), drain_timeout, workers),
-    )
+    settings = Settings(Timing(process.lease_duration), drain_timeout, workers)
     process.run(lambda client: serve_shard(client, loaded, request, settings), marks(loaded.name).prefix)
-
-
-def _scope(
-    labels: str | None, fields: str | None, names: str | None, namespace_labels: str | None, everything: bool
-) -> Scope | None:
-    from shardctl.model.fields import FieldSelector
-    from shardctl.model.labels import Selector
-    from shardctl.model.namespaces import EVERYWHERE, SomeNamespaces
-
-    given = {"--selector": labels, "--field-selector": fields, "--namespaces": names}
-    given["--namespace-selector"] = namespace_labels
-    if labels is None:
-        labels = given["WATCH_LABEL_SELECTOR"] = os.environ.get("WATCH_LABEL_SELECTOR")
-    if names is None and namespace_labels is None:
-        names = given["WATCH_NAMESPACE"] = os.environ.get("WATCH_NAMESPACE")
-    for source, text in given.items():
-        if text is None or (everything and source.startswith("WATCH_") and not text.strip()):
-            continue
-        if everything:
-            raise BadInput(f"--all means everything, but {source} limits the scope. Keep one of them.")
-        if not text.strip(", \t\r\n"):
-            raise BadInput(f"{source} is empty, and only --all means everything. Fill it in, or leave it out.")
-    if everything:
-        return Scope()
-    if names is not None and namespace_labels is not None:
-        raise BadInput("--namespaces and --namespace-selector both choose the namespaces. Keep one of them.")
-    scope = Scope(
-        Selector.parse(labels or ""),
-        FieldSelector.parse(fields or ""),
-        SomeNamespaces.parse(names) if names else Selector.parse(namespace_labels or "") or EVERYWHERE,
-    )
-    return None if scope == Scope() else scope

@@ -41,7 +41,9 @@ class Gate:
         self._turns = asyncio.Semaphore(state.settings.workers)
         self._caches = PartitionCaches(state, group, me, self._held_changed, self._candidate_changed)
         self._owned = OwnedObjects(state.operator, me.shard, lease, group.on_health)
-        self.partition = HeldPartition(state, me, lease, group, self._caches, self._owned, self._queue.add)
+        self.partition = HeldPartition(
+            state, me, lease, group, self._caches, self._owned, self._queue.add, lambda: self.stopper.draining
+        )
         self.workload = open_workload(self.partition)
         self.stopper = Stopper(self.partition, self.workload)
         self._writer = ClaimWriter(self.partition)

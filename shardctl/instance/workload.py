@@ -24,6 +24,7 @@ class HeldPartition:
     caches: PartitionCaches
     owned: OwnedObjects
     reconsider: Callable[[Slot, Trigger], None]  # sends an object, or a candidate, through the gate
+    draining: Callable[[], bool]
 
 
 class Workload(Protocol):

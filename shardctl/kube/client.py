@@ -90,8 +90,10 @@ class Client:
         """The ServiceAccount's namespace, or else the kubeconfig context's."""
         return self.transport.access.namespace
 
-    async def get(self, kind: Kind, key: Key) -> StoredObject | None:
+    async def get(self, kind: Kind, key: Key, *, metadata_only: bool = False) -> StoredObject | None:
         request = Request("GET", _item(kind, key), "get", kind.resource, key[0])
+        if metadata_only:
+            request.accept = _METADATA.format("") + ",application/json"
         try:
             return await self.deletions.learn(kind, key, partial(self._object, kind, request))
         except ApiError as error:
@@ -125,6 +127,13 @@ class Client:
         """Whether the server is at an earlier version than one which it once gave."""
         now = (await self._page(query, namespace, 1, ""))[1].resource_version
         return now.isdecimal() and version.isdecimal() and int(now) < int(version)
+
+    async def require_watchable(self, query: Query, namespace: str | None) -> None:
+        """Raises unless it can be both listed and watched."""
+        version = (await self._page(query, namespace, 1, ""))[1].resource_version
+        request = query.request("watch", namespace, watch="true", resourceVersion=version, timeoutSeconds=1)
+        async with self.transport.stream(request, _LIST_SECONDS):
+            pass
 
     async def exists(self, query: Query, namespace: str | None = None) -> bool:
         """Whether anything matches, at the cost of one short page."""

@@ -70,6 +70,12 @@ class Discovery:
             return kind
         return next((kind for kind in await self._served(api_version) if kind.plural == plural), None)
 
+    async def by_resource(self, group: str, plural: str) -> Kind | None:
+        for api_version in (await self._versions()).get(group, ()):
+            if kind := await self.by_plural(api_version, plural):
+                return kind
+        return None
+
     async def refresh(self, kind: Kind) -> bool:
         """Ask again, and return True if the kind has changed. One that has gone stays as it was last known."""
         before = kind.plural, kind.namespaced, kind.has_status

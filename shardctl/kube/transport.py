@@ -40,6 +40,7 @@ class Request:
     content_type: str = "application/json"
     accept: str = "application/json"
     guard: Guard | None = None
+    agent: str = "shardctl"
 
     def __str__(self) -> str:
         return f"{self.verb} {self.resource}" + (f" in namespace {self.namespace}" if self.namespace else "")
@@ -110,6 +111,7 @@ class Transport:
     ) -> AsyncIterator[None]:
         """Ask to switch protocols, on a connection that is `reader`'s while the block runs."""
         await self._keep_fresh()
+        headers = [*headers, ("User-Agent", request.agent)]
         try:
             connection = await self._wire.upgrade(request.method, request.path, headers, request.guard, reader)
         except NO_ANSWER as error:
@@ -139,7 +141,13 @@ class Transport:
         wire = self._wire
         limit.reschedule(seconds and asyncio.get_running_loop().time() + seconds)
         response = await wire.exchange(
-            request.method, request.path, request.accept, request.content_type, request.body or b"", guard
+            request.method,
+            request.path,
+            request.accept,
+            request.content_type,
+            request.agent,
+            request.body or b"",
+            guard,
         )
         _counter(response.status, request.method, wire.access.server).inc()
         if response.status != 401 or not again:

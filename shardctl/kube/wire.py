@@ -57,8 +57,8 @@ class Wire:
         self._route = aiohttp.ClientRequest(
             "GET",
             url,
-            headers=[*access.headers, ("User-Agent", "shardctl")],
-            skip_auto_headers=["Accept", "Accept-Encoding"],
+            headers=[*access.headers],
+            skip_auto_headers=["Accept", "Accept-Encoding", "User-Agent"],
             loop=asyncio.get_running_loop(),
             ssl=access.tls,
             server_hostname=access.server_name,
@@ -73,7 +73,7 @@ class Wire:
         return "".join(f"{name}: {value}\r\n" for name, value in self._route.headers.items())
 
     async def exchange(
-        self, method: str, path: str, accept: str, content_type: str, body: bytes, guard: Guard | None
+        self, method: str, path: str, accept: str, content_type: str, agent: str, body: bytes, guard: Guard | None
     ) -> Response:
         """`path` is encoded already."""
         connection = await self._pool.connect(self._route, [], _CONNECTING)
@@ -85,7 +85,7 @@ class Wire:
                 guard()
             protocol.set_response_params(read_until_eof=True)
             head = (
-                f"{method} {self._prefix}{path} HTTP/1.1\r\n{self._headers}Accept: {accept}\r\n"
+                f"{method} {self._prefix}{path} HTTP/1.1\r\n{self._headers}Accept: {accept}\r\nUser-Agent: {agent}\r\n"
                 f"Content-Type: {content_type}\r\nContent-Length: {len(body)}\r\n\r\n"
             )
             transport.write(head.encode(errors="surrogateescape") + body)

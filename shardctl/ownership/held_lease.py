@@ -63,6 +63,12 @@ class HeldLease:
             self._over = True
         return not self._over
 
+    @property
+    def faltering(self) -> bool:
+        """Whether the last renewal has failed, or is overdue."""
+        renewed = self._deadline - self._timing.deadline
+        return self.failure is not None or time.monotonic() > renewed + 2 * self._timing.retry
+
     def check(self) -> None:
         """The guard of every write."""
         if not self.good:

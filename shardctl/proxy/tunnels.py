@@ -18,9 +18,13 @@ _GUARD_SECONDS = 0.1  # how often a tunnel that is silent asks its guard
 _ANSWER_SECONDS = 30
 
 
+def is_tunnel(route: Route) -> bool:
+    return (route.api_version, route.plural) == ("v1", "pods") and route.subresource in _TUNNELS
+
+
 def wants_tunnel(incoming: web.Request, route: Route | None) -> bool:
     """Raises if it asks to upgrade anything else, such as a watch, which could then not be filtered."""
-    if route and (route.api_version, route.plural) == ("v1", "pods") and route.subresource in _TUNNELS:
+    if route and is_tunnel(route):
         return True
     if "Upgrade" in incoming.headers:
         raise BadInput("Only exec, attach and port-forward can be upgraded here. Ask for the rest in plain HTTP.")

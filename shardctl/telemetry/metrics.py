@@ -26,6 +26,11 @@ handover_seconds = Histogram(
     ["operator", "shard"],
     buckets=_SECONDS,
 )
+gateway_refusals = Counter(
+    "shardctl_gateway_refusals_total",
+    "The operator's requests that the gateway refused.",
+    ["operator", "shard", "rule"],
+)
 
 leader = Gauge("leader_election_master_status", "1 on the coordinator that leads.", ["name"])
 problems = Gauge("shardctl_problems", "Objects or shards that have a problem.", ["operator", "shard", "problem"])

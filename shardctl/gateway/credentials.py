@@ -1,0 +1,134 @@
+"""The folder through which the operator finds the gateway. What is in it stays valid when the gateway restarts."""
+
+import base64
+import contextlib
+import fcntl
+import os
+import secrets
+import stat
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+import trustme
+
+from shardctl.model.errors import BadInput, ShardctlError
+from shardctl.proxy.kubeconfig import kubeconfig
+from shardctl.telemetry.logs import log
+
+_STATE, _KEY = ".gateway.json", ".gateway.pem"
+
+
+class _State(msgspec.Struct):
+    token: str
+    host: str
+    authority: str
+    certificate: str  # with its key
+    port: int = 0
+    leases: dict[str, str] = {}  # those whose objects the operator has been shown, and who held each then
+
+
+class Credentials:
+    def __init__(self, folder: Path, host: str) -> None:
+        self.kubeconfig = folder / "kubeconfig"
+        self.certificate = folder / _KEY
+        self._folder = folder
+        self._state = _recall(folder / _STATE, host) or _issue(host)
+
+    @property
+    def token(self) -> str:
+        return self._state.token
+
+    @property
+    def port(self) -> int:
+        """The last one used, or 0."""
+        return self._state.port
+
+    @property
+    def leases(self) -> dict[str, str]:
+        return self._state.leases
+
+    def prepare(self, port: int) -> None:
+        """Write what only the gateway reads."""
+        self._state.port = port
+        with _writing(self._folder):
+            self._write(_STATE, msgspec.json.encode(self._state).decode(), 0o600)
+            self._write(_KEY, self._state.certificate, 0o600)
+
+    def publish(self, server: str, namespace: str) -> None:
+        """Write what the operator reads. It may wait for `kubeconfig`, so that comes last."""
+        state = self._state
+        cluster = {"server": server, "certificate-authority-data": base64.b64encode(state.authority.encode()).decode()}
+        files = {"token": state.token, "ca.crt": state.authority, "namespace": namespace}
+        with _writing(self._folder):
+            for name, text in (files | {"kubeconfig": kubeconfig(cluster, state.token, namespace)}).items():
+                self._write(name, text, _shared_mode(self._folder.stat().st_mode))
+
+    def note_leases(self, leases: dict[str, str]) -> None:
+        if leases != self._state.leases:
+            self._state.leases = leases
+            try:
+                self._write(_STATE, msgspec.json.encode(self._state).decode(), 0o600)
+            except OSError as error:
+                log.warning("cannot note the partitions", folder=str(self._folder), error=error.strerror)
+
+    def _write(self, name: str, text: str, mode: int) -> None:
+        """A reader sees the whole of the old file or of the new one."""
+        with tempfile.NamedTemporaryFile("w", dir=self._folder, prefix=".new-", delete=False) as new:
+            new.write(text)
+        os.chmod(new.name, mode)
+        os.replace(new.name, self._folder / name)
+
+
+@contextlib.contextmanager
+def open_credentials(folder: Path | None, host: str) -> Iterator[Credentials]:
+    """With no folder it makes a private one, and deletes it afterwards."""
+    with contextlib.ExitStack() as stack:
+        with _writing(folder or Path(tempfile.gettempdir())):
+            folder = (folder or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="shardctl-")))).absolute()
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            lock = os.open(folder, os.O_RDONLY)
+        stack.callback(os.close, lock)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ShardctlError(f"Another gateway is using {folder}. Give each its own --credentials-dir.") from None
+        if (folder / "kubeconfig").exists() and not (folder / _STATE).exists():
+            raise BadInput(
+                f"{folder} has a kubeconfig that no gateway wrote. Give --credentials-dir a folder of its own."
+            )
+        yield Credentials(folder, host)
+
+
+@contextlib.contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise BadInput(
+            f"Cannot write to the folder {folder}: {error.strerror}. Give --credentials-dir one that can be written."
+        ) from None
+
+
+def _recall(path: Path, host: str) -> _State | None:
+    with contextlib.suppress(OSError, msgspec.DecodeError):
+        state = msgspec.json.decode(path.read_bytes(), type=_State)
+        return state if state.host == host else None
+    return None
+
+
+def _issue(host: str) -> _State:
+    """The authority's key is not kept, so it can vouch for nothing else."""
+    authority = trustme.CA(organization_name="shardctl", organization_unit_name="gateway")
+    names = dict.fromkeys((host, "127.0.0.1", "::1", "localhost"))
+    issued = authority.issue_cert(*names, organization_name="shardctl", organization_unit_name="gateway server")
+    chain = issued.private_key_and_cert_chain_pem.bytes().decode()
+    return _State(secrets.token_hex(32), host, authority.cert_pem.bytes().decode(), chain)
+
+
+def _shared_mode(folder_mode: int) -> int:
+    """A pod's volume can be written by the other container's user, who must be able to read these."""
+    if folder_mode & stat.S_ISVTX and not folder_mode & stat.S_ISGID:
+        return 0o600  # a folder like /tmp
+    return 0o600 | (0o040 if folder_mode & stat.S_IWGRP else 0) | (0o004 if folder_mode & stat.S_IWOTH else 0)
