@@ -77,16 +77,28 @@ class Turnstile:
         self._places = asyncio.Semaphore(at_once)
         self._seconds = seconds
 
+    async def enter(self) -> Callable[..., None]:
+        """Wait for a place, and return what gives it up. That can be a task's done callback."""
+        await self._places.acquire()
+        inside = True
+
+        def leave(*_: object) -> None:
+            nonlocal inside
+            if inside:
+                inside = False
+                timer.cancel()
+                self._places.release()
+
+        timer = asyncio.get_running_loop().call_later(self._seconds, leave)
+        return leave
+
     @contextlib.asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
-        await self._places.acquire()
-        with contextlib.ExitStack() as place:
-            place.callback(self._places.release)
-            timer = asyncio.get_running_loop().call_later(self._seconds, place.close)
-            try:
-                yield
-            finally:
-                timer.cancel()
+        leave = await self.enter()
+        try:
+            yield
+        finally:
+            leave()
 
 
 class TaskMap(Generic[K]):

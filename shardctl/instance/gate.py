@@ -3,7 +3,6 @@
 Its workers wait for the API server alone. Waiting for an object's work to end is a task of that object's own.
 """
 
-import asyncio
 import time
 
 from shardctl.cache.cache import CacheGroup
@@ -25,9 +24,11 @@ from shardctl.model.reach import Reach
 from shardctl.model.shard import Partition
 from shardctl.model.step import Claim, HandOver, Skip, Step, next_step
 from shardctl.ownership.held_lease import HeldLease
+from shardctl.tasks import Turnstile
 
 # A watch that lists again never shows an object which was claimed and deleted meanwhile.
 _CLAIM_CHECK_SECONDS = 60.0
+_TURN_SECONDS = 2.0  # a longer one gives up its worker, so that a namespace whose writes hang does not take them all
 
 
 class Gate:
@@ -38,7 +39,7 @@ class Gate:
         self._me = me
         self._group = group
         self._queue: Queue[Slot, Trigger] = Queue(state.operator)
-        self._turns = asyncio.Semaphore(state.settings.workers)
+        self._turns = Turnstile(state.settings.workers, _TURN_SECONDS)
         self._caches = PartitionCaches(state, group, me, self._held_changed, self._candidate_changed)
         self._owned = OwnedObjects(state.operator, me.shard, lease, group.on_health)
         self.partition = HeldPartition(
@@ -55,10 +56,10 @@ class Gate:
         """Pass objects through, a few at once, until the partition begins to drain."""
         while True:
             await self._queue.waiting()
-            await self._turns.acquire()
+            leave = await self._turns.enter()
             if self.stopper.draining:
                 return
-            self._group.tasks.create_task(self._turn(*self._queue.take()))
+            self._group.tasks.create_task(self._turn(*self._queue.take())).add_done_callback(leave)
 
     def reassign(self) -> None:
         """Run `assign` again on everything, after a change to a Shard. What stays is not woken."""
@@ -149,7 +150,6 @@ class Gate:
             outcome = Outcome.failed(error, self._queue.retry(slot, Trigger.of(slot, Why.RETRY), URGENT_BACKOFF, error))
         finally:
             self._queue.done(slot)
-            self._turns.release()
         if outcome:
             report(self._group.log, slot, trigger, started, outcome)
         if str(self.refusals.pop(slot, None)) != str(refusal):

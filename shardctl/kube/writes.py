@@ -54,6 +54,11 @@ class Writes:
             await self.answered()
             await asyncio.sleep(self.in_doubt)
 
+    def break_off(self) -> None:
+        """Close the connections of the unanswered writes. The API server then drops those that it has yet to store."""
+        for task in self._unanswered:
+            task.cancel()
+
     async def follow(self, exchange: Callable[[Guard], Coroutine[None, None, Answer]]) -> Answer:
         """Run one exchange, which asks the guard that it is given just before it sends."""
         sent = False

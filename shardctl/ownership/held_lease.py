@@ -117,6 +117,7 @@ class HeldLease:
             yield tasks
 
     async def _raise_when_lost(self) -> None:
-        while True:
-            self.check()
+        while self.good:
             await wait(self._ended, self._deadline - time.monotonic())
+        self.writes.break_off()  # their answers can no longer be waited for, as others may soon start
+        self.check()

@@ -213,6 +213,7 @@ class Leases:
     def let_expire(self, held_lease: HeldLease) -> None:
         """Stop renewing, and leave everyone, ourselves too, to wait out a write that may still land."""
         held_lease.end()
+        held_lease.writes.break_off()
         self._barred[held_lease.lease.name] = time.monotonic() + self.timing.duration
 
     @contextlib.contextmanager

@@ -7,7 +7,7 @@ import json
 from shardctl.testing import wait_for
 from tests.kit import CLAIM, FINALIZER, problems, site
 from tests.probe import Probe, nothing
-from tests.webhook import Refused, webhook
+from tests.webhook import Hold, Refused, webhook
 
 
 def keep_labels(new, old):
@@ -107,3 +107,15 @@ def test_a_finalizer_that_is_put_back_is_reported_and_finalize_runs_once(cluster
         wait_for(lambda: f"the finalizer {FINALIZER}" in problems(cluster, "sites.a.0"))
     wait_for(lambda: not cluster.fresh(web))
     assert len(probe.seen("finalize")) == 1
+
+
+def test_claims_that_hang_in_one_namespace_do_not_stall_another(cluster, ns):
+    hanging, probe, hold = cluster.namespace(), Probe(), Hold(lambda new, old: True)
+    with webhook(cluster, hanging, "sites", hold), hold:
+        stuck = cluster.apply(*(site(f"stuck-{number}", hanging, team="a") for number in range(2)))
+        cluster.serve(probe.operator, "a", selector="team=a", workers=1)
+        hold.wait()
+        probe.flush(cluster, ns, team="a")
+        assert not [entry for entry in cluster.audit() if entry.namespace == hanging and entry.status >= 500]
+        assert not any(cluster.owner(each, "sites") for each in stuck)
+    probe.wait(name="stuck-1")

@@ -8,7 +8,7 @@ import pytest
 
 from shardctl.testing import wait_for
 from shardctl.testing.binaries import binary
-from tests.kit import CLAIM, holder, site, wait_for_renewals
+from tests.kit import CLAIM, holder, lease, site, wait_for_renewals
 from tests.probe import Gate, Probe, nothing
 from tests.webhook import Hold, webhook
 
@@ -189,3 +189,23 @@ def test_a_claim_that_is_stripped_during_a_drain_cancels_the_hook_at_once(cluste
     cluster.label(web, **{CLAIM: None})
     probe.wait(phase="cancelled")
     stopping.join()
+
+
+@pytest.mark.parametrize("end", ["deleted", "asked for"])
+def test_a_write_that_is_unanswered_when_the_lease_ends_is_broken_off(cluster, ns, hold, end, monkeypatch):
+    monkeypatch.setattr("shardctl.instance.stopping._CLOSING_SECONDS", 0.1)
+
+    async def sign(obj, ctx):
+        await ctx.set_status({"servedBy": "new" if probe.seen(phase="cancelled") else "old"})
+
+    probe = Probe(sign)
+    cluster.serve(probe.operator, "a", selector="team=a", drain_timeout=0.1, lease_duration=3)
+    cluster.apply(site("web", ns, team="a"))
+    hold.wait()
+    if end == "deleted":
+        cluster.delete(lease(cluster, "sites.a.0"))
+    else:
+        cluster.patch(lease(cluster, "sites.a.0"), {"metadata": {"annotations": {"shardctl.io/asked-by": "other"}}})
+    probe.wait()
+    first = next(entry for entry in cluster.audit() if entry.resource == "sites/status")
+    assert first.status >= 500  # the API server has dropped it before the next hook wrote
