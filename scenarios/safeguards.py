@@ -222,6 +222,27 @@ SAFEGUARDS = [
         "tests/charts/test_fence.py comes_back",
     ),
     Safeguard(
+        "kept rights go before the namespace's objects",
+        "shardctl/coordinator/rights.py",
+        "if shard and role.meta.deletion_timestamp and await",
+        "if False and await",
+        "scenarios/test_namespace_deletion.py ends_by_itself",
+    ),
+    Safeguard(
+        "kept rights cannot be revoked in a living namespace",
+        "shardctl/coordinator/rights.py",
+        "if not any(obj.meta.deletion_timestamp for obj in found):",
+        "if False:",
+        "scenarios/test_namespace_deletion.py ends_by_itself",
+    ),
+    Safeguard(
+        "kept rights outlast the platform",
+        "manifests/charts/shardctl/templates/let-go.yaml",
+        '"--rights-only" "--yes"',
+        '"--rights-only" "--dry-run"',
+        "scenarios/test_namespace_deletion.py helm3",
+    ),
+    Safeguard(
         "an uninstall deletes the CRD",
         "manifests/charts/shardctl/templates/crd.yaml",
         '"helm.sh/resource-policy" "keep"',

@@ -8,8 +8,13 @@ from shardctl.cli.options import process_options
 
 
 @click.command(short_help="Repair and report, for every operator in the cluster.")
+@click.option(
+    "--keep-rights/--no-keep-rights",
+    default=True,
+    help="Keep a team's Roles in a namespace that is being deleted, until its objects have gone. On by default.",
+)
 @process_options
-def coordinator(**flags: Any) -> None:
+def coordinator(keep_rights: bool, **flags: Any) -> None:
     """Free the objects that no live instance can, resolve namespace selectors, claim for external shards, and report
     problems as Shard conditions, Events and metrics. Of several coordinators one leads, and the others stand by.
 
@@ -22,4 +27,5 @@ def coordinator(**flags: Any) -> None:
     from shardctl.model.lease import Timing
 
     process = Process(**flags)
-    process.run(lambda client: coordinate(client, Timing(process.lease_duration)), "shardctl-coordinator")
+    timing = Timing(process.lease_duration)
+    process.run(lambda client: coordinate(client, timing, keep_rights=keep_rights), "shardctl-coordinator")

@@ -11,6 +11,7 @@ from shardctl.coordinator.external import Externals
 from shardctl.coordinator.namespaces import resolve_namespaces
 from shardctl.coordinator.repair import Repair
 from shardctl.coordinator.report import Reporter
+from shardctl.coordinator.rights import RightsKeeper
 from shardctl.coordinator.view import View
 from shardctl.kube.client import Client, Query
 from shardctl.model.errors import LeaseLost
@@ -25,7 +26,7 @@ from shardctl.telemetry.logs import log
 
 
 @contextlib.asynccontextmanager
-async def coordinate(client: Client, timing: Timing) -> AsyncIterator[None]:
+async def coordinate(client: Client, timing: Timing, *, keep_rights: bool = True) -> AsyncIterator[None]:
     """Lead or stand by while the block runs. Leaving it frees every Lease."""
     await require_installed(client)
     await client.exists(Query(SHARD))
@@ -35,11 +36,11 @@ async def coordinate(client: Client, timing: Timing) -> AsyncIterator[None]:
         log.info("started", identity=leases.identity)
         # A standby watches too, so that it knows how long each holder has been silent when its turn comes.
         watched = leases.follow(CacheGroup(client, tasks, log))
-        tasks.create_task(_compete(client, leases, watched))
+        tasks.create_task(_compete(client, leases, watched, keep_rights))
         yield
 
 
-async def _compete(client: Client, leases: Leases, watched: Cache) -> None:
+async def _compete(client: Client, leases: Leases, watched: Cache, keep_rights: bool) -> None:
     leading = metrics.leader.labels(COORDINATOR_LEASE)
     while True:
         held_lease = await leases.acquire(COORDINATOR_LEASE, {}, ask=False, in_use=False)
@@ -47,7 +48,7 @@ async def _compete(client: Client, leases: Leases, watched: Cache) -> None:
         try:
             with leading.track_inprogress(), leases.only_under(held_lease.check):
                 async with held_lease.lasting() as tasks:
-                    await _lead(View(client, tasks, leases, watched, held_lease), tasks)
+                    await _lead(View(client, tasks, leases, watched, held_lease), tasks, keep_rights)
         except LeaseLost:
             log.warning("no longer leading")
         finally:
@@ -55,11 +56,13 @@ async def _compete(client: Client, leases: Leases, watched: Cache) -> None:
                 await leases.give_up(held_lease)
 
 
-async def _lead(view: View, tasks: asyncio.TaskGroup) -> None:
+async def _lead(view: View, tasks: asyncio.TaskGroup, keep_rights: bool) -> None:
     with view.waking(asyncio.Event()) as changed:
         while not view.current:
             await wait(changed, view.timing.retry)
         tasks.create_task(resolve_namespaces(view))
+        if keep_rights:
+            tasks.create_task(RightsKeeper(view, tasks).run())
         operators = TaskMap(tasks, partial(_look_after, view), changed)
         while True:
             operators.keep_only(view.operators())

@@ -55,8 +55,11 @@ class Freeing:
             ]:
                 for lease in (sighting.lease for sighting in held):
                     if lease.name not in first or first[lease.name].lease.pulse != lease.pulse:
-                        raise live_instances(self._roster.operator, [lease.holder])
-                self._tell("Waiting for the Leases of stopped instances to expire.")
+                        raise ShardctlError(
+                            f"{self._roster.operator} still has a live instance: {lease.holder}. "
+                            "Stop every instance, and run this again."
+                        )
+                self._tell("Waiting for the instances' Leases to expire.")
                 await wait(changed, _LOOK_AGAIN_SECONDS)
 
     async def delete_shards(self, names: Iterable[str]) -> None:
@@ -148,13 +151,6 @@ class Freeing:
 
 async def _never() -> bool:
     return False
-
-
-def live_instances(operator: str, holders: Iterable[str]) -> ShardctlError:
-    return ShardctlError(
-        f"{operator} still has a live instance: {', '.join(holders)}. Stop every instance, and run this again. "
-        "One that was killed counts as live until its Lease expires."
-    )
 
 
 @contextlib.asynccontextmanager

@@ -11,15 +11,16 @@ import msgspec
 
 from shardctl.inspection.roster import Listing, Roster, verdicts
 from shardctl.kube.client import Client, Query
-from shardctl.model.errors import BadInput, ShardctlError
+from shardctl.model.errors import ApiError, BadInput, ShardctlError
 from shardctl.model.lease import LEASE, lease_name
 from shardctl.model.names import DRAINING, SYSTEM_NAMESPACE, check_name, marks
 from shardctl.model.objects import GroupKind, Json, Kind, StoredObject
 from shardctl.model.shard import Partition
 from shardctl.model.spelling import did_you_mean
-from shardctl.operations.freeing import live_instances, open_freeing
+from shardctl.operations.freeing import open_freeing
 from shardctl.operations.lookup import find_kind, find_shard, narrowed
 from shardctl.operations.reading import Rosters, list_objects, read_rosters
+from shardctl.operations.rights import kept_roles, let_go
 from shardctl.ownership.claims import edit_metadata
 from shardctl.ownership.leases import require_lease_rights
 from shardctl.tasks import each
@@ -45,6 +46,7 @@ class Uninstalled(msgspec.Struct):
     leases: list[str]
     objects: int
     terminating: int
+    roles: int | None  # Roles and RoleBindings with the coordinator's finalizer. None if they may not be listed
     done: bool = False
 
 
@@ -94,7 +96,7 @@ class Uninstallation:
     _kinds: list[Kind]
 
     @classmethod
-    async def prepare(cls, client: Client, operator: str, typed_kinds: Sequence[str]) -> "Uninstallation":
+    async def prepare(cls, client: Client, operator: str, typed_kinds: Sequence[str], say: Say) -> "Uninstallation":
         rosters, _ = await read_rosters(client)
         name = check_name("operator", operator.strip())
         if name not in rosters and not typed_kinds:
@@ -105,8 +107,11 @@ class Uninstallation:
         roster = rosters.get(name) or Roster(name, datetime.now(UTC))
         named = [(await find_kind(client, typed, rosters)).group_kind for typed in typed_kinds]
         listing = await _whole_listing(client, roster, [*roster.kinds, *named])
-        if live := sorted({holder for shard in roster.names for holder in roster.survey().instances(shard)}):
-            raise live_instances(name, live)
+        if any(roster.survey().instances(shard) for shard in roster.names):
+            # A pod that Helm has just uninstalled has lost its rights, so it could not free its Leases.
+            async with open_freeing(client, roster, [], say) as freeing:
+                await freeing.require_no_instance()
+        roles = await _kept_roles_if_allowed(client, name)
         marked = [obj for obj in listing.objects if _unmarking(obj, name)]
         summary = Uninstalled(
             name,
@@ -115,6 +120,7 @@ class Uninstallation:
             sorted(lease.name for lease in roster.leases.values()),
             len(marked),
             sum(bool(obj.meta.deletion_timestamp) and marks(name).finalizer in obj.meta.finalizers for obj in marked),
+            None if roles is None else len(roles),
         )
         return cls(summary, roster, list(listing.seen))
 
@@ -128,6 +134,7 @@ class Uninstallation:
                 await freeing.free(_partitions(roster, await list_objects(client, kinds, [])))
                 await freeing.finish_draining()
             await each((await list_objects(client, kinds, [])).objects, lambda obj: self._unmark(client, obj))
+            await let_go(client, await _kept_roles_if_allowed(client, roster.operator) or [])
             # Last, as they are what tells a second run which kinds to look at.
             leases, _ = await client.snapshot(Query(LEASE, metadata_only=True), SYSTEM_NAMESPACE)
             ours = [obj for obj in leases if obj.meta.name.startswith(f"{roster.operator}.")]
@@ -153,6 +160,15 @@ async def _find_removable(client: Client, rosters: Rosters, typed: str) -> tuple
         holders = map(roster.holder, (await list_objects(client, roster.kinds, [])).objects)
         names[operator] = roster.names | {holder.shard for holder in holders if holder}
     return find_shard(rosters, typed, lambda roster: names[roster.operator])
+
+
+async def _kept_roles_if_allowed(client: Client, operator: str) -> list[StoredObject] | None:
+    try:
+        return await kept_roles(client, operator)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return None
 
 
 def _unmarking(obj: StoredObject, operator: str) -> Json:

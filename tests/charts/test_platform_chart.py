@@ -33,7 +33,8 @@ def test_two_coordinators_run_under_a_disruption_budget(helm):
 
 
 def test_the_coordinator_can_delete_nothing_and_has_no_right_on_children(helm):
-    manifests = render(helm)
+    manifests = render(helm, keepRights=False)
+    assert "--no-keep-rights" in container(only(manifests, "Deployment"))["args"]
     rules = only(manifests, "ClusterRole")["rules"] + only(manifests, "Role")["rules"]
     resources = {resource for rule in rules for resource in rule["resources"]}
     assert resources == {"shards", "shards/status", "leases", "namespaces", "events", "sites"}

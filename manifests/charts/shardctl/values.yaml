@@ -12,6 +12,10 @@ kinds: []
 # The Shard CRD. It is upgraded with the chart, and kept on uninstall.
 installCRDs: true
 
+# Keep a team's Role and RoleBinding in a namespace that is being deleted, until its primary objects have gone.
+# The coordinator then may patch Roles and RoleBindings across the cluster.
+keepRights: true
+
 # A PrometheusRule with an alert for each problem that the coordinator reports. It needs the Prometheus Operator.
 alerts:
   enabled: false

@@ -31,6 +31,11 @@ def uninstall_intent(plan: Uninstalled) -> Lines:
     yield from prose(
         f"It deletes {count(len(plan.shards), 'Shard')}{shards} and {count(len(plan.leases), 'Lease')}.", 2
     )
+    if plan.roles is None:
+        words = "You may not list Roles. If no coordinator runs, have an administrator run this with --rights-only."
+        yield from prose(words, 2, "yellow")
+    elif plan.roles:
+        yield from prose(f"The coordinator's finalizer is stripped from {_roles(plan.roles)}.", 2)
     if plan.terminating:
         words = f"{count(plan.terminating, 'object')} already being deleted will go without the finalize hook."
         yield from prose(words, 2, "yellow")
@@ -40,3 +45,16 @@ def uninstall_lines(result: Uninstalled) -> Lines:
     if not result.done:
         return uninstall_intent(result)
     return [text(f"Operator {result.operator} uninstalled, {count(result.objects, 'object')} freed")]
+
+
+def rights_intent(roles: int) -> Lines:
+    yield from prose(f"This strips the coordinator's finalizer from {_roles(roles)}.", style="bold")
+    yield from prose("A coordinator that is running, and keeps rights, puts it back.", 2)
+
+
+def rights_lines(roles: int, *, done: bool) -> Lines:
+    return [text(f"Finalizer stripped from {_roles(roles)}")] if done else rights_intent(roles)
+
+
+def _roles(number: int) -> str:
+    return "1 Role or RoleBinding" if number == 1 else f"{number:,} Roles and RoleBindings"

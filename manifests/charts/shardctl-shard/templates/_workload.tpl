@@ -15,7 +15,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service | quote }}
 helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" | trunc 63 | trimAll "-_." | quote }}
 {{- end }}
 
-{{/* Takes root, name, and optionally namespace and more labels. */}}
+{{/* Takes root, name, and optionally namespace, annotations and more labels. */}}
 {{- define "shardctl.metadata" -}}
 metadata:
   name: {{ .name | quote }}
@@ -23,9 +23,12 @@ metadata:
   namespace: {{ quote . }}
   {{- end }}
   labels: {{- merge (include "shardctl.labels" .root | fromYaml) (.labels | default dict) | toYaml | nindent 4 }}
+  {{- with .annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
 {{- end }}
 
-{{/* A role and its binding to a ServiceAccount. Takes root, name, account, rules, and optionally namespace and labels. */}}
+{{/* A role and its binding to a ServiceAccount. Takes root, name, account, rules, and the rest of the metadata. */}}
 {{- define "shardctl.grant" }}
 {{- $kind := ternary "ClusterRole" "Role" (empty .namespace) }}
 ---
@@ -36,7 +39,7 @@ rules: {{- toYaml .rules | nindent 2 }}
 {{- include "shardctl.binding" (merge (dict "roleKind" $kind "role" .name) .) }}
 {{- end }}
 
-{{/* Takes root, name, account, roleKind, role, and optionally namespace and labels. */}}
+{{/* Takes root, name, account, roleKind, role, and the rest of the metadata. */}}
 {{- define "shardctl.binding" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -135,10 +138,7 @@ Takes root, name, graceSeconds, and pod: its containers, and any more fields and
 {{- $metricsPort := (first (first (.pod.initContainers | default .pod.containers)).ports).name }}
 apiVersion: v1
 kind: ServiceAccount
-{{ include "shardctl.metadata" $own }}
-  {{- with $values.serviceAccount.annotations }}
-  annotations: {{- toYaml . | nindent 4 }}
-  {{- end }}
+{{ include "shardctl.metadata" (merge (dict "annotations" $values.serviceAccount.annotations) $own) }}
 ---
 apiVersion: apps/v1
 kind: Deployment

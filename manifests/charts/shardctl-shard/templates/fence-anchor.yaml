@@ -4,11 +4,11 @@ A later fence would go by stale holders, and refuse the true one. So one such po
 */}}
 {{- if .Values.fence.enabled }}
 {{- $name := printf "anchor.%s.%s.fence.shardctl.io" .Release.Name .Release.Namespace }}
-{{- $metadata := include "shardctl.metadata" (dict "root" . "name" $name "labels" (dict "shardctl.io/fence" "anchor")) | fromYaml }}
-{{- $_ := set $metadata.metadata "annotations" (dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Prune=false,Delete=false") }}
+{{- $stays := dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Prune=false,Delete=false" }}
+{{- $metadata := include "shardctl.metadata" (dict "root" . "name" $name "labels" (dict "shardctl.io/fence" "anchor") "annotations" $stays) }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
-{{ toYaml $metadata }}
+{{ $metadata }}
 spec:
   failurePolicy: Ignore
   paramKind: {apiVersion: coordination.k8s.io/v1, kind: Lease}
@@ -20,7 +20,7 @@ spec:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
-{{ toYaml $metadata }}
+{{ $metadata }}
 spec:
   policyName: {{ quote $name }}
   validationActions: [Audit]

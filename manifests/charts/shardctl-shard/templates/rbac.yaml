@@ -30,9 +30,11 @@
 {{- /* A colon is in no namespace's or release's name, so two releases never share one of these names. */}}
 {{- $prefix := printf "shardctl:%s:%s" .Release.Namespace .Release.Name }}
 {{- $grants := list }}
+{{- /* The coordinator keeps what has these labels while its namespace is being deleted. At home, the pod goes too. */}}
+{{- $kept := dict "shardctl.io/operator" .Values.operator "shardctl.io/shard" (include "shardctl.shardName" .) }}
 {{- if $shard.namespaces }}
 {{- range uniq $shard.namespaces }}
-{{- $grants = append $grants (dict "name" $prefix "namespace" . "rules" $inScope) }}
+{{- $grants = append $grants (dict "name" $prefix "namespace" . "rules" $inScope "labels" (ternary dict $kept (eq . $.Release.Namespace))) }}
 {{- end }}
 {{- if $eventsInDefault }}
 {{- $grants = append $grants (dict "name" (print $prefix ":events") "namespace" "default" "rules" (list $events)) }}
@@ -67,6 +69,7 @@
 {{- range $role := uniq (.Values.rbac.clusterRoles | default list) }}
 {{- range $places }}
 {{- $binding := dict "root" $ "name" (print $prefix ":role:" $role) "namespace" . "account" $.Release.Name "roleKind" "ClusterRole" "role" $role }}
+{{- if not (has . (list "" $.Release.Namespace)) }}{{ $_ := set $binding "labels" $kept }}{{ end }}
 {{- include "shardctl.binding" $binding }}
 {{- end }}
 {{- end }}

@@ -4,6 +4,9 @@ cluster:
   - {apiGroups: [shardctl.io], resources: [shards/status], verbs: [patch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  {{- if include "shardctl.keepsRights" . }}
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], verbs: [list, watch, patch]}
+  {{- end }}
   {{- range .Values.kinds }}
   - {apiGroups: [{{ .group | default "" | quote }}], resources: [{{ quote .plural }}], verbs: [get, list, watch, patch]}
   {{- end }}

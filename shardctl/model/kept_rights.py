@@ -1,0 +1,33 @@
+"""The finalizer that keeps a team's Role and RoleBinding in force while their namespace is being deleted.
+
+Without it the rights go first, the instance cannot finalize its objects, and the namespace hangs.
+"""
+
+from collections.abc import Mapping
+
+from shardctl.model.objects import Kind, StoredObject
+from shardctl.model.shard import Shard
+
+ROLE_KINDS = (
+    Kind("rbac.authorization.k8s.io/v1", "Role", "roles"),
+    Kind("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings"),
+)
+KEEPING = "shardctl.io/rights"
+# These two labels say whose rights they are. A Shard's name is too long for one.
+OPERATOR = "shardctl.io/operator"
+SHARD = "shardctl.io/shard"
+
+
+def is_kept(role: StoredObject) -> bool:
+    return KEEPING in role.meta.finalizers
+
+
+def kept_for(role: StoredObject, shards: Mapping[str, Mapping[str, Shard]]) -> Shard | None:
+    """The shard that a Role or RoleBinding is labelled for, if it serves that namespace. `shards` is by operator."""
+    labels = role.meta.labels
+    shard = shards.get(labels.get(OPERATOR, ""), {}).get(labels.get(SHARD, ""))
+    return shard if shard and role.meta.namespace in shard.namespaces else None
+
+
+def finalizers(role: StoredObject, *, kept: bool) -> list[str]:
+    return [name for name in role.meta.finalizers if name != KEEPING] + ([KEEPING] if kept else [])
