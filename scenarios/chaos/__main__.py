@@ -1,6 +1,7 @@
 """make soak"""
 
 import random
+import signal
 
 import click
 
@@ -14,6 +15,7 @@ from shardctl.testing import Cluster, ControlPlane
 @click.option("--faults", type=click.IntRange(0), default=200, show_default=True)
 def soak(seed, relabels, faults):
     """Relabel objects while things break, then check the journal that the hooks kept."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it takes its processes with it
     click.echo(f"seed {seed}")
     with ControlPlane(audit=False) as plane, Cluster(plane) as cluster:
         result = Storm(cluster, seed).run(relabels, faults)
