@@ -43,6 +43,8 @@ spec:
               x-kubernetes-validations:
                 - rule: "!(has(self.namespaces) && has(self.namespaceSelector))"
                   message: give namespaces or namespaceSelector, not both
+                - rule: "!(has(self.external) && has(self.unmanaged) && self.unmanaged)"
+                  message: give unmanaged or external, not both
               properties:
                 operator:
                   type: string
@@ -140,6 +142,9 @@ spec:
                   type: string
                   description: What partitions and percent go by. Name, the default, spreads objects one by one. Namespace keeps a namespace's objects together.
                   enum: [Name, Namespace]
+                unmanaged:
+                  type: boolean
+                  description: What this shard wins gets no claim and no report. It has no instance and no Lease.
                 external:
                   type: object
                   description: Set for an operator that is not built on shardctl. The coordinator claims for it.

@@ -131,7 +131,7 @@ class Census:
 
     def _file(self, obj: StoredObject, earlier: Unsettled | None) -> None:
         claim, verdict = obj.meta.labels.get(self.marks.claim), judge(obj, self.shards.values())
-        holds = verdict.due is not None and claim == str(verdict.due)
+        holds = claim == str(verdict.due) if verdict.due else claim is None and verdict.unmanaged is not None
         if claim is not None:
             self.counts[claim] += 1
         if holds and not verdict.overlap and not obj.meta.deletion_timestamp:

@@ -133,7 +133,7 @@ class Repair:
     def _out_of_reach(self, entry: Unsettled, partition: Partition) -> bool:
         """Whether a live holder may have lost its sight of the object, or its rights, along with the scope."""
         shard, obj = self._census.shards.get(partition.shard), entry.obj
-        if shard is None or partition.number >= shard.partitions or obj.kind.group_kind not in shard.kinds:
+        if shard is None or partition not in shard.all_partitions or obj.kind.group_kind not in shard.kinds:
             return True
         if obj.meta.namespace:
             return obj.meta.namespace not in shard.namespaces

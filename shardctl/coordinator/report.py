@@ -83,7 +83,9 @@ class Reporter:
         shard, current = diagnosis.survey.shards.get(name), obj.outline()
         if shard != self._view.shards.of(self._census.operator).get(name):
             return {}  # the census has yet to catch up with it
-        countable = shard is not None and not shard.kinds.keys() & self._census.unreadable.keys()
+        countable = (
+            shard is not None and not shard.unmanaged and not shard.kinds.keys() & self._census.unreadable.keys()
+        )
         wanted = {
             "observedGeneration": obj.meta.generation,
             "scope": shard.summary if shard else None,
@@ -147,6 +149,8 @@ def _conditions(name: str, shard: Json, diagnosis: Diagnosis) -> list[Json]:
     # A Lease that is between two holders does not make a ready shard unready.
     if unready and (unready.cause in messages or not ready or ready["status"] != "True"):
         wanted.insert(0, (READY, "False", unready.cause.value, str(unready)))
+    elif name in diagnosis.survey.shards and diagnosis.survey.shards[name].unmanaged:
+        wanted.insert(0, (READY, "True", "Unmanaged", "What this shard wins gets no claim and no report."))
     else:
         wanted.insert(0, (READY, "True", "Served", "Every partition has a live holder."))
     conditions = [old for old in conditions_of(shard) if old["type"] not in _CAUSES or old["type"] in messages]

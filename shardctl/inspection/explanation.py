@@ -41,12 +41,13 @@ class Explanation(msgspec.Struct):
     shards: list[Standing]
     problems: list[Hold]
     unseen: list[str]
+    unmanaged: str | None = None  # the shard that wins it, if that is unmanaged
 
 
 def explain(obj: StoredObject, roster: Roster) -> Explanation:
     survey, shards = roster.survey(), sorted(roster.shards.values(), key=rank)
     verdict, holder = judge(obj, shards), roster.holder(obj)
-    winner = roster.shards[verdict.due.shard] if verdict.due else None
+    winner = roster.shards[verdict.winner] if verdict.winner else None
     unread = sorted({str(each) for each in (holder, verdict.due) if each in roster.unread})
     live = holder is not None and holder not in roster.unread and survey.serving(holder)
     return Explanation(
@@ -60,6 +61,7 @@ def explain(obj: StoredObject, roster: Roster) -> Explanation:
         + [Standing(name, False, f"is not valid: {error}", None) for name, error in roster.broken.items()],
         ownership_holds(obj, survey, verdict) + _own_holds(obj),
         [f"You may not read the Lease of {each}, so its instance is not known." for each in unread],
+        unmanaged=verdict.unmanaged,
     )
 
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from shardctl.model.assign import contend
 from shardctl.model.errors import BadInput
 from shardctl.model.labels import Requirement, Selector
 from shardctl.model.names import check_name
@@ -84,7 +85,7 @@ def overlaps(shards: Iterable[Shard], namespaced: Callable[[GroupKind], bool]) -
     for group in peers.values():
         for (first, ours), (second, theirs) in itertools.combinations(group, 2):
             for kind, demands in ours.items():
-                if kind in theirs and _meet(demands, theirs[kind]):
+                if kind in theirs and _meet(demands, theirs[kind]) and contend(first, second):
                     both = _combined([*demands.items(), *theirs[kind].items()])
                     yield Overlap(first, second, _witness(kind, both))
                     break

@@ -14,6 +14,11 @@ class Reassignment(msgspec.Struct):
     object: ObjectName
     before: str | None = msgspec.field(name="from")
     after: str | None = msgspec.field(name="to")
+    unmanaged: str | None = None  # the unmanaged shard that would win it
+
+    @property
+    def orphans(self) -> bool:
+        return self.after is None and self.unmanaged is None
 
 
 class Tie(msgspec.Struct):
@@ -32,7 +37,7 @@ class Preview(msgspec.Struct, rename="camel"):
 
     @property
     def harmful(self) -> bool:
-        return bool(self.overlaps or self.older_holders) or any(change.after is None for change in self.changes)
+        return bool(self.overlaps or self.older_holders) or any(change.orphans for change in self.changes)
 
 
 def compare(
@@ -40,11 +45,10 @@ def compare(
 ) -> tuple[list[Reassignment], list[Tie]]:
     changes, ties = [], []
     for (obj, before), (_, after) in zip(verdicts(objects, old), verdicts(objects, new), strict=True):
-        if before.due != after.due:
-            changes.append(
-                Reassignment(ObjectName.of(obj), *(str(it.due) if it.due else None for it in (before, after)))
-            )
-        tied, were = ([it.due.shard, *it.overlap] if it.due and it.overlap else [] for it in (after, before))
+        if (before.due, bool(before.unmanaged)) != (after.due, bool(after.unmanaged)):
+            was, will_be = (str(it.due) if it.due else None for it in (before, after))
+            changes.append(Reassignment(ObjectName.of(obj), was, will_be, after.unmanaged))
+        tied, were = ([it.winner, *it.overlap] if it.winner and it.overlap else [] for it in (after, before))
         if not set(tied) <= set(were):
             ties.append(Tie(ObjectName.of(obj), tied))
     return changes, ties

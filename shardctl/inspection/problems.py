@@ -118,15 +118,15 @@ class Survey:
         verdict = verdict or judge(obj, self.shards.values())
         due, claim = verdict.due, self._claim(obj)
         found = []
-        if verdict.overlap and due:
-            found += [Finding(Cause.OVERLAP, shard, obj, verdict) for shard in (due.shard, *verdict.overlap)]
+        if verdict.overlap and verdict.winner:
+            found += [Finding(Cause.OVERLAP, shard, obj, verdict) for shard in (verdict.winner, *verdict.overlap)]
         if due and self.shards[due.shard].drain_seconds is None and self._nests_too_deep(obj):
             found.append(Finding(Cause.TOO_DEEP, due.shard, obj, verdict))
         if obj.meta.deletion_timestamp and marks(self.operator).finalizer in obj.meta.finalizers:
             passing = due is not None and self.serving(due)
             found.append(Finding(Cause.DELETION_BLOCKED, due.shard if due else "", obj, verdict, passing))
         elif claim is None and due is None:
-            if not obj.meta.deletion_timestamp:
+            if not obj.meta.deletion_timestamp and not verdict.unmanaged:
                 found.append(Finding(Cause.UNOWNED, "", obj, verdict))
         elif claim is None:
             if due and self.serving(due):  # otherwise it is the shard's problem, and reported there
@@ -141,11 +141,11 @@ class Survey:
         obj, verdict = finding.obj, finding.verdict
         match finding.cause:
             case Cause.OVERLAP:
-                assert verdict.due
+                assert verdict.winner
                 message = (
                     f"{obj}, with labels {format_labels(obj.meta.labels)}, matches shards "
-                    f"{_some([verdict.due.shard, *verdict.overlap])} at the same priority. "
-                    f"It goes to {verdict.due.shard}, which came first."
+                    f"{_some([verdict.winner, *verdict.overlap])} at the same priority. "
+                    f"It goes to {verdict.winner}, which came first."
                 )
                 remedy = "Narrow one of their scopes, or give one a higher priority."
             case Cause.DELETION_BLOCKED:
@@ -173,6 +173,8 @@ class Survey:
         return next((note for note in self._notes(partition) if where in note), None)
 
     def _unselected(self, obj: StoredObject) -> str:
+        if unmanaged := judge(obj, self.shards.values()).unmanaged:
+            return f"it has gone to {unmanaged}, which is unmanaged, so no instance finalizes it."
         return f'its labels are {format_labels(obj.meta.labels)}, and no shard of "{self.operator}" selects it.'
 
     def _adoption(self, obj: StoredObject) -> str:
@@ -183,7 +185,7 @@ class Survey:
             return difflib.SequenceMatcher(None, labels, str(shard.selectors.get(obj.kind.group_kind, ""))).ratio()
 
         for shard in sorted(self.shards.values(), key=lambda shard: (-likeness(shard), shard.name)):
-            if command := label_command(obj, shard, list(self.shards.values())):
+            if not shard.unmanaged and (command := label_command(obj, shard, list(self.shards.values()))):
                 return f"To give it to {shard.name}: {command}"
         return "No change of labels would help. Widen a Shard's scope, or add a Shard that covers it."
 

@@ -57,6 +57,10 @@ class Roster:
     def holder(self, obj: StoredObject) -> Partition | None:
         return Partition.parse(self.claim(obj) or "")
 
+    def holding_shard(self, obj: StoredObject) -> str | None:
+        holder = self.holder(obj)
+        return holder.shard if holder else None
+
 
 @dataclass
 class Listing:

@@ -49,6 +49,7 @@ class ShardStatus(msgspec.Struct, rename="camel"):
     objects: int | None  # that carry its claim
     waiting: int | None  # that are due to it, and do not carry that claim yet
     complete: bool  # whether the counts cover its whole scope
+    unmanaged: bool = False  # then `objects` are those that it wins
 
 
 class OperatorStatus(msgspec.Struct):
@@ -74,14 +75,16 @@ def status_of(roster: Roster, listing: Listing) -> OperatorStatus:
         holder, due = roster.holder(obj), verdict.due
         if holder:
             held[holder.shard] += 1
+        if verdict.unmanaged and not (holder and holder.shard == verdict.unmanaged):
+            (waiting if holder else held)[verdict.unmanaged] += 1
         if due and due != holder:
             waiting[due.shard] += 1
         if due and not survey.serving(due):
             unserved[due.shard].append(ObjectName.of(obj))
         for finding in survey.findings(obj, verdict):
             if finding.cause is Cause.OVERLAP:
-                if due and finding.shard == due.shard:  # each shard in it has a finding, and one will do
-                    alike[finding.cause, (due.shard, *verdict.overlap)].append(finding)
+                if finding.shard == verdict.winner:  # each shard in it has a finding, and one will do
+                    alike[finding.cause, (finding.shard, *verdict.overlap)].append(finding)
             elif not finding.passing or _overdue(obj, roster, survey):
                 alike[finding.cause, (finding.shard,) if finding.shard else ()].append(finding)
 
@@ -136,6 +139,7 @@ def _row(shard: Shard, roster: Roster, listing: Listing, held: int, waiting: int
         held if counted else None,
         waiting if counted else None,
         complete,
+        unmanaged=shard.unmanaged,
     )
 
 

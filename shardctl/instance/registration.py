@@ -44,6 +44,8 @@ def settle(
         return _tuned(declared, request)
     if existing.drain_seconds is not None:
         raise ShardctlError(f"The Shard {existing.object_name} is external: the coordinator holds it. Choose another.")
+    if existing.unmanaged:
+        raise ShardctlError(f"The Shard {existing.object_name} is unmanaged: it has nothing to serve. Choose another.")
     if ours:
         if request.scope is not None:
             return _tuned(declared, request)

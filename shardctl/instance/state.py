@@ -43,7 +43,7 @@ class InstanceState:
     def shard(self) -> Shard | None:
         """This instance's Shard, unless it has been deleted or turned over to an external operator."""
         shard = self.all_shards.of(self.operator).get(self.shard_name)
-        return shard if shard and shard.drain_seconds is None else None
+        return shard if shard and shard.drain_seconds is None and not shard.unmanaged else None
 
     def namespaces(self) -> Namespaces:
         shard = self.shard

@@ -51,6 +51,11 @@ def rank(shard: Shard) -> tuple[int, str, str]:
 class Verdict:
     due: Partition | None
     overlap: tuple[str, ...] = ()  # the shards that match at the winner's priority, and lose
+    unmanaged: str | None = None  # the winner, if it is unmanaged. The object is then due to no partition
+
+    @property
+    def winner(self) -> str | None:
+        return self.due.shard if self.due else self.unmanaged
 
 
 def judge(obj: StoredObject, shards: Iterable[Shard]) -> Verdict:
@@ -59,8 +64,15 @@ def judge(obj: StoredObject, shards: Iterable[Shard]) -> Verdict:
     if not matching:
         return Verdict(None)
     winner, *others = matching
-    due = _partition(winner, _hash_key(obj, winner))
-    return Verdict(due, tuple(shard.name for shard in others if shard.priority == winner.priority))
+    tied = tuple(shard.name for shard in others if contend(winner, shard))
+    if winner.unmanaged:
+        return Verdict(None, tied, winner.name)
+    return Verdict(_partition(winner, _hash_key(obj, winner)), tied)
+
+
+def contend(one: Shard, other: Shard) -> bool:
+    """Whether an object that both match is an overlap. Between two unmanaged shards it makes no difference."""
+    return one.priority == other.priority and not (one.unmanaged and other.unmanaged)
 
 
 def assign(obj: StoredObject, shards: Iterable[Shard]) -> Partition | None:
@@ -74,7 +86,8 @@ def partition_of_namespace(shard: Shard, namespace: str) -> Partition | None:
     """
     if shard.hash_by is not HashBy.NAMESPACE:
         raise ValueError(f"{shard.object_name} hashes by name, so a namespace falls in no one partition.")
-    return _partition(shard, namespace) if namespace in shard.namespaces and _sampled(shard, namespace) else None
+    taken = not shard.unmanaged and namespace in shard.namespaces and _sampled(shard, namespace)
+    return _partition(shard, namespace) if taken else None
 
 
 def _hash_key(obj: StoredObject, shard: Shard) -> str:

@@ -75,6 +75,7 @@ class Shard:
     created: str = NOT_CREATED
     resolved: SomeNamespaces = NOWHERE  # what the coordinator made of a namespace selector
     hash_by: HashBy = HashBy.NAME
+    unmanaged: bool = False  # what it wins gets no claim
     unknown: tuple[str, ...] = field(default=(), compare=False)  # the paths of the stored fields that were passed over
     selectors: Mapping[GroupKind, Selector] = field(init=False, compare=False, repr=False)  # the scope's and the kind's
 
@@ -97,7 +98,7 @@ class Shard:
 
     @property
     def all_partitions(self) -> list[Partition]:
-        return [Partition(self.name, number) for number in range(self.partitions)]
+        return [] if self.unmanaged else [Partition(self.name, number) for number in range(self.partitions)]
 
     @property
     def summary(self) -> str:
@@ -138,6 +139,8 @@ class Shard:
         spec |= {"percent": self.percent, "priority": self.priority, "partitions": self.partitions}
         if self.hash_by is not HashBy.NAME:
             spec["hashBy"] = self.hash_by.value
+        if self.unmanaged:
+            spec["unmanaged"] = True
         if self.drain_seconds is not None:
             spec["external"] = {"drainSeconds": self.drain_seconds}
         metadata = {"name": self.object_name}
@@ -172,6 +175,7 @@ class _Spec(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
     partitions: Annotated[int, msgspec.Meta(ge=1, le=MAX_PARTITIONS)] = 1
     hash_by: HashBy = HashBy.NAME
     external: _External | None = None
+    unmanaged: bool = False
 
 
 class _Metadata(msgspec.Struct, rename="camel"):
@@ -221,6 +225,8 @@ def _from_document(document: _Document, unknown: tuple[str, ...]) -> Shard:
             )
     if len(kinds) != len(spec.kinds):
         raise BadInput("spec.kinds lists a kind twice. Keep one entry for each kind.")
+    if spec.unmanaged and spec.external:
+        raise BadInput("spec has both unmanaged and external. Keep external if the coordinator is to claim for it.")
     fields = FieldSelector.parse(spec.field_selector or "")
     if spec.field_selector is not None and not fields:
         raise _empty("fieldSelector")
@@ -236,6 +242,7 @@ def _from_document(document: _Document, unknown: tuple[str, ...]) -> Shard:
         document.metadata.creation_timestamp or NOT_CREATED,
         SomeNamespaces.of(*document.status.namespaces) if document.status else NOWHERE,
         spec.hash_by,
+        spec.unmanaged,
         unknown,
     )
 

@@ -11,7 +11,7 @@ def is_shared(namespace: str, shards: Iterable[Shard], mine: str, held: Collecti
     """Whether another shard than `mine`, or another partition of it, can own an object in the namespace."""
     taken: set[GroupKind] = set()  # the kinds of which a shard that ranks higher wins every object here
     for shard in sorted(shards, key=rank):
-        by_namespace = shard.hash_by is HashBy.NAMESPACE
+        by_namespace = shard.hash_by is HashBy.NAMESPACE and not shard.unmanaged
         partition = partition_of_namespace(shard, namespace) if by_namespace else None
         reaches = partition is not None if by_namespace else namespace in shard.namespaces and shard.percent > 0
         if not reaches or shard.kinds.keys() <= taken:

@@ -67,13 +67,7 @@ class Mover:
         if selection.source is not None:
             _, source = find_shard({roster.operator: roster}, selection.source, lambda roster: roster.names)
             # By claim too, so that a second run waits for what the first had relabelled.
-            objects = [
-                obj
-                for obj in objects
-                if any(
-                    partition and partition.shard == source for partition in (roster.holder(obj), assign(obj, shards))
-                )
-            ]
+            objects = [obj for obj in objects if source in (roster.holding_shard(obj), judge(obj, shards).winner)]
         return cls(client, roster, roster.shards[name], objects)
 
     def with_outcome(self, *outcomes: MoveResult) -> list[Relabelling]:
@@ -117,8 +111,9 @@ class Mover:
         return Relabelling(ref, claim, change, "planned")
 
     def _arrived(self, obj: StoredObject) -> bool:
-        holder = self._roster.holder(obj)
-        return holder is not None and holder.shard == self.target.name
+        if self.target.unmanaged:
+            return self._roster.claim(obj) is None
+        return self._roster.holding_shard(obj) == self.target.name
 
     async def _relabel(self, move: Relabelling) -> bool:
         """False means that the object is gone."""
@@ -146,8 +141,7 @@ class Mover:
         obj = await self._reread(ref)
         if obj is None:
             return "deleted"
-        due = assign(obj, self._shards)
-        if due is None or due.shard != self.target.name:
+        if judge(obj, self._shards).winner != self.target.name:
             raise ShardctlError("Something has changed it back. If a GitOps tool owns its labels, change them there.")
         return "moved" if self._arrived(obj) else "planned"
 

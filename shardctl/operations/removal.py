@@ -66,9 +66,9 @@ class Removal:
         theirs = [
             obj
             for obj, verdict in verdicts(listing.objects, roster.shards.values())
-            if any(partition and partition.shard == name for partition in (roster.holder(obj), verdict.due))
+            if name in (roster.holding_shard(obj), verdict.winner)
         ]
-        heirs = Counter(verdict.due.shard if verdict.due else "" for _, verdict in verdicts(theirs, others))
+        heirs = Counter(verdict.winner or "" for _, verdict in verdicts(theirs, others))
         unowned = heirs.pop("", 0)
         exists, instances = name in roster.shards or name in roster.broken, roster.survey().instances(name)
         summary = Removed(roster.operator, name, exists, instances, len(theirs), dict(sorted(heirs.items())), unowned)

@@ -9,6 +9,11 @@ image:
 #   - {group: demo.shardctl.io, kind: Site, plural: sites}
 kinds: []
 
+# Operators that are only partly sharded, as in a pilot. Each gets the Shard <operator>.unmanaged, at the lowest
+# priority, so that the objects which no other shard selects are left alone and not reported.
+#   - {operator: sites, kinds: [{group: demo.shardctl.io, kind: Site}]}
+unmanaged: []
+
 # The Shard CRD. It is upgraded with the chart, and kept on uninstall.
 installCRDs: true
 

@@ -22,6 +22,9 @@ def explanation_lines(found: Explanation) -> Lines:
     for hold in found.problems:
         yield from problem(hold.cause, hold.message, hold.remedy)
     yield from unseen(found.unseen)
-    if not found.problems and not found.unseen:
+    if found.unmanaged:
+        yield text()
+        yield from prose(f"{found.unmanaged} is unmanaged, so shardctl leaves the object alone: no claim, no report.")
+    elif not found.problems and not found.unseen:
         yield text()
         yield from prose("Nothing in shardctl holds it up. If it is still wrong, read its owner's log.", style="green")

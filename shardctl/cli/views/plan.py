@@ -21,8 +21,9 @@ def plan_lines(previews: list[Preview]) -> Lines:
                 yield from prose(f"{word}: {', '.join(names)}", 2)
         groups: dict[tuple[bool, str], list[ObjectName]] = defaultdict(list)  # by whether it does harm, and the heading
         for change in preview.changes:
-            way = f"From {change.before or 'no owner'} to {change.after or 'no owner'}"
-            groups[change.after is None, way].append(change.object)
+            after = f"{change.unmanaged}, which is unmanaged" if change.unmanaged else change.after or "no owner"
+            way = f"From {change.before or 'no owner'} to {after}"
+            groups[change.orphans, way].append(change.object)
         for tie in preview.overlaps:
             groups[True, f"New overlap of {', '.join(tie.shards)}, which {tie.shards[0]} wins"].append(tie.object)
         for (harmful, heading), refs in sorted(groups.items()):

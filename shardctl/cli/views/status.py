@@ -53,4 +53,6 @@ def _row(shard: ShardStatus, operator: OperatorStatus) -> list[str | Text]:
     counts = ["?" if n is None else f"{n:,}" + ("" if shard.complete else "+") for n in (shard.objects, shard.waiting)]
     causes = dict.fromkeys(found.cause for found in operator.problems if shard.name in found.shards)
     healthy = text("?") if shard.instances is None else text("Ready", "green")
+    if shard.unmanaged:
+        instances, healthy = "none", text("Unmanaged")
     return [shard.name, "; ".join(scope), instances, *counts, text(" ".join(causes), "yellow") if causes else healthy]

@@ -2,6 +2,13 @@
 {{- if not .Values.image.repository }}
 {{- $mistakes = append $mistakes "image.repository is not set, and no image is published. Build and push the Dockerfile's, then name it: --set image.repository=registry.example.com/shardctl" }}
 {{- end }}
+{{- $operators := list }}
+{{- range .Values.unmanaged }}
+{{- if has .operator $operators }}
+{{- $mistakes = append $mistakes (printf "unmanaged lists %s twice. Keep one entry, with all its kinds." .operator) }}
+{{- end }}
+{{- $operators = append $operators .operator }}
+{{- end }}
 {{- /* With no cluster to ask, as in `helm template`, every lookup is empty. */}}
 {{- if ne .Release.Namespace "shardctl-system" }}
 {{- if and (lookup "v1" "Namespace" "" "kube-system") (not (lookup "v1" "Namespace" "" "shardctl-system")) }}
