@@ -125,7 +125,7 @@ SAFEGUARDS = [
     Safeguard(
         "an overlap goes unreported",
         "shardctl/inspection/problems.py",
-        "if verdict.overlap and due:",
+        "if verdict.overlap and verdict.winner:",
         "if False:",
         "tests/coordinator/test_report.py an_overlap",
     ),
@@ -146,8 +146,8 @@ SAFEGUARDS = [
     Safeguard(
         "a namespace deletion hangs, and nothing says that the rights are gone",
         "shardctl/instance/partition.py",
-        "[*refusals, *gate.workload.review(), *map(str, gate.refusals.values())]",
-        "gate.workload.review()[:0]",
+        "PROBLEMS: lines or None",
+        "PROBLEMS: None",
         "tests/coordinator/test_report.py took_the_rights_away",
     ),
     Safeguard(

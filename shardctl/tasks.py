@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine, Hashable, Iterable
 from functools import partial
-from typing import Generic, TypeVar
+from typing import ClassVar, Generic, TypeVar
+from weakref import WeakKeyDictionary
 
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
@@ -130,3 +132,43 @@ class TaskMap(Generic[K]):
     def _forget(self, key: K, _: object) -> None:
         del self._running[key]
         self._ended.set()
+
+
+class Pace:
+    """Spaces out what many tasks do, in the order in which they ask."""
+
+    def __init__(self) -> None:
+        self._next = 0.0
+
+    async def turn(self, seconds: float) -> None:
+        """Wait for a turn, after which the next comes no sooner than in `seconds`."""
+        now = time.monotonic()
+        start = max(self._next, now)
+        self._next = start + seconds
+        await asyncio.sleep(start - now)
+
+
+class Limit:
+    """A semaphore that shows who waits at it. `setting` is what a user raises to let more in."""
+
+    _standings: ClassVar["WeakKeyDictionary[object, tuple[Limit | None, float]]"] = WeakKeyDictionary()
+
+    def __init__(self, at_once: int, setting: str) -> None:
+        self.setting = setting
+        self._places = asyncio.Semaphore(at_once)
+
+    @classmethod
+    def standing(cls, task: asyncio.Task[None]) -> "tuple[Limit | None, float] | None":
+        """The limit at which a task waits, and since when. Once it has been let in: None, and since when."""
+        return cls._standings.get(task)
+
+    async def __aenter__(self) -> None:
+        task = asyncio.current_task()
+        self._standings[task] = self, time.monotonic()
+        try:
+            await self._places.acquire()
+        finally:
+            self._standings[task] = None, time.monotonic()
+
+    async def __aexit__(self, *_: object) -> None:
+        self._places.release()

@@ -4,12 +4,11 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from shardctl.cache.informer import Informer
 from shardctl.cache.store import Change, Store
 from shardctl.kube.client import Client, Query
-from shardctl.kube.transport import TOO_MANY_FILES
 from shardctl.kube.watch import ListWatch
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces
 from shardctl.model.objects import Key, StoredObject
@@ -27,6 +26,14 @@ class CacheGroup:
     tasks: asyncio.TaskGroup
     log: Logger
     on_health: Callable[[], None] = lambda: None
+    ailing: dict[Informer, float] = field(default_factory=dict, compare=False)
+
+    def outages(self, seconds: float) -> list[str]:
+        """The watches that have not worked for so long, and are not refused."""
+        long_ago = time.monotonic() - seconds
+        return [
+            informer.outage for informer, since in self.ailing.items() if since <= long_ago and not informer.refused
+        ]
 
 
 class Cache:
@@ -111,12 +118,7 @@ class Cache:
     @property
     def refusals(self) -> list[str]:
         """Why some of the watches are refused, by the server or for want of a socket. An outage is no refusal."""
-        errors = (informer.error for informer, _ in self._running.values())
-        return [
-            str(error)
-            for error in errors
-            if error and (error.reason == TOO_MANY_FILES or not (error.in_doubt or error.status == 429))
-        ]
+        return [str(informer.error) for informer, _ in self._running.values() if informer.refused]
 
     @property
     def gone(self) -> bool:
@@ -139,10 +141,9 @@ class Cache:
             fields=str(query.fields) or "<any>",
         )
         log.info("watching")
-        informer = Informer(self.store, target, log, cache_group.on_health)
+        informer = Informer(self.store, target, log, cache_group.on_health, cache_group.ailing, query.kind.resource)
         self._untried = [*(each for each in self._untried if not each.tried.is_set()), informer]
         self._last_started = time.monotonic()
-        self._running[target] = (
-            informer,
-            cache_group.tasks.create_task(ListWatch(cache_group.client, query, target, informer).run()),
-        )
+        task = cache_group.tasks.create_task(ListWatch(cache_group.client, query, target, informer).run())
+        task.add_done_callback(lambda _: cache_group.ailing.pop(informer, None))
+        self._running[target] = informer, task

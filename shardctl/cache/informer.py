@@ -1,16 +1,30 @@
 """One watch, in one namespace or across the cluster, that feeds a store."""
 
 import asyncio
+import time
 from collections.abc import Callable
 
 from shardctl.cache.store import Store
+from shardctl.kube.transport import TOO_MANY_FILES
 from shardctl.model.errors import ApiError
 from shardctl.model.objects import StoredObject
 from shardctl.telemetry.logs import Logger
 
 
 class Informer:
-    def __init__(self, store: Store, namespace: str | None, log: Logger, on_health: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        namespace: str | None,
+        log: Logger,
+        on_health: Callable[[], None],
+        ailing: dict["Informer", float],
+        resource: str,
+    ) -> None:
+        """It is in `ailing`, with since when, until its first list and while its watch fails."""
+        self._ailing = ailing
+        self._resource = resource
+        ailing[self] = time.monotonic()
         self._store = store
         self._namespace = namespace
         self._log = log
@@ -19,7 +33,22 @@ class Informer:
         self.error: ApiError | None = None
         self.tried = asyncio.Event()  # the first list has come in, or has failed
 
+    @property
+    def refused(self) -> bool:
+        """By the server, or for want of a socket. An outage is no refusal."""
+        error = self.error
+        return error is not None and (error.reason == TOO_MANY_FILES or not (error.in_doubt or error.status == 429))
+
+    @property
+    def outage(self) -> str:
+        """Without the server's words, as those of a conversion webhook can quote an object."""
+        where = f" in namespace {self._namespace}" if self._namespace else ""
+        why = f"answers {self.error.status}" if self.error and self.error.status else "does not answer"
+        return f"Cannot {'watch' if self.synced else 'list'} {self._resource}{where}: the API server {why}."
+
     def listed(self, objects: list[StoredObject]) -> None:
+        if not self.error:
+            self._ailing.pop(self, None)
         self.synced = True
         self._store.replace(self._namespace, objects)
         self.tried.set()
@@ -31,11 +60,13 @@ class Informer:
     def connected(self) -> None:
         if self.error:
             self.error = None
+            self._ailing.pop(self, None)
             self._log.info("watch mended")
             self._on_health()
 
     def failed(self, error: ApiError) -> None:
         self._log.warning("watch failed, will retry", error=str(error))
+        self._ailing.setdefault(self, time.monotonic())
         self.error = error
         self.tried.set()
         self._on_health()

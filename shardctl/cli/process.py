@@ -8,6 +8,7 @@ import signal
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
+from importlib.metadata import version
 
 import uvloop
 
@@ -16,6 +17,7 @@ from shardctl.kube.credentials import Source
 from shardctl.tasks import run_to_end
 from shardctl.telemetry import logs
 from shardctl.telemetry.endpoints import Address, serve_endpoints
+from shardctl.telemetry.metrics import build_info
 
 Service = Callable[[Client], AbstractAsyncContextManager[None]]
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
@@ -36,6 +38,7 @@ class Process:
     def run(self, service: Service, manager: str, stop: asyncio.Event | None = None) -> None:
         """The service may end the process too, by setting `stop`."""
         logs.configure(self.log_level, self.log_format)
+        build_info.labels(version("shardctl")).set(1)
         # Each watch takes a socket, and the usual soft limit of 1,024 is a few hundred namespaces' worth.
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         with contextlib.suppress(ValueError):

@@ -6,12 +6,17 @@ from dataclasses import dataclass, field
 
 from shardctl.coordinator.census import Census
 from shardctl.coordinator.view import View
+from shardctl.inspection.hearsay import COORDINATOR_CANNOT, THE_NAMESPACE
 from shardctl.inspection.problems import Cause, Finding, Problem, Survey, invalid_shard
+from shardctl.inspection.reports import holders_problems, tallies
 from shardctl.model.labels import Selector
 from shardctl.model.namespaces import SomeNamespaces
 from shardctl.model.shard import Shard
 
 Topic = tuple[str, Cause]  # a shard, or "" for the whole operator, and what is wrong there
+_STOPS_WORK = (Cause.NO_LIVE_INSTANCE, Cause.FORBIDDEN, Cause.WATCH_FAILING)
+# A holder reports these only once they have lasted.
+_RIPENED = (Cause.HOOK_FAILING, Cause.HOOK_STUCK, Cause.BACKLOG, Cause.WATCH_FAILING)
 
 
 @dataclass
@@ -28,7 +33,11 @@ class Diagnosis:
 
     def message(self, shard: str, cause: Cause) -> str:
         """The cause and the remedy for the first case, and how many more there are."""
-        texts = [str(problem) for problem in self.problems.get((shard, cause), [])[:5]]
+        # The coordinator's own come first, as a command has no other way to learn of them.
+        problems = sorted(
+            self.problems.get((shard, cause), []), key=lambda it: not str(it).startswith(COORDINATOR_CANNOT)
+        )
+        texts = [str(problem) for problem in problems[:5]]
         if findings := [*self.findings.get((shard, cause), ()), *self.findings.get(("", cause), ())]:
             first = min(findings, key=lambda finding: (finding.obj.key, finding.obj.kind.name))
             more = f"{len(findings)} objects, which `shardctl status` lists. The first: " if len(findings) > 1 else ""
@@ -62,7 +71,7 @@ class Diagnostician:
             topic = problem.shard, problem.cause
             if stops_work:
                 diagnosis.unready.setdefault(problem.shard, problem)
-            if ripe(topic, None, self._brief):
+            if ripe(topic, None, 0 if problem.cause in _RIPENED else self._brief):
                 diagnosis.problems.setdefault(topic, []).append(problem)
         for finding, since in self._findings(survey):
             topic = finding.shard, finding.cause
@@ -85,18 +94,26 @@ class Diagnostician:
             if operator == survey.operator:
                 yield invalid_shard(name, error), True
         for shard in survey.shards.values():
-            for problem in survey.shard_problems(shard):
-                yield problem, problem.cause in (Cause.NO_LIVE_INSTANCE, Cause.FORBIDDEN)
-            for problem in (*self._blind_spots(shard), *self._missing_namespaces(shard)):
+            for problem in (
+                *survey.shard_problems(shard),
+                *holders_problems(survey, shard, shard.all_partitions, None),
+            ):
+                yield problem, problem.cause in _STOPS_WORK
+            for problem in self._blind_spots(shard):
+                yield problem, shard.drain_seconds is not None  # an external shard has only what the coordinator claims
+            for problem in (*tallies(survey, shard), *self._missing_namespaces(shard)):
                 yield problem, False
 
     def _blind_spots(self, shard: Shard) -> Iterator[Problem]:
+        loss = (
+            "neither repairs nor reports it" if shard.drain_seconds is None else "claims none for this external shard"
+        )
         for kind, why in self._census.unreadable.items():
             if kind in shard.kinds:
-                message = f"The coordinator cannot watch {kind}, so it neither repairs nor reports it. {why}"
+                message = f"{COORDINATOR_CANNOT} watch {kind}, so it {loss}. {why}"
                 yield Problem(Cause.FORBIDDEN, shard.name, message, "With the chart, list the kind under `kinds`.")
         for why in self._view.namespaces.refusals if isinstance(shard.scope.namespaces, Selector) else ():
-            yield Problem(Cause.FORBIDDEN, shard.name, "The coordinator cannot resolve the namespaceSelector.", why)
+            yield Problem(Cause.FORBIDDEN, shard.name, f"{COORDINATOR_CANNOT} resolve the namespaceSelector.", why)
 
     def _missing_namespaces(self, shard: Shard) -> Iterator[Problem]:
         if isinstance(shard.scope.namespaces, SomeNamespaces) and self._view.namespaces.synced(""):
@@ -104,6 +121,6 @@ class Diagnostician:
                 found = self._view.namespaces.store.get(("", name))
                 if found is None or found.meta.deletion_timestamp:
                     state = "is being deleted" if found else "does not exist"
-                    message = f"The namespace {name} of shard {shard.name} {state}."
+                    message = f"{THE_NAMESPACE} {name} of shard {shard.name} {state}."
                     remedy = "The others are served. Create it, or take it out of the Shard."
                     yield Problem(Cause.MISSING_NAMESPACE, shard.name, message, remedy)

@@ -42,10 +42,7 @@ class Reporter:
             while True:
                 if view.current and census.taken:
                     live = view.live_leases(census.operator)
-                    holders = {
-                        partition: (lease.holder, lease.release, lease.problems, lease.too_deep)
-                        for partition, lease in live.items()
-                    }
+                    holders = {partition: (lease.holder, lease.term, lease.notes) for partition, lease in live.items()}
                     unknown = [shard.unknown for shard in census.shards.values()]
                     state = view.revision, census.revision, holders, unknown, time.monotonic() // 60
                     if state != reported:
@@ -127,7 +124,9 @@ class Reporter:
         operator, survey = self._census.operator, diagnosis.survey
         values: dict[_Series, int] = {(metrics.problems, (operator, "", Cause.UNOWNED)): 0}
         for (shard, cause), cases in diagnosis.cases.items():
-            values[metrics.problems, (operator, shard, cause)] = len(cases)
+            values[metrics.problems, (operator, shard, cause)] = sum(
+                case.count if isinstance(case, Problem) else 1 for case in cases
+            )
         for name in survey.shards:
             values[metrics.shard_objects, (operator, name)] = self._objects(name)
             values[metrics.shard_instances, (operator, name)] = len(survey.instances(name))

@@ -1,6 +1,5 @@
 """What the entries of both drivers have in common."""
 
-import asyncio
 import os
 
 from shardctl import Requeue
@@ -9,6 +8,7 @@ from shardctl.drivers.watches import Entry, located
 from shardctl.model.errors import BadInput
 from shardctl.model.labels import Selector
 from shardctl.model.objects import Json
+from shardctl.tasks import Limit
 
 # A run waits for its turn, and then perhaps for a chart's hooks or a playbook's `until`.
 TIMEOUT = 3600.0
@@ -25,8 +25,8 @@ def resync_of(entry: Entry, default: str) -> float | None:
         return parse_period(default if given is None else f"{given:g}" if isinstance(given, float) else given) or None
 
 
-def turns_of(entry: Entry) -> asyncio.Semaphore:
-    return asyncio.Semaphore(entry.max_concurrent_reconciles or os.cpu_count() or 1)
+def turns_of(entry: Entry) -> Limit:
+    return Limit(entry.max_concurrent_reconciles or os.cpu_count() or 1, "maxConcurrentReconciles")
 
 
 def requeue_asked_by(obj: Json, annotation: str) -> Requeue | None:

@@ -19,6 +19,7 @@ from shardctl.gateway.writing import WriteHandler
 from shardctl.instance.owned import OwnedObject
 from shardctl.instance.trigger import Trigger
 from shardctl.instance.workload import HeldPartition
+from shardctl.model.bulletin import LongRun
 from shardctl.model.objects import StoredObject
 from shardctl.model.shard import Shard
 
@@ -92,6 +93,10 @@ class GatewayWorkload:
     def review(self) -> Iterable[str]:
         self._gateway.view.review()
         return [*self._gateway.view.forbidden.values(), *self._gateway.refusals.problems]
+
+    def delays(self) -> tuple[list[LongRun], None]:
+        """The operator's queue is its own."""
+        return [], None
 
     def admits(self, candidate: StoredObject) -> bool:
         return self._gateway.arrivals.admits(candidate.meta.namespace)

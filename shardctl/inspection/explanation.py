@@ -2,16 +2,22 @@
 
 import msgspec
 
-from shardctl.inspection.problems import Cause, Survey
+from shardctl.inspection.hearsay import ABOUT_OBJECTS, COORDINATOR_CANNOT, from_conditions
+from shardctl.inspection.holders import Holder
+from shardctl.inspection.problems import Cause, Problem, Survey
 from shardctl.inspection.reasons import outranked, unmet
 from shardctl.inspection.relabel import kubectl, label_command
+from shardctl.inspection.reports import holders_problems
 from shardctl.inspection.roster import Roster
 from shardctl.inspection.status import ObjectName
+from shardctl.inspection.work import Work, account_of
 from shardctl.model.assign import Verdict, judge, mismatch, rank
 from shardctl.model.conditions import conditions_of
+from shardctl.model.failure_event import CLAIM_FAILING, HOOK_FAILING, FailureEvent, event_namespace
 from shardctl.model.names import PAUSED, marks
 from shardctl.model.objects import StoredObject
 from shardctl.model.shard import HashBy, Shard
+from shardctl.model.step import is_paused
 
 _DISAGREEMENTS = (Cause.UNKNOWN_FIELD, Cause.OLDER_HOLDER)  # another process may assign the object otherwise
 
@@ -30,6 +36,10 @@ class Hold(msgspec.Struct):
     message: str
     remedy: str
 
+    @classmethod
+    def of(cls, problem: Problem) -> "Hold":
+        return cls(problem.cause.value, problem.message, problem.remedy)
+
 
 class Explanation(msgspec.Struct):
     object: ObjectName
@@ -41,6 +51,8 @@ class Explanation(msgspec.Struct):
     shards: list[Standing]
     problems: list[Hold]
     unseen: list[str]
+    holder: Holder | None  # more about that instance
+    failure: FailureEvent | None
     unmanaged: str | None = None  # the shard that wins it, if that is unmanaged
 
 
@@ -50,17 +62,29 @@ def explain(obj: StoredObject, roster: Roster) -> Explanation:
     winner = roster.shards[verdict.winner] if verdict.winner else None
     unread = sorted({str(each) for each in (holder, verdict.due) if each in roster.unread})
     live = holder is not None and holder not in roster.unread and survey.serving(holder)
+    instance = survey.leases[holder].holder if holder and live else None
+    work = Work(roster)
+    holds = ownership_holds(obj, survey, verdict) + _own_holds(obj) + _work_holds(obj, roster, work, verdict)
+    unseen = [f"You may not read the Lease of {each}, so its instance is not known." for each in unread]
+    failing = any(hold.cause == Cause.HOOK_FAILING for hold in holds)
+    if holder and work.needs_event(holder) and not failing:
+        if event_namespace(obj) in roster.events_unread:
+            unseen.append("You may not list Events, so it is not known whether its hooks fail.")
+        elif live:
+            unseen.append(f"More objects of {holder} fail than its Lease has room to name, and this may be one.")
     return Explanation(
         ObjectName.of(obj),
         roster.operator,
         obj.meta.labels,
         roster.claim(obj),
         str(verdict.due) if verdict.due else None,
-        survey.leases[holder].holder if holder and live else None,
+        instance,
         [_standing(obj, shard, winner, shards) for shard in sorted(shards, key=lambda each: each is not winner)]
         + [Standing(name, False, f"is not valid: {error}", None) for name, error in roster.broken.items()],
-        ownership_holds(obj, survey, verdict) + _own_holds(obj),
-        [f"You may not read the Lease of {each}, so its instance is not known." for each in unread],
+        holds,
+        unseen,
+        Holder.of(survey, instance) if instance else None,
+        work.event(obj, HOOK_FAILING) if failing else None,
         unmanaged=verdict.unmanaged,
     )
 
@@ -84,12 +108,29 @@ def ownership_holds(obj: StoredObject, survey: Survey, verdict: Verdict) -> list
         holds.append(Hold(cause, problem.message, problem.remedy))
     if due is None or any(hold.cause == Cause.DELETION_BLOCKED for hold in holds):
         return holds
-    where = f" in namespace {obj.meta.namespace}:"
     for problem in survey.shard_problems(survey.shards[due.shard]):
         idle = problem.cause is Cause.NO_LIVE_INSTANCE and not survey.serving(due)
-        elsewhere = " in namespace " in problem.message and where not in problem.message
-        if idle or problem.cause in _DISAGREEMENTS or (problem.cause is Cause.FORBIDDEN and not elsewhere):
-            holds.append(Hold(problem.cause.value, problem.message, problem.remedy))
+        if idle or problem.cause in _DISAGREEMENTS:
+            holds.append(Hold.of(problem))
+    return [*holds, *map(Hold.of, holders_problems(survey, survey.shards[due.shard], [due], obj.meta.namespace))]
+
+
+def _work_holds(obj: StoredObject, roster: Roster, work: Work, verdict: Verdict) -> list[Hold]:
+    """What its instance and the coordinator say."""
+    holder, due = roster.holder(obj), verdict.due
+    holds = [Hold.of(work.describe(obj, cause)) for cause in work.causes(obj) if cause is not Cause.NOT_ACCEPTED]
+    if (run := work.long_run(obj)) and not run.stuck:
+        holds.append(msgspec.structs.replace(Hold.of(work.describe(obj, Cause.HOOK_STUCK)), cause="HookRunning"))
+    if holder != due and (event := work.event(obj, CLAIM_FAILING, holder or due)):
+        message = f"The write to the claim of {obj} has {account_of(event)}"
+        holds.append(Hold(CLAIM_FAILING, message, "It is tried again every 10 s."))
+    if due:
+        shard = roster.shards[due.shard]
+        for problem in from_conditions(roster, shard, obj.meta.namespace):
+            # What the coordinator may not do holds up only the objects that it claims for, or must free.
+            idle = problem.message.startswith(COORDINATOR_CANNOT) and shard.drain_seconds is None and holder == due
+            if not idle and problem.cause not in (*ABOUT_OBJECTS, Cause.MISSING_NAMESPACE):
+                holds.append(Hold.of(problem))
     return holds
 
 
@@ -102,11 +143,11 @@ def _own_holds(obj: StoredObject) -> list[Hold]:
             message = f"The deletion of {obj} waits on finalizers that are not shardctl's: {', '.join(others)}."
             holds.append(Hold(Cause.DELETION_BLOCKED.value, message, "Check the controllers that added them."))
         return holds
-    if obj.meta.annotations.get(PAUSED) == "true":
+    if is_paused(obj):
         remedy = f"To resume it: {kubectl('annotate', obj, f'{PAUSED}-')}"
         holds.append(Hold("Paused", f"{obj} has the annotation {PAUSED}, so it is not reconciled.", remedy))
     for each in conditions_of(obj.outline()):
         if (each.get("type"), each.get("status")) == ("Accepted", "False"):
             message = f"{obj} is not accepted ({each.get('reason')}): {each.get('message', '')}"
-            holds.append(Hold("NotAccepted", message, "Mend the object, or delete it."))
+            holds.append(Hold(Cause.NOT_ACCEPTED.value, message, "Mend the object, or delete it."))
     return holds

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from shardctl.inspection.relabel import label_command
 from shardctl.model.assign import Verdict, judge
+from shardctl.model.bulletin import Bulletin
 from shardctl.model.decoding import MAX_NESTING
 from shardctl.model.labels import Selector, format_labels
 from shardctl.model.lease import CARETAKER, UNKNOWN_HOLDER, Lease
@@ -28,6 +29,11 @@ class Cause(StrEnum):
     UNKNOWN_FIELD = "UnknownField"
     OLDER_HOLDER = "OlderHolder"
     TOO_DEEP = "TooDeep"
+    HOOK_FAILING = "HookFailing"
+    HOOK_STUCK = "HookStuck"
+    NOT_ACCEPTED = "NotAccepted"
+    BACKLOG = "Backlog"
+    WATCH_FAILING = "WatchFailing"
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +54,7 @@ class Problem:
     shard: str
     message: str
     remedy: str
+    count: int = 1  # of the objects that it stands for
 
     def __str__(self) -> str:
         return f"{self.message} {self.remedy}"
@@ -66,6 +73,10 @@ class Survey:
     def too_deep(self) -> frozenset[str]:
         """The objects that their holders have found too deep. A list of metadata alone does not show it."""
         return frozenset(name for lease in self.leases.values() for name in lease.too_deep)
+
+    @cached_property
+    def bulletins(self) -> dict[Partition, Bulletin]:
+        return {partition: lease.bulletin for partition, lease in self.leases.items()}
 
     @cached_property
     def older_holders(self) -> list[str]:
@@ -89,7 +100,7 @@ class Survey:
     def shard_problems(self, shard: Shard) -> list[Problem]:
         problems = []
         if idle := [str(partition) for partition in shard.all_partitions if not self.serving(partition)]:
-            which = f" for {_some(idle)}" if shard.partitions > 1 else ""
+            which = f" for {some(idle)}" if shard.partitions > 1 else ""
             remedy = f"Start one, with `shardctl run TARGET --shard {shard.name}` or its Deployment, and read its log."
             if shard.drain_seconds is not None:
                 remedy = "It is external, so the coordinator claims for it: start `shardctl coordinator`."
@@ -99,14 +110,10 @@ class Survey:
             message = f"Shard {shard.name} has no namespace: none is known to match {shard.scope.namespaces}."
             remedy = "Label a namespace to match, and check that the coordinator is running."
             problems.append(Problem(Cause.MISSING_NAMESPACE, shard.name, message, remedy))
-        for note in dict.fromkeys(note for each in shard.all_partitions for note in self._notes(each)):
-            message = f"An instance of shard {shard.name} is refused. {note}"
-            remedy = "It keeps trying, and serves the rest of its scope meanwhile."
-            problems.append(Problem(Cause.FORBIDDEN, shard.name, message, remedy))
         if shard.unknown:
             message = (
                 f"Shard {shard.name} has fields that this release does not know, and passes over: "
-                f"{_some(path[:200] for path in shard.unknown)}. A later release may assign objects by them."
+                f"{some(path[:200] for path in shard.unknown)}. A later release may assign objects by them."
             )
             remedy = "Upgrade the coordinator, every instance and this command, or take the fields out."
             problems.append(Problem(Cause.UNKNOWN_FIELD, shard.name, message, remedy))
@@ -144,7 +151,7 @@ class Survey:
                 assert verdict.winner
                 message = (
                     f"{obj}, with labels {format_labels(obj.meta.labels)}, matches shards "
-                    f"{_some([verdict.winner, *verdict.overlap])} at the same priority. "
+                    f"{some([verdict.winner, *verdict.overlap])} at the same priority. "
                     f"It goes to {verdict.winner}, which came first."
                 )
                 remedy = "Narrow one of their scopes, or give one a higher priority."
@@ -204,7 +211,7 @@ class Survey:
                 "A namespace that is being deleted takes no new RoleBinding, so use a ClusterRoleBinding for now, "
                 f"or clean up by hand and remove the finalizer {marks(self.operator).finalizer}."
             )
-        return f"{lead} shard {due.shard} has not finished with it.", f"Read the log of {self.leases[due].holder}."
+        return f"{lead} shard {due.shard} has not finished with it.", read_log(self.leases[due])
 
     def _stuck(self, obj: StoredObject, due: Partition | None) -> tuple[str, str]:
         claim = self._claim(obj)
@@ -219,10 +226,11 @@ class Survey:
             return message, "The coordinator frees such objects: check that it is running, and may patch this kind."
         if refusal := self._refusal(obj, holder):
             return message, refusal
-        return (
-            message,
-            f"A hook may still be running, or every worker busy. Read the log of {self.leases[holder].holder}.",
-        )
+        return message, f"A hook may still be running, or every worker busy. {read_log(self.leases[holder])}"
+
+
+def read_log(lease: Lease) -> str:
+    return f"Read its instance's log: {lease.pod.logs}" if lease.pod else f"Read the log of {lease.holder}."
 
 
 def invalid_shard(name: str, error: str) -> Problem:
@@ -232,7 +240,7 @@ def invalid_shard(name: str, error: str) -> Problem:
 def older_holder(shard: str, holders: list[str]) -> Problem:
     message = (
         f"Shard {shard} has hashBy: Namespace, which an older release passes over, and that release still holds a "
-        f"Lease: {_some(holders)}. It assigns objects otherwise, so some go unserved or move back and forth."
+        f"Lease: {some(holders)}. It assigns objects otherwise, so some go unserved or move back and forth."
     )
     remedy = "Upgrade the coordinator and every instance of the operator, or leave hashBy out until you have."
     return Problem(Cause.OLDER_HOLDER, shard, message, remedy)
@@ -243,6 +251,6 @@ def too_deep(obj: StoredObject) -> tuple[str, str]:
     return message, "Flatten it, or delete it."
 
 
-def _some(names: Iterable[str], limit: int = 5) -> str:
+def some(names: Iterable[str], limit: int = 5) -> str:
     listed = list(names)
     return ", ".join(listed[:limit]) + (f" and {len(listed) - limit} more" if len(listed) > limit else "")

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from shardctl.inspection.problems import Survey
 from shardctl.model.assign import Verdict, judge
 from shardctl.model.conditions import read_timestamp
+from shardctl.model.failure_event import FailureEvent
 from shardctl.model.lease import Lease
 from shardctl.model.names import marks
 from shardctl.model.namespaces import Namespaces
@@ -31,6 +32,9 @@ class Roster:
     unread: set[Partition] = field(default_factory=set)
     edited: datetime = _LONG_AGO  # the last write to one of the Shards
     leader: Lease | None = None  # the coordinator's, if one is running
+    conditions: dict[str, dict[str, str]] = field(default_factory=dict)  # each Shard's messages, by type
+    events: dict[str, FailureEvent] = field(default_factory=dict)  # by their objects' uids, as far as they were read
+    events_unread: set[str] = field(default_factory=set)  # namespaces
 
     @property
     def kinds(self) -> list[GroupKind]:

@@ -1,18 +1,26 @@
 """An operator's shards, counts and problems: what `status` and `check` report."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 
 import msgspec
 
+from shardctl.inspection.hearsay import from_conditions
+from shardctl.inspection.holders import Holder
 from shardctl.inspection.problems import Cause, Finding, Problem, Survey, invalid_shard
+from shardctl.inspection.reports import holders_problems, tallies
 from shardctl.inspection.roster import Listing, Roster, last_edit, verdicts
+from shardctl.inspection.work import Work
+from shardctl.model.failure_event import HOOK_FAILING, event_namespace
 from shardctl.model.names import DRAINING
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, AllNamespaces, Namespaces, SomeNamespaces
 from shardctl.model.objects import StoredObject
 from shardctl.model.shard import HashBy, Shard, drain_seconds
+from shardctl.model.step import is_paused
 
 # A handover or deletion that is older than this is reported. It is over a Lease's 15 s, so that a failover is not.
 PATIENCE_SECONDS = 20
+_MAX_EVENT_LISTS = 50
 
 
 class ObjectName(msgspec.Struct, frozen=True, order=True):
@@ -49,6 +57,7 @@ class ShardStatus(msgspec.Struct, rename="camel"):
     objects: int | None  # that carry its claim
     waiting: int | None  # that are due to it, and do not carry that claim yet
     complete: bool  # whether the counts cover its whole scope
+    holders: list[Holder] | None  # more about each of its instances
     unmanaged: bool = False  # then `objects` are those that it wins
 
 
@@ -58,6 +67,7 @@ class OperatorStatus(msgspec.Struct):
     shards: list[ShardStatus]
     problems: list[Trouble]
     unseen: list[str]
+    paused: list[ObjectName]
 
 
 class Status(msgspec.Struct):
@@ -65,7 +75,22 @@ class Status(msgspec.Struct):
     operators: list[OperatorStatus]
 
 
-def status_of(roster: Roster, listing: Listing) -> OperatorStatus:
+def where_events_help(roster: Roster, listing: Listing) -> list[str]:
+    """The namespaces whose Events have an error to show, or are all that shows which objects fail."""
+    work = Work(roster)
+    samples: dict[str, str] = {}  # for each shard, the namespace of a failing object
+    unknown: dict[str, None] = {}
+    for obj in listing.objects:
+        if holder := roster.holder(obj):
+            if work.needs_event(holder):
+                unknown[event_namespace(obj)] = None
+            elif holder.shard not in samples and Cause.HOOK_FAILING in work.causes(obj):
+                samples[holder.shard] = event_namespace(obj)
+    return list(dict.fromkeys([*samples.values(), *unknown]))[:_MAX_EVENT_LISTS]
+
+
+def status_of(roster: Roster, listing: Listing, namespace: str | None = None) -> OperatorStatus:
+    """With a `namespace`, which is that of all the objects, it leaves out what does not concern that one."""
     survey = roster.survey()
     held: Counter[str] = Counter()
     waiting: Counter[str] = Counter()
@@ -89,22 +114,59 @@ def status_of(roster: Roster, listing: Listing) -> OperatorStatus:
                 alike[finding.cause, (finding.shard,) if finding.shard else ()].append(finding)
 
     shards = [shard for _, shard in sorted(roster.shards.items())]
+    shards = [shard for shard in shards if namespace is None or namespace in shard.namespaces or held[shard.name]]
+    rows = [_row(shard, roster, survey, listing, held[shard.name], waiting[shard.name]) for shard in shards]
     problems = [_trouble(invalid_shard(name, error), []) for name, error in sorted(roster.broken.items())]
     problems += [
         _trouble(problem, unserved[shard.name] if problem.cause is Cause.NO_LIVE_INSTANCE else [])
         for shard in shards
-        for problem in survey.shard_problems(shard)
+        for problem in (
+            *survey.shard_problems(shard),
+            *holders_problems(survey, shard, shard.all_partitions, namespace),
+        )
     ]
     for (cause, names), findings in sorted(alike.items()):
         first = survey.describe(findings[0])
         problems.append(
             Trouble(cause, [*names], first.message, first.remedy, [ObjectName.of(each.obj) for each in findings])
         )
-    rows = [_row(shard, roster, listing, held[shard.name], waiting[shard.name]) for shard in shards]
+    problems += _troubled_work(roster, listing)
+    for shard, row in zip(shards, rows, strict=True):
+        problems += _unnamed(roster, survey, shard, row, namespace, problems)
     unseen = listing.gaps
+    for partition, bulletin in survey.bulletins.items():
+        if partition.shard in held and not (bulletin.failing.complete and bulletin.refused.complete):
+            unseen.append(f"More objects of {partition} fail or are refused than its Lease has room to name.")
     if unread := [row.name for row in rows if row.instances is None]:
         unseen.append(f"You may not read the Leases of {', '.join(unread)}, so their instances are not known.")
-    return OperatorStatus(roster.operator, len(listing.objects), rows, problems, unseen)
+    paused = [ObjectName.of(obj) for obj in listing.objects if is_paused(obj)]
+    return OperatorStatus(roster.operator, len(listing.objects), rows, problems, unseen, paused)
+
+
+def _troubled_work(roster: Roster, listing: Listing) -> Iterator[Trouble]:
+    work = Work(roster)
+    alike: dict[tuple[Cause, str], list[StoredObject]] = defaultdict(list)
+    for obj in listing.objects:
+        if holder := roster.holder(obj):
+            for cause in work.causes(obj):
+                alike[cause, holder.shard].append(obj)
+    for (cause, _), objects in sorted(alike.items()):
+        objects.sort(key=lambda obj: work.event(obj, HOOK_FAILING) is None)  # the words are about the first
+        yield _trouble(work.describe(objects[0], cause), [ObjectName.of(obj) for obj in objects])
+
+
+def _unnamed(
+    roster: Roster, survey: Survey, shard: Shard, row: ShardStatus, namespace: str | None, named: list[Trouble]
+) -> list[Trouble]:
+    """What others report of a shard, and the objects in view do not show."""
+    reported = list(from_conditions(roster, shard, namespace))
+    if namespace is None and not row.complete:
+        reported += tallies(survey, shard)
+    known = {each.cause for each in named if shard.name in each.shards and each.objects}
+    if namespace and row.objects is not None and namespace not in roster.events_unread:
+        known.add(Cause.HOOK_FAILING)  # the namespace's Events have shown whether it has a part in that
+    said = {f"{each.message} {each.remedy}" for each in named}
+    return [_trouble(each, []) for each in reported if each.cause not in known and each.message not in said]
 
 
 def _trouble(problem: Problem, objects: list[ObjectName]) -> Trouble:
@@ -120,7 +182,7 @@ def _overdue(obj: StoredObject, roster: Roster, survey: Survey) -> bool:
     return (roster.now - max(last_edit(obj), roster.edited)).total_seconds() > patience
 
 
-def _row(shard: Shard, roster: Roster, listing: Listing, held: int, waiting: int) -> ShardStatus:
+def _row(shard: Shard, roster: Roster, survey: Survey, listing: Listing, held: int, waiting: int) -> ShardStatus:
     views = [
         (seen, shard.namespaces if kind.namespaced else EVERYWHERE)
         for kind, seen in listing.seen.items()
@@ -128,6 +190,7 @@ def _row(shard: Shard, roster: Roster, listing: Listing, held: int, waiting: int
     ]
     complete = all(seen | scope == seen for seen, scope in views)
     counted = complete or held or any(_meet(seen, scope) for seen, scope in views)
+    instances = roster.instances(shard)
     return ShardStatus(
         shard.name,
         shard.summary,
@@ -135,10 +198,11 @@ def _row(shard: Shard, roster: Roster, listing: Listing, held: int, waiting: int
         shard.partitions,
         shard.hash_by,
         shard.drain_seconds is not None,
-        roster.instances(shard),
+        instances,
         held if counted else None,
         waiting if counted else None,
         complete,
+        None if instances is None else [Holder.of(survey, identity) for identity in instances],
         unmanaged=shard.unmanaged,
     )
 

@@ -9,7 +9,8 @@ from shardctl.cache.cache import CacheGroup
 from shardctl.cache.store import Change
 from shardctl.instance.caches import PartitionCaches
 from shardctl.instance.claiming import ClaimWriter
-from shardctl.instance.outcomes import Outcome, report
+from shardctl.instance.failures import CLAIM, Failures
+from shardctl.instance.outcomes import Outcome, error_text, report
 from shardctl.instance.owned import OwnedObject, OwnedObjects
 from shardctl.instance.queue import URGENT_BACKOFF, Queue
 from shardctl.instance.state import InstanceState
@@ -42,8 +43,17 @@ class Gate:
         self._turns = Turnstile(state.settings.workers, _TURN_SECONDS)
         self._caches = PartitionCaches(state, group, me, self._held_changed, self._candidate_changed)
         self._owned = OwnedObjects(state.operator, me.shard, lease, group.on_health)
+        self._failures = Failures(state, lease)
         self.partition = HeldPartition(
-            state, me, lease, group, self._caches, self._owned, self._queue.add, lambda: self.stopper.draining
+            state,
+            me,
+            lease,
+            group,
+            self._caches,
+            self._owned,
+            self._failures,
+            self._queue.add,
+            lambda: self.stopper.draining,
         )
         self.workload = open_workload(self.partition)
         self.stopper = Stopper(self.partition, self.workload)
@@ -110,6 +120,7 @@ class Gate:
         unnoted = not ours and why is Why.LISTED and not self.trusted.covers(slot.kind.group_kind, slot.namespace)
         owned = self._owned.begin(slot, self._caches.held[slot.kind])
         self._queue.forget(slot)
+        self._failures.mended(slot, CLAIM)
         self._owned.advance(owned, Event.SEEN_UNNOTED if unnoted else Event.SEEN)
         if self.stopper.draining:
             self._owned.advance(owned, Event.DUE_ELSEWHERE)
@@ -141,6 +152,7 @@ class Gate:
         try:
             outcome = await self._pass(slot, trigger)
             self._queue.succeeded(slot)
+            self._failures.mended(slot, CLAIM)
             if (owned := self._owned.get(slot)) and owned.phase is Phase.CLAIMING:
                 self._queue.add_after(slot, Trigger.of(slot, Why.RETRY), _CLAIM_CHECK_SECONDS)
         except LeaseLost:
@@ -148,6 +160,8 @@ class Gate:
         except Exception as error:
             refusal = error if isinstance(error, ApiError) and error.status in (400, 403, 422) else None
             outcome = Outcome.failed(error, self._queue.retry(slot, Trigger.of(slot, Why.RETRY), URGENT_BACKOFF, error))
+            if obj := self._caches.held[slot.kind].store.get(slot.key) or self._candidate(slot):
+                self._failures.failed(obj, CLAIM, error_text(error))
         finally:
             self._queue.done(slot)
         if outcome:
@@ -176,7 +190,7 @@ class Gate:
         return None
 
     async def _pass_candidate(self, slot: Slot, trigger: Trigger) -> Outcome | None:
-        obj = self._caches.candidates[slot.kind].store.get(slot.key)
+        obj = self._candidate(slot)
         match obj and self._step(obj):
             case Claim() if obj and self.workload.admits(obj):
                 await self._writer.claim(obj, self.workload.finalizers(obj))
@@ -185,6 +199,9 @@ class Gate:
                 return Outcome.skipped(obj, due)
         await self._writer.check_claim(slot)
         return None
+
+    def _candidate(self, slot: Slot) -> StoredObject | None:
+        return self._caches.candidates[slot.kind].store.get(slot.key)
 
     def _step(self, obj: StoredObject, *, leaving: bool = False) -> Step:
         return next_step(obj, self._me, self._state.shards, self._state.marks, leaving=leaving)

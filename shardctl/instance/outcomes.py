@@ -1,6 +1,8 @@
 """How a turn at an object ended, as a log line and a metric."""
 
 import time
+import traceback
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -9,6 +11,7 @@ from shardctl.model.errors import ShardctlError
 from shardctl.model.labels import format_labels
 from shardctl.model.objects import StoredObject
 from shardctl.model.shard import Partition
+from shardctl.model.text import text_of
 from shardctl.telemetry import metrics
 from shardctl.telemetry.logs import Logger
 
@@ -29,7 +32,7 @@ class Outcome:
     result: Result
     details: dict[str, str] = field(default_factory=dict)
     again_in: float | None = None  # seconds
-    bug: BaseException | None = None  # an error that needs its traceback
+    trace: str = ""  # of an error that needs its traceback
 
     @classmethod
     def skipped(cls, obj: StoredObject, due: Partition | None, **details: str) -> "Outcome":
@@ -37,9 +40,14 @@ class Outcome:
         return cls(Result.SKIPPED, {"labels": labels, "due": due.shard if due else "<none>", **details})
 
     @classmethod
-    def failed(cls, error: BaseException, pause: float) -> "Outcome":
-        details = {"error": error_text(error), "retry": f"{pause:g}s"}
-        return cls(Result.ERROR, details, bug=None if isinstance(error, ShardctlError) else error)
+    def failed(cls, error: BaseException, pause: float, redact: Callable[[str], str] = str) -> "Outcome":
+        details = {"error": redact(error_text(error)), "retry": f"{pause:g}s"}
+        return cls(Result.ERROR, details, trace=redact(trace_of(error)))
+
+
+def trace_of(error: BaseException) -> str:
+    """Empty for an error of shardctl's, whose message says all."""
+    return "" if isinstance(error, ShardctlError) else text_of("".join(traceback.format_exception(error))).rstrip()
 
 
 def error_text(error: BaseException) -> str:
@@ -59,5 +67,5 @@ def report(log: Logger, slot: Slot, trigger: Trigger, started: float, outcome: O
         trigger=str(trigger),
         **outcome.details,
         seconds=round(seconds, 3),
-        **({"exc_info": outcome.bug} if outcome.bug else {}),
+        **({"exception": outcome.trace} if outcome.trace else {}),
     )

@@ -9,6 +9,7 @@ from shardctl.cache.cache import CacheGroup
 from shardctl.instance.caches import coverage, reach_of
 from shardctl.instance.gate import Gate
 from shardctl.instance.owned import Place
+from shardctl.instance.posting import first_notes, post_bulletins
 from shardctl.instance.state import InstanceState
 from shardctl.instance.trigger import Why
 from shardctl.instance.workload import OpenWorkload
@@ -23,7 +24,6 @@ from shardctl.ownership.leases import Leases, shard_notes
 from shardctl.tasks import wait
 from shardctl.telemetry import metrics
 
-_MAX_PROBLEMS = 10
 _MAX_TOO_DEEP = 100
 
 
@@ -67,6 +67,8 @@ class PartitionRun:
                     gate.trusted = held_lease.trusted or reach
                     stack.callback(gate.close)
                     tasks.create_task(gate.run())
+                    tasks.create_task(gate.partition.failures.write_events())
+                    tasks.create_task(post_bulletins(gate.partition, gate.workload))
                     self._review(gate, former)
                     while self._stop_reason is None:
                         await wait(self._changed, None)
@@ -94,8 +96,8 @@ class PartitionRun:
             self._reassign = False
             gate.reassign()
         refusals = [text for cache in caches.all + self._state.caches for text in cache.refusals]
-        problems = list(dict.fromkeys([*refusals, *gate.workload.review(), *map(str, gate.refusals.values())]))
-        lines = "\n".join(" ".join(problem.split())[:500] for problem in problems[:_MAX_PROBLEMS])
+        refusals += [*gate.workload.review(), *(error.public for error in gate.refusals.values())]
+        lines = "\n".join(first_notes(" ".join(refusal.split())[:500] for refusal in refusals))
         self._held_lease.note({**(shard_notes(shard) if shard else {}), PROBLEMS: lines or None})
         self._held_lease.note({TOO_DEEP: "\n".join(sorted(map(str, gate.too_deep))[:_MAX_TOO_DEEP]) or None})
         if self._held_lease.asked_by:

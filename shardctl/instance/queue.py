@@ -4,7 +4,8 @@ import asyncio
 import time
 from collections import OrderedDict
 from collections.abc import Hashable
-from typing import Generic, TypeVar
+from functools import cache
+from typing import Any, Generic, TypeVar
 
 from shardctl.model.errors import ApiError
 from shardctl.telemetry import metrics
@@ -25,18 +26,37 @@ class Queue(Generic[K, T]):
     """A key waits once however often it is added, and is never handed out again before `done`."""
 
     def __init__(self, name: str) -> None:
-        self._fresh: OrderedDict[K, None] = OrderedDict()
-        self._backlog: OrderedDict[K, None] = OrderedDict()
+        self._fresh: OrderedDict[K, float] = OrderedDict()  # and since when each could have been taken
+        self._backlog: OrderedDict[K, float] = OrderedDict()
         self._ready = asyncio.Event()
         self._in_a_row = 0
         self._causes: dict[K, tuple[T, float]] = {}  # why, and since when, each key waits
         self._active: dict[K, bool] = {}  # and whether what has come for it meanwhile can wait
+        self._taken: dict[K, float] = {}  # and when
         self._timers: dict[K, asyncio.TimerHandle] = {}
         self._failures: dict[K, int] = {}
         self._depth = metrics.queue_depth.labels(name)
         self._adds = metrics.queue_adds.labels(name)
         self._retries = metrics.queue_retries.labels(name)
         self._waited = metrics.queue_seconds.labels(name)
+        self._worked = metrics.work_seconds.labels(name)
+        self._namesakes = _open_queues(name)
+        self._namesakes.add(self)
+
+    @property
+    def lined_up(self) -> int:
+        return len(self._fresh) + len(self._backlog)
+
+    @property
+    def longest_wait(self) -> float:
+        """For a worker. A key that waits for a timer, or for its own last round, is not waiting for one."""
+        now = time.monotonic()
+        return now - min(next(iter(line.values()), now) for line in (self._fresh, self._backlog))
+
+    @property
+    def running_times(self) -> list[float]:
+        now = time.monotonic()
+        return [now - since for since in list(self._taken.values())]
 
     def add(self, key: K, cause: T, *, backlog: bool = False) -> None:
         """A key in the backlog waits behind fresh ones. Of several causes the first is kept."""
@@ -84,7 +104,7 @@ class Queue(Generic[K, T]):
         key, _ = (self._fresh if fresh else self._backlog).popitem(last=False)
         if not self._fresh and not self._backlog:
             self._ready.clear()
-        self._active[key] = True
+        self._active[key], self._taken[key] = True, time.monotonic()
         self._cancel_timer(key)
         cause, since = self._causes.pop(key)
         self._depth.dec()
@@ -93,10 +113,12 @@ class Queue(Generic[K, T]):
 
     def done(self, key: K) -> None:
         backlog = self._active.pop(key)
+        self._worked.observe(time.monotonic() - self._taken.pop(key))
         if key in self._causes:
             self._line_up(key, backlog)
 
     def close(self) -> None:
+        self._namesakes.discard(self)
         for timer in self._timers.values():
             timer.cancel()
         self._depth.dec(len(self._causes))
@@ -105,9 +127,23 @@ class Queue(Generic[K, T]):
         if key in self._active:
             self._active[key] = backlog
         else:
-            (self._backlog if backlog else self._fresh)[key] = None
+            (self._backlog if backlog else self._fresh)[key] = time.monotonic()
             self._ready.set()
 
     def _cancel_timer(self, key: K) -> None:
         if timer := self._timers.pop(key, None):
             timer.cancel()
+
+
+@cache
+def _open_queues(name: str) -> set[Queue[Any, Any]]:
+    """Those that share a name share their gauges, which are worked out at each scrape."""
+    queues: set[Queue[Any, Any]] = set()
+
+    def running_times() -> list[float]:
+        return [seconds for queue in list(queues) for seconds in queue.running_times]
+
+    metrics.unfinished_work.labels(name).set_function(lambda: sum(running_times()))
+    metrics.longest_running.labels(name).set_function(lambda: max(running_times(), default=0))
+    metrics.longest_wait.labels(name).set_function(lambda: max((each.longest_wait for each in list(queues)), default=0))
+    return queues

@@ -10,6 +10,7 @@ from shardctl.model.namespaces import NOWHERE, Namespaces
 from shardctl.model.objects import Kind
 from shardctl.model.shard import Shard
 from shardctl.ownership.shards import Shards
+from shardctl.tasks import Pace
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class InstanceState:
         self.settings = settings
         self.all_shards = Shards()
         self.recorder = Recorder(self.client, operator)
+        self.event_pace = Pace()  # of the Events that tell of failures
 
     @property
     def shards(self) -> list[Shard]:

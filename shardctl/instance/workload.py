@@ -7,9 +7,11 @@ from typing import Protocol
 from shardctl.cache.cache import CacheGroup
 from shardctl.cache.store import Change
 from shardctl.instance.caches import PartitionCaches
+from shardctl.instance.failures import Failures
 from shardctl.instance.owned import OwnedObject, OwnedObjects
 from shardctl.instance.state import InstanceState
 from shardctl.instance.trigger import Slot, Trigger
+from shardctl.model.bulletin import Backlog, LongRun
 from shardctl.model.objects import StoredObject
 from shardctl.model.shard import Partition
 from shardctl.ownership.held_lease import HeldLease
@@ -23,6 +25,7 @@ class HeldPartition:
     cache_group: CacheGroup  # its tasks end with the Lease. Its `on_health` has the partition reviewed
     caches: PartitionCaches
     owned: OwnedObjects
+    failures: Failures
     reconsider: Callable[[Slot, Trigger], None]  # sends an object, or a candidate, through the gate
     draining: Callable[[], bool]
 
@@ -32,6 +35,9 @@ class Workload(Protocol):
 
     def review(self) -> Iterable[str]:
         """The Shard, a watch or the Lease has changed. Return what the API server refuses the workload."""
+
+    def delays(self) -> tuple[list[LongRun], Backlog | None]:
+        """The work that has run for long, and that which has waited for long."""
 
     def admits(self, candidate: StoredObject) -> bool:
         """Whether it may be claimed yet. After a no, the workload must `reconsider` it."""

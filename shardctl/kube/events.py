@@ -7,13 +7,12 @@ from shardctl.kube.client import Client
 from shardctl.kube.wire import Guard
 from shardctl.model.conditions import timestamp
 from shardctl.model.errors import ApiError
-from shardctl.model.objects import Kind, StoredObject, digest
+from shardctl.model.failure_event import EVENT, MAX_EVENT_MESSAGE, event_namespace, involved
+from shardctl.model.objects import StoredObject, digest
 from shardctl.model.text import text_of
 from shardctl.telemetry.logs import log
 
-EVENT = Kind("v1", "Event", "events")
 _REMEMBERED = 4096
-_MAX_MESSAGE = 1024
 
 
 class Recorder:
@@ -27,9 +26,9 @@ class Recorder:
         self, obj: StoredObject, reason: str, message: str, *, warning: bool, guard: Guard | None = None
     ) -> None:
         """An Event that cannot be written is logged, and fails nothing."""
-        reason, message = text_of(reason), text_of(message)[:_MAX_MESSAGE]
+        reason, message = text_of(reason), text_of(message)[:MAX_EVENT_MESSAGE]
         name = f"{obj.kind.name.lower()}.{digest(self._salt, obj.meta.uid, reason, message, warning)}"
-        key = obj.meta.namespace or "default", name
+        key = event_namespace(obj), name
         count = self._counts[name] = self._counts.pop(name, 0) + 1
         if len(self._counts) > _REMEMBERED:
             del self._counts[next(iter(self._counts))]
@@ -37,13 +36,7 @@ class Recorder:
         tally = {"count": count, "lastTimestamp": now}
         event = {
             "metadata": {"namespace": key[0], "name": name},
-            "involvedObject": {
-                "apiVersion": obj.kind.api_version,
-                "kind": obj.kind.name,
-                "namespace": obj.meta.namespace,
-                "name": obj.meta.name,
-                "uid": obj.meta.uid,
-            },
+            "involvedObject": involved(obj),
             "type": "Warning" if warning else "Normal",
             "reason": reason,
             "message": message,

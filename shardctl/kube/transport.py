@@ -233,7 +233,8 @@ def refusal(request: Request, code: int | None, body: bytes, retry_after: str | 
         unless = "" if request.method == "GET" else ", unless a quota or a policy refused it"
         remedy = f" Grant that right with RBAC{unless}."
     pause = min(float(retry_after), 60) if retry_after and retry_after.isdecimal() else None
-    return ApiError(code, status.reason, f"Cannot {request}: {message}.{remedy}", pause, causes)
+    public = f"Cannot {request}: the API server {'forbids it' if code == 403 else f'answers {code}'}.{remedy}"
+    return ApiError(code, status.reason, f"Cannot {request}: {message}.{remedy}", pause, causes, public)
 
 
 def garbled(request: Request, error: msgspec.DecodeError) -> ApiError:

@@ -44,5 +44,5 @@ async def examine(served: ServedObject, obj: StoredObject, ctx: Context, singlet
     try:
         await run_hook("validate", served, obj, ctx)
     except Invalid as error:
-        return Refusal("Invalid", error_text(error))
+        return Refusal("Invalid", ctx.witness.redact(error_text(error)))
     return None

@@ -16,6 +16,7 @@ from shardctl.library.children.sweeping import prune
 from shardctl.library.reader import Reader
 from shardctl.library.served import ServedObject
 from shardctl.library.state import PartitionState
+from shardctl.library.witness import Witness
 from shardctl.model.assign import assign
 from shardctl.model.conditions import conditions_of, with_condition
 from shardctl.model.errors import ApiError, BadInput
@@ -37,7 +38,8 @@ class Context(Reader):
 
     def __init__(self, state: PartitionState, served: ServedObject, obj: StoredObject, trigger: Trigger) -> None:
         instance = state.instance
-        super().__init__(instance.client, state.operator.reads, instance.shard_name, instance.namespaces)
+        witness = Witness(state.operator.witness)
+        super().__init__(instance.client, state.operator.reads, instance.shard_name, instance.namespaces, witness)
         self._state = state
         self._served = served
         self._own_cache = served.owned.cache
@@ -76,7 +78,7 @@ class Context(Reader):
             raise BadInput("A program behind ctx.proxy() may create any kind. Declare the resource with owns_any=True.")
         from shardctl.library.proxying import serve_proxy  # slow to import, and few operators need it
 
-        return serve_proxy(self._state, self._served, self._place, secrets, adopt=adopt)
+        return serve_proxy(self._state, self._served, self._place, self.witness, secrets, adopt=adopt)
 
     async def apply(self, manifest: Json, *, adopt: bool = False) -> Json:
         """Create a child or bring it in line with `manifest`, and return it. Nothing is sent if it matches."""
@@ -106,8 +108,9 @@ class Context(Reader):
         """Send a JSON merge patch to any object in scope, and return the result. A dry run stores nothing."""
         resolved = await self._client.discovery.kind(api_version, kind)
         key = self._place(resolved, namespace, reading=False), name
+        self.witness.wrote(resolved, patch)
         if dry_run:
-            return (await self._client.patch(resolved, key, patch, self._guard, dry_run=True)).to_dict()
+            return self.witness.read(await self._client.patch(resolved, key, patch, self._guard, dry_run=True))
         itself = (resolved, key) == (self._served.obj.kind, self._served.obj.key)
         edit = None
         if not itself and touches_marks(patch) and (stored := await self._children.find(resolved, key)):
@@ -130,7 +133,7 @@ class Context(Reader):
             self._generation = result.meta.generation
             if assign(result, self._state.instance.shards) != self._state.partition.me:
                 self._state.partition.reconsider(self._served.owned.slot, Trigger.of(result, Why.MODIFIED))
-        return (await edit.settle(result) if edit else result).to_dict()
+        return self.witness.read(await edit.settle(result) if edit else result)
 
     async def delete(self, api_version: str, kind: str, name: str, namespace: str | None = None) -> None:
         """Delete any object in scope. One that is gone already is no error."""
@@ -203,7 +206,8 @@ class Context(Reader):
         namespace = self._place(kind, metadata.get("namespace"), reading=False)
         self._wanted.add((kind.group_kind, (namespace, metadata["name"])))
         application = Application(self._children, kind, namespace, manifest, once=once)
-        return (await application.put(adopt=adopt, strict=strict)).to_dict()
+        self.witness.wrote(kind, manifest)
+        return self.witness.read(await application.put(adopt=adopt, strict=strict))
 
     async def _write_status(self, obj: StoredObject, status: Json, condition: Json) -> None:
         send = self._client.set_status(obj, status, condition, self._guard)

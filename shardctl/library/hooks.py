@@ -12,6 +12,16 @@ from shardctl.model.objects import StoredObject
 async def run_hook(
     name: HookName, served: ServedObject, obj: StoredObject, ctx: Context, seconds: float | None = None
 ) -> Requeue | None:
+    try:
+        return await _run(name, served, obj, ctx, seconds)
+    except Exception:
+        ctx.witness.work, served.witness = f"The {name} hook", ctx.witness
+        raise
+
+
+async def _run(
+    name: HookName, served: ServedObject, obj: StoredObject, ctx: Context, seconds: float | None
+) -> Requeue | None:
     resource = served.primary.resource
     hook = resource.hooks.get(name)
     if hook is None:
@@ -20,7 +30,7 @@ async def run_hook(
     limit = asyncio.timeout(seconds)
     try:
         async with limit:
-            result = await hook(obj.to_dict(), ctx)
+            result = await hook(ctx.witness.read(obj), ctx)
     except TimeoutError:
         if not limit.expired():
             raise

@@ -5,11 +5,13 @@ import secrets
 import socket
 import tempfile
 from collections.abc import AsyncIterator, Iterable
+from functools import partial
 from pathlib import Path
 
 from shardctl.library.children.forwarding import Forwarder, Place
 from shardctl.library.served import ServedObject
 from shardctl.library.state import PartitionState
+from shardctl.library.witness import Witness
 from shardctl.proxy.kubeconfig import kubeconfig
 from shardctl.proxy.redaction import Redactor
 from shardctl.proxy.server import serve_api
@@ -30,11 +32,13 @@ class Proxy:
 
 @contextlib.asynccontextmanager
 async def serve_proxy(
-    state: PartitionState, served: ServedObject, place: Place, withheld: Iterable[str], *, adopt: bool
+    state: PartitionState, served: ServedObject, place: Place, witness: Witness, withheld: Iterable[str], *, adopt: bool
 ) -> AsyncIterator[Proxy]:
     token = secrets.token_hex(32)
     redactor = Redactor([token, *withheld])
     forwarder = Forwarder(state, served, place, redactor, adopt=adopt)
+    witness.redactors.append(redactor)
+    forwarder.on_forbidden = partial(setattr, witness, "forbidden")
     namespace = served.owned.slot.namespace or state.instance.client.namespace
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,

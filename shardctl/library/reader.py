@@ -6,6 +6,7 @@ from typing import Any
 from shardctl.cache.cache import Cache
 from shardctl.kube.client import Client, Query
 from shardctl.library.reads import Reads
+from shardctl.library.witness import Witness
 from shardctl.model.errors import BadInput, OutOfScope
 from shardctl.model.labels import Selector
 from shardctl.model.namespaces import Namespaces, SomeNamespaces
@@ -15,7 +16,10 @@ from shardctl.model.objects import Json, Kind
 class Reader:
     """`get` and `list`, for the lifespan's background jobs. A hook's `Context` has them too."""
 
-    def __init__(self, client: Client, reads: Reads, shard: str, scope: Callable[[], Namespaces]) -> None:
+    def __init__(
+        self, client: Client, reads: Reads, shard: str, scope: Callable[[], Namespaces], witness: Witness
+    ) -> None:
+        self.witness = witness
         self._client = client
         self._reads = reads
         self._scope = scope
@@ -29,10 +33,10 @@ class Reader:
         self._note_read(resolved, *key)
         for cache in self._caches(resolved):
             if (found := cache.store.get(key)) and not self._client.deletions.cast_doubt_on(found):
-                return found.to_dict()
+                return self.witness.read(found)
         # A filtered cache cannot prove that something is absent.
         found = await self._client.get(resolved, key)
-        return found.to_dict() if found else None
+        return self.witness.read(found) if found else None
 
     async def list(
         self, api_version: str, kind: str, namespace: str | None = None, labels: str | Mapping[str, Any] | None = None
@@ -43,7 +47,7 @@ class Reader:
         self._note_read(resolved, within, None)
         query = Query(resolved, Selector.coerce(labels))
         found = await self._client.find(query, SomeNamespaces.of(within) if within else self._scope())
-        return [obj.to_dict() for obj in found]
+        return [self.witness.read(obj) for obj in found]
 
     def _place(self, kind: Kind, namespace: str | None, *, reading: bool) -> str:
         """The namespace that a call is about, if it is allowed there."""

@@ -9,6 +9,7 @@ from shardctl.cache.cache import Cache
 from shardctl.instance.owned import OwnedObject
 from shardctl.instance.trigger import Trigger
 from shardctl.library.primary import PrimaryKind
+from shardctl.library.witness import Witness
 from shardctl.model.life import Phase
 from shardctl.model.objects import Kind, StoredObject
 from shardctl.model.parentage import Parent
@@ -43,6 +44,7 @@ class ServedObject:
     turn: asyncio.Task[None] | None = None  # the one that is running
     children_known: bool = True  # false while a write to a child may have landed unseen
     strays: tuple[str, ...] = ()  # uids of children that have left the watch, perhaps by losing their stamps
+    witness: Witness | None = None  # of the hook that has just failed
     unseen_writes: int = 0  # as of its last good turn
     awaited: str = ""  # the uid of the object that it was last refused as not its own
     warned: tuple[int, ...] = ()  # hashes of the warnings about its children that have been given

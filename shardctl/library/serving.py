@@ -39,7 +39,7 @@ async def serve_shard(
         state.cover()
         await each(instance.state.caches, lambda cache: cache.settle_briefly())
         if operator.lifespan_hook:
-            reader = Reader(client, state.reads, request.name, instance.state.namespaces)
+            reader = Reader(client, state.reads, request.name, instance.state.namespaces, state.witness)
             lifespan = contextlib.asynccontextmanager(operator.lifespan_hook)
             state.lifespan = await stack.enter_async_context(lifespan(reader))
         async with instance.competing(partial(HookWorkload, state)):

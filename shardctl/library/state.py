@@ -11,6 +11,8 @@ from shardctl.library.primary import PrimaryKind
 from shardctl.library.reads import Reads
 from shardctl.library.served import Dependents
 from shardctl.library.singleton import Singleton
+from shardctl.library.witness import Witness
+from shardctl.telemetry import metrics
 
 
 class OperatorState:
@@ -26,6 +28,10 @@ class OperatorState:
         }
         instance.caches += [*self.reads.caches, *(singleton.cache for singleton in self.singletons.values())]
         self.workers = asyncio.Semaphore(instance.settings.workers)
+        for primary in primaries:
+            metrics.max_workers.labels(primary.kind.name.lower()).set(instance.settings.workers)
+            metrics.active_workers_of(primary.kind.name)
+        self.witness = Witness()  # of the lifespan's reads
         self.lifespan: Any = None  # what it has yielded
 
     def cover(self) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from shardctl.inspection.problems import too_deep
-from shardctl.instance.outcomes import Outcome, Result, error_text
+from shardctl.instance.outcomes import Outcome, Result, error_text, trace_of
 from shardctl.instance.trigger import Trigger
 from shardctl.library.acceptance import ACCEPTED, examine
 from shardctl.library.children.family import Family
@@ -57,15 +57,16 @@ class Steps:
         if served.progress is not Progress.RECONCILED or "handover" not in served.primary.resource.hooks:
             return
         obj = served.obj
+        ctx = Context(self._state, served, obj, trigger)
         try:
             if served.owned.phase is Phase.DROPPED and deadline is None and not await self._is_alive(obj):
                 return
             seconds = deadline and max(deadline - time.monotonic(), 0.001)  # a hook that needs no waiting still runs
-            await run_hook("handover", served, obj, Context(self._state, served, obj, trigger), seconds)
+            await run_hook("handover", served, obj, ctx, seconds)
         except Exception as error:
-            bug = None if isinstance(error, ShardctlError) else error
+            text, trace = (ctx.witness.redact(words) for words in (error_text(error), trace_of(error)))
             log = self._state.partition.cache_group.log
-            log.error("handover hook failed", object=str(obj), error=error_text(error), exc_info=bug)
+            log.error("handover hook failed", object=str(obj), error=text, **({"exception": trace} if trace else {}))
 
     async def _is_alive(self, obj: StoredObject) -> bool:
         """A watch drops an object that was deleted just as it does one whose claim was stripped."""

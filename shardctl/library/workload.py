@@ -19,7 +19,10 @@ from shardctl.library.deletion import notice
 from shardctl.library.served import ServedObject, TooEarly
 from shardctl.library.state import OperatorState, PartitionState
 from shardctl.library.steps import Outdated, Steps
-from shardctl.model.errors import ApiError, LeaseLost, PermanentError
+from shardctl.library.turns import Turns
+from shardctl.library.witness import Witness
+from shardctl.model.bulletin import Backlog, LongRun
+from shardctl.model.errors import LeaseLost, PermanentError
 from shardctl.model.life import Phase
 from shardctl.model.objects import StoredObject
 from shardctl.model.parentage import parent_stamp
@@ -29,6 +32,7 @@ from shardctl.tasks import background, wait
 _LOOK_AGAIN_SECONDS = 0.05
 # Handover hooks have workers of their own, so that no handover waits behind other objects' reconciles.
 _HANDOVERS_AT_ONCE = 64
+_TURN = "turn"  # as a source of failures
 _RESYNCED = (Result.SUCCESS, Result.REQUEUE_AFTER, Result.INVALID)
 
 
@@ -37,6 +41,7 @@ class HookWorkload:
         self._operator = operator
         self._partition = partition
         self._queue: Queue[ServedObject, Trigger] = Queue(partition.state.operator)
+        self._turns = Turns(self._queue)
         self._served: dict[OwnedObject, ServedObject] = {}
         self._children = ChildCaches(partition, operator.primaries.values(), self._wake)
         state = PartitionState(partition.state, operator, partition, self._children)
@@ -53,6 +58,9 @@ class HookWorkload:
         self._reviewed.set()
         self._children.cover(self._partition.state.namespaces() | self._partition.caches.namespaces)
         return [*self._children.refusals, *self._refusals.values()]
+
+    def delays(self) -> tuple[list[LongRun], Backlog | None]:
+        return self._turns.delays()
 
     def admits(self, candidate: StoredObject) -> bool:
         return True
@@ -106,6 +114,7 @@ class HookWorkload:
         self._queue.forget(served)
         self._parked.pop(served, None)
         self._note_refusal(served, None)
+        self._partition.failures.forget(served.owned.slot)
 
     async def _dispatch(self) -> None:
         """The workers are the process's. An object is chosen only once one is free, so that the freshest goes first."""
@@ -120,11 +129,13 @@ class HookWorkload:
             if serving and not self._park(served, trigger):
                 served.turn = self._partition.cache_group.tasks.create_task(self._turn(served, trigger))
                 served.turn.add_done_callback(partial(self._turn_ended, served))
+                self._turns.began(served, served.turn)
             else:
                 self._turn_ended(served)
 
     def _turn_ended(self, served: ServedObject, _: object = None) -> None:
-        served.turn = None
+        served.turn = served.witness = None
+        self._turns.ended(served)
         self._queue.done(served)
         self._operator.workers.release()
 
@@ -149,6 +160,7 @@ class HookWorkload:
     async def _turn(self, served: ServedObject, trigger: Trigger) -> None:
         started, slot, log = time.monotonic(), served.owned.slot, self._partition.cache_group.log
         outcome = refusal = None
+        failures = self._partition.failures
         try:
             if await self._children.recall(served) and self._park(served, trigger):
                 return
@@ -164,24 +176,39 @@ class HookWorkload:
         except LeaseLost as error:
             outcome = Outcome(Result.CANCELLED, {"reason": str(error)})
             self._retry_if_it_stays(served)
-        except PermanentError as error:
-            self._queue.succeeded(served)
-            outcome = Outcome(Result.ERROR, {"error": error_text(error), "retry": "on a change"})
         except Exception as error:
-            refusal = str(error) if isinstance(error, ApiError) and error.status == 403 else None
-            longest = URGENT_BACKOFF if refusal else MAX_BACKOFF
-            outcome = Outcome.failed(error, self._queue.retry(served, Trigger.of(slot, Why.RETRY), longest, error))
+            outcome, refusal = self._failed(served, error)
         else:
+            if outcome or served.obj.meta.deletion_timestamp:  # otherwise it was put off, and is tried again
+                failures.mended(slot, _TURN)
+                failures.judged(served.obj, refused=outcome is not None and outcome.result is Result.INVALID)
             self._queue.succeeded(served)
             self._schedule(served, outcome)
         if outcome:
             report(log, slot, trigger, started, outcome)
         self._note_refusal(served, refusal)
 
+    def _failed(self, served: ServedObject, error: Exception) -> tuple[Outcome, str | None]:
+        """Return the outcome, and what the API server has refused, in words that every team may read."""
+        witness, failures = served.witness or Witness(), self._partition.failures
+        failures.judged(served.obj, refused=False)
+        if served.obj.too_deep and not served.obj.meta.deletion_timestamp:  # which has a report of its own
+            failures.mended(served.owned.slot, _TURN)
+        else:
+            failures.failed(served.obj, _TURN, witness.tell(error))
+        if isinstance(error, PermanentError):
+            self._queue.succeeded(served)
+            return Outcome(Result.ERROR, {"error": witness.redact(error_text(error)), "retry": "on a change"}), None
+        refusal = witness.refusal(error)
+        longest = URGENT_BACKOFF if refusal else MAX_BACKOFF
+        pause = self._queue.retry(served, Trigger.of(served.owned.slot, Why.RETRY), longest, error)
+        return Outcome.failed(error, pause, witness.redact), refusal.public if refusal else None
+
     def _retry_if_it_stays(self, served: ServedObject) -> None:
         """A hook can cancel its own task, or raise the `LeaseLost` of another object's context."""
         if served.owned.phase is Phase.SERVING:
             self._queue.retry(served, Trigger.of(served.owned.slot, Why.RETRY))
+            self._partition.failures.failed(served.obj, _TURN, "A hook was cancelled, and not by shardctl.")
 
     def _schedule(self, served: ServedObject, outcome: Outcome | None) -> None:
         due: list[tuple[float, Why]] = []

@@ -28,12 +28,15 @@ class ApiError(ShardctlError):
         message: str,
         retry_after: float | None = None,
         causes: tuple[StatusCause, ...] = (),
+        public: str = "",
     ) -> None:
         super().__init__(message)
         self.status = status
         self.reason = reason
         self.retry_after = retry_after
         self.causes = causes
+        # What other teams may be told. The server's own words can quote an object, as an admission policy's do.
+        self.public = public or f"The API server refuses a request, with the status {status}."
 
     def caused_by(self, reason: str) -> bool:
         return any(cause.reason == reason for cause in self.causes)

@@ -8,8 +8,10 @@ from datetime import datetime
 
 import msgspec
 
+from shardctl.model.bulletin import Bulletin
 from shardctl.model.conditions import read_timestamp
 from shardctl.model.objects import GroupKind, Kind, StoredObject
+from shardctl.model.pod import Pod
 from shardctl.model.reach import Reach
 from shardctl.model.shard import Partition
 
@@ -25,6 +27,9 @@ DRAIN_SECONDS = "shardctl.io/drain-seconds"
 REACH = "shardctl.io/reach"
 VERSION = "shardctl.io/version"
 TOO_DEEP = "shardctl.io/too-deep"  # objects, one to a line
+BULLETIN = "shardctl.io/bulletin"
+BLOCKED = "shardctl.io/blocked-since"  # when the holder's event loop last ran
+POD = "shardctl.io/pod"
 NOTED_IN = "shardctl.io/noted-in"
 
 # The holder of a Lease that was made anew while its last holder may still be at work. Nobody renews it.
@@ -138,6 +143,20 @@ class Lease:
     def too_deep(self) -> list[str]:
         """Objects that the holder has and does not reconcile, each as its kind and path."""
         return (self._holders_note(TOO_DEEP) or "").splitlines()
+
+    @property
+    def bulletin(self) -> Bulletin:
+        return Bulletin.parse(self._holders_note(BULLETIN))
+
+    @property
+    def blocked_since(self) -> str | None:
+        return self._holders_note(BLOCKED)
+
+    @property
+    def pod(self) -> Pod | None:
+        """The holder's. A Lease that has been passed on has the last holder's note until it is taken up."""
+        pod = Pod.parse(self._holders_note(POD) or "")
+        return pod if pod and pod.name == holder_pod(self.holder) else None
 
     def _holders_note(self, key: str) -> str | None:
         return self.notes.get(key) if self.notes.get(NOTED_IN) == str(self.term) else None

@@ -17,6 +17,10 @@ _ANY_MARK = re.compile(r"[-a-z0-9]+\.shardctl\.io/(owner|partition|parent|seal|l
 _DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?")
 
 
+def is_name(text: str) -> bool:
+    return bool(_DNS_LABEL.fullmatch(text))
+
+
 def check_name(what: str, name: str, limit: int = 63) -> str:
     """Return `name` if it can name an operator, a shard or a namespace."""
     if not isinstance(name, str) or len(name) > limit or not _DNS_LABEL.fullmatch(name):

@@ -56,4 +56,8 @@ def next_step(
         return HandOver(due)
     if obj.meta.deletion_timestamp:
         return Finalize()
-    return Pause() if obj.meta.annotations.get(PAUSED) == "true" else Reconcile()
+    return Pause() if is_paused(obj) else Reconcile()
+
+
+def is_paused(obj: StoredObject) -> bool:
+    return obj.meta.annotations.get(PAUSED) == "true" and not obj.meta.deletion_timestamp

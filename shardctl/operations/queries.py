@@ -9,23 +9,27 @@ from datetime import UTC, datetime
 from shardctl.inspection.explanation import Explanation, explain
 from shardctl.inspection.preview import Preview, compare
 from shardctl.inspection.roster import Roster
-from shardctl.inspection.status import Status, status_of
+from shardctl.inspection.status import Status, status_of, where_events_help
 from shardctl.kube.client import Client, Query
 from shardctl.model.errors import ShardctlError
+from shardctl.model.failure_event import HOOK_FAILING, event_namespace
 from shardctl.model.labels import Selector
 from shardctl.model.namespaces import NAMESPACE, SomeNamespaces
 from shardctl.model.shard import HashBy, Shard
 from shardctl.operations.lookup import find_object, find_served_kind, narrowed, only
-from shardctl.operations.reading import list_objects, read_rosters
+from shardctl.operations.reading import list_objects, read_events, read_rosters
 from shardctl.ownership.shards import require_selectable
 
 
 async def read_status(client: Client, operator: str | None, namespace: str | None) -> Status:
     rosters, coordinator = await read_rosters(client)
-    operators = [
-        status_of(roster, await list_objects(client, roster.kinds, roster.shards.values(), namespace))
-        for roster in narrowed(rosters, operator).values()
-    ]
+    operators = []
+    for roster in narrowed(rosters, operator).values():
+        listing = await list_objects(client, roster.kinds, roster.shards.values(), namespace)
+        if namespace:
+            listing.objects = [obj for obj in listing.objects if obj.meta.namespace == namespace]
+        await read_events(client, roster, where_events_help(roster, listing), "reason", HOOK_FAILING)
+        operators.append(status_of(roster, listing, namespace))
     return Status(coordinator, operators)
 
 
@@ -56,7 +60,9 @@ async def read_explanation(
     rosters, _ = await read_rosters(client)
     kind, serving = await find_served_kind(client, narrowed(rosters, operator), typed_kind)
     roster = only(serving, kind)
-    return explain(await find_object(client, kind, name, namespace), roster)
+    obj = await find_object(client, kind, name, namespace)
+    await read_events(client, roster, [event_namespace(obj)], "involvedObject.uid", obj.meta.uid)
+    return explain(obj, roster)
 
 
 async def read_previews(client: Client, proposed: Iterable[Shard], namespace: str | None) -> list[Preview]:

@@ -6,7 +6,10 @@ from datetime import UTC, datetime
 
 from shardctl.inspection.roster import Listing, Roster, last_edit
 from shardctl.kube.client import Client, Query
+from shardctl.model.conditions import conditions_of
 from shardctl.model.errors import ApiError, UnknownKind
+from shardctl.model.failure_event import CLAIM_FAILING, EVENT, HOOK_FAILING, FailureEvent
+from shardctl.model.fields import FieldSelector, Term
 from shardctl.model.labels import Selector
 from shardctl.model.lease import COORDINATOR_LEASE, LEASE, Lease, lease_name, parse_lease_name
 from shardctl.model.names import SYSTEM_NAMESPACE
@@ -45,6 +48,7 @@ async def read_rosters(client: Client) -> tuple[Rosters, bool | None]:
         operator, _, name = obj.meta.name.partition(".")
         roster = roster_of(operator)
         roster.edited = max(roster.edited, last_edit(obj))
+        roster.conditions[name] = {each["type"]: each.get("message", "") for each in conditions_of(obj.outline())}
         if obj.meta.name in shards.broken:
             roster.broken[name] = shards.broken[obj.meta.name]
     for name in [*leases, *unread]:
@@ -73,6 +77,22 @@ async def _read_leases(client: Client, names: list[str]) -> tuple[dict[str, Leas
     if found is None:  # a team may read its own by name
         found = [obj for obj in await each(names, read) if obj]
     return {obj.meta.name: Lease.of(obj) for obj in found}, unread
+
+
+async def read_events(client: Client, roster: Roster, namespaces: Iterable[str], field: str, value: str) -> None:
+    """Add to the roster those of the operator's Events about failures that have this value in this field."""
+    wanted = {"type": "Warning", "source": roster.operator, field: value}
+    query = Query(EVENT, fields=FieldSelector(tuple(Term(key, True, text) for key, text in wanted.items())))
+
+    async def read(namespace: str) -> None:
+        found = await list_if_allowed(client, query, namespace)
+        if found is None:
+            roster.events_unread.add(namespace)
+        for event in (obj.outline() for obj in found or ()):
+            if event.get("reason") in (HOOK_FAILING, CLAIM_FAILING) and event.get("reportingInstance"):
+                roster.events[event["involvedObject"].get("uid", "")] = FailureEvent.read(event)
+
+    await each(namespaces, read)
 
 
 async def served_kinds(client: Client, wanted: Iterable[GroupKind]) -> list[Kind]:

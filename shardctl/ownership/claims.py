@@ -29,6 +29,7 @@ class Undone(ApiError):
             f"Cannot {what} {obj.kind.name} {obj.meta.name} {where}: the API server took the write, but an admission "
             f"policy or webhook undid it. Have it let changes to {key} through.",
         )
+        self.public = str(self)
 
 
 async def claim(

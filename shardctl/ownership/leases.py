@@ -18,10 +18,13 @@ from shardctl.model.errors import ApiError, ShardctlError
 from shardctl.model.fields import FieldSelector, Term
 from shardctl.model.lease import (
     ASKED_BY,
+    BLOCKED,
+    BULLETIN,
     DRAIN_SECONDS,
     KINDS,
     LEASE,
     NOTED_IN,
+    POD,
     PROBLEMS,
     REACH,
     TOO_DEEP,
@@ -30,10 +33,12 @@ from shardctl.model.lease import (
     Lease,
     Sighting,
     Timing,
+    holder_pod,
 )
 from shardctl.model.names import SYSTEM_NAMESPACE
 from shardctl.model.namespaces import SomeNamespaces
 from shardctl.model.objects import Json, StoredObject
+from shardctl.model.pod import Pod
 from shardctl.model.reach import Reach
 from shardctl.model.shard import Shard
 from shardctl.ownership.held_lease import HeldLease, Notes
@@ -46,6 +51,15 @@ def new_identity(prefix: str = "") -> str:
     """`holder_pod` and the chart's fence read the pod's name from it. A pod's host name need not be that name."""
     pod = os.environ.get("POD_NAME", "").strip() or socket.gethostname()
     return f"{prefix}{pod}_{os.getpid()}_{secrets.token_hex(2)}"
+
+
+def _own_pod(identity: str, home: str) -> Pod | None:
+    """A pod that was given no POD_NAMESPACE is in its ServiceAccount's."""
+    namespace = os.environ.get("POD_NAMESPACE", "").strip() or (
+        home if os.environ.get("KUBERNETES_SERVICE_HOST") else ""
+    )
+    name = holder_pod(identity)
+    return Pod(namespace, name, os.environ.get("POD_CONTAINER", "").strip()) if namespace and name else None
 
 
 def shard_notes(shard: Shard) -> dict[str, str | None]:
@@ -92,6 +106,7 @@ class Leases:
         self._inherited: dict[str, Reach | None] = {}  # by our last try to take each Lease
         self._wakers: set[asyncio.Event] = set()
         self._version = version("shardctl")
+        self._pod = _own_pod(identity, client.namespace)
         self._distrust_until = 0.0
 
     def follow(self, cache_group: CacheGroup, name: str | None = None) -> Cache:
@@ -133,7 +148,7 @@ class Leases:
         if not sighting.open_to(self.identity, time.monotonic()):
             return None
         lease = sighting.lease
-        cleared = dict.fromkeys((ASKED_BY, PROBLEMS, REACH, TOO_DEEP))
+        cleared = dict.fromkeys((ASKED_BY, BLOCKED, BULLETIN, PROBLEMS, REACH, TOO_DEEP))
         metadata = {"annotations": {**cleared, **self._signed(notes, lease.term + 1)}}
         trusted = self._inherited[name] = self._trusted(lease)
         sent = time.monotonic()
@@ -241,7 +256,7 @@ class Leases:
         return lease.reach
 
     def _signed(self, notes: Notes, term: int) -> Notes:
-        return {**notes, VERSION: self._version, NOTED_IN: str(term)}
+        return {**notes, VERSION: self._version, POD: self._pod and self._pod.note, NOTED_IN: str(term)}
 
     async def _create(self, name: str, notes: Notes, in_use: bool) -> HeldLease | None:
         # A holder whose Lease was deleted works on until it finds out. A stand-in makes everyone wait for that.

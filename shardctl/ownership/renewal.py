@@ -10,13 +10,16 @@ from datetime import UTC, datetime
 
 from shardctl.kube.client import Client
 from shardctl.kube.transport import Transport
+from shardctl.model.conditions import timestamp
 from shardctl.model.errors import ApiError
-from shardctl.model.lease import LEASE, Lease, Timing
+from shardctl.model.lease import BLOCKED, LEASE, Lease, Timing
 from shardctl.model.names import SYSTEM_NAMESPACE
 from shardctl.model.objects import Json
 from shardctl.ownership.held_lease import HeldLease, Notes
 from shardctl.tasks import background, wait
 from shardctl.telemetry.logs import log
+
+_BLOCKED_SECONDS = 10.0
 
 
 def micro_time(moment: datetime | None = None) -> str:
@@ -57,6 +60,7 @@ class Renewer:
         self._source, self._access = client.transport.source, client.transport.access
         self._timing = timing
         self._started: concurrent.futures.Future[None] = concurrent.futures.Future()
+        self._called: tuple[float, datetime] | None = None  # the main loop, which has not answered yet
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -99,7 +103,7 @@ class Renewer:
                 return
             sent, (serial, notes) = time.monotonic(), held_lease.wanted
             try:
-                renewed = await self._renew(held_lease, lease, notes, unanswered)
+                renewed = await self._renew(held_lease, lease, {**notes, BLOCKED: self._blocked_since()}, unanswered)
             except ApiError as error:
                 log.warning("lease not renewed, will retry", lease=lease.name, error=str(error))
                 self._main.call_soon_threadsafe(held_lease.failed, error)
@@ -109,6 +113,13 @@ class Renewer:
             lease, unanswered = renewed, set()
             held_lease.renewed(sent)
             self._main.call_soon_threadsafe(held_lease.answered, lease, serial)
+
+    def _blocked_since(self) -> str | None:
+        """A blocked event loop keeps its Leases and can report nothing, so this thread says it."""
+        if (called := self._called) is None:
+            self._called = time.monotonic(), datetime.now(UTC)
+            self._main.call_soon_threadsafe(setattr, self, "_called", None)
+        return timestamp(called[1]) if called and time.monotonic() - called[0] >= _BLOCKED_SECONDS else None
 
     async def _renew(self, held_lease: HeldLease, lease: Lease, notes: Notes, unanswered: set[str]) -> Lease | None:
         """None means that the Lease is lost."""

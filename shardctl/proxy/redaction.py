@@ -4,6 +4,7 @@ import base64
 import contextlib
 import json
 from collections.abc import Iterable
+from urllib.parse import quote, quote_plus
 
 import msgspec
 
@@ -46,4 +47,5 @@ class Redactor:
 
 def _spellings(value: str) -> list[str]:
     encoded = base64.b64encode(value.encode(errors="replace")).decode()
-    return [value, encoded, json.dumps(value)[1:-1], repr(value)[1:-1], *map(str.strip, value.splitlines())]
+    in_urls = (quoted(value, safe="", errors="replace") for quoted in (quote, quote_plus))
+    return [value, encoded, json.dumps(value)[1:-1], repr(value)[1:-1], *in_urls, *map(str.strip, value.splitlines())]

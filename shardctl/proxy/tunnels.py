@@ -93,7 +93,8 @@ async def tunnel(transport: Transport, request: Request, incoming: web.Request, 
             server.peer, program.peer = program, server if switched else None
             while server.open and program.open and not program.kept and _allows(guard):
                 await wait(changed, _GUARD_SECONDS)
-    return web.Response()  # it is never sent, as the connection is closed
+    forbidden = status_line.split()[1:2] == [b"403"]
+    return web.Response(status=403 if forbidden else 200)  # it is never sent, as the connection is closed
 
 
 def _is_handshake(header: str) -> bool:

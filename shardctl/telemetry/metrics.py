@@ -17,6 +17,19 @@ queue_retries = Counter("workqueue_retries_total", "Retries after a failure.", [
 queue_seconds = Histogram(
     "workqueue_queue_duration_seconds", "How long an object waited for a worker.", ["name"], buckets=_SECONDS
 )
+work_seconds = Histogram(
+    "workqueue_work_duration_seconds", "How long a worker took over an object.", ["name"], buckets=_SECONDS
+)
+unfinished_work = Gauge("workqueue_unfinished_work_seconds", "How long all work under way has run, in sum.", ["name"])
+longest_running = Gauge(
+    "workqueue_longest_running_processor_seconds", "How long the oldest work under way has run.", ["name"]
+)
+_active_workers = Gauge("controller_runtime_active_workers", "Workers that are busy.", ["controller"])
+max_workers = Gauge(
+    "controller_runtime_max_concurrent_reconciles", "Workers, which all the kinds share.", ["controller"]
+)
+longest_wait = Gauge("shardctl_longest_wait_seconds", "How long the oldest object in the queue has waited.", ["name"])
+build_info = Gauge("shardctl_build_info", "Always 1. Its label is the release of shardctl.", ["version"])
 requests = Counter("rest_client_requests_total", "Requests to the API server.", ["code", "method", "host"])
 leases_held = Gauge("shardctl_leases_held", "Partitions whose Lease this instance holds.", ["operator", "shard"])
 objects_held = Gauge("shardctl_objects_held", "Objects that this instance owns.", ["operator", "shard", "kind"])
@@ -44,6 +57,11 @@ def reconciled(controller: str, result: str, seconds: float) -> None:
     times.observe(seconds)
     if result == "error":
         errors.inc()
+
+
+@cache
+def active_workers_of(kind: str) -> Gauge:
+    return _active_workers.labels(kind.lower())
 
 
 @cache

@@ -20,11 +20,12 @@ _SETS = {
     "kubectl": _KUBERNETES,
     "helm3": ("helm-3", ("kubernetes-helm=3",)),
     "helm4": ("helm-4", ("kubernetes-helm=4",)),
+    "prometheus": ("prometheus-2", ("prometheus=2",)),
 }
 
 
 def binary(name: str) -> Path:
-    """The path of etcd, kube-apiserver, kube-controller-manager, kubectl, helm3 or helm4."""
+    """The path of etcd, kube-apiserver, kube-controller-manager, kubectl, helm3, helm4 or prometheus."""
     if assets := os.environ.get("KUBEBUILDER_ASSETS", "").strip():
         given = Path(assets, name).absolute()
         if os.access(given, os.X_OK):

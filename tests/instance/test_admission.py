@@ -5,7 +5,7 @@ import itertools
 import json
 
 from shardctl.testing import wait_for
-from tests.kit import CLAIM, FINALIZER, problems, site
+from tests.kit import CLAIM, FINALIZER, events, problems, site
 from tests.probe import Probe, nothing
 from tests.webhook import Hold, Refused, webhook
 
@@ -55,7 +55,9 @@ def test_a_release_that_is_refused_is_reported_and_the_object_can_come_back(clus
     probe.wait()
     with webhook(cluster, ns, "sites", refuse):
         cluster.label(web, team="b")
-        wait_for(lambda: "labels are for ever" in problems(cluster, "sites.a.0"))
+        noted = wait_for(lambda: problems(cluster, "sites.a.0"))
+        assert "forbids it" in noted and "for ever" not in noted  # a policy's words can quote the object
+        assert "labels are for ever" in wait_for(lambda: events(cluster, web, "ClaimFailing"))[0]
         cluster.label(web, team="a")
         probe.wait(times=2, shard="a")
 

@@ -1,5 +1,7 @@
 """`explain`."""
 
+from rich.text import Text
+
 from shardctl.cli.terminal import Lines, command, prose, text
 from shardctl.cli.views.problems import problem, unseen
 from shardctl.inspection.explanation import Explanation
@@ -9,7 +11,9 @@ from shardctl.model.labels import format_labels
 def explanation_lines(found: Explanation) -> Lines:
     yield text(f"{found.object}, of the operator {found.operator}", "bold")
     yield text(f"  Labels: {format_labels(found.labels)}")
-    yield text(f"  Owner:  {found.claim or 'none'}" + (f", held by {found.instance}" if found.instance else ""))
+    yield text(f"  Owner:  {found.claim or 'none'}" + (f", held by {found.holder}" if found.holder else ""))
+    if found.holder and found.holder.logs:
+        yield Text.assemble("  Log:    ", command(found.holder.logs, 0))
     if found.due != found.claim:
         yield text(f"  Due to: {found.due or 'no shard'}")
     if found.shards:

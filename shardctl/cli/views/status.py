@@ -3,8 +3,9 @@
 from rich.text import Text
 
 from shardctl.cli.terminal import Lines, count, prose, table, text
-from shardctl.cli.views.problems import trouble, unseen
+from shardctl.cli.views.problems import objects, trouble, unseen
 from shardctl.inspection.status import OperatorStatus, ShardStatus, Status
+from shardctl.model.names import PAUSED
 from shardctl.model.shard import HashBy
 
 _NO_SHARDS = "There are no Shards. Start one with `shardctl run TARGET --shard NAME --selector LABELS`."
@@ -19,8 +20,10 @@ def status_lines(status: Status) -> Lines:
         if operator.shards:
             headings = "SHARD", "SCOPE", ">INSTANCES", ">OBJECTS", ">WAITING", "STATE"
             yield from table(headings, (_row(shard, operator) for shard in operator.shards))
+        yield from _instances(operator)
         for found in operator.problems:
             yield from trouble(found, 5)
+        yield from _paused(operator, 5)
         yield from unseen(operator.unseen)
         yield text()
     yield text(f"Coordinator: {_COORDINATOR[status.coordinator]}")
@@ -35,13 +38,34 @@ def check_lines(status: Status) -> Lines:
         yield _heading(operator)
         for found in operator.problems:
             yield from trouble(found, None)
+        yield from _paused(operator, None)
         yield from unseen(operator.unseen)
 
 
 def _heading(operator: OperatorStatus) -> Text:
     problems = count(len(operator.problems), "problem") if operator.problems else "no problems"
     counts = f": {count(len(operator.shards), 'shard')}, {count(operator.objects, 'object')}, {problems}"
-    return Text.assemble(text(f"Operator {operator.name}", "bold"), counts, " seen" if operator.unseen else "")
+    paused = f", {len(operator.paused):,} paused" if operator.paused else ""
+    return Text.assemble(text(f"Operator {operator.name}", "bold"), counts, " seen" if operator.unseen else "", paused)
+
+
+def _instances(operator: OperatorStatus) -> Lines:
+    rows = [
+        [str(holder), shard.name, holder.version or "older"]
+        for shard in operator.shards
+        for holder in shard.holders or ()
+    ]
+    if rows:
+        yield text()
+        yield from table(("INSTANCE", "SHARD", "VERSION"), rows)
+
+
+def _paused(operator: OperatorStatus, most: int | None) -> Lines:
+    if operator.paused:
+        yield text()
+        yield text("Paused", "bold")
+        yield from prose(f"These have the annotation {PAUSED}, so they are not reconciled.", 2)
+        yield from objects(operator.paused, most, "shardctl check")
 
 
 def _row(shard: ShardStatus, operator: OperatorStatus) -> list[str | Text]:

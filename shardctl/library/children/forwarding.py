@@ -1,5 +1,6 @@
 """Pass one request of a program on to the API server, within the scope and the Lease, and stamp what it makes."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
@@ -55,9 +56,21 @@ class Forwarder:
         self._adopt = adopt
         self._log = state.partition.cache_group.log.bind(object=str(served.owned.slot))
         self._family = Family(state, served)
+        self.on_forbidden: Callable[[ApiError], None] = lambda _: None  # by the API server, and not by the scope
 
     async def forward(self, incoming: web.Request) -> web.StreamResponse:
         route, request = parse_route(incoming.rel_url.raw_path), await outgoing(incoming)
+        try:
+            response = await self._forward(incoming, route, request)
+        except ApiError as error:
+            if error.status == 403:
+                self.on_forbidden(error)
+            raise
+        if response.status == 403 and route:  # a watch or a tunnel, whose answer has gone to the program unread
+            self.on_forbidden(refusal(request, 403, b"forbidden"))
+        return response
+
+    async def _forward(self, incoming: web.Request, route: Route | None, request: Request) -> web.StreamResponse:
         self._guard()
         request.guard = None if request.method == "GET" else self._guard
         tunnelled = wants_tunnel(incoming, route)
@@ -75,6 +88,10 @@ class Forwarder:
                 self._log.warning("tunnel refused", error=str(error))
             raise
         request.resource, request.namespace = kind.resource, route.namespace
+        if route.subresource:
+            request.resource += f"/{route.subresource}"
+        elif request.method == "GET" and not route.name:
+            request.verb = "watch" if "watch" in incoming.query else "list"
         if tunnelled:
             return await tunnel(self._client.transport, request, incoming, self._guard)
         if "protobuf" in request.accept or "cbor" in request.accept:

@@ -18,6 +18,7 @@ from shardctl.kube.client import Query
 from shardctl.library.served import ServedObject, TooEarly
 from shardctl.model.errors import ApiError, LeaseLost
 from shardctl.model.labels import Selector
+from shardctl.model.life import Phase
 from shardctl.model.objects import Key, Kind, StoredObject
 from shardctl.model.parentage import Tie, whose
 from shardctl.ownership.claims import CHILDREN_UNKNOWN, Undone
@@ -25,6 +26,7 @@ from shardctl.tasks import each, wait
 
 Child = tuple[Kind, Key]
 
+_RESTAMP = "restamp"  # as a source of failures
 _MAX_NAMED = 50
 _PARENTS_PER_LIST = 200  # keeps the URL under the 8 kB that proxies allow
 # The caretaker frees objects in a stream. Listing waits for a gap in it, so that one list serves many.
@@ -67,6 +69,7 @@ class Restamper:
 
     def forget(self, served: ServedObject) -> None:
         self._pending.pop(served, None)
+        self._partition.failures.mended(served.owned.slot, _RESTAMP)
 
     async def see_to(self, served: ServedObject) -> None:
         """Raises `TooEarly` while the object should wait for its children to be found. It is woken when they are."""
@@ -156,6 +159,9 @@ class Restamper:
             return
         pending = self._pending.setdefault(served, _Pending(0))
         self._log.warning("cannot restamp children, will retry", object=str(served.obj), error=str(error))
+        if served.owned.phase is Phase.SERVING:
+            told = f"Its children are not under its new owner's watch, so their drift goes unseen: {error}"
+            self._partition.failures.failed(served.obj, _RESTAMP, told)
         pending.waits_until, pending.next_try = 0, time.monotonic() + pending.pause
         pending.pause = min(2 * pending.pause, _LONGEST_PAUSE)
         self._arrived.set()

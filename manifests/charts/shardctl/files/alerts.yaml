@@ -43,3 +43,23 @@ TooDeep:
   severity: warning
   summary: "{{ $value }} objects of {{ $labels.operator }} nest too deep to be reconciled."
   description: "`shardctl status` lists them. Flatten them, or delete them."
+HookFailing:
+  severity: warning
+  summary: "Work keeps failing on {{ $value }} objects of the shard {{ $labels.shard }} of {{ $labels.operator }}."
+  description: "`shardctl status` lists them, and `shardctl explain` shows the error of one."
+HookStuck:
+  severity: warning
+  summary: "A hook is not coming to an end in the shard {{ $labels.shard }} of {{ $labels.operator }}."
+  description: Changes to its object wait. `shardctl status` names the object, and the log to read.
+NotAccepted:
+  severity: info
+  summary: "The shard {{ $labels.shard }} of {{ $labels.operator }} does not accept {{ $value }} objects."
+  description: They are not reconciled. `shardctl status` lists them, and `shardctl explain` says what to mend in one.
+Backlog:
+  severity: warning
+  summary: "The shard {{ $labels.shard }} of {{ $labels.operator }} is not keeping up, and {{ $value }} objects wait."
+  description: "`shardctl status` shows the longest wait. Give the shard more workers, or more partitions and replicas."
+WatchFailing:
+  severity: critical
+  summary: "An instance of the shard {{ $labels.shard }} of {{ $labels.operator }} cannot list or watch its objects."
+  description: Their changes go unseen. `shardctl status` says which kind. Check the API server and the kind's conversion webhook.

@@ -1,0 +1,39 @@
+"""What a Shard's conditions know, and a command cannot see for itself."""
+
+import re
+from collections.abc import Iterator
+
+from shardctl.inspection.problems import Cause, Problem
+from shardctl.inspection.reports import namespace_in
+from shardctl.inspection.roster import Roster
+from shardctl.model.shard import Shard
+
+# A condition has one line for each case. These are the starts of those that take the coordinator's rights to find.
+COORDINATOR_CANNOT = "The coordinator cannot"
+THE_NAMESPACE = "The namespace"
+
+_FROM_LEASES = (Cause.NO_LIVE_INSTANCE, Cause.FORBIDDEN, Cause.WATCH_FAILING, Cause.BACKLOG, Cause.HOOK_STUCK)
+ABOUT_OBJECTS = (Cause.HOOK_FAILING, Cause.NOT_ACCEPTED)
+_REMEDY = "The coordinator reports this, in the Shard's conditions."
+
+
+def from_conditions(roster: Roster, shard: Shard, namespace: str | None) -> Iterator[Problem]:
+    """With no coordinator they are out of date. With a `namespace`, those about another are left out."""
+    if roster.coordinator is False:
+        return
+    unread = not roster.unread.isdisjoint(shard.all_partitions)
+    for cause in (*_FROM_LEASES, *ABOUT_OBJECTS, Cause.MISSING_NAMESPACE):
+        for line in roster.conditions.get(shard.name, {}).get(cause, "").splitlines():
+            on_unread_lease = unread and cause is not Cause.MISSING_NAMESPACE
+            news = on_unread_lease or line.startswith((COORDINATOR_CANNOT, THE_NAMESPACE))
+            if news and (namespace is None or _concerns(line, namespace)):
+                yield Problem(cause, shard.name, line, _REMEDY)
+
+
+def _concerns(line: str, namespace: str) -> bool:
+    if line.startswith(THE_NAMESPACE):
+        return line.startswith(f"{THE_NAMESPACE} {namespace} ")
+    if only := re.search(r"^[^.,]* [A-Z]\w* ([a-z0-9-]+)/", line):  # a line about one object
+        return only[1] == namespace
+    others = line.partition(" The same goes for ")[2].partition(". ")[0]
+    return namespace_in(line) in (None, namespace) or namespace in others.split(", ") or others.endswith(" more")
