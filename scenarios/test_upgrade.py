@@ -1,0 +1,174 @@
+"""What the released version has stored opens whole, the two versions work side by side, and nothing is rewritten."""
+
+from pathlib import Path
+
+import pytest
+import yaml
+
+from shardctl.testing import binary, wait_for
+from tests.collecting import alive, collected, delete, owners
+from tests.drivers.apps import APP, app, becomes
+from tests.drivers.releases import revisions, write_chart
+from tests.kit import CLUSTER_ROLE, CONFIG_MAP, SECRET, SHARD, events, holder, manifest, site, unique
+
+OPERATOR = Path(__file__).with_name("upgraded_sites.py")
+PARTITION = "sites.shardctl.io/partition"
+SHORT_LEASE = "--lease-duration=4"
+
+
+@pytest.fixture
+def cluster(collecting):
+    return collecting
+
+
+@pytest.fixture
+def start(cluster, released):
+    """Start the `old` or the `new` version."""
+    return lambda version, *flags: released.start(cluster, *flags) if version == "old" else cluster.start(*flags)
+
+
+def instance(start, version, team, *flags):
+    return start(version, "run", OPERATOR, f"--shard={team}", f"--selector=team={team}", *flags)
+
+
+def family(cluster, ns, name):
+    """A spec with children of each sort, near and far."""
+    far = cluster.namespace()
+
+    def three(how):
+        places = [(CONFIG_MAP, ns), (CONFIG_MAP, far), (CLUSTER_ROLE, None)]
+        return [manifest(kind, unique(f"{name}-{how}"), namespace) for kind, namespace in places]
+
+    applied = three("applied")
+    applied[0]["data"] = {"text": "é"}
+    ensured = [manifest(SECRET, f"{name}-key", ns, stringData={"key": "k"})]
+    return {"applied": applied, "ensured": ensured, "posted": three("posted")}
+
+
+def children_in(spec):
+    return [*spec["applied"], *spec["ensured"], *spec["posted"]]
+
+
+def served(cluster, obj, team):
+    def done():
+        live = cluster.fresh(obj)
+        return live["status"] == {"servedBy": team, "generation": live["metadata"]["generation"]}
+
+    wait_for(done, what=f"{obj['metadata']['name']} to be served by {team}")
+
+
+def written(cluster):
+    """By shardctl, apart from Leases. The garbage collector may still be at work for other tests."""
+    writes = (each for each in cluster.audit() if each.is_write and each.agent == "shardctl")
+    return [(each.resource, each.name) for each in writes if each.resource != "leases"]
+
+
+def test_an_upgrade_rewrites_nothing_and_deletes_only_what_is_proven_ours(cluster, ns, start):
+    specs = {name: family(cluster, ns, name) for name in ("pruned", "deleted")}
+    pruned, deleted = cluster.apply(*(site(name, ns, spec, team="a") for name, spec in specs.items()))
+    old = instance(start, "old", "a")
+    for each in (pruned, deleted):
+        served(cluster, each, "a")
+    assert old.stop() == 0
+    stored = [
+        cluster.get(*SHARD, "sites.a"),
+        pruned,
+        deleted,
+        *(it for spec in specs.values() for it in children_in(spec)),
+    ]
+    before = [cluster.fresh(each) for each in stored]
+
+    cluster.clear_audit()
+    new = instance(start, "new", "a")
+    for name in specs:
+        new.wait_for_line(f'/{name}" outcome=success')
+    assert written(cluster) == []
+    assert [cluster.fresh(each) for each in stored] == before
+
+    cluster.patch(pruned, {"spec": {"applied": None, "ensured": None, "posted": None, "prune": True}})
+    served(cluster, pruned, "a")
+    cluster.delete(deleted)
+    collected(cluster, deleted)
+    for parent, spec in zip((pruned, deleted), specs.values(), strict=True):
+        # Of what its proxy made, the released version left proof only on a child with an ownerReference.
+        wait_for(lambda spec=spec: alive(cluster, *children_in(spec)) == [False] * 5 + [True] * 2)
+        for child in spec["posted"][1:]:
+            said = f"{child['metadata']['name']} is kept: it has this object's stamp, but nothing proves"
+            assert any(said in message for message in events(cluster, parent, "ChildKept"))
+            new.wait_for_line("warning", said)
+
+
+def test_objects_move_both_ways_between_the_versions_and_either_deletes_the_others_children(cluster, ns, start):
+    instance(start, "old", "a"), instance(start, "new", "b")
+    specs = {"a": family(cluster, ns, "from-old"), "b": family(cluster, ns, "from-new")}
+    sites = dict(zip("ab", cluster.apply(*(site(team, ns, specs[team], team=team) for team in "ab")), strict=True))
+    for team, obj in sites.items():
+        served(cluster, obj, team)
+    everything = [child for spec in specs.values() for child in children_in(spec)]
+    uids = [cluster.fresh(child)["metadata"]["uid"] for child in everything]
+    for teams in ("ba", "ab", "ba"):
+        for obj, team in zip(sites.values(), teams, strict=True):
+            cluster.label(obj, team=team)
+        for obj, spec, team in zip(sites.values(), specs.values(), teams, strict=True):
+            served(cluster, obj, team)
+            stamps = {cluster.fresh(child)["metadata"]["labels"][PARTITION] for child in children_in(spec)[:5]}
+            assert stamps == {f"{team}.0"}
+    assert [cluster.fresh(child)["metadata"]["uid"] for child in everything] == uids
+    for obj in sites.values():
+        cluster.delete(obj)
+        collected(cluster, obj)
+    wait_for(lambda: alive(cluster, *everything) == [False] * 5 + [True] * 2 + [False] * 7)
+
+
+@pytest.mark.parametrize(("coordinator", "instances"), [("old", "new"), ("new", "old")])
+def test_a_coordinator_frees_the_objects_of_the_other_versions_dead_instance(
+    cluster, ns, start, coordinator, instances
+):
+    start(coordinator, "coordinator", SHORT_LEASE)
+    dead, _ = instance(start, instances, "a", SHORT_LEASE), instance(start, instances, "b")
+    spec = family(cluster, ns, "leaves")
+    stays, leaves = cluster.apply(site("stays", ns, team="a"), site("leaves", ns, spec, team="a"))
+    for each in (stays, leaves):
+        served(cluster, each, "a")
+    dead.kill()
+    cluster.label(leaves, team="b")
+    served(cluster, leaves, "b")
+    assert {cluster.fresh(child)["metadata"]["labels"][PARTITION] for child in children_in(spec)} == {"b.0"}
+    wait_for(lambda: not holder(cluster, "sites.a.0"))
+    assert cluster.owner(stays, "sites") == "a.0"
+    instance(start, coordinator, "a")  # takes the Lease that the other version has left
+    cluster.patch(stays, {"spec": {"prune": True}})
+    served(cluster, stays, "a")
+
+
+CHART = """
+{apiVersion: v1, kind: ConfigMap, metadata: {name: near}, data: {a: b}}
+---
+{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: "{{ .Release.Namespace }}"}}
+"""
+
+
+def test_a_helm_release_loses_only_its_secrets_reference_and_is_still_mended_and_uninstalled(
+    cluster, ns, start, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("PATH", str(binary("helm4").parent), prepend=":")
+    group, version = APP[0].split("/")
+    entry = {"group": group, "version": version, "kind": APP[1], "chart": write_chart(tmp_path / "chart", CHART)}
+    (tmp_path / "watches.yaml").write_text(yaml.safe_dump([entry]))
+    run = "run", tmp_path / "watches.yaml", "--operator=apps", "--shard=a", "--all"
+    old, [web] = start("old", *run), cluster.apply(app(ns))
+    becomes(cluster, web, "Deployed")
+    assert old.stop() == 0
+    [record] = cluster.list(*SECRET, ns)
+    assert owners(record) == ["web"]
+
+    cluster.clear_audit()
+    start("new", *run).wait_for_line('/web" outcome=success')
+    assert written(cluster) == [("secrets", record["metadata"]["name"])]
+    assert (owners(cluster.fresh(record)), cluster.fresh(record)["data"]) == ([], record["data"])
+
+    near = cluster.patch(manifest(CONFIG_MAP, "near", ns), {"data": {"a": "edited"}})
+    wait_for(lambda: cluster.fresh(near)["data"] == {"a": "b"})
+    delete(cluster, web, "foreground")
+    collected(cluster, web)
+    assert (revisions(cluster, ns), alive(cluster, near, manifest(CLUSTER_ROLE, ns))) == ({}, [False, False])
