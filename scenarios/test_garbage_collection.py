@@ -126,12 +126,14 @@ def test_a_deletion_that_no_instance_saw_takes_the_children_only_if_one_proves_i
     assert {f"{child['metadata']['name']} is kept" in said for child in spread.far} == {policy == "Unknown"}
 
 
-@pytest.mark.parametrize("policy", ["Orphan", "Background"])
-def test_the_policy_is_recorded_during_a_long_hook_and_holds_after_a_move(cluster, ns, policy):
+@pytest.mark.parametrize(("policy", "leaving"), [("Orphan", False), ("Background", False), ("Foreground", True)])
+def test_the_policy_is_recorded_during_a_long_hook_and_holds_after_a_move(cluster, ns, policy, leaving):
     spread = Spread(cluster, ns, near=policy == "Orphan")
     spread.reconciling.shut()
     cluster.label(spread.parent, poke="1")
     spread.probe.wait(phase="start", times=2)
+    if leaving:
+        cluster.label(spread.parent, team="b")
     delete(cluster, spread.parent, policy.lower())
     wait_for(lambda: cluster.fresh(spread.parent)["metadata"]["annotations"][NOTE].startswith(policy))
     only_ours_is_left(cluster, spread.parent)

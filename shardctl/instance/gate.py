@@ -104,7 +104,7 @@ class Gate:
             self._queue.add(slot, Trigger.of(obj, Why.LISTED))
         else:
             trigger = Trigger.of(obj, Why.DELETED if obj.meta.deletion_timestamp else Why.MODIFIED)
-            if owned.phase is Phase.SERVING:
+            if owned.phase.may_write:
                 self.workload.serve(owned, trigger, change)
             if self._may_have_moved(change) and (slot in self.refusals or assign(obj, self._state.shards) != self._me):
                 self._queue.add(slot, trigger)

@@ -46,7 +46,10 @@ class Workload(Protocol):
         """What its finalizers should become in the write that claims it."""
 
     def serve(self, owned: OwnedObject, trigger: Trigger, change: Change | None) -> None:
-        """Do what is due for an object that is being served. With no `change`, it has just begun to be."""
+        """Do what is due for an object that is being served. With no `change`, it has just begun to be.
+
+        A change to one that is `STOPPING` comes here too, and must start no work.
+        """
 
     async def finish(self, owned: OwnedObject) -> None:
         """Wait until the work under way on an object that is `STOPPING` has ended by itself."""

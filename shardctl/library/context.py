@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from shardctl.cache.cache import Cache
 from shardctl.instance.trigger import Trigger, Why
 from shardctl.library.children.applying import Application
-from shardctl.library.children.editing import Edit
+from shardctl.library.children.editing import before_patch
 from shardctl.library.children.family import Family
 from shardctl.library.children.sweeping import prune
 from shardctl.library.reader import Reader
@@ -20,10 +20,8 @@ from shardctl.library.witness import Witness
 from shardctl.model.assign import assign
 from shardctl.model.conditions import conditions_of, with_condition
 from shardctl.model.errors import ApiError, BadInput
-from shardctl.model.letting_go import Write, touches_marks, unstamped
 from shardctl.model.names import without_marks
 from shardctl.model.objects import GroupKind, Json, Key, Kind, StoredObject, merged
-from shardctl.model.parentage import Tie
 from shardctl.telemetry.logs import Logger
 
 if TYPE_CHECKING:
@@ -112,13 +110,7 @@ class Context(Reader):
         if dry_run:
             return self.witness.read(await self._client.patch(resolved, key, patch, self._guard, dry_run=True))
         itself = (resolved, key) == (self._served.obj.kind, self._served.obj.key)
-        edit = None
-        if not itself and touches_marks(patch) and (stored := await self._children.find(resolved, key)):
-            if (tie := self._children.judge(stored).tie) in (Tie.OURS, Tie.UNPROVEN):
-                edit = Edit(self._children, stored, tie)
-                patch = await edit.amend(Write.JSON_PATCH if isinstance(patch, list) else Write.MERGE, patch)
-            else:
-                patch = unstamped(patch, self._state.instance.marks)
+        edit, patch = (None, patch) if itself else await before_patch(self._children, resolved, key, patch)
         send = self._reads.through(resolved, key, self._client.patch(resolved, key, patch, self._guard), self._served)
         cache = self._own_cache if itself else self._children.caches.get(resolved)
         known = cache.store.get(key) if cache else None
@@ -131,6 +123,8 @@ class Context(Reader):
         assert result is not None
         if itself:
             self._generation = result.meta.generation
+            if result.meta.deletion_timestamp and not self._served.seen_propagation:
+                self._served.wake(Trigger.of(result, Why.DELETED))  # the watch's word of it may pass for our echo
             if assign(result, self._state.instance.shards) != self._state.partition.me:
                 self._state.partition.reconsider(self._served.owned.slot, Trigger.of(result, Why.MODIFIED))
         return self.witness.read(await edit.settle(result) if edit else result)

@@ -49,6 +49,7 @@ class ServedObject:
     awaited: str = ""  # the uid of the object that it was last refused as not its own
     warned: tuple[int, ...] = ()  # hashes of the warnings about its children that have been given
     seen_propagation: Propagation | None = None  # None until its watch shows that it is being deleted
+    watch_awaited_until: float = 0.0  # a monotonic time, once an answer has shown that before the watch
     recording: asyncio.Task[None] | None = None  # of that policy on the object
 
     @property

@@ -22,6 +22,7 @@ from shardctl.model.propagation import Propagation, propagation_of
 from shardctl.model.step import Finalize, Pause, Reconcile, next_step
 from shardctl.ownership import claims
 
+_WATCH_PATIENCE_SECONDS = 30.0
 _FOREGROUND_POLL_SECONDS = 2.0  # the deletion of a child that is watched wakes its parent sooner
 
 
@@ -128,7 +129,9 @@ class Steps:
         """Find out all that can be known of the deletion's policy, and wait until it is recorded."""
         served = family.served
         if served.seen_propagation is None:  # an answer has shown the deletion before the watch, which knows more
-            raise TooEarly(1)
+            served.watch_awaited_until = served.watch_awaited_until or time.monotonic() + _WATCH_PATIENCE_SECONDS
+            if (left := served.watch_awaited_until - time.monotonic()) > 0:
+                raise TooEarly(left)
         if served.propagation is Propagation.UNKNOWN and await shows_no_orphaning(family):
             policy = propagation_of(served.obj, self._marks, served.seen_propagation, Propagation.BACKGROUND)
             learn(self._state.partition, served, policy)

@@ -73,6 +73,8 @@ class HookWorkload:
     def serve(self, owned: OwnedObject, trigger: Trigger, change: Change | None) -> None:
         served = self._served.get(owned)
         if served is None:
+            if owned.phase is not Phase.SERVING:
+                return
             primary = self._operator.primaries[owned.slot.kind]
             stamp, me = parent_stamp(primary.kind.group_kind, owned.slot.key), str(self._partition.me)
             served = ServedObject(owned, primary, stamp, me, self._children.of(primary), self._wake)
@@ -84,6 +86,8 @@ class HookWorkload:
     async def finish(self, owned: OwnedObject) -> None:
         if (served := self._served.get(owned)) and served.turn:
             await asyncio.wait([served.turn])
+        if served and served.recording:
+            await asyncio.wait([served.recording])
 
     async def stop(self, owned: OwnedObject, trigger: Trigger, deadline: float | None) -> str:
         served = self._served.get(owned)

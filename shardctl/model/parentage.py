@@ -97,7 +97,11 @@ def whose(child: StoredObject, parent: Parent, shards: Iterable[Shard] = ()) -> 
         return Verdict(Tie.OURS)
     if stamp == parent.stamp:
         return Verdict(Tie.UNPROVEN, "has this object's stamp, but nothing proves that this operator made it")
-    if (refers and parent.is_near(child)) or (stamp and _was_restored(child, parent, shards)):
+    # A child of another parent may name this one as a further owner.
+    controlled = any(owner.controller and owner.uid == parent.obj.meta.uid for owner in child.meta.owner_references)
+    if (parent.is_near(child) and (controlled if stamp else refers)) or (
+        stamp and _was_restored(child, parent, shards)
+    ):
         return Verdict(Tie.DUE, "lacks this object's stamp")
     if stamp:
         return Verdict(Tie.FOREIGN, "is stamped as another object's child")

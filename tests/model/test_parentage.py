@@ -79,6 +79,8 @@ TIES = {
         child((US, STAMPS), ("o", {}, REF | {"apiVersion": "o/v1", "uid": "o"})),
         Tie.FOREIGN,
     ),
+    "a sibling's, with us as an owner": (child((US, {MARKS.parent: "x"}, REF | {"controller": False})), Tie.FOREIGN),
+    "ours, with its stamp edited": (child((US, {}, REF), ("other", {MARKS.parent: "x"})), Tie.DUE),
     "an earlier operator's": (child(("sdk", {}, REF)), Tie.DUE),
     "referring to us, and controlled by another": (
         child(("o", {}, REF | {"controller": None}, CONTROLLER)),

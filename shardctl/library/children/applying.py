@@ -103,13 +103,14 @@ class Application:
 
     async def _warn_of_claim(self) -> None:
         """Taking the claim out would change a selector that cannot be changed, so it is sent as it is."""
-        if places := places_of_label(self._wanted, self._marks.claim):
-            await self._family.warn(
-                "ClaimCopied",
-                f"{self._outline} has the label {self._marks.claim} in {', '.join(places)}. That label changes when "
-                "the object moves, which restarts pods or fails on a field that cannot be changed. "
-                "Copy ctx.labels, not the object's own.",
-            )
+        for label in (self._marks.claim, self._marks.partition):
+            if places := places_of_label(self._wanted, label):
+                await self._family.warn(
+                    "ClaimCopied",
+                    f"{self._outline} has the label {label} in {', '.join(places)}. That label changes when the "
+                    "object moves, which restarts pods or fails on a field that cannot be changed. Copy ctx.labels, "
+                    "which has none of shardctl's.",
+                )
 
     def _refusal(self, live: StoredObject, verdict: Verdict) -> str:
         parent = self._served.as_parent

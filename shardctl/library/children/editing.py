@@ -4,8 +4,8 @@ from typing import Any
 
 from shardctl.library.children.family import ATTEMPTS, Family, keeps_changing
 from shardctl.model.child_marks import Hold, hold_on, is_let_go
-from shardctl.model.letting_go import Write, lets_go, recorded, replacement, shown_by
-from shardctl.model.objects import Json, StoredObject
+from shardctl.model.letting_go import Write, lets_go, recorded, replacement, shown_by, touches_marks, unstamped
+from shardctl.model.objects import Json, Key, Kind, StoredObject
 from shardctl.model.parentage import Tie
 
 
@@ -42,6 +42,18 @@ class Edit:
         if self._tie is not Tie.UNPROVEN:
             return await make_child(self._family, after, let_go=let_go)
         return await follow(self._family, after, let_go=let_go)
+
+
+async def before_patch(family: Family, kind: Kind, key: Key, patch: Any) -> tuple[Edit | None, Any]:
+    """The patch that `ctx.patch` should send, and its `Edit` if it may change the marks of a child."""
+    stored = await family.find(kind, key) if touches_marks(patch) else None
+    if stored is None:
+        return None, patch
+    tie, write = family.judge(stored).tie, Write.JSON_PATCH if isinstance(patch, list) else Write.MERGE
+    if tie in (Tie.OURS, Tie.UNPROVEN) or (tie is Tie.DUE and lets_go(write, patch, stored, family.served.as_parent)):
+        edit = Edit(family, stored, tie)
+        return edit, await edit.amend(write, patch)
+    return None, unstamped(patch, family.marks)
 
 
 async def make_child(
