@@ -13,14 +13,20 @@ from structlog.typing import FilteringBoundLogger
 from shardctl.model.text import text_of
 
 _LEVELS = logging.getLevelNamesMapping()
+_FILTERS = {structlog.make_filtering_bound_logger(level): level for level in _LEVELS.values()}
 _Base: Any = structlog.make_filtering_bound_logger(logging.NOTSET)
+
+
+def _threshold() -> int:
+    """A program that embeds shardctl may have set the level itself, with `make_filtering_bound_logger`."""
+    return _FILTERS.get(structlog.get_config()["wrapper_class"], UnfailingLogger.threshold)
 
 
 def _unfailing(name: str, level: int) -> Callable[..., None]:
     method = getattr(_Base, name)
 
     def write(self: Any, /, *args: object, **values: object) -> None:
-        if level < UnfailingLogger.threshold:
+        if level < _threshold():
             return
         try:
             method(self, *args, **values)
@@ -69,10 +75,10 @@ class UnfailingLogger(_Base):  # type: ignore[misc]
         getattr(self, next(named, "debug"))(*args, **values)
 
     def is_enabled_for(self, level: int) -> bool:
-        return level >= self.threshold
+        return level >= _threshold()
 
     def get_effective_level(self) -> int:
-        return self.threshold
+        return _threshold()
 
 
 def _awaitable(name: str) -> Callable[..., Awaitable[None]]:

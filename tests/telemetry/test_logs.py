@@ -93,3 +93,9 @@ def test_a_stream_that_is_not_utf_8_gets_escapes():
 @pytest.mark.parametrize("breaking", ["sys.stderr.close()", "sys.stderr = None"])
 def test_a_stream_that_is_gone_raises_nothing(breaking):
     assert logged(f"import sys; {breaking}; log.error('unheard')") == []
+
+
+def test_a_level_that_the_program_gives_structlog_holds():
+    code = "import structlog; structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(30))"
+    [line] = logged(f"{code}; log.info('unheard'); log.bind(a=1).warning('heard')")
+    assert line.endswith("heard a=1")
