@@ -7,7 +7,6 @@ import pytest
 from shardctl.drivers.helm.command import Helm
 from shardctl.drivers.helm.go_template import render_template
 from shardctl.drivers.helm.overrides import read_overrides
-from shardctl.drivers.helm.values import overridden
 from shardctl.model.errors import BadInput
 from shardctl.testing import wait_for
 from tests.drivers.apps import app, becomes, recorded
@@ -75,13 +74,19 @@ def test_an_override_is_read_as_helm_reads_set_string(tmp_path):
         "grid[0][1]": "d",
     }
     by_helm = rendered(tmp_path, "toJson .Values", {}, *(f"--set-string={key}={text}" for key, text in given.items()))
-    assert overrides(**given).values == json.loads(by_helm)
+    assert overrides(**given).over({}) == json.loads(by_helm)
 
 
-def test_an_override_merges_into_maps_and_replaces_all_else():
-    spec = {"image": {"tag": "1", "name": "a"}, "env": [{"name": "a"}, {"name": "b"}], "proxy": "none"}
-    over = overrides(**{"image.tag": "2", "env[0].name": "c", "proxy.port": 80}).values
-    assert overridden(spec, over) == {"image": {"tag": "2", "name": "a"}, "env": [{"name": "c"}], "proxy": {"port": 80}}
+def test_an_override_replaces_only_what_its_path_names(tmp_path):
+    spec = {
+        "image": {"tag": "1", "name": "a"},
+        "env": [{"name": "a", "value": "x"}, {"name": "b"}],
+        "hosts": ["a", "b"],
+    }
+    given = {"image.tag": "2", "env[0].name": "c", "env[3].name": "d", "hosts": "{c}"}
+    by_helm = rendered(tmp_path, "toJson .Values", spec, *(f"--set-string={key}={text}" for key, text in given.items()))
+    assert overrides(**given).over(spec) == json.loads(by_helm)
+    assert overrides(**{"proxy.port": 80}).over({"proxy": "none"}) == {"proxy": {"port": 80}}
 
 
 @both
@@ -99,7 +104,7 @@ def test_a_go_template_in_an_override_is_run_after_the_environment_is_put_in(mon
         '{{ if eq "${NONE}" "x" }}x{{ end }}': "",
         "$BRACES ${a.b} ${no.such} /$1": "{{ x c ${no.such} /$1",
     }
-    assert {text: overrides(key=text).values["key"] for text in cases} == cases
+    assert {text: overrides(key=text).over({})["key"] for text in cases} == cases
     assert overrides(key='{{ env "IMAGE" | upper }}').secrets == {"quay.io/app:v2", "QUAY.IO/APP:V2"}
 
 
@@ -123,7 +128,7 @@ def test_a_chart_gets_integers_and_overrides_as_under_the_operator_sdk(cluster, 
     assert cluster.get(*CONFIG_MAP, "shown", ns)["data"] == {"limit": "2000000", "hosts": "A,b", "more": "true 3000000"}
 
 
-def test_upgrading_shardctl_alone_writes_nothing(cluster, ns, load, watches, released, tmp_path, monkeypatch):
+def test_upgrading_shardctl_alone_makes_no_revision(cluster, ns, load, watches, released, tmp_path, monkeypatch):
     monkeypatch.setenv("TAG", "2")
     given = {"hosts": r"a\,b", "image.tag": "v$TAG", "list": "{a,b}", "commas": "a,b", "size": 3, "debug": False}
     entry = {"chart": write_chart(tmp_path / "chart", SHOWN), "overrideValues": given}
@@ -131,16 +136,17 @@ def test_upgrading_shardctl_alone_writes_nothing(cluster, ns, load, watches, rel
     old = released.start(cluster, "run", watches(**entry), "--operator=apps", "--shard=a", f"--namespaces={ns}")
     becomes(cluster, web, "Deployed")
     assert old.stop() == 0
-    before = [obj for kind in (CONFIG_MAP, SECRET) for obj in cluster.list(*kind, ns)]
-    assert before[0]["data"] == {"limit": "2e+06", "hosts": r"a\,b"}
+    [shown], [record] = cluster.list(*CONFIG_MAP, ns), cluster.list(*SECRET, ns)
+    assert shown["data"] == {"limit": "2e+06", "hosts": r"a\,b"}
 
     operator = load(**entry)
     ended = recorded(operator)
     cluster.serve(operator, "a", namespaces=[ns])
     wait_for(lambda: ended)
-    assert [obj for kind in (CONFIG_MAP, SECRET) for obj in cluster.list(*kind, ns)] == before
+    assert cluster.fresh(shown) == shown
+    assert [each["data"] for each in cluster.list(*SECRET, ns)] == [record["data"]]  # it loses only its ownerReference
 
     cluster.patch(web, {"spec": {"next": True}})
     becomes(cluster, web, "Deployed")
     assert revisions(cluster, ns) == {1: "superseded", 2: "deployed"}
-    assert cluster.fresh(before[0])["data"] == {"limit": "2000000", "hosts": "a,b"}
+    assert cluster.fresh(shown)["data"] == {"limit": "2000000", "hosts": "a,b"}

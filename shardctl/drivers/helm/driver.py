@@ -15,7 +15,6 @@ from shardctl.drivers.helm.history import SECRET, Move, Revision, last_good, nex
 from shardctl.drivers.helm.mending import Mender
 from shardctl.drivers.helm.overrides import Overrides, check_overrides, read_overrides
 from shardctl.drivers.helm.undoing import roll_back, uninstall
-from shardctl.drivers.helm.values import overridden
 from shardctl.drivers.watches import HelmEntry, located
 from shardctl.model.conditions import find_condition
 from shardctl.model.errors import LeaseLost, ShardctlError
@@ -111,7 +110,7 @@ class HelmDriver:
     def _release(self, obj: Json, ctx: "Context") -> Release:
         name, namespace = obj["metadata"]["name"], obj["metadata"].get("namespace") or ctx.home
         spec = obj.get("spec")
-        values = overridden(spec if isinstance(spec, dict) else {}, self._overrides.values)
+        values = self._overrides.over(spec if isinstance(spec, dict) else {})
         return Release(self._helm, ctx, name, namespace, self._chart, values, self._overrides.secrets)
 
     async def _take_over(self, release: Release) -> list[Revision]:

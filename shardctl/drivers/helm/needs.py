@@ -46,7 +46,7 @@ def chart_needs(watches: Path) -> ChartNeeds:
 def _rendered_kinds(entry: HelmEntry, folder: Path) -> set[tuple[str, str]]:
     helm = Helm.find()
     overrides = read_overrides(entry.override_values, partial(render_template, helm))
-    manifest = helm.template(folder, overrides.values, "--skip-tests")
+    manifest = helm.template(folder, overrides.over({}), "--skip-tests")
     return {(obj["apiVersion"], obj["kind"]) for obj in documents_in(manifest)}
 
 

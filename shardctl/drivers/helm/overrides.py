@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
-from shardctl.drivers.helm.values import parse_path, unescaped, with_value
+from shardctl.drivers.helm.values import Path, parse_path, unescaped, with_value
 from shardctl.drivers.watches import located
 from shardctl.model.errors import BadInput
 from shardctl.model.objects import Json
@@ -20,9 +20,15 @@ Render = Callable[[str], str]  # runs a Go template
 
 @dataclass(frozen=True)
 class Overrides:
-    values: Json
+    settings: list[tuple[Path, object]]
     fingerprint: list[str]  # goes into the digest that is stored with each revision
     secrets: set[str]  # what came from the environment, which a pod often takes from Secrets
+
+    def over(self, values: Json) -> Json:
+        """As `helm --set` does, each replaces only what its path names, so the rest of a list stays."""
+        for path, value in self.settings:
+            values = with_value(values, path, value)
+        return values
 
 
 def check_overrides(given: Mapping[str, object]) -> None:
@@ -35,16 +41,15 @@ def check_overrides(given: Mapping[str, object]) -> None:
 
 
 def read_overrides(given: Mapping[str, object], render: Render) -> Overrides:
-    values: Json = {}
-    fingerprint, secrets = [], set()
+    settings, fingerprint, secrets = [], [], set()
     for key, value in given.items():
         if isinstance(value, str):
             with located(f"overrideValues: {key}"):
                 value, from_environment = _evaluated(value, render)
             secrets |= from_environment
         fingerprint.append(_fingerprint(key, value))
-        values = with_value(values, parse_path(key), _parsed(value) if isinstance(value, str) else value)
-    return Overrides(values, fingerprint, secrets | set(map(unescaped, secrets)))
+        settings.append((parse_path(key), _parsed(value) if isinstance(value, str) else value))
+    return Overrides(settings, fingerprint, secrets | set(map(unescaped, secrets)))
 
 
 def withheld(message: str, secrets: Iterable[str]) -> str:

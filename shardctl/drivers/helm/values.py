@@ -49,15 +49,6 @@ def with_value(tree: Any, path: Path, value: object) -> Any:
     return items
 
 
-def overridden(values: Json, overrides: Json) -> Json:
-    """Maps are merged. Anything else is replaced whole, a list too."""
-    result = dict(values)
-    for key, value in overrides.items():
-        both_maps = isinstance(value, dict) and isinstance(values.get(key), dict)
-        result[key] = overridden(values[key], value) if both_maps else value
-    return result
-
-
 def integer_flags(values: Json) -> list[str]:
     """Helm reads every number in a values file as a float. Only `--set` gives a template an integer."""
     flags: list[str] = []
