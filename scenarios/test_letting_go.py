@@ -60,6 +60,9 @@ def test_what_a_program_lets_go_in_any_way_stays_on_later_runs_after_a_move_and_
             answer = await send(proxy, method, f"{maps}/{name}?fieldManager=program", body, patch=patch)
             assert "web" not in owners(answer), name
             names.append(name)
+        applied = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "new", "ownerReferences": []}}
+        await send(proxy, "PATCH", f"{maps}/new?fieldManager=program", applied, patch=APPLY)
+        names.append("new")
         for path, child in distant:
             await send(proxy, "POST", path, child)
             await send(proxy, "PATCH", f"{path}/{child['metadata']['name']}", NO_OWNERS, patch=STRATEGIC)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 import msgspec
 from aiohttp import web
@@ -17,7 +17,7 @@ from shardctl.library.state import PartitionState
 from shardctl.model import decoding
 from shardctl.model.child_marks import hold_on, marks_due
 from shardctl.model.errors import ApiError, OutOfScope
-from shardctl.model.letting_go import Write
+from shardctl.model.letting_go import Write, lets_go
 from shardctl.model.namespaces import EVERYWHERE
 from shardctl.model.objects import Kind, StoredObject, merged
 from shardctl.model.parentage import Tie
@@ -154,18 +154,20 @@ class Forwarder:
 
         cache = family.caches.get(kind)
         result = await (cache.write(key, send(), quiet=True) if cache and edit else send())
-        if result and (marked := await self._marked(result, edit, created=answer.status == 201)) is not result:
+        if result and (marked := await self._marked(result, edit, request, created=answer.status == 201)) is not result:
             answer.body = msgspec.json.encode(marked.outline())
         return answer
 
-    async def _marked(self, obj: StoredObject, edit: Edit | None, *, created: bool) -> StoredObject:
+    async def _marked(self, obj: StoredObject, edit: Edit | None, request: Request, *, created: bool) -> StoredObject:
         if edit and not created:
             return await edit.settle(obj)
         # One that is only read counts too: it may be an earlier operator's, or its stamping may have been cut short.
-        tie = self._tie(obj)
+        tie, parent = self._tie(obj), self._family.served.as_parent
         if (created and self._adopt) or tie in (Tie.OURS, Tie.DUE):
-            return await make_child(self._family, obj, seal=created)
-        parent = self._family.served.as_parent
+            # An apply that lets go means the same whether or not it has had to create the child.
+            said = _said_by(request) if created and request.method == "PATCH" else None
+            let_go = lets_go(*said, obj, parent) if said else None
+            return await make_child(self._family, obj, let_go=let_go or None, seal=created)
         # A program under format 1 may have made it, unless it has a seal, which is then another object's.
         if tie and parent.is_owner_of(obj) and parent.marks.seal not in obj.meta.labels:
             return await follow(self._family, obj)
@@ -209,20 +211,24 @@ class Forwarder:
         return answer
 
 
-async def _amend(request: Request, edit: Edit) -> None:
-    """A body in protobuf goes as it is. Its result shows what it did."""
+def _said_by(request: Request) -> tuple[Write, Any] | None:
+    """None for a body in protobuf, which goes as it is. Its result shows what it did."""
     body = Body.of(request.body, request.content_type)
     write = Write.PUT if request.method == "PUT" else _PATCHES.get(body.format)
     if write is None or body.format is Format.PROTOBUF:
-        return
+        return None
     with reading():
         if write is Write.JSON_PATCH:
-            given = whole(body.data)
-        else:
-            given = {name: whole(value) if name == "metadata" else value for name, value in body.top().items()}
-    if (amended := await edit.amend(write, given)) is not given:
-        request.body = as_json(amended)
-        request.content_type = JSON if write is Write.PUT else request.content_type
+            return write, whole(body.data)
+        return write, {name: whole(value) if name == "metadata" else value for name, value in body.top().items()}
+
+
+async def _amend(request: Request, edit: Edit) -> None:
+    if said := _said_by(request):
+        write, given = said
+        if (amended := await edit.amend(write, given)) is not given:
+            request.body = as_json(amended)
+            request.content_type = JSON if write is Write.PUT else request.content_type
 
 
 def _hidden_line(prefix: str, line: bytes) -> bytes:
