@@ -63,23 +63,22 @@ def written(cluster):
     return [(each.resource, each.name) for each in writes if each.resource != "leases"]
 
 
-def test_an_upgrade_rewrites_nothing_and_deletes_only_what_is_proven_ours(cluster, ns, start):
+def test_an_upgrade_rewrites_nothing_and_deletes_only_what_is_proven_ours(cluster, ns, start, released):
+    assert released.shardctl(cluster, "install").returncode == 0
     specs = {name: family(cluster, ns, name) for name in ("pruned", "deleted")}
     pruned, deleted = cluster.apply(*(site(name, ns, spec, team="a") for name, spec in specs.items()))
     old = instance(start, "old", "a")
     for each in (pruned, deleted):
         served(cluster, each, "a")
-    assert old.stop() == 0
-    stored = [
-        cluster.get(*SHARD, "sites.a"),
-        pruned,
-        deleted,
-        *(it for spec in specs.values() for it in children_in(spec)),
-    ]
+    children = [child for spec in specs.values() for child in children_in(spec)]
+    stored = [cluster.get(*SHARD, "sites.a"), pruned, deleted, *children]
     before = [cluster.fresh(each) for each in stored]
 
+    assert cluster.shardctl("install").returncode == 0
     cluster.clear_audit()
     new = instance(start, "new", "a")
+    new.wait_for_line("started")  # beside the old one, as in a rollout
+    assert old.stop() == 0
     for name in specs:
         new.wait_for_line(f'/{name}" outcome=success')
     assert written(cluster) == []
