@@ -438,6 +438,55 @@ SAFEGUARDS = [
         "return self.tried",
         "tests/instance/test_throttling.py lists_hang",
     ),
+    Safeguard(
+        "a gateway's operator deletes the children of what has left",
+        "shardctl/gateway/fence.py",
+        "            raise not_ours(standing, share)\n",
+        "            pass\n",
+        "tests/gateway/test_writes.py nearest_primary",
+    ),
+    Safeguard(
+        "a gateway's operator cleans up after an object that has come back",
+        "shardctl/gateway/fence.py",
+        "if self._departures.seemed_gone(ours.owned, call.received):",
+        "if False:",
+        "tests/gateway/test_writes.py straight_back",
+    ),
+    Safeguard(
+        "a gateway releases an object with a write under way",
+        "shardctl/gateway/fence.py",
+        ", *{ours.owned.writes for ours in permit.objects}]",
+        "]",
+        "tests/gateway/test_writes.py hung_up",
+    ),
+    Safeguard(
+        "a gateway's operator drops the claim with an update",
+        "shardctl/gateway/writing.py",
+        "request.body = keeping_hidden(call.body, self._marks.prefix, target)",
+        "pass",
+        "tests/gateway/test_writes.py no_write_changes",
+    ),
+    Safeguard(
+        "a gateway says that another shard's object is not found",
+        "shardctl/gateway/reading.py",
+        "raise not_ours(standing, self._share)",
+        "raise ApiError(404, 'NotFound', 'gone')",
+        "tests/gateway/test_reads.py names_the_owner",
+    ),
+    Safeguard(
+        "a gateway shows parents whose children it cannot show",
+        "shardctl/gateway/view.py",
+        "return {namespace for _, namespace in self.forbidden}",
+        "return set()",
+        "tests/gateway/test_reads.py forbidden_namespace",
+    ),
+    Safeguard(
+        "a gateway's restart reads as deletions",
+        "shardctl/gateway/share.py",
+        "        if self.missing:\n            names",
+        "        if False:\n            names",
+        "tests/gateway/test_process.py after_a_restart",
+    ),
 ]
 
 

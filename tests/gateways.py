@@ -77,10 +77,16 @@ class Gateway:
         self.process = self._start()
         return self.ready()
 
+    def command(self, *arguments):
+        return [
+            binary("kubectl"),
+            f"--kubeconfig={self.folder}/kubeconfig",
+            f"--cache-dir={self.folder}.cache",
+            *arguments,
+        ]
+
     def kubectl(self, *arguments, input=""):
-        flags = [f"--kubeconfig={self.folder}/kubeconfig", f"--cache-dir={self.folder}.cache"]
-        command = [binary("kubectl"), *flags, *arguments]
-        return subprocess.run(command, input=input, capture_output=True, text=True, timeout=120)
+        return subprocess.run(self.command(*arguments), input=input, capture_output=True, text=True, timeout=120)
 
     def open(self, method, path, body=None, headers=None):
         """A connection on which the request has been sent."""

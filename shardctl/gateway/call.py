@@ -1,7 +1,8 @@
 """One request of the operator's about a resource."""
 
+import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from urllib.parse import quote, urlencode
 
 from aiohttp import web
@@ -22,6 +23,7 @@ class Call:
     route: Route
     kind: Kind  # at the version that is asked for
     primary: Kind | None  # the same at the gateway's version, if it is a primary kind
+    received: float = field(default_factory=time.monotonic)
 
     @property
     def namespace(self) -> str:

@@ -54,8 +54,12 @@ class Fence:
 
     async def permit(self, call: Call, *, tunnel: bool = False) -> Permit:
         """For a write to one object, or the creation of one."""
+        deleting = call.request.method == "DELETE" or call.route.subresource == "eviction"
+        permit = await self._permit(call, deleting=deleting, tunnel=tunnel)
+        return self._unless_cleanup(call, permit) if deleting else permit
+
+    async def _permit(self, call: Call, *, deleting: bool, tunnel: bool) -> Permit:
         route, method, namespace = call.route, call.request.method, call.namespace
-        deleting = method == "DELETE" or route.subresource == "eviction"
         if deleting and call.kind.resource == "namespaces" and not self._holdings(route.name):
             raise self._out_of_scope(route.name)
         plain = not deleting and not tunnel and not route.subresource.startswith("proxy")
@@ -90,7 +94,8 @@ class Fence:
                 self._allow_ownerless_delete(obj)
             return found if isinstance(found, list) else []
 
-        return Permit(call.namespace, list({ours for found in await each(objects, behalf_of) for ours in found}))
+        behalf = {ours for found in await each(objects, behalf_of) for ours in found}
+        return self._unless_cleanup(call, Permit(call.namespace, list(behalf)))
 
     def guard(self, permit: Permit) -> Guard:
         """For a tunnel. It counts as a write for as long as it is asked."""
@@ -111,6 +116,16 @@ class Fence:
             return await exchange(())
         finally:
             self._departures.wrote(permit.namespace, [ours.owned for ours in permit.objects])
+
+    def _unless_cleanup(self, call: Call, permit: Permit) -> Permit:
+        for ours in permit.objects:
+            if self._departures.seemed_gone(ours.owned, call.received):
+                raise Refused(
+                    Rule.NOT_OWNER,
+                    f"{ours.owned.slot} left this shard and has only just come back. It was not deleted. "
+                    "If this deletion is still wanted, try again.",
+                )
+        return permit
 
     def _check(self, permit: Permit, guards: Sequence[Guard]) -> None:
         namespace = permit.namespace

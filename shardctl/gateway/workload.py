@@ -107,6 +107,7 @@ class GatewayWorkload:
     def serve(self, owned: OwnedObject, trigger: Trigger, change: Change | None) -> None:
         if change is None:
             self._holding.served.add(owned)
+            self._gateway.departures.arrived(owned)
             self._partition.cache_group.log.info("serving", object=str(owned.slot), trigger=trigger.change)
 
     async def finish(self, owned: OwnedObject) -> None:
@@ -115,7 +116,7 @@ class GatewayWorkload:
     async def stop(self, owned: OwnedObject, trigger: Trigger, deadline: float | None) -> None:
         """The children have no stamps, so there is no marker."""
         self._holding.served.discard(owned)
-        self._gateway.departures.forget(owned)
+        self._gateway.departures.left(owned)
 
     def close(self) -> None:
         gateway = self._gateway

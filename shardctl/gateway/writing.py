@@ -15,14 +15,22 @@ from shardctl.instance.trigger import Slot
 from shardctl.kube.client import Query
 from shardctl.kube.transport import Request, refusal
 from shardctl.kube.wire import Answer
+from shardctl.model.errors import BadInput
 from shardctl.model.fields import FieldSelector
 from shardctl.model.labels import Selector
 from shardctl.model.objects import Meta
 from shardctl.proxy.hiding import hidden, keeping_hidden
-from shardctl.proxy.streaming import only_json, response_of
+from shardctl.proxy.streaming import JSON, only_json, response_of
 from shardctl.proxy.tunnels import tunnel
 
 _OTHER_KINDS = ("scale", "eviction", "binding", "token")  # subresources whose body is not the object
+
+
+class _DeleteOptions(msgspec.Struct, rename="camel", omit_defaults=True):
+    dry_run: list[str] = []
+    grace_period_seconds: int | None = None
+    orphan_dependents: bool | None = None
+    propagation_policy: str | None = None
 
 
 class WriteHandler:
@@ -78,6 +86,8 @@ class WriteHandler:
         options |= self._claimed(call) if call.primary else selectors
         options |= {"resourceVersion": version, "resourceVersionMatch": "Exact"}
         request = call.on_collection("deletecollection", call.namespace, options)
+        if not request.body:  # the server would take that version for a precondition on each object
+            request = replace(request, body=_delete_options(call), content_type=JSON)
         return await self._fence.send(replace(request, accept=only_json(request.accept)), permit)
 
     def _claimed(self, call: Call) -> dict[str, str]:
@@ -97,6 +107,16 @@ def shown(answer: Answer, prefix: str) -> web.Response:
         return response_of(replace(answer, body=hidden(answer.body, prefix)))
     except msgspec.DecodeError:
         return response_of(answer)
+
+
+def _delete_options(call: Call) -> bytes:
+    """Those of the query, which the server passes over when there is a body."""
+    query = call.incoming.query
+    try:
+        options = msgspec.convert({**query, "dryRun": query.getall("dryRun", [])}, _DeleteOptions, strict=False)
+    except msgspec.ValidationError as error:
+        raise BadInput(f"The options of the deletion cannot be read: {error}.") from None
+    return msgspec.json.encode(options)
 
 
 def _is_dry_run(call: Call) -> bool:

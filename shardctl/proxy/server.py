@@ -37,12 +37,17 @@ async def serve_api(
         except web.HTTPRequestEntityTooLarge:
             return status_response(413, "RequestEntityTooLarge", f"The body is over {MAX_BODY >> 20} MiB. Send less.")
         except web.RequestPayloadError:
-            return status_response(400, "BadRequest", "The body cannot be read. Check its length and its encoding.")
+            return status_response(400, "BadRequest", "The body cannot be read. Check its length.")
 
     app = web.Application(client_max_size=MAX_BODY)
     app.router.add_route("*", "/{path:.*}", guarded)
     runner = web.AppRunner(
-        app, access_log=None, handler_cancellation=True, shutdown_timeout=0.01, max_line_size=_MAX_LINE
+        app,
+        access_log=None,
+        handler_cancellation=True,
+        shutdown_timeout=0.01,
+        max_line_size=_MAX_LINE,
+        auto_decompress=False,  # nor does the API server
     )
     await runner.setup()
     try:

@@ -1,0 +1,22 @@
+from types import SimpleNamespace
+
+import pytest
+
+from shardctl.testing import wait_for
+from tests.gateways import Gateway
+from tests.kit import shard, site
+
+
+@pytest.fixture
+def split(cluster, ns):
+    """Two shards split two namespaces by label, and a's gateway has a third as its home. b has no instance."""
+    second, home = cluster.namespace(), cluster.namespace()
+    cluster.apply(shard("b", labels={"team": "b"}, namespaces=[ns, second]))
+    kubeconfig = cluster.control_plane.write_kubeconfig({"token": cluster.control_plane.token}, home)
+    flags = ("--selector", "team=a", "--namespaces", f"{ns},{second}", "--leader-lease", "operator")
+    gateway = Gateway(cluster, "a", *flags, kubeconfig=kubeconfig)
+    theirs = site("theirs", ns, **{"team": "b", "sites.shardctl.io/owner": "b.0"})
+    mine, theirs, _ = cluster.apply(site("mine", ns, team="a"), theirs, site("also", second, team="a", tier="gold"))
+    gateway.ready()
+    wait_for(lambda: gateway.kubectl("get", "sites", "-A", "-o", "name").stdout.count("\n") == 2)
+    return SimpleNamespace(gateway=gateway, mine=cluster.fresh(mine), theirs=theirs, second=second, home=home)
