@@ -7,13 +7,14 @@ from shardctl.inspection.holders import Holder
 from shardctl.inspection.problems import Cause, Problem, Survey
 from shardctl.inspection.reasons import outranked, unmet
 from shardctl.inspection.relabel import kubectl, label_command
-from shardctl.inspection.reports import holders_problems
+from shardctl.inspection.reports import holders_problems, older_instances
 from shardctl.inspection.roster import Roster
 from shardctl.inspection.status import ObjectName
 from shardctl.inspection.work import Work, account_of
-from shardctl.model.assign import Verdict, judge, mismatch, rank
+from shardctl.model.assign import Miss, Verdict, judge, mismatch, rank
 from shardctl.model.conditions import conditions_of
 from shardctl.model.failure_event import CLAIM_FAILING, HOOK_FAILING, FailureEvent, event_namespace
+from shardctl.model.labels import Selector
 from shardctl.model.names import PAUSED, marks
 from shardctl.model.objects import StoredObject
 from shardctl.model.shard import HashBy, Shard
@@ -65,7 +66,10 @@ def explain(obj: StoredObject, roster: Roster) -> Explanation:
     instance = survey.leases[holder].holder if holder and live else None
     work = Work(roster)
     holds = ownership_holds(obj, survey, verdict) + _own_holds(obj) + _work_holds(obj, roster, work, verdict)
+    holds += _idle_coordinator(obj, roster, verdict)
     unseen = [f"You may not read the Lease of {each}, so its instance is not known." for each in unread]
+    if holder and not survey.reports_failures(holder):
+        unseen.append(older_instances([holder.shard]))
     failing = any(hold.cause == Cause.HOOK_FAILING for hold in holds)
     if holder and work.needs_event(holder) and not failing:
         if event_namespace(obj) in roster.events_unread:
@@ -132,6 +136,24 @@ def _work_holds(obj: StoredObject, roster: Roster, work: Work, verdict: Verdict)
             if not idle and problem.cause not in (*ABOUT_OBJECTS, Cause.MISSING_NAMESPACE):
                 holds.append(Hold.of(problem))
     return holds
+
+
+def _idle_coordinator(obj: StoredObject, roster: Roster, verdict: Verdict) -> list[Hold]:
+    """Said only where the object may be waiting for one."""
+    claim, holder = roster.claim(obj), roster.holder(obj)
+    if roster.coordinator is not False:
+        return []
+    if claim is not None and claim != str(verdict.due) and not (holder and roster.survey().serving(holder)):
+        task = f"removes the claim {claim}"
+    elif verdict.winner is None and any(_awaits_namespace(obj, shard) for shard in roster.shards.values()):
+        task = f"checks whether the namespace {obj.meta.namespace} has come to match a namespaceSelector"
+    else:
+        return []
+    return [Hold("NoCoordinator", f"No coordinator is running, so nothing {task}.", "Start `shardctl coordinator`.")]
+
+
+def _awaits_namespace(obj: StoredObject, shard: Shard) -> bool:
+    return isinstance(shard.scope.namespaces, Selector) and mismatch(obj, shard) is Miss.NAMESPACE
 
 
 def _own_holds(obj: StoredObject) -> list[Hold]:

@@ -12,22 +12,35 @@ from shardctl.model.shard import Shard
 COORDINATOR_CANNOT = "The coordinator cannot"
 THE_NAMESPACE = "The namespace"
 
-_FROM_LEASES = (Cause.NO_LIVE_INSTANCE, Cause.FORBIDDEN, Cause.WATCH_FAILING, Cause.BACKLOG, Cause.HOOK_STUCK)
+_FROM_LEASES = (
+    Cause.NO_LIVE_INSTANCE,
+    Cause.FORBIDDEN,
+    Cause.WATCH_FAILING,
+    Cause.BACKLOG,
+    Cause.HOOK_STUCK,
+    Cause.OLDER_HOLDER,
+)
+_FROM_OBJECTS = (Cause.UNOWNED, Cause.OVERLAP, Cause.HANDOVER_STUCK, Cause.DELETION_BLOCKED, Cause.TOO_DEEP)
 ABOUT_OBJECTS = (Cause.HOOK_FAILING, Cause.NOT_ACCEPTED)
 _REMEDY = "The coordinator reports this, in the Shard's conditions."
 
 
 def from_conditions(roster: Roster, shard: Shard, namespace: str | None) -> Iterator[Problem]:
-    """With no coordinator they are out of date. With a `namespace`, those about another are left out."""
-    if roster.coordinator is False:
-        return
+    """With a `namespace`, those about another are left out."""
     unread = not roster.unread.isdisjoint(shard.all_partitions)
     for cause in (*_FROM_LEASES, *ABOUT_OBJECTS, Cause.MISSING_NAMESPACE):
-        for line in roster.conditions.get(shard.name, {}).get(cause, "").splitlines():
+        for line in roster.condition(shard.name, cause).splitlines():
             on_unread_lease = unread and cause is not Cause.MISSING_NAMESPACE
             news = on_unread_lease or line.startswith((COORDINATOR_CANNOT, THE_NAMESPACE))
             if news and (namespace is None or _concerns(line, namespace)):
                 yield Problem(cause, shard.name, line, _REMEDY)
+
+
+def about_unseen_objects(roster: Roster, shard: Shard) -> Iterator[Problem]:
+    """For whoever may not list all of the shard's objects."""
+    for cause in _FROM_OBJECTS:
+        if message := roster.condition(shard.name, cause):
+            yield Problem(cause, shard.name, message, _REMEDY)
 
 
 def _concerns(line: str, namespace: str) -> bool:

@@ -25,7 +25,7 @@ _NAME, _NAMESPACE = ("field", "metadata.name"), ("field", "metadata.namespace")
 _NAME_LABEL = "kubernetes.io/metadata.name"  # the API server sets it on every namespace, to the name
 
 
-class Witness(msgspec.Struct, frozen=True, rename="camel"):
+class OverlapWitness(msgspec.Struct, frozen=True, rename="camel"):
     """An object that could exist. What it does not list is absent."""
 
     kind: str  # with its group
@@ -40,7 +40,7 @@ class Witness(msgspec.Struct, frozen=True, rename="camel"):
 class Overlap:
     first: Shard
     second: Shard
-    witness: Witness
+    witness: OverlapWitness
 
 
 class _Values(NamedTuple):
@@ -137,7 +137,7 @@ def _can_name_a_namespace(name: str | None) -> bool:
         return False
 
 
-def _witness(kind: GroupKind, demands: _Demands) -> Witness:
+def _witness(kind: GroupKind, demands: _Demands) -> OverlapWitness:
     chosen: dict[str, dict[str, str]] = defaultdict(dict)
     for (part, key), values in sorted(demands.items()):
         absent = "" if part == "field" else None
@@ -146,4 +146,4 @@ def _witness(kind: GroupKind, demands: _Demands) -> Witness:
             chosen[part][key] = value
     fields = chosen["field"]
     name, namespace = fields.pop(_NAME[1]), fields.pop(_NAMESPACE[1], "")
-    return Witness(str(kind), name, namespace, chosen["label"], fields, chosen["namespace label"])
+    return OverlapWitness(str(kind), name, namespace, chosen["label"], fields, chosen["namespace label"])

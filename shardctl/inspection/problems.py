@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 
@@ -68,6 +68,7 @@ class Survey:
     shards: Mapping[str, Shard]
     leases: Mapping[Partition, Lease]
     leader: Lease | None = None  # the coordinator's
+    lapsed: Mapping[Partition, Lease] = field(default_factory=dict)  # those that have expired, if a command reads them
 
     @cached_property
     def too_deep(self) -> frozenset[str]:
@@ -97,11 +98,21 @@ class Survey:
         holders = {lease.holder for partition, lease in self.leases.items() if partition.shard == shard}
         return sorted(holder for holder in holders if not holder.startswith(CARETAKER))
 
+    def reports_failures(self, partition: Partition) -> bool:
+        """False for an instance of the release of format 1, whose hooks fail with only its log to show it."""
+        lease = self.leases.get(partition)
+        return lease is None or lease.holder not in self.older_holders or lease.holder.startswith(CARETAKER)
+
     def shard_problems(self, shard: Shard) -> list[Problem]:
         problems = []
         if idle := [str(partition) for partition in shard.all_partitions if not self.serving(partition)]:
             which = f" for {some(idle)}" if shard.partitions > 1 else ""
             remedy = f"Start one, with `shardctl run TARGET --shard {shard.name}` or its Deployment, and read its log."
+            if pods := [pod for each in shard.all_partitions if each in self.lapsed and (pod := self.lapsed[each].pod)]:
+                remedy = (
+                    "Its last instance has crashed, is frozen or cannot reach the API server. Check its Deployment. "
+                    f"If the pod is still there, read its log, with --previous if it has restarted: {pods[0].logs}"
+                )
             if shard.drain_seconds is not None:
                 remedy = "It is external, so the coordinator claims for it: start `shardctl coordinator`."
             message = f"Shard {shard.name} has no live instance{which}, so its objects wait."

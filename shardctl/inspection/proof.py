@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import msgspec
 
 from shardctl.inspection.manifests import Manifests
-from shardctl.inspection.overlap import Overlap, Witness, overlaps
+from shardctl.inspection.overlap import Overlap, OverlapWitness, overlaps
 from shardctl.model.errors import BadInput
 from shardctl.model.spelling import did_you_mean
 
@@ -17,7 +17,7 @@ class Pair(msgspec.Struct):
     shards: list[str]
     places: list[str]
     priority: int
-    witness: Witness
+    witness: OverlapWitness
 
 
 class Proof(msgspec.Struct):

@@ -54,6 +54,10 @@ def tallies(survey: Survey, shard: Shard) -> Iterator[Problem]:
             yield Problem(cause, shard.name, f"{words} {which}.", remedy, count)
 
 
+def older_instances(shards: Iterable[str]) -> str:
+    return f"An instance of {some(shards)} is of an older release, which reports no failing hook. Read its log."
+
+
 def _folded(cause: Cause, shard: Shard, plight: str, notes: Iterable[str], namespace: str | None) -> Iterator[Problem]:
     """One problem for all the namespaces in which the same is wrong."""
     alike: dict[str, list[str]] = {}

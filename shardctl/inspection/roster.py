@@ -8,7 +8,7 @@ from shardctl.inspection.problems import Survey
 from shardctl.model.assign import Verdict, judge
 from shardctl.model.conditions import read_timestamp
 from shardctl.model.failure_event import FailureEvent
-from shardctl.model.lease import Lease
+from shardctl.model.lease import CARETAKER, Lease
 from shardctl.model.names import marks
 from shardctl.model.namespaces import Namespaces
 from shardctl.model.objects import GroupKind, Kind, StoredObject
@@ -49,7 +49,16 @@ class Roster:
 
     def survey(self) -> Survey:
         live = {partition: lease for partition, lease in self.leases.items() if lease.looks_held(self.now)}
-        return Survey(self.operator, self.shards, dict.fromkeys(self.unread, _UNREAD) | live, self.leader)
+        lapsed = {
+            each: lease
+            for each, lease in self.leases.items()
+            if each not in live and not lease.holder.startswith(CARETAKER)
+        }
+        return Survey(self.operator, self.shards, dict.fromkeys(self.unread, _UNREAD) | live, self.leader, lapsed)
+
+    def condition(self, shard: str, type: str) -> str:
+        """The message of a Shard's condition. With no coordinator it is out of date, and counts for nothing."""
+        return "" if self.coordinator is False else self.conditions.get(shard, {}).get(type, "")
 
     def instances(self, shard: Shard) -> list[str] | None:
         """None if its Leases may not be read."""

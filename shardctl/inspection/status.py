@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import msgspec
 
-from shardctl.inspection.hearsay import from_conditions
+from shardctl.inspection.hearsay import about_unseen_objects, from_conditions
 from shardctl.inspection.holders import Holder
 from shardctl.inspection.problems import Cause, Finding, Problem, Survey, invalid_shard
-from shardctl.inspection.reports import holders_problems, tallies
+from shardctl.inspection.reports import holders_problems, older_instances, tallies
 from shardctl.inspection.roster import Listing, Roster, last_edit, verdicts
 from shardctl.inspection.work import Work
 from shardctl.model.failure_event import HOOK_FAILING, event_namespace
@@ -110,7 +110,7 @@ def status_of(roster: Roster, listing: Listing, namespace: str | None = None) ->
             if finding.cause is Cause.OVERLAP:
                 if finding.shard == verdict.winner:  # each shard in it has a finding, and one will do
                     alike[finding.cause, (finding.shard, *verdict.overlap)].append(finding)
-            elif not finding.passing or _overdue(obj, roster, survey):
+            elif not finding.passing or roster.condition(finding.shard, finding.cause) or _overdue(obj, roster, survey):
                 alike[finding.cause, (finding.shard,) if finding.shard else ()].append(finding)
 
     shards = [shard for _, shard in sorted(roster.shards.items())]
@@ -137,6 +137,8 @@ def status_of(roster: Roster, listing: Listing, namespace: str | None = None) ->
     for partition, bulletin in survey.bulletins.items():
         if partition.shard in held and not (bulletin.failing.complete and bulletin.refused.complete):
             unseen.append(f"More objects of {partition} fail or are refused than its Lease has room to name.")
+    if silent := [shard.name for shard in shards if not all(map(survey.reports_failures, shard.all_partitions))]:
+        unseen.append(older_instances(silent))
     if unread := [row.name for row in rows if row.instances is None]:
         unseen.append(f"You may not read the Leases of {', '.join(unread)}, so their instances are not known.")
     paused = [ObjectName.of(obj) for obj in listing.objects if is_paused(obj)]
@@ -161,11 +163,11 @@ def _unnamed(
     """What others report of a shard, and the objects in view do not show."""
     reported = list(from_conditions(roster, shard, namespace))
     if namespace is None and not row.complete:
-        reported += tallies(survey, shard)
-    known = {each.cause for each in named if shard.name in each.shards and each.objects}
+        reported += [*tallies(survey, shard), *about_unseen_objects(roster, shard)]
+    known = {each.cause for each in named if each.objects and (shard.name in each.shards or not each.shards)}
     if namespace and row.objects is not None and namespace not in roster.events_unread:
         known.add(Cause.HOOK_FAILING)  # the namespace's Events have shown whether it has a part in that
-    said = {f"{each.message} {each.remedy}" for each in named}
+    said = {text for each in named for text in (each.message, f"{each.message} {each.remedy}")}
     return [_trouble(each, []) for each in reported if each.cause not in known and each.message not in said]
 
 

@@ -28,7 +28,7 @@ _NEWS_PER_SECOND, _UPDATES_PER_SECOND = 20, 5
 
 
 @dataclass(slots=True, eq=False)
-class _Streak:
+class _FailureStreak:
     """One object's failures since all its work last went well."""
 
     obj: StoredObject
@@ -52,7 +52,7 @@ class Failures:
     def __init__(self, state: InstanceState, lease: HeldLease) -> None:
         self._state = state
         self._lease = lease
-        self._streaks: dict[Slot, _Streak] = {}  # the oldest comes first
+        self._streaks: dict[Slot, _FailureStreak] = {}  # the oldest comes first
         self._refused: dict[Slot, bytes] = {}
         self._added = asyncio.Event()
 
@@ -64,7 +64,7 @@ class Failures:
             written = streak.written if streak and streak.obj.meta.uid == obj.meta.uid else None
             event, began = FailureEvent("", "", 0, now, now, self._lease.lease.holder), time.monotonic()
             self._streaks.pop(slot, None)
-            streak = _Streak(obj, token_of(obj.meta.uid), began, event, {}, written, began + _BRIEF_SECONDS)
+            streak = _FailureStreak(obj, token_of(obj.meta.uid), began, event, {}, written, began + _BRIEF_SECONDS)
             self._streaks[slot] = streak
             self._added.set()
         streak.obj, streak.errors[source] = obj, error
@@ -125,7 +125,7 @@ class Failures:
             elif len(news) < _NEWS_PER_SECOND:
                 await asyncio.sleep(0.5)
 
-    async def _write(self, streak: _Streak) -> None:
+    async def _write(self, streak: _FailureStreak) -> None:
         """Not among the object's writes, so that no handover waits for an Event."""
         event, slot, pause = streak.event, Slot.of(streak.obj), _REWRITE_SECONDS
         before, streak.written = streak.written, event  # it may mend while this is on its way
@@ -143,7 +143,7 @@ class Failures:
             del self._streaks[slot]
 
 
-def _restated(event: FailureEvent, streak: _Streak) -> FailureEvent:
+def _restated(event: FailureEvent, streak: _FailureStreak) -> FailureEvent:
     reason = CLAIM_FAILING if streak.errors.keys() == {CLAIM} else HOOK_FAILING
     return dataclasses.replace(event, reason=reason, message=" ".join(streak.errors.values()))
 
@@ -152,9 +152,9 @@ def _roll(tokens: dict[Slot, bytes]) -> Roll:
     return Roll(len(tokens), str(next(iter(tokens), "")), b"".join(itertools.islice(tokens.values(), MAX_TOKENS)))
 
 
-def _in_fair_order(streaks: Iterable[_Streak]) -> list[_Streak]:
+def _in_fair_order(streaks: Iterable[_FailureStreak]) -> list[_FailureStreak]:
     """Namespaces take turns, and the newest goes first, so that a flood of failures holds up no later one."""
-    by_namespace: dict[str, list[_Streak]] = {}
+    by_namespace: dict[str, list[_FailureStreak]] = {}
     for streak in reversed(list(streaks)):
         by_namespace.setdefault(streak.obj.meta.namespace, []).append(streak)
     ranked = ((rank, streak) for each in by_namespace.values() for rank, streak in enumerate(each[:_NEWS_PER_SECOND]))

@@ -1,17 +1,20 @@
 """What one run of a hook has met that bears on how its failure is told: Secrets, and the API server's refusals."""
 
 import contextlib
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
+from typing import Any
 
 import msgspec
 
 from shardctl.instance.outcomes import error_text
 from shardctl.model.errors import ApiError, PermanentError, ShardctlError
-from shardctl.model.objects import Json, Kind, StoredObject
+from shardctl.model.objects import Json, Key, Kind, StoredObject
 from shardctl.model.text import text_of
 from shardctl.proxy.redaction import Redactor
 
 _MAX_CAUSES = 10
+# A hook may keep a Secret's value for a later run, so the process remembers some. Each adds to the cost of a failure.
+_KEPT_NAMESPACES, _KEPT_IN_EACH, _KEPT_BYTES = 256, 32, 16_384
 
 
 class Witness:
@@ -23,10 +26,17 @@ class Witness:
         self.redactors: list[Redactor] = []  # of those programs
         self._process = process  # has seen what the lifespan has read
         self._secrets: dict[Hashable, bytes] = {}
+        self._namespace: str | None = None  # of the hook's own object, which is the first that it is shown
+        self._kept: dict[str, dict[Key, bytes]] = {}  # the process's: what earlier runs have read, by namespace
 
     def read(self, obj: StoredObject) -> Json:
         """Return the object for a hook."""
+        if self._namespace is None:
+            self._namespace = obj.meta.namespace
         if obj.kind.resource == "secrets":
+            if self._process and len(obj.raw) <= _KEPT_BYTES:
+                # One from outside the object's namespace may be shared by all objects.
+                self._process._keep(obj, self._namespace if obj.meta.namespace == self._namespace else "")
             # The process's witness lasts, so it keeps only the last version of each.
             self._secrets[obj.key, self._process and obj.meta.resource_version] = obj.raw
         return obj.to_dict()
@@ -62,6 +72,19 @@ class Witness:
     @property
     def _redactor(self) -> Redactor:
         redactor = Redactor([])
-        for body in (*self._secrets.values(), *(self._process._secrets.values() if self._process else ())):
+        sources: list[Mapping[Any, bytes]] = [self._secrets]
+        if process := self._process:
+            sources += [process._secrets, process._kept.get("", {}), process._kept.get(self._namespace or "", {})]
+        for body in {body for source in sources for body in source.values()}:
             redactor.learn(body)
         return redactor
+
+    def _keep(self, secret: StoredObject, namespace: str) -> None:
+        """What was read longest ago makes room."""
+        kept = self._kept[namespace] = self._kept.pop(namespace, {})
+        kept.pop(secret.key, None)
+        kept[secret.key] = secret.raw
+        if len(kept) > _KEPT_IN_EACH:
+            del kept[next(iter(kept))]
+        if len(self._kept) > _KEPT_NAMESPACES:
+            del self._kept[next(name for name in self._kept if name)]

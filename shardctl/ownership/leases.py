@@ -55,11 +55,9 @@ def new_identity(prefix: str = "") -> str:
 
 def _own_pod(identity: str, home: str) -> Pod | None:
     """A pod that was given no POD_NAMESPACE is in its ServiceAccount's."""
-    namespace = os.environ.get("POD_NAMESPACE", "").strip() or (
-        home if os.environ.get("KUBERNETES_SERVICE_HOST") else ""
-    )
-    name = holder_pod(identity)
-    return Pod(namespace, name, os.environ.get("POD_CONTAINER", "").strip()) if namespace and name else None
+    in_cluster = bool(os.environ.get("KUBERNETES_SERVICE_HOST"))
+    namespace, name = os.environ.get("POD_NAMESPACE", "").strip() or (home if in_cluster else ""), holder_pod(identity)
+    return Pod(namespace, name) if namespace and name else None
 
 
 def shard_notes(shard: Shard) -> dict[str, str | None]:

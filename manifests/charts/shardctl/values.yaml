@@ -27,6 +27,13 @@ alerts:
   for: 5m  # longer than a rollout or a failover
   labels: {}
 
+# A Grafana dashboard, as a ConfigMap for Grafana's sidecar to load.
+dashboard:
+  enabled: false
+  namespace: ""  # by default the release's
+  labels: {}  # by default grafana_dashboard: "1"
+  annotations: {}
+
 replicas: 2
 
 podDisruptionBudget:

@@ -1,0 +1,254 @@
+"""If an object is not being reconciled, `explain` and `status` say why."""
+
+import asyncio
+import json
+import threading
+import time
+
+from shardctl import PermanentError, Requeue
+from shardctl.testing import wait_for
+from tests import kit
+from tests.gateways import Gateway, gateway_user, maps_in
+from tests.probe import Gate, Probe, nothing
+from tests.throttling import throttled
+
+PASSWORD = "hunter2/&é"
+
+
+def explained(cli, ns, name, cause, words="", **options):
+    """What `explain` says, once it names the cause with these words."""
+
+    def said():
+        found = cli.json("explain", "site", name, "-n", ns, status=None, **options)
+        texts = (f"{each['message']} {each['remedy']}" for each in found["problems"] if each["cause"] == cause)
+        return next((text for text in texts if words in text), None)
+
+    return wait_for(said, what=f"{cause} on {name} with {words!r}")
+
+
+def troubles(cli, *arguments, **options):
+    [operator] = cli.json("status", *arguments, status=None, **options)["operators"]
+    return [(each["cause"], sorted(obj["name"] for obj in each["objects"])) for each in operator["problems"]]
+
+
+def shard_condition(cluster, type, name="a"):
+    return kit.condition(cluster.get(*kit.SHARD, f"sites.{name}"), type)
+
+
+def test_a_failing_hook_is_told_to_its_own_namespace_alone_and_clears_when_it_mends(cli, cluster, ns, capfd):
+    logins = []
+
+    async def log_in(obj, ctx):
+        if obj["spec"].get("broken"):
+            if not logins:  # so most runs that fail have read no Secret themselves
+                logins.append(await ctx.get(*kit.SECRET, "login"))
+            raise ConnectionError(f"db.internal refuses the password {PASSWORD}")
+
+    other, probe = cluster.namespace(), Probe(log_in)
+    coordinator = kit.start_coordinator(cluster)
+    instance = kit.team_user(cluster, "a", [ns, other], rules=[*kit.SITE_RULES, kit.rule("", "secrets")])
+    cluster.apply(kit.shard("a", namespaces=[ns, other]), kit.site("fine", other))
+    cluster.apply(kit.manifest(kit.SECRET, "login", ns, stringData={"password": PASSWORD}))
+    cluster.serve(probe.operator, "a", kubeconfig=instance.kubeconfig)
+    web, blog = cluster.apply(*(kit.site(name, ns, {"broken": True}) for name in ("web", "blog")))
+
+    error = "The reconcile hook failed: ConnectionError: db.internal refuses the password <withheld>"
+    assert wait_for(lambda: kit.events(cluster, web, "HookFailing")) == [error]
+    explained(cli, ns, "web", "HookFailing", "times since 20")
+    failure = cli.json("explain", "site/web", "-n", ns, status=1)["failure"]
+    assert failure["message"] == error and failure["count"] > 1 and failure["since"] <= failure["last"]
+    wait_for(lambda: troubles(cli) == [("HookFailing", ["blog", "web"])])
+    assert troubles(cli, "-n", other) == [] and cli.json("explain", "site/fine", "-n", other)["problems"] == []
+    wait_for(lambda: kit.metric(coordinator, "shardctl_problems", shard="a", problem="HookFailing") == 2)
+    wait_for(lambda: "2 objects" in shard_condition(cluster, "HookFailing")["message"])
+    assert shard_condition(cluster, "Ready")["status"] == "True"
+
+    # A developer may read no Lease, and an auditor no Event.
+    developer, auditor = cluster.user(), kit.team_user(cluster, "a", [ns], rules=kit.SITE_RULES[:1])
+    cluster.grant(developer, [kit.rule("shardctl.io", "shards", "list")])
+    for namespace in (ns, other):
+        cluster.grant(developer, kit.SITE_RULES, namespace)
+    assert error in explained(cli, ns, "web", "HookFailing", kubeconfig=developer.kubeconfig)
+    assert troubles(cli, "-n", other, kubeconfig=developer.kubeconfig) == []
+    assert "which you may not list" in explained(cli, ns, "web", "HookFailing", kubeconfig=auditor.kubeconfig)
+
+    events = cluster.list("v1", "Event")
+    shared = [*cluster.list(*kit.SHARD), *cluster.list(*kit.LEASE)]
+    shared += [event for event in events if event["metadata"]["namespace"] != ns]
+    assert "db.internal" not in json.dumps(shared) + coordinator.output
+    assert "hunter2" not in json.dumps(events) + capfd.readouterr().err
+    healthy = [each.resource for each in cluster.audit(instance) if each.is_write and each.namespace == other]
+    assert healthy == ["sites"]  # its claim
+
+    cluster.patch(web, {"spec": {"broken": False}})
+    cluster.delete(blog)
+    wait_for(lambda: not shard_condition(cluster, "HookFailing") and troubles(cli) == [])
+    wait_for(lambda: kit.events(cluster, web, "Mended"))
+    assert kit.events(cluster, web, "HookFailing") == []
+    assert cli.json("explain", "site/web", "-n", ns)["failure"] is None
+    assert not kit.metric(coordinator, "shardctl_problems", problem="HookFailing")
+    assert "shardctl.io/bulletin" not in kit.lease(cluster, "sites.a.0")["metadata"]["annotations"]
+
+
+def test_each_way_to_fail_is_told_and_the_next_holder_starts_afresh(cli, cluster, ns):
+    async def reconcile(obj, ctx):
+        match obj["metadata"]["name"]:
+            case "permanent":
+                raise PermanentError("no such region")
+            case "slow":
+                await asyncio.Event().wait()
+            case "polling":
+                return Requeue(0.5)
+        return None
+
+    async def finalize(obj, ctx):
+        raise KeyError("bucket")
+
+    probe = Probe(reconcile, finalize=finalize, timeout=0.5)
+    first = cluster.serve(probe.operator, "a", namespaces=[ns])
+    *_, leaving = cluster.apply(*(kit.site(name, ns) for name in ("permanent", "slow", "polling", "leaving")))
+    probe.wait(name="leaving")
+    cluster.delete(leaving)
+    for name, words in {
+        "permanent": "is not retried until the object changes: no such region",
+        "slow": "timeout",
+        "leaving": "The finalize hook failed: KeyError: 'bucket'",
+    }.items():
+        explained(cli, ns, name, "HookFailing", words)
+    assert ("HookFailing", ["leaving", "permanent", "slow"]) in troubles(cli)
+
+    first.stop()
+    assert "has no live instance" in explained(cli, ns, "permanent", "NoLiveInstance")
+    mended = Probe(nothing, finalize=nothing)
+    cluster.serve(mended.operator, "a")
+    mended.wait(name="permanent")
+    assert cli.json("explain", "site/permanent", "-n", ns)["problems"] == []
+
+
+def test_a_flood_of_failures_is_told_at_a_bounded_rate_and_all_are_named(cli, cluster, ns, monkeypatch):
+    async def fail(obj, ctx):
+        raise PermanentError("no")
+
+    monkeypatch.setattr("shardctl.instance.failures._NEWS_PER_SECOND", 2)
+    quiet, user = cluster.namespace(), kit.team_user(cluster, "a", [None])
+    cluster.apply(kit.shard("a"), *(kit.site(f"web-{n}", ns) for n in range(100)))
+    began = time.monotonic()
+    cluster.serve(Probe(fail).operator, "a", kubeconfig=user.kubeconfig)
+    wait_for(lambda: len(troubles(cli)[0][1]) == 100)
+    [late] = cluster.apply(kit.site("late", quiet))
+    wait_for(lambda: kit.events(cluster, late, "HookFailing"))
+    written = [each for each in cluster.audit(user) if each.resource == "events"]
+    assert len(written) <= 1 + 2 * (time.monotonic() - began)
+    assert "and 96 more" in cli("status", status=1).stdout
+
+
+def test_hung_hooks_and_the_queue_behind_them(cli, cluster, ns, monkeypatch):
+    monkeypatch.setattr("shardctl.library.turns._LONG_SECONDS", 1)
+    monkeypatch.setattr("shardctl.library.turns._STUCK_SECONDS", (1, 1))
+    gate = Gate()
+    probe = Probe(lambda obj, ctx: gate.passed())
+    kit.start_coordinator(cluster)
+    cluster.serve(probe.operator, "a", namespaces=[ns], workers=1)
+    cluster.apply(kit.site("hung", ns))
+    probe.wait(phase="start")
+    paused = kit.site("paused", ns)
+    paused["metadata"]["annotations"] = {"shardctl.io/paused": "true"}
+    cluster.apply(kit.site("waiting", ns), paused)
+    assert "has been running on Site" in explained(cli, ns, "hung", "HookStuck")
+    backlog = explained(cli, ns, "waiting", "Backlog")
+    assert "The longest wait is" in backlog and "Raise --workers" in backlog
+    assert troubles(cli) == [("Backlog", []), ("HookStuck", ["hung"])]
+    wait_for(lambda: shard_condition(cluster, "Backlog") and shard_condition(cluster, "HookStuck"))
+    gate.open()
+    wait_for(lambda: not shard_condition(cluster, "Backlog") and not shard_condition(cluster, "HookStuck"))
+    assert "no problems, 1 paused" in cli("status").stdout
+
+
+def test_a_hook_that_blocks_the_event_loop(cli, cluster, ns, monkeypatch):
+    monkeypatch.setattr("shardctl.ownership.renewal._BLOCKED_SECONDS", 1)
+    released = threading.Event()
+
+    async def block(obj, ctx):
+        released.wait(120)
+
+    cluster.serve(Probe(block).operator, "a", namespaces=[ns])
+    cluster.apply(kit.site("web", ns))
+    try:
+        assert "blocks its event loop" in explained(cli, ns, "web", "HookStuck")
+    finally:
+        released.set()
+    wait_for(lambda: troubles(cli) == [])
+
+
+def test_a_namespace_whose_lists_get_no_answer(cli, cluster, ns, monkeypatch):
+    monkeypatch.setattr("shardctl.instance.posting._BLIND_SECONDS", 1)
+    user = kit.team_user(cluster, "a", [ns])
+    cluster.apply(kit.shard("a", namespaces=[ns]), kit.site("web", ns))
+    with throttled(cluster, user, ns, hang=True):
+        cluster.serve(Probe().operator, "a", kubeconfig=user.kubeconfig)
+        assert f"in namespace {ns}: the API server does not answer" in explained(cli, ns, "web", "WatchFailing")
+    wait_for(lambda: troubles(cli) == [])
+
+
+def test_one_missing_right_is_one_entry_and_only_where_it_is_missing(cli, cluster, ns):
+    barred = sorted(cluster.namespace() for _ in range(3))
+    cluster.apply(kit.shard("a", namespaces=[ns, *barred]), kit.shard("elsewhere", namespaces=["default"]))
+    cluster.serve(Probe(owns=[]).operator, "a", kubeconfig=kit.team_user(cluster, "a", [ns]).kubeconfig)
+    wait_for(lambda: all(name in kit.problems(cluster, "sites.a.0") for name in barred))
+    assert troubles(cli) == [("Forbidden", []), ("NoLiveInstance", [])]
+    assert troubles(cli, "-n", ns) == []
+    words = cli("status", "-n", barred[1], status=1).words.partition("Forbidden An instance")[2]
+    assert barred[1] in words and barred[0] not in words and "elsewhere" not in words
+
+
+def test_an_external_shard_whose_kind_the_coordinator_may_not_read_is_not_ready(cli, cluster, ns):
+    user = cluster.user()
+    rights = [kit.rule("shardctl.io", "shards shards/status"), kit.rule("", "namespaces events")]
+    cluster.grant(user, [*rights, kit.rule("coordination.k8s.io", "leases")])
+    cluster.apply(kit.shard("a", namespaces=[ns, "absent"], external={"drainSeconds": 1}), kit.site("web", ns))
+    kit.start_coordinator(cluster, kubeconfig=user.kubeconfig)
+    wait_for(lambda: shard_condition(cluster, "Ready")["reason"] == "Forbidden")
+    assert shard_condition(cluster, "Ready")["status"] == "False"
+    assert "The coordinator cannot watch Site" in explained(cli, ns, "web", "Forbidden")
+    wait_for(lambda: {"Forbidden", "MissingNamespace"} <= dict(troubles(cli)).keys())
+    assert "MissingNamespace" not in dict(troubles(cli, "-n", ns))
+    cluster.grant(user, kit.SITE_RULES)
+    wait_for(lambda: shard_condition(cluster, "Ready")["status"] == "True" and troubles(cli, "-n", ns) == [])
+
+
+def test_a_403_behind_the_gateway_is_forbidden(cli, cluster, ns):
+    user = gateway_user(cluster, [ns], [*kit.SITE_RULES[:1], kit.rule("", "configmaps", "get list watch")], ns)
+    [web] = cluster.apply(kit.site("web", ns))
+    gateway = Gateway(cluster, "a", "--namespaces", ns, kubeconfig=user.kubeconfig).ready()
+    wait_for(lambda: cluster.owner(web, "sites"))
+    page = kit.manifest(kit.CONFIG_MAP, "page", ns)
+    assert gateway.status("POST", maps_in(ns), page) == 403
+    assert f"Cannot create configmaps in namespace {ns}" in explained(cli, ns, "web", "Forbidden")
+    cluster.grant(user, kit.SITE_RULES, ns)
+    assert gateway.status("POST", maps_in(ns), page) == 201
+    wait_for(lambda: troubles(cli) == [])
+
+
+def test_what_the_coordinator_knows_reaches_whoever_cannot_see_it(cli, cluster, ns, monkeypatch):
+    monkeypatch.setattr("shardctl.inspection.status.PATIENCE_SECONDS", 3600)  # as if the object were edited all along
+    gate, outsider = Gate(), cluster.user()
+    cluster.grant(outsider, [kit.rule("shardctl.io", "shards", "list")])
+    probe = Probe(lambda obj, ctx: gate.passed(), timeout=3600)
+    coordinator = kit.start_coordinator(cluster)
+    for name in "ab":
+        cluster.serve(probe.operator, name, selector=f"team={name}")
+    web, _ = cluster.apply(kit.site("web", ns, team="a"), kit.site("stray", ns))
+    probe.wait(phase="start")
+    cluster.label(web, team="b")
+    wait_for(lambda: troubles(cli) == [("HandoverStuck", ["web"]), ("Unowned", ["stray"])])
+    assert sorted(troubles(cli, kubeconfig=outsider.kubeconfig)) == [("HandoverStuck", []), ("Unowned", [])]
+    assert coordinator.stop() == 0
+    assert troubles(cli) == [("Unowned", ["stray"])]
+
+
+def test_an_object_that_waits_for_a_coordinator_says_so(cli, cluster):
+    labelled = cluster.namespace(tenant="a")
+    cluster.apply(kit.shard("a", namespaceSelector={"matchLabels": {"tenant": "a"}}))
+    cluster.apply(kit.site("new", labelled), kit.site("restored", labelled, **{kit.CLAIM: "gone.0"}))
+    assert "has come to match a namespaceSelector" in explained(cli, labelled, "new", "NoCoordinator")
+    assert "removes the claim gone.0" in explained(cli, labelled, "restored", "NoCoordinator")
