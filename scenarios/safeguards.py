@@ -432,6 +432,20 @@ SAFEGUARDS = [
         "tests/instance/test_throttling.py keeps_its_pace",
     ),
     Safeguard(
+        "a Secret's value reaches an Event",
+        "shardctl/library/witness.py",
+        "text_of(self.redact(error_text(error)))",
+        "text_of(error_text(error))",
+        "tests/cli/test_failures.py own_namespace_alone",
+    ),
+    Safeguard(
+        "a flood of failures floods the API server with Events",
+        "shardctl/instance/failures.py",
+        "await self._state.event_pace.turn(1 / (",
+        "await self._state.event_pace.turn(0 / (",
+        "tests/cli/test_failures.py bounded_rate",
+    ),
+    Safeguard(
         "one namespace that hangs stalls the others",
         "shardctl/cache/cache.py",
         "return time.monotonic() >= self._last_started + _PATIENCE_SECONDS or self.tried",

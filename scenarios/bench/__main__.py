@@ -6,14 +6,14 @@ from pathlib import Path
 import click
 
 import shardctl
-from scenarios.bench import backlog, failures, fleet, moves, wide
+from scenarios.bench import backlog, failures, fleet, flood, moves, wide
 from shardctl.telemetry import logs
 
 PARTS = {
     part.__name__.replace("_", "-"): part
     for part in (
         *(backlog.compare, backlog.scale, moves.latency, moves.mass_move, wide.namespaces),
-        *(fleet.coordinator, fleet.offline, failures.failover, failures.reports, moves.churn),
+        *(fleet.coordinator, fleet.offline, failures.failover, failures.reports, flood.flood, moves.churn),
     )
 }
 

@@ -1,0 +1,9 @@
+from shardctl import Operator
+
+operator = Operator("sites")
+
+
+@operator.resource("demo.shardctl.io/v1", "Site").reconcile
+async def reconcile(site, ctx):
+    if site["metadata"]["labels"].get("broken"):
+        raise ConnectionError("the database does not answer")
