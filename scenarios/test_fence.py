@@ -12,21 +12,33 @@ from tests.charts.helm import IMAGE, PLATFORM, SITES, TEAM, Helm, Pod, attempt, 
 from tests.kube import watching
 
 LEASE = "sites.team-a.0"
-# Each hook waits for a file, and then writes. Half write the status, and half a child.
+# Each hook waits for a file, and then writes. Half write the status, and half a child. Then the process freezes, as
+# one that ran on would hang up on those writes when its Lease ended.
 OPERATOR = """
-import asyncio, os, pathlib
+import asyncio, os, pathlib, signal
 import shardctl
 
 operator = shardctl.Operator("sites")
+writing = []
+
+async def freeze_when_all_are_sent():
+    for _ in range(1000):  # turns of the event loop. A write on an open connection takes a few
+        await asyncio.sleep(0)
+    os.kill(os.getpid(), signal.SIGSTOP)
 
 @operator.resource("demo.shardctl.io/v1", "Site", owns=[("v1", "ConfigMap")]).reconcile
 async def reconcile(site, ctx):
     if "GO" not in os.environ:
         return
     name = site["metadata"]["name"]
+    # A frozen link opens no connection, so leave some open.
+    await asyncio.gather(*(ctx.list("v1", "ConfigMap", namespace="default") for _ in range(12)))
     print("waiting", name, flush=True)
     while not pathlib.Path(os.environ["GO"]).exists():
         await asyncio.sleep(0.01)
+    writing.append(name)
+    if len(writing) == 10:
+        writing.append(asyncio.create_task(freeze_when_all_are_sent()))
     if int(name[-1]) % 2:
         await ctx.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}})
     else:
@@ -61,7 +73,7 @@ def await_fence(cluster, site):
 def test_of_ten_writes_that_are_held_past_the_lease_none_lands_behind_the_fence(empty, helm, tmp_path, fence, landed):
     cluster, target, go = empty, tmp_path / "late.py", tmp_path / "go"
     target.write_text(OPERATOR)
-    given = values(cluster, target=str(target), fence={"enabled": fence})
+    given = values(cluster, target=str(target), fence={"enabled": fence}, leaseDuration=12)
     helm("install", "team-a", TEAM, values=given)
     sites = cluster.apply(*(kit.site(f"web-{number}", "default") for number in range(10)))
     old, new = (Pod(cluster, "team-a", "default", start=False) for _ in range(2))
