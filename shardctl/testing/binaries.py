@@ -21,11 +21,12 @@ _SETS = {
     "helm3": ("helm-3", ("kubernetes-helm=3",)),
     "helm4": ("helm-4", ("kubernetes-helm=4",)),
     "prometheus": ("prometheus-2", ("prometheus=2",)),
+    "bwrap": ("bubblewrap", ("bubblewrap",)),
 }
 
 
 def binary(name: str) -> Path:
-    """The path of etcd, kube-apiserver, kube-controller-manager, kubectl, helm3, helm4 or prometheus."""
+    """The path of etcd, kube-apiserver, kube-controller-manager, kubectl, helm3, helm4, prometheus or (Linux) bwrap."""
     if assets := os.environ.get("KUBEBUILDER_ASSETS", "").strip():
         given = Path(assets, name).absolute()
         if os.access(given, os.X_OK):

@@ -1,0 +1,79 @@
+"""A vendor's image knows only in-cluster configuration. In the team chart's pod, that must lead to the gateway."""
+
+import signal
+
+from shardctl.testing import binary, wait_for
+from shardctl.testing.control_plane import free_ports
+from tests import kit
+from tests.charts.helm import IMAGE, PLATFORM, TEAM, Helm
+from tests.charts.sandbox import GatewayPod, require_mounts
+from tests.gateways import REPLICA_SET, deployment
+
+ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
+KINDS = [{"group": "apps", "kind": "Deployment", "plural": "deployments"}]
+# The operator's own election outlasts a restart of the sidecar, however slow the machine is.
+ELECTION = ["--leader-elect-lease-duration=200s", "--leader-elect-renew-deadline=180s"]
+
+
+def values():
+    return {
+        "operator": "apps",
+        "image": IMAGE,
+        "kinds": KINDS,
+        "shard": {"namespaces": ["a-dev", "a-prod"]},
+        "rbac": {"clusterRoles": ["system:controller:deployment-controller"]},
+        "fence": {"enabled": True},
+        "leaseDuration": 9,
+        "ports": {"gateway": free_ports(1)[0]},
+        "gateway": {
+            "image": {"repository": "registry.example.com/kube-controller-manager", "tag": "1.34"},
+            "command": [str(binary("kube-controller-manager"))],
+            "args": ["--controllers=deployment-controller", "--secure-port=0", *ELECTION],
+            "leaderLeases": ["kube-controller-manager"],
+        },
+    }
+
+
+def test_the_operator_is_served_with_a_read_only_root_and_goes_on_after_the_sidecar_restarts(empty, tmp_path):
+    require_mounts()
+    cluster, helm = empty, Helm("helm4", tmp_path, empty.kubeconfig)
+    platform = {"image": IMAGE, "kinds": KINDS}
+    helm("install", "shardctl", PLATFORM, "--namespace=shardctl-system", "--create-namespace", values=platform)
+    cluster.kubectl("wait", "--for=condition=Established", "crd/shards.shardctl.io")
+    for name in ("a-ops", "a-dev", "a-prod"):
+        cluster.namespace(name)
+    helm("install", "team-a", TEAM, "--namespace=a-ops", values=values())
+    cluster.apply(deployment("other", "default"))
+    pod = GatewayPod(cluster, "team-a", "a-ops", tmp_path)
+    pod.start()
+    operator = pod.run(pod.operator)
+
+    def scale(replicas):
+        """Scale what is there, and add one in each namespace."""
+        wanted = [deployment(f"web-{n}", ns, replicas) for ns in ("a-dev", "a-prod") for n in range(replicas)]
+        cluster.apply(*wanted)
+
+        def scaled():
+            assert operator.running, operator.output
+            return [each["spec"]["replicas"] for each in cluster.list(*REPLICA_SET)] == [replicas] * len(wanted)
+
+        wait_for(scaled, 150, f"ReplicaSets of {replicas}")
+
+    scale(1)
+    checks = f"! touch /var/tmp/probe && ! touch {ACCOUNT}/probe && touch /tmp/probe && cat {ACCOUNT}/token"
+    shell = pod.run(pod.operator, ["sh", "-c", checks])
+    assert shell.wait() == 0 and shell.output.count("Read-only file system") == 2, shell.output
+    assert pod.user.token not in shell.output
+
+    assert pod.signal_sidecar(signal.SIGTERM) == 0
+    pod.start()
+    scale(2)
+    pod.signal_sidecar(signal.SIGKILL)
+    pod.start()
+    scale(3)
+
+    requests = cluster.audit(pod.user)
+    changes = [each.verb for each in requests if each.resource == "replicasets" and each.status < 300]
+    assert (changes.count("create"), changes.count("delete")) == (6, 0)
+    assert [each for each in requests if each.status == 403] == []
+    assert not cluster.get(*kit.LEASE, "kube-controller-manager", "kube-system")
