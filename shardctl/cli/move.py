@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 @click.option("--from", "source", metavar="SHARD", shell_complete=shard_names, help="Move the objects of this shard.")
 @click.option("-l", "--selector", metavar="LABELS", help="Move the objects with these labels.")
 @click.option("--all", "everything", is_flag=True, help="Move every object of the kind in the namespace.")
+@click.option("--with-owned", is_flag=True, help="Take along the objects of primary kinds that they own.")
 @namespace_options("the context's")
 @click.option(
     "--at-once", type=click.IntRange(1, 256), default=10, show_default=True, metavar="N", help="Handovers under way."
@@ -33,6 +34,7 @@ def move(
     source: str | None,
     selector: str | None,
     everything: bool,
+    with_owned: bool,
     namespace: str | None,
     all_namespaces: bool,
     at_once: int,
@@ -44,7 +46,7 @@ def move(
 ) -> None:
     """Make the smallest change of labels that gives objects to a shard, and wait until it has claimed them.
 
-    If any of them cannot move, none is changed. If it is interrupted, run it again.
+    If any of them cannot move, none is changed, and it says which Shards to edit. If it is interrupted, run it again.
 
     \b
     Example:
@@ -70,7 +72,7 @@ def move(
 
     async def work(client: Client) -> Mover:
         where = None if all_namespaces else namespace or client.namespace
-        mover = await Mover.prepare(client, Selection(kind, names, labels, source, where), to, operator)
+        mover = await Mover.prepare(client, Selection(kind, names, labels, source, where, with_owned), to, operator)
         if not mover.moves and not all_namespaces and namespace is None:
             note(f"This looked in the context's namespace, {where}. Give -n or -A to look elsewhere.")
         if not dry_run:
@@ -82,8 +84,11 @@ def move(
     except KeyboardInterrupt:
         raise ShardctlError("Interrupted. Handovers that have begun go on. Run this again to finish.") from None
     target = mover.target
-    result = {"operator": target.operator, "to": target.name, "objects": mover.moves}
-    report(output, result, move_lines(mover.moves, target.name))
+    result: dict[str, object] = {"operator": target.operator, "to": target.name, "objects": mover.moves}
+    result |= {"leftBehind": mover.left_behind, "advice": mover.advice, "unseen": mover.unseen}
+    report(output, result, move_lines(mover))
+    if mover.advice and mover.advice.steps:
+        raise ShardctlError("Nothing was changed. Follow the steps, in their order.")
     if mover.with_outcome("refused"):
         raise ShardctlError("Nothing was changed. Mend what is refused, or choose only the objects that can move.")
     if mover.with_outcome("failed"):

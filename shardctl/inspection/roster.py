@@ -11,7 +11,7 @@ from shardctl.model.failure_event import FailureEvent
 from shardctl.model.lease import CARETAKER, Lease
 from shardctl.model.names import marks
 from shardctl.model.namespaces import Namespaces
-from shardctl.model.objects import GroupKind, Kind, StoredObject
+from shardctl.model.objects import GroupKind, Kind, Meta, StoredObject
 from shardctl.model.shard import Partition, Shard
 
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
@@ -35,6 +35,7 @@ class Roster:
     conditions: dict[str, dict[str, str]] = field(default_factory=dict)  # each Shard's messages, by type
     events: dict[str, FailureEvent] = field(default_factory=dict)  # by their objects' uids, as far as they were read
     events_unread: set[str] = field(default_factory=set)  # namespaces
+    metadata: dict[str, Meta] = field(default_factory=dict)  # of each Shard
 
     @property
     def kinds(self) -> list[GroupKind]:

@@ -10,6 +10,7 @@ from shardctl.kube.sockets import require_room_for
 from shardctl.model.errors import ApiError, BadInput, ShardctlError
 from shardctl.model.labels import Selector
 from shardctl.model.lease import lease_name
+from shardctl.model.names import MANAGED_BY
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces
 from shardctl.model.objects import GroupKind, Kind, StoredObject
 from shardctl.model.shard import SHARD, Scope, Shard
@@ -17,8 +18,6 @@ from shardctl.ownership.leases import require_lease_rights
 from shardctl.ownership.shards import read_shard, require_selectable
 from shardctl.tasks import each
 from shardctl.telemetry.logs import log
-
-MANAGED_BY = "app.kubernetes.io/managed-by"
 
 
 @dataclass(frozen=True)

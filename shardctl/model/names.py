@@ -7,6 +7,7 @@ from functools import cache
 from shardctl.model.errors import BadInput
 
 SYSTEM_NAMESPACE = "shardctl-system"
+MANAGED_BY = "app.kubernetes.io/managed-by"  # "shardctl" on a Shard that an instance made from its flags
 PAUSED = "shardctl.io/paused"
 DRAINING = "draining"
 MAX_PARTITIONS = 256

@@ -10,16 +10,19 @@ import tenacity
 
 from shardctl.inspection.explanation import ownership_holds
 from shardctl.inspection.relabel import Impossible, LabelEdit, relabelled, smallest_change
+from shardctl.inspection.rescoping import Advice, advise_move
 from shardctl.inspection.roster import Roster
 from shardctl.inspection.status import ObjectName
 from shardctl.kube.client import Client
 from shardctl.model.assign import assign, judge
 from shardctl.model.errors import ApiError, ShardctlError
 from shardctl.model.labels import Selector
+from shardctl.model.names import marks
 from shardctl.model.objects import StoredObject
 from shardctl.model.shard import Shard
 from shardctl.operations.lookup import find_object, find_served_kind, find_shard, narrowed
-from shardctl.operations.reading import read_rosters
+from shardctl.operations.offspring import Descendant, find_offspring
+from shardctl.operations.reading import list_objects, namespace_labels, read_rosters
 from shardctl.ownership.caretaker import query_for
 from shardctl.ownership.claims import edit_metadata
 from shardctl.tasks import each
@@ -34,6 +37,7 @@ class Selection:
     labels: Selector
     source: str | None
     namespace: str | None  # None is every namespace
+    with_owned: bool = False
 
 
 class Relabelling(msgspec.Struct):
@@ -42,9 +46,18 @@ class Relabelling(msgspec.Struct):
     labels: LabelEdit
     outcome: MoveResult
     reason: str | None = None
+    owner: ObjectName | None = None  # if it is taken along
+
+
+class LeftBehind(msgspec.Struct):
+    object: ObjectName
+    owner: ObjectName
+    claim: str | None
 
 
 class Mover:
+    """`left_behind` is what the objects own and do not take along. `advice` is for a move that labels cannot make."""
+
     def __init__(self, client: Client, roster: Roster, target: Shard, objects: list[StoredObject]) -> None:
         self.target = target
         self._client = client
@@ -52,7 +65,11 @@ class Mover:
         self._survey = roster.survey()
         self._shards = list(roster.shards.values())
         self._objects = {ObjectName.of(obj): obj for obj in objects}
+        self._generations: dict[ObjectName, int] = {}  # of the objects that are taken along
         self.moves = [self._plan(obj) for obj in objects]
+        self.left_behind: list[LeftBehind] = []
+        self.advice: Advice | None = None
+        self.unseen: list[str] = []
 
     @classmethod
     async def prepare(cls, client: Client, selection: Selection, to: str, operator: str | None) -> "Mover":
@@ -64,11 +81,40 @@ class Mover:
             objects = await each(selection.names, lambda name: find_object(client, kind, name, selection.namespace))
         else:
             objects, _ = await client.snapshot(query_for(kind, shards, selection.labels), selection.namespace)
+        chosen, source = objects, None
         if selection.source is not None:
             _, source = find_shard({roster.operator: roster}, selection.source, lambda roster: roster.names)
-            # By claim too, so that a second run waits for what the first had relabelled.
-            objects = [obj for obj in objects if source in (roster.holding_shard(obj), judge(obj, shards).winner)]
-        return cls(client, roster, roster.shards[name], objects)
+            chosen = [obj for obj in objects if _is_from(obj, source, roster)]
+        mover = cls(client, roster, roster.shards[name], chosen)
+        if objects:
+            listing = await list_objects(client, roster.kinds, shards)
+            mover.unseen = listing.refusals
+            offspring = await find_offspring(client, marks(roster.operator), chosen, listing.objects)
+            if source and selection.with_owned:
+                # An earlier run may have moved an owner, and been interrupted before what that owns.
+                arrived = [obj for obj in objects if mover._arrived(obj)]
+                theirs = await find_offspring(client, marks(roster.operator), arrived, listing.objects)
+                offspring += [one for one in theirs if _is_from(one.obj, source, roster)]
+            mover._consider(offspring, take=selection.with_owned)
+            await mover._advise(listing.objects)
+        return mover
+
+    def _consider(self, offspring: list[Descendant], *, take: bool) -> None:
+        for obj, owner, generation in offspring:
+            ref = ObjectName.of(obj)
+            if ref in self._objects:
+                continue
+            if take:
+                self._objects[ref], self._generations[ref] = obj, generation
+                self.moves.append(msgspec.structs.replace(self._plan(obj), owner=ObjectName.of(owner)))
+            elif judge(obj, self._shards).winner != self.target.name:
+                self.left_behind.append(LeftBehind(ref, ObjectName.of(owner), self._roster.claim(obj)))
+
+    async def _advise(self, everything: list[StoredObject]) -> None:
+        refused = (self._objects[move.object] for move in self.with_outcome("refused"))
+        if stuck := [obj for obj in refused if isinstance(smallest_change(obj, self.target, self._shards), Impossible)]:
+            namespaces = await namespace_labels(self._client)
+            self.advice = advise_move(self._roster, self.target.name, stuck, everything, namespaces)
 
     def with_outcome(self, *outcomes: MoveResult) -> list[Relabelling]:
         return [move for move in self.moves if move.outcome in outcomes]
@@ -95,7 +141,10 @@ class Mover:
                 failed, move.outcome = True, "failed"
                 move.reason = str(error) or f"Not there after {seconds:g} s. {await self._diagnose(move.object)}"
 
-        await each(self.with_outcome("planned"), run_one, at_once)
+        # Owners go first. One that copies its labels down would otherwise change its children back.
+        planned = self.with_outcome("planned")
+        for generation in sorted({0, *self._generations.values()}):
+            await each([it for it in planned if self._generations.get(it.object, 0) == generation], run_one, at_once)
 
     def _plan(self, obj: StoredObject) -> Relabelling:
         ref, claim = ObjectName.of(obj), self._roster.claim(obj)
@@ -161,3 +210,8 @@ class Mover:
         obj = self._objects[ref]
         holds = ownership_holds(obj, roster.survey(), judge(obj, roster.shards.values()))
         return " ".join(f"{hold.message} {hold.remedy}" for hold in holds)
+
+
+def _is_from(obj: StoredObject, shard: str, roster: Roster) -> bool:
+    """By claim too, so that a second run waits for what the first had relabelled."""
+    return shard in (roster.holding_shard(obj), judge(obj, roster.shards.values()).winner)

@@ -13,7 +13,7 @@ from shardctl.model.fields import FieldSelector, Term
 from shardctl.model.labels import Selector
 from shardctl.model.lease import COORDINATOR_LEASE, LEASE, Lease, lease_name, parse_lease_name
 from shardctl.model.names import SYSTEM_NAMESPACE
-from shardctl.model.namespaces import EVERYWHERE, NOWHERE, SomeNamespaces
+from shardctl.model.namespaces import EVERYWHERE, NAMESPACE, NOWHERE, SomeNamespaces
 from shardctl.model.objects import GroupKind, Kind, StoredObject
 from shardctl.model.shard import SHARD, Shard
 from shardctl.ownership.caretaker import query_for
@@ -47,6 +47,7 @@ async def read_rosters(client: Client) -> tuple[Rosters, bool | None]:
     for obj in objects:
         operator, _, name = obj.meta.name.partition(".")
         roster = roster_of(operator)
+        roster.metadata[name] = obj.meta
         roster.edited = max(roster.edited, last_edit(obj))
         roster.conditions[name] = {each["type"]: each.get("message", "") for each in conditions_of(obj.outline())}
         if obj.meta.name in shards.broken:
@@ -139,6 +140,11 @@ async def _list_kind(client: Client, query: Query, namespace: str | None, named:
     else:
         where = f"in namespace {namespace}" if namespace else "across the cluster"
         listing.refusals.append(f"You may not list {kind.resource} {where}, so none are counted.")
+
+
+async def namespace_labels(client: Client) -> dict[str, dict[str, str]]:
+    found = await list_if_allowed(client, Query(NAMESPACE, metadata_only=True), None)
+    return {obj.meta.name: obj.meta.labels for obj in found or ()}
 
 
 async def list_if_allowed(client: Client, query: Query, namespace: str | None) -> list[StoredObject] | None:

@@ -9,7 +9,9 @@ from datetime import UTC, datetime
 
 import msgspec
 
+from shardctl.inspection.rescoping import Advice, advise_removal
 from shardctl.inspection.roster import Listing, Roster, verdicts
+from shardctl.inspection.shard_edits import Instruction, ShardSource
 from shardctl.kube.client import Client, Query
 from shardctl.model.errors import ApiError, BadInput, ShardctlError
 from shardctl.model.lease import LEASE, lease_name
@@ -19,7 +21,7 @@ from shardctl.model.shard import Partition
 from shardctl.model.spelling import did_you_mean
 from shardctl.operations.freeing import open_freeing
 from shardctl.operations.lookup import find_kind, find_shard, narrowed
-from shardctl.operations.reading import Rosters, list_objects, read_rosters
+from shardctl.operations.reading import Rosters, list_objects, namespace_labels, read_rosters
 from shardctl.operations.rights import kept_roles, let_go
 from shardctl.ownership.claims import edit_metadata
 from shardctl.ownership.leases import require_lease_rights
@@ -36,6 +38,8 @@ class Removed(msgspec.Struct):
     objects: int
     to: dict[str, int]
     unowned: int
+    advice: Advice | None  # how to leave none unowned
+    afterwards: list[Instruction]  # so that the Shard does not come back
     done: bool = False
 
 
@@ -68,10 +72,15 @@ class Removal:
             for obj, verdict in verdicts(listing.objects, roster.shards.values())
             if name in (roster.holding_shard(obj), verdict.winner)
         ]
-        heirs = Counter(verdict.winner or "" for _, verdict in verdicts(theirs, others))
-        unowned = heirs.pop("", 0)
+        fates = list(verdicts(theirs, others))
+        heirs = Counter(verdict.winner for _, verdict in fates if verdict.winner)
+        orphans, advice = [obj for obj, verdict in fates if not verdict.winner], None
+        if orphans and name in roster.shards:
+            advice = advise_removal(roster, name, orphans, listing.objects, await namespace_labels(client))
+        afterwards = ShardSource(roster.metadata[name]).after_deletion() if name in roster.metadata else []
         exists, instances = name in roster.shards or name in roster.broken, roster.survey().instances(name)
-        summary = Removed(roster.operator, name, exists, instances, len(theirs), dict(sorted(heirs.items())), unowned)
+        to = dict(sorted(heirs.items()))
+        summary = Removed(roster.operator, name, exists, instances, len(theirs), to, len(orphans), advice, afterwards)
         partitions = {partition for partition in _partitions(roster, listing) if partition.shard == name}
         return cls(summary, roster, list(listing.seen), partitions)
 

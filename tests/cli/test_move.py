@@ -1,9 +1,13 @@
+import json
 import signal
 
 import pytest
 
+from shardctl.model.objects import GroupKind
+from shardctl.model.parentage import parent_stamp
 from shardctl.testing import wait_for
 from tests import kit
+from tests.gateways import owned_by
 from tests.probe import Gate, Probe
 
 
@@ -108,6 +112,30 @@ def test_one_refusal_changes_nothing(cli, cluster, ns, probe):
     assert outcomes(result) == ["skipped", "refused"]
     assert "needs the field spec.region=eu, and the object has 'us'" in result["objects"][1]["reason"]
     assert teams(cluster, sites) == "aa"
+
+
+def test_names_what_an_object_owns_and_takes_it_along_when_asked(cli, cluster, ns, probe):
+    [parent] = cluster.apply(kit.site("parent", ns, team="a"))
+    [between] = cluster.apply(owned_by(kit.manifest(kit.CONFIG_MAP, "between", ns), parent))
+    [child] = cluster.apply(owned_by(kit.site("child", ns, team="a"), between))
+    stamp = {"sites.shardctl.io/parent": parent_stamp(GroupKind.of(*kit.SITE), (ns, "child"))}
+    far, copy = (kit.site(name, cluster.namespace(), team="a", **stamp) for name in ("far", "copy"))
+    cluster.kubectl("apply", "--server-side", "--field-manager=sites.shardctl.io", "-f-", input=json.dumps(far))
+    cluster.apply(copy)
+    sites, command = [parent, child, far, copy], ("move", "site/parent", "-n", ns, "--to", "b")
+    wait_for(lambda: all(cluster.owner(site, "sites") for site in sites))
+
+    words = cli(*command).words
+    assert f"add --with-owned. Site {ns}/child (a.0), which Site {ns}/parent owns" in words
+    assert f"/far (a.0), which Site {ns}/child owns" in words and teams(cluster, sites) == "baaa"
+    result = cli.json(*command, "--with-owned")
+    assert outcomes(result) == ["unchanged", "moved", "moved"] and result["leftBehind"] == []
+    assert [cluster.owner(site, "sites") for site in sites] == ["b.0", "b.0", "b.0", "a.0"]
+
+    # Back again, after a run that got no further than the owner.
+    cli("move", "site/parent", "-n", ns, "--to", "a")
+    cli("move", "site/parent", "-n", ns, "--from", "b", "--to", "a", "--with-owned")
+    assert teams(cluster, sites) == "aaaa"
 
 
 def test_a_missing_right_is_named(cli, cluster, ns, probe):

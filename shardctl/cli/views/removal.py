@@ -1,6 +1,7 @@
 """`remove` and `uninstall`: what they will do, and what they did."""
 
 from shardctl.cli.terminal import Lines, count, prose, text
+from shardctl.cli.views.advice import step_lines
 from shardctl.operations.removal import Removed, Uninstalled
 
 
@@ -11,16 +12,29 @@ def removal_intent(plan: Removed) -> Lines:
     for heir, number in plan.to.items():
         yield from prose(f"{count(number, 'object')} will go to {heir}.", 2)
     if plan.unowned:
-        words = f"{count(plan.unowned, 'object')} will have no owner. To avoid that, use `shardctl move` first."
-        yield from prose(words, 2, "yellow")
+        yield from prose(f"{count(plan.unowned, 'object')} will have no owner.", 2, "yellow")
     if plan.instances:
         yield from prose(f"Its {count(len(plan.instances), 'live instance')} will hand over, and then idle.", 2)
+    if plan.advice:
+        yield text()
+        yield from prose(
+            f"To leave none unowned, follow these steps instead. They choose {plan.advice.to}.", style="bold"
+        )
+        yield from step_lines(plan.advice.steps)
+        yield from prose("For another shard, `shardctl move --dry-run` gives the steps.")
+    elif plan.unowned:
+        yield text()
+        yield from prose("To leave none unowned, first add a Shard that covers them, or use `shardctl move`.")
 
 
 def removal_lines(result: Removed) -> Lines:
-    if not result.done:
-        return removal_intent(result)
-    return [text(f"Shard {result.operator}.{result.shard} removed, {count(result.objects, 'object')} freed")]
+    if result.done:
+        yield text(f"Shard {result.operator}.{result.shard} removed, {count(result.objects, 'object')} freed")
+    else:
+        yield from removal_intent(result)
+    if result.afterwards and (result.done or not result.advice):
+        yield text("Afterwards:")
+        yield from step_lines(result.afterwards)
 
 
 def uninstall_intent(plan: Uninstalled) -> Lines:

@@ -1,0 +1,88 @@
+"""How to change or delete a Shard in the place where it is kept, so that no tool changes it back."""
+
+import json
+import shlex
+from dataclasses import dataclass
+
+import msgspec
+
+from shardctl.model.names import MANAGED_BY
+from shardctl.model.objects import Meta
+
+_CHART = "manifests/charts/shardctl-shard"
+
+
+class Instruction(msgspec.Struct, frozen=True):
+    text: str
+    commands: list[str] = []  # for a shell. Empty if it is done by hand
+
+
+@dataclass(frozen=True)
+class ShardSource:
+    """Where a Shard came from, by the marks that tools leave on it."""
+
+    meta: Meta
+
+    @property
+    def is_chart(self) -> bool:
+        """The team chart's rights follow its values."""
+        return self.meta.labels.get("app.kubernetes.io/name") == "shardctl-shard"
+
+    def setting(self, why: str, field: str, value: list[str] | int) -> Instruction:
+        """Set `namespaces` or `priority`. `why` is the start of a sentence."""
+        spelt = json.dumps(value, separators=(",", ":"))
+        if self.is_chart:
+            text = f"{why}: set shard.{field} to {spelt} in the values of {self._keeper or 'its chart'}."
+            if not self._release:
+                return Instruction(text)
+            upgrade = ["helm", "upgrade", *self._release, _CHART, "--reuse-values"]
+            command = shlex.join([*upgrade, "--set-json", f"shard.{field}={spelt}"])
+            return Instruction(f"{text} Change its values file too.", [command])
+        text = f"{why}: set spec.{field} to {spelt} in the Shard {self.meta.name}"
+        if self._keeper:
+            return Instruction(f"{text}, which comes from {self._keeper}.")
+        command = shlex.join(
+            ["kubectl", "patch", "shard", self.meta.name, "--type=merge", "-p", f'{{"spec":{{"{field}":{spelt}}}}}']
+        )
+        if self.meta.labels.get(MANAGED_BY) == "shardctl":
+            flag = f"--{field}={','.join(value) if isinstance(value, list) else value}"
+            return Instruction(f"{text}. Give its instances {flag} too, or a restart undoes it.", [command])
+        return Instruction(f"{text}, and in its manifest.", [command])
+
+    def deletion(self, why: str) -> list[Instruction]:
+        """The Shard goes first where it can, as an instance needs its rights to hand its objects over."""
+        if self._keeper and not self._release:
+            return [Instruction(f"{why}: delete the Shard {self.meta.name} from {self._keeper}.")]
+        remove = Instruction(f"{why}.", [shlex.join(["shardctl", "remove", self.meta.name, "--yes"])])
+        return [remove, *self.after_deletion()]
+
+    def after_deletion(self) -> list[Instruction]:
+        """What keeps a deleted Shard from coming back."""
+        if self.is_chart and self._release:
+            command = shlex.join(["helm", "uninstall", *self._release])
+            return [Instruction(f"Uninstall {self._keeper}, or an upgrade brings the Shard back.", [command])]
+        if self._keeper:
+            return [Instruction(f"Delete the Shard from {self._keeper}, or it comes back.")]
+        if self.meta.labels.get(MANAGED_BY) == "shardctl":
+            return [Instruction("Stop its instances. One that restarts with a scope brings the Shard back.")]
+        return []
+
+    @property
+    def _in_git(self) -> str | None:
+        labels = self.meta.labels
+        for tool, kind in (("helm", "HelmRelease"), ("kustomize", "Kustomization")):
+            if name := labels.get(f"{tool}.toolkit.fluxcd.io/name"):
+                return f"the {kind} {labels.get(f'{tool}.toolkit.fluxcd.io/namespace', '')}/{name} in Git"
+        tracked = self.meta.annotations.get("argocd.argoproj.io/tracking-id", "").partition(":")[0]
+        name = tracked or labels.get("argocd.argoproj.io/instance")
+        return f"the Argo CD Application {name} in Git" if name else None
+
+    @property
+    def _release(self) -> list[str]:
+        """Helm's arguments for the release that made it, unless a GitOps tool runs that."""
+        name, namespace = (self.meta.annotations.get(f"meta.helm.sh/release-{key}") for key in ("name", "namespace"))
+        return [name, "-n", namespace] if name and namespace and not self._in_git else []
+
+    @property
+    def _keeper(self) -> str | None:
+        return f"the Helm release {self._release[0]}" if self._release else self._in_git
