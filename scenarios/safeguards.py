@@ -151,6 +151,13 @@ SAFEGUARDS = [
         "scenarios/test_garbage_collection.py helm_release",
     ),
     Safeguard(
+        "data loss: an uninstall deletes what has become someone else's",
+        "shardctl/drivers/helm/undoing.py",
+        "if live and is_taken(",
+        "if False and is_taken(",
+        "scenarios/test_garbage_collection.py an_uninstall_spares",
+    ),
+    Safeguard(
         "data loss: an orphaned release is uninstalled",
         "shardctl/drivers/helm/driver.py",
         'in ("Orphan", "Unknown")',

@@ -1,9 +1,10 @@
 """Deleting an object does to its children, near and far, what its propagation policy says."""
 
 import pytest
+import yaml
 
 from shardctl.testing import binary, wait_for
-from tests.collecting import alive, collected, delete, owners
+from tests.collecting import alive, collected, delete, owners, reference_to
 from tests.drivers.apps import app, becomes, operator_of
 from tests.drivers.releases import revisions, write_chart
 from tests.kit import CLUSTER_ROLE, CONFIG_MAP, FINALIZER, SECRET, ZONE, crd, events, manifest, site, unique
@@ -260,3 +261,27 @@ def test_a_helm_release_is_uninstalled_unless_it_is_or_may_be_orphaned(
     assert alive(cluster, manifest(CONFIG_MAP, "near", ns), manifest(CLUSTER_ROLE, ns)) == [not uninstalled] * 2
     assert alive(cluster, manifest(CONFIG_MAP, "farewell", ns)) == [uninstalled]
     assert bool(events(cluster, web, "ReleaseKept")) == (not seen and not uninstalled)
+
+
+def test_an_uninstall_spares_what_has_since_become_someone_elses(cluster, ns, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(binary("helm3").parent), prepend=":")
+    ours, controlled, remade = (manifest(CONFIG_MAP, name, ns) for name in ("ours", "controlled", "remade"))
+    role = manifest(CLUSTER_ROLE, ns)
+    chart = write_chart(tmp_path / "chart", yaml.safe_dump_all([ours, controlled, remade, role]))
+    operator = operator_of(tmp_path, chart=chart)
+    web, owner = cluster.apply(app(ns), manifest(SECRET, "owner", ns))
+    first = cluster.serve(operator, "a", namespaces=[ns])
+    becomes(cluster, web, "Deployed")
+    first.stop()
+    cluster.patch(controlled, {"metadata": {"ownerReferences": [reference_to(owner, controller=True)]}})
+    cluster.delete(remade)
+    cluster.apply(remade)
+    # As a release that was restored into a second namespace finds the first one's.
+    original = {"annotations": {"meta.helm.sh/release-namespace": "first"}, "labels": {"apps.shardctl.io/parent": "x"}}
+    cluster.patch(role, {"metadata": original})
+    cluster.patch(web, {"metadata": {"annotations": {"helm.sdk.operatorframework.io/uninstall-wait": "true"}}})
+    delete(cluster, web)
+    cluster.serve(operator, "a")
+    collected(cluster, web)
+    assert (revisions(cluster, ns), alive(cluster, ours, controlled, remade, role)) == ({}, [False, True, True, True])
+    assert any("ConfigMap remade is kept" in text for text in events(cluster, web, "ChildKept"))

@@ -97,7 +97,8 @@ class HelmDriver:
             with contextlib.suppress(NotOurs):  # the release of that name was never this object's
                 if len(release.name) <= _MAX_NAME and (history := await self._take_over(release)):
                     async with self._turns:
-                        left = await uninstall(release, history[-1], wait=_asks_for(obj, ctx, "uninstall-wait"))
+                        wait = _asks_for(obj, ctx, "uninstall-wait")
+                        left = await uninstall(release, history[-1], obj["metadata"]["uid"], wait=wait)
         await _clear(obj, ctx, "ReleaseFailed")
         if left:
             waiting = f"Waiting until all resources are deleted. {len(left)} left, such as {left[0]}."

@@ -53,8 +53,15 @@ def as_kept(obj: Json) -> Json:
     return obj | {"metadata": merged(obj["metadata"], {"annotations": {_POLICY: "keep"}})}
 
 
-def is_of_release(obj: Json, release: str, namespace: str) -> bool:
-    return {_RELEASE_NAME: release, _RELEASE_NAMESPACE: namespace}.items() <= _annotations(obj).items()
+def is_taken(live: Json, wanted: Json, parent_uid: str) -> bool:
+    """Whether the object that has the name of `wanted` is not its release's, or has a controller that is new to it."""
+    if any(_annotations(live).get(key) != _annotations(wanted)[key] for key in (_RELEASE_NAME, _RELEASE_NAMESPACE)):
+        return True
+    return bool(_controllers(live) - _controllers(wanted) - {parent_uid})
+
+
+def _controllers(obj: Json) -> set[str]:
+    return {each.get("uid") for each in obj["metadata"].get("ownerReferences") or () if each.get("controller")}
 
 
 def _annotations(obj: Json) -> Json:

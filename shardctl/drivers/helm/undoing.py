@@ -4,7 +4,7 @@ import contextlib
 
 from shardctl.drivers.helm.command import Release
 from shardctl.drivers.helm.history import SECRET, Revision
-from shardctl.drivers.helm.manifest import as_kept, identity, is_kept, is_of_release
+from shardctl.drivers.helm.manifest import as_kept, identity, is_kept, is_taken
 from shardctl.drivers.quoting import to_yaml
 from shardctl.model.errors import LeaseLost, NotOurs, ShardctlError, UnknownKind
 from shardctl.model.objects import Json
@@ -25,23 +25,32 @@ async def roll_back(release: Release, good: Revision, failed: Revision, *, force
         await release.roll_back(good.number, force=False)
 
 
-async def uninstall(release: Release, last: Revision, *, wait: bool) -> list[str]:
+async def uninstall(release: Release, last: Revision, parent_uid: str, *, wait: bool) -> list[str]:
     """Return the objects to wait for. Until they are gone the history stays, so that any owner can tell which."""
     if last.status != "uninstalled":
-        await _spare_the_kept(release, last)
+        await _spare(release, last, parent_uid)
         if wait:
             await release.uninstall(keep_history=True)
-    if wait and (left := await _delete_leftovers(release, last)):
+    if wait and (left := await _delete_leftovers(release, last, parent_uid)):
         return left
     await release.uninstall()
     return []
 
 
-async def _spare_the_kept(release: Release, last: Revision) -> None:
-    """Helm's uninstall overlooks a resource policy that is on the live object alone, or on an item of a List."""
+async def _spare(release: Release, last: Revision, parent_uid: str) -> None:
+    """Helm's uninstall deletes by name, whoever's the object has become.
+
+    It also overlooks a resource policy that is on the live object alone, or on an item of a List.
+    """
     objects = release.objects_of(last)
     for index, wanted in enumerate(objects):
-        if (live := await _live(release, wanted)) and is_kept(live):
+        live = await _live(release, wanted)
+        if live and is_taken(live, wanted, parent_uid):
+            objects[index] = as_kept(wanted)
+            message = f"{live['kind']} {live['metadata']['name']} is kept: it is no longer this release's."
+            release.ctx.log.warning(message, reason="ChildKept")
+            await release.ctx.event("ChildKept", message, warning=True)
+        elif live and is_kept(live):
             objects[index] = as_kept(wanted)
             with contextlib.suppress(NotOurs):
                 await release.ctx.ensure(wanted, strict=False)  # takes our ownerReference away
@@ -50,11 +59,12 @@ async def _spare_the_kept(release: Release, last: Revision) -> None:
         await release.ctx.patch(*SECRET, last.name, last.with_manifest(manifest), release.namespace)
 
 
-async def _delete_leftovers(release: Release, last: Revision) -> list[str]:
+async def _delete_leftovers(release: Release, last: Revision, parent_uid: str) -> list[str]:
     """Delete again what is still there after an uninstall, and name it."""
     left = []
     for wanted in release.objects_of(last):
-        if not is_kept(wanted) and (live := await _live(release, wanted)) and not is_kept(live):
+        live = None if is_kept(wanted) else await _live(release, wanted)
+        if live and not is_kept(live) and not is_taken(live, wanted, parent_uid):
             if not live["metadata"].get("deletionTimestamp"):
                 await release.ctx.delete(*identity(wanted))
             left.append(f"{live['kind']} {live['metadata']['name']}")
@@ -62,9 +72,7 @@ async def _delete_leftovers(release: Release, last: Revision) -> list[str]:
 
 
 async def _live(release: Release, wanted: Json) -> Json | None:
-    """None as well if something else has taken its name."""
     try:
-        live = await release.ctx.get(*identity(wanted))
+        return await release.ctx.get(*identity(wanted))
     except UnknownKind:  # its CRD has gone, and the object with it
         return None
-    return live if live and is_of_release(live, release.name, release.namespace) else None
