@@ -26,6 +26,11 @@ def test_a_refused_exec_fails_with_the_reason_for_the_refusal(body, cause):
     assert failure == f'The task "Dump" failed: Failed: {cause}'
 
 
+def test_an_exec_that_gets_no_answer_fails_with_its_reason():
+    task = Task("Dump", "failed", "k8s_exec", {"msg": "Failed: (0)\nReason: Invalid WebSocket Header\n"})
+    assert failure_of([task], Ended(2, b"", ""), redact).endswith("failed: Failed: Invalid WebSocket Header")
+
+
 def test_a_tasks_output_has_no_secret_and_no_arguments():
     item = {"invocation": {"password": "x"}, "diff": {"data": "x"}, "result": {"kind": "Secret", "data": {"a": "x"}}}
     shown = json.loads(output_of(Task("Store", "ok", "k8s", {"results": [item], "msg": 'is hun"ter2'}), redact))

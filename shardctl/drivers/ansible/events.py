@@ -77,7 +77,8 @@ def _cause(result: Json) -> object:
     result = items[0] if items else result
     if "censored" in result:
         return "no_log hides why."
-    return _REFUSED_TUNNEL.sub(_refusal, str(result.get("msg") or "it gave no reason."))
+    said = _REFUSED_TUNNEL.sub(_refusal, str(result.get("msg") or "it gave no reason."))
+    return said.replace("(0)\nReason: ", "")  # an exec that fails in any other way
 
 
 def _refusal(handshake: re.Match[str]) -> str:
