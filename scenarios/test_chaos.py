@@ -4,6 +4,7 @@ import pytest
 
 from scenarios.chaos.checker import check, check_end
 from scenarios.chaos.faults import FAULTS
+from scenarios.chaos.gateways import GatewayStorm
 from scenarios.chaos.storm import Storm
 from shardctl.model.objects import merged
 from shardctl.testing import Cluster, ControlPlane
@@ -36,6 +37,12 @@ def test_no_promise_breaks_under_every_kind_of_fault(own_cluster):
     assert result.counts["changes of owner"] and result.counts["relabels during a hook"]
 
 
+def test_no_promise_breaks_behind_gateways(own_cluster):
+    result = GatewayStorm(own_cluster, seed=1).run(relabels=300, faults=len(FAULTS))
+    assert result.violations == []
+    assert result.counts["changes of owner"] and result.counts["cleanups tried"]
+
+
 def test_the_checker_finds_overlaps_when_the_drain_is_switched_off(own_cluster, tmp_path):
     (tmp_path / "no_drain.py").write_text(NO_DRAIN)
     result = Storm(own_cluster, seed=1, target=tmp_path / "no_drain.py").run(relabels=60, faults=0)
@@ -49,6 +56,10 @@ def hook(what, pid, hook="reconcile", run=1, lease_lost=False):
 
 def storm(what, **details):
     return {"what": what, "pid": 0, "name": "web", **details}
+
+
+def write(claim, holder):
+    return storm("write", shard="a", writer=1, claim=claim, holder=holder)
 
 
 FREEZE, THAW = storm("freeze", victim=1), storm("thaw", victim=1)
@@ -71,6 +82,12 @@ OUTLASTED = [hook("start", 1), FREEZE, hook("start", 2, run=2), THAW, hook("end"
         ([*OUTLASTED, hook("start", 1, "handover")], "overlap"),
         ([*OUTLASTED, hook("start", 1, run=3)], "overlap"),
         ([hook("start", 2), hook("start", 1, "handover", lease_lost=True)], "overlap"),
+        ([write("a.1", "pod_1_x"), write("a.1", None)], None),
+        ([write("b.0", "pod_1_x")], "trespass"),
+        ([write(None, None)], "trespass"),
+        ([write("a.1", "pod_2_x")], "trespass"),
+        ([FREEZE, THAW, write("a.1", "pod_2_x")], None),
+        ([FREEZE, THAW, write("a.0", "pod_1_x"), write("a.1", "pod_2_x")], "trespass"),
     ],
 )
 def test_the_checker_tells_a_good_journal_from_a_bad_one(entries, violation):

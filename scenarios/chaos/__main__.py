@@ -5,24 +5,31 @@ import signal
 
 import click
 
+from scenarios.chaos.gateways import GatewayStorm
 from scenarios.chaos.storm import Storm
 from shardctl.testing import Cluster, ControlPlane
+
+STORMS = {"hooks": Storm, "gateways": GatewayStorm}
 
 
 @click.command()
 @click.option("--seed", type=int, default=lambda: random.randrange(10**6), help="Default: a new one.")
 @click.option("--relabels", type=click.IntRange(1), default=10_000, show_default=True)
 @click.option("--faults", type=click.IntRange(0), default=200, show_default=True)
-def soak(seed, relabels, faults):
-    """Relabel objects while things break, then check the journal that the hooks kept."""
+@click.option("--only", type=click.Choice(list(STORMS)), help="Default: one after the other.")
+def soak(seed, relabels, faults, only):
+    """Relabel objects while things break, then check the journal."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it takes its processes with it
-    click.echo(f"seed {seed}")
-    with ControlPlane(audit=False) as plane, Cluster(plane) as cluster:
-        result = Storm(cluster, seed).run(relabels, faults)
-    for what, count in sorted(result.counts.items()):
-        click.echo(f"{count:8} {what}")
-    click.echo("\n".join([f"{len(result.violations):8} violations", *result.violations[:50]]))
-    raise SystemExit(bool(result.violations))
+    broken = False
+    for name in [only] if only else STORMS:
+        click.echo(f"{name}, seed {seed}")
+        with ControlPlane(audit=False) as plane, Cluster(plane) as cluster:
+            result = STORMS[name](cluster, seed).run(relabels, faults)
+        for what, count in sorted(result.counts.items()):
+            click.echo(f"{count:8} {what}")
+        click.echo("\n".join([f"{len(result.violations):8} violations", *result.violations[:50]]))
+        broken |= bool(result.violations)
+    raise SystemExit(broken)
 
 
 soak()

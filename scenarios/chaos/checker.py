@@ -8,7 +8,7 @@ from shardctl.model.objects import Kind, StoredObject
 from shardctl.model.shard import Shard
 from tests.kit import CLAIM, SITE
 
-_STAMP, _PARENT = "sites.shardctl.io/partition", "sites.shardctl.io/parent"
+_STAMP = "sites.shardctl.io/partition"
 
 
 @dataclass
@@ -53,6 +53,10 @@ class _Reading:
                     self._children[name] = entry["uid"]
             case "status":
                 self._status(name, entry["run"], entry["writer"])
+            case "write":
+                self._write(name, entry)
+            case "cleanup":
+                counts["cleanups tried"] += 1
             case "kill":
                 self._dead.add(entry["victim"])
                 self._forget_hooks_of(entry["victim"])
@@ -68,11 +72,15 @@ class _Reading:
                 self._deleted.add(name)
             case "relabel":
                 counts["relabels"] += 1
-                counts["relabels during a hook"] += bool(self._running.get(name))
+                if self._running.get(name):
+                    counts["relabels during a hook"] += 1
             case "late write":
                 counts["writes held back"] += 1
             case "fault":
                 counts[f"fault: {entry['fault']}"] += 1
+        self._woke(pid)
+
+    def _woke(self, pid):
         if pid in self._thawed:
             self._thawed.remove(pid)
             self._frozen.discard(pid)
@@ -98,6 +106,20 @@ class _Reading:
         if writer != its_writer and (run, writer) not in self._let_off:
             self.result.violations.append(f"late write on {name}: run {run} by pid {writer} landed on run {newest}")
 
+    def _write(self, name, write):
+        """One that came through a gateway, with the claim and the Lease's holder that it met in the API server."""
+        writer, claim, holder = write["writer"], write["claim"] or "", write["holder"]
+        counts, owner = self.result.counts, (claim, writer)
+        counts["writes"] += 1
+        if claim.partition(".")[0] == write["shard"] and (not holder or f"_{writer}_" in holder):
+            counts["changes of owner"] += self._owners.setdefault(name, owner) != owner
+            self._owners[name] = owner
+            self._woke(writer)
+        elif writer in self._frozen:
+            counts["writes let off after a freeze"] += 1
+        else:
+            self.result.violations.append(f"trespass on {name}: pid {writer} wrote what {claim} of {holder} had")
+
     def _forget_hooks_of(self, pid):
         self._running = {name: [hook for hook in hooks if hook["pid"] != pid] for name, hooks in self._running.items()}
 
@@ -106,23 +128,23 @@ def _who(hook):
     return f"{hook['hook']} by {hook['partition']} (pid {hook['pid']})"
 
 
-def check_end(shards, sites, config_maps, parents):
+def check_end(shards, sites, config_maps, parents, stamped=True):
     """What is not as it should be. `parents` names the objects that have had a child."""
     shards = [Shard.from_manifest(each) for each in shards]
-    children = {each["metadata"]["name"]: each for each in config_maps if _PARENT in each["metadata"].get("labels", {})}
+    children = {each["metadata"]["name"]: each for each in config_maps if "edit" in each.get("data", {})}
     wrong = []
     for site in sites:
         name, claim = site["metadata"]["name"], site["metadata"]["labels"].get(CLAIM)
         due, child = assign(StoredObject.of(Kind(*SITE, "sites"), site), shards), children.pop(name, None)
-        status = site.get("status", {})
+        status, writer = site.get("status", {}), claim if stamped else due and due.shard
         if site["metadata"].get("deletionTimestamp"):
             wrong.append(f"unfinalized: {name}")
         elif claim != (due and str(due)):
             wrong.append(f"misplaced: {name} is claimed by {claim}, and due to {due}")
         elif child is None and (due or name in parents):
             wrong.append(f"childless: {name}")
-        elif due and (child["data"], child["metadata"]["labels"][_STAMP]) != (site["spec"], claim):
+        elif due and (child["data"] != site["spec"] or (stamped and child["metadata"]["labels"][_STAMP] != claim)):
             wrong.append(f"unreconciled: the child of {name} is not as {claim} would have it")
-        elif due and (status.get("partition"), status.get("edit")) != (claim, site["spec"]["edit"]):
+        elif due and (status.get("partition"), status.get("edit")) != (writer, site["spec"]["edit"]):
             wrong.append(f"stale: {name} is at edit {site['spec']['edit']} on {claim}, and its status says {status}")
     return wrong + [f"uncollected: the child of {name}" for name in children]

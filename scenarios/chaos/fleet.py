@@ -40,15 +40,16 @@ class Fleet:
     leader: Member
 
     @classmethod
-    def start(cls, cluster, journal, target):
+    def start(cls, cluster, journal, arguments):
+        """`arguments(shard, flags)` are those of an instance."""
         *teams, canary = cluster.apply(
             shard("a", labels={"team": "a"}, partitions=2),
             shard("b", labels={"team": "b"}, partitions=2),
             shard("canary", labels={"team": "a"}, priority=1, percent=20),
         )
         timing = "--lease-duration", str(LEASE_SECONDS)
-        run = "run", target, *timing, "--log-level", "warning", "--shard"
-        instances = [Member(cluster, journal, *run, name) for name in ("a", "a", "b", "b", "canary")]
+        flags, names = (*timing, "--log-level", "warning", "--shard"), ("a", "a", "b", "b", "canary")
+        instances = [Member(cluster, journal, *arguments(name, (*flags, name))) for name in names]
         return cls(teams, canary, instances, Member(cluster, journal, "coordinator", *timing))
 
     @property

@@ -21,8 +21,11 @@ STEPS_PER_SECOND = 25
 class Storm:
     """The seed fixes what is done and in which order. How the processes interleave is up to the machine."""
 
+    stamped = True  # children and statuses name the partition
+
     def __init__(self, cluster, seed, target="scenarios.chaos.sites"):
         self.cluster = cluster
+        self.target = target
         self.random = random.Random(seed)
         self.journal = Journal(cluster.control_plane.folder / "journal")
         self.dawdler = Dawdler(self.journal)
@@ -33,11 +36,20 @@ class Storm:
         self.faults = iter(())
         cluster.apply(*CRDS)
         cluster.control_plane.start_controller_manager()
-        self.fleet = Fleet.start(cluster, self.journal, target)
+        self.fleet = Fleet.start(cluster, self.journal, self.arguments)
         self.sites = [self.create() for _ in range(OBJECTS)]
 
+    def arguments(self, shard, flags):
+        return "run", self.target, *flags
+
+    def review(self, new, old):
+        self.dawdler(new, old)
+
+    def note_status(self, name, status):
+        self.journal.note("status", name=name, writer=status["pid"], run=status["run"])
+
     def run(self, relabels, faults):
-        with webhook(self.cluster, "default", "sites/status", self.dawdler):
+        with webhook(self.cluster, "default", "sites/status", self.review):
             wait_for(lambda: not self.unsettled(), 120, "the first reconciles")
             due = {relabels * number // faults for number in range(faults)}
             for self.step in range(relabels):
@@ -65,7 +77,7 @@ class Storm:
         other = "nobody" if luck > 0.9 and team != "nobody" else "b" if team == "a" else "a"
         self.sites[index] = self.cluster.label(chosen, team=other)
         if status := self.sites[index].get("status"):
-            self.journal.note("status", name=name, writer=status["pid"], run=status["run"])
+            self.note_status(name, status)
         if luck < 0.02:
             self.journal.note("delete", name=name)
             self.cluster.delete(chosen)
@@ -106,4 +118,5 @@ class Storm:
 
     def unsettled(self):
         found = (self.cluster.list(*kind) for kind in (SHARD, SITE, CONFIG_MAP))
-        return check_end(*found, parents={entry["name"] for entry in self.journal.read() if entry["what"] == "child"})
+        parents = {entry["name"] for entry in self.journal.read() if entry["what"] == "child"}
+        return check_end(*found, parents=parents, stamped=self.stamped)
