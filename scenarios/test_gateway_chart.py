@@ -1,6 +1,7 @@
 """A vendor's image knows only in-cluster configuration. In the team chart's pod, that must lead to the gateway."""
 
 import signal
+import stat
 
 from shardctl.testing import binary, wait_for
 from shardctl.testing.control_plane import free_ports
@@ -11,6 +12,7 @@ from tests.gateways import REPLICA_SET, deployment
 
 ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 KINDS = [{"group": "apps", "kind": "Deployment", "plural": "deployments"}]
+STAYING = {"key": "leaving", "operator": "DoesNotExist"}
 # The operator's own election outlasts a restart of the sidecar, however slow the machine is.
 ELECTION = ["--leader-elect-lease-duration=200s", "--leader-elect-renew-deadline=180s"]
 
@@ -20,7 +22,7 @@ def values():
         "operator": "apps",
         "image": IMAGE,
         "kinds": KINDS,
-        "shard": {"namespaces": ["a-dev", "a-prod"]},
+        "shard": {"namespaces": ["a-dev", "a-prod"], "selector": {"matchExpressions": [STAYING]}},
         "rbac": {"clusterRoles": ["system:controller:deployment-controller"]},
         "fence": {"enabled": True},
         "leaseDuration": 9,
@@ -64,6 +66,9 @@ def test_the_operator_is_served_with_a_read_only_root_and_goes_on_after_the_side
     shell = pod.run(pod.operator, ["sh", "-c", checks])
     assert shell.wait() == 0 and shell.output.count("Read-only file system") == 2, shell.output
     assert pod.user.token not in shell.output
+    # Both run as one user here, but a vendor's image has its own.
+    shared = [pod.volumes["shardctl-credentials"] / name for name in ("token", "ca.crt", "namespace")]
+    assert all(path.stat().st_mode & stat.S_IROTH for path in shared)
 
     assert pod.signal_sidecar(signal.SIGTERM) == 0
     pod.start()
@@ -71,6 +76,8 @@ def test_the_operator_is_served_with_a_read_only_root_and_goes_on_after_the_side
     pod.signal_sidecar(signal.SIGKILL)
     pod.start()
     scale(3)
+    leaving = cluster.label(deployment("web-0", "a-dev"), leaving="yes")
+    wait_for(lambda: cluster.owner(leaving, "apps") is None, what="a handover behind the fence")
 
     requests = cluster.audit(pod.user)
     changes = [each.verb for each in requests if each.resource == "replicasets" and each.status < 300]

@@ -63,7 +63,7 @@ class GatewayPod(Pod):
 
     def _fill(self, folder, volume):
         folder.mkdir()
-        folder.chmod(0o777)
+        folder.chmod(0o1777 if volume.get("emptyDir", {}).get("medium") == "Memory" else 0o777)  # as on a node
         authority = json.loads(self.user.kubeconfig.read_text())["clusters"][0]["cluster"]["certificate-authority"]
         published = {("kube-root-ca.crt", "ca.crt"): Path(authority).read_text()}
         for source in [] if "emptyDir" in volume else volume["projected"]["sources"]:

@@ -60,7 +60,8 @@ containers:
     {{- end }}
 volumes:
   - {name: shardctl-operator-tmp, emptyDir: {}}
-  - {name: shardctl-credentials, emptyDir: {medium: Memory, sizeLimit: 8Mi}}
+  {{- /* Not in memory. That folder has the mode of /tmp, where the gateway lets no other user read its files. */}}
+  - {name: shardctl-credentials, emptyDir: {}}
   {{- /* What Kubernetes would have mounted in every container. */}}
   - name: shardctl-token
     projected:
