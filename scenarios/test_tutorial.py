@@ -20,7 +20,9 @@ def test_the_page_shows_the_whole_file():
 
 
 def test_a_database_is_built_moved_and_cleaned_up(cluster, ns):
-    cluster.apply(yaml.safe_load((FOLDER / "database-crd.yaml").read_text()))
+    crd = cluster.shardctl("crd", FOLDER / "databases.py").stdout
+    assert crd == (FOLDER / "database-crd.yaml").read_text()
+    cluster.apply(yaml.safe_load(crd))
     home = cluster.namespace()
     kubeconfig = cluster.control_plane.write_kubeconfig({"token": cluster.control_plane.token}, home)
     a, b = (
@@ -42,6 +44,7 @@ def test_a_database_is_built_moved_and_cleaned_up(cluster, ns):
     servers = cluster.get(*STATEFUL_SET, "orders", ns)
     cluster.patch(servers, {"status": {"replicas": 1, "readyReplicas": 1}}, status=True)
     becomes("Running")
+    wait_for(lambda: cluster.fresh(db)["status"]["compactedAt"])
     password = cluster.get(*SECRET, "orders", ns)["data"]["COUCHDB_PASSWORD"]
     role = cluster.get(*CLUSTER_ROLE, f"database:{ns}:orders")
 
@@ -52,6 +55,8 @@ def test_a_database_is_built_moved_and_cleaned_up(cluster, ns):
     moved = cluster.fresh(servers)
     assert (moved["metadata"]["generation"], moved["spec"]) == (1, servers["spec"])
     assert set(moved["metadata"]["labels"]) == {"databases.shardctl.io/parent", "databases.shardctl.io/partition"}
+
+    assert len(cluster.list("batch/v1", "Job", ns)) == 1
 
     cluster.patch(db, {"spec": {"replicas": 2}})
     wait_for(lambda: "must be odd" in condition(cluster.fresh(db), "Accepted")["message"])

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from shardctl.library.operator import Operator
     from shardctl.library.proxying import Proxy
     from shardctl.library.reader import Reader
+    from shardctl.library.typed import Object
     from shardctl.model.errors import ApiError, Invalid, NotOurs, OutOfScope, PermanentError
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "Context",
     "Invalid",
     "NotOurs",
+    "Object",
     "Operator",
     "OutOfScope",
     "PermanentError",
@@ -33,6 +35,7 @@ def __getattr__(name: str) -> object:
             "model.errors",
             "library.declaration",
             "library.operator",
+            "library.typed",
             "library.proxying",
             "library.context",
         ):

@@ -18,6 +18,7 @@ class Gate:
         self._open = threading.Event()
         self.open = self._open.set
         self.shut = self._open.clear
+        self.block = self._open.wait  # for a thread
 
     async def passed(self):
         while not self._open.is_set():
@@ -42,17 +43,20 @@ class Probe:
         self.add(reconcile, kind, **options)
 
     def add(self, reconcile, kind, **options):
-        bodies = {name: options.pop(name) for name in ("finalize", "handover", "validate") if name in options}
-        resource = self.operator.resource(*kind, **{"owns": [CONFIG_MAP], **options})
+        bodies = {name: options.pop(name) for name in ("finalize", "handover", "validate", "daemon") if name in options}
+        resource = self.resource = self.operator.resource(*kind, **{"owns": [CONFIG_MAP], **options})
         for name, body in {"reconcile": reconcile, **bodies}.items():
             getattr(resource, name)(self._recorded(name, body))
+
+    def timer(self, body, every, name="timer"):
+        self.resource.timer(every=every)(self._recorded(name, body))
 
     def _recorded(self, hook, body):
         async def recorded(obj, ctx):
             def note(phase):
                 self.calls.append(Call(hook, phase, ctx.shard, name, ctx.trigger, obj))
 
-            name = obj["metadata"]["name"]
+            name = obj["metadata"]["name"] if isinstance(obj, dict) else obj.name
             note("start")
             try:
                 result = await body(obj, ctx)
@@ -65,6 +69,7 @@ class Probe:
             note("end")
             return result
 
+        recorded.__name__ = hook
         return recorded
 
     def seen(self, hook="reconcile", phase="end", **wanted):

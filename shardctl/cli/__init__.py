@@ -8,7 +8,7 @@ from shardctl.model.errors import BadInput, ShardctlError
 from shardctl.model.spelling import did_you_mean
 
 _COMMANDS = (
-    *("demo", "install", "run", "gateway", "coordinator", "rbac"),
+    *("demo", "install", "run", "gateway", "coordinator", "crd", "rbac"),
     *("status", "explain", "check", "plan", "move", "remove", "uninstall"),
 )
 

@@ -2,18 +2,10 @@
 
 import contextlib
 import json
-import re
-from typing import TYPE_CHECKING
 
 import click
 
 from shardctl.cli.options import cluster_options, output_option
-
-if TYPE_CHECKING:
-    from shardctl.model.objects import Json
-
-# Helm reads y, n and 1e3 as booleans and numbers. PyYAML does not, and so would leave them bare.
-_PLAIN_WORD = re.compile(r"[A-Za-z][-\w./]+")
 
 
 @click.command(short_help="Print the least rights that an operator needs, as chart values.")
@@ -36,6 +28,7 @@ def rbac(target: str, operator: str | None, kubeconfig: str | None, context: str
 
     from shardctl.cli.rights import Charted, chart_values, gaps
     from shardctl.cli.target import is_watches_file, load_operator
+    from shardctl.cli.yaml_output import as_yaml
     from shardctl.drivers.helm.needs import ChartNeeds, chart_needs
     from shardctl.kube.client import connect
     from shardctl.kube.credentials import Source
@@ -57,17 +50,6 @@ def rbac(target: str, operator: str | None, kubeconfig: str | None, context: str
 
     primaries, charted = asyncio.run(resolve())
     values = chart_values(primaries, charted)
-    click.echo(json.dumps(values, indent=2) if output == "json" else _as_yaml(values))
+    click.echo(json.dumps(values, indent=2) if output == "json" else as_yaml(values))
     for gap in dict.fromkeys([*gaps(primaries, charted), *charts.gaps]):
         click.echo(f"Warning: {gap}", err=True)
-
-
-def _as_yaml(values: "Json") -> str:
-    import yaml
-
-    class Dumper(yaml.SafeDumper):
-        def represent_text(self, text: str) -> yaml.Node:
-            return self.represent_scalar("tag:yaml.org,2002:str", text, None if _PLAIN_WORD.fullmatch(text) else '"')
-
-    Dumper.add_representer(str, Dumper.represent_text)
-    return yaml.dump(values, Dumper=Dumper, sort_keys=False, default_flow_style=None).rstrip()

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from shardctl.kube.client import Query
 from shardctl.library.primary import PrimaryKind
-from shardctl.model.objects import Json, Kind
+from shardctl.library.subresources import CREATED_IN
+from shardctl.model.objects import GroupKind, Json, Kind
 
 _WATCH = ("list", "watch")
 _READ = ("get", *_WATCH)
@@ -21,6 +22,7 @@ class _Need(NamedTuple):
     kind: Kind
     verbs: tuple[str, ...]
     name: str = ""  # of the one object that it is for
+    subresource: str = ""
 
 
 class Charted(NamedTuple):
@@ -75,6 +77,11 @@ def _needs(primaries: Sequence[PrimaryKind]) -> Iterator[_Need]:
             yield _Need("clusterRules", primary.kind, _WATCH)
         for kind in primary.owns:
             yield _Need(_where(kind), kind, _ANY if primary.resource.owns_any else _OWN)
+        for watch in (*primary.resource.owns, *primary.resource.reads):
+            declared = (*primary.owns, *(query.kind for query in primary.reads))
+            for kind in {each for each in declared if each.group_kind == GroupKind.of(watch.api_version, watch.kind)}:
+                for name in watch.subresources:
+                    yield _Need(_where(kind), kind, ("create",) if name in CREATED_IN else ("get", "patch"), "", name)
         for query in primary.reads:
             if not query.kind.namespaced:
                 yield _Need("clusterRules", query.kind, _READ, _only_name(query))
@@ -96,7 +103,8 @@ def _rules(needs: Iterable[_Need], where: str) -> list[Json]:
     verbs: dict[tuple[str, str, str], set[str]] = defaultdict(set)
     for need in needs:
         if need.where == where:
-            verbs[need.kind.group_kind.group, need.kind.plural, need.name].update(need.verbs)
+            resource = f"{need.kind.plural}/{need.subresource}".rstrip("/")
+            verbs[need.kind.group_kind.group, resource, need.name].update(need.verbs)
     return [
         {
             "apiGroups": [group],

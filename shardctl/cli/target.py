@@ -11,7 +11,7 @@ from shardctl.library.operator import Operator, check_complete
 from shardctl.model.errors import BadInput
 
 
-def load_operator(target: str, name: str | None, *, inject_owner_ref: bool = True) -> Operator:
+def load_operator(target: str, name: str | None, *, inject_owner_ref: bool = True, complete: bool = True) -> Operator:
     """`name` is the value of --operator, which picks one where there are several, or names a watches.yaml's."""
     if is_watches_file(target):
         if name is None:
@@ -38,7 +38,8 @@ def load_operator(target: str, name: str | None, *, inject_owner_ref: bool = Tru
         raise BadInput(
             f"{location} has these operators: {names}{lacking}. Pick one with --operator or {location}:VARIABLE."
         )
-    check_complete(chosen[0])
+    if complete:  # a CRD can be had before the hooks are written
+        check_complete(chosen[0])
     return chosen[0]
 
 

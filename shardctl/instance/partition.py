@@ -75,13 +75,18 @@ class PartitionRun:
                         self._review(gate, NOWHERE)
                     self._log.info("draining", reason=self._stop_reason)
                     await gate.stopper.drain()
+                    if held_lease.work_left:  # leaving the block waits for its tasks, and no renewal should go on
+                        self._leases.let_expire(held_lease)
             except LeaseLost:
                 self._log.warning("lease lost, work cancelled", lease=held_lease.lease.name, cause=held_lease.why_lost)
                 # Two retries are what is left of the time before anyone else may start.
                 await gate.stopper.stop_all(Why.LEASE_LOST, time.monotonic() + 2 * self._state.settings.timing.retry)
             held_lease.trusted = gate.partition.caches.vouched(self._covered, gate.trusted)
             releasing = any(owned.phase is Phase.RELEASING for owned in gate.partition.owned)
-        if releasing or held_lease.writes.can_land:
+        if held_lease.work_left:
+            self._log.warning("some work has not ended, so the lease is left to expire", lease=held_lease.lease.name)
+            self._leases.let_expire(held_lease)
+        elif releasing or held_lease.writes.can_land:
             self._log.warning("a write may yet land, so the lease is left to expire", lease=held_lease.lease.name)
             self._leases.let_expire(held_lease)
         elif held_lease.good:

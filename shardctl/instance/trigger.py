@@ -37,6 +37,9 @@ class Why(StrEnum):
     RETRY = "retry"
     REQUEUE = "requeue"
     RESYNC = "resync"
+    WOKEN = "woken"
+    TIMER = "timer"
+    DAEMON = "daemon"
     LEASE_LOST = "lease lost"
     LEASE_GIVEN_UP = "lease given up"
 

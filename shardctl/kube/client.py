@@ -5,6 +5,7 @@ import copy
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
+from typing import Literal
 from urllib.parse import quote, urlencode
 
 import msgspec
@@ -230,6 +231,39 @@ class Client:
         # Some kinds answer with the object as it was at its end, as a Pod that no node runs does.
         ended = not left.meta.finalizers and left.field("metadata.deletionGracePeriodSeconds") == "0"
         return left if left.meta.deletion_timestamp and not ended else None
+
+    async def subresource(
+        self,
+        verb: Literal["get", "create", "patch"],
+        kind: Kind,
+        key: Key,
+        name: str,
+        body: Json | list[Json] | None = None,
+        guard: Guard | None = None,
+        *,
+        dry_run: bool = False,
+        missing_ok: bool = False,
+    ) -> Json | None:
+        """A request to a subresource, such as `scale`. With `missing_ok`, None means that the object is gone."""
+        path, resource = f"{_item(kind, key)}/{_segment(name)}", f"{kind.resource}/{name}"
+        request = Request("GET", path, verb, resource, key[0])
+        if verb != "get":
+            path += f"?{self._writing}{'&dryRun=All' if dry_run else ''}"
+            format = "json" if verb == "create" else "json-patch+json" if isinstance(body, list) else "merge-patch+json"
+            method = "POST" if verb == "create" else "PATCH"
+            request = Request(method, path, verb, resource, key[0], as_json(body), f"application/{format}")
+            request.guard = guard
+        try:
+            answer = await self._object(kind, request)
+        except ApiError as error:
+            # A subresource that the kind lacks is a 404 too.
+            if missing_ok and error.status == 404 and await self.get(kind, key) is None:
+                return None
+            raise
+        finally:
+            if name == "eviction":
+                self.deletions.note(kind, key)
+        return msgspec.json.decode(answer.raw, type=Json)
 
     async def _page(
         self, query: Query, namespace: str | None, limit: int, token: str

@@ -40,6 +40,11 @@ class Writes:
         return bool(self._unanswered)
 
     @property
+    def on_their_way(self) -> tuple[asyncio.Task[Answer], ...]:
+        """Those that are unanswered now. Each ends with its answer."""
+        return self._unanswered
+
+    @property
     def can_land(self) -> bool:
         return bool(self._unanswered or self.in_doubt)
 

@@ -1,11 +1,11 @@
-"""Whether an object may be reconciled: `required_name`, `singleton` and `validate`, with no webhook."""
+"""Whether an object may be reconciled: `required_name`, `singleton`, the model and `validate`, with no webhook."""
 
 import time
 from dataclasses import dataclass
 
 from shardctl.instance.outcomes import error_text
 from shardctl.library.context import Context
-from shardctl.library.hooks import run_hook
+from shardctl.library.hooks import argument, run_hook
 from shardctl.library.served import ServedObject, TooEarly
 from shardctl.library.singleton import Singleton
 from shardctl.model.conditions import find_condition
@@ -42,6 +42,8 @@ async def examine(served: ServedObject, obj: StoredObject, ctx: Context, singlet
                 "Delete this one, or delete that one to let this one take over.",
             )
     try:
+        if resource.spec:
+            argument(served, obj, ctx.witness)
         await run_hook("validate", served, obj, ctx)
     except Invalid as error:
         return Refusal("Invalid", ctx.witness.redact(error_text(error)))

@@ -1,21 +1,26 @@
 """What a hook is given to work with."""
 
+import asyncio
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from datetime import UTC, datetime
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from shardctl.cache.cache import Cache
 from shardctl.instance.trigger import Trigger, Why
 from shardctl.library.children.applying import Application
+from shardctl.library.children.creating import create
 from shardctl.library.children.editing import before_patch
 from shardctl.library.children.family import Family
 from shardctl.library.children.sweeping import prune
+from shardctl.library.manifests import manifest_of, plain, status_patch
 from shardctl.library.reader import Reader
 from shardctl.library.served import ServedObject
 from shardctl.library.state import PartitionState
+from shardctl.library.subresources import create_below, evict, patch_below
+from shardctl.library.threads import in_thread
 from shardctl.library.witness import Witness
 from shardctl.model.assign import assign
 from shardctl.model.conditions import conditions_of, with_condition
@@ -25,8 +30,12 @@ from shardctl.model.objects import GroupKind, Json, Key, Kind, StoredObject, mer
 from shardctl.telemetry.logs import Logger
 
 if TYPE_CHECKING:
+    from pydantic import BaseModel
+
     from shardctl.library.proxying import Proxy
 
+P = ParamSpec("P")
+T = TypeVar("T")
 _REASON = re.compile(r"[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?")
 _CONFLICTS = 5
 
@@ -34,10 +43,13 @@ _CONFLICTS = 5
 class Context(Reader):
     """Reads and writes on behalf of one object. Every write fails once the object is no longer this instance's."""
 
+    _quiet = True  # its patch of its own object, or of a child, wakes no reconcile
+
     def __init__(self, state: PartitionState, served: ServedObject, obj: StoredObject, trigger: Trigger) -> None:
         instance = state.instance
-        witness = Witness(state.operator.witness)
-        super().__init__(instance.client, state.operator.reads, instance.shard_name, instance.namespaces, witness)
+        operator, shard = state.operator, instance.shard_name
+        witness = Witness(operator.witness)
+        super().__init__(instance.client, operator.reads, operator.waker, shard, instance.namespaces, witness)
         self._state = state
         self._served = served
         self._own_cache = served.owned.cache
@@ -46,6 +58,7 @@ class Context(Reader):
         self._labels = obj.meta.labels
         self._guard = served.owned.writes
         self._generation = obj.meta.generation
+        self._daemon: asyncio.Task[None] | None = None  # the one that it was given to
         self.partition = str(state.partition.me)
         self.trigger = trigger
         self.state: Any = state.operator.lifespan
@@ -78,11 +91,32 @@ class Context(Reader):
 
         return serve_proxy(self._state, self._served, self._place, self.witness, secrets, adopt=adopt)
 
-    async def apply(self, manifest: Json, *, adopt: bool = False) -> Json:
+    async def in_thread(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run a blocking call. It cannot be cancelled, so the object's next hook and its next owner wait for it."""
+        if not callable(function):
+            raise BadInput("in_thread takes the function, and then its arguments: ctx.in_thread(f, x), not (f(x)).")
+        return await in_thread(
+            self._state, self._served, self.witness, self._daemon, partial(function, *args, **kwargs)
+        )
+
+    async def create(self, manifest: "Json | BaseModel", *, subresource: str | None = None) -> Json:
+        """Create a new child, as with `generateName`, and return it. `prune` leaves it alone.
+
+        With a `subresource`, such as "eviction", the manifest is sent there and makes no child.
+        """
+        given = manifest_of(manifest, self._served.primary.resource.owns, named=subresource is not None)
+        if subresource is not None:
+            return await create_below(self._client, self._place, self._guard, given, subresource)
+        kind = await self._client.discovery.kind(given["apiVersion"], given["kind"])
+        namespace = self._place(kind, given["metadata"].get("namespace"), reading=False)
+        self.witness.wrote(kind, given)
+        return self.witness.read(await create(self._children, kind, namespace, given))
+
+    async def apply(self, manifest: "Json | BaseModel", *, adopt: bool = False) -> Json:
         """Create a child or bring it in line with `manifest`, and return it. Nothing is sent if it matches."""
         return await self._put(manifest, once=False, adopt=adopt)
 
-    async def ensure(self, manifest: Json, *, adopt: bool = False, strict: bool = True) -> Json:
+    async def ensure(self, manifest: "Json | BaseModel", *, adopt: bool = False, strict: bool = True) -> Json:
         """Create a child if it is missing, and return the live one. Its content is never changed.
 
         With `strict=False` it is a plain create, which allows unknown fields and repeated list keys.
@@ -102,11 +136,15 @@ class Context(Reader):
         namespace: str | None = None,
         *,
         dry_run: bool = False,
+        subresource: str | None = None,
     ) -> Json:
         """Send a JSON merge patch to any object in scope, and return the result. A dry run stores nothing."""
         resolved = await self._client.discovery.kind(api_version, kind)
         key = self._place(resolved, namespace, reading=False), name
+        patch = plain(patch)
         self.witness.wrote(resolved, patch)
+        if subresource is not None:
+            return await patch_below(self._client, resolved, key, self._guard, patch, subresource, dry_run=dry_run)
         if dry_run:
             return self.witness.read(await self._client.patch(resolved, key, patch, self._guard, dry_run=True))
         itself = (resolved, key) == (self._served.obj.kind, self._served.obj.key)
@@ -118,7 +156,7 @@ class Context(Reader):
             mine = itself or known.meta.labels.get(self._state.instance.marks.parent) == self._served.parent
             # A patch that changes nothing answers with somebody else's version, whose event must not be swallowed.
             before = known.to_dict()
-            send = cache.write(key, send, quiet=mine and merged(before, patch) != before)
+            send = cache.write(key, send, quiet=self._quiet and mine and merged(before, patch) != before)
         result = await send
         assert result is not None
         if itself:
@@ -129,10 +167,15 @@ class Context(Reader):
                 self._state.partition.reconsider(self._served.owned.slot, Trigger.of(result, Why.MODIFIED))
         return self.witness.read(await edit.settle(result) if edit else result)
 
-    async def delete(self, api_version: str, kind: str, name: str, namespace: str | None = None) -> None:
-        """Delete any object in scope. One that is gone already is no error."""
+    async def delete(
+        self, api_version: str, kind: str, name: str, namespace: str | None = None, *, subresource: str | None = None
+    ) -> None:
+        """Delete any object in scope, or a pod by "eviction". One that is gone already is no error."""
         resolved = await self._client.discovery.kind(api_version, kind)
         key = self._place(resolved, namespace, reading=False), name
+        if subresource is not None:
+            await evict(self._client, resolved, key, self._guard, subresource)
+            return
         cache = self._children.caches.get(resolved)
         child = cache.store.get(key) if cache else None
         if child and child.meta.labels.get(self._state.instance.marks.parent) == self._served.parent:
@@ -140,12 +183,13 @@ class Context(Reader):
         else:
             await self._client.delete(resolved, key, self._guard)
 
-    async def set_status(self, status: Json) -> None:
-        """Merge into the object's status. None removes a field. Nothing is sent if nothing would change."""
+    async def set_status(self, status: "Json | BaseModel") -> None:
+        """Merge a dict, or the fields that are set in a model, into the status. None removes a field."""
         obj = self._served.obj
         before = obj.status
-        if merged(before, status) != before:
-            await self._write_status(obj, status, {})
+        patch = status_patch(self._served.primary.resource, status, before)
+        if merged(before, patch) != before:
+            await self._write_status(obj, patch, {})
 
     async def set_condition(self, type: str, status: bool | str | None, reason: str, message: str = "") -> None:
         """Set one condition and keep the others. `status` is True, False, or None for Unknown."""
@@ -190,12 +234,9 @@ class Context(Reader):
         changed = (old for old, new in zip(before, after, strict=False) if old != new)
         return same and all(old.get("observedGeneration", 0) >= self._generation for old in changed)
 
-    async def _put(self, manifest: Json, *, once: bool, adopt: bool, strict: bool = True) -> Json:
-        metadata = manifest.get("metadata") if isinstance(manifest, dict) else None
-        if not isinstance(metadata, dict) or not metadata.get("name"):
-            raise BadInput("The manifest has no metadata.name. Give the child a name that is the same on every run.")
-        if not manifest.get("apiVersion") or not manifest.get("kind"):
-            raise BadInput(f"The manifest of {metadata['name']} needs both apiVersion and kind. Add them.")
+    async def _put(self, given: "Json | BaseModel", *, once: bool, adopt: bool, strict: bool = True) -> Json:
+        manifest = manifest_of(given, self._served.primary.resource.owns)
+        metadata = manifest["metadata"]
         kind = await self._client.discovery.kind(manifest["apiVersion"], manifest["kind"])
         namespace = self._place(kind, metadata.get("namespace"), reading=False)
         self._wanted.add((kind.group_kind, (namespace, metadata["name"])))

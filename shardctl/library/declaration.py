@@ -1,14 +1,18 @@
 """What an operator's author says of a primary kind, as plain values."""
 
 import math
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
+from shardctl.library.crd_options import CrdOptions, listed
 from shardctl.model.errors import BadInput
 from shardctl.model.fields import FieldSelector
 from shardctl.model.labels import Selector
 from shardctl.model.objects import GroupKind
+
+if TYPE_CHECKING:  # pydantic is slow to import
+    from shardctl.library.schema.codec import Codec
 
 
 @dataclass(frozen=True)
@@ -24,21 +28,32 @@ class Requeue:
 
 @dataclass(frozen=True)
 class Watch:
-    """An entry of `reads` or `owns` that watches only some objects of its kind."""
+    """An entry of `reads` or `owns` that watches only some objects of its kind, or names its subresources."""
 
     api_version: str
     kind: str
     labels: str | Mapping[str, Any] | None = field(default=None, kw_only=True)
     fields: str | None = field(default=None, kw_only=True)
+    subresources: Sequence[str] = field(default=(), kw_only=True)  # those that hooks use, for `shardctl rbac`
 
     def __post_init__(self) -> None:
         check_kind(self.api_version, self.kind)
         Selector.coerce(self.labels)
         FieldSelector.parse(self.fields or "")
+        names = listed(f"subresources of {self.kind}", self.subresources)
+        object.__setattr__(self, "subresources", tuple(map(check_subresource, names)))
 
 
 HookName = Literal["reconcile", "finalize", "handover", "validate"]
 WatchIf = Callable[[str, str, bool], bool]  # apiVersion, kind, and whether it is namespaced
+AnyHook = Callable[..., Awaitable[Requeue | None]]
+
+
+@dataclass(frozen=True, eq=False)
+class Timer:
+    name: str
+    every: float
+    hook: AnyHook
 
 
 @dataclass(eq=False)
@@ -57,11 +72,22 @@ class Declaration:
     previous_finalizers: tuple[str, ...]
     owns_any: bool = False  # the kinds of children are found at run time, and `owns` only names those foreseen
     watch_if: WatchIf | None = None
-    hooks: dict[HookName, Callable[..., Awaitable[Requeue | None]]] = field(default_factory=dict)
+    spec: "Codec | None" = None
+    status: "Codec | None" = None
+    wake_on: tuple[str, ...] = ()  # paths such as "status.phase"
+    crd: CrdOptions = field(default_factory=CrdOptions)
+    hooks: dict[HookName, AnyHook] = field(default_factory=dict)
+    timers: list[Timer] = field(default_factory=list)
+    daemons: dict[str, AnyHook] = field(default_factory=dict)
 
     @property
     def group_kind(self) -> GroupKind:
         return GroupKind.of(self.api_version, self.kind)
+
+    @property
+    def describes_crd(self) -> bool:
+        """If not, the kind may well be someone else's."""
+        return bool(self.spec or self.status or self.crd != CrdOptions())
 
 
 def check_kind(api_version: object, kind: object) -> None:
@@ -69,6 +95,12 @@ def check_kind(api_version: object, kind: object) -> None:
         raise BadInput(
             f"({api_version!r}, {kind!r}) is not a kind. Give its apiVersion and kind: ('apps/v1', 'Deployment')."
         )
+
+
+def check_subresource(name: object) -> str:
+    if not (isinstance(name, str) and name.isascii() and name.isalpha() and name.islower()):
+        raise BadInput(f"{name!r} is not a subresource. Give one word in lower case, such as 'scale' or 'eviction'.")
+    return name
 
 
 def check_seconds(argument: str, seconds: float) -> float:

@@ -1,12 +1,17 @@
 """Run an operator's hook so that nothing it raises, and no wait, can stop the process."""
 
 import asyncio
+import contextlib
+from typing import Any
 
 from shardctl.library.context import Context
-from shardctl.library.declaration import HookName, Requeue
+from shardctl.library.declaration import AnyHook, HookName, Requeue
 from shardctl.library.served import ServedObject
-from shardctl.model.errors import BadInput, ShardctlError
-from shardctl.model.objects import StoredObject
+from shardctl.library.typed import Object
+from shardctl.library.witness import Witness
+from shardctl.model.errors import BadInput, Invalid, ShardctlError
+from shardctl.model.names import without_marks
+from shardctl.model.objects import Json, StoredObject
 
 
 async def run_hook(
@@ -26,26 +31,55 @@ async def _run(
     hook = resource.hooks.get(name)
     if hook is None:
         return None
-    seconds = min(resource.timeout, seconds or resource.timeout)
+    await served.unfinished.ended()  # `validate` may have left a thread in this very turn
+    given = argument(served, obj, ctx.witness, leaving=name in ("finalize", "handover"))
+    return await call_hook(f"{name} hook", hook, given, ctx, min(resource.timeout, seconds or resource.timeout))
+
+
+async def call_hook(what: str, hook: AnyHook, obj: object, ctx: Context, seconds: float | None) -> Requeue | None:
     limit = asyncio.timeout(seconds)
     try:
         async with limit:
-            result = await hook(ctx.witness.read(obj), ctx)
+            result = await hook(obj, ctx)
     except TimeoutError:
         if not limit.expired():
             raise
         raise ShardctlError(
-            f"The {name} hook was cancelled after {seconds:g} s. Return Requeue instead of waiting, or raise `timeout`."
+            f"The {what} was cancelled after {seconds:g} s. Return Requeue instead of waiting, or raise `timeout`."
         ) from None
     except asyncio.CancelledError as error:
         task = asyncio.current_task()
         if task and task.cancelling():
             raise
-        raise RuntimeError(f"The {name} hook awaited something that had been cancelled.") from error
+        raise RuntimeError(f"The {what} awaited something that had been cancelled.") from error
     except Exception:
         raise
     except BaseException as error:  # sys.exit() and its like
-        raise RuntimeError(f"The {name} hook raised {type(error).__name__}, which ends no instance.") from error
+        raise RuntimeError(f"The {what} raised {type(error).__name__}, which ends no instance.") from error
     if result is not None and not isinstance(result, Requeue):
-        raise BadInput(f"The {name} hook returned a {type(result).__name__}. Return None or Requeue(after=seconds).")
+        raise BadInput(f"The {what} returned a {type(result).__name__}. Return None or Requeue(after=seconds).")
     return result
+
+
+def argument(
+    served: ServedObject, obj: StoredObject, witness: Witness, *, leaving: bool = False
+) -> Json | Object[Any, Any]:
+    """What a hook gets. A spec that the model refuses raises `Invalid`, unless the object is `leaving`."""
+    resource, raw = served.primary.resource, witness.read(obj)
+    if resource.spec is None:
+        return raw
+    try:
+        spec = resource.spec.read(raw.get("spec"))
+    except Exception:
+        if not leaving:
+            raise
+        # What was last accepted describes what was built, and so what there is to clean up.
+        spec = resource.spec.read_unchecked((served.accepted.to_dict() if served.accepted else raw).get("spec"))
+    status: object = obj.status
+    if resource.status:
+        stored, status = status, None
+        with contextlib.suppress(Exception if leaving else Invalid):
+            status = resource.status.read(stored)
+    meta = obj.meta
+    labels, annotations = without_marks(meta.labels), dict(meta.annotations)
+    return Object(meta.name, meta.namespace, meta.uid, labels, annotations, spec, status, raw)

@@ -1,60 +1,57 @@
 """What an operator's author declares."""
 
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+import re
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack, overload
 
-from shardctl.library.declaration import Declaration, HookName, Requeue, Watch, WatchIf, check_kind, check_seconds
+from shardctl.library.crd_options import Columns, CrdOptions, Rules, listed
+from shardctl.library.declaration import Watch, WatchIf, check_kind, check_seconds
+from shardctl.library.resource import Resource, check_arguments
 from shardctl.model.errors import BadInput
 from shardctl.model.labels import Selector
 from shardctl.model.names import check_name
 from shardctl.model.objects import GroupKind, Json
 
-if TYPE_CHECKING:  # declaring an operator needs no client, which is slow to import
-    from shardctl.library.context import Context
+if TYPE_CHECKING:  # declaring an operator needs neither the client nor pydantic, which are slow to import
+    from pydantic import BaseModel
+
     from shardctl.library.reader import Reader
+    from shardctl.library.schema.codec import Codec
+    from shardctl.library.typed import Object
 
 # A handover waits for the running hook, so one that hangs must end some time. Five minutes is what Helm allows a
 # release, and ten times the limit on one API request.
 DEFAULT_TIMEOUT = 300.0
+_FIELD_PATH = re.compile(r"\.?(status|spec|metadata)(\.[\w-]+)*")
 
-
-Hook = Callable[[Json, "Context"], Awaitable[Requeue | None]]
 Lifespan = Callable[["Reader"], AsyncIterator[Any]]
-_H = TypeVar("_H", bound=Hook)
+_Spec = TypeVar("_Spec", bound="BaseModel")
+_Status = TypeVar("_Status", bound="BaseModel")
 _L = TypeVar("_L", bound=Lifespan)
 _P = TypeVar("_P", bound=Callable[[], None])
 
 
-class Resource(Declaration):
-    """A primary kind and its hooks. `Operator.resource` makes one."""
+class _Options(TypedDict, total=False):
+    """The arguments of `resource` that do not change the type of its hooks."""
 
-    def reconcile(self, hook: _H) -> _H:
-        """Register the hook that brings the world in line with an object."""
-        return self._register("reconcile", hook)
-
-    def finalize(self, hook: _H) -> _H:
-        """Register the hook that cleans up when an object is deleted."""
-        return self._register("finalize", hook)
-
-    def handover(self, hook: _H) -> _H:
-        """Register the hook that closes what is held in memory when a living object leaves this instance."""
-        return self._register("handover", hook)
-
-    def validate(self, hook: _H) -> _H:
-        """Register the hook that raises `Invalid` for an object that must not be reconciled."""
-        return self._register("validate", hook)
-
-    def _register(self, name: HookName, hook: _H) -> _H:
-        called = getattr(hook, "__name__", repr(hook))
-        is_async = inspect.iscoroutinefunction(hook)
-        if not is_async:
-            raise BadInput(f"The {name} hook of {self.kind}, {called}, is not async. Declare it with `async def`.")
-        _check_arguments(hook, f"The {name} hook of {self.kind}, {called},", "obj", "ctx")
-        if name in self.hooks:
-            raise BadInput(f"{self.kind} has a {name} hook already, and {called} is a second. Merge them into one.")
-        self.hooks[name] = hook
-        return hook
+    selector: str | Mapping[str, Any] | None
+    owns: Iterable[tuple[str, str] | Watch]
+    reads: Iterable[tuple[str, str] | Watch]
+    singleton: Literal["namespace", "cluster"] | None
+    required_name: str | None
+    resync: float | None
+    timeout: float
+    previous_finalizers: Iterable[str]
+    owns_any: bool
+    watch_if: WatchIf | None
+    wake_on: Iterable[str]
+    plural: str | None
+    scope: Literal["Namespaced", "Cluster"] | None
+    short_names: Iterable[str]
+    printer_columns: Columns
+    selectable_fields: Iterable[str]
+    rules: Rules
 
 
 class Operator:
@@ -62,15 +59,38 @@ class Operator:
 
     def __init__(self, name: str) -> None:
         self.name = check_name("operator", name)
-        self.resources: list[Resource] = []
+        self.resources: list[Resource[Any]] = []
         self.lifespan_hook: Lifespan | None = None
         self.preflight_hooks: list[Callable[[], None]] = []
+
+    @overload
+    def resource(
+        self, api_version: str, kind: str, *, spec: type[_Spec], status: type[_Status], **options: Unpack[_Options]
+    ) -> "Resource[Object[_Spec, _Status]]": ...
+
+    @overload
+    def resource(
+        self, api_version: str, kind: str, *, spec: type[_Spec], status: None = None, **options: Unpack[_Options]
+    ) -> "Resource[Object[_Spec, Json]]": ...
+
+    @overload
+    def resource(
+        self,
+        api_version: str,
+        kind: str,
+        *,
+        spec: None = None,
+        status: "type[BaseModel] | None" = None,
+        **options: Unpack[_Options],
+    ) -> Resource[Json]: ...
 
     def resource(
         self,
         api_version: str,
         kind: str,
         *,
+        spec: "type[BaseModel] | None" = None,
+        status: "type[BaseModel] | None" = None,
         selector: str | Mapping[str, Any] | None = None,
         owns: Iterable[tuple[str, str] | Watch] = (),
         reads: Iterable[tuple[str, str] | Watch] = (),
@@ -81,8 +101,15 @@ class Operator:
         previous_finalizers: Iterable[str] = (),
         owns_any: bool = False,
         watch_if: WatchIf | None = None,
-    ) -> Resource:
-        """Declare a primary kind."""
+        wake_on: Iterable[str] = (),
+        plural: str | None = None,
+        scope: Literal["Namespaced", "Cluster"] | None = None,
+        short_names: Iterable[str] = (),
+        printer_columns: Columns = (),
+        selectable_fields: Iterable[str] = (),
+        rules: Rules = (),
+    ) -> Resource[Any]:
+        """Declare a primary kind. With `spec`, its hooks get an `Object`. From `plural` on, it is for the CRD."""
         check_kind(api_version, kind)
         if any(other.group_kind == GroupKind.of(api_version, kind) for other in self.resources):
             raise BadInput(f"The operator {self.name} declares {kind} twice. Keep one call to resource() for it.")
@@ -95,7 +122,7 @@ class Operator:
         parsed = Selector.coerce(selector)
         if selector is not None and not parsed:
             raise BadInput(f"The selector of {kind} is empty. Fill it in, or leave it out.")
-        resource = Resource(
+        resource: Resource[Any] = Resource(
             api_version,
             kind,
             parsed,
@@ -108,7 +135,15 @@ class Operator:
             tuple(previous_finalizers),
             owns_any,
             watch_if,
+            _codec("spec", kind, spec),
+            _codec("status", kind, status),
+            _wake_on(kind, wake_on),
+            CrdOptions.parse(kind, plural, scope, short_names, printer_columns, selectable_fields, rules),
         )
+        if resource.describes_crd:
+            from shardctl.library.crd import check_paths
+
+            check_paths(resource)
         self.resources.append(resource)
         return resource
 
@@ -117,7 +152,7 @@ class Operator:
         yields = inspect.isasyncgenfunction(hook)
         if not yields:
             raise BadInput("The lifespan hook must be an `async def` that yields once, with no other decorator.")
-        _check_arguments(hook, "The lifespan hook", "reader")
+        check_arguments(hook, "The lifespan hook", "reader")
         if self.lifespan_hook:
             raise BadInput(f"The operator {self.name} has a lifespan hook already. Merge the two into one.")
         self.lifespan_hook = hook
@@ -127,7 +162,7 @@ class Operator:
         """Register a function that raises if this machine cannot serve. It runs before anything is written."""
         if inspect.iscoroutinefunction(hook):
             raise BadInput("A preflight hook is a plain function. Declare it with `def`, not `async def`.")
-        _check_arguments(hook, "The preflight hook")
+        check_arguments(hook, "The preflight hook")
         self.preflight_hooks.append(hook)
         return hook
 
@@ -149,8 +184,27 @@ def _watches(argument: str, entries: Iterable[tuple[str, str] | Watch]) -> tuple
     return tuple(watches)
 
 
-def _check_arguments(hook: Callable[..., object], what: str, *arguments: str) -> None:
-    try:
-        inspect.signature(hook).bind(*arguments)
-    except TypeError:
-        raise BadInput(f"{what} has the wrong arguments. Make it take ({', '.join(arguments)}).") from None
+def _codec(part: str, kind: str, model: object) -> "Codec | None":
+    if model is None:
+        return None
+    from pydantic import BaseModel  # only an author who uses it pays for its import
+
+    from shardctl.library.schema.codec import codec_of
+
+    if isinstance(model, BaseModel):
+        raise BadInput(f"{part}= on {kind} takes the class, not an instance. Write {part}={type(model).__name__}.")
+    name = getattr(model, "__name__", repr(model))
+    if not (isinstance(model, type) and issubclass(model, BaseModel)) or model is BaseModel:
+        raise BadInput(f"{part}={name} on {kind} is no model. Give a class that derives from pydantic.BaseModel.")
+    codec = codec_of(model, part)
+    if codec.shape.type != "object":
+        raise BadInput(f"{part}={name} on {kind} is not a map, as a {part} must be. Give a model with fields.")
+    return codec
+
+
+def _wake_on(kind: str, given: Iterable[str]) -> tuple[str, ...]:
+    paths = listed(f"wake_on on {kind}", given)
+    for path in paths:
+        if not (isinstance(path, str) and _FIELD_PATH.fullmatch(path.strip())):
+            raise BadInput(f"wake_on on {kind} holds {path!r}. Give a path with no list in it, such as 'status.phase'.")
+    return tuple(path.strip().removeprefix(".") for path in paths)

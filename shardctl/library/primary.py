@@ -9,6 +9,7 @@ from shardctl.model.fields import FieldSelector
 from shardctl.model.labels import Selector
 from shardctl.model.names import Marks
 from shardctl.model.objects import Kind, StoredObject
+from shardctl.model.step import is_paused
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,8 @@ class PrimaryKind:
         kind = await client.discovery.kind(resource.api_version, resource.kind)
         if resource.singleton == "namespace" and not kind.namespaced:
             raise BadInput(f"{kind.name} is cluster-scoped, so it has no namespace. Use singleton='cluster'.")
+        if resource.crd.scope not in (None, actual := "Namespaced" if kind.namespaced else "Cluster"):
+            raise BadInput(f"{kind.name} is {actual} in this cluster. Change scope=, or install its CRD anew.")
         owns = {}
         for watch in resource.owns:
             try:
@@ -45,7 +48,12 @@ class PrimaryKind:
     @property
     def has_rules(self) -> bool:
         """Whether an object must be accepted before it is reconciled."""
-        return bool("validate" in self.resource.hooks or self.resource.required_name or self.resource.singleton)
+        resource = self.resource
+        return bool("validate" in resource.hooks or resource.required_name or resource.singleton or resource.spec)
+
+    def halted(self, obj: StoredObject) -> bool:
+        """Whether it is paused or being deleted, so that no daemon may run for it."""
+        return bool(obj.meta.deletion_timestamp) or is_paused(obj)
 
     def our_finalizers(self, obj: StoredObject) -> list[str]:
         ours = (self.marks.finalizer, *self.resource.previous_finalizers)
@@ -62,6 +70,9 @@ class PrimaryKind:
         return [name for name in obj.meta.finalizers if name not in ours] + [self.marks.finalizer]
 
     def wakes(self, old: StoredObject, new: StoredObject) -> bool:
+        return self.edited(old, new) or any(old.field(path) != new.field(path) for path in self.resource.wake_on)
+
+    def edited(self, old: StoredObject, new: StoredObject) -> bool:
         """Whether a change is more than status, finalizers and shardctl's own annotations."""
         before, after = old.meta, new.meta
         if before.labels != after.labels or before.deletion_timestamp != after.deletion_timestamp:

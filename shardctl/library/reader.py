@@ -1,36 +1,43 @@
 """Reads that keep to the shard's scope."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from shardctl.cache.cache import Cache
 from shardctl.kube.client import Client, Query
+from shardctl.library.declaration import check_subresource
 from shardctl.library.reads import Reads
+from shardctl.library.waking import Waker, Woken
 from shardctl.library.witness import Witness
 from shardctl.model.errors import BadInput, OutOfScope
 from shardctl.model.labels import Selector
-from shardctl.model.namespaces import Namespaces, SomeNamespaces
-from shardctl.model.objects import Json, Kind
+from shardctl.model.namespaces import EVERYWHERE, Namespaces, SomeNamespaces
+from shardctl.model.objects import Json, Kind, StoredObject
 
 
 class Reader:
-    """`get` and `list`, for the lifespan's background jobs. A hook's `Context` has them too."""
+    """`get`, `list` and `wake`, for the lifespan's background jobs. A hook's `Context` has them too."""
 
     def __init__(
-        self, client: Client, reads: Reads, shard: str, scope: Callable[[], Namespaces], witness: Witness
+        self, client: Client, reads: Reads, waker: Waker, shard: str, scope: Callable[[], Namespaces], witness: Witness
     ) -> None:
         self.witness = witness
         self._client = client
         self._reads = reads
+        self._waker = waker
         self._scope = scope
         self.shard = shard
         self.home = reads.home
 
-    async def get(self, api_version: str, kind: str, name: str, namespace: str | None = None) -> Json | None:
-        """The object, or None if it does not exist."""
+    async def get(
+        self, api_version: str, kind: str, name: str, namespace: str | None = None, *, subresource: str | None = None
+    ) -> Json | None:
+        """The object or one of its subresources, or None if it does not exist."""
         resolved = await self._client.discovery.kind(api_version, kind)
         key = self._place(resolved, namespace, reading=True), name
         self._note_read(resolved, *key)
+        if subresource is not None:
+            return await self._client.subresource("get", resolved, key, check_subresource(subresource), missing_ok=True)
         for cache in self._caches(resolved):
             if (found := cache.store.get(key)) and not self._client.deletions.cast_doubt_on(found):
                 return self.witness.read(found)
@@ -39,15 +46,40 @@ class Reader:
         return self.witness.read(found) if found else None
 
     async def list(
-        self, api_version: str, kind: str, namespace: str | None = None, labels: str | Mapping[str, Any] | None = None
+        self,
+        api_version: str,
+        kind: str,
+        namespace: str | None = None,
+        labels: str | Mapping[str, Any] | None = None,
+        *,
+        cached: bool = False,
     ) -> list[Json]:
-        """The objects in one namespace, or in all of the scope's, read live."""
+        """The objects in one namespace, or in all of the scope's. It is live, unless `cached` and a watch covers it."""
         resolved = await self._client.discovery.kind(api_version, kind)
         within = None if namespace is None else self._place(resolved, namespace, reading=True) or None
         self._note_read(resolved, within, None)
         query = Query(resolved, Selector.coerce(labels))
-        found = await self._client.find(query, SomeNamespaces.of(within) if within else self._scope())
-        return [self.witness.read(obj) for obj in found]
+        namespaces = SomeNamespaces.of(within) if within else self._scope()
+        found = self._from_a_watch(query, namespaces if resolved.namespaced else EVERYWHERE) if cached else None
+        return [
+            self.witness.read(obj) for obj in (await self._client.find(query, namespaces) if found is None else found)
+        ]
+
+    def wake(self, api_version: str, kind: str, name: str, namespace: str | None = None) -> Awaitable[None]:
+        """Have an object reconciled, if this instance serves it. Any thread may call it, and it need not be awaited."""
+        self._waker.wake(api_version, kind, name, namespace or self._own_namespace())
+        return Woken()
+
+    def _from_a_watch(self, query: Query, namespaces: Namespaces) -> Sequence[StoredObject] | None:
+        targets = namespaces.targets
+        for cache in self._caches(query.kind):
+            selects_all = not cache.query.fields and query.labels.implies(cache.query.labels)
+            if selects_all and all(cache.synced(target or "") for target in targets):
+                stored = (obj for it in targets for obj in (cache.store.within(it) if it else cache.store))
+                found = sorted(filter(query.matches, stored), key=lambda obj: obj.key)
+                if not any(map(self._client.deletions.cast_doubt_on, found)):
+                    return found
+        return None
 
     def _place(self, kind: Kind, namespace: str | None, *, reading: bool) -> str:
         """The namespace that a call is about, if it is allowed there."""

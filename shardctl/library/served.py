@@ -2,13 +2,15 @@
 
 import asyncio
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import Any
 
 from shardctl.cache.cache import Cache
 from shardctl.instance.owned import OwnedObject
 from shardctl.instance.trigger import Trigger
 from shardctl.library.primary import PrimaryKind
+from shardctl.library.unfinished import Unfinished
 from shardctl.library.witness import Witness
 from shardctl.model.life import Phase
 from shardctl.model.objects import Kind, StoredObject
@@ -51,10 +53,19 @@ class ServedObject:
     seen_propagation: Propagation | None = None  # None until its watch shows that it is being deleted
     watch_awaited_until: float = 0.0  # a monotonic time, once an answer has shown that before the watch
     recording: asyncio.Task[None] | None = None  # of that policy on the object
+    accepted: StoredObject | None = None  # the version that was last reconciled, if a model, timer or daemon needs it
+    left_writes: tuple[asyncio.Future[Any], ...] = ()  # those that were unanswered as its last turn ended
+    unfinished: Unfinished = field(default_factory=Unfinished)
 
     @property
     def obj(self) -> StoredObject:
         return self.owned.obj
+
+    @property
+    def is_accepted(self) -> bool:
+        """Whether a timer or a daemon may be given the object as it is now."""
+        accepted, primary = self.accepted, self.primary
+        return accepted is not None and not (primary.has_rules and primary.edited(accepted, self.obj))
 
     @property
     def propagation(self) -> Propagation | None:

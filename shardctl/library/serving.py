@@ -12,6 +12,7 @@ from shardctl.library.operator import Operator, check_complete
 from shardctl.library.primary import PrimaryKind
 from shardctl.library.reader import Reader
 from shardctl.library.state import OperatorState
+from shardctl.library.watchdog import Abort, end_process
 from shardctl.library.workload import HookWorkload
 from shardctl.model.names import marks
 from shardctl.ownership.shards import require_installed
@@ -20,9 +21,12 @@ from shardctl.tasks import each
 
 @contextlib.asynccontextmanager
 async def serve_shard(
-    client: Client, operator: Operator, request: ShardRequest, settings: Settings
+    client: Client, operator: Operator, request: ShardRequest, settings: Settings, abort: Abort = end_process
 ) -> AsyncIterator[None]:
-    """Serve while the block runs. Leaving it drains the partitions and frees their Leases."""
+    """Serve while the block runs. Leaving it drains the partitions and frees their Leases.
+
+    `abort` is called, on another thread, if a Lease is about to pass on with work that cannot be stopped.
+    """
     check_complete(operator)
     for preflight in operator.preflight_hooks:
         preflight()
@@ -34,12 +38,12 @@ async def serve_shard(
         instance = await stack.enter_async_context(
             open_instance(client, operator.name, kinds, request, settings, children)
         )
-        state = OperatorState(instance.state, primaries)
+        state = OperatorState(instance.state, primaries, abort)
         instance.on_change = state.cover
         state.cover()
         await each(instance.state.caches, lambda cache: cache.settle_briefly())
         if operator.lifespan_hook:
-            reader = Reader(client, state.reads, request.name, instance.state.namespaces, state.witness)
+            reader = Reader(client, state.reads, state.waker, request.name, instance.state.namespaces, state.witness)
             lifespan = contextlib.asynccontextmanager(operator.lifespan_hook)
             state.lifespan = await stack.enter_async_context(lifespan(reader))
         async with instance.competing(partial(HookWorkload, state)):

@@ -11,12 +11,14 @@ from shardctl.library.primary import PrimaryKind
 from shardctl.library.reads import Reads
 from shardctl.library.served import Dependents
 from shardctl.library.singleton import Singleton
+from shardctl.library.waking import Waker
+from shardctl.library.watchdog import Abort, Watchdog
 from shardctl.library.witness import Witness
 from shardctl.telemetry import metrics
 
 
 class OperatorState:
-    def __init__(self, instance: InstanceState, primaries: list[PrimaryKind]) -> None:
+    def __init__(self, instance: InstanceState, primaries: list[PrimaryKind], abort: Abort) -> None:
         self._instance = instance
         self.primaries = {primary.kind: primary for primary in primaries}
         self.dependents = Dependents()
@@ -32,6 +34,8 @@ class OperatorState:
             metrics.max_workers.labels(primary.kind.name.lower()).set(instance.settings.workers)
             metrics.active_workers_of(primary.kind.name)
         self.witness = Witness()  # of the lifespan's reads
+        self.watchdog = Watchdog(instance.settings.timing, abort)
+        self.waker = Waker(self.primaries)
         self.lifespan: Any = None  # what it has yielded
 
     def cover(self) -> None:

@@ -11,10 +11,12 @@ from shardctl.library.children.family import Family
 from shardctl.library.children.restamp import Restamper
 from shardctl.library.children.sweeping import shows_no_orphaning, sweep
 from shardctl.library.context import Context
+from shardctl.library.daemons import Daemons
 from shardctl.library.deletion import learn
 from shardctl.library.hooks import run_hook
 from shardctl.library.served import Progress, ServedObject, TooEarly
 from shardctl.library.state import PartitionState
+from shardctl.library.timers import Timers
 from shardctl.model.errors import ApiError, PermanentError, ShardctlError
 from shardctl.model.life import Phase
 from shardctl.model.objects import StoredObject
@@ -31,11 +33,13 @@ class Outdated(ShardctlError):
 
 
 class Steps:
-    def __init__(self, state: PartitionState, restamper: Restamper) -> None:
+    def __init__(self, state: PartitionState, restamper: Restamper, timers: Timers, daemons: Daemons) -> None:
         self._state = state
         self._client = state.instance.client
         self._marks = state.instance.marks
         self._restamper = restamper
+        self._timers = timers
+        self._daemons = daemons
 
     async def take(self, served: ServedObject, trigger: Trigger) -> Outcome | None:
         """Do what is due. None: there is nothing to report."""
@@ -47,8 +51,10 @@ class Steps:
             case Reconcile():
                 return await self._reconcile(served, obj, trigger)
             case Finalize():
+                self._halt(served)
                 return await self._finalize(served, obj, trigger)
             case Pause():
+                self._halt(served)
                 return Outcome(Result.PAUSED)
         partition.reconsider(served.owned.slot, trigger)
         raise TooEarly(1)  # in case it is due here again by the time that the gate looks
@@ -69,6 +75,13 @@ class Steps:
             log = self._state.partition.cache_group.log
             log.error("handover hook failed", object=str(obj), error=text, **({"exception": trace} if trace else {}))
 
+    def _halt(self, served: ServedObject) -> None:
+        """Stop its timers and daemons. The turn comes again when those, their threads and their writes have ended."""
+        self._timers.stop(served)
+        self._daemons.stop(served)
+        if served.unfinished.blocking or (served.primary.resource.daemons and served.owned.writes.unanswered):
+            raise TooEarly(0)
+
     async def _is_alive(self, obj: StoredObject) -> bool:
         """A watch drops an object that was deleted just as it does one whose claim was stripped."""
         try:
@@ -86,19 +99,31 @@ class Steps:
         ctx = Context(self._state, served, obj, trigger)
         if primary.has_rules:
             if refusal := await examine(served, obj, ctx, self._state.operator.singletons.get(primary)):
+                self._timers.stop(served)
+                if refusal.reason != "Invalid":  # after a wrong edit they go on with the version that was accepted
+                    self._daemons.stop(served)
                 await ctx.set_condition(ACCEPTED, False, refusal.reason, refusal.message)
                 return Outcome(Result.INVALID, {"reason": refusal.reason, "message": refusal.message})
             await ctx.set_condition(ACCEPTED, True, "Accepted")
         if (finalizers := primary.finalizers_due(served.obj)) is not None:
             await self._set_finalizers(served, finalizers)
         current = served.obj
-        if served.owned.phase is not Phase.SERVING or (current is not obj and primary.wakes(obj, current)):
+        if served.owned.phase is not Phase.SERVING or (current is not obj and primary.edited(obj, current)):
             served.wake(trigger)  # what was decided on is no longer what is there
             return None
         served.owned.writes()
         served.progress, served.children_known, strays = Progress.RECONCILED, False, len(served.strays)
-        requeue = await run_hook("reconcile", served, current, ctx)
+        if primary.resource.spec or primary.resource.timers or primary.resource.daemons:
+            served.accepted = current
+            self._timers.start(served)
+            self._daemons.show(served)
+        try:
+            requeue = await run_hook("reconcile", served, current, ctx)
+        finally:
+            if served.unfinished.daemons and primary.halted(served.obj):  # by its own patch, which wakes nothing
+                self._daemons.stop(served)
         served.children_known, served.strays = True, served.strays[strays:]
+        self._daemons.start(served)
         return Outcome(Result.REQUEUE_AFTER, again_in=requeue.after) if requeue else Outcome(Result.SUCCESS)
 
     async def _finalize(self, served: ServedObject, obj: StoredObject, trigger: Trigger) -> Outcome | None:

@@ -2,10 +2,12 @@
 
 import asyncio
 import time
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 
 from shardctl.instance.queue import Queue
 from shardctl.instance.trigger import Trigger
+from shardctl.library.jobs import Job
 from shardctl.library.served import ServedObject
 from shardctl.model.bulletin import Backlog, LongRun
 from shardctl.model.conditions import timestamp
@@ -19,7 +21,7 @@ _MAX_LONG_RUNS = 100
 
 
 class Turns:
-    def __init__(self, queue: Queue[ServedObject, Trigger]) -> None:
+    def __init__(self, queue: Queue[Job, Trigger]) -> None:
         self._queue = queue
         self._running: dict[ServedObject, tuple[asyncio.Task[None], float, datetime]] = {}
 
@@ -31,7 +33,8 @@ class Turns:
         if self._running.pop(served, None):
             metrics.active_workers_of(served.primary.kind.name).dec()
 
-    def delays(self) -> tuple[list[LongRun], Backlog | None]:
+    def delays(self, held_up: Iterable[ServedObject]) -> tuple[list[LongRun], Backlog | None]:
+        """A thread or a cancelled daemon that one of the `held_up` waits for counts as a hook that is running."""
         now, runs = time.monotonic(), []
         waiting, longest, setting = self._queue.lined_up, self._queue.longest_wait, "--workers"
         held_back = 0.0
@@ -41,8 +44,15 @@ class Turns:
             if limit:
                 waiting, held_back, setting = waiting + 1, max(held_back, now - since), limit.setting
             elif now - since >= _LONG_SECONDS:
-                patience = min(max(served.primary.resource.timeout / 5, _STUCK_SECONDS[0]), _STUCK_SECONDS[1])
-                started = timestamp(wall + timedelta(seconds=since - began))
-                runs.append(LongRun(str(served.owned.slot), started, now - since >= patience))
+                runs.append(_long_run(served, wall + timedelta(seconds=since - began), now - since))
+        for served in held_up:
+            oldest = next(iter(served.unfinished.blocking), None)
+            if oldest and served not in self._running and now - oldest.since >= _LONG_SECONDS:
+                runs.append(_long_run(served, oldest.wall, now - oldest.since))
         longest = max(longest, held_back)
         return runs[:_MAX_LONG_RUNS], Backlog(waiting, int(longest), setting) if longest >= _LONG_SECONDS else None
+
+
+def _long_run(served: ServedObject, started: datetime, seconds: float) -> LongRun:
+    patience = min(max(served.primary.resource.timeout / 5, _STUCK_SECONDS[0]), _STUCK_SECONDS[1])
+    return LongRun(str(served.owned.slot), timestamp(started), seconds >= patience)

@@ -3,23 +3,25 @@
 import asyncio
 import random
 import time
-from collections.abc import Callable, Iterable
-from functools import cache, partial
+from collections.abc import Coroutine, Iterable
 
-from shardctl.cache.cache import Cache
 from shardctl.cache.store import Change
 from shardctl.instance.outcomes import Outcome, Result, error_text, report
 from shardctl.instance.owned import OwnedObject
-from shardctl.instance.queue import MAX_BACKOFF, URGENT_BACKOFF, Queue
-from shardctl.instance.trigger import Trigger, Why
+from shardctl.instance.queue import MAX_BACKOFF, URGENT_BACKOFF
+from shardctl.instance.trigger import Slot, Trigger, Why
 from shardctl.instance.workload import HeldPartition
 from shardctl.library.child_caches import ChildCaches
 from shardctl.library.children.restamp import Restamper
+from shardctl.library.daemons import Daemons
 from shardctl.library.deletion import notice
+from shardctl.library.dispatcher import Dispatcher
+from shardctl.library.jobs import Job, Tick
 from shardctl.library.served import ServedObject, TooEarly
+from shardctl.library.setbacks import Setbacks
 from shardctl.library.state import OperatorState, PartitionState
 from shardctl.library.steps import Outdated, Steps
-from shardctl.library.turns import Turns
+from shardctl.library.timers import Timers
 from shardctl.library.witness import Witness
 from shardctl.model.bulletin import Backlog, LongRun
 from shardctl.model.errors import LeaseLost, PermanentError
@@ -27,9 +29,8 @@ from shardctl.model.life import Phase
 from shardctl.model.objects import StoredObject
 from shardctl.model.parentage import parent_stamp
 from shardctl.ownership.claims import CHILDREN_UNKNOWN
-from shardctl.tasks import background, wait
+from shardctl.tasks import background
 
-_LOOK_AGAIN_SECONDS = 0.05
 # Handover hooks have workers of their own, so that no handover waits behind other objects' reconciles.
 _HANDOVERS_AT_ONCE = 64
 _TURN = "turn"  # as a source of failures
@@ -40,27 +41,28 @@ class HookWorkload:
     def __init__(self, operator: OperatorState, partition: HeldPartition) -> None:
         self._operator = operator
         self._partition = partition
-        self._queue: Queue[ServedObject, Trigger] = Queue(partition.state.operator)
-        self._turns = Turns(self._queue)
+        self._dispatcher = Dispatcher(partition, operator.workers, self._run)
+        self._queue = self._dispatcher.queue
         self._served: dict[OwnedObject, ServedObject] = {}
+        self._stopping: set[ServedObject] = set()  # they wait for a thread or a daemon
         self._children = ChildCaches(partition, operator.primaries.values(), self._wake)
         state = PartitionState(partition.state, operator, partition, self._children)
         self._restamper = Restamper(partition)
-        self._steps = Steps(state, self._restamper)
+        self._setbacks = Setbacks(partition)
+        self._timers = Timers(state, self._queue, self._setbacks)
+        self._daemons = Daemons(state, self._setbacks)
+        self._steps = Steps(state, self._restamper, self._timers, self._daemons)
         self._handovers = asyncio.Semaphore(max(_HANDOVERS_AT_ONCE, partition.state.settings.workers))
-        self._parked: dict[ServedObject, Trigger] = {}  # they wait for a first list, or for an answer, with no worker
-        self._parking, self._reviewed = asyncio.Event(), asyncio.Event()
-        self._refusals: dict[ServedObject, str] = {}  # objects whose last turn met a 403
-        for job in (self._dispatch(), self._unpark(), self._restamper.run()):
-            partition.cache_group.tasks.create_task(job)
+        partition.cache_group.tasks.create_task(self._restamper.run())
+        operator.waker.partitions.add(self._wake_slot)
 
     def review(self) -> Iterable[str]:
-        self._reviewed.set()
+        self._dispatcher.reviewed.set()
         self._children.cover(self._partition.state.namespaces() | self._partition.caches.namespaces)
-        return [*self._children.refusals, *self._refusals.values()]
+        return [*self._children.refusals, *self._setbacks.refusals]
 
     def delays(self) -> tuple[list[LongRun], Backlog | None]:
-        return self._turns.delays()
+        return self._dispatcher.delays(self._stopping)
 
     def admits(self, candidate: StoredObject) -> bool:
         return True
@@ -80,6 +82,11 @@ class HookWorkload:
             served = ServedObject(owned, primary, stamp, me, self._children.of(primary), self._wake)
             self._served[owned] = self._children.parents[served.parent] = served
         notice(self._partition, served, change)
+        if change is None:  # it may have been about to leave, and its timers dropped from the queue
+            self._timers.stop(served)
+        if served.unfinished.daemons and served.primary.halted(served.obj):
+            self._daemons.stop(served)
+        self._daemons.show(served)
         if change is None or change.old is None or served.primary.wakes(change.old, change.obj):
             self._wake(served, trigger)
 
@@ -95,17 +102,43 @@ class HookWorkload:
             return CHILDREN_UNKNOWN
         if served.turn:
             served.turn.cancel()
+        served.unfinished.cancel_daemons()
         await self.finish(owned)
-        async with self._handovers, background() as tasks:  # in a task of its own, which a hook may cancel
-            await asyncio.wait([tasks.create_task(self._steps.hand_over(served, trigger, deadline))])
+        if await self._outlast(served, deadline):
+            async with self._handovers, background() as tasks:  # in a task of its own, which a hook may cancel
+                await asyncio.wait([tasks.create_task(self._steps.hand_over(served, trigger, deadline))])
+            await self._outlast(served, deadline)
         marker = self._restamper.marker(served)
         self._forget(served)
         return marker
 
     def close(self) -> None:
         self._queue.close()
+        self._operator.waker.partitions.remove(self._wake_slot)
         for served in self._served.values():
+            served.unfinished.closed = True
             self._operator.dependents.forget(served)
+
+    async def _outlast(self, served: ServedObject, deadline: float | None) -> bool:
+        """Wait for the object's threads and cancelled daemons. Return False if the deadline has come first."""
+        if not served.unfinished.blocking:
+            return True
+        log = self._partition.cache_group.log.bind(object=str(served.owned.slot))
+        self._stopping.add(served)
+        try:
+            async with asyncio.timeout(deadline and deadline - time.monotonic()):
+                await served.unfinished.ended()
+        except TimeoutError:
+            log.error("work has not ended in time", work=", ".join(each.name for each in served.unfinished.blocking))
+            self._partition.lease.work_left = True
+            return False
+        finally:
+            self._stopping.discard(served)
+        return True
+
+    def _wake_slot(self, slot: Slot) -> None:
+        if (owned := self._partition.owned.get(slot)) and (served := self._served.get(owned)):
+            self._wake(served, Trigger.of(slot, Why.WOKEN))
 
     def _wake(self, served: ServedObject, trigger: Trigger) -> None:
         if served.owned.phase is Phase.SERVING:
@@ -116,57 +149,20 @@ class HookWorkload:
         self._operator.dependents.forget(served)
         self._restamper.forget(served)
         self._queue.forget(served)
-        self._parked.pop(served, None)
-        self._note_refusal(served, None)
-        self._partition.failures.forget(served.owned.slot)
+        self._dispatcher.forget(served)
+        self._setbacks.forget(served)
+        self._timers.stop(served)
+        served.unfinished.closed = True
 
-    async def _dispatch(self) -> None:
-        """The workers are the process's. An object is chosen only once one is free, so that the freshest goes first."""
-        lease = self._partition.lease
-        while True:
-            await self._queue.waiting()
-            while lease.failure and lease.failure.status == 429:  # leave the server's seats to the renewal
-                await wait(self._reviewed, None)
-            await self._operator.workers.acquire()
-            served, trigger = self._queue.take()
-            serving = self._served.get(served.owned) is served and served.owned.phase is Phase.SERVING
-            if serving and not self._park(served, trigger):
-                served.turn = self._partition.cache_group.tasks.create_task(self._turn(served, trigger))
-                served.turn.add_done_callback(partial(self._turn_ended, served))
-                self._turns.began(served, served.turn)
-            else:
-                self._turn_ended(served)
-
-    def _turn_ended(self, served: ServedObject, _: object = None) -> None:
-        served.turn = served.witness = None
-        self._turns.ended(served)
-        self._queue.done(served)
-        self._operator.workers.release()
-
-    def _park(self, served: ServedObject, trigger: Trigger) -> bool:
-        """Set the object aside unless it is ready, and return True if it has been."""
-        if _ready(served, Cache.ready):
-            self._parked.pop(served, None)
-            return False
-        self._parked.setdefault(served, trigger)
-        self._parking.set()
-        return True
-
-    async def _unpark(self) -> None:
-        while True:
-            await wait(self._parking, None)
-            while self._parked:
-                await asyncio.sleep(_LOOK_AGAIN_SECONDS)
-                listed = cache(Cache.ready)
-                for served in [served for served in self._parked if _ready(served, listed)]:
-                    self._wake(served, self._parked.pop(served))
+    def _run(self, job: Job, trigger: Trigger) -> Coroutine[None, None, None]:
+        return self._timers.run(job, trigger) if isinstance(job, Tick) else self._turn(job, trigger)
 
     async def _turn(self, served: ServedObject, trigger: Trigger) -> None:
         started, slot, log = time.monotonic(), served.owned.slot, self._partition.cache_group.log
         outcome = refusal = None
         failures = self._partition.failures
         try:
-            if await self._children.recall(served) and self._park(served, trigger):
+            if await self._children.recall(served) and self._dispatcher.put_off(served, trigger):
                 return
             outcome = await self._steps.take(served, trigger)
         except asyncio.CancelledError:
@@ -190,7 +186,7 @@ class HookWorkload:
             self._schedule(served, outcome)
         if outcome:
             report(log, slot, trigger, started, outcome)
-        self._note_refusal(served, refusal)
+        self._setbacks.refused(served, _TURN, refusal)
 
     def _failed(self, served: ServedObject, error: Exception) -> tuple[Outcome, str | None]:
         """Return the outcome, and what the API server has refused, in words that every team may read."""
@@ -229,15 +225,3 @@ class HookWorkload:
         if due:
             seconds, why = min(due)
             self._queue.add_after(served, Trigger.of(served.owned.slot, why), seconds)
-
-    def _note_refusal(self, served: ServedObject, refusal: str | None) -> None:
-        if self._refusals.pop(served, None) != refusal:
-            self._partition.cache_group.on_health()
-        if refusal:
-            self._refusals[served] = refusal
-
-
-def _ready(served: ServedObject, listed: Callable[[Cache, str], bool]) -> bool:
-    """Whether its children have been listed, and the writes of its last turn answered."""
-    namespace = served.owned.slot.namespace
-    return not served.owned.writes.unanswered and all(listed(each, namespace) for each in served.children.values())

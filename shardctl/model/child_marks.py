@@ -2,7 +2,7 @@
 
 from enum import Enum, auto
 
-from shardctl.model.objects import Json, StoredObject
+from shardctl.model.objects import Json, StoredObject, digest
 from shardctl.model.parentage import Parent
 from shardctl.model.propagation import Propagation
 
@@ -22,6 +22,11 @@ def is_let_go(child: StoredObject, parent: Parent) -> bool:
 
 def is_kept(child: StoredObject) -> bool:
     return str(child.meta.annotations.get(_POLICY)).strip().lower() == "keep"
+
+
+def created_mark(parent: Parent) -> str:
+    """What `ctx.create` writes in place of the digest of a manifest. Part of the stored format."""
+    return digest(parent.stamp, "created")
 
 
 def hold_on(child: StoredObject, parent: Parent, *, let_go: bool | None = None) -> Hold:

@@ -140,6 +140,10 @@ class Selector:
     def matches(self, labels: Mapping[str, str]) -> bool:
         return self.unmet(labels) is None
 
+    def implies(self, other: "Selector") -> bool:
+        """Whether all that this selects, the other does too. It errs toward no."""
+        return all(any(_implies(mine, theirs) for mine in self.requirements) for theirs in other.requirements)
+
     def __and__(self, other: "Selector") -> "Selector":
         return Selector.of(self.requirements + other.requirements)
 
@@ -148,6 +152,10 @@ class Selector:
 
     def __str__(self) -> str:
         return ",".join(map(str, self.requirements))
+
+
+def _implies(one: Requirement, other: Requirement) -> bool:
+    return one == other or (one.key == other.key and one.op == "In" and all(map(other.admits, one.values)))
 
 
 def format_labels(labels: Mapping[str, str]) -> str:

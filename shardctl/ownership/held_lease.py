@@ -28,6 +28,7 @@ class HeldLease:
         self.writes = Writes(self.check, min(timing.duration, _LONGEST_DOUBT))
         self.failure: ApiError | None = None  # of the last renewal
         self.cause = ""  # of its loss, where a renewal or a watch has shown one
+        self.work_left = False  # some work under it could not be stopped in time, so it must not be freed
         self.on_change: Callable[[], None] = lambda: None  # an ask, a note that has landed, or a change of `failure`
         self.hurry: Callable[[], None] = lambda: None  # brings the next renewal forward
         self.wanted: tuple[int, Notes] = 0, {}  # what the next renewal should note, and its serial number
@@ -35,7 +36,7 @@ class HeldLease:
         self._landed = 0
         self._timing = timing
         self._deadline = sent + timing.deadline
-        self._over = False
+        self._over = self._passed_on = False
         self._ended = asyncio.Event()
 
     def note(self, notes: Notes) -> None:
@@ -62,6 +63,12 @@ class HeldLease:
         if time.monotonic() >= self._deadline:
             self._over = True
         return not self._over
+
+    @property
+    def last_moment(self) -> float:
+        """By this monotonic time all work must have ended. It is one retry before anyone else may start."""
+        renewed = self._deadline - self._timing.deadline
+        return 0.0 if self._passed_on else renewed + self._timing.duration - self._timing.retry
 
     @property
     def faltering(self) -> bool:
@@ -97,6 +104,7 @@ class HeldLease:
         if lease is None or lease.uid != mine.uid:
             self.end("it was deleted")
         elif lease.term > mine.term or (lease.term == mine.term and lease.holder != mine.holder):
+            self._passed_on = True
             self.end(f"it has passed to {lease.holder or 'nobody'}")
         elif lease.term == mine.term:
             self.lease = lease

@@ -22,12 +22,13 @@ class Instance:
         logs.configure()
         self._thread = LoopThread()
         self._stop = asyncio.Event()
+        self._aborted = ""
         started: concurrent.futures.Future[None] = concurrent.futures.Future()
 
         async def serve() -> None:
             async with (
                 connect(Source(str(kubeconfig)), marks(operator.name).prefix) as client,
-                serve_shard(client, operator, request, settings),
+                serve_shard(client, operator, request, settings, self._abort),
             ):
                 started.set_result(None)
                 await self._stop.wait()
@@ -40,7 +41,10 @@ class Instance:
     def stop(self) -> None:
         """Drain and free the Leases, as on SIGTERM."""
         self._thread.loop.call_soon_threadsafe(self._stop.set)
-        self._serving.result()
+        try:
+            self._serving.result()
+        except concurrent.futures.CancelledError:
+            raise RuntimeError(f"The instance has ended already. {self._aborted}".strip()) from None
         self._thread.close()
 
     def kill(self) -> None:
@@ -48,3 +52,10 @@ class Instance:
         self._thread.close()
         if not self._serving.cancelled():
             self._serving.result()
+
+    def _abort(self, reason: str) -> None:
+        """A process would end here. This one is the test's, so only the instance does, and its threads run on."""
+        if not self._serving.done():
+            logs.log.error("ending the instance", reason=reason)
+            self._aborted = reason
+            self._serving.cancel()

@@ -2,7 +2,7 @@
 
 from shardctl.library.children.converging import converge
 from shardctl.library.children.family import ATTEMPTS, Family, keeps_changing
-from shardctl.model.child_marks import Hold, hold_on, is_kept, is_let_go, marks_due, references_due
+from shardctl.model.child_marks import Hold, created_mark, hold_on, is_kept, is_let_go, marks_due, references_due
 from shardctl.model.errors import ApiError, NotOurs
 from shardctl.model.managed_fields import still_applied
 from shardctl.model.manifests import cleaned, outline_of, places_of_label
@@ -43,6 +43,13 @@ class Application:
                 return result
             live = await family.client.get(kind, key)
         raise keeps_changing(self._outline)
+
+    async def create(self) -> StoredObject | None:
+        """Create it as a child that is never pruned. None means that the name is taken."""
+        await self._family.admit(self._kind)
+        await self._warn_of_claim()
+        self._digest = created_mark(self._served.as_parent)
+        return await self._create(strict=False)
 
     def _may_take(self, live: StoredObject, verdict: Verdict, *, adopt: bool) -> bool:
         if verdict.tie is not Tie.FREE:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 from shardctl.kube.client import Query
 from shardctl.library.children.family import Family, keeps_changing
-from shardctl.model.child_marks import Hold, hold_on, is_left_to_finalizer, without_parent
+from shardctl.model.child_marks import Hold, created_mark, hold_on, is_left_to_finalizer, without_parent
 from shardctl.model.errors import ApiError, UnknownKind
 from shardctl.model.labels import Selector
 from shardctl.model.namespaces import NAMESPACE, Namespaces, SomeNamespaces
@@ -22,7 +22,9 @@ async def prune(family: Family, wanted: Collection[tuple[GroupKind, Key]]) -> No
     staying = [
         child
         for child in stamped
-        if (child.kind.group_kind, child.key) in wanted or hold_on(child, parent) is Hold.NONE
+        if (child.kind.group_kind, child.key) in wanted
+        or hold_on(child, parent) is Hold.NONE
+        or child.meta.annotations.get(family.marks.applied) == created_mark(parent)
     ]
     uids = {child.meta.uid for child in staying}
     for child in stamped:

@@ -1,0 +1,42 @@
+"""shardctl crd"""
+
+import json
+
+import click
+
+from shardctl.cli.options import output_option
+from shardctl.model.errors import BadInput
+
+
+@click.command(short_help="Print the CRDs of an operator, from its models.")
+@click.argument("target")
+@click.option("--operator", metavar="NAME", help="Which operator, where TARGET has several.")
+@output_option
+def crd(target: str, operator: str | None, output: str) -> None:
+    """Print a CRD for each kind that the operator in TARGET describes, as with `spec=`. It needs no cluster.
+
+    \b
+    Example:
+      shardctl crd operator.py | kubectl apply -f -
+    """
+    import contextlib
+    import sys
+
+    from shardctl.cli.target import is_watches_file, load_operator
+    from shardctl.cli.yaml_output import as_yaml
+    from shardctl.library.crd import crd_of
+
+    if is_watches_file(target):
+        raise BadInput(f"{target.strip()} has no models to make a CRD from. Give a Python operator with spec=.")
+    with contextlib.redirect_stdout(sys.stderr):  # what the file prints is no part of a CRD
+        loaded = load_operator(target, operator, complete=False)
+    crds = [crd_of(resource) for resource in loaded.resources if resource.describes_crd]
+    if not crds:
+        raise BadInput(f"No kind of the operator {loaded.name} has a model. Add spec=YourModel to its resource().")
+    if output == "json":
+        click.echo(json.dumps({"apiVersion": "v1", "kind": "List", "items": crds}, indent=2))
+    else:
+        click.echo("\n---\n".join(map(as_yaml, crds)))
+    for resource in loaded.resources:
+        if not resource.describes_crd:
+            click.echo(f"Warning: {resource.kind} has no spec=, so its CRD is left out.", err=True)

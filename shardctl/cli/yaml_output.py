@@ -1,0 +1,25 @@
+"""YAML that kubectl and Helm read as it was meant."""
+
+import re
+
+import yaml
+
+from shardctl.model.objects import Json
+
+# They read y, n and 1e3 as booleans and numbers. PyYAML does not, and so would leave them bare.
+_PLAIN_WORD = re.compile(r"[A-Za-z][-\w./]+")
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> yaml.Node:
+        return self.represent_scalar("tag:yaml.org,2002:str", text, None if _PLAIN_WORD.fullmatch(text) else '"')
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
+def as_yaml(document: Json) -> str:
+    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, default_flow_style=None, width=1000).rstrip()

@@ -1,0 +1,78 @@
+"""Ends the process when a Lease is about to pass on while work that could not be stopped still runs under it.
+
+It has a thread of its own, so it works while the event loop is blocked.
+"""
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from shardctl.model.lease import Timing
+from shardctl.ownership.held_lease import HeldLease
+from shardctl.telemetry.logs import log
+
+Abort = Callable[[str], None]  # given the reason
+_LOG_SECONDS = 0.05
+
+
+class _Work(NamedTuple):
+    name: str
+    cancellable: bool
+
+
+def end_process(reason: str) -> None:
+    # The log may be stuck behind a full pipe, and there is no time to wait for it.
+    saying = threading.Thread(target=lambda: log.error("ending the process", reason=reason), daemon=True)
+    try:
+        saying.start()
+        saying.join(_LOG_SECONDS)
+    finally:
+        os._exit(1)
+
+
+class Watchdog:
+    def __init__(self, timing: Timing, abort: Abort) -> None:
+        self._timing = timing
+        self._abort = abort
+        self._lock = threading.Lock()
+        self._work: dict[HeldLease, dict[object, _Work]] = {}
+        self._watching = False
+
+    @contextlib.contextmanager
+    def guarding(self, lease: HeldLease, name: str, *, cancellable: bool) -> Iterator[None]:
+        """The block must end before the Lease passes on. Any thread may leave it."""
+        token = object()
+        with self._lock:
+            if not self._watching:
+                threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
+                self._watching = True
+            self._work.setdefault(lease, {})[token] = _Work(name, cancellable)
+        try:
+            yield
+        finally:
+            with self._lock:
+                del self._work[lease][token]
+                if not self._work[lease]:
+                    del self._work[lease]
+
+    def _watch(self) -> None:
+        noticed: dict[HeldLease, float] = {}
+        while True:
+            time.sleep(min(self._timing.retry / 10, 0.1))
+            with self._lock:
+                if not self._work:
+                    self._watching = False
+                    return
+                lost = {lease: list(work.values()) for lease, work in self._work.items() if not lease.good}
+            now = time.monotonic()
+            noticed = {lease: noticed.get(lease, now) for lease in lost}
+            for lease, running in lost.items():
+                # A process that was frozen learns of the loss late. Its tasks still get a moment to be cancelled.
+                had_a_moment = now >= noticed[lease] + self._timing.retry
+                late = next((work for work in running if had_a_moment or not work.cancellable), None)
+                if late and now >= lease.last_moment:
+                    self._abort(f"The Lease {lease.lease.name} is about to pass on, and {late.name} still runs.")
+                    return
