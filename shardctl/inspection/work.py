@@ -80,4 +80,4 @@ class Work:
 def account_of(event: FailureEvent) -> str:
     since, last = (timestamp(moment) if moment else "an unknown time" for moment in (event.since, event.last))
     often = f"once, at {since}" if event.count == 1 else f"{event.count:,} times since {since}, last at {last}"
-    return f"failed {often}. {event.message}"
+    return f"failed {often}. {' '.join(event.message.split())}"

@@ -21,7 +21,8 @@ class ClaimWriter:
         self._owned = partition.owned
         self._writes = partition.lease.writes
 
-    async def claim(self, obj: StoredObject, finalizers: list[str] | None) -> None:
+    async def claim(self, obj: StoredObject, finalizers: list[str] | None) -> bool:
+        """Return False if the object had changed, so that nothing was written."""
         slot, marks = Slot.of(obj), self._marks
         first = self._owned.get(slot) is None
         owned = self._owned.begin(slot, self._partition.caches.held[slot.kind])
@@ -39,6 +40,7 @@ class ClaimWriter:
             self._owned.advance(owned, Event.NOT_CLAIMED)
         elif claimed is None:
             await self.check_claim(slot)  # what changed the object may be our own earlier claim
+        return claimed is not None
 
     async def check_claim(self, slot: Slot) -> None:
         """Stop waiting for the watch to show a claim, if the object does not have it."""

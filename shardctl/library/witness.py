@@ -57,6 +57,8 @@ class Witness:
         text, name = text_of(self.redact(error_text(error))), type(error).__name__
         if not isinstance(error, ShardctlError | PermanentError) and text != name:
             text = f"{name}: {text}"
+        if self.work and text.startswith(self.work):  # as when it has timed out
+            return text
         retry = ", and is not retried until the object changes" if isinstance(error, PermanentError) else ""
         return f"{self.work or 'Work on it'} failed{retry}: {text}"
 

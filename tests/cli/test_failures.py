@@ -6,6 +6,7 @@ import threading
 import time
 
 from shardctl import PermanentError, Requeue
+from shardctl.tasks import Limit
 from shardctl.testing import wait_for
 from tests import kit
 from tests.gateways import Gateway, gateway_user, maps_in
@@ -162,6 +163,20 @@ def test_hung_hooks_and_the_queue_behind_them(cli, cluster, ns, monkeypatch):
     gate.open()
     wait_for(lambda: not shard_condition(cluster, "Backlog") and not shard_condition(cluster, "HookStuck"))
     assert "no problems, 1 paused" in cli("status").stdout
+
+
+def test_a_wait_at_a_drivers_own_limit_is_a_backlog_and_no_hung_hook(cli, cluster, ns, monkeypatch):
+    monkeypatch.setattr("shardctl.library.turns._LONG_SECONDS", 1)
+    limit = Limit(0, "maxConcurrentReconciles")
+
+    async def run(obj, ctx):
+        async with limit:
+            pass
+
+    cluster.serve(Probe(run).operator, "a", namespaces=[ns])
+    cluster.apply(kit.site("web", ns))
+    assert "Raise maxConcurrentReconciles" in explained(cli, ns, "web", "Backlog")
+    assert len(cli.json("explain", "site/web", "-n", ns, status=1)["problems"]) == 1
 
 
 def test_a_hook_that_blocks_the_event_loop(cli, cluster, ns, monkeypatch):

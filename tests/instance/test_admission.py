@@ -81,6 +81,24 @@ def test_a_claim_that_is_stripped_is_reported_and_retried_with_backoff(cluster, 
     wait_for(lambda: not problems(cluster, "sites.a.0"))
 
 
+def test_a_refused_claim_is_tried_again_after_a_try_that_met_an_edit(cluster, ns):
+    tries = itertools.count(1)
+
+    def refuse_and_then_edit(new, old):
+        attempt = next(tries) if CLAIM in new["metadata"]["labels"] else None
+        if attempt == 1:
+            raise Refused("not yet")
+        if attempt == 2:  # the watch shows the edit first, and then this try gets a conflict
+            cluster.patch(old, {"spec": {"title": "edited"}})
+            probe.flush(cluster, elsewhere, team="a")
+
+    probe, elsewhere = Probe(), cluster.namespace()
+    with webhook(cluster, ns, "sites", refuse_and_then_edit):
+        cluster.serve(probe.operator, "a", selector="team=a")
+        cluster.apply(site("web", ns, team="a"))
+        probe.wait(name="web")
+
+
 def test_no_hook_runs_while_the_finalizer_is_stripped(cluster, ns):
     def strip(new, old):
         with contextlib.suppress(KeyError, ValueError):
