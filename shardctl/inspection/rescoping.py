@@ -101,7 +101,8 @@ class _Trial:
             return
         source, why = self._source(target), f"Add {', '.join(names)} to {target.name}"
         if not source.is_chart and not target.unmanaged:
-            self._steps.append(Instruction(f"See that the instances of {target.name} have their rights there."))
+            rights = f"See that the instances of {target.name} have their rights in {', '.join(names)}."
+            self._steps.append(Instruction(rights))
         if isinstance(target.scope.namespaces, SomeNamespaces):
             wider = target.scope.namespaces.names.union(names)
             self._take([source.setting(why, "namespaces", sorted(wider))], {target.name: _within(target, wider)})

@@ -1,4 +1,5 @@
 import json
+import shlex
 import signal
 
 import pytest
@@ -136,6 +137,23 @@ def test_names_what_an_object_owns_and_takes_it_along_when_asked(cli, cluster, n
     cli("move", "site/parent", "-n", ns, "--to", "a")
     cli("move", "site/parent", "-n", ns, "--from", "b", "--to", "a", "--with-owned")
     assert teams(cluster, sites) == "aaaa"
+
+
+def test_the_steps_for_shards_that_instances_made_name_their_flags(cli, cluster, ns):
+    operator, other = Probe().operator, cluster.namespace()
+    cluster.serve(operator, "a", namespaces=[ns])
+    cluster.serve(operator, "b", namespaces=[other])
+    [site] = cluster.apply(kit.site("web", ns))
+    wait_for(lambda: cluster.owner(site, "sites") and kit.holder(cluster, "sites.b.0"))
+    command = "move", "site/web", "-n", ns, "--to", "b"
+    for printed in (cli(*command, status=1), cli("remove", "a", "--dry-run")):
+        assert f"Give its instances --namespaces={','.join(sorted([ns, other]))}" in printed.words
+    steps = cli.json(*command, status=1)["advice"]["steps"]
+    patch, remove = (shlex.split(line)[1:] for step in steps for line in step["commands"])
+    cluster.kubectl(*patch)
+    assert "Stop its instances" in cli(*remove).words
+    cli(*command)
+    assert cluster.owner(site, "sites") == "b.0"
 
 
 def test_a_missing_right_is_named(cli, cluster, ns, probe):
