@@ -373,7 +373,7 @@ SAFEGUARDS = [
         "manifests/charts/shardctl/templates/let-go.yaml",
         '"--rights-only" "--yes"',
         '"--rights-only" "--dry-run"',
-        "scenarios/test_namespace_deletion.py helm3",
+        "scenarios/test_namespace_deletion.py no_way_out",
     ),
     Safeguard(
         "an uninstall deletes the CRD",
