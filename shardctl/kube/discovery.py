@@ -22,10 +22,11 @@ class _Resource(msgspec.Struct, rename="camel"):
     namespaced: bool
     singular_name: str = ""
     short_names: tuple[str, ...] = ()
+    verbs: tuple[str, ...] | None = None
 
 
 class _Resources(msgspec.Struct):
-    resources: list[_Resource] = []
+    resources: list[_Resource] | None = None
 
 
 class _Version(msgspec.Struct, rename="camel"):
@@ -43,6 +44,23 @@ class _Groups(msgspec.Struct):
 
 def group_path(api_version: str) -> str:
     return f"/apis/{quote(api_version)}" if "/" in api_version else f"/api/{quote(api_version)}"
+
+
+def kinds_in(api_version: str, body: bytes) -> list[tuple[Kind, str]]:
+    """With their singular names. Of two resources that share a kind, the one that can be listed stands for it."""
+    resources = msgspec.json.decode(body, type=_Resources).resources or []
+    names = {resource.name for resource in resources}
+    chosen: dict[str, _Resource] = {}
+    for one in sorted(resources, key=lambda one: "list" not in (one.verbs or ())):
+        if "/" not in one.name:
+            chosen.setdefault(one.kind, one)
+    return [
+        (
+            Kind(api_version, kind, one.name, one.namespaced, f"{one.name}/status" in names, one.short_names),
+            one.singular_name,
+        )
+        for kind, one in chosen.items()
+    ]
 
 
 class Discovery:
@@ -92,15 +110,17 @@ class Discovery:
         raise UnknownKind(f"The cluster has no kind {wanted}. Install its CRD, or check the spelling.")
 
     async def everything(self) -> list[Kind]:
-        """Each kind in its group's preferred version. A group whose own server is down is left out."""
+        """Each kind, at the best version that serves it. A group whose own server is down is left out."""
 
         async def served(api_version: str) -> list[Kind]:
             with contextlib.suppress(ApiError):
                 return await self._served(api_version)
             return []
 
-        groups = await each([versions[0] for versions in (await self._versions()).values()], served)
-        return [kind for kinds in groups for kind in kinds]
+        best: dict[GroupKind, Kind] = {}
+        for kinds in await each([one for versions in (await self._versions()).values() for one in versions], served):
+            best |= {kind.group_kind: kind for kind in kinds if kind.group_kind not in best}
+        return list(best.values())
 
     def spellings(self, kind: Kind) -> set[str]:
         """What kubectl takes for a kind that was found here, in lower case."""
@@ -128,18 +148,9 @@ class Discovery:
             if error.status == 404:
                 return []
             raise
-        resources = msgspec.json.decode(body, type=_Resources).resources
-        names = {resource.name for resource in resources}
-        self._singulars |= {
-            GroupKind.of(api_version, one.kind): one.singular_name for one in resources if one.singular_name
-        }
-        kinds = [
-            Kind(api_version, one.kind, one.name, one.namespaced, f"{one.name}/status" in names, one.short_names)
-            for one in resources
-            if "/" not in one.name
-        ]
-        first = {kind.name: kind for kind in reversed(kinds)}  # two resources may share a kind
-        return [self._update(first[name]) for name in dict.fromkeys(kind.name for kind in kinds)]
+        found = kinds_in(api_version, body)
+        self._singulars |= {kind.group_kind: singular for kind, singular in found if singular}
+        return [self._update(kind) for kind, _ in found]
 
     def _update(self, found: Kind) -> Kind:
         kind = self._known.setdefault((found.api_version, found.name), found)

@@ -1,5 +1,8 @@
+import json
+
 import pytest
 
+from shardctl.kube.discovery import kinds_in
 from shardctl.model.errors import UnknownKind
 from shardctl.model.objects import GroupKind
 from tests import kit
@@ -31,3 +34,30 @@ async def test_a_kind_is_found_once_it_is_installed(cluster, client, request):
     (crd,) = cluster.apply(kit.crd("Widget", group=group))
     request.addfinalizer(lambda: cluster.delete(crd))
     assert (await client.discovery.kind(f"{group}/v1", "Widget")).resource == f"widgets.{group}"
+
+
+def resource(name, verbs):
+    return {"name": name, "kind": "Template", "namespaced": True, "verbs": verbs}
+
+
+@pytest.mark.parametrize(
+    ("resources", "plurals"),
+    [
+        (None, []),
+        ([resource("reviews", None)], ["reviews"]),
+        ([resource("processedtemplates", ["create"]), resource("templates", ["get", "list"])], ["templates"]),
+    ],
+)
+def test_a_kind_stands_for_the_resource_that_can_be_listed(resources, plurals):
+    found = kinds_in("example.com/v1", json.dumps({"resources": resources}).encode())
+    assert [kind.plural for kind, _ in found] == plurals
+
+
+async def test_a_kind_that_only_an_older_version_serves_is_among_all_kinds(cluster, client, request):
+    group = f"{kit.unique('old')}.example.com"
+    old = kit.crd("Relic", group=group)
+    old["spec"]["versions"][0]["name"] = "v1alpha1"
+    for crd in cluster.apply(kit.crd("Widget", group=group), old):
+        request.addfinalizer(lambda crd=crd: cluster.delete(crd))
+    found = {kind.name: kind.api_version for kind in await client.discovery.everything()}
+    assert (found["Relic"], found["HorizontalPodAutoscaler"]) == (f"{group}/v1alpha1", "autoscaling/v2")
