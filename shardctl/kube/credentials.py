@@ -1,26 +1,23 @@
-"""Find a cluster and its credentials as kubectl does. The only module that imports `kubernetes`."""
+"""Find a cluster and its credentials as kubectl does."""
 
+import base64
+import math
 import os
-import re
 import ssl
+import tempfile
 import time
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
-from urllib.request import getproxies, proxy_bypass
 
-import yaml
-from kubernetes.aio.client import Configuration
-from kubernetes.aio.client.rest import RESTClientObject
-from kubernetes.aio.config import ConfigException, incluster_config, kube_config
-from kubernetes.aio.config.exec_provider import ExecProvider
 from yarl import URL
 
-from shardctl.model.documents import MAX_BYTES, MAX_DEPTH, check_limits
+from shardctl.kube.kubeconfig import BadCredentials, Choice, ClusterEntry, UserEntry, choose
+from shardctl.kube.plugins import Issued, ask_provider, run_plugin
+from shardctl.kube.proxies import proxy_for
 from shardctl.model.errors import ShardctlError
 
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 # Token files and client certificates are rotated on disk. client-go reads them again this often.
 _REREAD_SECONDS = 60
 
@@ -36,7 +33,7 @@ class Access:
     tls: ssl.SSLContext
     tls_identity: object  # equal for two TLS contexts that can share connections
     server_name: str | None
-    proxy: str | None
+    proxy: URL | None
     expires: float
 
     def __repr__(self) -> str:
@@ -55,16 +52,11 @@ class Source:
         paths = [path for path in map(os.path.expanduser, wanted.split(os.pathsep)) if _has_content(path)]
         try:
             if paths:
-                return await _from_kubeconfig(paths, self.context)
-            if not self.kubeconfig and not self.context and os.environ.get(incluster_config.SERVICE_HOST_ENV_NAME):
-                return _from_service_account()
-        except yaml.YAMLError as error:
-            # The parser's own message quotes the line, which may hold a token.
-            line = getattr(getattr(error, "problem_mark", None), "line", 0) + 1
-            raise ShardctlError(f"The kubeconfig {wanted} is not valid YAML near line {line}. Mend it.") from None
-        except (ConfigException, OSError, ValueError, TypeError, KeyError, AttributeError) as error:
-            # The library names an entry by printing it whole, with its token or key.
-            cause = re.sub(r"/\{.*", "", str(error), flags=re.DOTALL).rstrip(".")
+                return await _access(choose(paths, self.context))
+            if not self.kubeconfig and not self.context and os.environ.get("KUBERNETES_SERVICE_HOST"):
+                return await _access(_service_account())
+        except (BadCredentials, OSError, ValueError) as error:
+            cause = str(error).rstrip(". ")
             raise ShardctlError(
                 f"Cannot use the credentials in {wanted if paths else 'the ServiceAccount'}: {cause}. "
                 "Check them with `kubectl config get-contexts`, or choose others with --kubeconfig and --context."
@@ -76,105 +68,78 @@ def _has_content(path: str) -> bool:
     return os.path.exists(path) and (not os.path.isfile(path) or os.path.getsize(path) > 0)
 
 
-class _Files(kube_config.KubeConfigMerger):  # type: ignore[misc]
-    """The library's merger trips over a file that is no map, such as one with only comments."""
-
-    def load_config(self, path: str) -> None:
-        if os.path.isfile(path):  # a pipe can be read only once
-            with open(path, "rb") as file:
-                check_limits(file.read(MAX_BYTES + 1), path)
-        try:
-            super().load_config(path)
-        except RecursionError:
-            raise ConfigException(f"{path} nests more than {MAX_DEPTH} levels deep") from None
-        except (TypeError, AttributeError):
-            if yaml.safe_load(Path(path).read_bytes()) is not None:
-                raise ConfigException(f"{path} is not a kubeconfig") from None
-            self.config_files[path] = {}
-
-
-class _Loader(kube_config.KubeConfigLoader):  # type: ignore[misc]
-    """The library's loader only logs a failed exec plugin, and forgets when its token expires."""
-
-    expires: float | None = None
-
-    async def load_from_exec_plugin(self) -> bool:
-        plugin = ExecProvider(self._user["exec"])
-        if os.sep in plugin.args[0]:
-            plugin.args[0] = os.path.join(self._get_base_path(self._user.path), plugin.args[0])
-        status = await plugin.run()
-        if not status.get("token") and not status.get("clientCertificateData"):
-            raise ConfigException(f"the exec plugin {plugin.args[0]} gave neither a token nor a certificate")
-        if status.get("token"):
-            self.token = f"Bearer {status['token']}"
-        if status.get("clientCertificateData"):
-            self.cert_file, self.key_file = (
-                kube_config.FileOrData(status, None, data_key_name=name, base64_file_content=False).as_file()
-                for name in ("clientCertificateData", "clientKeyData")
-            )
-        expiry = status.get("expirationTimestamp")
-        self.expires = datetime.fromisoformat(expiry).timestamp() if expiry else float("inf")
-        return True
-
-    def impersonation(self) -> list[tuple[str, str]]:
-        user = self._user.value if self._user else {}
-        headers = [(f"Impersonate-{name}", user.get(key)) for name, key in (("User", "as"), ("Uid", "as-uid"))]
-        headers += [("Impersonate-Group", group) for group in user.get("as-groups") or ()]
-        for key, values in (user.get("as-user-extra") or {}).items():
-            headers += [(f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values]
-        return [(name, value) for name, value in headers if value]
-
-
-async def _from_kubeconfig(paths: list[str], context: str | None) -> Access:
-    files = _Files(os.pathsep.join(paths))
-    # The library takes the last file's current-context. kubectl takes the first.
-    current = next(filter(None, (files.config_files[path].get("current-context") for path in paths)), None)
-    if not context and not current:
-        raise ConfigException("no current-context is set")
-    loader = _Loader(
-        files.config, context or current, config_base_path=None, config_persister=lambda _: files.save_changes()
+def _service_account() -> Choice:
+    host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT", "")
+    if not port:
+        raise BadCredentials("KUBERNETES_SERVICE_HOST is set, and KUBERNETES_SERVICE_PORT is not")
+    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+    return Choice(
+        None,
+        (SERVICE_ACCOUNT / "namespace").read_text().strip(),
+        ClusterEntry(server, certificate_authority=str(SERVICE_ACCOUNT / "ca.crt")),
+        UserEntry(token_file=str(SERVICE_ACCOUNT / "token")),
     )
-    if loader._user is None:
-        loader._user = kube_config.ConfigNode("user", {})
-    if not str(loader._cluster.safe_get("server")).startswith(("https://", "http://")):
-        raise ConfigException(f"the context {context or current} has no server that starts with https://")
-    configuration = Configuration()
-    await loader.load_and_set(configuration)
-    namespace = loader.current_context["context"].get("namespace") or "default"
-    return _access(configuration, context or current, namespace, loader.impersonation(), loader.expires)
 
 
-def _from_service_account() -> Access:
-    configuration = Configuration()
-    incluster_config.load_incluster_config(configuration, try_refresh_token=False)
-    namespace = Path(incluster_config.SERVICE_TOKEN_FILENAME).with_name("namespace").read_text().strip()
-    return _access(configuration, None, namespace, [], None)
-
-
-def _access(
-    configuration: Any, context: str | None, namespace: str, headers: list[tuple[str, str]], expires: float | None
-) -> Access:
-    if token := configuration.api_key.get("BearerToken"):
-        headers = [*headers, ("Authorization", token.strip())]
-    if not all(str(value).isprintable() for _, value in headers):
-        raise ConfigException("the token, or a name to impersonate, has a line break in it")
-    # Python 3.13 would refuse the CA certificates of older clusters, which kubectl accepts.
-    configuration.disable_strict_ssl_verification = True
-    url = URL(configuration.host)
-    files = (configuration.ssl_ca_cert, configuration.cert_file)
+async def _access(choice: Choice) -> Access:
+    cluster, user = choice.cluster, choice.user
+    proxy = proxy_for(URL(cluster.server), cluster.proxy_url, os.environ)
+    issued, expires = Issued(), time.time() + _REREAD_SECONDS
+    if user.plugin:
+        issued = await run_plugin(user.plugin, cluster)
+        expires = issued.expiration_timestamp.timestamp() if issued.expiration_timestamp else math.inf
+    headers = [*_impersonation(user), ("Authorization", await _authorization(choice, issued))]
+    if not all(value.isprintable() for _, value in headers):
+        raise BadCredentials("the token, or a name to impersonate, has a line break in it")
+    authority = pair = b""
+    if cluster.server.startswith("https"):
+        authority = _pem(cluster.certificate_authority_data, cluster.certificate_authority)
+        if issued.client_certificate_data:
+            pair = f"{issued.client_certificate_data}\n{issued.client_key_data}".encode()
+        elif certificate := _pem(user.client_certificate_data, user.client_certificate):
+            pair = certificate + b"\n" + _pem(user.client_key_data, user.client_key)
     return Access(
-        server=configuration.host,
-        context=context,
-        namespace=namespace,
-        headers=headers,
-        tls=RESTClientObject(configuration).ssl_context,
-        tls_identity=[hash(Path(file).read_bytes()) for file in files if file],
-        server_name=configuration.tls_server_name,
-        proxy=configuration.proxy or _proxy_from_environment(url),
-        expires=time.time() + _REREAD_SECONDS if expires is None else expires,
+        server=cluster.server.rstrip("/"),
+        context=choice.context,
+        namespace=choice.namespace,
+        headers=[(name, value) for name, value in headers if value],
+        tls=_tls(authority, pair, verify=not cluster.insecure_skip_tls_verify),
+        tls_identity=hash((authority, pair)),
+        server_name=cluster.tls_server_name or None,
+        proxy=proxy,
+        expires=expires,
     )
 
 
-def _proxy_from_environment(url: URL) -> str | None:
-    local = url.host in ("localhost", "127.0.0.1", "::1")
-    return None if local or proxy_bypass(url.host or "") else getproxies().get(url.scheme)
+async def _authorization(choice: Choice, issued: Issued) -> str:
+    user = choice.user
+    if user.auth_provider and choice.stored_user and (header := await ask_provider(choice.stored_user)):
+        return header
+    if token := issued.token or user.token or (user.token_file and Path(user.token_file).read_text("utf-8-sig")):
+        return f"Bearer {token.strip()}"
+    return user.username and "Basic " + base64.b64encode(f"{user.username}:{user.password}".encode()).decode()
+
+
+def _impersonation(user: UserEntry) -> list[tuple[str, str]]:
+    headers = [("Impersonate-User", user.as_user), ("Impersonate-Uid", user.as_uid)]
+    headers += [("Impersonate-Group", group) for group in user.as_groups]
+    for key, values in user.as_user_extra.items():
+        headers += [(f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values]
+    return headers
+
+
+def _pem(data: str, path: str) -> bytes:
+    return base64.b64decode(data) if data or not path else Path(path).read_bytes()
+
+
+def _tls(authority: bytes, pair: bytes, *, verify: bool) -> ssl.SSLContext:
+    """`pair` is a client certificate and its key."""
+    tls = ssl.create_default_context(cadata=authority.decode("ascii", "ignore") or None)
+    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Python 3.13 would refuse older clusters' CAs, which kubectl accepts
+    if not verify:
+        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+    if pair:
+        with tempfile.NamedTemporaryFile(buffering=0) as file:  # `ssl` takes a key only from a file
+            file.write(pair)
+            tls.load_cert_chain(file.name)
+    return tls

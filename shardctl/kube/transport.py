@@ -16,7 +16,7 @@ from prometheus_client import Counter
 
 from shardctl.kube.credentials import Access, Source
 from shardctl.kube.sockets import Streams, shortage
-from shardctl.kube.wire import NO_ANSWER, Answer, Guard, Response, Wire
+from shardctl.kube.wire import NO_ANSWER, Answer, Guard, Response, Wire, open_pool
 from shardctl.kube.writes import Writes
 from shardctl.model.errors import ApiError, ShardctlError, StatusCause
 from shardctl.telemetry import metrics
@@ -56,7 +56,7 @@ class Transport:
         self._retries = retries
         self._timeout = timeout
         self._refreshing = asyncio.Lock()
-        self._pool = aiohttp.TCPConnector(limit=0)  # each watch keeps a connection, and no write may wait behind them
+        self._pool = open_pool(access.proxy)
         self._wire = Wire(self._pool, access)
         self._streams = Streams()
 
@@ -174,7 +174,7 @@ class Transport:
             except ShardctlError as error:
                 self._wire = Wire(self._pool, dataclasses.replace(stale, expires=time.time() + _RELOAD_PAUSE_SECONDS))
                 raise ApiError(401, "Unauthorized", str(error)) from None
-            if fresh.server != stale.server:
+            if (fresh.server, fresh.proxy) != (stale.server, stale.proxy):
                 # The kubeconfig has been written anew, for another cluster.
                 fresh = dataclasses.replace(stale, expires=fresh.expires)
             # Connections are pooled by TLS context, so keep the old one while it is still right.
@@ -188,12 +188,16 @@ class Transport:
         cause = "timed out" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
         if isinstance(error, aiohttp.ClientResponseError | HttpProcessingError):
             cause = error.message
-        return ApiError(
-            0,
-            "NoAnswer",
-            f"No answer from the API server at {self.access.server} to {request}: {cause}. "
-            "Check that the cluster is up, and that the kubeconfig's context is the right one.",
+        way, remedy = (
+            self.access.server,
+            "Check that the cluster is up, and that the kubeconfig's context is the right one",
         )
+        if proxy := self.access.proxy:
+            way, remedy = (
+                f"{way}, through the proxy {proxy.origin()},",
+                "Check the proxy, or add the server to NO_PROXY",
+            )
+        return ApiError(0, "NoAnswer", f"No answer from the API server at {way} to {request}: {cause}. {remedy}.")
 
 
 class _Cause(msgspec.Struct):

@@ -10,13 +10,23 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import aiohttp
+import aiohttp_socks
 from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from shardctl.kube.credentials import Access
+from shardctl.kube.proxies import SOCKS
 
-NO_ANSWER = (aiohttp.ClientError, aiohttp.EofStream, HttpProcessingError, OSError, TimeoutError)
+_NO_SOCKS = (aiohttp_socks.ProxyError, aiohttp_socks.ProxyConnectionError, aiohttp_socks.ProxyTimeoutError)
+NO_ANSWER = (
+    aiohttp.ClientError,
+    aiohttp.EofStream,
+    HttpProcessingError,
+    OSError,
+    asyncio.IncompleteReadError,
+    *_NO_SOCKS,
+)
 _CONNECTING = aiohttp.ClientTimeout(sock_connect=5)
 
 Guard = Callable[[], None]  # raises if a write must not be sent
@@ -47,13 +57,26 @@ class Response:
         self._connection.release()
 
 
+def _is_socks(proxy: URL | None) -> bool:
+    return proxy is not None and proxy.scheme in SOCKS
+
+
+def open_pool(proxy: URL | None) -> aiohttp.TCPConnector:
+    """It has no limit: each watch keeps a connection, and no write may wait behind them."""
+    if proxy is None or not _is_socks(proxy):
+        return aiohttp.TCPConnector(limit=0)
+    return aiohttp_socks.ProxyConnector(
+        proxy.host or "", proxy.port or 1080, username=proxy.user, password=proxy.password, rdns=True, limit=0
+    )
+
+
 class Wire:
     """The way to one server, with one set of credentials."""
 
     def __init__(self, pool: aiohttp.TCPConnector, access: Access) -> None:
         self.access = access
         self._pool = pool
-        url, proxy = URL(access.server), URL(access.proxy) if access.proxy else None
+        url, proxy = URL(access.server), None if _is_socks(access.proxy) else access.proxy
         self._route = aiohttp.ClientRequest(
             "GET",
             url,

@@ -3,11 +3,13 @@ import base64
 import contextlib
 import json
 import os
+import socket
 
 import pytest
 import trustme
 import yaml
-from kubernetes.aio.config import incluster_config
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
 from shardctl.kube import credentials
 from shardctl.kube.client import connect
@@ -49,7 +51,7 @@ class Plugin:
 
     def __init__(self, plane, folder):
         self._answer, self._runs, script = folder / "answer", folder / "runs", folder / "plugin"
-        script.write_text('#!/bin/sh\necho >> "$1"\ncat "$ANSWER"\n')
+        script.write_text('#!/bin/sh\necho "$KUBERNETES_EXEC_INFO" >> "$1"\ncat "$ANSWER"\n')
         script.chmod(0o700)
         command = {"apiVersion": EXEC, "command": "./plugin", "args": [str(self._runs)]}
         user = {"exec": command | {"env": [{"name": "ANSWER", "value": str(self._answer)}]}}
@@ -64,7 +66,11 @@ class Plugin:
 
     @property
     def runs(self):
-        return len(self._runs.read_text())
+        return len(self._runs.read_text().splitlines())
+
+    @property
+    def told(self):
+        return json.loads(self._runs.read_text().splitlines()[-1])["spec"]
 
 
 @pytest.fixture
@@ -148,9 +154,46 @@ async def test_many_401s_at_once_run_the_plugin_once(control_plane, plugin):
     assert plugin.runs == 2
 
 
-async def test_a_plugin_that_fails_at_the_start_is_quoted(plugin):
-    with pytest.raises(ShardctlError, match=r"process returned 1.*No such file"):
+async def test_a_plugin_speaks_to_the_user_and_its_failure_is_an_error(plugin, capfd):
+    with pytest.raises(ShardctlError, match="plugin ended with status 1"):
         await identity(plugin.kubeconfig)
+    assert "No such file" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("wanted", [True, False])
+async def test_a_plugin_is_told_of_the_cluster_if_it_asks(control_plane, plugin, wanted):
+    def ask(config):
+        config["users"][0]["user"]["exec"] |= {"provideClusterInfo": wanted, "installHint": None}
+        extension = {"name": "client.authentication.k8s.io/exec", "extension": {"audience": "ours"}}
+        config["clusters"][0]["cluster"]["extensions"] = [extension]
+
+    plugin.answer(token=control_plane.token)
+    assert await identity(edit(plugin.kubeconfig, ask)) == ("admin", "default")
+    assert plugin.told["interactive"] is False and ("cluster" in plugin.told) == wanted
+    if wanted:
+        cluster = plugin.told["cluster"]
+        assert (cluster["server"], cluster["config"]) == (
+            f"https://127.0.0.1:{control_plane.port}",
+            {"audience": "ours"},
+        )
+        assert b"BEGIN CERTIFICATE" in base64.b64decode(cluster["certificate-authority-data"])
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:kubernetes")
+async def test_an_oidc_provider_refreshes_its_token_and_keeps_it_in_the_file(cluster):
+    user = cluster.user()
+
+    async def issuer(request):
+        tokens = {"id_token": user.token, "refresh_token": "next"}
+        return web.json_response(tokens | {"token_endpoint": str(request.url.with_path("/token"))})
+
+    async with RawTestServer(issuer, host="127.0.0.1") as server:
+        config = {"client-id": "id", "client-secret": "s", "refresh-token": "first"}
+        config["idp-issuer-url"] = str(server.make_url("")).rstrip("/")
+        kubeconfig = cluster.control_plane.write_kubeconfig({"auth-provider": {"name": "oidc", "config": config}})
+        assert await identity(kubeconfig) == (user.name, "default")
+    assert "refresh-token: next" in kubeconfig.read_text()
+    assert await identity(kubeconfig) == (user.name, "default")
 
 
 async def test_a_plugin_that_gives_no_credentials_is_an_error(plugin):
@@ -163,7 +206,7 @@ async def test_a_plugin_that_fails_later_fails_requests_until_it_mends(control_p
     plugin.answer(token="revoked")
     async with connect(Source(str(plugin.kubeconfig))) as client:
         plugin.fail()
-        with pytest.raises(ApiError, match="process returned 1"):
+        with pytest.raises(ApiError, match="ended with status 1"):
             await whoami(client)
         plugin.answer(token=control_plane.token)
         assert await whoami(client) == "admin"
@@ -216,7 +259,22 @@ async def test_the_servers_certificate_is_checked_unless_the_kubeconfig_says_not
             await identity(trusting(bad))
 
 
-async def test_a_proxy_in_the_kubeconfig_is_used(cluster):
+async def connect_request(reader, writer):
+    asked = (await reader.readuntil(b"\r\n\r\n")).decode().split()[1]
+    writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+    return asked
+
+
+async def socks_request(reader, writer):
+    await reader.readexactly((await reader.readexactly(2))[1])
+    writer.write(b"\5\0")
+    request = await reader.readexactly(10)
+    writer.write(b"\5\0\0\1" + bytes(6))
+    return f"{socket.inet_ntoa(request[4:8])}:{int.from_bytes(request[8:])}"
+
+
+@pytest.mark.parametrize(("scheme", "handshake"), [("", connect_request), ("socks5://", socks_request)])
+async def test_a_proxy_in_the_kubeconfig_is_used_and_named_when_it_fails(cluster, scheme, handshake):
     user, port, asked = cluster.user(), cluster.control_plane.port, []
 
     async def pump(reader, writer):
@@ -225,16 +283,22 @@ async def test_a_proxy_in_the_kubeconfig_is_used(cluster):
                 writer.write(data)
 
     async def tunnel(reader, writer):
-        asked.append((await reader.readuntil(b"\r\n\r\n")).decode().split()[:2])
         answers, upstream = await asyncio.open_connection("127.0.0.1", port)
-        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        asked.append(await handshake(reader, writer))
         await asyncio.gather(pump(reader, upstream), pump(answers, writer))
 
+    def through(**settings):
+        return edit(user.kubeconfig, lambda config: config["clusters"][0]["cluster"].update(settings))
+
     async with await asyncio.start_server(tunnel, "127.0.0.1", 0) as proxy:
-        url = {"proxy-url": f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}"}
-        edit(user.kubeconfig, lambda config: config["clusters"][0]["cluster"].update(url))
-        assert await identity(user.kubeconfig) == (user.name, "default")
-    assert asked == [["CONNECT", f"127.0.0.1:{port}"]]
+        address = f"127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
+        assert await identity(through(**{"proxy-url": scheme + address})) == (user.name, "default")
+        assert asked == [f"127.0.0.1:{port}"]
+        with pytest.raises(ApiError, match="certificate verify failed"):
+            await identity(through(**{"certificate-authority-data": encoded(trustme.CA().cert_pem.bytes())}))
+    with pytest.raises(ApiError, match=f"through the proxy {scheme or 'http://'}{address},") as raised:
+        await identity(through(**{"proxy-url": f"{scheme}me:hunter2@{address}"}))
+    assert "hunter2" not in str(raised.value)
 
 
 async def test_with_several_files_the_first_current_context_wins(cluster, ns, tmp_path, monkeypatch):
@@ -267,8 +331,8 @@ async def test_in_a_pod_the_service_account_is_used_and_its_token_rotates(
     user, plane = cluster.user(namespace=ns), cluster.control_plane
     (tmp_path / "token").write_text(user.token)
     (tmp_path / "namespace").write_text(ns)
-    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
-    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(plane.folder / "certs/apiserver.crt"))
+    (tmp_path / "ca.crt").write_bytes((plane.folder / "certs/apiserver.crt").read_bytes())
+    monkeypatch.setattr(credentials, "SERVICE_ACCOUNT", tmp_path)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(plane.port))
     async with connect(Source()) as client:
@@ -301,12 +365,15 @@ users: [{name: one, user: {token: hunter2}}]
         (GOOD.replace("current-context: one", ""), "no current-context"),
         (GOOD.replace("current-context: one", "current-context: two"), "name two"),
         (GOOD.replace("cluster: one", "cluster: two"), "name two"),
-        (GOOD.replace("user: {token: hunter2}", "token: hunter2"), "Expected key user"),
+        (GOOD.replace("user: {token: hunter2}", "token: hunter2"), "lacks the key `user`"),
         (GOOD.replace('server: "https://cluster.invalid"', "tls-server-name: x"), "has no server"),
         (GOOD.replace("https://", ""), "has no server"),
         (GOOD.replace("token: hunter2", 'token: "hunter2\\nHost: x"'), "has a line break"),
+        (GOOD.replace("token: hunter2", "token: [hunter2]"), r"Expected `str`, got `array` - at `\$.token`"),
+        (GOOD.replace("server:", "proxy-url: 'ftp://me:hunter2@proxy.invalid', server:"), "proxy-url is not"),
+        (GOOD.replace("token: hunter2", "auth-provider: {name: oidc, config: {refresh-token: hunter2}}"), "client-id"),
         (GOOD.replace("token: hunter2", "tokenFile: lost"), "No such file"),
-        (GOOD.replace("token:", "client-certificate: lost, token:"), "does not exist"),
+        (GOOD.replace("token:", "client-certificate: lost, token:"), "No such file"),
         (GOOD.replace("token: hunter2", f"exec: {{apiVersion: {EXEC}, command: ./lost}}"), "No such file"),
     ],
     ids=lambda each: "" if "\n" in each else each,
