@@ -21,7 +21,7 @@ def test_each_has_an_example_json_output_and_a_section_that_lists_its_flags(offl
     shown = offline(name, "--help").stdout
     assert re.search(rf"Example:\n.*shardctl {name}", shown) and re.search(r"-o, .*json", shown)
     sections = dict(re.findall(r"^## (.+)\n((?:(?!## ).*\n)*)", REFERENCE.read_text(), re.MULTILINE))
-    documented = sections[name] + sections["Every command"]
+    documented = sections[name] + sections["Every command"] + (sections["run"] if name == "gateway" else "")
     options = [param for param in main.get_command(None, name).params if isinstance(param, click.Option)]
     assert [option.name for option in options if not any(f"`{flag}" in documented for flag in option.opts)] == []
 
