@@ -22,10 +22,10 @@ def coordinator(keep_rights: bool, **flags: Any) -> None:
     Example:
       shardctl coordinator --metrics-address :8080
     """
-    from shardctl.cli.process import Process
+    from shardctl.cli.process import ServingProcess
     from shardctl.coordinator.leader import coordinate
     from shardctl.model.lease import Timing
 
-    process = Process(**flags)
+    process = ServingProcess(**flags)
     timing = Timing(process.lease_duration)
     process.run(lambda client: coordinate(client, timing, keep_rights=keep_rights), "shardctl-coordinator")

@@ -54,7 +54,7 @@ def gateway(command: tuple[str, ...], operator: str, kinds: tuple[str, ...], **f
     if folder is not None and not folder.strip():
         raise BadInput("--credentials-dir is empty. Name a folder, or leave it out.")
     request = take_request(flags)
-    from shardctl.cli.process import Process
+    from shardctl.cli.process import ServingProcess
     from shardctl.gateway.serving import GatewayOptions, GatewayService
     from shardctl.instance.state import Settings
     from shardctl.kube.client import Client
@@ -81,7 +81,7 @@ def gateway(command: tuple[str, ...], operator: str, kinds: tuple[str, ...], **f
         async with service.serve(client, [await find_kind(client, each, {}) for each in typed]):
             yield
 
-    Process(**flags).run(serve, marks(name).prefix, service.ended)
+    ServingProcess(**flags).run(serve, marks(name).prefix, service.ended)
     raise SystemExit(service.status)
 
 

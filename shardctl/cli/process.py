@@ -24,7 +24,7 @@ _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 @dataclass(frozen=True)
-class Process:
+class ServingProcess:
     """The values of `process_options`."""
 
     kubeconfig: str | None

@@ -36,7 +36,7 @@ def run(target: str, operator: str | None, drain_timeout: float, workers: int, *
       shardctl run operator.py --shard team-a --selector team=a
     """
     request = take_request(flags)
-    from shardctl.cli.process import Process
+    from shardctl.cli.process import ServingProcess
     from shardctl.cli.target import load_operator
     from shardctl.instance.state import Settings
     from shardctl.library.serving import serve_shard
@@ -44,6 +44,6 @@ def run(target: str, operator: str | None, drain_timeout: float, workers: int, *
     from shardctl.model.names import marks
 
     loaded = load_operator(target, operator, inject_owner_ref=flags.pop("inject_owner_ref"))
-    process = Process(**flags)
+    process = ServingProcess(**flags)
     settings = Settings(Timing(process.lease_duration), drain_timeout, workers)
     process.run(lambda client: serve_shard(client, loaded, request, settings), marks(loaded.name).prefix)

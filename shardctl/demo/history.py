@@ -23,7 +23,7 @@ class State(NamedTuple):
     phase: str
 
 
-class History:
+class DemoHistory:
     """Each state that each Site has been in, with when the watch showed it."""
 
     def __init__(self) -> None:
@@ -52,8 +52,8 @@ class History:
 
 
 @contextlib.contextmanager
-def recording(kubeconfig: Path) -> Iterator[History]:
-    history = History()
+def recording(kubeconfig: Path) -> Iterator[DemoHistory]:
+    history = DemoHistory()
 
     async def watch() -> None:
         async with connect(Source(str(kubeconfig))) as client:

@@ -11,7 +11,7 @@ import yaml
 from rich.console import Console
 from rich.text import Text
 
-from shardctl.demo.history import History, describe, one_owner, recording
+from shardctl.demo.history import DemoHistory, describe, one_owner, recording
 from shardctl.model.errors import ShardctlError
 from shardctl.model.lease import COORDINATOR_LEASE, LEASE
 from shardctl.model.names import SYSTEM_NAMESPACE
@@ -76,7 +76,7 @@ class Tour:
         for lease in self._services:
             self._await_lease(lease)
 
-    def _mend_a_typo(self, history: History) -> None:
+    def _mend_a_typo(self, history: DemoHistory) -> None:
         self._heading("3. Four Sites, one with a typo in its label")
         teams = {"blog": "a", "docs": "a", "news": "b", "wiki": "bb"}
         self._cluster.apply(*(_site(name, team) for name, team in teams.items()))
@@ -85,7 +85,7 @@ class Tour:
         self._say()
         self._command("shardctl move site/wiki --to team-b")
 
-    def _relabel_in_a_reconcile(self, history: History) -> Json:
+    def _relabel_in_a_reconcile(self, history: DemoHistory) -> Json:
         self._heading(f"4. A relabel in the middle of a reconcile that takes {_BUILD_SECONDS} s")
         self._cluster.apply(_site("shop", "a", buildSeconds=_BUILD_SECONDS))
         wait_for(lambda: history.now("shop").phase, what="team-a to start on shop")

@@ -10,7 +10,7 @@ import time
 
 from shardctl.gateway.share import Share
 from shardctl.gateway.trails import Target
-from shardctl.gateway.view import Targets, View, covers
+from shardctl.gateway.view import NamespaceView, Targets, covers
 from shardctl.instance.caches import scope_of
 from shardctl.instance.trigger import Slot, Trigger, Why
 from shardctl.kube.client import Query
@@ -28,7 +28,7 @@ _STALL_SECONDS = 3.0  # claims that make no progress for this long are not waite
 
 
 class Arrivals:
-    def __init__(self, share: Share, view: View) -> None:
+    def __init__(self, share: Share, view: NamespaceView) -> None:
         self._share = share
         self._view = view
         self._state = share.state

@@ -8,7 +8,7 @@ from shardctl.gateway.departures import Departures
 from shardctl.gateway.owners import Nobody, Ours, Owners, Standing, Theirs, Unreadable, references_of
 from shardctl.gateway.refusals import Refusals, Refused, Rule
 from shardctl.gateway.share import Holding, Share
-from shardctl.gateway.view import View
+from shardctl.gateway.view import NamespaceView
 from shardctl.instance.trigger import Slot
 from shardctl.kube.transport import Request
 from shardctl.kube.wire import Answer, Guard
@@ -38,7 +38,7 @@ class Fence:
     def __init__(
         self,
         share: Share,
-        view: View,
+        view: NamespaceView,
         owners: Owners,
         departures: Departures,
         refusals: Refusals,

@@ -8,9 +8,9 @@ import time
 import msgspec
 from aiohttp import web
 
-from shardctl.gateway.selection import Page, Selection
+from shardctl.gateway.selection import ListRequest, Page
 from shardctl.gateway.trails import Target, Trail
-from shardctl.gateway.view import View
+from shardctl.gateway.view import NamespaceView
 from shardctl.model.errors import ApiError
 from shardctl.model.objects import Json
 from shardctl.proxy.streaming import JSON
@@ -21,7 +21,7 @@ _WATCH_FOLLOWS_SECONDS = 2.0
 
 
 class MergedList:
-    def __init__(self, selection: Selection, view: View) -> None:
+    def __init__(self, selection: ListRequest, view: NamespaceView) -> None:
         self._selection = selection
         self._view = view
         self._incoming = selection.call.incoming

@@ -13,9 +13,9 @@ from shardctl.gateway.fence import not_ours
 from shardctl.gateway.lists import MergedList
 from shardctl.gateway.owners import Nobody, Owners, Theirs
 from shardctl.gateway.refusals import Refusals, Refused, Rule
-from shardctl.gateway.selection import Selection
+from shardctl.gateway.selection import ListRequest
 from shardctl.gateway.share import Share
-from shardctl.gateway.view import View, covers
+from shardctl.gateway.view import NamespaceView, covers
 from shardctl.gateway.watches import MergedWatch
 from shardctl.gateway.writing import shown
 from shardctl.instance.trigger import Slot
@@ -29,7 +29,9 @@ _ATTEMPTS = 3
 
 
 class ReadHandler:
-    def __init__(self, share: Share, view: View, arrivals: Arrivals, owners: Owners, refusals: Refusals) -> None:
+    def __init__(
+        self, share: Share, view: NamespaceView, arrivals: Arrivals, owners: Owners, refusals: Refusals
+    ) -> None:
         self._share = share
         self._view = view
         self._arrivals = arrivals
@@ -64,7 +66,7 @@ class ReadHandler:
             await self._arrivals.assembled(call.namespace or None)
         if call.primary:
             self._share.require_whole()
-        selection, status = Selection(call, self._share, self._view), 200
+        selection, status = ListRequest(call, self._share, self._view), 200
         try:
             if watching:
                 return await MergedWatch(selection, self._share, self._view, self._arrivals).answer()

@@ -8,7 +8,7 @@ from shardctl.gateway.leadership import Leadership
 from shardctl.gateway.reading import ReadHandler
 from shardctl.gateway.refusals import Refusals, Refused, Rule
 from shardctl.gateway.share import Share
-from shardctl.gateway.view import View
+from shardctl.gateway.view import NamespaceView
 from shardctl.gateway.writing import WriteHandler
 from shardctl.kube.transport import Request
 from shardctl.model.errors import ApiError, LeaseLost
@@ -22,7 +22,7 @@ class Router:
     def __init__(
         self,
         share: Share,
-        view: View,
+        view: NamespaceView,
         reader: ReadHandler,
         writer: WriteHandler,
         leadership: Leadership,

@@ -8,7 +8,7 @@ import msgspec
 from shardctl.gateway.call import Call, narrowed
 from shardctl.gateway.share import Share
 from shardctl.gateway.trails import Target, Trail
-from shardctl.gateway.view import Targets, View
+from shardctl.gateway.view import NamespaceView, Targets
 from shardctl.kube.client import PAGE
 from shardctl.kube.transport import Request, garbled
 from shardctl.model.objects import Json
@@ -31,8 +31,8 @@ class Page:
         return bool(whole(self.head.get("kind")) == "Table")
 
 
-class Selection:
-    def __init__(self, call: Call, share: Share, view: View) -> None:
+class ListRequest:
+    def __init__(self, call: Call, share: Share, view: NamespaceView) -> None:
         self.call = call
         self.primary = call.primary is not None
         self.prefix = share.state.marks.prefix

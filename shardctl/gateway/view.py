@@ -28,7 +28,7 @@ def covers(targets: Targets, namespace: Target) -> bool:
     return None in targets or namespace in targets
 
 
-class View:
+class NamespaceView:
     def __init__(self, share: Share) -> None:
         self._share = share
         self._state = share.state

@@ -10,10 +10,10 @@ from aiohttp import web
 
 from shardctl.gateway.arrivals import Arrivals
 from shardctl.gateway.events import WatchEvent, added, read_event
-from shardctl.gateway.selection import Page, Selection
+from shardctl.gateway.selection import ListRequest, Page
 from shardctl.gateway.share import Share
 from shardctl.gateway.trails import Target
-from shardctl.gateway.view import View
+from shardctl.gateway.view import NamespaceView
 from shardctl.instance.trigger import Slot
 from shardctl.kube.transport import garbled
 from shardctl.kube.watch import WATCH_SECONDS
@@ -34,7 +34,7 @@ class _Over(Exception):
 
 
 class MergedWatch:
-    def __init__(self, selection: Selection, share: Share, view: View, arrivals: Arrivals) -> None:
+    def __init__(self, selection: ListRequest, share: Share, view: NamespaceView, arrivals: Arrivals) -> None:
         self._selection = selection
         self._share = share
         self._view = view

@@ -14,7 +14,7 @@ from shardctl.gateway.reconciles import Reconciles
 from shardctl.gateway.refusals import Refusals
 from shardctl.gateway.router import Router
 from shardctl.gateway.share import Share
-from shardctl.gateway.view import View
+from shardctl.gateway.view import NamespaceView
 from shardctl.gateway.writing import WriteHandler
 from shardctl.instance.owned import OwnedObject
 from shardctl.instance.trigger import Trigger
@@ -35,7 +35,7 @@ class Gateway:
         ownerless_deletes: bool,
     ) -> None:
         self.share = share
-        self.view = view = View(share)
+        self.view = view = NamespaceView(share)
         self.refusals = refusals = Refusals(share.state)
         self.arrivals = Arrivals(share, view)
         self.departures = Departures(share, reconciles)

@@ -32,13 +32,13 @@ class Standing(msgspec.Struct):
     command: str | None  # the kubectl line that would give it the object
 
 
-class Hold(msgspec.Struct):
+class Obstacle(msgspec.Struct):
     cause: str
     message: str
     remedy: str
 
     @classmethod
-    def of(cls, problem: Problem) -> "Hold":
+    def of(cls, problem: Problem) -> "Obstacle":
         return cls(problem.cause.value, problem.message, problem.remedy)
 
 
@@ -50,7 +50,7 @@ class Explanation(msgspec.Struct):
     due: str | None
     instance: str | None  # that holds the claim's Lease
     shards: list[Standing]
-    problems: list[Hold]
+    problems: list[Obstacle]
     unseen: list[str]
     holder: Holder | None  # more about that instance
     failure: FailureEvent | None
@@ -103,42 +103,42 @@ def _standing(obj: StoredObject, shard: Shard, winner: Shard | None, shards: lis
     return Standing(shard.name, not failed, reason, label_command(obj, shard, shards))
 
 
-def ownership_holds(obj: StoredObject, survey: Survey, verdict: Verdict) -> list[Hold]:
+def ownership_holds(obj: StoredObject, survey: Survey, verdict: Verdict) -> list[Obstacle]:
     """What stands between the object and a live owner."""
     due, holds = verdict.due, []
     for finding in {each.cause: each for each in survey.findings(obj, verdict)}.values():
         problem = survey.describe(finding)
         cause = "Handover" if finding.cause is Cause.HANDOVER_STUCK else finding.cause.value
-        holds.append(Hold(cause, problem.message, problem.remedy))
+        holds.append(Obstacle(cause, problem.message, problem.remedy))
     if due is None or any(hold.cause == Cause.DELETION_BLOCKED for hold in holds):
         return holds
     for problem in survey.shard_problems(survey.shards[due.shard]):
         idle = problem.cause is Cause.NO_LIVE_INSTANCE and not survey.serving(due)
         if idle or problem.cause in _DISAGREEMENTS:
-            holds.append(Hold.of(problem))
-    return [*holds, *map(Hold.of, holders_problems(survey, survey.shards[due.shard], [due], obj.meta.namespace))]
+            holds.append(Obstacle.of(problem))
+    return [*holds, *map(Obstacle.of, holders_problems(survey, survey.shards[due.shard], [due], obj.meta.namespace))]
 
 
-def _work_holds(obj: StoredObject, roster: Roster, work: Work, verdict: Verdict) -> list[Hold]:
+def _work_holds(obj: StoredObject, roster: Roster, work: Work, verdict: Verdict) -> list[Obstacle]:
     """What its instance and the coordinator say."""
     holder, due = roster.holder(obj), verdict.due
-    holds = [Hold.of(work.describe(obj, cause)) for cause in work.causes(obj) if cause is not Cause.NOT_ACCEPTED]
+    holds = [Obstacle.of(work.describe(obj, cause)) for cause in work.causes(obj) if cause is not Cause.NOT_ACCEPTED]
     if (run := work.long_run(obj)) and not run.stuck:
-        holds.append(msgspec.structs.replace(Hold.of(work.describe(obj, Cause.HOOK_STUCK)), cause="HookRunning"))
+        holds.append(msgspec.structs.replace(Obstacle.of(work.describe(obj, Cause.HOOK_STUCK)), cause="HookRunning"))
     if holder != due and (event := work.event(obj, CLAIM_FAILING, holder or due)):
         message = f"The write to the claim of {obj} has {account_of(event)}"
-        holds.append(Hold(CLAIM_FAILING, message, "It is tried again every 10 s."))
+        holds.append(Obstacle(CLAIM_FAILING, message, "It is tried again every 10 s."))
     if due:
         shard = roster.shards[due.shard]
         for problem in from_conditions(roster, shard, obj.meta.namespace):
             # What the coordinator may not do holds up only the objects that it claims for, or must free.
             idle = problem.message.startswith(COORDINATOR_CANNOT) and shard.drain_seconds is None and holder == due
             if not idle and problem.cause not in (*ABOUT_OBJECTS, Cause.MISSING_NAMESPACE):
-                holds.append(Hold.of(problem))
+                holds.append(Obstacle.of(problem))
     return holds
 
 
-def _idle_coordinator(obj: StoredObject, roster: Roster, verdict: Verdict) -> list[Hold]:
+def _idle_coordinator(obj: StoredObject, roster: Roster, verdict: Verdict) -> list[Obstacle]:
     """Said only where the object may be waiting for one."""
     claim, holder = roster.claim(obj), roster.holder(obj)
     if roster.coordinator is not False:
@@ -149,27 +149,29 @@ def _idle_coordinator(obj: StoredObject, roster: Roster, verdict: Verdict) -> li
         task = f"checks whether the namespace {obj.meta.namespace} has come to match a namespaceSelector"
     else:
         return []
-    return [Hold("NoCoordinator", f"No coordinator is running, so nothing {task}.", "Start `shardctl coordinator`.")]
+    return [
+        Obstacle("NoCoordinator", f"No coordinator is running, so nothing {task}.", "Start `shardctl coordinator`.")
+    ]
 
 
 def _awaits_namespace(obj: StoredObject, shard: Shard) -> bool:
     return isinstance(shard.scope.namespaces, Selector) and mismatch(obj, shard) is Miss.NAMESPACE
 
 
-def _own_holds(obj: StoredObject) -> list[Hold]:
+def _own_holds(obj: StoredObject) -> list[Obstacle]:
     """What the object itself says."""
     holds = []
     if obj.meta.deletion_timestamp:
         ours = {marks(name.partition(".")[0]).finalizer for name in obj.meta.finalizers}
         if others := [name for name in obj.meta.finalizers if name not in ours]:
             message = f"The deletion of {obj} waits on finalizers that are not shardctl's: {', '.join(others)}."
-            holds.append(Hold(Cause.DELETION_BLOCKED.value, message, "Check the controllers that added them."))
+            holds.append(Obstacle(Cause.DELETION_BLOCKED.value, message, "Check the controllers that added them."))
         return holds
     if is_paused(obj):
         remedy = f"To resume it: {kubectl('annotate', obj, f'{PAUSED}-')}"
-        holds.append(Hold("Paused", f"{obj} has the annotation {PAUSED}, so it is not reconciled.", remedy))
+        holds.append(Obstacle("Paused", f"{obj} has the annotation {PAUSED}, so it is not reconciled.", remedy))
     for each in conditions_of(obj.outline()):
         if (each.get("type"), each.get("status")) == ("Accepted", "False"):
             message = f"{obj} is not accepted ({each.get('reason')}): {each.get('message', '')}"
-            holds.append(Hold(Cause.NOT_ACCEPTED.value, message, "Mend the object, or delete it."))
+            holds.append(Obstacle(Cause.NOT_ACCEPTED.value, message, "Mend the object, or delete it."))
     return holds

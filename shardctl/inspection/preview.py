@@ -21,7 +21,7 @@ class Reassignment(msgspec.Struct):
         return self.after is None and self.unmanaged is None
 
 
-class Tie(msgspec.Struct):
+class TiedObject(msgspec.Struct):
     object: ObjectName
     shards: list[str]  # the winner first
 
@@ -31,7 +31,7 @@ class Preview(msgspec.Struct, rename="camel"):
     shards: dict[str, str]  # what becomes of each: "create", "change" or "keep"
     objects: int
     changes: list[Reassignment]
-    overlaps: list[Tie]  # that are not there today
+    overlaps: list[TiedObject]  # that are not there today
     unseen: list[str]
     older_holders: list[str]  # that would pass over the `hashBy` of one of the Shards
 
@@ -42,7 +42,7 @@ class Preview(msgspec.Struct, rename="camel"):
 
 def compare(
     objects: list[StoredObject], old: Iterable[Shard], new: Iterable[Shard]
-) -> tuple[list[Reassignment], list[Tie]]:
+) -> tuple[list[Reassignment], list[TiedObject]]:
     changes, ties = [], []
     for (obj, before), (_, after) in zip(verdicts(objects, old), verdicts(objects, new), strict=True):
         if (before.due, bool(before.unmanaged)) != (after.due, bool(after.unmanaged)):
@@ -50,5 +50,5 @@ def compare(
             changes.append(Reassignment(ObjectName.of(obj), was, will_be, after.unmanaged))
         tied, were = ([it.winner, *it.overlap] if it.winner and it.overlap else [] for it in (after, before))
         if not set(tied) <= set(were):
-            ties.append(Tie(ObjectName.of(obj), tied))
+            ties.append(TiedObject(ObjectName.of(obj), tied))
     return changes, ties

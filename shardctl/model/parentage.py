@@ -69,12 +69,12 @@ class Tie(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
+class Parentage:
     tie: Tie
     why: str = ""  # it is not ours. It reads on from the child's name
 
 
-def whose(child: StoredObject, parent: Parent, shards: Iterable[Shard] = ()) -> Verdict:
+def whose(child: StoredObject, parent: Parent, shards: Iterable[Shard] = ()) -> Parentage:
     """`shards` are the operator's. Without them a child that was restored from another shard's namespace is foreign."""
     marks, labels = parent.marks, child.meta.labels
     stamp, refers, others = labels.get(marks.parent), parent.is_owner_of(child), parent.other_owners(child)
@@ -89,26 +89,26 @@ def whose(child: StoredObject, parent: Parent, shards: Iterable[Shard] = ()) -> 
     ours = stampers if proven else set()
     for owner in others:
         if not (writers.of_reference(owner.uid) & ours if owner.controller else proven or refers):
-            return Verdict(Tie.FOREIGN, f"belongs to {owner.kind} {owner.name}")
+            return Parentage(Tie.FOREIGN, f"belongs to {owner.kind} {owner.name}")
     for key in labels:
         if key.endswith(_ANY_PARENT_STAMP) and key != marks.parent and not writers.of_label(key) & ours:
-            return Verdict(Tie.FOREIGN, f"is stamped by the operator {key.removesuffix(_ANY_PARENT_STAMP)}")
+            return Parentage(Tie.FOREIGN, f"is stamped by the operator {key.removesuffix(_ANY_PARENT_STAMP)}")
     if proven:
-        return Verdict(Tie.OURS)
+        return Parentage(Tie.OURS)
     if stamp == parent.stamp:
-        return Verdict(Tie.UNPROVEN, "has this object's stamp, but nothing proves that this operator made it")
+        return Parentage(Tie.UNPROVEN, "has this object's stamp, but nothing proves that this operator made it")
     # A child of another parent may name this one as a further owner.
     controlled = any(owner.controller and owner.uid == parent.obj.meta.uid for owner in child.meta.owner_references)
     if (parent.is_near(child) and (controlled if stamp else refers)) or (
         stamp and _was_restored(child, parent, shards)
     ):
-        return Verdict(Tie.DUE, "lacks this object's stamp")
+        return Parentage(Tie.DUE, "lacks this object's stamp")
     if stamp:
-        return Verdict(Tie.FOREIGN, "is stamped as another object's child")
+        return Parentage(Tie.FOREIGN, "is stamped as another object's child")
     if child.meta.owner_references:
         owner = child.meta.owner_references[0]
-        return Verdict(Tie.FOREIGN, f"belongs to another {owner.kind} {owner.name}")
-    return Verdict(Tie.FREE, "has no owner")
+        return Parentage(Tie.FOREIGN, f"belongs to another {owner.kind} {owner.name}")
+    return Parentage(Tie.FREE, "has no owner")
 
 
 def command_to_give(child: StoredObject, parent: Parent) -> str:

@@ -15,7 +15,7 @@ class Malformed(ValueError):
     pass
 
 
-class Field(NamedTuple):
+class ProtobufField(NamedTuple):
     number: int
     data: bytes  # of a varint, as it is spelt
     wire_type: int = _BYTES
@@ -24,7 +24,7 @@ class Field(NamedTuple):
 class Message:
     """Where a field is repeated, the last scalar counts and messages merge, as they do in Go."""
 
-    def __init__(self, fields: Iterable[Field] = ()) -> None:
+    def __init__(self, fields: Iterable[ProtobufField] = ()) -> None:
         self.fields = list(fields)
 
     @classmethod
@@ -44,7 +44,7 @@ class Message:
                 raise Malformed(f"it has a field of wire type {wire_type}")
             if position > len(data) or not 0 < number < 2**29:
                 raise Malformed("a field is cut short, or has no valid number")
-            fields.append(Field(number, data[start:position], wire_type))
+            fields.append(ProtobufField(number, data[start:position], wire_type))
         return cls(fields)
 
     def __bytes__(self) -> bytes:
@@ -70,7 +70,7 @@ class Message:
         return Message(field for part in self.messages(number) for field in part.fields)
 
     def replacing(self, number: int, *values: "Message | str") -> "Message":
-        new = (Field(number, value.encode() if isinstance(value, str) else bytes(value)) for value in values)
+        new = (ProtobufField(number, value.encode() if isinstance(value, str) else bytes(value)) for value in values)
         return Message([*(field for field in self.fields if field.number != number), *new])
 
     def _values(self, number: int, wire_type: int) -> list[bytes]:

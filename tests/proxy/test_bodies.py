@@ -8,7 +8,7 @@ from shardctl.model.errors import ApiError, BadInput
 from shardctl.model.objects import Meta
 from shardctl.proxy.bodies import Body, Format, Reference
 from shardctl.proxy.hiding import keeping_hidden
-from shardctl.proxy.protobuf import Field, Message, unwrap
+from shardctl.proxy.protobuf import Message, ProtobufField, unwrap
 from shardctl.proxy.shallow import fields, whole
 
 OWNER = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web", "uid": "1", "controller": True}
@@ -19,7 +19,11 @@ CLAIM = "apps.shardctl.io/owner"
 def message(*pairs):
     """Pairs of a number and a value. A whole number stays under 128."""
     return b"".join(
-        bytes(Message([Field(number, bytes([value]), 0) if isinstance(value, int) else Field(number, value)]))
+        bytes(
+            Message(
+                [ProtobufField(number, bytes([value]), 0) if isinstance(value, int) else ProtobufField(number, value)]
+            )
+        )
         for number, value in pairs
     )
 

@@ -21,12 +21,12 @@ _ABSENT = object()
 
 
 @dataclass(frozen=True)
-class Repair:
+class DriftPatch:
     patch: Json  # a JSON merge patch, so it has each list whole
     fields: tuple[Path, ...]  # where the live object differs
 
 
-def repair_of(wanted: Json, live: Json, refused: Collection[str] = ()) -> Repair:
+def repair_of(wanted: Json, live: Json, refused: Collection[str] = ()) -> DriftPatch:
     """`refused` has the fields over which the server has turned down an earlier repair.
 
     Some fields exclude each other, such as `value` and `valueFrom`. So where a refused field lies beside one that has
@@ -36,7 +36,7 @@ def repair_of(wanted: Json, live: Json, refused: Collection[str] = ()) -> Repair
     content = {key: value for key, value in wanted.items() if key not in ("apiVersion", "kind")}
     restorer = _Restorer({field.rpartition(".")[0] for field in refused})
     restored, fields = restorer.restore(content | {"metadata": metadata}, live, ())
-    return Repair(_patch_between(live, restored), tuple(fields))
+    return DriftPatch(_patch_between(live, restored), tuple(fields))
 
 
 def value_at(field: Path, obj: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from shardctl import ApiError
 from shardctl.drivers.helm.contests import Contests
-from shardctl.drivers.helm.drift import Repair, repair_of, value_at
+from shardctl.drivers.helm.drift import DriftPatch, repair_of, value_at
 from shardctl.drivers.helm.manifest import identity
 from shardctl.drivers.helm.overrides import withheld
 from shardctl.drivers.helm.values import format_path
@@ -77,7 +77,7 @@ class Mender:
         await _ensure(ctx, wanted)  # a resource policy that is put back takes our ownerReference away
         return 0
 
-    async def _needed_repair(self, ctx: "Context", wanted: Json, live: Json) -> Repair | None:
+    async def _needed_repair(self, ctx: "Context", wanted: Json, live: Json) -> DriftPatch | None:
         repair = repair_of(wanted, live)
         if not repair.patch:
             return None
@@ -92,7 +92,7 @@ class Mender:
                 raise
             repair, result = firmer, await _patch(ctx, wanted, live, firmer, dry_run=True)
         if changed := tuple(field for field in repair.fields if value_at(field, result) != value_at(field, live)):
-            return Repair(repair.patch, changed)
+            return DriftPatch(repair.patch, changed)
         self._harmless[question] = None
         if len(self._harmless) > _REMEMBERED:
             del self._harmless[next(iter(self._harmless))]
@@ -103,7 +103,7 @@ async def _ensure(ctx: "Context", wanted: Json) -> Json:
     return await ctx.ensure(wanted, adopt=True, strict=False)
 
 
-async def _patch(ctx: "Context", wanted: Json, live: Json, repair: Repair, *, dry_run: bool) -> Json:
+async def _patch(ctx: "Context", wanted: Json, live: Json, repair: DriftPatch, *, dry_run: bool) -> Json:
     """The patch has lists whole, so it holds only for the version that it was made from."""
     api_version, kind, name, namespace = identity(wanted)
     metadata = repair.patch.get("metadata", {}) | {"resourceVersion": live["metadata"]["resourceVersion"]}

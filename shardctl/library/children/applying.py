@@ -7,7 +7,7 @@ from shardctl.model.errors import ApiError, NotOurs
 from shardctl.model.managed_fields import still_applied
 from shardctl.model.manifests import cleaned, outline_of, places_of_label
 from shardctl.model.objects import Json, Kind, StoredObject, digest
-from shardctl.model.parentage import Parent, Tie, Verdict, command_to_give
+from shardctl.model.parentage import Parent, Parentage, Tie, command_to_give
 
 
 class Application:
@@ -51,7 +51,7 @@ class Application:
         self._digest = created_mark(self._served.as_parent)
         return await self._create(strict=False)
 
-    def _may_take(self, live: StoredObject, verdict: Verdict, *, adopt: bool) -> bool:
+    def _may_take(self, live: StoredObject, verdict: Parentage, *, adopt: bool) -> bool:
         if verdict.tie is not Tie.FREE:
             return verdict.tie is not Tie.FOREIGN
         # A child with no ownerReference that has lost its labels is known by its digest, or by having just left us.
@@ -119,7 +119,7 @@ class Application:
                     "which has none of shardctl's.",
                 )
 
-    def _refusal(self, live: StoredObject, verdict: Verdict) -> str:
+    def _refusal(self, live: StoredObject, verdict: Parentage) -> str:
         parent = self._served.as_parent
         adopting = "pass adopt=True, " if verdict.tie is Tie.FREE else ""
         return (

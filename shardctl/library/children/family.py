@@ -10,7 +10,7 @@ from shardctl.library.state import PartitionState
 from shardctl.model.child_marks import Hold, hold_on, marks_due
 from shardctl.model.errors import ApiError, BadInput
 from shardctl.model.objects import Json, Key, Kind, StoredObject
-from shardctl.model.parentage import Parent, Tie, Verdict, whose
+from shardctl.model.parentage import Parent, Parentage, Tie, whose
 from shardctl.model.propagation import Propagation, propagation_of
 from shardctl.ownership.claims import edit_metadata
 
@@ -30,7 +30,7 @@ class Family:
     def caches(self) -> dict[Kind, Cache]:
         return self.served.children
 
-    def judge(self, obj: StoredObject) -> Verdict:
+    def judge(self, obj: StoredObject) -> Parentage:
         parent = self.served.as_parent
         stamped = obj.meta.labels.get(self.marks.parent) == parent.stamp
         return whose(obj, parent, () if stamped else self.state.instance.shards)
@@ -116,7 +116,7 @@ class Family:
         if event:
             await self.state.instance.recorder.record(served.obj, reason, message, warning=True, guard=self.guard)
 
-    async def report_kept(self, child: StoredObject, verdict: Verdict) -> None:
+    async def report_kept(self, child: StoredObject, verdict: Parentage) -> None:
         unsure = verdict.tie is Tie.UNPROVEN
         remedy = " Delete it yourself if it is left over." if unsure else ""
         await self.warn("ChildKept", f"{child} is kept: it {verdict.why}.{remedy}", event=unsure)
