@@ -72,7 +72,8 @@ def marks_due(child: StoredObject, parent: Parent, *, proven: bool, let_go: bool
     marks, hold = parent.marks, hold_on(child, parent, let_go=let_go)
     metadata: Json = {}
     has_one = parent.is_owner_of(child)
-    if hold is not Hold.REFERENCE or not has_one:
+    # Under format 1 a release's record got a reference, and an upgrade of shardctl does not rewrite it.
+    if not has_one or hold is Hold.NONE or not parent.is_near(child):
         references = child.outline()["metadata"].get("ownerReferences") or [] if child.meta.owner_references else []
         if (due := references_due(references, parent, hold, has_one=has_one)) != references:
             metadata["ownerReferences"] = due

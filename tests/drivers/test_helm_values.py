@@ -128,7 +128,7 @@ def test_a_chart_gets_integers_and_overrides_as_under_the_operator_sdk(cluster, 
     assert cluster.get(*CONFIG_MAP, "shown", ns)["data"] == {"limit": "2000000", "hosts": "A,b", "more": "true 3000000"}
 
 
-def test_upgrading_shardctl_alone_makes_no_revision(cluster, ns, load, watches, released, tmp_path, monkeypatch):
+def test_upgrading_shardctl_alone_writes_nothing(cluster, ns, load, watches, released, tmp_path, monkeypatch):
     monkeypatch.setenv("TAG", "2")
     given = {"hosts": r"a\,b", "image.tag": "v$TAG", "list": "{a,b}", "commas": "a,b", "size": 3, "debug": False}
     entry = {"chart": write_chart(tmp_path / "chart", SHOWN), "overrideValues": given}
@@ -144,9 +144,12 @@ def test_upgrading_shardctl_alone_makes_no_revision(cluster, ns, load, watches, 
     cluster.serve(operator, "a", namespaces=[ns])
     wait_for(lambda: ended)
     assert cluster.fresh(shown) == shown
-    assert [each["data"] for each in cluster.list(*SECRET, ns)] == [record["data"]]  # it loses only its ownerReference
+    assert cluster.list(*SECRET, ns) == [record]
 
     cluster.patch(web, {"spec": {"next": True}})
     becomes(cluster, web, "Deployed")
     assert revisions(cluster, ns) == {1: "superseded", 2: "deployed"}
     assert cluster.fresh(shown)["data"] == {"limit": "2000000", "hosts": "a,b"}
+    cluster.delete(web)
+    wait_for(lambda: not cluster.fresh(web))
+    assert not cluster.list(*SECRET, ns) and not cluster.fresh(shown)
