@@ -17,7 +17,7 @@ from shardctl.library.daemons import Daemons
 from shardctl.library.deletion import notice
 from shardctl.library.dispatcher import Dispatcher
 from shardctl.library.jobs import Job, Tick
-from shardctl.library.served import ServedObject, TooEarly
+from shardctl.library.served import Progress, ServedObject, TooEarly
 from shardctl.library.setbacks import Setbacks
 from shardctl.library.state import OperatorState, PartitionState
 from shardctl.library.steps import Outdated, Steps
@@ -166,7 +166,7 @@ class HookWorkload:
                 return
             outcome = await self._steps.take(served, trigger)
         except asyncio.CancelledError:
-            report(log, slot, trigger, started, Outcome(Result.CANCELLED, {"reason": "It is leaving this instance."}))
+            report(log, slot, trigger, started, _cut_short(served))
             self._retry_if_it_stays(served)
             raise
         except TooEarly as early:
@@ -225,3 +225,10 @@ class HookWorkload:
         if due:
             seconds, why = min(due)
             self._queue.add_after(served, Trigger.of(served.owned.slot, why), seconds)
+
+
+def _cut_short(served: ServedObject) -> Outcome:
+    """The watch may show that the last finalizer has gone before the answer to its removal does."""
+    if served.progress is Progress.FINALIZED and served.owned.phase is Phase.DROPPED:
+        return Outcome(Result.FINALIZED)
+    return Outcome(Result.CANCELLED, {"reason": "It is leaving this instance."})

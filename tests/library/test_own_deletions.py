@@ -1,10 +1,11 @@
 """What a hook has deleted is gone for its reads, and can be made again, however far the watches lag."""
 
 import pytest
+from prometheus_client import REGISTRY
 
 from shardctl.testing import wait_for
 from tests.kit import CONFIG_MAP, SECRET, manifest, site
-from tests.probe import Probe, once
+from tests.probe import Probe, nothing, once
 
 POD, JOB = ("v1", "Pod"), ("batch/v1", "Job")
 RUNS = {"restartPolicy": "Never", "containers": [{"name": "main", "image": "none"}]}
@@ -49,3 +50,16 @@ def test_a_pruned_child_is_made_again(cluster, ns, kind, spec):
     for wanted in [True, False] * 12:  # the answer to a deletion overtakes its event only now and then
         cluster.apply(site("web", ns, {"wanted": wanted}))
         wait_for(lambda wanted=wanted: bool(cluster.get(*kind, "work", ns)) == wanted)
+
+
+def test_a_finalize_counts_as_one_whether_the_answer_or_the_watch_shows_the_deletion_first(cluster, ns):
+    def finalized():
+        labels = {"controller": "site", "result": "finalized"}
+        return REGISTRY.get_sample_value("controller_runtime_reconcile_total", labels) or 0
+
+    probe, before = Probe(nothing, finalize=nothing), finalized()
+    cluster.serve(probe.operator, "a", namespaces=[ns])
+    cluster.apply(*(site(f"web-{number}", ns) for number in range(100)))
+    probe.wait(times=100)
+    cluster.kubectl("delete", "--raw", f"/apis/demo.shardctl.io/v1/namespaces/{ns}/sites")
+    wait_for(lambda: finalized() == before + 100)
