@@ -35,6 +35,7 @@ def test_no_promise_breaks_under_every_kind_of_fault(own_cluster):
     assert result.violations == []
     assert all(result.counts[f"fault: {name}"] for name in FAULTS)
     assert result.counts["changes of owner"] and result.counts["relabels during a hook"]
+    assert all(result.counts[f"{work} hooks"] for work in ("timer", "daemon", "thread", "daemon's thread"))
 
 
 def test_no_promise_breaks_behind_gateways(own_cluster):
@@ -48,10 +49,11 @@ def test_the_checker_finds_overlaps_when_the_drain_is_switched_off(own_cluster, 
     result = Storm(own_cluster, seed=1, target=tmp_path / "no_drain.py").run(relabels=60, faults=0)
     across_shards = [each for each in result.violations if "reconcile by a." in each and "reconcile by b." in each]
     assert across_shards
+    assert all(any(f"during {work} by" in each for each in result.violations) for work in ("daemon", "thread"))
 
 
-def hook(what, pid, hook="reconcile", run=1, lease_lost=False):
-    return storm(what, pid=pid, hook=hook, partition="a.0", run=run, lease_lost=lease_lost)
+def hook(what, pid, hook="reconcile", run=1, lease_lost=False, **more):
+    return storm(what, pid=pid, hook=hook, partition="a.0", run=run, lease_lost=lease_lost, **more)
 
 
 def storm(what, **details):
@@ -72,6 +74,14 @@ OUTLASTED = [hook("start", 1), FREEZE, hook("start", 2, run=2), THAW, hook("end"
         ([hook("start", 1), hook("end", 1), hook("start", 2)], None),
         ([hook("start", 1), hook("start", 2)], "overlap"),
         ([hook("start", 1), storm("kill", victim=1), hook("start", 2)], None),
+        ([hook("start", 1), hook("start", 1, "timer", run=2)], "overlap"),
+        ([hook("start", 1, "daemon"), hook("start", 1, "timer", run=2)], None),
+        ([hook("start", 1, "daemon"), hook("start", 1, "daemon", run=2)], "overlap"),
+        ([hook("start", 1, "daemon"), hook("start", 1, "handover", run=2)], "overlap"),
+        ([hook("start", 1, "daemon"), hook("start", 2, run=2)], "overlap"),
+        ([hook("start", 1), hook("start", 1, "thread", run=2, of=1)], None),
+        ([hook("start", 1, "thread", run=2, of=1), hook("start", 1, run=3)], "overlap"),
+        ([hook("start", 1, "daemon's thread", run=2, of=1), hook("start", 1, "handover", run=3)], "overlap"),
         ([hook("start", 1, "finalize")], "finalize"),
         ([storm("delete"), hook("start", 1, "finalize")], None),
         ([{"what": "child", "pid": 1, "name": "web", "uid": uid} for uid in "112"], "child"),

@@ -35,7 +35,7 @@ class _Reading:
         self._frozen = set()  # pids, until the first entry after their thaw, which may be of a hook that had begun
         self._thawed, self._ever_frozen = set(), set()
         self._let_off = set()  # the runs of hooks that a freeze has caught, with their pids
-        self._latest = {}  # by object and pid: the last run
+        self._latest = {}  # by object, pid and hook: the last run
 
     def take(self, entry):
         name, pid, counts = entry.get("name"), entry["pid"], self.result.counts
@@ -58,13 +58,14 @@ class _Reading:
             case "cleanup":
                 counts["cleanups tried"] += 1
             case "kill":
+                counts["processes that ended themselves"] += entry["victim"] == pid
                 self._dead.add(entry["victim"])
                 self._forget_hooks_of(entry["victim"])
             case "freeze":
                 victim = entry["victim"]
                 self._frozen.add(victim)
                 self._ever_frozen.add(victim)
-                self._let_off |= {(run, by) for (_, by), run in self._latest.items() if by == victim}
+                self._let_off |= {(run, by) for (_, by, _), run in self._latest.items() if by == victim}
                 self._forget_hooks_of(victim)
             case "thaw":
                 self._thawed.add(entry["victim"])
@@ -72,13 +73,14 @@ class _Reading:
                 self._deleted.add(name)
             case "relabel":
                 counts["relabels"] += 1
-                if self._running.get(name):
+                if any("daemon" not in hook["hook"] for hook in self._running.get(name, ())):
                     counts["relabels during a hook"] += 1
             case "late write":
                 counts["writes held back"] += 1
             case "fault":
                 counts[f"fault: {entry['fault']}"] += 1
-        self._woke(pid)
+        if "of" not in entry:  # a thread's entry says nothing of the event loop
+            self._woke(pid)
 
     def _woke(self, pid):
         if pid in self._thawed:
@@ -90,15 +92,19 @@ class _Reading:
         counts[f"{hook['hook']} hooks"] += 1
         if hook["hook"] == "finalize" and name not in self._deleted:
             self.result.violations.append(f"finalize on the living {name}: {_who(hook)}")
-        if pid in self._frozen or (pid in self._ever_frozen and hook["hook"] == "handover" and hook["lease_lost"]):
+        tidying_up = pid in self._ever_frozen and hook["hook"] == "handover" and hook["lease_lost"]
+        if pid in self._frozen or tidying_up or (hook.get("of"), pid) in self._let_off:
             counts["hooks let off after a freeze"] += 1
             self._let_off.add((hook["run"], pid))
             return
         for other in self._running.setdefault(name, []):
-            self.result.violations.append(f"overlap on {name}: {_who(hook)} started during {_who(other)}")
+            if not _may_overlap(hook, other):
+                self.result.violations.append(f"overlap on {name}: {_who(hook)} started during {_who(other)}")
         owner = hook["partition"], pid
         counts["changes of owner"] += self._owners.setdefault(name, owner) != owner
-        self._owners[name], self._latest[name, pid] = owner, hook["run"]
+        self._owners[name] = owner
+        if "of" not in hook:
+            self._latest[name, pid, hook["hook"]] = hook["run"]
         self._running[name].append(hook)
 
     def _status(self, name, run, writer):
@@ -122,6 +128,16 @@ class _Reading:
 
     def _forget_hooks_of(self, pid):
         self._running = {name: [hook for hook in hooks if hook["pid"] != pid] for name, hooks in self._running.items()}
+
+
+def _may_overlap(hook, other):
+    """Only on one owner: a thread and the hook that it is `of`, or a daemon's work and anything but a farewell."""
+    kinds = {hook["hook"], other["hook"]}
+    if (hook["partition"], hook["pid"]) != (other["partition"], other["pid"]):
+        return False
+    if hook.get("of", hook["run"]) == other.get("of", other["run"]) and kinds & {"thread", "daemon's thread"}:
+        return True
+    return bool(kinds & {"daemon", "daemon's thread"} and kinds & {"reconcile", "timer", "thread"})
 
 
 def _who(hook):

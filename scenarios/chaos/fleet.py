@@ -25,7 +25,8 @@ class Member:
         process = self.process
         if process.running:
             return None
-        unasked = (not self.ended and "started" in process.output) or "Traceback" in process.output
+        on_purpose = self.ended or "is about to pass on" in process.output
+        unasked = (not on_purpose and "started" in process.output) or "Traceback" in process.output
         self.process, self.ended, self.frozen = self._start(), False, False
         return f"process {process.pid} crashed: {process.output[-1500:]}" if unasked else None
 

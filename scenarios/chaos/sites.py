@@ -5,7 +5,9 @@ import contextlib
 import os
 import random
 import sys
+import time
 
+from scenarios.chaos.fleet import LEASE_SECONDS
 from scenarios.chaos.journal import Journal
 from shardctl import Operator, Requeue
 
@@ -15,14 +17,38 @@ sites = operator.resource("demo.shardctl.io/v1", "Site", owns=[("v1", "ConfigMap
 
 
 @contextlib.contextmanager
-def noted(hook, site, ctx):
-    details = {"hook": hook, "name": site["metadata"]["name"], "partition": ctx.partition}
+def noted(hook, site, ctx, **details):
+    details |= {"hook": hook, "name": site["metadata"]["name"], "partition": ctx.partition}
     details |= {"run": journal.place(), "lease_lost": ctx.trigger.change == "lease lost"}
     journal.note("start", **details)
     try:
         yield details["run"]
     finally:
         journal.note("end", **details)
+
+
+def noted_exit(status, exit=os._exit):
+    journal.note("kill", victim=os.getpid())
+    exit(status)
+
+
+os._exit = noted_exit  # how a process ends itself when a thread would outlast its Lease
+
+
+async def leave_a_thread(kind, site, ctx, run):
+    """Most outlive the wait for them, and a few outlive a Lease."""
+
+    def block():
+        with noted(kind, site, ctx, of=run):
+            time.sleep(LEASE_SECONDS + 2 if random.random() < 0.01 else random.uniform(0, 0.3))
+
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(ctx.in_thread(block), 0.05)
+
+
+async def sign(ctx, run):
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(ctx.set_status({"pid": os.getpid(), "run": run}), 0.3)
 
 
 @operator.lifespan
@@ -45,7 +71,28 @@ async def reconcile(site, ctx):
             await asyncio.wait_for(ctx.set_status(status), 0.3)  # so that a slow write outlives its hook
         except TimeoutError:
             return Requeue()
+        if random.random() < 0.3:
+            await leave_a_thread("thread", site, ctx, run)
     return Requeue(after=random.choice([0, 0.1])) if "poll" in site["spec"] else None
+
+
+@sites.timer(every=1)
+async def measure(site, ctx):
+    with noted("timer", site, ctx) as run:
+        await asyncio.sleep(0.1)
+        await sign(ctx, run)
+
+
+@sites.daemon
+async def follow(site, ctx):
+    with noted("daemon", site, ctx) as run:
+        try:
+            while True:
+                await asyncio.sleep(random.uniform(0, 3))
+                await leave_a_thread("daemon's thread", site, ctx, run)
+        finally:
+            await asyncio.sleep(0.05)
+            await sign(ctx, run)
 
 
 @sites.handover
