@@ -30,6 +30,7 @@ _CONDITIONS = {
     },
 }
 _AGE = {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}
+_SCALE_PATHS = "specReplicasPath", "statusReplicasPath", "labelSelectorPath"
 _PLAIN_STEPS = re.compile(r"(\.[\w-]+)+(?![^\[])")
 
 
@@ -46,6 +47,8 @@ def crd_of(resource: Declaration) -> Json:
         entry["additionalPrinterColumns"] = columns if has_age else [*columns, _AGE]
     if options.selectable_fields:
         entry["selectableFields"] = [_selectable(root, path, kind) for path in options.selectable_fields]
+    if options.scale:
+        entry["subresources"]["scale"] = dict(zip(_SCALE_PATHS, options.scale, strict=False))
     plural = options.plural or plural_of(kind)
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
@@ -72,6 +75,8 @@ def check_paths(resource: Declaration) -> None:
     root = _root(resource, checked=False)
     for path in resource.wake_on:
         _at(root, f".{path}", f"wake_on on {resource.kind}")
+    for path in resource.crd.scale:
+        _at(root, path, f"scale on {resource.kind}")
     for column in resource.crd.printer_columns:
         _column(root, column, resource.kind)
     for path in resource.crd.selectable_fields:

@@ -26,6 +26,7 @@ class CrdOptions:
     printer_columns: tuple[Json, ...] = ()  # as in a CRD, but the type may be missing
     selectable_fields: tuple[str, ...] = ()  # JSONPaths
     rules: tuple[Json, ...] = ()
+    scale: tuple[str, ...] = ()  # JSONPaths: the wanted replicas, the actual ones, and perhaps a selector
 
     @classmethod
     def parse(
@@ -37,6 +38,7 @@ class CrdOptions:
         printer_columns: Columns,
         selectable_fields: Iterable[str],
         rules: Rules,
+        scale: Iterable[str],
     ) -> "CrdOptions":
         short = listed(f"short_names on {kind}", short_names)
         for name in short if plural is None else (plural, *short):
@@ -47,7 +49,10 @@ class CrdOptions:
         selectable = tuple(dict.fromkeys(map(_json_path, listed(f"selectable_fields on {kind}", selectable_fields))))
         if len(selectable) > _MAX_SELECTABLE:
             raise BadInput(f"{kind} has {len(selectable)} selectable_fields. Keep {_MAX_SELECTABLE} at most.")
-        return cls(plural, scope, short, _columns(kind, printer_columns), selectable, _rules(kind, rules))
+        paths = tuple(map(_json_path, listed(f"scale on {kind}", scale)))
+        if [path.split(".")[1] for path in paths[:2]] not in ([], ["spec", "status"]) or len(paths) > 3:
+            raise BadInput(f"scale on {kind} is not understood. Write it like ['spec.replicas', 'status.replicas'].")
+        return cls(plural, scope, short, _columns(kind, printer_columns), selectable, _rules(kind, rules), paths)
 
 
 def listed(argument: str, given: Iterable[T]) -> tuple[T, ...]:

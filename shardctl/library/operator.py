@@ -52,6 +52,7 @@ class _Options(TypedDict, total=False):
     printer_columns: Columns
     selectable_fields: Iterable[str]
     rules: Rules
+    scale: Iterable[str]
 
 
 class Operator:
@@ -108,6 +109,7 @@ class Operator:
         printer_columns: Columns = (),
         selectable_fields: Iterable[str] = (),
         rules: Rules = (),
+        scale: Iterable[str] = (),
     ) -> Resource[Any]:
         """Declare a primary kind. With `spec`, its hooks get an `Object`. From `plural` on, it is for the CRD."""
         check_kind(api_version, kind)
@@ -138,7 +140,7 @@ class Operator:
             _codec("spec", kind, spec),
             _codec("status", kind, status),
             _wake_on(kind, wake_on),
-            CrdOptions.parse(kind, plural, scope, short_names, printer_columns, selectable_fields, rules),
+            CrdOptions.parse(kind, plural, scope, short_names, printer_columns, selectable_fields, rules, scale),
         )
         if resource.describes_crd:
             from shardctl.library.crd import check_paths

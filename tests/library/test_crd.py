@@ -44,7 +44,7 @@ operator = Operator("caches")
 operator.resource(
     "cli.example.com/v1", "Proxy", spec=Spec, status=Status, scope="Cluster", short_names=["px"],
     printer_columns={"Size": "status.size"}, selectable_fields=["spec.region"],
-    rules={"self.replicaCount <= self.most": "replicaCount is above most"},
+    rules={"self.replicaCount <= self.most": "replicaCount is above most"}, scale=["spec.replicaCount", "status.size"],
 )
 operator.resource("v1", "ConfigMap")
 '''
@@ -71,6 +71,8 @@ def test_the_command_needs_no_cluster_and_its_crd_works(cluster, tmp_path):
     assert table[:5] == ["NAME", "SIZE", "AGE", "one", "7"] and len(table) == 6
     with pytest.raises(ApiError, match="replicaCount is above most"):
         cluster.patch(one, {"spec": {"replicaCount": 6}})
+    cluster.kubectl("scale", "px", "one", "--replicas=2")
+    assert cluster.fresh(one)["spec"]["replicaCount"] == 2
     cluster.delete(crd)
 
 

@@ -118,6 +118,7 @@ def sites(**options):
         (lambda: sites(spec=Spec, status=Status, wake_on=["status.ready_count"]), "readyCount"),
         (lambda: sites(spec=Spec, printer_columns={"N": "spec.replicas"}), "there is no field replicas"),
         (lambda: sites(spec=Spec, selectable_fields=["spec.disks"]), "cannot be selectable"),
+        (lambda: sites(spec=Spec, scale=["spec.replicaCount"]), "scale on Site is not understood"),
         (lambda: sites(spec=Spec, scope="cluster"), "Give 'Namespaced' or 'Cluster'"),
         (lambda: sites(spec=Spec, plural="Sites"), "Use lower-case"),
         (lambda: sites(spec=Spec, rules=[{"message": "no rule"}]), "rules on Site holds"),
