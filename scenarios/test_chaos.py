@@ -10,9 +10,10 @@ from shardctl.model.objects import merged
 from shardctl.testing import Cluster, ControlPlane
 from tests.kit import CLAIM, CONFIG_MAP, manifest, shard, site
 
-# The handover neither waits for the running hook nor cancels it.
+# The handover neither waits for the running hook nor cancels it, and nothing waits for a thread.
 NO_DRAIN = """
-from scenarios.chaos.sites import operator
+from scenarios.chaos import sites
+from shardctl.library.unfinished import Unfinished
 from shardctl.library.workload import HookWorkload
 
 
@@ -21,6 +22,8 @@ async def at_once(*_):
 
 
 HookWorkload.finish = HookWorkload.stop = at_once
+Unfinished.blocking = ()
+operator, sites.SLOWNESS = sites.operator, 8  # so that work outlasts a move on a busy machine too
 """
 
 

@@ -11,6 +11,7 @@ from scenarios.chaos.fleet import LEASE_SECONDS
 from scenarios.chaos.journal import Journal
 from shardctl import Operator, Requeue
 
+SLOWNESS = 1  # of reconciles, timers and threads
 journal = Journal(os.environ["JOURNAL"])
 operator = Operator("sites")
 sites = operator.resource("demo.shardctl.io/v1", "Site", owns=[("v1", "ConfigMap")])
@@ -40,15 +41,18 @@ async def leave_a_thread(kind, site, ctx, run):
 
     def block():
         with noted(kind, site, ctx, of=run):
-            time.sleep(LEASE_SECONDS + 2 if random.random() < 0.01 else random.uniform(0, 0.3))
+            time.sleep(LEASE_SECONDS + 2 if random.random() < 0.01 else random.uniform(0, 0.3) * SLOWNESS)
 
     with contextlib.suppress(TimeoutError):
         await asyncio.wait_for(ctx.in_thread(block), 0.05)
 
 
-async def sign(ctx, run):
+async def write(ctx, status):
+    """A slow write outlives its hook. Return whether this one was answered in time."""
     with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(ctx.set_status({"pid": os.getpid(), "run": run}), 0.3)
+        await asyncio.wait_for(ctx.set_status(status), 0.3)
+        return True
+    return False
 
 
 @operator.lifespan
@@ -61,26 +65,25 @@ async def lifespan(reader):
 async def reconcile(site, ctx):
     name = site["metadata"]["name"]
     with noted("reconcile", site, ctx) as run:
-        await asyncio.sleep(random.uniform(0.1, 0.5))
+        await asyncio.sleep(random.uniform(0.1, 0.5) * SLOWNESS)
         child = await ctx.apply(
             {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": site["spec"]}
         )
         journal.note("child", name=name, uid=child["metadata"]["uid"])
         status = {"partition": ctx.partition, "edit": site["spec"]["edit"], "pid": os.getpid(), "run": run}
-        try:
-            await asyncio.wait_for(ctx.set_status(status), 0.3)  # so that a slow write outlives its hook
-        except TimeoutError:
-            return Requeue()
+        written = await write(ctx, status)
         if random.random() < 0.3:
             await leave_a_thread("thread", site, ctx, run)
+        if not written:
+            return Requeue()
     return Requeue(after=random.choice([0, 0.1])) if "poll" in site["spec"] else None
 
 
 @sites.timer(every=1)
 async def measure(site, ctx):
     with noted("timer", site, ctx) as run:
-        await asyncio.sleep(0.1)
-        await sign(ctx, run)
+        await asyncio.sleep(0.1 * SLOWNESS)
+        await write(ctx, {"pid": os.getpid(), "run": run})
 
 
 @sites.daemon
@@ -92,7 +95,7 @@ async def follow(site, ctx):
                 await leave_a_thread("daemon's thread", site, ctx, run)
         finally:
             await asyncio.sleep(0.05)
-            await sign(ctx, run)
+            await write(ctx, {"pid": os.getpid(), "run": run})
 
 
 @sites.handover

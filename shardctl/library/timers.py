@@ -11,7 +11,7 @@ from shardctl.library.served import ServedObject
 from shardctl.library.setbacks import Setbacks
 from shardctl.library.side_context import SideContext
 from shardctl.library.state import PartitionState
-from shardctl.model.errors import PermanentError
+from shardctl.model.errors import LeaseLost, PermanentError
 from shardctl.model.life import Phase
 from shardctl.model.step import Reconcile, next_step
 
@@ -53,10 +53,13 @@ class Timers:
             self._stop(tick)
             self._setbacks.failed(served, source, error, ctx.witness, None)
         except Exception as error:
+            if isinstance(error, LeaseLost) and not self._stays(served):
+                self._stop(tick)
+                return
             pause = self._queue.retry(tick, trigger, URGENT_BACKOFF if ctx.witness.refusal(error) else longest, error)
             self._setbacks.failed(served, source, error, ctx.witness, pause)
         except asyncio.CancelledError:
-            if served.owned.phase is Phase.SERVING and state.partition.lease.good:
+            if self._stays(served):
                 pause, cause = self._queue.retry(tick, trigger, longest), RuntimeError("It cancelled its own task.")
                 self._setbacks.failed(served, source, cause, ctx.witness, pause)
             raise
@@ -69,7 +72,7 @@ class Timers:
     def _may_run(self, served: ServedObject) -> bool:
         """After a no, the next reconcile starts it again."""
         instance, partition, obj = self._state.instance, self._state.partition, served.obj
-        if not partition.lease.good or served.owned.phase is not Phase.SERVING or obj.too_deep:
+        if not self._stays(served) or obj.too_deep:
             return False
         if not isinstance(next_step(obj, partition.me, instance.shards, instance.marks), Reconcile):
             served.wake(Trigger.of(obj, Why.MODIFIED))  # the watch may never say so, if it is undone in time
@@ -77,6 +80,9 @@ class Timers:
         if not served.is_accepted:
             served.wake(Trigger.of(obj, Why.MODIFIED))  # a reconcile's patch of its own object wakes nothing
         return served.is_accepted
+
+    def _stays(self, served: ServedObject) -> bool:
+        return served.owned.phase is Phase.SERVING and self._state.partition.lease.good
 
     def _stop(self, tick: Tick) -> None:
         self._going.discard(tick)

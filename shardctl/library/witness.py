@@ -45,7 +45,8 @@ class Witness:
         """`body` is a manifest or a patch, which need not be valid."""
         if kind.resource == "secrets":
             with contextlib.suppress(TypeError, ValueError, RecursionError):
-                self._secrets[len(self._secrets)] = msgspec.json.encode(body)
+                encoded = msgspec.json.encode(body)
+                self._secrets[encoded] = encoded  # a daemon may apply the same Secret for months
 
     def redact(self, text: str) -> str:
         for redactor in (self._redactor, *self.redactors):

@@ -1,9 +1,11 @@
+import json
 import threading
 
 import pytest
 
+from shardctl.model.lease import BULLETIN
 from shardctl.testing import wait_for
-from tests.kit import site
+from tests.kit import lease, site, wait_for_renewals
 from tests.probe import Gate, Probe, nothing, once
 
 BLOCKED = """
@@ -85,6 +87,21 @@ def test_what_comes_next_waits_for_a_thread_whose_hook_has_ended(cluster, ns, ca
     assert cluster.owner(web, "sites") == "a.0"
     gate.open()
     assert wait_for(lambda: probe.story("web")[len(before) :])[0] == then
+
+
+def test_a_thread_that_holds_its_object_is_reported_and_ends_only_the_instance_of_a_test(cluster, ns, monkeypatch):
+    monkeypatch.setattr("shardctl.library.turns._LONG_SECONDS", 0)
+    gate, (relay, kubeconfig) = Gate(), cluster.relay()
+    probe = Probe(lambda obj, ctx: ctx.in_thread(gate.block), timeout=0.05)
+    cluster.apply(site("web", ns))
+    instance = cluster.serve(probe.operator, "a", namespaces=[ns], kubeconfig=kubeconfig, lease_duration=4)
+    probe.wait(phase="cancelled")
+    wait_for_renewals(cluster, "sites.a.0", 2)
+    wait_for(lambda: json.loads(lease(cluster, "sites.a.0")["metadata"]["annotations"][BULLETIN])["running"])
+    relay.cut()
+    with pytest.raises(RuntimeError, match=r"the thread wait of Site .*/web still runs"):
+        instance.stop()
+    gate.open()
 
 
 def blocked(cluster, ns, tmp_path, work):
