@@ -126,7 +126,7 @@ class MergedWatch:
         async with self._share.state.client.transport.stream(request, seconds + _GRACE_SECONDS) as response:
             self._opened(target)
             unfinished = bytearray()
-            async for chunk in response.body.iter_any():
+            async for chunk in response.content.iter_any():
                 unfinished += chunk
                 if b"\n" in chunk:
                     *lines, unfinished = unfinished.split(b"\n")

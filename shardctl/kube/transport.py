@@ -4,19 +4,18 @@ import asyncio
 import contextlib
 import dataclasses
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from functools import cache, partial
 
 import aiohttp
 import msgspec
 import tenacity
-from aiohttp.http import HttpProcessingError
 from prometheus_client import Counter
 
 from shardctl.kube.credentials import Access, Source
 from shardctl.kube.sockets import Streams, shortage
-from shardctl.kube.wire import NO_ANSWER, Answer, Guard, Response, Wire, open_pool
+from shardctl.kube.wire import NO_ANSWER, Answer, Guard, Headers, Wire, open_session
 from shardctl.kube.writes import Writes
 from shardctl.model.errors import ApiError, ShardctlError, StatusCause
 from shardctl.telemetry import metrics
@@ -56,8 +55,8 @@ class Transport:
         self._retries = retries
         self._timeout = timeout
         self._refreshing = asyncio.Lock()
-        self._pool = open_pool(access.proxy)
-        self._wire = Wire(self._pool, access)
+        self._session = open_session(access.proxy)
+        self._wire = Wire(self._session, access)
         self._streams = Streams()
 
     @property
@@ -65,7 +64,7 @@ class Transport:
         return self._wire.access
 
     async def aclose(self) -> None:
-        await self._pool.close()
+        await self._session.close()
 
     async def send(self, request: Request) -> bytes:
         try:
@@ -93,31 +92,29 @@ class Transport:
     @contextlib.asynccontextmanager
     async def stream(
         self, request: Request, seconds: float | None, *, any_status: bool = False
-    ) -> AsyncIterator[Response]:
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Open a long response, and give up on it after `seconds`, even if its socket stays open."""
         try:
             async with asyncio.timeout(None) as limit:
-                with self._streams.one_more(), await self._open(request, request.guard, limit, seconds) as response:
-                    if response.status >= 300 and not any_status:
-                        body = await response.body.read()
-                        raise refusal(request, response.status, body, response.headers.get("Retry-After"))
-                    yield response
+                with self._streams.one_more():
+                    async with await self._open(request, request.guard, limit, seconds) as response:
+                        if response.status >= 300 and not any_status:
+                            body = await response.read()
+                            raise refusal(request, response.status, body, response.headers.get("Retry-After"))
+                        yield response
         except NO_ANSWER as error:
             raise self._no_answer(request, error) from None
 
     @contextlib.asynccontextmanager
-    async def upgraded(
-        self, request: Request, headers: Iterable[tuple[str, str]], reader: asyncio.Protocol
-    ) -> AsyncIterator[None]:
+    async def upgraded(self, request: Request, headers: Headers, reader: asyncio.Protocol) -> AsyncIterator[None]:
         """Ask to switch protocols, on a connection that is `reader`'s while the block runs."""
         await self._keep_fresh()
         headers = [*headers, ("User-Agent", request.agent)]
         try:
-            connection = await self._wire.upgrade(request.method, request.path, headers, request.guard, reader)
+            async with self._wire.upgraded(request.method, request.path, headers, request.guard, reader):
+                yield
         except NO_ANSWER as error:
             raise self._no_answer(request, error) from None
-        with contextlib.closing(connection):
-            yield
 
     async def _send(self, request: Request) -> bytes:
         answer = await self.exchange(request)
@@ -128,32 +125,24 @@ class Transport:
     async def _exchange(self, request: Request, guard: Guard | None) -> Answer:
         try:
             async with asyncio.timeout(None) as limit:
-                with await self._open(request, guard, limit, self._timeout) as response:
-                    return Answer(response.status, response.headers, await response.body.read())
+                response = await self._open(request, guard, limit, self._timeout)
+                return Answer(response.status, response.headers, await response.read())
         except NO_ANSWER as error:
             raise self._no_answer(request, error) from None
 
     async def _open(
         self, request: Request, guard: Guard | None, limit: asyncio.Timeout, seconds: float | None, again: bool = True
-    ) -> Response:
+    ) -> aiohttp.ClientResponse:
         """`limit` runs only once the credentials are in hand, as a plugin may take long to give them."""
         await self._keep_fresh()
         wire = self._wire
         limit.reschedule(seconds and asyncio.get_running_loop().time() + seconds)
-        response = await wire.exchange(
-            request.method,
-            request.path,
-            request.accept,
-            request.content_type,
-            request.agent,
-            request.body or b"",
-            guard,
-        )
+        headers = (("Accept", request.accept), ("Content-Type", request.content_type), ("User-Agent", request.agent))
+        response = await wire.exchange(request.method, request.path, headers, request.body, guard)
         _counter(response.status, request.method, wire.access.server).inc()
         if response.status != 401 or not again:
             return response
-        with response:
-            await response.body.read()
+        await response.read()
         limit.reschedule(None)
         await self._refresh(wire.access)
         return await self._open(request, guard, limit, seconds, again=False)
@@ -172,21 +161,22 @@ class Transport:
                 # A running process stays with its context, whichever is the current one by now.
                 fresh = await dataclasses.replace(self.source, context=stale.context).load()
             except ShardctlError as error:
-                self._wire = Wire(self._pool, dataclasses.replace(stale, expires=time.time() + _RELOAD_PAUSE_SECONDS))
+                later = time.time() + _RELOAD_PAUSE_SECONDS
+                self._wire = Wire(self._session, dataclasses.replace(stale, expires=later))
                 raise ApiError(401, "Unauthorized", str(error)) from None
             if (fresh.server, fresh.proxy) != (stale.server, stale.proxy):
                 # The kubeconfig has been written anew, for another cluster.
                 fresh = dataclasses.replace(stale, expires=fresh.expires)
             # Connections are pooled by TLS context, so keep the old one while it is still right.
             tls = stale.tls if fresh.tls_identity == stale.tls_identity else fresh.tls
-            self._wire = Wire(self._pool, dataclasses.replace(fresh, tls=tls, namespace=stale.namespace))
+            self._wire = Wire(self._session, dataclasses.replace(fresh, tls=tls, namespace=stale.namespace))
 
     def _no_answer(self, request: Request, error: BaseException) -> ApiError:
         _counter("<error>", request.method, self.access.server).inc()
         if lacking := shortage(error):
             return ApiError(0, TOO_MANY_FILES, f"Cannot {request}: {lacking}")
         cause = "timed out" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
-        if isinstance(error, aiohttp.ClientResponseError | HttpProcessingError):
+        if isinstance(error, aiohttp.ClientResponseError):
             cause = error.message
         way, remedy = (
             self.access.server,

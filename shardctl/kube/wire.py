@@ -1,13 +1,11 @@
-"""One HTTP exchange, on aiohttp's pool and parser.
-
-`ClientSession` is left out. Its cookies, redirects and header merging are of no use here and cost a seventh of an
-operator's CPU, and it has no way to ask a write's guard between connecting and sending.
-"""
+"""One HTTP exchange. It is sent at most once, and only if its guard agrees when the connection is in hand."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping
+import contextlib
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cached_property
+from typing import Any
 
 import aiohttp
 import aiohttp_socks
@@ -19,17 +17,10 @@ from shardctl.kube.credentials import Access
 from shardctl.kube.proxies import SOCKS
 
 _NO_SOCKS = (aiohttp_socks.ProxyError, aiohttp_socks.ProxyConnectionError, aiohttp_socks.ProxyTimeoutError)
-NO_ANSWER = (
-    aiohttp.ClientError,
-    aiohttp.EofStream,
-    HttpProcessingError,
-    OSError,
-    asyncio.IncompleteReadError,
-    *_NO_SOCKS,
-)
-_CONNECTING = aiohttp.ClientTimeout(sock_connect=5)
+NO_ANSWER = (aiohttp.ClientError, HttpProcessingError, OSError, asyncio.IncompleteReadError, *_NO_SOCKS)
 
 Guard = Callable[[], None]  # raises if a write must not be sent
+Headers = Iterable[tuple[str, str]]
 
 
 @dataclass(slots=True)
@@ -42,99 +33,111 @@ class Answer:
 
 
 @dataclass(slots=True)
-class Response:
-    """Leaving it returns the connection to the pool if the body was read to its end, and closes it if not."""
+class _Attempt:
+    guard: Guard | None
+    take: Callable[[asyncio.Transport], None] | None = None
+    sent: bool = False
 
-    status: int
-    headers: Mapping[str, str]
-    body: aiohttp.StreamReader
-    _connection: Connection
 
-    def __enter__(self) -> "Response":
-        return self
+_attempt: ContextVar[_Attempt] = ContextVar("attempt")
 
-    def __exit__(self, *_: object) -> None:
-        self._connection.release()
+
+class _Pool(aiohttp.TCPConnector):
+    """Connecting can take seconds, in which a Lease can end, so the guard is asked afterwards."""
+
+    async def connect(self, *arguments: Any, **options: Any) -> Connection:
+        attempt = _attempt.get()
+        if attempt.sent:  # aiohttp repeats a PUT or a DELETE whose connection broke, though the first may have landed
+            raise aiohttp.ServerDisconnectedError
+        connection = await super().connect(*arguments, **options)
+        try:
+            if connection.transport is None or connection.transport.is_closing():
+                raise aiohttp.ServerDisconnectedError
+            if attempt.guard:
+                attempt.guard()
+            if attempt.take:
+                attempt.take(connection.transport)
+        except BaseException:
+            connection.close()
+            raise
+        attempt.sent = True
+        return connection
+
+
+class _SocksPool(_Pool, aiohttp_socks.ProxyConnector):
+    pass
 
 
 def _is_socks(proxy: URL | None) -> bool:
     return proxy is not None and proxy.scheme in SOCKS
 
 
-def open_pool(proxy: URL | None) -> aiohttp.TCPConnector:
-    """It has no limit: each watch keeps a connection, and no write may wait behind them."""
-    if proxy is None or not _is_socks(proxy):
-        return aiohttp.TCPConnector(limit=0)
-    return aiohttp_socks.ProxyConnector(
-        proxy.host or "", proxy.port or 1080, username=proxy.user, password=proxy.password, rdns=True, limit=0
+def open_session(proxy: URL | None) -> aiohttp.ClientSession:
+    """Its pool has no limit: each watch keeps a connection, and no write may wait behind them."""
+    if proxy and _is_socks(proxy):
+        pool: _Pool = _SocksPool(
+            proxy.host or "", proxy.port or 1080, username=proxy.user, password=proxy.password, rdns=True, limit=0
+        )
+    else:
+        pool = _Pool(limit=0)
+    return aiohttp.ClientSession(
+        connector=pool, cookie_jar=aiohttp.DummyCookieJar(), timeout=aiohttp.ClientTimeout(sock_connect=5)
     )
 
 
 class Wire:
-    """The way to one server, with one set of credentials."""
+    """The way to one server, with one set of credentials. A `path` is encoded already."""
 
-    def __init__(self, pool: aiohttp.TCPConnector, access: Access) -> None:
+    def __init__(self, session: aiohttp.ClientSession, access: Access) -> None:
         self.access = access
-        self._pool = pool
-        url, proxy = URL(access.server), None if _is_socks(access.proxy) else access.proxy
-        self._route = aiohttp.ClientRequest(
-            "GET",
-            url,
-            headers=[*access.headers],
-            skip_auto_headers=["Accept", "Accept-Encoding", "User-Agent"],
-            loop=asyncio.get_running_loop(),
-            ssl=access.tls,
-            server_hostname=access.server_name,
-            proxy=proxy,
-        )
-        # With no TLS there is no tunnel, and a proxy is sent the whole URL.
-        self._prefix = (str(url) if proxy and url.scheme == "http" else url.raw_path).rstrip("/")
-
-    @cached_property
-    def _headers(self) -> str:
-        """First read once connected, as the pool may add a proxy's credentials."""
-        return "".join(f"{name}: {value}\r\n" for name, value in self._route.headers.items())
+        self._session = session
+        self._proxy = None if _is_socks(access.proxy) else access.proxy
+        self._headers = [*access.headers, ("Accept-Encoding", "identity")]
+        server = URL(access.server)
+        self._prefix = str(server.with_user(None) if "Authorization" in dict(access.headers) else server).rstrip("/")
 
     async def exchange(
-        self, method: str, path: str, accept: str, content_type: str, agent: str, body: bytes, guard: Guard | None
-    ) -> Response:
-        """`path` is encoded already."""
-        connection = await self._pool.connect(self._route, [], _CONNECTING)
-        try:
-            protocol, transport = connection.protocol, connection.transport
-            if protocol is None or transport is None or transport.is_closing():
-                raise aiohttp.ServerDisconnectedError
-            if guard:
-                guard()
-            protocol.set_response_params(read_until_eof=True)
-            head = (
-                f"{method} {self._prefix}{path} HTTP/1.1\r\n{self._headers}Accept: {accept}\r\nUser-Agent: {agent}\r\n"
-                f"Content-Type: {content_type}\r\nContent-Length: {len(body)}\r\n\r\n"
-            )
-            transport.write(head.encode(errors="surrogateescape") + body)
-            message, content = await protocol.read()
-        except BaseException:
-            connection.close()
-            raise
-        return Response(message.code, message.headers, content, connection)
+        self, method: str, path: str, headers: Headers, body: bytes | None, guard: Guard | None
+    ) -> aiohttp.ClientResponse:
+        return await self._request(method, path, headers, body, _Attempt(guard))
 
-    async def upgrade(
-        self, method: str, path: str, headers: Iterable[tuple[str, str]], guard: Guard | None, reader: asyncio.Protocol
-    ) -> Connection:
-        """Ask to switch protocols. `reader` gets all that comes back, the head too. The caller closes the result."""
-        connection = await self._pool.connect(self._route, [], _CONNECTING)
-        try:
-            transport = connection.transport
-            if transport is None or transport.is_closing():
-                raise aiohttp.ServerDisconnectedError
-            if guard:
-                guard()
+    @contextlib.asynccontextmanager
+    async def upgraded(
+        self, method: str, path: str, headers: Headers, guard: Guard | None, reader: asyncio.Protocol
+    ) -> AsyncIterator[None]:
+        """Ask to switch protocols. While the block runs, `reader` gets all that comes back, the head too."""
+        taken: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+        def take(transport: asyncio.Transport) -> None:
             transport.set_protocol(reader)
             reader.connection_made(transport)
-            more = "".join(f"{name}: {value}\r\n" for name, value in headers)
-            head = f"{method} {self._prefix}{path} HTTP/1.1\r\n{self._headers}{more}Content-Length: 0\r\n\r\n"
-            transport.write(head.encode(errors="surrogateescape"))
-        except BaseException:
-            connection.close()
-            raise
-        return connection
+            taken.set_result(None)
+
+        # aiohttp sends the request, and never sees the answer. Cancelling its wait closes the connection.
+        asking = asyncio.create_task(self._request(method, path, headers, None, _Attempt(guard, take)))
+        try:
+            await asyncio.wait([asking, taken], return_when=asyncio.FIRST_COMPLETED)
+            if asking.done():
+                asking.result()
+            yield
+        finally:
+            asking.cancel()
+            await asyncio.gather(asking, return_exceptions=True)
+
+    async def _request(
+        self, method: str, path: str, headers: Headers, body: bytes | None, attempt: _Attempt
+    ) -> aiohttp.ClientResponse:
+        token = _attempt.set(attempt)
+        try:
+            return await self._session.request(
+                method,
+                URL(self._prefix + path, encoded=True),
+                headers=[*self._headers, *headers],
+                data=body,
+                allow_redirects=False,
+                proxy=self._proxy,
+                ssl=self.access.tls,
+                server_hostname=self.access.server_name,
+            )
+        finally:
+            _attempt.reset(token)

@@ -44,7 +44,7 @@ async def stream(
         passed = web.StreamResponse(status=response.status, headers=_passed_back(response.headers))
         try:
             await passed.prepare(incoming)
-            chunks = response.body.iter_any()
+            chunks = response.content.iter_any()
             async for chunk in _by_line(chunks, rewrite) if rewrite and response.status < 300 else chunks:
                 await passed.write(chunk)
         except (aiohttp.ClientError, OSError):  # either end may hang up, and the other must not take that for the end

@@ -1,5 +1,6 @@
 import asyncio
 import http.client
+import json
 from functools import partial
 
 import pytest
@@ -51,6 +52,20 @@ async def test_a_write_with_no_answer_is_in_doubt_and_is_not_sent_again(cluster,
     async with connect(Source(str(kubeconfig)), timeout=2) as client:
         with pytest.raises(ApiError, match="timed out") as raised:
             await client.create(CONFIG_MAPS, kit.manifest(kit.CONFIG_MAP, "late", ns), guard)
+    assert raised.value.in_doubt and len(attempts) == 1
+
+
+@pytest.mark.parametrize("method", ["PUT", "DELETE"])
+async def test_a_write_whose_connection_breaks_is_not_sent_again(cluster, ns, method):
+    [stored] = cluster.apply(kit.manifest(kit.CONFIG_MAP, "once", ns))
+    relay, kubeconfig = cluster.relay()
+    body = json.dumps(stored).encode() if method == "PUT" else None
+    request = Request(method, f"/api/v1/namespaces/{ns}/configmaps/once", "write", "configmaps", ns, body)
+    attempts = []
+    request.guard = lambda: attempts.append((relay.cut(), relay.mend()))
+    async with connect(Source(str(kubeconfig))) as client:
+        with pytest.raises(ApiError) as raised:
+            await client.transport.send(request)
     assert raised.value.in_doubt and len(attempts) == 1
 
 
