@@ -7,6 +7,8 @@ COPY . .
 # The `ansible` extra is for an operator whose watches.yaml names roles or playbooks.
 ARG EXTRAS=""
 RUN python -m venv /opt/shardctl && /opt/shardctl/bin/pip install --no-cache-dir ".${EXTRAS:+[$EXTRAS]}"
+# It only fetches the control plane of the demo and the tests.
+RUN /opt/shardctl/bin/pip uninstall --yes py-rattler
 
 FROM ${BASE}
 RUN useradd --uid 65532 --no-create-home --home-dir /tmp shardctl && install -d -o 65532 /app

@@ -49,7 +49,13 @@ def binary(name: str) -> Path:
 
 
 async def _fetch(specs: tuple[str, ...], prefix: Path) -> None:
-    import rattler
+    try:
+        import rattler
+    except ModuleNotFoundError:
+        raise ShardctlError(
+            "Cannot fetch a control plane without py-rattler, which shardctl's image leaves out. Install it, or "
+            "set KUBEBUILDER_ASSETS to a folder that holds etcd, kube-apiserver and kubectl."
+        ) from None
 
     print(f"Fetching {', '.join(specs)} into {prefix}. This happens once.", file=sys.stderr)
     packages = prefix.with_name(f"{prefix.name}.packages")

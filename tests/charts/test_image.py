@@ -1,4 +1,4 @@
-"""No image is built here. The Dockerfile's own install step runs on the files that .dockerignore lets through."""
+"""No image is built here. The Dockerfile's own install steps run on the files that .dockerignore lets through."""
 
 import os
 import re
@@ -27,10 +27,10 @@ def copy_context(folder):
 
 
 @pytest.mark.timeout(900)
-def test_the_install_step_makes_a_command_that_needs_no_source(tmp_path):
+def test_the_install_steps_make_a_command_that_needs_no_source(tmp_path):
     source, prefix = tmp_path / "src", tmp_path / "prefix"
     copy_context(source)
-    (step,) = re.findall(r"^RUN (.*pip install.*)", DOCKERFILE, re.MULTILINE)
+    step = " && ".join(re.findall(r"^RUN (.*/pip .*)", DOCKERFILE, re.MULTILINE))
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}", "EXTRAS": ""}
     subprocess.run(
         ["sh", "-c", step.replace(PREFIX, '"$PREFIX"')], cwd=source, env=env | {"PREFIX": prefix}, check=True
@@ -39,10 +39,11 @@ def test_the_install_step_makes_a_command_that_needs_no_source(tmp_path):
 
     def shardctl(*arguments):
         env = {"PATH": str(prefix / "bin"), "HOME": str(tmp_path)}
-        return subprocess.check_output(["shardctl", *arguments], cwd=tmp_path, env=env, text=True)
+        return subprocess.run(["shardctl", *arguments], cwd=tmp_path, env=env, text=True, capture_output=True)
 
-    assert list(yaml.safe_load_all(shardctl("install", "--dry-run"))) == installation()
-    assert "--lease-duration" in shardctl("coordinator", "--help")
+    assert list(yaml.safe_load_all(shardctl("install", "--dry-run").stdout)) == installation()
+    assert "--lease-duration" in shardctl("coordinator", "--help").stdout
+    assert "without py-rattler" in shardctl("demo").stderr
 
 
 def test_the_last_user_is_a_number_other_than_root():
