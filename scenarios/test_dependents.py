@@ -20,7 +20,7 @@ async def reconcile(site, ctx):
 
 
 def test_banana_is_let_go_and_never_reconciled_again(cluster, ns, tmp_path):
-    target = tmp_path / "operator.py"
+    target = tmp_path / "sites.py"
     target.write_text(OPERATOR)
     apple, banana = cluster.apply(site("apple", ns, fruit="apple"), site("banana", ns, fruit="banana"))
     before = cluster.start("run", target, "--shard", "fruit", "--selector", "fruit in (apple, banana)")

@@ -53,7 +53,7 @@ def main() -> None:
     \b
     Example:
       shardctl install
-      shardctl run operator.py --shard team-a --selector team=a
+      shardctl run sites.py --shard team-a --selector team=a
       shardctl status
 
     \b

@@ -17,7 +17,7 @@ def crd(target: str, operator: str | None, output: str) -> None:
 
     \b
     Example:
-      shardctl crd operator.py | kubectl apply -f -
+      shardctl crd sites.py | kubectl apply -f -
     """
     import contextlib
     import sys

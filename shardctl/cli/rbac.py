@@ -21,7 +21,7 @@ def rbac(target: str, operator: str | None, kubeconfig: str | None, context: str
 
     \b
     Example:
-      shardctl rbac operator.py > rbac.yaml
+      shardctl rbac sites.py > rbac.yaml
     """
     import asyncio
     from pathlib import Path

@@ -33,7 +33,7 @@ def run(target: str, operator: str | None, drain_timeout: float, workers: int, *
 
     \b
     Example:
-      shardctl run operator.py --shard team-a --selector team=a
+      shardctl run sites.py --shard team-a --selector team=a
     """
     request = take_request(flags)
     from shardctl.cli.process import ServingProcess

@@ -86,7 +86,7 @@ def test_a_vendors_roles_are_bound_in_the_scope_and_at_home(helm, shard, places)
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        (values(target="operator.py"), "Both target and gateway.image are set"),
+        (values(target="sites.py"), "Both target and gateway.image are set"),
         (values({"image": {}, "args": ["-v"]}), "gateway.args is set, but gateway.image.repository is not"),
         (values({"image": {"repository": "vendor"}}), "Neither gateway.image.tag nor gateway.image.digest"),
         (values(image={}), "Name shardctl's own image"),

@@ -69,8 +69,8 @@ async def other(obj, ctx):
 @pytest.fixture
 def target(tmp_path):
     def write(source):
-        (tmp_path / "operator.py").write_text(source)
-        return str(tmp_path / "operator.py")
+        (tmp_path / "sites.py").write_text(source)
+        return str(tmp_path / "sites.py")
 
     return write
 
@@ -225,5 +225,5 @@ def test_a_kind_that_the_cluster_lacks_is_one_message(cluster, target):
 def test_help_has_an_example_and_imports_no_client():
     command = [sys.executable, "-X", "importtime", "-m", "shardctl", "rbac", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "shardctl rbac operator.py" in done.stdout
+    assert "shardctl rbac sites.py" in done.stdout
     assert "aiohttp" not in done.stderr and "kubernetes" not in done.stderr
