@@ -78,13 +78,11 @@ class Repair:
         fewest, progressed = len(self._stale(partition)), time.monotonic()
         pause, paused_until = self._view.timing.retry, 0.0  # of the releases that take no Lease, which hold up no other
 
-        async def in_use() -> bool:
-            return True
-
         with self._leases.waking(asyncio.Event()) as changed:
             while stale := self._stale(partition):
                 sighting = self._leases.sightings.get(name)
-                if held_lease := await self._leases.try_take(name, {} if sighting else self._notes(partition), in_use):
+                notes = {} if sighting else self._notes(partition)
+                if held_lease := await self._leases.try_take(name, notes, in_use=True):
                     return held_lease
                 now = time.monotonic()
                 if len(stale) < fewest:

@@ -11,7 +11,7 @@ from shardctl.kube.writes import Writes
 from shardctl.model.assign import assign
 from shardctl.model.errors import ApiError, LeaseLost
 from shardctl.model.labels import Selector
-from shardctl.model.lease import CARETAKER, lease_name, parse_lease_name
+from shardctl.model.lease import is_caretaker, lease_name, parse_lease_name
 from shardctl.model.objects import StoredObject
 from shardctl.model.shard import Partition
 from shardctl.ownership.leases import Leases
@@ -85,7 +85,7 @@ class Share:
         shard = self.state.shard
         for partition, last in list(self.missing.items()):
             holder = self.holder(partition)
-            elsewhere = holder not in ("", last, self.identity) and not holder.startswith(CARETAKER)
+            elsewhere = holder not in ("", last, self.identity) and not is_caretaker(holder)
             if elsewhere or shard is None or partition.number >= shard.partitions:
                 del self.missing[partition]
         holders = self.missing | dict.fromkeys(self.held, self.identity)

@@ -11,7 +11,7 @@ from shardctl.model.assign import Verdict, judge
 from shardctl.model.bulletin import Bulletin
 from shardctl.model.decoding import MAX_NESTING
 from shardctl.model.labels import Selector, format_labels
-from shardctl.model.lease import CARETAKER, UNKNOWN_HOLDER, Lease
+from shardctl.model.lease import UNKNOWN_HOLDER, Lease, is_caretaker
 from shardctl.model.names import DRAINING, marks
 from shardctl.model.objects import StoredObject
 from shardctl.model.shard import HashBy, Partition, Shard
@@ -92,16 +92,16 @@ class Survey:
         lease, shard = self.leases.get(partition), self.shards.get(partition.shard)
         if lease is None or lease.holder == UNKNOWN_HOLDER:
             return False
-        return not lease.holder.startswith(CARETAKER) or (shard is not None and shard.drain_seconds is not None)
+        return not is_caretaker(lease.holder) or (shard is not None and shard.drain_seconds is not None)
 
     def instances(self, shard: str) -> list[str]:
         holders = {lease.holder for partition, lease in self.leases.items() if partition.shard == shard}
-        return sorted(holder for holder in holders if not holder.startswith(CARETAKER))
+        return sorted(holder for holder in holders if not is_caretaker(holder))
 
     def reports_failures(self, partition: Partition) -> bool:
         """False for an instance of the release of format 1, whose hooks fail with only its log to show it."""
         lease = self.leases.get(partition)
-        return lease is None or lease.holder not in self.older_holders or lease.holder.startswith(CARETAKER)
+        return lease is None or lease.holder not in self.older_holders or is_caretaker(lease.holder)
 
     def shard_problems(self, shard: Shard) -> list[Problem]:
         problems = []

@@ -8,7 +8,7 @@ from shardctl.inspection.problems import Survey
 from shardctl.model.assign import Verdict, judge
 from shardctl.model.conditions import read_timestamp
 from shardctl.model.failure_event import FailureEvent
-from shardctl.model.lease import CARETAKER, Lease
+from shardctl.model.lease import Lease, is_caretaker
 from shardctl.model.names import marks
 from shardctl.model.namespaces import Namespaces
 from shardctl.model.objects import GroupKind, Kind, Meta, StoredObject
@@ -51,9 +51,7 @@ class Roster:
     def survey(self) -> Survey:
         live = {partition: lease for partition, lease in self.leases.items() if lease.looks_held(self.now)}
         lapsed = {
-            each: lease
-            for each, lease in self.leases.items()
-            if each not in live and not lease.holder.startswith(CARETAKER)
+            each: lease for each, lease in self.leases.items() if each not in live and not is_caretaker(lease.holder)
         }
         return Survey(self.operator, self.shards, dict.fromkeys(self.unread, _UNREAD) | live, self.leader, lapsed)
 

@@ -63,6 +63,10 @@ def parse_lease_name(name: str) -> tuple[str, Partition] | None:
     return (operator, partition) if partition else None
 
 
+def is_caretaker(holder: str) -> bool:
+    return holder.startswith(CARETAKER)
+
+
 def holder_pod(holder: str) -> str | None:
     """The name of a holder's pod, or of its host if it runs in none. None if no process of shardctl's is so named."""
     found = re.fullmatch(r"(.+)_\d+_[0-9a-f]{4}", holder.removeprefix(CARETAKER))
@@ -194,6 +198,6 @@ def lease_to_ask_for(me: str, leases: list[Lease]) -> Lease | None:
     if any(lease.asked_by == me for lease in leases):
         return None
     shares = Counter(lease.asked_by or lease.holder for lease in leases)
-    spare = [lease for lease in leases if not lease.asked_by and not lease.holder.startswith(CARETAKER)]
+    spare = [lease for lease in leases if not lease.asked_by and not is_caretaker(lease.holder)]
     richest = max(spare, key=lambda lease: (shares[lease.holder], lease.name), default=None)
     return richest if richest and shares[richest.holder] >= shares[me] + 2 else None

@@ -27,9 +27,14 @@ def cleaned(kind: Kind, namespace: str, manifest: Json, marks: Marks) -> Json:
         # The server would move these to `data`, where an edit would no longer show against what we own.
         if not all(isinstance(value, str) for value in text.values()):
             raise BadInput(f"Secret {metadata['name']} has a value in stringData that is not text. Use str().")
-        encoded = {name: base64.b64encode(value.encode()).decode() for name, value in text.items()}
-        wanted["data"] = (wanted.get("data") or {}) | encoded
+        wanted["data"] = secret_data(wanted, text)
     return wanted
+
+
+def secret_data(secret: Json, string_data: dict[str, str]) -> Json:
+    """The Secret's `data`, once the server has moved `stringData` into it."""
+    encoded = {name: base64.b64encode(value.encode()).decode() for name, value in string_data.items()}
+    return (secret.get("data") or {}) | encoded
 
 
 def outline_of(kind: Kind, manifest: Json) -> StoredObject:

@@ -175,3 +175,8 @@ def merged(target: Any, patch: Any) -> Any:
         else:
             result[key] = merged(result.get(key), value)
     return result
+
+
+def pointer(*keys: str) -> str:
+    """The path of a JSON patch."""
+    return "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in keys)

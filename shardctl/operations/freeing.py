@@ -11,7 +11,7 @@ from shardctl.inspection.roster import Roster
 from shardctl.kube.client import Client, Query
 from shardctl.model.errors import LeaseLost, ShardctlError
 from shardctl.model.labels import Selector
-from shardctl.model.lease import CARETAKER, COORDINATOR_LEASE, Timing, lease_name, parse_lease_name
+from shardctl.model.lease import CARETAKER, COORDINATOR_LEASE, Timing, is_caretaker, lease_name, parse_lease_name
 from shardctl.model.names import DRAINING, marks
 from shardctl.model.objects import Kind, StoredObject
 from shardctl.model.shard import SHARD, Partition, drain_seconds
@@ -44,16 +44,11 @@ class Freeing:
 
     async def require_no_instance(self) -> None:
         """Wait until each Lease that names an instance has expired on our own clock, and fail if one is renewed."""
-        first = dict(self._leases.sightings)
+        sightings, ours = self._leases.sightings, f"{self._roster.operator}."
+        first = dict(sightings)
         with self._leases.waking(asyncio.Event()) as changed:
-            while held := [
-                sighting
-                for name, sighting in self._leases.sightings.items()
-                if name.startswith(f"{self._roster.operator}.")
-                and sighting.held(time.monotonic())
-                and not sighting.lease.holder.startswith(CARETAKER)
-            ]:
-                for lease in (sighting.lease for sighting in held):
+            while held := [name for name in sightings if name.startswith(ours) and self._instance_holds(name)]:
+                for lease in (sightings[name].lease for name in held):
                     if lease.name not in first or first[lease.name].lease.pulse != lease.pulse:
                         raise ShardctlError(
                             f"{self._roster.operator} still has a live instance: {lease.holder}. "
@@ -76,7 +71,7 @@ class Freeing:
         while draining := [obj for obj in await self._draining() if obj.meta.uid in awaited]:
             seconds = max(drain_seconds(obj, self._roster.operator) for obj in draining)
             self._tell(f"Waiting {seconds} s for the external operator to stop work on its objects.")
-            held_lease = await self._leases.try_take(COORDINATOR_LEASE, {}, _never)
+            held_lease = await self._leases.try_take(COORDINATOR_LEASE, {}, in_use=False)
             if held_lease is None:
                 await asyncio.sleep(_LOOK_AGAIN_SECONDS)
                 continue
@@ -130,9 +125,7 @@ class Freeing:
 
     def _instance_holds(self, name: str) -> bool:
         sighting = self._leases.sightings.get(name)
-        return (
-            sighting is not None and sighting.held(time.monotonic()) and not sighting.lease.holder.startswith(CARETAKER)
-        )
+        return sighting is not None and sighting.held(time.monotonic()) and not is_caretaker(sighting.lease.holder)
 
     async def _claimed(self, partition: Partition) -> bool:
         return any(await each(self._queries(str(partition)), self._client.exists))
@@ -147,10 +140,6 @@ class Freeing:
         if words not in self._said:
             self._said.add(words)
             self._say(words)
-
-
-async def _never() -> bool:
-    return False
 
 
 @contextlib.asynccontextmanager

@@ -136,13 +136,14 @@ class Leases:
         left = sighting.expires - time.monotonic() if sighting else 0
         return min(left, self.timing.retry) if left > 0 else self.timing.retry
 
-    async def try_take(self, name: str, notes: Notes, in_use: Callable[[], Awaitable[bool]]) -> HeldLease | None:
+    async def try_take(self, name: str, notes: Notes, in_use: bool | Callable[[], Awaitable[bool]]) -> HeldLease | None:
         """Take the Lease if it is open to us. `in_use` says whether someone may be working under a missing one."""
         if time.monotonic() < max(self._barred.get(name, 0), self._distrust_until):
             return None
         sighting = self.sightings.get(name) or await self._refresh(name)
         if sighting is None:
-            return await self._create(name, notes, name in self._durations or await in_use())
+            used = name in self._durations or (await in_use() if callable(in_use) else in_use)
+            return await self._create(name, notes, used)
         if not sighting.open_to(self.identity, time.monotonic()):
             return None
         lease = sighting.lease
@@ -155,14 +156,10 @@ class Leases:
 
     async def acquire(self, name: str, notes: Notes, *, ask: bool, in_use: bool = True) -> HeldLease:
         """Wait for the Lease, through any outage. With `ask`, a live holder is asked to pass it on."""
-
-        async def known() -> bool:
-            return in_use
-
         with self.waking(asyncio.Event()) as changed:
             while True:
                 try:
-                    if held_lease := await self.try_take(name, notes, known):
+                    if held_lease := await self.try_take(name, notes, in_use):
                         return held_lease
                     if ask and (sighting := self.sightings.get(name)):
                         await self.ask(sighting.lease)

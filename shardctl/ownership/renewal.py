@@ -14,7 +14,7 @@ from shardctl.model.conditions import timestamp
 from shardctl.model.errors import ApiError
 from shardctl.model.lease import BLOCKED, LEASE, Lease, Timing
 from shardctl.model.names import SYSTEM_NAMESPACE
-from shardctl.model.objects import Json
+from shardctl.model.objects import Json, pointer
 from shardctl.ownership.held_lease import HeldLease, Notes
 from shardctl.tasks import background, wait
 from shardctl.telemetry.logs import log
@@ -36,7 +36,7 @@ def as_holder(lease: Lease, *changes: tuple[str, object]) -> list[Json]:
 
 
 def note_path(key: str) -> str:
-    return "/metadata/annotations/" + key.replace("/", "~1")
+    return pointer("metadata", "annotations", key)
 
 
 def _renewal(lease: Lease, now: str, notes: Notes) -> list[Json]:

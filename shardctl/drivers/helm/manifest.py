@@ -1,6 +1,5 @@
 """The objects in a release's manifest."""
 
-import base64
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,6 +7,7 @@ import yaml
 
 from shardctl.drivers.helm.go_yaml import load_all
 from shardctl.model.errors import ShardctlError
+from shardctl.model.manifests import secret_data
 from shardctl.model.objects import Json, merged
 
 _RELEASE_NAME, _RELEASE_NAMESPACE = "meta.helm.sh/release-name", "meta.helm.sh/release-namespace"
@@ -26,8 +26,7 @@ def objects_in(manifest: str, release: str, namespace: str) -> list[Json]:
         place = {"namespace": obj["metadata"].get("namespace") or namespace}
         obj["metadata"] = merged(obj["metadata"], helms | place)
         if (obj["apiVersion"], obj["kind"]) == ("v1", "Secret") and (text := obj.pop("stringData", None)):
-            encoded = {key: base64.b64encode(str(value or "").encode()).decode() for key, value in text.items()}
-            obj["data"] = (obj.get("data") or {}) | encoded
+            obj["data"] = secret_data(obj, {key: str(value or "") for key, value in text.items()})
         objects[identity(obj)] = obj  # an upgrade accepts an object twice, and the last one stays
     return list(objects.values())
 

@@ -19,7 +19,7 @@ from shardctl.library.served import ServedObject, TooEarly
 from shardctl.model.errors import ApiError, LeaseLost
 from shardctl.model.labels import Selector
 from shardctl.model.life import Phase
-from shardctl.model.objects import Key, Kind, StoredObject
+from shardctl.model.objects import Key, Kind, StoredObject, pointer
 from shardctl.model.parentage import Tie, whose
 from shardctl.ownership.claims import CHILDREN_UNKNOWN, Undone
 from shardctl.tasks import each, wait
@@ -167,7 +167,7 @@ class Restamper:
         self._arrived.set()
 
     async def _restamp(self, served: ServedObject, cache: Cache, key: Key) -> ApiError | None:
-        labels, kind = "/metadata/labels/", cache.query.kind
+        kind = cache.query.kind
         try:
             # Anyone who can edit the parent can edit the marker, and format 1 names copies in it.
             live = await self._client.get(kind, key)
@@ -175,8 +175,8 @@ class Restamper:
                 return None
             patch = [
                 {"op": "test", "path": "/metadata/uid", "value": live.meta.uid},
-                {"op": "test", "path": labels + self._marks.parent.replace("/", "~1"), "value": served.parent},
-                {"op": "add", "path": labels + self._marks.partition.replace("/", "~1"), "value": served.partition},
+                {"op": "test", "path": pointer("metadata", "labels", self._marks.parent), "value": served.parent},
+                {"op": "add", "path": pointer("metadata", "labels", self._marks.partition), "value": served.partition},
             ]
             child = await cache.write(key, self._client.patch(kind, key, patch, served.owned.writes), quiet=True)
         except ApiError as error:
