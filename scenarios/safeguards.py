@@ -84,7 +84,7 @@ SAFEGUARDS = [
         "another shard's object wakes an instance",
         "shardctl/instance/caches.py",
         "claimed = Selector.equal(state.marks.claim, str(me))",
-        "claimed = Selector((Requirement(state.marks.claim, 'Exists'),))",
+        "claimed = Selector.parse(state.marks.claim)",
         "scenarios/test_relabel.py swaps_the_owner",
     ),
     Safeguard(

@@ -11,7 +11,6 @@ import time
 from shardctl.gateway.share import Share
 from shardctl.gateway.trails import Target
 from shardctl.gateway.view import NamespaceView, Targets, covers
-from shardctl.instance.caches import scope_of
 from shardctl.instance.trigger import Slot, Trigger, Why
 from shardctl.kube.client import Query
 from shardctl.model.errors import ApiError
@@ -87,22 +86,21 @@ class Arrivals:
             self._assembling = {slot.namespace for slot in self._claiming}
 
     def _is_unclaimed(self, slot: Slot) -> bool:
-        caches = (holding.partition.caches for holding in self._share.held.values())
-        return not self._share.find(slot) and any(each.candidates[slot.kind].store.get(slot.key) for each in caches)
+        seen = (self._state.candidates.get(me, slot.kind, slot.key) for me in self._share.held)
+        return not self._share.find(slot) and any(seen)
 
     def _claim(self, targets: Targets) -> None:
         for me, holding in self._share.held.items():
-            for obj in (obj for cache in holding.partition.caches.candidates.values() for obj in cache.store):
+            for obj in self._state.candidates.of(me):
                 namespace = obj.meta.namespace
-                if namespace and covers(targets, namespace) and self.admits(namespace) and self._share.due(obj) == me:
+                if namespace and covers(targets, namespace) and self.admits(namespace):
                     self._claiming.add(Slot.of(obj))
                     self._assembling.add(namespace)
                     holding.partition.reconsider(Slot.of(obj), Trigger.of(obj, Why.REASSIGNED))
 
     async def _candidates_listed(self) -> None:
         def listed() -> bool:
-            caches = (each for one in self._share.held.values() for each in one.partition.caches.candidates.items())
-            return all(cache.tried and cache.namespaces == scope_of(self._state.shard, kind) for kind, cache in caches)
+            return all(self._state.candidates.listed(me, self._state.shard) for me in self._share.held)
 
         deadline = time.monotonic() + _LIST_SECONDS
         while not listed() and time.monotonic() < deadline:

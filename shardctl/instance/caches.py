@@ -1,31 +1,21 @@
-"""A partition's two watches on each primary kind, and where they look."""
+"""A partition's watch on the objects that carry its claim, and where it looks."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from shardctl.cache.cache import Cache, CacheGroup
 from shardctl.cache.store import Change
+from shardctl.instance.candidates import scope_of
 from shardctl.instance.owned import Place
 from shardctl.instance.state import InstanceState
 from shardctl.kube.client import Query
-from shardctl.model.labels import Requirement, Selector
+from shardctl.model.labels import Selector
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces, SomeNamespaces
 from shardctl.model.objects import Kind
 from shardctl.model.reach import Reach
 from shardctl.model.shard import Partition, Shard
 
 Coverage = dict[Kind, Namespaces]
-Listener = Callable[[Change], None]
-
-
-def scope_of(shard: Shard | None, kind: Kind) -> Namespaces:
-    """Where a shard can win objects of a kind."""
-    selector = shard.selectors.get(kind.group_kind) if shard else None
-    if shard is None or selector is None:
-        return NOWHERE
-    if kind.namespaced:
-        return shard.namespaces
-    return EVERYWHERE if selector or shard.namespaces == EVERYWHERE else NOWHERE
 
 
 def coverage(shard: Shard | None, kinds: Iterable[Kind], occupied: Iterable[Place], also: Namespaces) -> Coverage:
@@ -43,16 +33,12 @@ def reach_of(covered: Coverage) -> Reach:
 
 
 class PartitionCaches:
-    """`held` has the objects with this partition's claim, and `candidates` those in scope with no claim."""
-
     def __init__(
-        self, state: InstanceState, cache_group: CacheGroup, me: Partition, on_held: Listener, on_candidate: Listener
+        self, state: InstanceState, cache_group: CacheGroup, me: Partition, on_held: Callable[[Change], None]
     ) -> None:
         claimed = Selector.equal(state.marks.claim, str(me))
         self.held = {kind: Cache(cache_group, "held", Query(kind, claimed), on_held) for kind in state.kinds}
-        self.candidates = {kind: Cache(cache_group, "candidates", Query(kind), on_candidate) for kind in state.kinds}
-        self.all = [*self.held.values(), *self.candidates.values()]
-        self._unclaimed = Selector((Requirement(state.marks.claim, "DoesNotExist"),))
+        self.all = [*self.held.values(), *state.candidates.caches.values()]
 
     @property
     def namespaces(self) -> Namespaces:
@@ -77,10 +63,6 @@ class PartitionCaches:
                     left = left.without(kind.group_kind, target)
         return left
 
-    def cover(self, shard: Shard | None, held: Coverage) -> None:
-        for kind, candidates in self.candidates.items():
-            if shard and (selector := shard.selectors.get(kind.group_kind)) is not None:
-                candidates.cover(scope_of(shard, kind), Query(kind, selector & self._unclaimed, shard.scope.fields))
-            else:
-                candidates.cover(NOWHERE)
-            self.held[kind].cover(held[kind])
+    def cover(self, covered: Coverage) -> None:
+        for kind, held in self.held.items():
+            held.cover(covered[kind])

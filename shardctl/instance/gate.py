@@ -7,7 +7,7 @@ import time
 
 from shardctl.cache.cache import CacheGroup
 from shardctl.cache.store import Change
-from shardctl.instance.caches import PartitionCaches
+from shardctl.instance.caches import Coverage, PartitionCaches
 from shardctl.instance.claiming import ClaimWriter
 from shardctl.instance.failures import CLAIM, Failures
 from shardctl.instance.outcomes import Outcome, error_text, report
@@ -22,14 +22,12 @@ from shardctl.model.errors import ApiError, LeaseLost
 from shardctl.model.life import Event, Phase
 from shardctl.model.objects import StoredObject
 from shardctl.model.reach import Reach
-from shardctl.model.shard import Partition
+from shardctl.model.shard import Partition, Shard
 from shardctl.model.step import Claim, HandOver, Skip, Step, next_step
 from shardctl.ownership.held_lease import HeldLease
-from shardctl.tasks import Turnstile
 
 # A watch that lists again never shows an object which was claimed and deleted meanwhile.
 _CLAIM_CHECK_SECONDS = 60.0
-_TURN_SECONDS = 2.0  # a longer one gives up its worker, so that a namespace whose writes hang does not take them all
 
 
 class Gate:
@@ -40,8 +38,7 @@ class Gate:
         self._me = me
         self._group = group
         self._queue: Queue[Slot, Trigger] = Queue(state.operator)
-        self._turns = Turnstile(state.settings.workers, _TURN_SECONDS)
-        self._caches = PartitionCaches(state, group, me, self._held_changed, self._candidate_changed)
+        self._caches = PartitionCaches(state, group, me, self._held_changed)
         self._owned = OwnedObjects(state.operator, me.shard, lease, group.on_health)
         self._failures = Failures(state, lease)
         self.partition = HeldPartition(
@@ -66,8 +63,9 @@ class Gate:
         """Pass objects through, a few at once, until the partition begins to drain."""
         while True:
             await self._queue.waiting()
-            leave = await self._turns.enter()
+            leave = await self._state.gate_turns.enter()
             if self.stopper.draining:
+                leave()
                 return
             self._group.tasks.create_task(self._turn(*self._queue.take())).add_done_callback(leave)
 
@@ -78,12 +76,19 @@ class Gate:
             for obj in cache.store:
                 if assign(obj, shards) != self._me or Slot.of(obj) in self.refusals:
                     self._queue.add(Slot.of(obj), Trigger.of(obj, Why.REASSIGNED))
-        for cache in self._caches.candidates.values():
-            for obj in cache.store:
-                if assign(obj, shards) == self._me:
-                    self._queue.add(Slot.of(obj), Trigger.of(obj, Why.REASSIGNED))
+        for obj in self._state.candidates.of(self._me):
+            self._queue.add(Slot.of(obj), Trigger.of(obj, Why.REASSIGNED))
+
+    def cover(self, shard: Shard | None, held: Coverage) -> None:
+        """Watch for claims in `held`, and for candidates in the Shard's scope. The Lease must name both."""
+        self._caches.cover(held)
+        if shard:
+            self._state.candidates.cover(self._me, shard, self._candidate_changed)
+        else:
+            self._state.candidates.leave(self._me)
 
     def close(self) -> None:
+        self._state.candidates.leave(self._me)
         self._queue.close()
         self.workload.close()
         self._owned.close()
@@ -143,9 +148,7 @@ class Gate:
             return  # it is looked at again when its own watch drops it
         if slot in self.refusals and change.old and change.old.meta.labels == change.obj.meta.labels:
             return  # it may be the echo of a claim that was undone, whose retry is on its way
-        due = assign(change.new, self._state.shards) if change.new else None
-        if change.new and (due is None or due == self._me or due.shard != self._me.shard):
-            self._queue.add(slot, Trigger.of_change(change), backlog=change.listed)
+        self._queue.add(slot, Trigger.of_change(change), backlog=change.listed)
 
     async def _turn(self, slot: Slot, trigger: Trigger) -> None:
         started, refusal = time.monotonic(), None
@@ -204,7 +207,7 @@ class Gate:
         return None
 
     def _candidate(self, slot: Slot) -> StoredObject | None:
-        return self._caches.candidates[slot.kind].store.get(slot.key)
+        return self._state.candidates.get(self._me, slot.kind, slot.key)
 
     def _step(self, obj: StoredObject, *, leaving: bool = False) -> Step:
         return next_step(obj, self._me, self._state.shards, self._state.marks, leaving=leaving)

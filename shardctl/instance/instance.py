@@ -7,7 +7,8 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from functools import partial
 
 from shardctl.cache.cache import Cache, CacheGroup
-from shardctl.instance.caches import coverage, reach_of, scope_of
+from shardctl.instance.caches import coverage, reach_of
+from shardctl.instance.candidates import scope_of
 from shardctl.instance.partition import PartitionRun
 from shardctl.instance.registration import ShardRequest, register
 from shardctl.instance.state import InstanceState, Settings

@@ -121,7 +121,7 @@ class PartitionRun:
         if self._noted.includes(needed):
             self._noted = self._covered = asked = needed
             gate.trusted &= needed
-            caches.cover(shard, wanted)
+            gate.cover(shard, wanted)
         if asked != self._asked:
             self._asked = asked
             self._held_lease.note({REACH: asked.note})

@@ -92,8 +92,7 @@ async def register(
         shard = settle(operator, selectors, request, existing, ours=ours)
         for kind in shard.kinds.keys() - selectors.keys():
             log.warning("the Shard lists a kind that this operator does not serve", kind=str(kind))
-        watched = (len(shard.namespaces.targets) if kind.namespaced else 1 for kind in (*kinds, *kinds, *children))
-        require_room_for((sum(watched) + 1) * shard.partitions + 1)  # with those on the Leases and on Shards
+        require_room_for(_watches(shard, list(kinds), children))
         await _check_fields(client, shard, kinds)
         names = [lease_name(operator, partition) for partition in shard.all_partitions]
         await each(names, lambda name: require_lease_rights(client, name))
@@ -106,6 +105,15 @@ async def register(
 
 def _tuned(shard: Shard, request: ShardRequest) -> Shard:
     return dataclasses.replace(shard, **request.tuning)
+
+
+def _watches(shard: Shard, kinds: Sequence[Kind], children: Sequence[Kind]) -> int:
+    """Each partition watches its Lease, its objects and their children. They share those on candidates and Shards."""
+
+    def on(watched: Sequence[Kind]) -> int:
+        return sum(len(shard.namespaces.targets) if kind.namespaced else 1 for kind in watched)
+
+    return (1 + on(kinds) + on(children)) * shard.partitions + on(kinds) + 1
 
 
 async def _check_fields(client: Client, shard: Shard, kinds: Iterable[Kind]) -> None:

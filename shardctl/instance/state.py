@@ -3,14 +3,18 @@
 from dataclasses import dataclass
 
 from shardctl.cache.cache import Cache, CacheGroup
+from shardctl.instance.candidates import Candidates
 from shardctl.kube.events import Recorder
+from shardctl.model.assign import assign
 from shardctl.model.lease import Timing
 from shardctl.model.names import marks
 from shardctl.model.namespaces import NOWHERE, Namespaces
 from shardctl.model.objects import Kind
 from shardctl.model.shard import Shard
 from shardctl.ownership.shards import Shards
-from shardctl.tasks import Pace
+from shardctl.tasks import Pace, Turnstile
+
+_TURN_SECONDS = 2.0  # a longer one gives up its worker, so that a namespace whose writes hang does not take them all
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,8 @@ class InstanceState:
         self.kinds = kinds  # the primary ones
         self.settings = settings
         self.all_shards = Shards()
+        self.candidates = Candidates(cache_group, shard, kinds, self.marks.claim, lambda obj: assign(obj, self.shards))
+        self.gate_turns = Turnstile(settings.workers, _TURN_SECONDS)  # for claims and releases
         self.recorder = Recorder(self.client, operator)
         self.event_pace = Pace()  # of the Events that tell of failures
 

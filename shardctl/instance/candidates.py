@@ -1,0 +1,95 @@
+"""The objects in a shard's scope that have no claim. One watch on each kind serves all of an instance's partitions."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from shardctl.cache.cache import Cache, CacheGroup
+from shardctl.cache.store import Change
+from shardctl.kube.client import Query
+from shardctl.model.labels import Requirement, Selector
+from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces
+from shardctl.model.objects import Key, Kind, StoredObject
+from shardctl.model.shard import Partition, Shard
+
+
+def scope_of(shard: Shard | None, kind: Kind) -> Namespaces:
+    """Where a shard can win objects of a kind."""
+    selector = shard.selectors.get(kind.group_kind) if shard else None
+    if shard is None or selector is None:
+        return NOWHERE
+    if kind.namespaced:
+        return shard.namespaces
+    return EVERYWHERE if selector or shard.namespaces == EVERYWHERE else NOWHERE
+
+
+@dataclass
+class _Claimant:
+    scope: dict[Kind, Namespaces]  # no wider than its Lease's reach note, so it can lag behind the watches
+    on_change: Callable[[Change], None]
+
+    def sees(self, obj: StoredObject) -> bool:
+        return obj.meta.namespace in self.scope[obj.kind]
+
+
+class Candidates:
+    def __init__(
+        self,
+        cache_group: CacheGroup,
+        shard_name: str,
+        kinds: list[Kind],
+        claim: str,
+        due: Callable[[StoredObject], Partition | None],
+    ) -> None:
+        self.caches = {kind: Cache(cache_group, "candidates", Query(kind), self._changed) for kind in kinds}
+        self._shard_name = shard_name
+        self._unclaimed = Selector((Requirement(claim, "DoesNotExist"),))
+        self._due = due
+        self._claimants: dict[Partition, _Claimant] = {}
+
+    def cover(self, me: Partition, shard: Shard, on_change: Callable[[Change], None]) -> None:
+        """Show a partition the candidates in this Shard's scope, which its Lease must name already."""
+        before = self._claimants.get(me)
+        claimant = self._claimants[me] = _Claimant({kind: scope_of(shard, kind) for kind in self.caches}, on_change)
+        for kind, cache in self.caches.items():
+            selector = shard.selectors.get(kind.group_kind)
+            query = None if selector is None else Query(kind, selector & self._unclaimed, shard.scope.fields)
+            cache.cover(claimant.scope[kind], query)
+        if before is None or before.scope != claimant.scope:
+            for obj in self.of(me):
+                if not (before and before.sees(obj)):
+                    on_change(Change(None, obj, listed=True))
+
+    def leave(self, me: Partition) -> None:
+        """The watches end with the last partition, so a standby has none."""
+        self._claimants.pop(me, None)
+        if not self._claimants:
+            for cache in self.caches.values():
+                cache.cover(NOWHERE)
+
+    def get(self, me: Partition, kind: Kind, key: Key) -> StoredObject | None:
+        obj, claimant = self.caches[kind].store.get(key), self._claimants.get(me)
+        return obj if obj and claimant and claimant.sees(obj) else None
+
+    def of(self, me: Partition) -> Iterator[StoredObject]:
+        """Those that are due to a partition, and that it may claim."""
+        if claimant := self._claimants.get(me):
+            everything = (obj for cache in self.caches.values() for obj in cache.store)
+            yield from (obj for obj in everything if claimant.sees(obj) and self._due(obj) == me)
+
+    def listed(self, me: Partition, shard: Shard | None) -> bool:
+        """Whether the partition is shown all of this Shard's scope, and every first list has come in or has failed."""
+        claimant = self._claimants.get(me)
+        return all(
+            cache.tried and (claimant.scope[kind] if claimant else NOWHERE) == scope_of(shard, kind)
+            for kind, cache in self.caches.items()
+        )
+
+    def _changed(self, change: Change) -> None:
+        if change.new is None:
+            return
+        due = self._due(change.new)
+        # One that is due to another shard, or to none, goes to any one partition, which logs that it was skipped.
+        for each in [due] if due and due.shard == self._shard_name else self._claimants:
+            if (claimant := self._claimants.get(each)) and claimant.sees(change.new):
+                claimant.on_change(change)
+                return
