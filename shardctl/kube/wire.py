@@ -116,7 +116,8 @@ class Wire:
         # aiohttp sends the request, and never sees the answer. Cancelling its wait closes the connection.
         asking = asyncio.create_task(self._request(method, path, headers, None, _Attempt(guard, take)))
         try:
-            await asyncio.wait([asking, taken], return_when=asyncio.FIRST_COMPLETED)
+            either: list[asyncio.Future[Any]] = [asking, taken]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             if asking.done():
                 asking.result()
             yield

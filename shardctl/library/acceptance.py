@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from shardctl.instance.outcomes import error_text
 from shardctl.library.context import Context
 from shardctl.library.hooks import argument, run_hook
+from shardctl.library.primary import PrimaryKind
 from shardctl.library.served import ServedObject, TooEarly
 from shardctl.library.singleton import Singleton
-from shardctl.model.conditions import find_condition
+from shardctl.model.conditions import ACCEPTED, find_condition
 from shardctl.model.errors import Invalid
 from shardctl.model.objects import StoredObject
 
-ACCEPTED = "Accepted"
 # creationTimestamp counts whole seconds. After one more, no object can appear that ties with this one.
 _TIE_SECONDS = 1.0
 
@@ -21,6 +21,25 @@ _TIE_SECONDS = 1.0
 class Refusal:
     reason: str
     message: str
+
+
+def accepts_at_sight(primary: PrimaryKind, obj: StoredObject) -> bool:
+    """Whether it is known to be accepted with no request and no hook, so that its claim can bring the finalizer."""
+    if primary.resource.spec is None or primary.has_rules_beyond_spec:
+        return not primary.has_rules
+    try:
+        primary.resource.spec.read(obj.to_dict().get("spec"))
+    except Exception:  # the author's validators may raise anything, which the object's turn reports
+        return False
+    return True
+
+
+def may_announce_late(primary: PrimaryKind, obj: StoredObject) -> bool:
+    """Whether Accepted=True can wait for the hook's own status write. A false one is put right at once."""
+    if primary.resource.spec is None or primary.has_rules_beyond_spec:
+        return False
+    earlier = find_condition(obj.to_dict(), ACCEPTED)
+    return earlier is None or earlier.get("status") == "True"
 
 
 async def examine(served: ServedObject, obj: StoredObject, ctx: Context, singleton: Singleton | None) -> Refusal | None:

@@ -23,7 +23,7 @@ from shardctl.library.subresources import create_below, evict, patch_below
 from shardctl.library.threads import in_thread
 from shardctl.library.witness import Witness
 from shardctl.model.assign import assign
-from shardctl.model.conditions import conditions_of, with_condition
+from shardctl.model.conditions import ACCEPTED, conditions_of, with_condition
 from shardctl.model.errors import ApiError, BadInput
 from shardctl.model.names import without_marks
 from shardctl.model.objects import GroupKind, Json, Key, Kind, StoredObject, merged
@@ -45,13 +45,23 @@ class Context(Reader):
 
     _quiet = True  # its patch of its own object, or of a child, wakes no reconcile
 
-    def __init__(self, state: PartitionState, served: ServedObject, obj: StoredObject, trigger: Trigger) -> None:
+    def __init__(
+        self,
+        state: PartitionState,
+        served: ServedObject,
+        obj: StoredObject,
+        trigger: Trigger,
+        *,
+        accepting: bool = False,
+    ) -> None:
+        """With `accepting`, `set_status` also sets Accepted=True, which saves a write."""
         instance = state.instance
         operator, shard = state.operator, instance.shard_name
         witness = Witness(operator.witness)
         super().__init__(instance.client, operator.reads, operator.waker, shard, instance.namespaces, witness)
         self._state = state
         self._served = served
+        self._accepting = accepting
         self._own_cache = served.owned.cache
         self._children = Family(state, served)
         self._wanted: set[tuple[GroupKind, Key]] = set()  # what this run has applied or ensured
@@ -188,7 +198,11 @@ class Context(Reader):
         obj = self._served.obj
         before = obj.status
         patch = status_patch(self._served.primary.resource, status, before)
-        if merged(before, patch) != before:
+        if merged(before, patch) == before:
+            return
+        if self._accepting and "conditions" not in patch:
+            await self._write_condition(ACCEPTED, "True", ACCEPTED, "", patch)
+        else:
             await self._write_status(obj, patch, {})
 
     async def set_condition(self, type: str, status: bool | str | None, reason: str, message: str = "") -> None:
@@ -198,23 +212,7 @@ class Context(Reader):
             raise BadInput(f"The condition {type} cannot have the status {status!r}. Give True, False or None.")
         if not _REASON.fullmatch(reason):
             raise BadInput(f"{reason!r} cannot be a condition's reason. Use one word in CamelCase, such as 'NotReady'.")
-        obj = self._served.obj
-        for attempts_left in reversed(range(_CONFLICTS)):
-            before = conditions_of(obj.to_dict())
-            after = with_condition(
-                before, type, text, reason, message, generation=self._observed(obj), now=datetime.now(UTC)
-            )
-            if self._settled(before, after):
-                return
-            try:
-                # A merge patch replaces the whole list, so it must be made from the list that is there.
-                await self._write_status(obj, {"conditions": after}, {"resourceVersion": obj.meta.resource_version})
-                return
-            except ApiError as error:
-                live = await self._client.get(obj.kind, obj.key) if error.status == 409 and attempts_left else None
-                if live is None or live.meta.uid != obj.meta.uid:
-                    raise
-                obj = live
+        await self._write_condition(type, text, reason, message, {})
 
     async def event(self, reason: str, message: str, *, warning: bool = False) -> None:
         """Record an Event on the object. A repeat raises the count of the first."""
@@ -243,6 +241,29 @@ class Context(Reader):
         application = Application(self._children, kind, namespace, manifest, once=once)
         self.witness.wrote(kind, manifest)
         return self.witness.read(await application.put(adopt=adopt, strict=strict))
+
+    async def _write_condition(self, type: str, text: str, reason: str, message: str, status: Json) -> None:
+        """`status` is merged in by the same write."""
+        obj = self._served.obj
+        for attempts_left in reversed(range(_CONFLICTS)):
+            before = conditions_of(obj.to_dict())
+            after = with_condition(
+                before, type, text, reason, message, generation=self._observed(obj), now=datetime.now(UTC)
+            )
+            if self._settled(before, after):
+                if status:
+                    await self._write_status(obj, status, {})
+                return
+            try:
+                # A merge patch replaces the whole list, so it must be made from the list that is there.
+                unchanged = {"resourceVersion": obj.meta.resource_version}
+                await self._write_status(obj, status | {"conditions": after}, unchanged)
+                return
+            except ApiError as error:
+                live = await self._client.get(obj.kind, obj.key) if error.status == 409 and attempts_left else None
+                if live is None or live.meta.uid != obj.meta.uid:
+                    raise
+                obj = live
 
     async def _write_status(self, obj: StoredObject, status: Json, condition: Json) -> None:
         send = self._client.set_status(obj, status, condition, self._guard)

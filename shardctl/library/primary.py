@@ -48,8 +48,11 @@ class PrimaryKind:
     @property
     def has_rules(self) -> bool:
         """Whether an object must be accepted before it is reconciled."""
-        resource = self.resource
-        return bool("validate" in resource.hooks or resource.required_name or resource.singleton or resource.spec)
+        return self.resource.spec is not None or self.has_rules_beyond_spec
+
+    @property
+    def has_rules_beyond_spec(self) -> bool:
+        return bool("validate" in self.resource.hooks or self.resource.required_name or self.resource.singleton)
 
     def halted(self, obj: StoredObject) -> bool:
         """Whether it is paused or being deleted, so that no daemon may run for it."""

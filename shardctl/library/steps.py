@@ -1,12 +1,13 @@
 """What one turn at an object does: reconcile it or finalize it. And the last step, as it is handed over."""
 
 import asyncio
+import contextlib
 import time
 
 from shardctl.inspection.problems import too_deep
 from shardctl.instance.outcomes import Outcome, Result, error_text, trace_of
 from shardctl.instance.trigger import Trigger
-from shardctl.library.acceptance import ACCEPTED, examine
+from shardctl.library.acceptance import examine, may_announce_late
 from shardctl.library.children.family import Family
 from shardctl.library.children.restamp import Restamper
 from shardctl.library.children.sweeping import shows_no_orphaning, sweep
@@ -17,6 +18,7 @@ from shardctl.library.hooks import run_hook
 from shardctl.library.served import Progress, ServedObject, TooEarly
 from shardctl.library.state import PartitionState
 from shardctl.library.timers import Timers
+from shardctl.model.conditions import ACCEPTED
 from shardctl.model.errors import ApiError, PermanentError, ShardctlError
 from shardctl.model.life import Phase
 from shardctl.model.objects import StoredObject
@@ -96,7 +98,8 @@ class Steps:
         if obj.too_deep:
             raise PermanentError(" ".join(too_deep(obj)))
         self._state.operator.dependents.forget(served)
-        ctx = Context(self._state, served, obj, trigger)
+        late = may_announce_late(primary, obj)
+        ctx = Context(self._state, served, obj, trigger, accepting=late)
         if primary.has_rules:
             if refusal := await examine(served, obj, ctx, self._state.operator.singletons.get(primary)):
                 self._timers.stop(served)
@@ -104,7 +107,8 @@ class Steps:
                     self._daemons.stop(served)
                 await ctx.set_condition(ACCEPTED, False, refusal.reason, refusal.message)
                 return Outcome(Result.INVALID, {"reason": refusal.reason, "message": refusal.message})
-            await ctx.set_condition(ACCEPTED, True, "Accepted")
+            if not late:
+                await ctx.set_condition(ACCEPTED, True, ACCEPTED)
         if (finalizers := primary.finalizers_due(served.obj)) is not None:
             await self._set_finalizers(served, finalizers)
         current = served.obj
@@ -119,10 +123,17 @@ class Steps:
             self._daemons.show(served)
         try:
             requeue = await run_hook("reconcile", served, current, ctx)
+        except Exception:
+            if late:
+                with contextlib.suppress(ShardctlError):  # the hook's own error is the one to report
+                    await ctx.set_condition(ACCEPTED, True, ACCEPTED)
+            raise
         finally:
             if served.unfinished.daemons and primary.halted(served.obj):  # by its own patch, which wakes nothing
                 self._daemons.stop(served)
         served.children_known, served.strays = True, served.strays[strays:]
+        if late:
+            await ctx.set_condition(ACCEPTED, True, ACCEPTED)
         self._daemons.start(served)
         return Outcome(Result.REQUEUE_AFTER, again_in=requeue.after) if requeue else Outcome(Result.SUCCESS)
 

@@ -11,6 +11,7 @@ from shardctl.instance.owned import OwnedObject
 from shardctl.instance.queue import MAX_BACKOFF, URGENT_BACKOFF
 from shardctl.instance.trigger import Slot, Trigger, Why
 from shardctl.instance.workload import HeldPartition
+from shardctl.library.acceptance import accepts_at_sight
 from shardctl.library.child_caches import ChildCaches
 from shardctl.library.children.restamp import Restamper
 from shardctl.library.daemons import Daemons
@@ -70,7 +71,7 @@ class HookWorkload:
     def finalizers(self, candidate: StoredObject) -> list[str] | None:
         primary = self._operator.primaries[candidate.kind]
         # An object that is refused is never finalized, so it gets the finalizer only once it is accepted.
-        return None if primary.has_rules else primary.finalizers_due(candidate)
+        return primary.finalizers_due(candidate) if accepts_at_sight(primary, candidate) else None
 
     def serve(self, owned: OwnedObject, trigger: Trigger, change: Change | None) -> None:
         served = self._served.get(owned)

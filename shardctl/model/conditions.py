@@ -5,6 +5,7 @@ from datetime import datetime
 from shardctl.model.objects import Json
 from shardctl.model.text import text_of
 
+ACCEPTED = "Accepted"  # the type of a condition, and its reason when it is true
 MAX_MESSAGE = 32_768  # the limit in Kubernetes' own Condition schema
 
 

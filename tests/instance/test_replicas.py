@@ -57,6 +57,19 @@ def test_scale_out_a_rolling_restart_and_failover_move_leases_and_write_no_objec
     assert not object_writes(cluster)
 
 
+def test_the_partitions_of_an_instance_share_one_watch_on_candidates(cluster, ns):
+    cluster.apply(shard("a", namespaces=[ns], partitions=4))
+    probe = Probe()
+    cluster.serve(probe.operator, "a")
+    wait_for(lambda: shares(cluster, 4) == [4])
+    cluster.apply(*(site(f"web-{n}", ns) for n in range(16)))
+    probe.wait(times=16)
+    assert len(set(claims(cluster, ns).values())) > 1
+    assert (
+        sum(each.verb == "watch" and each.namespace == ns and f"!{CLAIM}" in each.uri for each in cluster.audit()) == 1
+    )
+
+
 def test_changing_partitions_moves_only_the_objects_that_it_must(cluster, ns):
     declared, *_ = cluster.apply(shard("a", namespaces=[ns], partitions=2), *(site(f"w{n}", ns) for n in range(30)))
     probe = Probe()

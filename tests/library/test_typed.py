@@ -9,10 +9,10 @@ import pytest
 from kubernetes.client import V1ConfigMap, V1ObjectMeta, V1Service, V1ServicePort, V1ServiceSpec
 from pydantic import BaseModel, Field
 
-from shardctl import Invalid, Operator
+from shardctl import Invalid, Operator, PermanentError
 from shardctl.model.errors import BadInput
 from shardctl.testing import wait_for
-from tests.kit import CONFIG_MAP, NOTE, SITE, ZONE, condition, manifest
+from tests.kit import CONFIG_MAP, NOTE, SITE, ZONE, condition, manifest, unique
 from tests.probe import Probe, nothing, once
 
 SERVICE = ("v1", "Service")
@@ -59,6 +59,28 @@ def test_hooks_get_models_and_a_refused_spec_can_still_be_moved_and_deleted(clus
     wait_for(lambda: not cluster.fresh(web))
     last = probe.wait("finalize", shard="b").obj
     assert (last.spec.disks[0].size_gib, last.status.ready_count, len(probe.seen())) == (0, 3, 1)
+
+
+@pytest.mark.parametrize("ending", ["status", "nothing", "error"])
+def test_a_model_costs_no_write_beside_the_hooks_status_and_every_ending_shows_accepted(cluster, ending):
+    async def reconcile(obj, ctx):
+        if ending == "error":
+            raise PermanentError("no luck")
+        if ending == "status":
+            await ctx.set_status(Status(ready_count=1))
+
+    probe = Probe(reconcile, ZONE, spec=Spec, status=Status, finalize=nothing)
+    cluster.serve(probe.operator, "a", selector="team=a")
+    [zone] = cluster.apply(manifest(ZONE, unique("zone"), "", {"team": "a"}, spec={}))
+    wait_for(lambda: condition(cluster.fresh(zone), "Accepted").get("status") == "True")
+    assert cluster.fresh(zone)["metadata"]["finalizers"]
+    assert cluster.fresh(zone)["status"].get("readyCount") == (1 if ending == "status" else None)
+
+    def written():
+        return [each.resource for each in cluster.audit() if each.is_write and each.name == zone["metadata"]["name"]]
+
+    wait_for(lambda: "zones/status" in written())
+    assert written() == ["zones", "zones", "zones/status"]  # the test's own, the claim, and one status
 
 
 def test_timers_and_daemons_never_see_a_spec_that_was_refused(cluster, ns):

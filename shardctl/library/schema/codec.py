@@ -40,6 +40,8 @@ class Codec:
                 for each in error.errors():
                     message = each["msg"].removeprefix("Value error, ")
                     problems.append(f"{stored_path(self.shape, self._part, each['loc'])}: {message}")
+            except SystemExit as error:
+                raise RuntimeError(f"A validator of {self.model.__name__} exited, which ends no instance.") from error
         more = f"; and {len(problems) - _PROBLEMS_SHOWN} more" if len(problems) > _PROBLEMS_SHOWN else ""
         raise Invalid("; ".join(problems[:_PROBLEMS_SHOWN]) + more)
 
