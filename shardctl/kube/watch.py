@@ -54,7 +54,7 @@ class ListWatch:
         self._sink = sink
         self._seconds = seconds
         self._version: str | None = None  # None: a list must come first
-        self._cut_off = False  # so the server may have been restored since
+        self._cut_off: float | None = None  # when it last was. The server may have been restored since
         self._connected = math.inf  # when this round's watch got going
 
     async def run(self) -> None:
@@ -74,6 +74,8 @@ class ListWatch:
         self._connected = math.inf
         resumed = self._version is not None
         try:
+            if self._cut_off:
+                await self._client.history.checked_since(self._cut_off)
             if self._cut_off and self._version and await self._is_ahead(self._version):
                 self._version = None
                 self._client.history.rewound()
@@ -83,10 +85,10 @@ class ListWatch:
                     self._check_scope(objects[0])
                 self._sink.listed(objects)
                 del objects
-            self._cut_off = False
+            self._cut_off = None
             await self._watch(self._version)
         except ApiError as error:
-            self._cut_off |= error.in_doubt
+            self._cut_off = time.monotonic() if error.in_doubt else self._cut_off
             if error.status == 404 and await self._client.discovery.refresh(self._query.kind):
                 self._version = None
             if error.status == 410 or error.caused_by("ResourceVersionTooLarge"):

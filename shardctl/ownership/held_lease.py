@@ -34,10 +34,12 @@ class HeldLease:
         self.wanted: tuple[int, Notes] = 0, {}  # what the next renewal should note, and its serial number
         self._changed_in: dict[str, int] = {}
         self._landed = 0
+        self._hurried = sent
         self._timing = timing
         self._deadline = sent + timing.deadline
         self._over = self._passed_on = False
         self._ended = asyncio.Event()
+        self._decided = asyncio.Event()  # a renewal has landed, or none will
 
     def note(self, notes: Notes) -> None:
         """Have the next renewal bring these annotations about."""
@@ -91,6 +93,7 @@ class HeldLease:
         news = self.failure is not None or serial > self._landed
         self.failure, self._landed = None, serial
         self.saw(lease)
+        self._decided.set()
         if news:
             self.on_change()
 
@@ -116,6 +119,15 @@ class HeldLease:
             self.cause = cause
         self._over = True
         self._ended.set()
+        self._decided.set()
+
+    async def renewed_since(self, moment: float) -> None:
+        """Wait until a renewal that was sent after this monotonic time has landed, or the Lease is lost."""
+        while self.good and self._deadline - self._timing.deadline < moment:
+            if self._hurried < moment:
+                self._hurried = time.monotonic()
+                self.hurry()
+            await wait(self._decided, self._deadline - time.monotonic())
 
     @contextlib.asynccontextmanager
     async def lasting(self) -> AsyncIterator[asyncio.TaskGroup]:

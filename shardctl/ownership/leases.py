@@ -43,7 +43,7 @@ from shardctl.model.reach import Reach
 from shardctl.model.shard import Shard
 from shardctl.ownership.held_lease import HeldLease, Notes
 from shardctl.ownership.renewal import Renewer, as_holder, micro_time, note_path
-from shardctl.tasks import wait
+from shardctl.tasks import each, wait
 from shardctl.telemetry.logs import log
 
 
@@ -241,6 +241,9 @@ class Leases:
         for held_lease in self._held_leases.values():
             held_lease.end("the cluster has gone back in time, as after a restore of etcd")
 
+    async def renewed_since(self, moment: float) -> None:
+        await each(self._held_leases.values(), lambda held_lease: held_lease.renewed_since(moment))
+
     def _trusted(self, lease: Lease) -> Reach | None:
         """A note is good if it was left on purpose, or has stood while the Lease expired. Our own may be neither."""
         spell = self._held_leases.get(lease.name)
@@ -328,5 +331,5 @@ async def open_leases(client: Client, identity: str, timing: Timing) -> AsyncIte
     renewer = Renewer(client, timing)
     async with renewer.running():
         leases = Leases(client, identity, timing, renewer)
-        with client.history.on_rewind(leases.rewound):
+        with client.history.on_rewind(leases.rewound), client.history.checked_by(leases.renewed_since):
             yield leases

@@ -48,7 +48,7 @@ def run_ahead(cluster, ns, of):
 
 
 @pytest.mark.parametrize("busy", [False, True], ids=["watches are ahead", "the versions have caught up"])
-def test_a_lease_that_went_back_in_time_is_lost_and_everything_is_listed_again(cluster, ns, busy):
+def test_a_lease_that_went_back_in_time_is_lost_and_everything_is_listed_again(cluster, ns, busy, capsys):
     async def hold_on(obj, ctx):
         if obj["spec"].get("slow") or ctx.shard == "b":
             await asyncio.Event().wait()
@@ -68,6 +68,7 @@ def test_a_lease_that_went_back_in_time_is_lost_and_everything_is_listed_again(c
         assert restored.owner(web, "sites") == "a.0"
         restored.patch(web, {"spec": {"slow": True}})
         probe.wait(phase="start", shard="a", times=2)
+        assert "gone back in time" in capsys.readouterr().err
         assert probe.story("web")[2:] == ["b reconcile start", "b reconcile cancelled", "a reconcile start"]
         restored.apply(site("later", ns, team="b"))
         probe.wait(phase="start", shard="b", name="later")
