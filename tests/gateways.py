@@ -69,6 +69,11 @@ class Gateway:
         self._start = lambda: cluster.start(*self._arguments, kubeconfig=kubeconfig)
         self.process = self._start()
 
+    @property
+    def port(self):
+        config = json.loads((self.folder / "kubeconfig").read_text())
+        return urlsplit(config["clusters"][0]["cluster"]["server"]).port
+
     def ready(self):
         self.process.wait_for_line("gateway serving")
         return self
@@ -90,12 +95,10 @@ class Gateway:
 
     def open(self, method, path, body=None, headers=None):
         """A connection on which the request has been sent."""
-        config = json.loads((self.folder / "kubeconfig").read_text())
-        address = urlsplit(config["clusters"][0]["cluster"]["server"]).netloc
         tls = ssl.create_default_context(cafile=self.folder / "ca.crt")
         media_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
         sent = {"Authorization": f"Bearer {(self.folder / 'token').read_text()}", "Content-Type": media_type}
-        connection = http.client.HTTPSConnection(address, context=tls, timeout=120)
+        connection = http.client.HTTPSConnection("127.0.0.1", self.port, context=tls, timeout=120)
         data = body if body is None or isinstance(body, bytes) else json.dumps(body)
         connection.request(method, path, data, {k: v for k, v in (sent | (headers or {})).items() if v is not None})
         return connection

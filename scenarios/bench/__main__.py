@@ -6,19 +6,20 @@ from pathlib import Path
 import click
 
 import shardctl
-from scenarios.bench import backlog, failures, fleet, flood, moves, wide
+from scenarios.bench import backlog, failures, fleet, flood, gateway, moves, steady, wide
 from shardctl.telemetry import logs
 
 PARTS = {
     part.__name__.replace("_", "-"): part
     for part in (
-        *(backlog.compare, backlog.scale, moves.latency, moves.mass_move, wide.namespaces),
+        *(backlog.compare, backlog.options, backlog.scale, steady.steady, gateway.gateway, gateway.gateway_scale),
+        *(moves.latency, moves.mass_move, wide.namespaces),
         *(fleet.coordinator, fleet.offline, failures.failover, failures.reports, flood.flood, moves.churn),
     )
 }
 
 
-@click.command(epilog="\b\n" + "\n".join(f"{name:12} {part.__doc__}" for name, part in PARTS.items()))
+@click.command(epilog="\b\n" + "\n".join(f"{name:14} {part.__doc__}" for name, part in PARTS.items()))
 @click.argument("parts", nargs=-1, type=click.Choice([*PARTS, "all"]))
 def bench(parts):
     """Run some parts of the benchmark. The default is compare."""

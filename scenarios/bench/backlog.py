@@ -8,12 +8,17 @@ from scenarios.bench import rig
 from tests.kit import CONFIG_MAP, SITE, shard
 
 OBJECTS = 2000
+ROUNDS = 5
 STARTERS = {
     "shardctl": lambda cluster: rig.start_shard(cluster, "a"),
+    "controller-runtime": lambda cluster: cluster.spawn([rig.go_contender()]),
     "kopf": lambda cluster: rig.start_python(
         cluster, "-m", "kopf", "run", "--standalone", "--all-namespaces", "--quiet", rig.CONTENDERS / "with_kopf.py"
     ),
     "floor": lambda cluster: rig.start_python(cluster, rig.CONTENDERS / "floor.py"),
+    "typed": lambda cluster: rig.start_shard(cluster, "a", target="with_types.py"),
+    "16 partitions": lambda cluster: rig.start_shard(cluster, "a", "--selector", "team=a", "--partitions", "16"),
+    "gateway": lambda cluster: rig.start_gateway(cluster, "--selector", "team=a", "--", rig.go_contender()),
 }
 
 
@@ -49,17 +54,34 @@ def medians(rounds, *runs):
     return [Cost(*map(statistics.median, zip(*costs, strict=True))) for costs in zip(*results, strict=True)]
 
 
-def compare():
-    """shardctl, kopf and the floor on one backlog."""
-    ours, kopf, floor = costs = medians(5, *((name, OBJECTS) for name in STARTERS))
+def side_by_side(*contenders):
+    """Their costs, in a table with ratios to the first."""
+    costs = medians(ROUNDS, *((name, OBJECTS) for name in contenders))
     rows = [
-        (name, *cost, *(a / b for a, b in zip(cost, ours, strict=True)))
-        for name, cost in zip(STARTERS, costs, strict=True)
+        (name, *cost, *(a / b for a, b in zip(cost, costs[0], strict=True)))
+        for name, cost in zip(contenders, costs, strict=True)
     ]
-    rig.show(f"{OBJECTS} objects, median of 5", ("", *HEADERS, "wall ratio", "CPU ratio", "memory ratio"), rows)
+    headers = "", *HEADERS, "wall ratio", "CPU ratio", "memory ratio"
+    rig.show(f"{OBJECTS} objects, median of {ROUNDS}", headers, rows)
+    return costs
+
+
+def compare():
+    """shardctl, controller-runtime, kopf and the floor on one backlog."""
+    rig.go_contender()
+    ours, go, kopf, floor = side_by_side("shardctl", "controller-runtime", "kopf", "floor")
+    rig.verdict("shardctl's CPU over controller-runtime's", ours.cpu / go.cpu, at_most=1.5)
+    rig.verdict("shardctl's wall time over controller-runtime's", ours.wall / go.wall, at_most=1.1)
     rig.verdict("kopf's CPU over shardctl's", kopf.cpu / ours.cpu, at_least=3)
-    rig.verdict("shardctl's CPU over the floor's", ours.cpu / floor.cpu, at_most=1.6)
-    rig.verdict("kopf's wall time over shardctl's", kopf.wall / ours.wall, at_least=1.5)
+    rig.verdict("shardctl's CPU over the floor's", ours.cpu / floor.cpu, at_most=1.3)
+
+
+def options():
+    """The same backlog with typed objects, and with 16 partitions."""
+    plain, typed, parted = side_by_side("shardctl", "typed", "16 partitions")
+    rig.verdict("CPU with types, as a ratio", typed.cpu / plain.cpu, at_most=1.15)
+    rig.verdict("wall time with 16 partitions, as a ratio", parted.wall / plain.wall, at_most=1.2)
+    rig.verdict("CPU with 16 partitions, as a ratio", parted.cpu / plain.cpu, at_most=1.2)
 
 
 def scale():

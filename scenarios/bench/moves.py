@@ -9,6 +9,8 @@ from scenarios.bench import rig
 from shardctl.testing import wait_for
 from tests.kit import SHARD, SITE, holder, shard, site
 
+CHURN_MINUTES = 60
+
 
 @contextlib.contextmanager
 def two_shards(*, audit=False, **options):
@@ -56,12 +58,12 @@ def mass_move():
 
 
 def churn():
-    """Ten minutes of creating, moving and deleting, 50 objects at a time."""
+    """An hour of creating, moving and deleting, 50 objects at a time."""
     rows, numbers = [], itertools.count()
     with two_shards() as (cluster, served, processes):
         processes.append(cluster.start("coordinator"))
         started = time.monotonic()
-        while len(rows) < 10:
+        while len(rows) < CHURN_MINUTES // 5:
             objects = cluster.apply(*(site(f"w{next(numbers)}", "default", rig.SPEC, team="a") for _ in range(50)))
             served["a"].wait_for_count(50)
             for obj in objects:
@@ -70,8 +72,8 @@ def churn():
             for obj in objects:
                 cluster.delete(obj)
             served["b"].wait_for_count(0)
-            if time.monotonic() - started >= 60 * (len(rows) + 1):
+            if time.monotonic() - started >= 300 * (len(rows) + 1):
                 done = int(objects[-1]["metadata"]["name"][1:]) + 1
-                rows.append((len(rows) + 1, done, *(rig.mebibytes(each, "VmRSS") for each in processes)))
+                rows.append((5 * (len(rows) + 1), done, *(rig.mebibytes(each, "VmRSS") for each in processes)))
         assert not cluster.list(*SITE)
     rig.show("Resident MiB under churn", ("minute", "objects so far", "shard a", "shard b", "coordinator"), rows)

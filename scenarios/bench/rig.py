@@ -2,7 +2,10 @@
 
 import contextlib
 import copy
+import functools
 import os
+import shutil
+import subprocess
 import sys
 import threading
 import time
@@ -42,9 +45,22 @@ def sites(count, team="a", namespace="default", **labels):
     return [site(f"{team}-{number}", namespace, SPEC, team=team, **labels) for number in range(count)]
 
 
-def start_shard(cluster, name, *flags, **options):
-    target = CONTENDERS / "with_shardctl.py"
-    return cluster.start("run", target, "--shard", name, *(flags or ("--selector", f"team={name}")), **options)
+def start_shard(cluster, name, *flags, target="with_shardctl.py", **options):
+    flags = flags or ("--selector", f"team={name}")
+    return cluster.start("run", CONTENDERS / target, "--shard", name, *flags, **options)
+
+
+def start_gateway(cluster, *flags):
+    return cluster.start("gateway", "--operator", "sites", "--kind", "sites", "--shard", "a", *flags)
+
+
+@functools.cache
+def go_contender():
+    if not shutil.which("go"):
+        raise SystemExit("This part builds a contender on controller-runtime. Install Go, or choose another part.")
+    program = Path(sys.prefix, "bin", "controller-runtime-contender")
+    subprocess.run(["go", "build", "-o", program], cwd=CONTENDERS / "controller_runtime", check=True)
+    return program
 
 
 def start_python(cluster, *arguments):

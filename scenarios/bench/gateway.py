@@ -1,0 +1,100 @@
+"""What the gateway adds to an operator that runs behind it."""
+
+import contextlib
+import http.client
+import ssl
+import statistics
+from functools import partial
+
+from scenarios.bench import backlog, rig
+from shardctl.testing import wait_for
+from tests.gateways import Gateway, maps_in, owned_by, sites_in
+from tests.kit import CONFIG_MAP, manifest, metric
+
+REQUESTS = 500
+NAMESPACES, EACH = 100, 100
+
+
+class Link:
+    """One connection that stays open, as an operator's does."""
+
+    def __init__(self, port, authority, token):
+        tls = ssl.create_default_context(cafile=authority)
+        self._connection = http.client.HTTPSConnection("127.0.0.1", port, context=tls)
+        self._headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/merge-patch+json"}
+        self.close = self._connection.close
+
+    def send(self, method, path, body=None):
+        self._connection.request(method, path, body, self._headers)
+        response = self._connection.getresponse()
+        answer = response.read()
+        assert response.status == 200, answer
+        return answer
+
+
+@contextlib.contextmanager
+def both_ways(cluster, through):
+    """A link to the API server, and one to the gateway."""
+    plane, folder = cluster.control_plane, through.folder
+    with (
+        contextlib.closing(Link(plane.port, plane.folder / "certs/apiserver.crt", plane.token)) as direct,
+        contextlib.closing(Link(through.port, folder / "ca.crt", (folder / "token").read_text())) as behind,
+    ):
+        yield direct, behind
+
+
+def gateway():
+    """The contender on controller-runtime behind the gateway, and what one request takes there."""
+    rig.go_contender()
+    direct, behind = backlog.side_by_side("controller-runtime", "gateway")
+    rows = list(request_times())
+    rig.show(f"Median of {REQUESTS} requests", ("", "direct ms", "behind the gateway ms"), rows)
+    rig.verdict("wall time behind the gateway, as a ratio", behind.wall / direct.wall, at_most=1.5)
+    rig.verdict("ms added to the slowest kind of request", max(far - near for _, near, far in rows), at_most=3)
+
+
+def request_times():
+    with rig.fresh_cluster() as cluster:
+        [web] = cluster.apply(*rig.sites(1))
+        cluster.apply(owned_by(manifest(CONFIG_MAP, "child", "default"), web))
+        through = Gateway(cluster, "a", "--selector", "team=a").ready()
+        wait_for(lambda: through.names(sites_in()) == ["a-0"])
+        primary, child = f"{sites_in('default')}/a-0", f"{maps_in('default')}/child"
+        requests = {
+            "get an object": ("GET", primary, None),
+            "patch its status": ("PATCH", f"{primary}/status", '{"status": {"servedBy": "%s"}}'),
+            "patch its child": ("PATCH", child, '{"data": {"n": "%s"}}'),
+        }
+        with both_ways(cluster, through) as links:
+            for name, (method, path, body) in requests.items():
+                rounds = [
+                    [rig.timed(partial(link.send, method, path, body and body % f"{n}-{id(link)}")) for link in links]
+                    for n in range(REQUESTS)
+                ]
+                yield name, *(1000 * statistics.median(times) for times in zip(*rounds, strict=True))
+
+
+def gateway_scale():
+    """The gateway with 10,000 objects, and with a tenth of their namespaces."""
+    with rig.fresh_cluster() as cluster:
+        names = [cluster.namespace() for _ in range(NAMESPACES)]
+        for name in names:
+            sites = cluster.apply(*rig.sites(EACH, namespace=name))
+            children = (manifest(CONFIG_MAP, each["metadata"]["name"], name, data=rig.SPEC) for each in sites)
+            cluster.apply(*map(owned_by, children, sites))
+        rows = []
+        for scope in (names[: NAMESPACES // 10], names):
+            through = Gateway(cluster, "a", "--namespaces", ",".join(scope)).ready()
+            count = EACH * len(scope)
+            wait_for(partial(holds, through, count), 300)
+            with both_ways(cluster, through) as links:
+                sizes = [sum(len(link.send("GET", path)) for path in (sites_in(), maps_in())) for link in links]
+            rows.append((len(scope), count, rig.mebibytes(through.process), *(size / 1e6 for size in sizes)))
+            through.process.stop()
+    rig.show("One gateway", ("namespaces", "objects", "peak MiB", "MB listed direct", "MB listed behind it"), rows)
+    rig.verdict("the gateway's peak MiB", rows[1][2], at_most=150)
+    rig.verdict("share of the bytes with a tenth of the namespaces", round(rows[0][4] / rows[0][3], 2), at_most=0.1)
+
+
+def holds(through, count):
+    return metric(through.process, "shardctl_objects_held") == count and len(through.names(sites_in())) == count
