@@ -29,7 +29,7 @@ class CacheGroup:
     ailing: dict[Informer, float] = field(default_factory=dict, compare=False)
 
     def outages(self, seconds: float) -> list[str]:
-        """The watches that have not worked for so long, and are not refused."""
+        """A sentence for each watch that has been failing for `seconds`, other than by a refusal."""
         long_ago = time.monotonic() - seconds
         return [
             informer.outage for informer, since in self.ailing.items() if since <= long_ago and not informer.refused
@@ -86,7 +86,7 @@ class Cache:
                 self._untried.pop()
 
     async def settle_briefly(self) -> None:
-        """The same, but a namespace that hangs is not waited out."""
+        """Like `settle`, but give up on a namespace that hangs."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 await self.settle()

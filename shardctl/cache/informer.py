@@ -21,7 +21,7 @@ class Informer:
         ailing: dict["Informer", float],
         resource: str,
     ) -> None:
-        """It is in `ailing`, with since when, until its first list and while its watch fails."""
+        """The informer enters itself in `ailing`, with the time, until its first list and while its watch fails."""
         self._ailing = ailing
         self._resource = resource
         ailing[self] = time.monotonic()
@@ -35,13 +35,13 @@ class Informer:
 
     @property
     def refused(self) -> bool:
-        """By the server, or for want of a socket. An outage is no refusal."""
+        """Whether the server refuses the watch, or there is no socket for it. An outage is no refusal."""
         error = self.error
         return error is not None and (error.reason == TOO_MANY_FILES or not (error.in_doubt or error.status == 429))
 
     @property
     def outage(self) -> str:
-        """Without the server's words, as those of a conversion webhook can quote an object."""
+        """The failure as a sentence, without the server's words: a conversion webhook's can quote an object."""
         where = f" in namespace {self._namespace}" if self._namespace else ""
         why = f"answers {self.error.status}" if self.error and self.error.status else "does not answer"
         return f"Cannot {'watch' if self.synced else 'list'} {self._resource}{where}: the API server {why}."

@@ -144,7 +144,7 @@ class Store:
         uid = obj.meta.uid
 
         def stored(_: object = None) -> bool:
-            """If not, the watch may never speak of the object again, and what is noted of it would stay for good."""
+            """Whether the store has this uid. If not, no event may come that would clear a note about it."""
             known = self._stored(obj.key)
             return known is not None and known.meta.uid == uid
 

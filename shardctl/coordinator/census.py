@@ -39,7 +39,7 @@ class Census:
     def __init__(self, view: View, tasks: asyncio.TaskGroup, operator: str, on_work: Callable[[], None]) -> None:
         self.operator = operator
         self.marks = marks(operator)
-        self.shards: dict[str, Shard] = {}  # those that the verdicts go by
+        self.shards: dict[str, Shard] = {}  # the Shards that the verdicts go by
         self.revision = 0
         self.counts: Counter[str] = Counter()  # by claim
         self.unsettled: dict[str, Unsettled] = {}  # by uid, as are the inner dicts of the next two
@@ -70,7 +70,7 @@ class Census:
         return self._unknown | {kind: cache.refusals[0] for kind, cache in self._caches.items() if cache.refusals}
 
     def named(self, names: Iterable[str]) -> Iterator[StoredObject]:
-        """The objects that these are the `str` of."""
+        """The objects with these names, each spelt as in "Site shop/web"."""
         for kind, _, path in (name.partition(" ") for name in names):
             namespace, _, name = path.rpartition("/")
             stores = (cache.store for cache in self._caches.values() if cache.query.kind.name == kind)

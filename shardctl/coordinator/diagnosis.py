@@ -15,7 +15,7 @@ from shardctl.model.shard import Shard
 
 Topic = tuple[str, Cause]  # a shard, or "" for the whole operator, and what is wrong there
 _STOPS_WORK = (Cause.NO_LIVE_INSTANCE, Cause.FORBIDDEN, Cause.WATCH_FAILING)
-# A holder reports these only once they have lasted.
+# A holder reports these problems only once they have lasted, so they need no further wait.
 _RIPENED = (Cause.HOOK_FAILING, Cause.HOOK_STUCK, Cause.BACKLOG, Cause.WATCH_FAILING)
 
 
@@ -80,7 +80,7 @@ class Diagnostician:
         return diagnosis
 
     def _findings(self, survey: Survey) -> Iterator[tuple[Finding, float]]:
-        """Each with when its object was first seen with its claim, so that a new claim must ripen afresh."""
+        """Each finding, with the time since which its object has had its claim. A new claim starts the wait again."""
         unsettled = self._census.unsettled
         for entry in unsettled.values():
             yield from ((finding, entry.since) for finding in survey.findings(entry.obj, entry.verdict))

@@ -37,7 +37,7 @@ class Externals:
             return
         notes = shard_notes(self._census.shards[partition.shard])
         held_lease = await leases.acquire(name, notes, ask=True, in_use=str(partition) in self._census.counts)
-        held_lease.trusted = None  # it claims with no note of where, so it leaves none
+        held_lease.trusted = None  # the coordinator claims without a reach note, so it leaves none
         log.info("lease taken for an external shard", lease=name)
         changed = self._wakers[partition] = asyncio.Event()
         try:
@@ -51,7 +51,7 @@ class Externals:
             await leases.leave(held_lease)
 
     async def _round(self, partition: Partition, held_lease: HeldLease) -> bool:
-        """Say whether a write failed."""
+        """Make one pass over the partition's objects, and return True if a write failed."""
         census, failed = self._census, False
         shard = census.shards.get(partition.shard)
         if shard is None or shard.drain_seconds is None:

@@ -32,7 +32,7 @@ class Repair:
         self._log = log.bind(operator=census.operator)
 
     async def sweep(self, partition: Partition) -> None:
-        """Stay until the partition has no stale claim. Most often its own holder sees to that."""
+        """Return once the partition has no stale claim. Most often its own holder removes them."""
         name, pause = lease_name(self._census.operator, partition), self._view.timing.retry
         while self._stale(partition):
             try:
@@ -74,7 +74,7 @@ class Repair:
         return {} if external else self._census.stale.get(str(partition), {})
 
     async def _obtain(self, partition: Partition, name: str) -> HeldLease | None:
-        """None means that there is no more need."""
+        """Wait for the partition's Lease. Return None if its stale claims have gone meanwhile."""
         fewest, progressed = len(self._stale(partition)), time.monotonic()
         pause, paused_until = self._view.timing.retry, 0.0  # of the releases that take no Lease, which hold up no other
 

@@ -52,7 +52,7 @@ class Reporter:
             self._export({})
 
     async def _publish(self, survey: Survey) -> bool:
-        """Say whether that was all."""
+        """Return True if nothing is left to publish."""
         diagnosis = self._diagnostician.diagnose(survey)
         self._export(self._gauges(diagnosis))
         statuses = [(obj, self._status(name, obj, diagnosis)) for name, obj in self._shard_objects().items()]
@@ -93,7 +93,7 @@ class Reporter:
         return {key: value for key, value in wanted.items() if (current.get("status") or {}).get(key) != value}
 
     async def _record_events(self, diagnosis: Diagnosis) -> bool:
-        """Say whether all have been told."""
+        """Return True if every case now has its Event."""
         earlier, self._told = self._told, {}
         now, due = time.monotonic(), []
         for key, obj, case in self._cases(diagnosis):

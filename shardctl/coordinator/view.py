@@ -20,7 +20,7 @@ from shardctl.telemetry.logs import log
 
 
 class View:
-    """It lasts for one term as leader."""
+    """The Shards, Leases and namespaces as the coordinator sees them, for one term as leader."""
 
     def __init__(
         self, client: Client, tasks: asyncio.TaskGroup, leases: Leases, lease_cache: Cache, leadership: HeldLease
@@ -41,7 +41,7 @@ class View:
 
     @property
     def current(self) -> bool:
-        """Whether it can be trusted. Behind a broken watch every holder looks dead."""
+        """Whether the view can be trusted. Behind a broken watch every holder looks dead."""
         return self._lease_cache.complete and self.shard_objects.complete and self.namespaces.tried
 
     @contextlib.contextmanager

@@ -48,7 +48,7 @@ class MarkedFile:
         return _map_text(part, self._expand)
 
     def as_data(self, part: Any) -> Any:
-        """The same, but a value that is one reference with no quotes may be a boolean or a number."""
+        """Like `as_text`, but a value that is one reference with no quotes may be a boolean or a number."""
         return _map_text(
             part, lambda text: _typed(self._expand(text)) if text in self._bare else self._expand(text), self._expand
         )

@@ -9,7 +9,7 @@ _PART = re.compile(rf"([0-9]{{1,12}}(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(_UNITS)})"
 
 
 def parse_period(given: object) -> float:
-    """In seconds."""
+    """Read a duration, and return its seconds."""
     text = str(given).strip()
     if text != "0" and (not text or _PART.sub("", text)):
         raise BadInput(

@@ -35,7 +35,7 @@ class Arrivals:
         self._surveying: Targets = frozenset()
         self._awaited: dict[str, float] = {}  # namespaces in which another owner has something, and until when to wait
         self._claiming: set[Slot] = set()
-        self._assembling: set[str] = set()  # the namespaces of those
+        self._assembling: set[str] = set()  # the namespaces of `_claiming`
         self._due = asyncio.Event()
 
     def expect(self, targets: Targets) -> None:

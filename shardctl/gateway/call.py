@@ -38,7 +38,7 @@ class Call:
         return {name: text for name in _SELECTORS if (text := self.incoming.query.get(name, "").strip())}
 
     def flag(self, name: str) -> bool:
-        """As the API server reads one."""
+        """Read a boolean in the query, as the API server does."""
         return self.incoming.query.get(name, "0").lower() not in ("0", "false")
 
     def on_collection(self, verb: str, namespace: str | None, parameters: Mapping[str, str | int]) -> Request:

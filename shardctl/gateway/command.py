@@ -61,12 +61,12 @@ class Command:
 
     @property
     def status(self) -> int | None:
-        """As a shell gives it. None while it runs."""
+        """The exit status, as a shell gives it. None while the command runs."""
         code = self._process.poll()
         return code if code is None or code >= 0 else 128 - code
 
     async def ended(self, unless: asyncio.Event | None = None) -> int | None:
-        """Its status, once it has one. None if the event is set first."""
+        """Wait for the exit status. Return None if the event is set first."""
         while not (unless and unless.is_set()):
             if (status := self.status) is not None:
                 return status

@@ -42,7 +42,7 @@ class Credentials:
 
     @property
     def port(self) -> int:
-        """The last one used, or 0."""
+        """The port that the gateway last listened on, or 0."""
         return self._state.port
 
     @property

@@ -21,7 +21,7 @@ _REMEMBERED = 10_000
 
 @dataclass(eq=False)
 class _Namespace:
-    """One whose objects all leave. They refer to each other, so writes are shut for all before any is released."""
+    """A namespace whose objects all leave. They refer to each other, so all are shut before any is released."""
 
     leaving: dict[OwnedObject, Partition]
     shut: bool = False
@@ -53,7 +53,7 @@ class Departures:
             self._back_at[owned.obj.meta.uid] = time.monotonic()
 
     def seemed_gone(self, owned: OwnedObject, moment: float) -> bool:
-        """Whether the operator may then still have taken it for deleted."""
+        """Whether, at `moment`, the operator may still have believed that the object was deleted."""
         return moment < self._back_at.get(owned.obj.meta.uid, -math.inf) + _CLEANUP_SECONDS
 
     def is_shut(self, namespace: str) -> bool:

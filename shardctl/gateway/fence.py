@@ -98,7 +98,7 @@ class Fence:
         return self._unless_cleanup(call, Permit(call.namespace, list(behalf)))
 
     def guard(self, permit: Permit) -> Guard:
-        """For a tunnel. It counts as a write for as long as it is asked."""
+        """The guard of a tunnel. Each time that it is asked counts as a write."""
         parts = self._writes(permit)
         return lambda: self._check(permit, parts)
 
@@ -152,7 +152,7 @@ class Fence:
         return [*(holding.writes(namespace) for holding in holdings), *{ours.owned.writes for ours in permit.objects}]
 
     def _holdings(self, namespace: str) -> list[Holding]:
-        """Those whose scope has the namespace."""
+        """The partitions held here that can own objects in the namespace."""
         shard, held = self._share.state.shard, self._share.held
         if shard is None or namespace not in shard.namespaces:
             return []
@@ -205,7 +205,7 @@ class Fence:
 
 
 def _ours(standings: list[Standing], share: Share) -> list[Ours]:
-    """Raises if any is another's."""
+    """The primary objects that are ours. Raises if any of them is another instance's."""
     for standing in standings:
         if isinstance(standing, Theirs):
             raise not_ours(standing, share)

@@ -43,7 +43,7 @@ class Leadership:
         self._stored.clear()
 
     def answer(self, route: Route, request: Request) -> web.Response | None:
-        """None if the request is about anything else."""
+        """Answer a request about the operator's leader Lease. Return None for any other."""
         if not is_lease(route) or not route.namespace or route.subresource:
             return None
         body = Body.of(request.body, request.content_type)

@@ -105,7 +105,7 @@ class Owners:
         return Nobody.NO_PRIMARY
 
     async def look_up(self, kind: Kind, key: Key) -> StoredObject | None:
-        """Its metadata. Many roles let an operator list a kind and not get it."""
+        """Read an object's metadata, by a get or a list. Many roles let an operator list a kind and not get it."""
         now = time.monotonic()
         for verb in ("get", "list"):
             if now < self._forbidden.get((verb, kind, key[0]), 0):
@@ -148,7 +148,7 @@ class Owners:
             return await self._client.discovery.preferred(GroupKind.of(reference.api_version, reference.kind))
 
     def _theirs(self, live: StoredObject) -> Theirs | None:
-        """None if it is about to be ours."""
+        """Who has the object. None if this instance is about to claim it."""
         share, due = self._share, self._share.due(live)
         claim = live.meta.labels.get(share.state.marks.claim)
         partition = Partition.parse(claim or "") or due

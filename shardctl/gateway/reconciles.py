@@ -35,7 +35,7 @@ class Reconciles:
         self._trouble = ""
 
     async def ended(self, moment: float) -> bool:
-        """Whether all that began before this monotonic time have ended. While that cannot be told, they have not."""
+        """Whether every reconcile that began before this monotonic time is known to have ended."""
         async with self._reading:
             if moment >= self._ended_before and time.monotonic() > self._read_at + _FRESH_SECONDS:
                 await self._read()

@@ -59,7 +59,7 @@ class Refusals:
             (self.report if status == 403 else self.mended)(problem)
 
     def report(self, problem: str) -> bool:
-        """Return True if it is new."""
+        """Note a problem, and return True if it is new."""
         new = problem not in self._problems
         if not new or len(self._problems) < _REMEMBERED:
             self._problems[problem] = time.monotonic() + _PROBLEM_SECONDS

@@ -46,7 +46,7 @@ class ListRequest:
 
     @property
     def targets(self) -> Targets:
-        """As the view is now."""
+        """The namespaces to ask, by the view as it is now."""
         if namespace := self.call.namespace:
             return frozenset([namespace] if self._view.is_shown(namespace) else [])
         return self._view.targets(self.call.kind, primary=self.primary)
@@ -88,7 +88,7 @@ class ListRequest:
             ]
         except msgspec.DecodeError as error:
             raise garbled(request, error) from None
-        head = {name: msgspec.Raw(msgspec.json.encode(value)) for name, value in head.items()}  # to let the body go
+        head = {name: msgspec.Raw(msgspec.json.encode(value)) for name, value in head.items()}  # frees the body
         return Page(head, entries, metadata.get("resourceVersion", ""), metadata.get("continue", ""))
 
     async def pages(self, target: Target, first: Page) -> AsyncIterator[Page]:

@@ -62,7 +62,7 @@ class Share:
 
     @property
     def claims(self) -> frozenset[str]:
-        """Those of the objects that the operator is shown."""
+        """The claims whose objects the operator is shown."""
         return frozenset(map(str, (*self.held, *self.missing)))
 
     @property
@@ -108,7 +108,7 @@ class Share:
         return None
 
     def objects(self) -> Iterator[tuple[Partition, OwnedObject]]:
-        """Those whose writes are open."""
+        """The objects on whose behalf the operator may write."""
         for partition, holding in self.held.items():
             yield from ((partition, owned) for owned in holding.served if owned.phase.may_write)
 

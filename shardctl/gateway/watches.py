@@ -61,7 +61,7 @@ class MergedWatch:
             await self._send(b"")
         except ApiError as error:
             if error.status != 410 and not self._response.prepared:
-                error.retry_after = error.retry_after or (1 if error.in_doubt else None)  # so it resumes, not lists
+                error.retry_after = error.retry_after or (1 if error.in_doubt else None)  # the client then resumes
                 raise
             if not error.in_doubt:
                 expected = _LISTS_AGAIN_SECONDS

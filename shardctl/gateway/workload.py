@@ -69,7 +69,7 @@ class Gateway:
         self.view.review()
 
     def operator_replaced(self) -> None:
-        """The next one has seen nothing."""
+        """Forget what the last operator process was shown, as the next one has seen nothing."""
         self.share.missing.clear()
         self.leadership.forget()
         self.view.trails.clear()
@@ -95,14 +95,14 @@ class GatewayWorkload:
         return [*self._gateway.view.forbidden.values(), *self._gateway.refusals.problems]
 
     def delays(self) -> tuple[list[LongRun], None]:
-        """The operator's queue is its own."""
+        """None are known, as the operator's queue is its own."""
         return [], None
 
     def admits(self, candidate: StoredObject) -> bool:
         return self._gateway.arrivals.admits(candidate.meta.namespace)
 
     def finalizers(self, candidate: StoredObject) -> None:
-        """The operator brings its own."""
+        """None, as the operator adds its own finalizers."""
 
     def serve(self, owned: OwnedObject, trigger: Trigger, change: Change | None) -> None:
         if change is None:

@@ -60,7 +60,7 @@ class WriteHandler:
         return await tunnel(self._client.transport, call.request, call.incoming, guard)
 
     async def _dry_run(self, call: Call) -> Answer:
-        """It is a read. Its query is spelt anew, so that the server cannot take it for anything else."""
+        """Pass a dry run on as a read. Its query is spelt anew, so that the server cannot take it for a write."""
         target = None
         if call.primary and call.route.name:
             match await self._owners.of_primary(Slot(call.primary, call.namespace, call.route.name)):
@@ -110,7 +110,7 @@ def shown(answer: Answer, prefix: str) -> web.Response:
 
 
 def _delete_options(call: Call) -> bytes:
-    """Those of the query, which the server passes over when there is a body."""
+    """The query's DeleteOptions as a body, since the server ignores the query when there is a body."""
     query = call.incoming.query
     try:
         options = msgspec.convert({**query, "dryRun": query.getall("dryRun", [])}, _DeleteOptions, strict=False)

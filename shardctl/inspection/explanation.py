@@ -139,7 +139,7 @@ def _work_holds(obj: StoredObject, roster: Roster, work: Work, verdict: Verdict)
 
 
 def _idle_coordinator(obj: StoredObject, roster: Roster, verdict: Verdict) -> list[Obstacle]:
-    """Said only where the object may be waiting for one."""
+    """Report that no coordinator runs, but only if the object may be waiting for one."""
     claim, holder = roster.claim(obj), roster.holder(obj)
     if roster.coordinator is not False:
         return []

@@ -26,7 +26,7 @@ _REMEDY = "The coordinator reports this, in the Shard's conditions."
 
 
 def from_conditions(roster: Roster, shard: Shard, namespace: str | None) -> Iterator[Problem]:
-    """With a `namespace`, those about another are left out."""
+    """The problems in a Shard's conditions. With a `namespace`, those of other namespaces are left out."""
     unread = not roster.unread.isdisjoint(shard.all_partitions)
     for cause in (*_FROM_LEASES, *ABOUT_OBJECTS, Cause.MISSING_NAMESPACE):
         for line in roster.condition(shard.name, cause).splitlines():
@@ -37,7 +37,7 @@ def from_conditions(roster: Roster, shard: Shard, namespace: str | None) -> Iter
 
 
 def about_unseen_objects(roster: Roster, shard: Shard) -> Iterator[Problem]:
-    """For whoever may not list all of the shard's objects."""
+    """The conditions about objects, for a caller who may not list all of the shard's objects."""
     for cause in _FROM_OBJECTS:
         if message := roster.condition(shard.name, cause):
             yield Problem(cause, shard.name, message, _REMEDY)

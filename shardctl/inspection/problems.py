@@ -81,7 +81,7 @@ class Survey:
 
     @cached_property
     def older_holders(self) -> list[str]:
-        """Those of a release that knows no `hashBy`. Every shard's count, as each assigns among all the Shards."""
+        """The holders whose release knows no `hashBy`, in any shard, as each assigns among all the Shards."""
         leases = [*self.leases.values(), *filter(None, [self.leader])]
         # A Lease that has been passed on says nothing of its new holder until that one takes it up.
         taken = (lease for lease in leases if lease.uid and lease.holder not in (UNKNOWN_HOLDER, lease.asked_by))

@@ -26,7 +26,7 @@ def namespace_in(note: str) -> str | None:
 def holders_problems(
     survey: Survey, shard: Shard, partitions: Iterable[Partition], namespace: str | None
 ) -> list[Problem]:
-    """Those that are no one object's. With a `namespace`, those about another are left out."""
+    """The problems that concern no single object. With a `namespace`, those of other namespaces are left out."""
     held = [partition for partition in partitions if partition in survey.leases]
     refusals = (note for partition in held for note in survey.leases[partition].problems)
     outages = (note for partition in held for note in survey.bulletins[partition].blind)

@@ -39,7 +39,7 @@ class Roster:
 
     @property
     def kinds(self) -> list[GroupKind]:
-        """With those that only the Lease of a deleted Shard remembers."""
+        """The primary kinds, including those that only the Lease of a deleted Shard remembers."""
         listed = {kind for shard in self.shards.values() for kind in shard.kinds}
         return sorted(listed.union(*(lease.kinds for lease in self.leases.values())))
 
@@ -60,7 +60,7 @@ class Roster:
         return "" if self.coordinator is False else self.conditions.get(shard, {}).get(type, "")
 
     def instances(self, shard: Shard) -> list[str] | None:
-        """None if its Leases may not be read."""
+        """The holders of a shard's Leases. None if those may not be read."""
         return self.survey().instances(shard.name) if self.unread.isdisjoint(shard.all_partitions) else None
 
     def claim(self, obj: StoredObject) -> str | None:

@@ -42,7 +42,7 @@ class PartitionCaches:
 
     @property
     def namespaces(self) -> Namespaces:
-        """Those in which an object may be held."""
+        """The namespaces in which an object may be held."""
         found: Namespaces = NOWHERE
         for kind, cache in self.held.items():
             found |= cache.namespaces if kind.namespaced else NOWHERE

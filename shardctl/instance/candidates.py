@@ -71,7 +71,7 @@ class Candidates:
         return obj if obj and claimant and claimant.sees(obj) else None
 
     def of(self, me: Partition) -> Iterator[StoredObject]:
-        """Those that are due to a partition, and that it may claim."""
+        """The candidates that are due to a partition, and that it may claim."""
         if claimant := self._claimants.get(me):
             everything = (obj for cache in self.caches.values() for obj in cache.store)
             yield from (obj for obj in everything if claimant.sees(obj) and self._due(obj) == me)

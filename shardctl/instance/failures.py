@@ -126,7 +126,7 @@ class Failures:
                 await asyncio.sleep(0.5)
 
     async def _write(self, streak: _FailureStreak) -> None:
-        """Not among the object's writes, so that no handover waits for an Event."""
+        """Write the Event outside the object's `Writes`, so that no handover waits for it."""
         event, slot, pause = streak.event, Slot.of(streak.obj), _REWRITE_SECONDS
         before, streak.written = streak.written, event  # it may mend while this is on its way
         try:

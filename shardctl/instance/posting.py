@@ -31,7 +31,7 @@ async def post_bulletins(partition: HeldPartition, workload: Workload) -> None:
 
 
 def first_notes(notes: Iterable[str]) -> list[str]:
-    """As many as a Lease has room for. The line that stands for the rest names no namespace, so it concerns all."""
+    """As many notes as a Lease has room for. The line for the rest names no namespace, so it concerns all."""
     unique = list(dict.fromkeys(notes))
     more = [f"There are {len(unique) - _MAX_NOTES} more cases, which its log has."] if len(unique) > _MAX_NOTES else []
     return unique[:_MAX_NOTES] + more

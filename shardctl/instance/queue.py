@@ -49,7 +49,7 @@ class Queue(Generic[K, T]):
 
     @property
     def longest_wait(self) -> float:
-        """For a worker. A key that waits for a timer, or for its own last round, is not waiting for one."""
+        """The longest wait for a worker. A key that waits for a timer, or for its own last round, does not count."""
         now = time.monotonic()
         return now - min(next(iter(line.values()), now) for line in (self._fresh, self._backlog))
 
@@ -137,7 +137,7 @@ class Queue(Generic[K, T]):
 
 @cache
 def _open_queues(name: str) -> set[Queue[Any, Any]]:
-    """Those that share a name share their gauges, which are worked out at each scrape."""
+    """The open queues with this name. They share their gauges, which are worked out at each scrape."""
     queues: set[Queue[Any, Any]] = set()
 
     def running_times() -> list[float]:

@@ -40,7 +40,7 @@ class Stopper:
         self._start(owned, trigger)
 
     def recall(self, owned: OwnedObject, trigger: Trigger) -> None:
-        """It is due here after all."""
+        """Serve a stopped object again, as it is due here after all."""
         self._owned.advance(owned, Event.DUE_HERE)
         self._workload.serve(owned, trigger, None)
 

@@ -47,7 +47,7 @@ def group_path(api_version: str) -> str:
 
 
 def kinds_in(api_version: str, body: bytes) -> list[tuple[Kind, str]]:
-    """With their singular names. Of two resources that share a kind, the one that can be listed stands for it."""
+    """The kinds in a discovery answer, with their singular names. Of two resources, the listable one counts."""
     resources = msgspec.json.decode(body, type=_Resources).resources or []
     names = {resource.name for resource in resources}
     chosen: dict[str, _Resource] = {}

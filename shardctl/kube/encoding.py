@@ -34,7 +34,7 @@ def as_yaml(value: object) -> bytes:
 
 
 def _may_have_long_key(body: bytes) -> bool:
-    """It spares most bodies a pass over each of their strings."""
+    """A quick test, which spares most bodies a pass over each of their strings."""
     return len(body) > _LONGEST_PLAIN_KEY and (
         b'\\"' in body or max(map(len, body.split(b'"'))) + len(b'""') > _LONGEST_PLAIN_KEY
     )

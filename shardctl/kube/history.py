@@ -32,12 +32,12 @@ class History:
             await check(moment)
 
     def doubted(self) -> None:
-        """It may have gone back. Every watch lists again, as one that is ahead of the cluster waits in silence."""
+        """The cluster may have gone back. Every watch lists again, as one that is ahead of it waits in silence."""
         for listener in list(self._on_doubt):
             listener()
 
     def rewound(self) -> None:
-        """It has gone back. Every Lease is lost too."""
+        """The cluster has gone back. Every watch lists again, and every Lease is lost."""
         log.warning("the cluster has gone back in time, so everything is listed again")
         for listener in list(self._on_rewind):
             listener()

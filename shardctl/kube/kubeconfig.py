@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 class BadCredentials(Exception):
-    """Its text is the cause alone, and quotes no secret."""
+    """Credentials that cannot be used. The text is the cause alone, and quotes no secret."""
 
 
 class _Entry(msgspec.Struct, rename="kebab"):
@@ -95,7 +95,7 @@ class Found:
 
 @dataclass(frozen=True)
 class Choice:
-    """Its paths are absolute."""
+    """The context that is chosen, with its cluster and user. Their paths are absolute."""
 
     context: str | None
     namespace: str

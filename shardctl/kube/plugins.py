@@ -29,7 +29,7 @@ class _Answer(msgspec.Struct):
 
 
 async def run_plugin(plugin: PluginEntry, cluster: ClusterEntry) -> Issued:
-    """It keeps our standard error, where it may ask the user to log in."""
+    """Run an exec plugin. It shares our standard error, where it may ask the user to log in."""
     interactive = plugin.interactive_mode != "Never" and os.isatty(0)
     if plugin.interactive_mode == "Always" and not interactive:
         raise BadCredentials(f"the exec plugin {plugin.command} needs a terminal, and standard input is none")

@@ -54,7 +54,7 @@ class ListWatch:
         self._sink = sink
         self._seconds = seconds
         self._version: str | None = None  # None: a list must come first
-        self._cut_off: float | None = None  # when it last was. The server may have been restored since
+        self._cut_off: float | None = None  # when the connection last broke. A restore may have come since
         self._connected = math.inf  # when this round's watch got going
 
     async def run(self) -> None:

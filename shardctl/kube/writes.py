@@ -41,7 +41,7 @@ class Writes:
 
     @property
     def on_their_way(self) -> tuple[asyncio.Task[Answer], ...]:
-        """Those that are unanswered now. Each ends with its answer."""
+        """The writes that are unanswered now. Each task ends with its answer."""
         return self._unanswered
 
     @property

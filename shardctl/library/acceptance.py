@@ -43,7 +43,7 @@ def may_announce_late(primary: PrimaryKind, obj: StoredObject) -> bool:
 
 
 async def examine(served: ServedObject, obj: StoredObject, ctx: Context, singleton: Singleton | None) -> Refusal | None:
-    """None means that it is accepted."""
+    """Why the object is refused, or None if it is accepted."""
     resource = served.primary.resource
     if resource.required_name not in (None, obj.meta.name):
         name = resource.required_name

@@ -82,7 +82,7 @@ class Daemons:
         self, served: ServedObject, source: str, hook: AnyHook, ctx: DaemonContext, keeper: asyncio.Task[None]
     ) -> Exception | Requeue | None:
         lease, what = self._state.partition.lease, f"the {source} of {served.owned.slot}"
-        if not self._may_run(served):  # since its task was made
+        if not self._may_run(served):  # the object may have been paused or moved since this task was made
             return Requeue()
         try:
             with self._state.operator.watchdog.guarding(lease, what, cancellable=True):

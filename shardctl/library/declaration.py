@@ -86,7 +86,7 @@ class Declaration:
 
     @property
     def describes_crd(self) -> bool:
-        """If not, the kind may well be someone else's."""
+        """Whether the declaration says enough for a CRD. If not, the CRD may well be someone else's."""
         return bool(self.spec or self.status or self.crd != CrdOptions())
 
 

@@ -22,7 +22,7 @@ def learn(partition: HeldPartition, served: ServedObject, policy: Propagation | 
 
 
 async def _record(partition: HeldPartition, served: ServedObject) -> None:
-    """If it fails, the next owner finds the policy unknown at worst."""
+    """Note the deletion's policy on the object. If that fails, the next owner finds it unknown at worst."""
     obj, policy, key = served.obj, served.propagation or Propagation.UNKNOWN, partition.state.marks.propagation
     noted = obj.meta.annotations.get(key) == note(obj, policy)
     if noted or policy is Propagation.UNKNOWN or not served.primary.our_finalizers(obj):

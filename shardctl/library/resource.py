@@ -64,7 +64,7 @@ class Resource(Declaration, Generic[ObjT]):
         return hook
 
     def _check(self, role: str, hook: AnyHook) -> str:
-        """Return the hook's name."""
+        """Refuse a function that cannot be a hook, and return its name."""
         called = getattr(hook, "__name__", repr(hook))
         is_async = inspect.iscoroutinefunction(hook)
         if not is_async:
@@ -84,5 +84,5 @@ def check_arguments(hook: Callable[..., object], what: str, *arguments: str) -> 
 
 
 def _unique(name: str, taken: Collection[str]) -> str:
-    """Hooks that are made in a loop share a name."""
+    """A name that no other hook has, as hooks that are made in a loop share theirs."""
     return f"{name}-{len(taken) + 1}" if name in taken else name

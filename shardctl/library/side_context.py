@@ -51,7 +51,7 @@ class DaemonContext(SideContext):
 
     @property
     def _version(self) -> StoredObject:
-        """Never one that has yet to be accepted."""
+        """The version of the object to show the daemon, which is never one that has yet to be accepted."""
         served = self._served
         assert served.accepted is not None
         return served.obj if served.is_accepted and not served.obj.too_deep else served.accepted

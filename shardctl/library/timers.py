@@ -27,7 +27,7 @@ class Timers:
         self._going: set[Tick] = set()
 
     def start(self, served: ServedObject) -> None:
-        """Each that is not going runs as soon as it can. So moves and restarts cannot starve a long period."""
+        """Start each timer that is not running, with its first run at once. So moves cannot starve a long period."""
         for timer in served.primary.resource.timers:
             if (tick := Tick(served, timer)) not in self._going:
                 self._going.add(tick)
@@ -70,7 +70,7 @@ class Timers:
             self._queue.add_after(tick, trigger, requeue.after if requeue else timer.every)
 
     def _may_run(self, served: ServedObject) -> bool:
-        """After a no, the next reconcile starts it again."""
+        """Whether the timer may run now. If not, the next reconcile starts it again."""
         instance, partition, obj = self._state.instance, self._state.partition, served.obj
         if not self._stays(served) or obj.too_deep:
             return False

@@ -16,12 +16,12 @@ class Loose(NamedTuple):
     ended: asyncio.Future[None]
     name: str
     since: float
-    wall: datetime  # the same moment
+    wall: datetime  # `since`, on the wall clock
     daemon: asyncio.Task[None] | None  # the one that started the thread
 
 
 class Unfinished:
-    """Its collections are replaced and never changed, so that an object with no such work has none of its own."""
+    """An object's threads and daemons. The collections are replaced and never changed, so empty ones are shared."""
 
     __slots__ = ("_loose", "closed", "daemons")
 

@@ -18,7 +18,7 @@ _KEPT_NAMESPACES, _KEPT_IN_EACH, _KEPT_BYTES = 256, 32, 16_384
 
 
 class Witness:
-    """It only keeps what it is shown. The Secrets are decoded if there is a failure to tell."""
+    """Keeps the Secrets and the 403s that a run has met. The Secrets are decoded only to word a failure."""
 
     def __init__(self, process: "Witness | None" = None) -> None:
         self.work = ""  # what has failed, as the start of a sentence
@@ -83,7 +83,7 @@ class Witness:
         return redactor
 
     def _keep(self, secret: StoredObject, namespace: str) -> None:
-        """What was read longest ago makes room."""
+        """Remember a Secret. Past the limit, the one that was read longest ago is dropped."""
         kept = self._kept[namespace] = self._kept.pop(namespace, {})
         kept.pop(secret.key, None)
         kept[secret.key] = secret.raw

@@ -193,7 +193,7 @@ class HookWorkload:
         """Return the outcome, and what the API server has refused, in words that every team may read."""
         witness, failures = served.witness or Witness(), self._partition.failures
         failures.judged(served.obj, refused=False)
-        if served.obj.too_deep and not served.obj.meta.deletion_timestamp:  # which has a report of its own
+        if served.obj.too_deep and not served.obj.meta.deletion_timestamp:  # reported as TooDeep instead
             failures.mended(served.owned.slot, _TURN)
         else:
             failures.failed(served.obj, _TURN, witness.tell(error))

@@ -71,7 +71,7 @@ def judge(obj: StoredObject, shards: Iterable[Shard]) -> Verdict:
 
 
 def contend(one: Shard, other: Shard) -> bool:
-    """Whether an object that both match is an overlap. Between two unmanaged shards it makes no difference."""
+    """Whether an object that both shards match is an overlap. Between two unmanaged shards it makes no difference."""
     return one.priority == other.priority and not (one.unmanaged and other.unmanaged)
 
 

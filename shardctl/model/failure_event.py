@@ -38,7 +38,7 @@ class FailureEvent:
         return cls(*words, event.get("count", 1), since, last, event.get("reportingInstance", ""))
 
     def manifest(self, obj: StoredObject, operator: str) -> Json:
-        """Its name is the same for every instance, so an object never has two."""
+        """The Event. Every instance gives it the same name, so an object never has two."""
         name = f"{obj.kind.name.lower()}.{digest(operator, obj.meta.uid)}"
         return {
             "apiVersion": EVENT.api_version,

@@ -158,7 +158,7 @@ class Lease:
 
     @property
     def pod(self) -> Pod | None:
-        """The holder's. A Lease that has been passed on has the last holder's note until it is taken up."""
+        """The holder's pod. A Lease that has been passed on has the last holder's note until it is taken up."""
         pod = Pod.parse(self._holders_note(POD) or "")
         return pod if pod and pod.name == holder_pod(self.holder) else None
 

@@ -58,7 +58,7 @@ def lets_go(write: Write, body: Any, child: StoredObject, parent: Parent) -> boo
 
 
 def shown_by(before: StoredObject, after: StoredObject, parent: Parent) -> bool | None:
-    """The same answer from the result of the parent's own write, for a body that does not tell."""
+    """Like `lets_go`, but from the result of the parent's own write, for a body that does not tell."""
     had, has = parent.is_owner_of(before), parent.is_owner_of(after)
     return None if had == has or (had and hold_on(before, parent) is not Hold.REFERENCE) else had
 

@@ -38,7 +38,7 @@ def secret_data(secret: Json, string_data: dict[str, str]) -> Json:
 
 
 def outline_of(kind: Kind, manifest: Json) -> StoredObject:
-    """Its name, annotations and owners. Whether they are valid is for the server to say."""
+    """An object with just the manifest's name, annotations and owners. The server says whether they are valid."""
     metadata = manifest["metadata"]
     references = metadata.get("ownerReferences") or ()
     meta = Meta(

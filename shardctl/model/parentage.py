@@ -24,7 +24,7 @@ _THROUGH_THE_PROXY = "shardctl"
 
 
 def parent_stamp(kind: GroupKind, key: Key) -> str:
-    """It leaves out the uid, so that it survives a restore. Part of the stored format."""
+    """The label that names a child's parent. It has no uid, so it survives a restore. Part of the stored format."""
     return digest(*kind, *key)
 
 

@@ -36,7 +36,7 @@ def propagation_of(obj: StoredObject, marks: Marks, *known: Propagation | None) 
 
 
 def note(obj: StoredObject, policy: Propagation) -> str:
-    """It has the uid, so that it says nothing of an object that is restored with it. Part of the stored format."""
+    """The annotation's value. It has the uid, so a restored copy does not inherit it. Part of the stored format."""
     return f"{policy}/{obj.meta.uid}"
 
 

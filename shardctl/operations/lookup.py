@@ -28,7 +28,7 @@ def split_resource(words: Sequence[str]) -> tuple[str, list[str]]:
 
 
 def narrowed(rosters: Rosters, operator: str | None) -> Rosters:
-    """What --operator leaves."""
+    """The rosters that --operator selects."""
     if operator is None:
         return rosters
     name = operator.strip()
@@ -38,7 +38,7 @@ def narrowed(rosters: Rosters, operator: str | None) -> Rosters:
 
 
 def find_shard(rosters: Rosters, typed: str, names: Callable[[Roster], Collection[str]]) -> tuple[Roster, str]:
-    """It takes `team-a`, and the Shard's own name `sites.team-a`."""
+    """Find a shard by its name, `team-a`, or by its Shard's, `sites.team-a`."""
     typed = typed.strip()
     known = [(roster, name) for roster in rosters.values() for name in names(roster)]
     found = [(roster, name) for roster, name in known if typed in (name, f"{roster.operator}.{name}")]

@@ -213,5 +213,5 @@ class Mover:
 
 
 def _is_from(obj: StoredObject, shard: str, roster: Roster) -> bool:
-    """By claim too, so that a second run waits for what the first had relabelled."""
+    """An object's claim counts too, so that a second run waits for the objects that the first had relabelled."""
     return shard in (roster.holding_shard(obj), judge(obj, roster.shards.values()).winner)

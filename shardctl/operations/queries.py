@@ -94,7 +94,7 @@ async def _preview(client: Client, roster: Roster, proposed: list[Shard], namesp
 
 
 async def _as_applied(client: Client, shard: Shard, existing: Shard | None) -> Shard:
-    """With the age that it would have, and the namespaces that the coordinator would find for it."""
+    """The Shard as it would be once applied: with its age, and the namespaces that its selector would find."""
     if existing:
         shard = dataclasses.replace(shard, created=existing.created, resolved=existing.resolved)
     wanted = shard.scope.namespaces

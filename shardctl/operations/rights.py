@@ -8,7 +8,7 @@ from shardctl.tasks import each
 
 
 async def kept_roles(client: Client, operator: str | None) -> list[StoredObject]:
-    """Those of one operator, or of all."""
+    """The Roles and RoleBindings that have the coordinator's finalizer, for one operator or for all."""
     lists = await each(ROLE_KINDS, lambda kind: client.find(Query(kind, metadata_only=True)))
     kept = (role for found in lists for role in found if is_kept(role))
     return [role for role in kept if operator in (None, role.meta.labels.get(OPERATOR, operator))]

@@ -245,7 +245,7 @@ class Leases:
         await each(self._held_leases.values(), lambda held_lease: held_lease.renewed_since(moment))
 
     def _trusted(self, lease: Lease) -> Reach | None:
-        """A note is good if it was left on purpose, or has stood while the Lease expired. Our own may be neither."""
+        """Where claims can be trusted on taking this Lease: its reach note, unless this process wrote that note."""
         spell = self._held_leases.get(lease.name)
         if spell and (spell.lease.uid, spell.lease.term) == (lease.uid, lease.term):
             return spell.trusted

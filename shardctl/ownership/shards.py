@@ -74,7 +74,7 @@ class Shards:
         return self.by_operator.get(operator, {})
 
     def update(self, object_name: str, obj: StoredObject | None) -> bool:
-        """Say whether it makes a difference to who owns what."""
+        """Store this version of a Shard, and return True if the change can move an object."""
         operator, _, name = object_name.partition(".")
         shards = self.by_operator.setdefault(operator, {})
         old = shards.pop(name, None)

@@ -63,7 +63,7 @@ def _hidden_entry(entry: msgspec.Raw, start: str) -> object:
 
 
 def keeping_hidden(body: Body, prefix: str, current: Meta | None) -> bytes:
-    """The body of a write that leaves the hidden keys as `current` has them. None is an object that is new."""
+    """The body of a write that leaves the hidden keys as `current` has them, which is None for a create."""
     keeper = _Keeper(f"{prefix}/", current or Meta())
     with reading():
         match body.format:

@@ -23,7 +23,7 @@ def is_tunnel(route: Route) -> bool:
 
 
 def wants_tunnel(incoming: web.Request, route: Route | None) -> bool:
-    """Raises if it asks to upgrade anything else, such as a watch, which could then not be filtered."""
+    """Whether the request is an exec, attach or port-forward. Any other upgrade raises, as it cannot be filtered."""
     if route and is_tunnel(route):
         return True
     if "Upgrade" in incoming.headers:

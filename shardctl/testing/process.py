@@ -48,7 +48,7 @@ class Process:
         self._popen.send_signal(number)
 
     def wait(self, timeout: float = 60) -> int:
-        """Its exit status."""
+        """Wait for it to end, and return its exit status."""
         return self._popen.wait(timeout)
 
     def stop(self, timeout: float = 60) -> int:

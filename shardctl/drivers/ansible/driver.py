@@ -111,7 +111,7 @@ class AnsibleDriver:
 
 
 async def _set_conditions(ctx: "Context", failure: str | None) -> None:
-    """The one that turns true comes last, so that whoever waits for it finds the others settled."""
+    """The condition that turns true is set last, so that whoever waits for it finds the others settled."""
     if failure:
         await ctx.set_condition("Running", False, "Failed")
         await ctx.set_condition("Successful", False, "Failed")

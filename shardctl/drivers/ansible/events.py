@@ -23,7 +23,7 @@ Redact = Callable[[str], str]
 
 @dataclass(frozen=True)
 class Task:
-    """One that has ended, on one host. Nothing in it is redacted."""
+    """A task that has ended on one host. Nothing in it is redacted."""
 
     name: str
     outcome: str  # ok, changed, skipped, failed, unreachable, or ignored
@@ -59,7 +59,7 @@ def failure_of(tasks: list[Task], ended: Ended, redact: Redact) -> str | None:
 
 
 def period_asked_by(tasks: list[Task]) -> str | None:
-    """With operator_sdk.util.requeue_after."""
+    """The period that a task asks for with operator_sdk.util.requeue_after."""
     asking = (task for task in tasks if task.outcome in ("ok", "changed") and task.action.endswith("requeue_after"))
     return next((str(task.result.get("period", 0)) for task in asking), None)
 
@@ -82,7 +82,7 @@ def _cause(result: Json) -> object:
 
 
 def _refusal(handshake: re.Match[str]) -> str:
-    """The message of the Status, or with none the code."""
+    """The message of the API server's Status, or its code if it has no message."""
     body = handshake[2]
     try:
         # Older versions of websocket-client give the repr of its bytes.

@@ -34,7 +34,7 @@ class _Sent(msgspec.Struct):
 
 
 class _Counter(Collector):
-    """The library's own would add _total to the name that dashboards ask for. Without that ending it is untyped."""
+    """A counter under its exact name, to which prometheus_client would add _total. Without that it is untyped."""
 
     def __init__(self, name: str, description: str) -> None:
         self._name = name

@@ -49,14 +49,14 @@ def parse_verbosity(text: str | None) -> int | None:
 
 
 def verbosity_of(kind: KindName) -> int | None:
-    """What the environment asks for."""
+    """The verbosity that the environment sets for this kind, or else for all."""
     names = (f"ANSIBLE_VERBOSITY_{kind.kind}_{kind.group}".upper().replace(".", "_"), "ANSIBLE_VERBOSITY")
     return next((level for name in names if (level := parse_verbosity(os.environ.get(name))) is not None), None)
 
 
 @cache
 def jinja_extensions(project: Path) -> tuple[str, ...]:
-    """The project's own, which the variable that adds ours would hide. It blocks, so a preflight calls it first."""
+    """The project's Jinja extensions, which setting ours would hide. The call blocks, so a preflight caches it."""
     with tempfile.TemporaryDirectory() as scratch:
         env = os.environ | {"PATH": program_path(), "ANSIBLE_LOCAL_TEMP": scratch, "ANSIBLE_VERBOSITY": "0"}
         command = ["ansible-config", "dump", "--only-changed", "--format=json"]

@@ -74,7 +74,7 @@ class Release:
     secrets: Iterable[str]
 
     async def history(self) -> list[Revision]:
-        """The oldest comes first."""
+        """The release's revisions, the oldest first."""
         secrets = await self.ctx.list(*SECRET, self.namespace, {"owner": "helm", "name": self.name})
         return sorted(map(Revision, secrets), key=lambda revision: revision.number)
 

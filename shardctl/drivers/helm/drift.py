@@ -40,7 +40,7 @@ def repair_of(wanted: Json, live: Json, refused: Collection[str] = ()) -> DriftP
 
 
 def value_at(field: Path, obj: Any) -> Any:
-    """None if it is absent."""
+    """The value at a path, or None if there is none."""
     try:
         return functools.reduce(operator.getitem, field, obj)
     except (LookupError, TypeError):

@@ -49,16 +49,16 @@ class Revision:
             raise ShardctlError(f"The Secret {self.name} holds no Helm release. Restore it, or delete it.") from None
 
     def made_from(self, inputs: str) -> Json:
-        """The patch to its Secret that records its inputs."""
+        """The patch to a revision's Secret that records its inputs."""
         return {"metadata": {"labels": {_INPUTS: f"{self.number}.{inputs}"}}}
 
     def as_failed(self) -> Json:
-        """The patch to its Secret that lets Helm move on from an operation that was cut short."""
+        """The patch to a revision's Secret that lets Helm move on from an operation that was cut short."""
         info = self.release["info"] | {"status": "failed", "description": "Cut short"}
         return {"metadata": {"labels": {"status": "failed"}}, **self._rewritten({"info": info})}
 
     def with_manifest(self, manifest: str) -> Json:
-        """The patch to its Secret that replaces its manifest."""
+        """The patch to a revision's Secret that replaces its manifest."""
         return self._rewritten({"manifest": manifest})
 
     def _rewritten(self, parts: Json) -> Json:

@@ -15,7 +15,7 @@ _POLICY = "helm.sh/resource-policy"
 
 
 def objects_in(manifest: str, release: str, namespace: str) -> list[Json]:
-    """Each as Helm creates it, so that Helm knows it for the release's if it has to be created again."""
+    """The manifest's objects, with the marks that Helm adds. Helm then accepts one that we have created again."""
     helms = {
         "labels": {"app.kubernetes.io/managed-by": "Helm"},
         "annotations": {_RELEASE_NAME: release, _RELEASE_NAMESPACE: namespace},

@@ -174,7 +174,7 @@ class Forwarder:
         return obj
 
     def _tie(self, obj: StoredObject) -> Tie | None:
-        """None if the object is no concern of the parent's."""
+        """How the object is tied to the parent. None if it is not to be treated as a child."""
         tie = self._family.judge(obj).tie
         return tie if tie in (Tie.OURS, Tie.UNPROVEN) or (tie is Tie.DUE and self._adopt) else None
 

@@ -110,7 +110,7 @@ def _places(family: Family, kind: Kind, policy: Propagation) -> Namespaces | Non
 
 
 async def _stamped(family: Family, kind: Kind, namespaces: Namespaces | None) -> list[StoredObject]:
-    """They are found live, whichever partition has stamped them."""
+    """List the parent's children from the API server, whichever partition has stamped them."""
     if namespaces is None:
         return []
     stamp = Selector.equal(family.marks.parent, family.served.parent)

@@ -99,7 +99,7 @@ def _fields_for_model(shape: Shape, value: Json, path: str, problems: list[str])
 
 
 def _faults(shape: Shape, value: Any) -> Iterator[str]:
-    """Each ends a sentence that starts with "must". Only the first counts, so a check may rely on those before it."""
+    """What is wrong with a value, as words after "must". Only the first counts, so a check may rely on those before."""
     keywords, actual = shape.keywords, _TYPES.get(type(value))
     allowed = ("integer", "string") if INT_OR_STRING in keywords else (shape.type,) if shape.type else ()
     if allowed and actual not in allowed and (actual, shape.type) != ("integer", "number"):
