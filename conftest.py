@@ -6,6 +6,16 @@ from tests.collecting import collecting_cluster, collecting_plane
 from tests.released import Released
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """Stop the instances with the test. pytest captures no output between a test and its teardown."""
+    try:
+        return (yield)
+    finally:
+        for name in pyfuncitem.funcargs.keys() & {"cluster", "collecting"}:
+            pyfuncitem.funcargs[name].stop_all()
+
+
 @pytest.fixture(autouse=True)
 def no_other_cluster(monkeypatch, tmp_path):
     """Whatever goes wrong, no test finds the developer's own cluster or scope."""

@@ -72,7 +72,6 @@ class _Search:
 
     def __init__(self, obj: StoredObject, shard: Shard, rivals: list[Shard]) -> None:
         self._obj = obj
-        self._shard = shard
         self._rivals = rivals
         self._wanted = self._requirements(shard)
         self._best: LabelEdit | None = None
