@@ -1,9 +1,16 @@
+import signal
+
 import pytest
 
 from shardctl.testing import Cluster
 from tests import kit
 from tests.collecting import collecting_cluster, collecting_plane
 from tests.released import Released
+
+
+def pytest_configure():
+    """A shell starts a background job with SIGINT ignored, and the commands under test would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -35,12 +42,7 @@ def control_plane(control_plane):
 def cluster(cluster):
     """Tests share one control plane, so each takes its primary objects away with it."""
     yield cluster
-    cluster.stop_all()
-    for kind in (kit.SITE, kit.ZONE, kit.NOTE):
-        for obj in cluster.list(*kind):
-            if obj["metadata"].get("finalizers"):
-                cluster.patch(obj, {"metadata": {"finalizers": None}})
-            cluster.delete(obj)
+    kit.clear_away(cluster, kit.SITE, kit.ZONE, kit.NOTE)
 
 
 @pytest.fixture

@@ -147,9 +147,7 @@ CHART = """
 """
 
 
-def test_a_helm_release_loses_only_its_secrets_reference_and_is_still_mended_and_uninstalled(
-    cluster, ns, start, tmp_path, monkeypatch
-):
+def test_a_helm_release_is_not_rewritten_and_is_still_mended_and_uninstalled(cluster, ns, start, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(binary("helm4").parent), prepend=":")
     group, version = APP[0].split("/")
     entry = {"group": group, "version": version, "kind": APP[1], "chart": write_chart(tmp_path / "chart", CHART)}
@@ -163,8 +161,7 @@ def test_a_helm_release_loses_only_its_secrets_reference_and_is_still_mended_and
 
     cluster.clear_audit()
     start("new", *run).wait_for_line('/web" outcome=success')
-    assert written(cluster) == [("secrets", record["metadata"]["name"])]
-    assert (owners(cluster.fresh(record)), cluster.fresh(record)["data"]) == ([], record["data"])
+    assert written(cluster) == [] and cluster.fresh(record) == record
 
     near = cluster.patch(manifest(CONFIG_MAP, "near", ns), {"data": {"a": "edited"}})
     wait_for(lambda: cluster.fresh(near)["data"] == {"a": "b"})

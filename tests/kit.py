@@ -141,3 +141,12 @@ def wait_for_renewals(cluster, name, count):
     """Let time pass, by the clock of the Lease's holder."""
     seen = set()
     wait_for(lambda: seen.add(lease(cluster, name)["spec"]["renewTime"]) or len(seen) > count, what="renewals")
+
+
+def clear_away(cluster, *kinds):
+    cluster.stop_all()
+    for kind in kinds:
+        for obj in cluster.list(*kind):
+            if obj["metadata"].get("finalizers"):
+                cluster.patch(obj, {"metadata": {"finalizers": None}})
+            cluster.delete(obj)

@@ -8,11 +8,10 @@ from shardctl.coordinator.view import View
 from shardctl.kube.client import Query
 from shardctl.model.errors import ApiError, UnknownKind
 from shardctl.model.fields import FieldSelector, Term
-from shardctl.model.kept_rights import OPERATOR, ROLE_KINDS, finalizers, is_kept, kept_for
+from shardctl.model.kept_rights import OPERATOR, ROLE_KINDS, finalizer_patch, is_kept, kept_for
 from shardctl.model.namespaces import EVERYWHERE, NAMESPACE
 from shardctl.model.objects import GroupKind, StoredObject
 from shardctl.model.shard import Shard
-from shardctl.ownership.claims import edit_metadata
 from shardctl.tasks import each, wait
 from shardctl.telemetry.logs import log
 
@@ -50,8 +49,10 @@ class RightsKeeper:
         try:
             if shard and role.meta.deletion_timestamp and await self._has_work(shard, role.meta.namespace):
                 return False
-            await edit_metadata(self._view.client, role, {"finalizers": finalizers(role, kept=keep)}, None)
+            await self._view.client.patch(role.kind, role.key, finalizer_patch(kept=keep), strategic=True)
         except ApiError as error:
+            if error.status == 404:
+                return True
             if self._errors.get(role.meta.uid) != str(error):
                 self._errors[role.meta.uid] = str(error)
                 log.warning("cannot keep or let go of a team's rights, will retry", object=str(role), error=str(error))

@@ -165,10 +165,12 @@ class Client:
         *,
         status: bool = False,
         dry_run: bool = False,
+        strategic: bool = False,
     ) -> StoredObject:
         """Send a merge patch, or a JSON patch if given a list. `status` uses the subresource where there is one."""
         below = "/status" if status and kind.has_status else ""
-        format = "json-patch+json" if isinstance(patch, list) else "merge-patch+json"
+        merge = "strategic-merge-patch+json" if strategic else "merge-patch+json"
+        format = "json-patch+json" if isinstance(patch, list) else merge
         return await self._patch(kind, key, below, "&dryRun=All" if dry_run else "", format, as_json(patch), guard)
 
     async def set_status(self, obj: StoredObject, status: Json, metadata: Json, guard: Guard) -> StoredObject:

@@ -5,7 +5,7 @@ Without it the rights go first, the instance cannot finalize its objects, and th
 
 from collections.abc import Mapping
 
-from shardctl.model.objects import Kind, StoredObject
+from shardctl.model.objects import Json, Kind, StoredObject
 from shardctl.model.shard import Shard
 
 ROLE_KINDS = (
@@ -29,5 +29,10 @@ def kept_for(role: StoredObject, shards: Mapping[str, Mapping[str, Shard]]) -> S
     return shard if shard and role.meta.namespace in shard.namespaces else None
 
 
-def finalizers(role: StoredObject, *, kept: bool) -> list[str]:
-    return [name for name in role.meta.finalizers if name != KEEPING] + ([KEEPING] if kept else [])
+def finalizer_patch(*, kept: bool) -> Json:
+    """A strategic merge patch that adds or removes the finalizer, and leaves any others.
+
+    It names no resourceVersion. The API server takes a stale one for an attempt to gain the role's rights, and answers
+    403 where it would answer 409.
+    """
+    return {"metadata": {"finalizers" if kept else "$deleteFromPrimitiveList/finalizers": [KEEPING]}}

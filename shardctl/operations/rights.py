@@ -1,9 +1,9 @@
 """Strip the coordinator's finalizer from teams' Roles and RoleBindings."""
 
 from shardctl.kube.client import Client, Query
-from shardctl.model.kept_rights import OPERATOR, ROLE_KINDS, finalizers, is_kept
+from shardctl.model.errors import ApiError
+from shardctl.model.kept_rights import OPERATOR, ROLE_KINDS, finalizer_patch, is_kept
 from shardctl.model.objects import StoredObject
-from shardctl.ownership.claims import edit_metadata
 from shardctl.tasks import each
 
 
@@ -15,11 +15,11 @@ async def kept_roles(client: Client, operator: str | None) -> list[StoredObject]
 
 
 async def let_go(client: Client, roles: list[StoredObject]) -> None:
-    async def strip(listed: StoredObject) -> None:
-        role: StoredObject | None = listed
-        while role and is_kept(role):
-            if await edit_metadata(client, role, {"finalizers": finalizers(role, kept=False)}, None):
-                return
-            role = await client.get(role.kind, role.key)
+    async def strip(role: StoredObject) -> None:
+        try:
+            await client.patch(role.kind, role.key, finalizer_patch(kept=False), strategic=True)
+        except ApiError as error:
+            if error.status != 404:
+                raise
 
     await each(roles, strip)

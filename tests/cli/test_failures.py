@@ -135,12 +135,12 @@ def test_a_flood_of_failures_is_told_at_a_bounded_rate_and_all_are_named(cli, cl
     cluster.apply(kit.shard("a"), *(kit.site(f"web-{n}", ns) for n in range(100)))
     began = time.monotonic()
     cluster.serve(Probe(fail).operator, "a", kubeconfig=user.kubeconfig)
-    wait_for(lambda: len(troubles(cli)[0][1]) == 100)
+    wait_for(lambda: len(dict(troubles(cli))["HookFailing"]) == 100)
     [late] = cluster.apply(kit.site("late", quiet))
     wait_for(lambda: kit.events(cluster, late, "HookFailing"))
     written = [each for each in cluster.audit(user) if each.resource == "events"]
     assert len(written) <= 1 + 2 * (time.monotonic() - began)
-    assert "and 96 more" in cli("status", status=1).stdout
+    wait_for(lambda: "and 96 more" in cli("status", status=1).stdout)
 
 
 def test_hung_hooks_and_the_queue_behind_them(cli, cluster, ns, monkeypatch):

@@ -6,13 +6,14 @@ import yaml
 from shardctl.cli.target import load_operator
 from shardctl.testing import binary
 from tests.drivers.apps import APP
-from tests.kit import crd
+from tests.kit import clear_away, crd
 
 
 @pytest.fixture
 def cluster(cluster):
     cluster.apply(crd(APP[1], group=APP[0].partition("/")[0]))
-    return cluster
+    yield cluster
+    clear_away(cluster, APP)
 
 
 @pytest.fixture
