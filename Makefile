@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: .venv/.product
 	@$(BIN)/shardctl demo $(ARGS)
 
+# The tests start hundreds of processes. Cached bytecode and a lazier Go collector save them CPU time.
 test: .venv/.dev
-	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+	PYTHONDONTWRITEBYTECODE= GOGC=400 $(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -4,7 +4,7 @@ import contextlib
 
 from shardctl.testing import Cluster, ControlPlane, wait_for
 from tests.drivers.apps import APP
-from tests.kit import CONFIG_MAP, CRDS, LEASE, SHARD, SITE, ZONE, crd, manifest, unique
+from tests.kit import CONFIG_MAP, CRDS, LEASE, SHARD, SITE, ZONE, clear_away, crd, manifest, unique
 
 
 @contextlib.contextmanager
@@ -23,9 +23,7 @@ def collecting_cluster(plane):
         cluster.stop_all()
         for process in cluster.processes:
             print(f"--- process {process.pid} ---\n{process.output[-20_000:]}")
-        for obj in (obj for kind in (SITE, ZONE, APP) for obj in cluster.list(*kind)):
-            cluster.patch(obj, {"metadata": {"finalizers": None}})
-            cluster.delete(obj)
+        clear_away(cluster, SITE, ZONE, APP)
         for obj in [*cluster.list(*SHARD), *cluster.list(*LEASE, "shardctl-system")]:
             cluster.delete(obj)
 
