@@ -123,7 +123,9 @@ def test_a_namespace_moves_between_teams_that_have_rights_only_in_their_own(clus
     assert [each for user in users.values() for each in cluster.audit(user) if each.status == 403] == []
 
 
-def test_a_replica_takes_over_after_sigterm_sigkill_and_a_cut_link(cluster, ns):
+@pytest.mark.parametrize("fault", [signal.SIGTERM, signal.SIGKILL, None], ids=["SIGTERM", "SIGKILL", "cut link"])
+def test_a_replica_takes_over(cluster, ns, fault):
+    """Each fault gets new replicas, as client-go waits twice as long after each change of partitions."""
     relay, through = cluster.relay()
     flags = ("--namespaces", ns, "--partitions", "4", "--lease-duration", "6")
     replica = partial(apps, cluster, "a", ["deployment-controller"], *flags)
@@ -149,32 +151,30 @@ def test_a_replica_takes_over_after_sigterm_sigkill_and_a_cut_link(cluster, ns):
         scale(cluster, made, replicas := next(rounds))
         wait_for(lambda: scaled(cluster, ns, replicas, 12))
 
-    for fault in (signal.SIGTERM, signal.SIGKILL, None):
-        other.process.wait_for_line("operator started")
-        wait_for(lambda: sorted(holders().values()) == [2, 2] and all(holders()))
-        all_are_served()
-        operator = operator_of(other)
-        if fault:
-            other.process.signal(fault)
-            assert other.process.wait() == (0 if fault == signal.SIGTERM else -fault)
-            wait_for(partial(has_ended, operator))
-        else:
-            informer, before = Informer(other, f"/apis/apps/v1/namespaces/{ns}/deployments"), holders()
-            relay.cut()
-            wait_for(lambda: holders() != before)  # noqa: B023
-            assert has_ended(operator)
-        wait_for(survivor_has_all)
-        all_are_served()
-        if fault:
-            other.restart()
-
-    informer.close()
-    started = other.process.output.count("operator started")
-    assert informer.objects and not informer.deleted
-    relay.mend()
-    wait_for(lambda: other.process.output.count("operator started") > started)
-    wait_for(lambda: sorted(holders().values()) == [2, 2])
+    other.process.wait_for_line("operator started")
+    wait_for(lambda: sorted(holders().values()) == [2, 2] and all(holders()))
     all_are_served()
+    operator = operator_of(other)
+    if fault:
+        other.process.signal(fault)
+        assert other.process.wait() == (0 if fault == signal.SIGTERM else -fault)
+        wait_for(partial(has_ended, operator))
+    else:
+        informer, before = Informer(other, f"/apis/apps/v1/namespaces/{ns}/deployments"), holders()
+        relay.cut()
+        wait_for(lambda: holders() != before)
+        assert has_ended(operator)
+    wait_for(survivor_has_all)
+    all_are_served()
+
+    if not fault:
+        informer.close()
+        started = other.process.output.count("operator started")
+        assert informer.objects and not informer.deleted
+        relay.mend()
+        wait_for(lambda: other.process.output.count("operator started") > started)
+        wait_for(lambda: sorted(holders().values()) == [2, 2])
+        all_are_served()
     assert not [each for each in landed(cluster, None, "replicasets") if each.verb == "delete"]
     assert len(cluster.list(*DEPLOYMENT, ns)) == 12
 

@@ -50,7 +50,9 @@ class Storm:
 
     def run(self, relabels, faults):
         with webhook(self.cluster, "default", "sites/status", self.review):
-            wait_for(lambda: not self.unsettled(), 120, "the first reconciles")
+            if wrong := self.settle() + self.crashes:
+                logs = (member.process.output[-3000:] for member in self.fleet.members)
+                raise RuntimeError("\n".join(["The first reconciles did not end.", *wrong, *logs]))
             due = {relabels * number // faults for number in range(faults)}
             for self.step in range(relabels):
                 time.sleep(1 / STEPS_PER_SECOND)  # the pace of the load, and no wait for anything
@@ -103,6 +105,13 @@ class Storm:
         for each in self.cluster.list(*SITE, labels="team=nobody"):
             if each["metadata"].get("deletionTimestamp"):  # rightly blocked until some shard takes it
                 self.cluster.label(each, team="a")
+        unsettled = self.settle()
+        result = check(self.journal.read())
+        result.violations += unsettled + self.crashes
+        return result
+
+    def settle(self):
+        """What is still wrong after three minutes, if anything."""
         unsettled = []
 
         def settled():
@@ -112,9 +121,7 @@ class Storm:
 
         with contextlib.suppress(TimeoutError):
             wait_for(settled, 180)
-        result = check(self.journal.read())
-        result.violations += unsettled + self.crashes
-        return result
+        return unsettled
 
     def unsettled(self):
         found = (self.cluster.list(*kind) for kind in (SHARD, SITE, CONFIG_MAP))
