@@ -25,10 +25,11 @@ class Member:
         process = self.process
         if process.running:
             return None
-        on_purpose = self.ended or "is about to pass on" in process.output
-        unasked = (not on_purpose and "started" in process.output) or "Traceback" in process.output
+        output = process.output
+        unasked = not self.ended and "is about to pass on" not in output and "started" in output
         self.process, self.ended, self.frozen = self._start(), False, False
-        return f"process {process.pid} crashed: {process.output[-1500:]}" if unasked else None
+        ending = f"process {process.pid} ended unasked, with status {process.wait()}: {output[-1500:]}"
+        return ending if unasked else None
 
 
 @dataclass

@@ -107,8 +107,13 @@ class Storm:
                 self.cluster.label(each, team="a")
         unsettled = self.settle()
         result = check(self.journal.read())
-        result.violations += unsettled + self.crashes
+        result.violations += unsettled + self.crashes + self.tracebacks()
         return result
+
+    def tracebacks(self):
+        """The first of each process, whether it still runs or not."""
+        found = ((each.pid, *each.output.partition("Traceback")) for each in self.cluster.processes)
+        return [f"process {pid}: {before[-300:]}{word}{after[:4000]}" for pid, before, word, after in found if word]
 
     def settle(self):
         """What is still wrong after three minutes, if anything."""
