@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from importlib.metadata import version
+from typing import Any
 
 import uvloop
 
@@ -51,6 +52,7 @@ class ServingProcess:
             Address.parse(text) if text else None for text in (self.metrics_address, self.health_address)
         )
         loop, main = asyncio.get_running_loop(), asyncio.current_task()
+        loop.set_exception_handler(_on_unheeded)
         started = False
 
         def on_signal() -> None:
@@ -72,3 +74,9 @@ class ServingProcess:
             gc.freeze()  # what start-up made stays for good, so no collection need go over it again
             await stop.wait()
             logs.log.info("stopping")
+
+
+def _on_unheeded(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """When a connect is cancelled and its TLS handshake then fails, uvloop leaves that error in a future of its own."""
+    if type(context.get("future")) is not asyncio.Future or not isinstance(context.get("exception"), ConnectionError):
+        loop.default_exception_handler(context)

@@ -175,6 +175,8 @@ class Transport:
         _counter("<error>", request.method, self.access.server).inc()
         if lacking := shortage(error):
             return ApiError(0, TOO_MANY_FILES, f"Cannot {request}: {lacking}")
+        if isinstance(error, aiohttp.ClientConnectorError):  # its own text has the address of a Python object
+            error = error.os_error
         cause = "timed out" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
         if isinstance(error, aiohttp.ClientResponseError):
             cause = error.message

@@ -67,7 +67,36 @@ def test_a_cluster_that_cannot_be_found_or_reached_is_one_message(cluster, tmp_p
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         nowhere = cluster.control_plane.write_kubeconfig({"token": "x"}, port=closed.getsockname()[1])
-        refused(cluster.shardctl(*run, kubeconfig=nowhere), 1, "No answer from the API server")
+        refused(cluster.shardctl(*run, kubeconfig=nowhere), 1, "No answer from the API server", "] Connect call failed")
+
+
+GIVING_UP = """
+import asyncio, gc, socket, ssl
+r = operator.resource("demo.shardctl.io/v1", "Site")
+
+@operator.lifespan
+async def lifespan(reader):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        for ticks in range(5):
+            sock, peer = socket.create_connection(server.getsockname()), server.accept()[0]
+            peer.shutdown(socket.SHUT_WR)
+            opening = asyncio.open_connection(sock=sock, ssl=ssl.create_default_context(), server_hostname="any")
+            task = asyncio.create_task(opening)
+            for _ in range(ticks):
+                await asyncio.sleep(0)
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+    gc.collect()
+    asyncio.get_running_loop().create_future().set_exception(ValueError("a real mistake"))
+    yield
+"""
+
+
+def test_a_handshake_that_was_given_up_leaves_no_traceback_and_a_real_mistake_does(cluster, tmp_path):
+    (tmp_path / "target.py").write_text(HEAD + GIVING_UP + HOOK)
+    process = cluster.start("run", tmp_path / "target.py", "--shard", "a", "--all")
+    process.wait_for_line("a real mistake")
+    assert "ConnectionResetError" not in process.output
 
 
 def test_what_the_cluster_refuses_is_one_message_and_nothing_is_written(cluster, tmp_path):
