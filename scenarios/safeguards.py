@@ -518,9 +518,16 @@ SAFEGUARDS = [
     Safeguard(
         "a gateway's operator cleans up after an object that has come back",
         "shardctl/gateway/fence.py",
-        "if self._departures.seemed_gone(ours.owned, call.received):",
+        "if self._returns.seemed_gone(ours.owned, call.received):",
         "if False:",
         "tests/gateway/test_writes.py straight_back",
+    ),
+    Safeguard(
+        "a gateway's operator cleans up while its watch is behind",
+        "shardctl/gateway/returns.py",
+        "for trail in trails)",
+        "for trail in ())",
+        "tests/gateway/test_writes.py not_brought",
     ),
     Safeguard(
         "a gateway releases an object with a write under way",

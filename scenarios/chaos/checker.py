@@ -48,9 +48,7 @@ class _Reading:
                 ended = entry | {"what": "start"}
                 self._running[name] = [hook for hook in self._running.get(name, []) if hook != ended]
             case "child":
-                if self._children.setdefault(name, entry["uid"]) != entry["uid"]:
-                    self.result.violations.append(f"child of {name} deleted, and made again")
-                    self._children[name] = entry["uid"]
+                self._child(name, entry)
             case "status":
                 self._status(name, entry["run"], entry["writer"])
             case "write":
@@ -106,6 +104,16 @@ class _Reading:
         if "of" not in hook:
             self._latest[name, pid, hook["hook"]] = hook["run"]
         self._running[name].append(hook)
+
+    def _child(self, name, child):
+        """A gateway passes a write for a parent that is really gone, and the collector then deletes what it made."""
+        if self._children.setdefault(name, child["uid"]) == child["uid"]:
+            return
+        self._children[name] = child["uid"]
+        if child.get("through_gateway") and name in self._deleted:
+            self.result.counts["children made again for a deleted parent"] += 1
+        else:
+            self.result.violations.append(f"child of {name} deleted, and made again")
 
     def _status(self, name, run, writer):
         newest, its_writer = self._statuses[name] = max(self._statuses.get(name, (run, writer)), (run, writer))

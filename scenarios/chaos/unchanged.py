@@ -69,7 +69,7 @@ class Unchanged:
             child = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "ownerReferences": [owner]}}
             path = f"{MAPS}/{name}?fieldManager=unchanged"
             child = await self._call("PATCH", path, child | {"data": site["spec"]}, "apply-patch+yaml")
-            self._journal.note("child", name=name, uid=child["metadata"]["uid"])
+            self._journal.note("child", name=name, uid=child["metadata"]["uid"], through_gateway=True)
             await asyncio.sleep(random.uniform(0, 0.3))
             status = self._writer | {"edit": site["spec"]["edit"], "run": self._journal.place()}
             await self._call("PATCH", f"{SITES}/{name}/status", {"status": status}, "merge-patch+json")

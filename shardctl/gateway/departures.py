@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import math
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -15,8 +14,6 @@ from shardctl.model.shard import Partition
 
 _QUIET_SECONDS = 1.0
 _LOOK_SECONDS = 0.1
-_CLEANUP_SECONDS = 2.0  # for the operator to see that an object is back
-_REMEMBERED = 10_000
 
 
 @dataclass(eq=False)
@@ -35,7 +32,6 @@ class Departures:
         self._patience = share.state.settings.drain_timeout
         self._wrote: dict[OwnedObject | str, float] = {}  # when, by object and by namespace
         self._namespaces: dict[str, _Namespace] = {}
-        self._back_at: dict[str, float] = {}  # the uids that have left, the earliest first, and when each was back
         self.operator_runs = True
 
     def wrote(self, namespace: str, objects: list[OwnedObject]) -> None:
@@ -43,18 +39,6 @@ class Departures:
 
     def left(self, owned: OwnedObject) -> None:
         self._wrote.pop(owned, None)
-        self._back_at.pop(owned.obj.meta.uid, None)
-        self._back_at[owned.obj.meta.uid] = math.inf
-        if len(self._back_at) > _REMEMBERED:
-            del self._back_at[next(iter(self._back_at))]
-
-    def arrived(self, owned: OwnedObject) -> None:
-        if owned.obj.meta.uid in self._back_at:
-            self._back_at[owned.obj.meta.uid] = time.monotonic()
-
-    def seemed_gone(self, owned: OwnedObject, moment: float) -> bool:
-        """Whether, at `moment`, the operator may still have believed that the object was deleted."""
-        return moment < self._back_at.get(owned.obj.meta.uid, -math.inf) + _CLEANUP_SECONDS
 
     def is_shut(self, namespace: str) -> bool:
         return namespace in self._namespaces and self._namespaces[namespace].shut

@@ -7,6 +7,7 @@ from shardctl.gateway.call import Call
 from shardctl.gateway.departures import Departures
 from shardctl.gateway.owners import Nobody, Ours, Owners, Standing, Theirs, Unreadable, references_of
 from shardctl.gateway.refusals import Refusals, Refused, Rule
+from shardctl.gateway.returns import Returns
 from shardctl.gateway.share import Holding, Share
 from shardctl.gateway.view import NamespaceView
 from shardctl.instance.trigger import Slot
@@ -41,6 +42,7 @@ class Fence:
         view: NamespaceView,
         owners: Owners,
         departures: Departures,
+        returns: Returns,
         refusals: Refusals,
         *,
         ownerless_deletes: bool,
@@ -49,6 +51,7 @@ class Fence:
         self._view = view
         self._owners = owners
         self._departures = departures
+        self._returns = returns
         self._refusals = refusals
         self._ownerless_deletes = ownerless_deletes
 
@@ -119,7 +122,7 @@ class Fence:
 
     def _unless_cleanup(self, call: Call, permit: Permit) -> Permit:
         for ours in permit.objects:
-            if self._departures.seemed_gone(ours.owned, call.received):
+            if self._returns.seemed_gone(ours.owned, call.received):
                 raise Refused(
                     Rule.NOT_OWNER,
                     f"{ours.owned.slot} left this shard and has only just come back. It was not deleted. "

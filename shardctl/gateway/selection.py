@@ -63,7 +63,10 @@ class ListRequest:
 
     def trail(self) -> Trail:
         topic: Hashable = (self.call.kind, self.call.namespace, self.shape, *self.call.selectors.items())
-        return Trail(topic, self._identity, joins=not self.primary)
+        trail = Trail(topic, self._identity, joins=not self.primary)
+        trail.primaries = (self.call.primary, self.call.namespace) if self.call.primary else None
+        trail.is_watch = self.call.request.verb == "watch"
+        return trail
 
     def watch(self, target: Target, version: str, seconds: int) -> Request:
         parameters = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": version}

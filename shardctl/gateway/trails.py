@@ -8,11 +8,14 @@ from collections import deque
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from shardctl.model.objects import Kind
+
 Target = str | None  # a namespace, or the whole cluster
 Positions = dict[Target, str]
 
 _STEPS = 2048  # events that may have been on their way when a connection broke
 _KEPT_SECONDS = 900.0
+_BACKOFF_SECONDS = 90.0  # client-go waits up to a minute before it lists again
 _MAX_KEPT = 1024
 
 
@@ -28,6 +31,8 @@ class Trail:
         self.topic = topic
         self.view = view
         self.joins = joins
+        self.primaries: tuple[Kind, str] | None = None  # if it is of a primary kind: that, and the namespace asked for
+        self.is_watch = False
         self.positions: Positions = {}
         self.origin: str | None = None  # the version that the client had before the first step
         self.ended: float | None = None
@@ -45,6 +50,9 @@ class Trail:
         """A client that has not seen this version cannot resume."""
         self._steps.clear()
         self.origin = version
+
+    def has_reached(self, namespace: str, version: str) -> bool:
+        return _order(self.positions.get(namespace) or self.positions.get(None, "")) >= _order(version)
 
     def at(self, version: str) -> Positions | None:
         positions = dict(self.positions)
@@ -95,6 +103,14 @@ class Trails:
             for each in self._all
             if each.joins and (each.ended is None or now < each.back_by)
         )
+
+    def believed(self, now: float) -> list[Trail]:
+        """Those that are open, and those whose client may still go by what it was sent, as it has nothing newer."""
+        return [
+            each
+            for each in self._all
+            if each.ended is None or (each.back_by and now < each.back_by + each.is_watch * _BACKOFF_SECONDS)
+        ]
 
     def any_joins(self) -> bool:
         return any(each.joins for each in self._all)

@@ -12,6 +12,7 @@ from shardctl.gateway.owners import Owners
 from shardctl.gateway.reading import ReadHandler
 from shardctl.gateway.reconciles import Reconciles
 from shardctl.gateway.refusals import Refusals
+from shardctl.gateway.returns import Returns
 from shardctl.gateway.router import Router
 from shardctl.gateway.share import Share
 from shardctl.gateway.view import NamespaceView
@@ -39,9 +40,10 @@ class Gateway:
         self.refusals = refusals = Refusals(share.state)
         self.arrivals = Arrivals(share, view)
         self.departures = Departures(share, reconciles)
+        self.returns = Returns(view)
         self.leadership = Leadership(share, refusals, leader_leases, sidecar=sidecar)
         owners = Owners(share)
-        fence = Fence(share, view, owners, self.departures, refusals, ownerless_deletes=ownerless_deletes)
+        fence = Fence(share, view, owners, self.departures, self.returns, refusals, ownerless_deletes=ownerless_deletes)
         reader, writer = (
             ReadHandler(share, view, self.arrivals, owners, refusals),
             WriteHandler(share, owners, fence, refusals),
@@ -55,8 +57,9 @@ class Gateway:
     def start(self, tasks: asyncio.TaskGroup) -> None:
         self.review()
         view, arrivals = self.view, self.arrivals
-        for job in (view.join(), view.probe(), arrivals.admit(), arrivals.follow_claims(), self.refusals.expire()):
-            tasks.create_task(job)
+        jobs = view.join, view.probe, arrivals.admit, arrivals.follow_claims, self.returns.follow, self.refusals.expire
+        for job in jobs:
+            tasks.create_task(job())
 
     def review(self) -> None:
         """A Shard, a Lease or what a partition owns may have changed."""
@@ -72,6 +75,7 @@ class Gateway:
         """Forget what the last operator process was shown, as the next one has seen nothing."""
         self.share.missing.clear()
         self.leadership.forget()
+        self.returns.forget()
         self.view.trails.clear()
         self.review()
 
@@ -107,7 +111,7 @@ class GatewayWorkload:
     def serve(self, owned: OwnedObject, trigger: Trigger, change: Change | None) -> None:
         if change is None:
             self._holding.served.add(owned)
-            self._gateway.departures.arrived(owned)
+            self._gateway.returns.arrived(owned)
             self._partition.cache_group.log.info("serving", object=str(owned.slot), trigger=trigger.change)
 
     async def finish(self, owned: OwnedObject) -> None:
@@ -116,11 +120,17 @@ class GatewayWorkload:
     async def stop(self, owned: OwnedObject, trigger: Trigger, deadline: float | None) -> None:
         """The children have no stamps, so there is no marker."""
         self._holding.served.discard(owned)
-        self._gateway.departures.left(owned)
+        self._left(owned)
 
     def close(self) -> None:
         gateway = self._gateway
+        for owned in self._holding.served:
+            self._left(owned)
         gateway.share.remove(self._partition.me)
         if not self._partition.lease.good or (gateway.leadership.has_led and not gateway.share.held):
             gateway.on_stranded()
         gateway.review()
+
+    def _left(self, owned: OwnedObject) -> None:
+        self._gateway.departures.left(owned)
+        self._gateway.returns.left(owned)

@@ -54,3 +54,16 @@ def test_a_namespace_waits_for_open_watches_and_for_those_that_are_expected_back
     assert trails.all_have("a", 0) and not trails.all_have("b", 0)
     watch.ended, watch.back_by = 1, 6
     assert not trails.all_have("b", 5) and trails.all_have("b", 7)
+
+
+@pytest.mark.parametrize(
+    ("is_watch", "now", "listed_again", "believed"),
+    [(True, 60, False, True), (True, 60, True, False), (True, 200, False, False), (False, 60, False, False)],
+)
+def test_a_watch_that_broke_off_is_believed_until_its_client_lists_again(is_watch, now, listed_again, believed):
+    trails = Trails()
+    trail = trails.begin(Trail("maps", 1, joins=False), 0)
+    trail.is_watch, trail.ended, trail.back_by = is_watch, 0, 10
+    if listed_again:
+        listed(trails, {"a": "20"})
+    assert (trail in trails.believed(now)) == believed

@@ -8,7 +8,20 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 from shardctl.testing import wait_for
 from tests.gateways import DEPLOYMENT, POD, Gateway, deployment, maps_in, owned_by, sites_in
-from tests.kit import CLAIM, CLUSTER_ROLE, CONFIG_MAP, SECRET, SHARD, holder, manifest, metric, shard, site, unique
+from tests.kit import (
+    CLAIM,
+    CLUSTER_ROLE,
+    CONFIG_MAP,
+    LEASE,
+    SECRET,
+    SHARD,
+    holder,
+    manifest,
+    metric,
+    shard,
+    site,
+    unique,
+)
 from tests.kubelet import Kubelet
 from tests.webhook import Hold, webhook
 
@@ -227,6 +240,25 @@ def test_the_cleanup_after_a_departure_is_refused_though_the_object_has_come_str
             wait_for(lambda: any(each.name == "child" for each in cluster.audit()))
             claim.release()
             assert b"only just come back" in cleanup.getresponse().read()
+    wait_for(lambda: gateway.status("DELETE", f"{maps_in(ns)}/child") == 200)
+
+
+def test_the_cleanup_is_refused_for_as_long_as_a_watch_has_not_brought_the_object_back(cluster, ns):
+    gateway = Gateway(cluster, "a", "--selector", "team=a", "--namespaces", ns, "--drain-timeout", "0").ready()
+    [web] = cluster.apply(site("web", ns, team="a"))
+    cluster.apply(config_map("child", ns, web))
+    wait_for(lambda: gateway.names(sites_in()) == ["web"])
+    cluster.label(web, team="b")
+    wait_for(lambda: not cluster.owner(web, "sites"))
+    broken = gateway.watch(sites_in(ns), query="timeoutSeconds=1")
+    wait_for(lambda: not broken.open)
+    cluster.label(web, team="a")
+    wait_for(lambda: cluster.owner(web, "sites"))
+    for _ in range(2):  # longer than a return is doubted for, once it has been sent
+        renewed = cluster.get(*LEASE, "sites.a.0", "shardctl-system")
+        wait_for(lambda lease=renewed: cluster.fresh(lease) != lease)
+    assert gateway.status("DELETE", f"{maps_in(ns)}/child") == 403
+    gateway.watch(sites_in(ns), broken.version).wait("ADDED web")
     wait_for(lambda: gateway.status("DELETE", f"{maps_in(ns)}/child") == 200)
 
 
