@@ -81,11 +81,11 @@ SAFEGUARDS = [
         "tests/library/test_typed.py never_see",
     ),
     Safeguard(
-        "another shard's object wakes an instance",
+        "an instance is sent another shard's objects",
         "shardctl/instance/caches.py",
         "claimed = Selector.equal(state.marks.claim, str(me))",
         "claimed = Selector.parse(state.marks.claim)",
-        "scenarios/test_relabel.py swaps_the_owner",
+        "tests/instance/test_ownership.py sent_only_its_own",
     ),
     Safeguard(
         "a cluster-scoped read makes the cache span the cluster",
@@ -197,7 +197,7 @@ SAFEGUARDS = [
         "shardctl/model/child_marks.py",
         " and not is_release",
         "",
-        "scenarios/test_garbage_collection.py helm_release",
+        "tests/model/test_parentage.py what_deletes_a_child",
     ),
     Safeguard(
         "data loss: an uninstall deletes what has become someone else's",
@@ -307,9 +307,9 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "one forbidden namespace stops the others",
-        "shardctl/cache/informer.py",
-        "        self.error = error\n        self.tried.set()\n",
-        "        self.error = error\n",
+        "shardctl/cache/cache.py",
+        "time.monotonic() >= self._last_started + _PATIENCE_SECONDS or self.tried",
+        "self.complete",
         "tests/instance/test_ownership.py forbidden_namespace",
     ),
     Safeguard(

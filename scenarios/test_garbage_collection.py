@@ -1,8 +1,11 @@
 """Deleting an object does to its children, near and far, what its propagation policy says."""
 
+from functools import partial
+
 import pytest
 import yaml
 
+from shardctl.cache.informer import Informer
 from shardctl.testing import binary, wait_for
 from tests.collecting import alive, collected, delete, owners, reference_to
 from tests.drivers.apps import app, becomes, operator_of
@@ -164,16 +167,25 @@ def test_a_paused_object_is_orphaned_and_a_second_deletion_can_still_orphan(clus
 
 
 @pytest.mark.parametrize("finalizer", [False, True])
-def test_a_hook_whose_watches_lag_puts_no_reference_back(cluster, ns, finalizer):
-    """The hook blocks its event loop, so it goes on with caches from before the deletion."""
+def test_a_hook_whose_watches_lag_puts_no_reference_back(cluster, ns, monkeypatch, finalizer):
+    """The hook blocks its event loop, so its caches are from before the deletion. The parent's stays so to the end."""
     same, changed = (manifest(CONFIG_MAP, name, ns) for name in ("same", "changed"))
+    deliver, late = Informer.changed, []
+
+    def lagging(informer, obj, **options):
+        event = partial(deliver, informer, obj, **options)
+        return late.append(event) if obj.kind.name == "Site" else event()
 
     async def reconcile(obj, ctx):
-        if obj["spec"]:
-            delete(cluster, obj, "orphan")
-            wait_for(lambda: "orphan" not in cluster.fresh(obj).get("metadata", {}).get("finalizers", ()))
-        await ctx.apply(changed | {"data": obj["spec"]})
-        await ctx.apply(same)
+        with monkeypatch.context() as patch:
+            if obj["spec"]:
+                patch.setattr(Informer, "changed", lagging)
+                delete(cluster, obj, "orphan")
+                wait_for(lambda: "orphan" not in cluster.fresh(obj).get("metadata", {}).get("finalizers", ()))
+            await ctx.apply(changed | {"data": obj["spec"]})
+            await ctx.apply(same)
+        while late:
+            late.pop(0)()
 
     probe = Probe(reconcile, **({"finalize": nothing} if finalizer else {}))
     [web] = cluster.apply(site("web", ns))

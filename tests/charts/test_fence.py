@@ -132,16 +132,16 @@ def test_a_token_of_no_pod_is_refused_and_other_users_are_not(fenced):
 
 
 @pytest.fixture
-def gateway(fenced):
+def uninstalled(fenced):
     fenced.uninstall()
-    fenced.install(1, target="", gateway={"image": IMAGE})
     yield fenced
     fenced.uninstall()
     fenced.install()
 
 
-def test_a_fence_that_comes_back_sees_new_holders_and_a_gateways_covers_what_has_an_owner(gateway):
-    fenced = gateway
+def test_a_fence_that_comes_back_sees_new_holders_and_a_gateways_covers_what_has_an_owner(uninstalled):
+    fenced = uninstalled
+    fenced.install(1, target="", gateway={"image": IMAGE})
     owned = {"ownerReferences": [{"apiVersion": "apps/v1", "kind": "Deployment", "name": "web", "uid": "1"}]}
     for change in (SPEC, DELETE, CREATE):
         assert NOT_HOLDER in fenced.write(fenced.other.user, False, None, change, **owned)
