@@ -77,6 +77,9 @@ class ServingProcess:
 
 
 def _on_unheeded(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """When a connect is cancelled and its TLS handshake then fails, uvloop leaves that error in a future of its own."""
-    if type(context.get("future")) is not asyncio.Future or not isinstance(context.get("exception"), ConnectionError):
+    """Pass over what uvloop has to say of a TLS connection that was given up. Its request has had its own error."""
+    error = context.get("exception")
+    in_handshake = type(context.get("future")) is asyncio.Future and isinstance(error, ConnectionError)
+    after_closing = "transport" in context and isinstance(error, RuntimeError) and "handler is closed" in str(error)
+    if not in_handshake and not after_closing:
         loop.default_exception_handler(context)

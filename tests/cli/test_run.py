@@ -87,16 +87,18 @@ async def lifespan(reader):
             task.cancel()
             await asyncio.gather(task, return_exceptions=True)
     gc.collect()
+    late = RuntimeError("unable to perform operation on <TCPTransport closed=True>; the handler is closed")
+    asyncio.get_running_loop().call_exception_handler({"message": "Fatal error", "exception": late, "transport": None})
     asyncio.get_running_loop().create_future().set_exception(ValueError("a real mistake"))
     yield
 """
 
 
-def test_a_handshake_that_was_given_up_leaves_no_traceback_and_a_real_mistake_does(cluster, tmp_path):
+def test_a_connection_that_was_given_up_leaves_no_traceback_and_a_real_mistake_does(cluster, tmp_path):
     (tmp_path / "target.py").write_text(HEAD + GIVING_UP + HOOK)
     process = cluster.start("run", tmp_path / "target.py", "--shard", "a", "--all")
     process.wait_for_line("a real mistake")
-    assert "ConnectionResetError" not in process.output
+    assert "ConnectionResetError" not in process.output and "RuntimeError" not in process.output
 
 
 def test_what_the_cluster_refuses_is_one_message_and_nothing_is_written(cluster, tmp_path):
