@@ -14,12 +14,16 @@ T = TypeVar("T")
 class LoopThread:
     def __init__(self) -> None:
         self._started: concurrent.futures.Future[asyncio.AbstractEventLoop] = concurrent.futures.Future()
+        self._unfinished: set[concurrent.futures.Future[Any]] = set()  # a loop holds its tasks only weakly
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
         self.loop = self._started.result()
 
     def submit(self, work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
-        return asyncio.run_coroutine_threadsafe(work, self.loop)
+        future = asyncio.run_coroutine_threadsafe(work, self.loop)
+        self._unfinished.add(future)
+        future.add_done_callback(self._unfinished.discard)
+        return future
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         return self.submit(work).result()
