@@ -165,6 +165,6 @@ def test_a_helm_release_is_not_rewritten_and_is_still_mended_and_uninstalled(clu
 
     near = cluster.patch(manifest(CONFIG_MAP, "near", ns), {"data": {"a": "edited"}})
     wait_for(lambda: cluster.fresh(near)["data"] == {"a": "b"})
-    delete(cluster, web, "foreground")
+    delete(cluster, web)
     collected(cluster, web)
     assert (revisions(cluster, ns), alive(cluster, near, manifest(CLUSTER_ROLE, ns))) == ({}, [False, False])

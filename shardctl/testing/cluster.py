@@ -89,9 +89,9 @@ class Cluster:
         slots = asyncio.Semaphore(8)
 
         async def apply(manifest: Json) -> Json:
-            kind = await self._client.discovery.kind(manifest["apiVersion"], manifest["kind"])
-            metadata = ({"namespace": "default"} if kind.namespaced else {}) | manifest["metadata"]
             async with slots:
+                kind = await self._client.discovery.kind(manifest["apiVersion"], manifest["kind"])
+                metadata = ({"namespace": "default"} if kind.namespaced else {}) | manifest["metadata"]
                 return (await self._client.apply(kind, {**manifest, "metadata": metadata})).to_dict()
 
         async def apply_all() -> list[Json]:
