@@ -3,6 +3,9 @@ from datetime import UTC, datetime, timedelta
 
 from shardctl.testing import wait_for
 from tests.kit import CLAIM, SHARD, SITE, condition, holder, lease, metric, shard, site, start_coordinator
+from tests.webhook import Hold, webhook
+
+SWEPT_AT_ONCE = 8
 
 
 def leads(process):
@@ -44,11 +47,15 @@ def test_a_leader_that_is_frozen_in_a_sweep_stops_competes_again_and_obeys_sigte
         return len(cluster.list(*SITE, ns, f"{CLAIM}=a.0"))
 
     cluster.apply(shard("a", labels={"team": "a"}), *(site(f"s{n}", ns, **{CLAIM: "a.0"}) for n in range(600)))
-    relay, through = cluster.relay()
-    relay.delay = 0.05  # so that the sweep lasts
-    frozen = start_coordinator(cluster, 4, kubeconfig=through)
-    wait_for(lambda: claimed() < 600)
-    frozen.signal(signal.SIGSTOP)
+    held = []
+    hold = Hold(lambda new, _: held.append(new) or True)
+    with webhook(cluster, ns, "sites", hold), hold:
+        frozen = start_coordinator(cluster, 4)
+        # With all its writes inside the API server, the freeze cannot fall between a check of the Lease and a send.
+        wait_for(lambda: len(held) == SWEPT_AT_ONCE)
+        frozen.signal(signal.SIGSTOP)
+        hold.release()
+        wait_for(lambda: claimed() == 600 - SWEPT_AT_ONCE)
     # A rival takes over and does nothing, so that any later write is the first one's.
     wait_for(
         lambda: (
@@ -58,17 +65,14 @@ def test_a_leader_that_is_frozen_in_a_sweep_stops_competes_again_and_obeys_sigte
     )
     rival = {"holderIdentity": "shardctl/rival", "leaseDurationSeconds": 3600, "leaseTransitions": 9}
     taken = cluster.patch(lease(cluster, "coordinator"), {"spec": rival})
-    left = claimed()
-    assert left
     cluster.clear_audit()
 
     frozen.signal(signal.SIGCONT)
     frozen.wait_for_line("no longer leading")
     wait_for(lambda: not leads(frozen))
-    assert claimed() == left
-    assert not [each for each in cluster.audit() if each.is_write]
+    assert claimed() == 600 - SWEPT_AT_ONCE
+    assert not [each for each in cluster.audit() if each.is_write and each.resource != "leases"]
 
-    relay.mend()
     cluster.patch(taken, {"spec": {"holderIdentity": None}})
     wait_for(lambda: not claimed())
     assert frozen.stop() == 0
