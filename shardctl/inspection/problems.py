@@ -161,8 +161,8 @@ class Survey:
             case Cause.OVERLAP:
                 assert verdict.winner
                 message = (
-                    f"{obj}, with labels {format_labels(obj.meta.labels)}, matches shards "
-                    f"{some([verdict.winner, *verdict.overlap])} at the same priority. "
+                    f"{obj}, with labels {format_labels(obj.meta.labels)}, matches the shards "
+                    f"{some([verdict.winner, *verdict.overlap])}, which have the same priority. "
                     f"It goes to {verdict.winner}, which came first."
                 )
                 remedy = "Narrow one of their scopes, or give one a higher priority."
