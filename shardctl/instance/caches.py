@@ -9,7 +9,6 @@ from shardctl.instance.candidates import scope_of
 from shardctl.instance.owned import Place
 from shardctl.instance.state import InstanceState
 from shardctl.kube.client import Query
-from shardctl.model.labels import Selector
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces, SomeNamespaces
 from shardctl.model.objects import Kind
 from shardctl.model.reach import Reach
@@ -36,8 +35,8 @@ class PartitionCaches:
     def __init__(
         self, state: InstanceState, cache_group: CacheGroup, me: Partition, on_held: Callable[[Change], None]
     ) -> None:
-        claimed = Selector.equal(state.marks.claim, str(me))
-        self.held = {kind: Cache(cache_group, "held", Query(kind, claimed), on_held) for kind in state.kinds}
+        claimed = {kind: Query(kind).of_part(state.marks.claim, str(me)) for kind in state.kinds}
+        self.held = {kind: Cache(cache_group, "held", query, on_held) for kind, query in claimed.items()}
         self.all = [*self.held.values(), *state.candidates.caches.values()]
 
     @property

@@ -85,9 +85,9 @@ class Instance:
                 shard = self.state.shard
                 partitions = shard.all_partitions if shard else []
                 self._follow(partitions)
-                for partition in partitions:
-                    if shard and partition not in self._runs:
-                        await self._try(shard, partition, open_workload)
+                if shard:  # all at once, so that their lists can go together
+                    free = [partition for partition in partitions if partition not in self._runs]
+                    await each(free, partial(self._try, shard, open_workload))
                 self._former = NOWHERE if self._runs else self._former
                 await self._balance(partitions)
                 others = [partition for partition in partitions if partition not in self._runs]
@@ -116,7 +116,7 @@ class Instance:
             if partition not in self._followed:
                 self._followed[partition] = self.leases.follow(self.state.cache_group, self._name(partition))
 
-    async def _try(self, shard: Shard, partition: Partition, open_workload: OpenWorkload) -> None:
+    async def _try(self, shard: Shard, open_workload: OpenWorkload, partition: Partition) -> None:
         name, reach = self._name(partition), reach_of(coverage(shard, self.state.kinds, (), self._former))
         notes = {**shard_notes(shard), REACH: reach.note}
         try:
@@ -136,12 +136,13 @@ class Instance:
 
     async def _in_use(self, shard: Shard, partition: Partition) -> bool:
         """Whether any object may carry the claim of a partition whose Lease is missing."""
-        claimed = Selector.equal(self.state.marks.claim, str(partition))
 
         async def look(place: tuple[Kind, str | None]) -> bool:
+            claimed = Query(place[0], metadata_only=True).of_part(self.state.marks.claim, str(partition))
             try:
                 async with asyncio.timeout(self.leases.timing.deadline / 2):
-                    return await self.state.client.exists(Query(place[0], claimed, metadata_only=True), place[1])
+                    found, _ = await self.state.client.snapshot(claimed, place[1])
+                    return bool(found)
             except TimeoutError:
                 return True
             except ApiError as error:

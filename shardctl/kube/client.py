@@ -3,7 +3,7 @@
 import contextlib
 import copy
 from collections.abc import AsyncIterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import Literal
 from urllib.parse import quote, urlencode
@@ -15,13 +15,14 @@ from shardctl.kube.deletions import Deletions
 from shardctl.kube.discovery import Discovery, group_path
 from shardctl.kube.encoding import as_json, as_yaml
 from shardctl.kube.history import History
+from shardctl.kube.joint_lists import JointLists, Snapshot
 from shardctl.kube.transport import Request, Transport, garbled
 from shardctl.kube.wire import Guard
 from shardctl.kube.writes import Writes
 from shardctl.model import decoding
 from shardctl.model.errors import ApiError, BadInput
 from shardctl.model.fields import FieldSelector
-from shardctl.model.labels import Selector
+from shardctl.model.labels import Requirement, Selector
 from shardctl.model.namespaces import Namespaces
 from shardctl.model.objects import Json, Key, Kind, StoredObject, merged
 from shardctl.tasks import Turnstile, each
@@ -41,6 +42,11 @@ class Query:
     labels: Selector = field(default_factory=Selector)
     fields: FieldSelector = field(default_factory=FieldSelector)
     metadata_only: bool = False
+    part: tuple[str, str] | None = None  # one of `labels`, in whose value alone other queries differ
+
+    def of_part(self, label: str, value: str) -> "Query":
+        """Narrow it to one value of a label. Lists of different values are then sent together where they can be."""
+        return replace(self, labels=self.labels & Selector.equal(label, value), part=(label, value))
 
     def matches(self, obj: StoredObject) -> bool:
         return self.labels.matches(obj.meta.labels) and self.fields.unmet(obj) is None
@@ -78,6 +84,7 @@ class Client:
         # Otherwise the server parses each body twice, for warnings that nobody reads. An apply is checked regardless.
         self._writing = urlencode({"fieldManager": manager, "fieldValidation": "Ignore"})
         self._lists = Turnstile(_LISTS_AT_ONCE, _LIST_SECONDS)
+        self._joint_lists = JointLists()
         self._guards: tuple[Guard, ...] = ()
 
     def under(self, guard: Guard) -> "Client":
@@ -102,8 +109,10 @@ class Client:
                 return None
             raise
 
-    async def snapshot(self, query: Query, namespace: str | None = None) -> tuple[list[StoredObject], str]:
+    async def snapshot(self, query: Query, namespace: str | None = None) -> Snapshot:
         """A consistent list, never from a stale cache, and the version to watch from."""
+        if query.part:
+            return await self._joint_snapshot(query, namespace, *query.part)
         found: list[StoredObject] = []
         token = ""
         while True:
@@ -266,6 +275,17 @@ class Client:
             if name == "eviction":
                 self.deletions.note(kind, key)
         return msgspec.json.decode(answer.raw, type=Json)
+
+    async def _joint_snapshot(self, query: Query, namespace: str | None, label: str, value: str) -> Snapshot:
+        own = Requirement(label, "In", (value,))
+        common = replace(query, labels=Selector.of(set(query.labels.requirements) - {own}), part=None)
+
+        async def send(values: list[str]) -> Snapshot:
+            return await self.snapshot(
+                replace(common, labels=common.labels & Selector.equal(label, *values)), namespace
+            )
+
+        return await self._joint_lists.share((common, namespace), label, value, send)
 
     async def _page(
         self, query: Query, namespace: str | None, limit: int, token: str

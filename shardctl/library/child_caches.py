@@ -17,7 +17,6 @@ from shardctl.library.primary import PrimaryKind
 from shardctl.library.served import ServedObject
 from shardctl.model.child_marks import is_let_go
 from shardctl.model.errors import UnknownKind
-from shardctl.model.labels import Selector
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces
 from shardctl.model.objects import GroupKind, Json, Kind, StoredObject
 from shardctl.model.parentage import Tie, whose
@@ -33,7 +32,7 @@ class ChildCaches:
     ) -> None:
         self._cache_group = partition.cache_group
         self._marks = partition.state.marks
-        self._stamped = Selector.equal(self._marks.partition, str(partition.me))
+        self._me = partition.me
         self._wake = wake
         self._namespaces: Namespaces = NOWHERE
         self._declared: dict[Query, Cache] = {}
@@ -100,7 +99,7 @@ class ChildCaches:
         return self._declared[query]
 
     def _cache(self, query: Query, on_change: Callable[[Change], None]) -> Cache:
-        stamped = Query(query.kind, query.labels & self._stamped, query.fields)
+        stamped = query.of_part(self._marks.partition, str(self._me))
         return Cache(self._cache_group, "children", stamped, on_change, index=self._marks.parent)
 
     def _child_changed(self, change: Change) -> None:

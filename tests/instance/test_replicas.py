@@ -70,6 +70,20 @@ def test_the_partitions_of_an_instance_share_one_watch_on_candidates(cluster, ns
     )
 
 
+def test_partitions_that_start_together_share_their_lists(cluster, ns):
+    cluster.apply(shard("a", namespaces=[ns], partitions=16), *(site(f"web-{n}", ns) for n in range(32)))
+    relay, through = cluster.relay()
+    relay.delay = 0.1  # so that a list is still on its way when the next is wanted
+    for _ in ("with no Leases", "with claims and children"):
+        cluster.clear_audit()
+        probe = Probe()
+        instance = cluster.serve(probe.operator, "a", kubeconfig=through)
+        probe.wait(times=32)
+        lists = Counter(each.resource for each in cluster.audit() if (each.verb, each.namespace) == ("list", ns))
+        assert 0 < lists["sites"] < 16 and 0 < lists["configmaps"] < 12
+        instance.stop()
+
+
 def test_changing_partitions_moves_only_the_objects_that_it_must(cluster, ns):
     declared, *_ = cluster.apply(shard("a", namespaces=[ns], partitions=2), *(site(f"w{n}", ns) for n in range(30)))
     probe = Probe()
