@@ -83,8 +83,8 @@ SAFEGUARDS = [
     Safeguard(
         "an instance is sent another shard's objects",
         "shardctl/instance/caches.py",
-        "claimed = Selector.equal(state.marks.claim, str(me))",
-        "claimed = Selector.parse(state.marks.claim)",
+        "Query(kind).of_part(state.marks.claim, str(me))",
+        "Query(kind, Query(kind).labels.parse(state.marks.claim))",
         "tests/instance/test_ownership.py sent_only_its_own",
     ),
     Safeguard(
