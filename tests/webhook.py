@@ -65,7 +65,8 @@ def _serving(respond):
         disable_nagle_algorithm = True
 
         def handle(self):
-            with contextlib.suppress(OSError):  # the API server has given up on the write, or been killed
+            # The API server may give up on the write, or be killed, even halfway through its request.
+            with contextlib.suppress(OSError, json.JSONDecodeError):
                 super().handle()
 
         def do_POST(self):
