@@ -74,6 +74,7 @@ def churn():
             served["b"].wait_for_count(0)
             if time.monotonic() - started >= 300 * (len(rows) + 1):
                 done = int(objects[-1]["metadata"]["name"][1:]) + 1
-                rows.append((5 * (len(rows) + 1), done, *(rig.mebibytes(each, "VmRSS") for each in processes)))
+                # Not all that is resident: the kernel may take back the pages of files, which would hide a leak.
+                rows.append((5 * (len(rows) + 1), done, *(rig.mebibytes(each, "RssAnon") for each in processes)))
         assert not cluster.list(*SITE)
-    rig.show("Resident MiB under churn", ("minute", "objects so far", "shard a", "shard b", "coordinator"), rows)
+    rig.show("Anonymous MiB under churn", ("minute", "objects so far", "shard a", "shard b", "coordinator"), rows)

@@ -111,7 +111,7 @@ def cpu_seconds(process):
 
 
 def mebibytes(process, field="VmHWM"):
-    """The peak of resident memory, or with VmRSS what is resident now."""
+    """The peak of resident memory, or another field of the process's status."""
     return int(Path(f"/proc/{process.pid}/status").read_text().partition(f"{field}:")[2].split()[0]) / 1024
 
 
