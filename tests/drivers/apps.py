@@ -33,7 +33,7 @@ def becomes(cluster, obj, type, status="True"):
         return found["status"] == status and found["observedGeneration"] == live["metadata"]["generation"] and found
 
     try:
-        return wait_for(reached)
+        return wait_for(reached, timeout=240)  # on a busy machine, one Ansible task can take 15 s
     except TimeoutError:
         raise AssertionError(f"{type} is not {status}: {cluster.fresh(obj).get('status')}") from None
 
