@@ -18,6 +18,8 @@ ENV PATH=/opt/shardctl/bin:$PATH HOME=/app ANSIBLE_HOME=/app/.ansible
 # Nothing is written outside /tmp at run time, so the root can be read-only.
 ENV PYTHONDONTWRITEBYTECODE=1 XDG_CACHE_HOME=/tmp/.cache ANSIBLE_ASYNC_DIR=/tmp/.ansible_async
 ENV ANSIBLE_PERSISTENT_CONTROL_PATH_DIR=/tmp/.ansible/pc ANSIBLE_SSH_CONTROL_PATH_DIR=/tmp/.ansible/cp
+# With glibc's cache of small blocks, TLS reads make the heap creep. See docs/performance.md.
+ENV GLIBC_TUNABLES=glibc.malloc.tcache_count=0
 WORKDIR /app
 # A number, as the kubelet cannot check runAsNonRoot against a name.
 USER 65532

@@ -28,6 +28,7 @@ async def background() -> AsyncIterator[asyncio.TaskGroup]:
             yield tasks
             raise _Done
     except BaseExceptionGroup as group:
+        group.__traceback__ = None  # its last frame refers to it, and that cycle would keep all that the owner has
         errors = [error for error in group.exceptions if not isinstance(error, _Done)]
         if owner.cancelling() > cancellations:
             # A TaskGroup drops a cancellation from outside that comes together with an error.

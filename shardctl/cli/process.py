@@ -22,6 +22,7 @@ from shardctl.telemetry.metrics import build_info
 
 Service = Callable[[Client], AbstractAsyncContextManager[None]]
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
+_COLLECT_SECONDS = 300.0
 
 
 @dataclass(frozen=True)
@@ -65,15 +66,24 @@ class ServingProcess:
 
         for number in _SIGNALS:
             loop.add_signal_handler(number, on_signal)
+        gc.freeze()  # what the imports made stays for good, so no collection need go over it again
         async with (
             serve_endpoints(metrics, health, lambda: started and not stop.is_set()),
             connect(Source(self.kubeconfig, self.context), manager) as client,
             service(client),
         ):
             started = True
-            gc.freeze()  # what start-up made stays for good, so no collection need go over it again
-            await stop.wait()
+            await _collect_until(stop)
             logs.log.info("stopping")
+
+
+async def _collect_until(stop: asyncio.Event) -> None:
+    """Python collects by the count of new containers, so the caches of a partition given up could stay for hours."""
+    while not stop.is_set():
+        try:
+            await asyncio.wait_for(stop.wait(), _COLLECT_SECONDS)
+        except TimeoutError:
+            gc.collect()
 
 
 def _on_unheeded(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:

@@ -15,7 +15,7 @@ from shardctl.model.shard import HashBy, Scope
 if TYPE_CHECKING:
     from shardctl.instance.registration import ShardRequest
 
-# Imports and caches make many objects and next to no cycles. Python's default would look for some every 700.
+# Imports and caches make many objects and few cycles. Python's default would look for some every 700.
 _GC_THRESHOLD = 20_000
 
 

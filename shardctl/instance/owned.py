@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from shardctl.cache.cache import Cache
 from shardctl.instance.trigger import Slot
@@ -45,7 +46,11 @@ class OwnedObject:
     def _check(self) -> None:
         self._held_lease.check()
         if not self._phase.may_write:
-            raise LeaseLost(f"{self.slot} has left this instance, so nothing more is written for it.")
+            _refuse(self.slot)
+
+
+def _refuse(slot: Slot) -> None:
+    raise LeaseLost(f"{slot} has left this instance, so nothing more is written for it.")
 
 
 class OwnedObjects:
@@ -82,6 +87,7 @@ class OwnedObjects:
             self._count(owned, 1 if before in _UNSEEN else -1)
         if after is Phase.GONE:
             self._forget(owned.slot)
+            owned.writes.check = partial(_refuse, owned.slot)  # its own check is a cycle, which would keep its JSON
         return after
 
     def close(self) -> None:

@@ -13,10 +13,10 @@ class Writes:
     A write that ends with no answer counts for `doubt` seconds more. What counts here counts in `within` too.
     """
 
-    __slots__ = ("_check", "_doubt", "_doubted_until", "_unanswered", "_within", "unseen")
+    __slots__ = ("_doubt", "_doubted_until", "_unanswered", "_within", "check", "unseen")
 
     def __init__(self, check: Guard, doubt: float, within: "Writes | None" = None) -> None:
-        self._check = check
+        self.check = check
         self._doubt = doubt
         self._within = within
         self._unanswered: tuple[asyncio.Task[Answer], ...] = ()
@@ -24,7 +24,7 @@ class Writes:
         self.unseen = 0  # how many writes may have landed without their sender seeing the answer
 
     def __call__(self) -> None:
-        self._check()
+        self.check()
 
     def part(self, check: Guard) -> "Writes":
         """A share of these writes, with a guard of its own."""
@@ -73,13 +73,14 @@ class Writes:
 
         def guard() -> None:
             nonlocal sent
-            self._check()
+            self.check()
             sent = True
 
         def ended(task: asyncio.Task[Answer]) -> None:
             answered = not task.cancelled() and task.exception() is None and task.result().status < 500
             for writes in counted:
-                writes._unanswered = tuple(each for each in writes._unanswered if each is not task)
+                at = writes._unanswered.index(task)
+                writes._unanswered = writes._unanswered[:at] + writes._unanswered[at + 1 :]
                 if sent and not answered:
                     writes._doubted_until = time.monotonic() + writes._doubt
                     writes.unseen += 1

@@ -16,7 +16,10 @@ class Phase(Enum):
 
     @property
     def may_write(self) -> bool:
-        return self in (Phase.SERVING, Phase.STOPPING)
+        return self in _WRITING
+
+
+_WRITING = (Phase.SERVING, Phase.STOPPING)
 
 
 class Event(Enum):

@@ -1,0 +1,54 @@
+"""Python's collector counts containers, not bytes, so what a cycle holds can stay for hours."""
+
+import sys
+
+import pytest
+
+from shardctl.testing import wait_for
+from tests.kit import CLAIM, SITE, shard, site
+
+# It runs `shardctl` with no collections but the product's own, which come as often as the first argument says.
+TELLING = """
+import gc, sys
+from shardctl.cache.store import Store
+from shardctl.cli import main, process
+from shardctl.instance.owned import OwnedObject
+
+OwnedObject.__del__ = lambda self: print("freed", self.slot, flush=True)
+Store.__del__ = lambda self: print("freed", *{f"a store of {each.kind.name}s" for each in self}, flush=True)
+process._COLLECT_SECONDS = float(sys.argv.pop(1))
+gc.disable()
+main()
+"""
+
+
+@pytest.fixture(params=["run", "gateway"])
+def start(request, cluster, tmp_path):
+    def start(collect_seconds):
+        folder = tmp_path / str(len(cluster.processes))
+        gateway = ["--operator", "sites", "--kind", "sites", "--credentials-dir", folder]
+        command = [request.param, *(gateway if request.param == "gateway" else ["shardctl.demo.sites:operator"])]
+        return cluster.spawn([sys.executable, "-c", TELLING, str(collect_seconds), *command, "--shard", "a"])
+
+    return start
+
+
+def test_an_object_that_leaves_is_freed_at_once(cluster, ns, start):
+    cluster.apply(shard("a", labels={"team": "a"}, namespaces=[ns]))
+    moved, deleted = cluster.apply(site("moved", ns, team="a"), site("deleted", ns, team="a"))
+    process = start(collect_seconds=3600)
+    process.wait_for_line(f"{ns}/moved")
+    process.wait_for_line(f"{ns}/deleted")
+    cluster.label(moved, team="b")
+    cluster.delete(deleted)
+    cluster.apply(site("next", ns, team="a"))  # a loop's variable holds the last one that was worked on
+    process.wait_for_line("freed", f"{ns}/moved")
+    process.wait_for_line("freed", f"{ns}/deleted")
+
+
+def test_a_partition_that_is_given_up_is_freed_with_its_caches(cluster, ns, start):
+    cluster.apply(shard("a", namespaces=[ns], partitions=2), *(site(f"web-{n}", ns) for n in range(32)))
+    first = start(collect_seconds=0.5)
+    wait_for(lambda: not cluster.list(*SITE, ns, labels=f"!{CLAIM}"))
+    start(collect_seconds=3600)
+    first.wait_for_line("freed a store of Sites")
