@@ -10,6 +10,7 @@ from shardctl.testing import wait_for
 from tests.kit import SHARD, SITE, holder, shard, site
 
 CHURN_MINUTES = 60
+AS_IN_THE_IMAGE = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
 
 
 @contextlib.contextmanager
@@ -60,8 +61,8 @@ def mass_move():
 def churn():
     """An hour of creating, moving and deleting, 50 objects at a time."""
     rows, numbers = [], itertools.count()
-    with two_shards() as (cluster, served, processes):
-        processes.append(cluster.start("coordinator"))
+    with two_shards(env=AS_IN_THE_IMAGE) as (cluster, served, processes):
+        processes.append(cluster.start("coordinator", env=AS_IN_THE_IMAGE))
         started = time.monotonic()
         while len(rows) < CHURN_MINUTES // 5:
             objects = cluster.apply(*(site(f"w{next(numbers)}", "default", rig.SPEC, team="a") for _ in range(50)))

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from shardctl.model.errors import ShardctlError
 
-# For the log, the event loops, the probes, the renewal of Leases and a few requests at once.
-_SPARE = 32
+# For the log, the event loops, the probes, the renewal of Leases, 16 lists and a few other requests at once.
+_SPARE = 48
 _REMEDY = "Raise it with `ulimit -n`, or the container runtime's nofile limit"
 
 

@@ -48,7 +48,7 @@ class Request:
 
 
 class Transport:
-    """One pool of connections, for use on one event loop."""
+    """The connections to one server, for use on one event loop."""
 
     def __init__(self, source: Source, access: Access, timeout: float, *, retries: bool = True) -> None:
         self.source = source
@@ -56,7 +56,9 @@ class Transport:
         self._timeout = timeout
         self._refreshing = asyncio.Lock()
         self._session = open_session(access.proxy)
-        self._wire = Wire(self._session, access)
+        # A TLS connection's buffers grow to fit its largest answer and never shrink, so lists keep to their own few.
+        self._list_session = open_session(access.proxy)
+        self._use(access)
         self._streams = Streams()
 
     @property
@@ -65,6 +67,7 @@ class Transport:
 
     async def aclose(self) -> None:
         await self._session.close()
+        await self._list_session.close()
 
     async def send(self, request: Request) -> bytes:
         try:
@@ -135,7 +138,7 @@ class Transport:
     ) -> aiohttp.ClientResponse:
         """`limit` runs only once the credentials are in hand, as a plugin may take long to give them."""
         await self._keep_fresh()
-        wire = self._wire
+        wire = self._list_wire if request.verb == "list" else self._wire
         limit.reschedule(seconds and asyncio.get_running_loop().time() + seconds)
         headers = (("Accept", request.accept), ("Content-Type", request.content_type), ("User-Agent", request.agent))
         response = await wire.exchange(request.method, request.path, headers, request.body, guard)
@@ -162,14 +165,17 @@ class Transport:
                 fresh = await dataclasses.replace(self.source, context=stale.context).load()
             except ShardctlError as error:
                 later = time.time() + _RELOAD_PAUSE_SECONDS
-                self._wire = Wire(self._session, dataclasses.replace(stale, expires=later))
+                self._use(dataclasses.replace(stale, expires=later))
                 raise ApiError(401, "Unauthorized", str(error)) from None
             if (fresh.server, fresh.proxy) != (stale.server, stale.proxy):
                 # The kubeconfig has been written anew, for another cluster.
                 fresh = dataclasses.replace(stale, expires=fresh.expires)
             # Connections are pooled by TLS context, so keep the old one while it is still right.
             tls = stale.tls if fresh.tls_identity == stale.tls_identity else fresh.tls
-            self._wire = Wire(self._session, dataclasses.replace(fresh, tls=tls, namespace=stale.namespace))
+            self._use(dataclasses.replace(fresh, tls=tls, namespace=stale.namespace))
+
+    def _use(self, access: Access) -> None:
+        self._wire, self._list_wire = Wire(self._session, access), Wire(self._list_session, access)
 
     def _no_answer(self, request: Request, error: BaseException) -> ApiError:
         _counter("<error>", request.method, self.access.server).inc()

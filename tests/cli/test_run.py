@@ -175,7 +175,7 @@ def test_too_few_open_files_for_the_namespaces_is_refused_by_name(cluster):
     limited = ["sh", "-c", 'ulimit -n 64; exec "$@"', "sh", sys.executable, "-m", "shardctl"]
     process = cluster.spawn([*limited, "run", DEMO, "--shard=a", "--namespaces", namespaces])
     assert process.wait() == 1 and process.output.count("\n") == 1
-    assert "needs 154 open files" in process.output and "the limit is 64" in process.output
+    assert "needs 170 open files" in process.output and "the limit is 64" in process.output
     assert not cluster.list(*SHARD)
 
 

@@ -3,6 +3,7 @@ import http.client
 import json
 from functools import partial
 
+import psutil
 import pytest
 import tenacity
 
@@ -93,6 +94,20 @@ async def test_an_answer_that_is_given_up_on_is_not_taken_for_the_next(cluster, 
         async with client.transport.stream(Query(CONFIG_MAPS).request("watch", ns, watch="true"), 60):
             pass
         assert (await client.get(CONFIG_MAPS, (ns, "second"))).meta.name == "second"
+
+
+async def test_lists_keep_to_connections_of_their_own(cluster, ns):
+    relay, through = cluster.relay()
+
+    def connections():
+        return sum(bool(each.raddr) and each.raddr.port == relay.port for each in psutil.Process().net_connections())
+
+    async with connect(Source(str(through))) as client:
+        for _ in range(3):
+            await client.snapshot(Query(CONFIG_MAPS), ns)
+        assert connections() == 1
+        await client.get(CONFIG_MAPS, (ns, "any"))
+        assert connections() == 2
 
 
 async def test_a_guard_that_raises_stops_the_write(cluster, client, ns):
