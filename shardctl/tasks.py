@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine, Hashable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine, Hashable, Iterable, Iterator
 from functools import partial
 from typing import ClassVar, Generic, TypeVar
 from weakref import WeakKeyDictionary
@@ -71,6 +71,25 @@ async def each(items: Iterable[T], work: Callable[[T], Awaitable[R]], at_once: i
     async with background() as tasks:
         await asyncio.wait([tasks.create_task(worker()) for _ in listed[:at_once]])
     return [results[index] for index in range(len(listed))]
+
+
+class Wakers:
+    """Tells every task that follows something of a change. Each has an event of its own, which it clears itself."""
+
+    def __init__(self) -> None:
+        self._events: set[asyncio.Event] = set()
+
+    @contextlib.contextmanager
+    def including(self, event: asyncio.Event) -> Iterator[asyncio.Event]:
+        self._events.add(event)
+        try:
+            yield event
+        finally:
+            self._events.discard(event)
+
+    def wake(self) -> None:
+        for event in self._events:
+            event.set()
 
 
 class Turnstile:

@@ -9,13 +9,14 @@ from datetime import UTC, datetime
 from shardctl.cache.cache import Cache, CacheGroup
 from shardctl.kube.client import Client, Query
 from shardctl.model.errors import ApiError
-from shardctl.model.lease import Lease, parse_lease_name
+from shardctl.model.lease import Lease, parse_lease_name, primary_kinds
 from shardctl.model.namespaces import EVERYWHERE, NAMESPACE
 from shardctl.model.objects import GroupKind, Json, StoredObject
 from shardctl.model.shard import SHARD, Partition
 from shardctl.ownership.held_lease import HeldLease
 from shardctl.ownership.leases import Leases
 from shardctl.ownership.shards import Shards
+from shardctl.tasks import Wakers
 from shardctl.telemetry.logs import log
 
 
@@ -31,7 +32,7 @@ class View:
         self.leadership = leadership
         self.revision = 0  # rises with every change to a Shard or a namespace
         self.shards = Shards()
-        self._wakers: set[asyncio.Event] = set()
+        self._wakers = Wakers()
         self._first_pulses: dict[str, object] = {}
         cache_group = CacheGroup(client, tasks, log, self._changed)
         self._lease_cache = lease_cache
@@ -47,12 +48,8 @@ class View:
     @contextlib.contextmanager
     def waking(self, event: asyncio.Event) -> Iterator[asyncio.Event]:
         """Set `event` whenever a Shard or a namespace changes, or a Lease changes hands."""
-        self._wakers.add(event)
-        try:
-            with self.leases.waking(event):
-                yield event
-        finally:
-            self._wakers.discard(event)
+        with self._wakers.including(event), self.leases.waking(event):
+            yield event
 
     def operators(self) -> set[str]:
         """An operator whose last Shard is gone is still known by its Leases, and its objects still reported."""
@@ -60,8 +57,7 @@ class View:
         return {*self.shards.by_operator, *(name.partition(".")[0] for name in self.shards.broken), *by_lease}
 
     def kinds(self, operator: str) -> set[GroupKind]:
-        declared = (kind for shard in self.shards.of(operator).values() for kind in shard.kinds)
-        return {*declared, *(kind for _, lease in self._leases_of(operator) for kind in lease.kinds)}
+        return primary_kinds(self.shards.of(operator).values(), (lease for _, lease in self._leases_of(operator)))
 
     def live_leases(self, operator: str) -> dict[Partition, Lease]:
         now, wall = time.monotonic(), datetime.now(UTC)
@@ -92,5 +88,4 @@ class View:
 
     def _changed(self, *_: object) -> None:
         self.revision += 1
-        for event in self._wakers:
-            event.set()
+        self._wakers.wake()

@@ -8,14 +8,14 @@ An operator that sees a parent and not its children makes them all again.
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 
 from shardctl.gateway.share import Share
 from shardctl.gateway.trails import Target, Trails
 from shardctl.kube.client import Query
 from shardctl.model.errors import ApiError
 from shardctl.model.objects import Kind
-from shardctl.tasks import each, wait
+from shardctl.tasks import Wakers, each, wait
 
 Targets = frozenset[Target]
 
@@ -41,7 +41,7 @@ class NamespaceView:
         self.on_problems: Callable[[], None] = lambda: None
         self._epoch = 0
         self._claims = share.claims
-        self._wakers: set[asyncio.Event] = set()
+        self._wakers = Wakers()
 
     def targets(self, kind: Kind, *, primary: bool) -> Targets:
         """Where a request across the cluster is sent."""
@@ -73,17 +73,11 @@ class NamespaceView:
 
     def forget_history(self) -> None:
         self._epoch += 1
-        self._wake()
+        self._wakers.wake()
 
-    @contextlib.contextmanager
-    def waking(self) -> Iterator[asyncio.Event]:
+    def waking(self) -> contextlib.AbstractContextManager[asyncio.Event]:
         """The event is set whenever the view changes."""
-        event = asyncio.Event()
-        self._wakers.add(event)
-        try:
-            yield event
-        finally:
-            self._wakers.discard(event)
+        return self._wakers.including(asyncio.Event())
 
     def review(self) -> None:
         before = self.visible, self.shown, self._claims
@@ -100,7 +94,7 @@ class NamespaceView:
         if stale:
             self.on_problems()
         if before != (self.visible, self.shown, self._claims):
-            self._wake()
+            self._wakers.wake()
 
     async def join(self) -> None:
         """Show each namespace that is due, once the operator has what else is in it."""
@@ -137,13 +131,9 @@ class NamespaceView:
         if joined:
             self.shown = joined if None in joined else self.shown | joined
             self.on_shown(joined)
-            self._wake()
+            self._wakers.wake()
 
     def _forbidden_changed(self) -> None:
         self.review()
         self.on_problems()
-        self._wake()
-
-    def _wake(self) -> None:
-        for event in self._wakers:
-            event.set()
+        self._wakers.wake()

@@ -8,7 +8,7 @@ from shardctl.inspection.problems import Survey
 from shardctl.model.assign import Verdict, judge
 from shardctl.model.conditions import read_timestamp
 from shardctl.model.failure_event import FailureEvent
-from shardctl.model.lease import Lease, is_caretaker
+from shardctl.model.lease import Lease, is_caretaker, primary_kinds
 from shardctl.model.names import marks
 from shardctl.model.namespaces import Namespaces
 from shardctl.model.objects import GroupKind, Kind, Meta, StoredObject
@@ -39,9 +39,7 @@ class Roster:
 
     @property
     def kinds(self) -> list[GroupKind]:
-        """The primary kinds, including those that only the Lease of a deleted Shard remembers."""
-        listed = {kind for shard in self.shards.values() for kind in shard.kinds}
-        return sorted(listed.union(*(lease.kinds for lease in self.leases.values())))
+        return sorted(primary_kinds(self.shards.values(), self.leases.values()))
 
     @property
     def names(self) -> set[str]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -13,7 +13,7 @@ from shardctl.model.conditions import read_timestamp
 from shardctl.model.objects import GroupKind, Kind, StoredObject
 from shardctl.model.pod import Pod
 from shardctl.model.reach import Reach
-from shardctl.model.shard import Partition
+from shardctl.model.shard import Partition, Shard
 
 LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
 COORDINATOR_LEASE = "coordinator"
@@ -201,3 +201,8 @@ def lease_to_ask_for(me: str, leases: list[Lease]) -> Lease | None:
     spare = [lease for lease in leases if not lease.asked_by and not is_caretaker(lease.holder)]
     richest = max(spare, key=lambda lease: (shares[lease.holder], lease.name), default=None)
     return richest if richest and shares[richest.holder] >= shares[me] + 2 else None
+
+
+def primary_kinds(shards: Iterable[Shard], leases: Iterable[Lease]) -> set[GroupKind]:
+    """An operator's kinds, including those that only the Lease of a deleted Shard remembers."""
+    return {kind for shard in shards for kind in shard.kinds}.union(*(lease.kinds for lease in leases))

@@ -8,7 +8,7 @@ from typing import Any
 
 from shardctl.model.child_marks import Hold, hold_on, is_let_go, without_parent
 from shardctl.model.names import Marks
-from shardctl.model.objects import Json, StoredObject
+from shardctl.model.objects import Json, StoredObject, pointer
 from shardctl.model.parentage import Parent
 
 _REFERENCES = "ownerReferences"
@@ -124,7 +124,7 @@ def _json_patch_lets_go(steps: list[Json], child: StoredObject, uid: str) -> boo
 
 
 def _step(label: str, value: str | None) -> Json:
-    path = f"{_LABELS}/{label.replace('/', '~1')}"
+    path = _LABELS + pointer(label)
     return {"op": "add", "path": path, "value": value} if value else {"op": "remove", "path": path}
 
 

@@ -43,7 +43,7 @@ from shardctl.model.reach import Reach
 from shardctl.model.shard import Shard
 from shardctl.ownership.held_lease import HeldLease, Notes
 from shardctl.ownership.renewal import Renewer, as_holder, micro_time, note_path
-from shardctl.tasks import each, wait
+from shardctl.tasks import Wakers, each, wait
 from shardctl.telemetry.logs import log
 
 
@@ -102,7 +102,7 @@ class Leases:
         self._durations: dict[str, float] = {}  # of every Lease ever seen, deleted ones too
         self._barred: dict[str, float] = {}
         self._inherited: dict[str, Reach | None] = {}  # by our last try to take each Lease
-        self._wakers: set[asyncio.Event] = set()
+        self._wakers = Wakers()
         self._version = version("shardctl")
         self._pod = _own_pod(identity, client.namespace)
         self._distrust_until = 0.0
@@ -121,14 +121,9 @@ class Leases:
         cache.cover(SomeNamespaces.of(SYSTEM_NAMESPACE))
         return cache
 
-    @contextlib.contextmanager
-    def waking(self, event: asyncio.Event) -> Iterator[asyncio.Event]:
+    def waking(self, event: asyncio.Event) -> contextlib.AbstractContextManager[asyncio.Event]:
         """Set `event` whenever a Lease changes hands, is asked for or gets a new note."""
-        self._wakers.add(event)
-        try:
-            yield event
-        finally:
-            self._wakers.discard(event)
+        return self._wakers.including(event)
 
     def patience(self, name: str) -> float:
         """How long until it is worth looking at this Lease again."""
@@ -301,8 +296,7 @@ class Leases:
             self._durations[name] = self.sightings[name].lease.duration
         sighting = self.sightings.get(name)
         if _standing(earlier) != _standing(sighting):
-            for event in self._wakers:
-                event.set()
+            self._wakers.wake()
 
     def _begin(self, lease: Lease, trusted: Reach | None, sent: float) -> HeldLease:
         held_lease = self._held_leases[lease.name] = HeldLease(lease, trusted, sent, self.timing)
