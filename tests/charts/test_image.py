@@ -51,7 +51,7 @@ def test_the_last_user_is_a_number_other_than_root():
 
 
 def test_a_collection_that_a_build_installs_is_found_under_a_pods_empty_tmp(tmp_path):
-    settings = dict(pair.split("=") for line in re.findall(r"^ENV (.+)", DOCKERFILE, re.M) for pair in line.split())
+    settings = dict(pair.split("=", 1) for line in re.findall(r"^ENV (.+)", DOCKERFILE, re.M) for pair in line.split())
     env = {name: f"{tmp_path}{value}" for name, value in settings.items() if value.startswith("/")}
     env |= {"PATH": str(Path(sys.executable).parent), "LC_ALL": "C.UTF-8", "ANSIBLE_COLLECTIONS_SCAN_SYS_PATH": "0"}
     source = tmp_path / "source"
