@@ -142,3 +142,5 @@ class Wire:
             )
         finally:
             _attempt.reset(token)
+            # A new connection keeps this context for life, and a guard refers to a whole partition.
+            attempt.guard = attempt.take = None

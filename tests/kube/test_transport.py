@@ -1,6 +1,8 @@
 import asyncio
+import gc
 import http.client
 import json
+import weakref
 from functools import partial
 
 import psutil
@@ -117,6 +119,17 @@ async def test_a_guard_that_raises_stops_the_write(cluster, client, ns):
     with pytest.raises(LeaseLost):
         await client.create(CONFIG_MAPS, kit.manifest(kit.CONFIG_MAP, "never", ns), guard)
     assert cluster.list(*kit.CONFIG_MAP, ns) == []
+
+
+async def test_a_connection_does_not_keep_the_guard_of_the_write_that_opened_it(client, ns):
+    def guard():
+        pass
+
+    kept = weakref.ref(guard)
+    await asyncio.gather(*(client.create(CONFIG_MAPS, kit.manifest(kit.CONFIG_MAP, name, ns), guard) for name in "ab"))
+    guard = None
+    gc.collect()
+    assert kept() is None
 
 
 @pytest.mark.parametrize(("header", "seconds"), [("7", 7), ("86400", 60), ("soon", 0.5), (None, 0.5)])
