@@ -7,8 +7,9 @@ from scenarios.chaos.faults import FAULTS
 from scenarios.chaos.gateways import GatewayStorm
 from scenarios.chaos.storm import Storm
 from shardctl.model.objects import merged
-from shardctl.testing import Cluster, ControlPlane
+from shardctl.testing import Cluster, ControlPlane, wait_for
 from tests.kit import CLAIM, CONFIG_MAP, manifest, shard, site
+from tests.released import FORMAT_2, Released
 
 # The handover neither waits for the running hook nor cancels it, and nothing waits for a thread.
 NO_DRAIN = """
@@ -47,6 +48,17 @@ def test_no_promise_breaks_behind_gateways(own_cluster):
     assert result.counts["changes of owner"] and result.counts["cleanups tried"]
 
 
+def test_the_checker_finds_the_data_that_a_gateway_loses_if_it_changes_a_running_operators_view(own_cluster, tmp_path):
+    storm = GatewayStorm(own_cluster, seed=1, code=Released.unpack(tmp_path, FORMAT_2, "shardctl").folder)
+
+    def violations():
+        storm.revive()
+        storm.change()
+        return [each for each in check(storm.journal.read()).violations if each.startswith(("destroyed", "child"))]
+
+    wait_for(violations, 180)
+
+
 def test_the_checker_finds_overlaps_when_the_drain_is_switched_off(own_cluster, tmp_path):
     (tmp_path / "no_drain.py").write_text(NO_DRAIN)
     result = Storm(own_cluster, seed=1, target=tmp_path / "no_drain.py").run(relabels=60, faults=0)
@@ -65,6 +77,10 @@ def storm(what, **details):
 
 def write(claim, holder):
     return storm("write", shard="a", writer=1, claim=claim, holder=holder)
+
+
+def work(pid):
+    return storm("work", pid=10 + pid, gateway=pid)
 
 
 FREEZE, THAW = storm("freeze", victim=1), storm("thaw", victim=1)
@@ -95,6 +111,11 @@ OUTLASTED = [hook("start", 1), FREEZE, hook("start", 2, run=2), THAW, hook("end"
         ([*OUTLASTED, hook("start", 1, "handover")], "overlap"),
         ([*OUTLASTED, hook("start", 1, run=3)], "overlap"),
         ([hook("start", 2), hook("start", 1, "handover", lease_lost=True)], "overlap"),
+        ([storm("destroyed")], "destroyed:"),
+        ([storm("delete"), storm("destroyed")], None),
+        ([work(1), work(1), work(2)], None),
+        ([work(1), work(2), work(1)], "overlap"),
+        ([work(1), FREEZE, work(2), THAW, work(1), work(2)], None),
         ([write("a.1", "pod_1_x"), write("a.1", None)], None),
         ([write("b.0", "pod_1_x")], "trespass"),
         ([write(None, None)], "trespass"),

@@ -55,10 +55,16 @@ def controller_manager(folder, *controllers):
     return [binary("kube-controller-manager"), *flags, "--kube-api-qps=200", "--kube-api-burst=200"]
 
 
+def watcher(folder):
+    """The least that has a cache. It prints each event."""
+    flags = [f"--kubeconfig={folder}/kubeconfig", f"--cache-dir={folder}.cache"]
+    return [binary("kubectl"), *flags, "get", "sites", "-A", "--watch", "--output-watch-events", "--show-labels"]
+
+
 class Gateway:
     """`command` is a function of the credentials folder."""
 
-    def __init__(self, cluster, shard, *flags, operator="sites", kinds=("sites",), command=None, kubeconfig=None):
+    def __init__(self, cluster, shard, *flags, operator="sites", kinds=("sites",), command=None, **options):
         self.folder = cluster.control_plane.folder / unique("gateway")
         self._arguments = [
             *("gateway", "--operator", operator, "--shard", shard, "--credentials-dir", self.folder),
@@ -66,7 +72,7 @@ class Gateway:
             *("--metrics-address", "127.0.0.1:0", *flags),
             *(("--", *command(self.folder)) if command else ()),
         ]
-        self._start = lambda: cluster.start(*self._arguments, kubeconfig=kubeconfig)
+        self._start = lambda: cluster.start(*self._arguments, **options)
         self.process = self._start()
 
     @property
@@ -76,6 +82,16 @@ class Gateway:
 
     def ready(self):
         self.process.wait_for_line("gateway serving")
+        return self
+
+    @property
+    def starts(self):
+        """How many operator processes it has started."""
+        return self.process.output.count("operator started")
+
+    def shows(self, *names, path=None):
+        """Wait until a list has just these objects."""
+        wait_for(lambda: self.names(path or sites_in()) == sorted(names), what=f"a list of {names}")
         return self
 
     def restart(self):
@@ -114,7 +130,10 @@ class Gateway:
 
     def names(self, path):
         """What a list shows, or its status."""
-        status, answer = self.request("GET", path)
+        try:
+            status, answer = self.request("GET", path)
+        except http.client.IncompleteRead:  # the share changed during the list
+            return 503
         return sorted(item["metadata"]["name"] for item in answer["items"]) if status == 200 else status
 
     def watch(self, path, version=None, query=""):

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-COMMIT = "dfa7c73"
+COMMIT = "dfa7c73"  # format 1
+FORMAT_2 = "dd654e3"
 _ROOT = Path(__file__).parent.parent
 
 
@@ -18,8 +19,8 @@ class Released:
     folder: Path  # the whole tree of the commit, charts included
 
     @classmethod
-    def unpack(cls, folder, commit=COMMIT):
-        archive = subprocess.run(["git", "-C", _ROOT, "archive", commit], capture_output=True)
+    def unpack(cls, folder, commit=COMMIT, *paths):
+        archive = subprocess.run(["git", "-C", _ROOT, "archive", commit, *paths], capture_output=True)
         if archive.returncode:
             pytest.fail(
                 f"The released commit {commit} is missing from {_ROOT}, as in a shallow clone. "

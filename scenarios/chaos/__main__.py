@@ -5,9 +5,11 @@ import signal
 
 import click
 
+from scenarios.chaos.fleet import ROOT
 from scenarios.chaos.gateways import GatewayStorm
 from scenarios.chaos.storm import Storm
 from shardctl.testing import Cluster, ControlPlane
+from tests.released import Released
 
 STORMS = {"hooks": Storm, "gateways": GatewayStorm}
 
@@ -17,14 +19,16 @@ STORMS = {"hooks": Storm, "gateways": GatewayStorm}
 @click.option("--relabels", type=click.IntRange(1), default=10_000, show_default=True)
 @click.option("--faults", type=click.IntRange(0), default=200, show_default=True)
 @click.option("--only", type=click.Choice(list(STORMS)), help="Default: one after the other.")
-def soak(seed, relabels, faults, only):
+@click.option("--commit", help="Run the shardctl of this commit. Default: the working tree.")
+def soak(seed, relabels, faults, only, commit):
     """Relabel objects while things break, then check the journal."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it takes its processes with it
     broken = False
     for name in [only] if only else STORMS:
         click.echo(f"{name}, seed {seed}")
         with ControlPlane(audit=False) as plane, Cluster(plane) as cluster:
-            result = STORMS[name](cluster, seed).run(relabels, faults)
+            code = Released.unpack(plane.folder, commit, "shardctl").folder if commit else ROOT
+            result = STORMS[name](cluster, seed, code=code).run(relabels, faults)
         for what, count in sorted(result.counts.items()):
             click.echo(f"{count:8} {what}")
         click.echo("\n".join([f"{len(result.violations):8} violations", *result.violations[:50]]))

@@ -35,6 +35,9 @@ class _Reading:
         self._frozen = set()  # pids, until the first entry after their thaw, which may be of a hook that had begun
         self._thawed, self._ever_frozen = set(), set()
         self._let_off = set()  # the runs of hooks that a freeze has caught, with their pids
+        self._workers = {}  # by object: each operator process that has worked on it, the latest last
+        self._outlived = set()  # operator processes that ran on while their gateway was frozen
+        self._gateways = {}  # by operator process
         self._latest = {}  # by object, pid and hook: the last run
 
     def take(self, entry):
@@ -55,6 +58,11 @@ class _Reading:
                 self._write(name, entry)
             case "cleanup":
                 counts["cleanups tried"] += 1
+            case "work":
+                self._work(name, pid, entry["gateway"])
+            case "destroyed":
+                if name not in self._deleted:
+                    self.result.violations.append(f"destroyed: pid {pid} took the living {name} for deleted")
             case "kill":
                 counts["processes that ended themselves"] += entry["victim"] == pid
                 self._dead.add(entry["victim"])
@@ -63,6 +71,7 @@ class _Reading:
                 victim = entry["victim"]
                 self._frozen.add(victim)
                 self._ever_frozen.add(victim)
+                self._outlived |= {operator for operator, gateway in self._gateways.items() if gateway == victim}
                 self._let_off |= {(run, by) for (_, by, _), run in self._latest.items() if by == victim}
                 self._forget_hooks_of(victim)
             case "thaw":
@@ -107,13 +116,27 @@ class _Reading:
 
     def _child(self, name, child):
         """A gateway passes a write for a parent that is really gone, and the collector then deletes what it made."""
-        if self._children.setdefault(name, child["uid"]) == child["uid"]:
+        key = name, child.get("kind")
+        if self._children.setdefault(key, child["uid"]) == child["uid"]:
             return
-        self._children[name] = child["uid"]
+        self._children[key] = child["uid"]
         if child.get("through_gateway") and name in self._deleted:
             self.result.counts["children made again for a deleted parent"] += 1
         else:
             self.result.violations.append(f"child of {name} deleted, and made again")
+
+    def _work(self, name, pid, gateway):
+        """Work outside the cluster. A process has one share for life, so it never gets an object back from another."""
+        self.result.counts["operator processes"] += pid not in self._gateways
+        self._gateways[pid] = gateway
+        if gateway in self._frozen:
+            self._outlived.add(pid)
+        workers = self._workers.setdefault(name, [])
+        if gateway in self._dead or pid in self._outlived or workers[-1:] == [pid]:
+            return
+        if pid in workers:
+            self.result.violations.append(f"overlap on {name}: pid {pid} worked on it again after pid {workers[-1]}")
+        workers.append(pid)
 
     def _status(self, name, run, writer):
         newest, its_writer = self._statuses[name] = max(self._statuses.get(name, (run, writer)), (run, writer))

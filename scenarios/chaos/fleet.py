@@ -1,8 +1,10 @@
 """The Shards of the soak, and the processes that serve them."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from scenarios.chaos.unchanged import OUTAGE
 from tests.kit import shard
 
 LEASE_SECONDS = 5
@@ -12,9 +14,9 @@ ROOT = Path(__file__).parents[2]
 class Member:
     """A process that is kept running, as a Deployment would, behind a link of its own."""
 
-    def __init__(self, cluster, journal, *arguments):
+    def __init__(self, cluster, journal, code, *arguments):
         self.relay, kubeconfig = cluster.relay()
-        env = {"JOURNAL": str(journal.path), "PYTHONPATH": str(ROOT)}
+        env = {"JOURNAL": str(journal.path), "PYTHONPATH": f"{code}{os.pathsep}{ROOT}"}
         self._start = lambda: cluster.start(*arguments, kubeconfig=kubeconfig, env=env)
         self.process = self._start()
         self.ended = False  # by the storm
@@ -27,6 +29,7 @@ class Member:
             return None
         output = process.output
         unasked = not self.ended and "is about to pass on" not in output and "started" in output
+        unasked &= process.wait() != OUTAGE
         self.process, self.ended, self.frozen = self._start(), False, False
         ending = f"process {process.pid} ended unasked, with status {process.wait()}: {output[-1500:]}"
         return ending if unasked else None
@@ -42,8 +45,8 @@ class Fleet:
     leader: Member
 
     @classmethod
-    def start(cls, cluster, journal, arguments):
-        """`arguments(shard, flags)` are those of an instance."""
+    def start(cls, cluster, journal, arguments, code):
+        """`arguments(shard, flags)` are those of an instance. The package shardctl is in the folder `code`."""
         *teams, canary = cluster.apply(
             shard("a", labels={"team": "a"}, partitions=2),
             shard("b", labels={"team": "b"}, partitions=2),
@@ -51,8 +54,8 @@ class Fleet:
         )
         timing = "--lease-duration", str(LEASE_SECONDS)
         flags, names = (*timing, "--log-level", "warning", "--shard"), ("a", "a", "b", "b", "canary")
-        instances = [Member(cluster, journal, *arguments(name, (*flags, name))) for name in names]
-        return cls(teams, canary, instances, Member(cluster, journal, "coordinator", *timing))
+        instances = [Member(cluster, journal, code, *arguments(name, (*flags, name))) for name in names]
+        return cls(teams, canary, instances, Member(cluster, journal, code, "coordinator", *timing))
 
     @property
     def members(self):

@@ -8,7 +8,7 @@ from collections import defaultdict
 
 from scenarios.chaos.checker import check, check_end
 from scenarios.chaos.faults import FAULTS, Dawdler
-from scenarios.chaos.fleet import LEASE_SECONDS, Fleet
+from scenarios.chaos.fleet import LEASE_SECONDS, ROOT, Fleet
 from scenarios.chaos.journal import Journal
 from shardctl.testing import wait_for
 from tests.kit import CONFIG_MAP, CRDS, SHARD, SITE, site
@@ -23,7 +23,7 @@ class Storm:
 
     stamped = True  # children and statuses name the partition
 
-    def __init__(self, cluster, seed, target="scenarios.chaos.sites"):
+    def __init__(self, cluster, seed, target="scenarios.chaos.sites", code=ROOT):
         self.cluster = cluster
         self.target = target
         self.random = random.Random(seed)
@@ -36,7 +36,7 @@ class Storm:
         self.faults = iter(())
         cluster.apply(*CRDS)
         cluster.control_plane.start_controller_manager()
-        self.fleet = Fleet.start(cluster, self.journal, self.arguments)
+        self.fleet = Fleet.start(cluster, self.journal, self.arguments, code)
         self.sites = [self.create() for _ in range(OBJECTS)]
 
     def arguments(self, shard, flags):

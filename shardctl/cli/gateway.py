@@ -22,6 +22,7 @@ _CLAIMS_AT_ONCE = 64
 @shard_options
 @click.option("--credentials-dir", metavar="DIR", help="Where to write its kubeconfig. Default: a temporary folder.")
 @click.option("--listen", metavar="HOST:PORT", help="An address on loopback. Default: a free port.")
+@click.option("--also-listen", metavar="HOST:PORT", help="A second one, for clients of kubernetes.default.svc.")
 @click.option(
     "--leader-lease",
     "leader_leases",
@@ -29,18 +30,14 @@ _CLAIMS_AT_ONCE = 64
     multiple=True,
     help="Its own leader-election Lease, which the gateway then answers. Repeatable.",
 )
-@click.option("--drain-metrics", metavar="URL", help="Its /metrics, to see when its running reconciles have ended.")
-@drain_option("How long a move waits for it to fall quiet.")
-@click.option(
-    "--allow-ownerless-deletes",
-    is_flag=True,
-    help="Let it delete objects with no owner in a namespace that is shared with another shard or partition.",
-)
+@click.option("--restart-pod", is_flag=True, help="As a sidecar, restart it by deleting the pod that POD_NAME names.")
+@drain_option("How long it gets between SIGTERM and SIGKILL.")
 @process_options
 def gateway(command: tuple[str, ...], operator: str, kinds: tuple[str, ...], **flags: Any) -> None:
     """Stand between an operator and the API server, and show it a cluster that holds only one shard's objects.
 
     COMMAND comes after `--`, and is started with KUBECONFIG set. Without it the gateway is a sidecar.
+    A move restarts the operator, so that no object ever looks deleted to it.
 
     \b
     Example:
@@ -68,9 +65,9 @@ def gateway(command: tuple[str, ...], operator: str, kinds: tuple[str, ...], **f
         Settings(Timing(flags["lease_duration"]), flags.pop("drain_timeout"), _CLAIMS_AT_ONCE),
         Path(folder) if folder else None,
         flags.pop("listen"),
+        flags.pop("also_listen"),
         _names("--leader-lease", flags.pop("leader_leases")),
-        flags.pop("drain_metrics"),
-        flags.pop("allow_ownerless_deletes"),
+        flags.pop("restart_pod"),
         command,
     )
     service = GatewayService(options)

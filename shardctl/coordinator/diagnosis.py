@@ -14,9 +14,9 @@ from shardctl.model.namespaces import SomeNamespaces
 from shardctl.model.shard import Shard
 
 Topic = tuple[str, Cause]  # a shard, or "" for the whole operator, and what is wrong there
-_STOPS_WORK = (Cause.NO_LIVE_INSTANCE, Cause.FORBIDDEN, Cause.WATCH_FAILING)
+_STOPS_WORK = (Cause.NO_LIVE_INSTANCE, Cause.FORBIDDEN, Cause.WATCH_FAILING, Cause.OPERATOR_DOWN)
 # A holder reports these problems only once they have lasted, so they need no further wait.
-_RIPENED = (Cause.HOOK_FAILING, Cause.HOOK_STUCK, Cause.BACKLOG, Cause.WATCH_FAILING)
+_RIPENED = (Cause.HOOK_FAILING, Cause.HOOK_STUCK, Cause.BACKLOG, Cause.WATCH_FAILING, Cause.OPERATOR_DOWN)
 
 
 @dataclass

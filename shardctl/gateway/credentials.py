@@ -9,15 +9,24 @@ import stat
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import trustme
 
 from shardctl.model.errors import BadInput, ShardctlError
 from shardctl.proxy.kubeconfig import kubeconfig
-from shardctl.telemetry.logs import log
 
+# Some clients go to these names and ignore KUBERNETES_SERVICE_HOST. The chart points them at the gateway.
+_CLUSTER_NAMES = ("kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local")
 _STATE, _KEY = ".gateway.json", ".gateway.pem"
+
+
+class Watcher(NamedTuple):
+    """A process that has watched a primary kind. The id 0 stands for one that the gateway cannot see."""
+
+    pid: int = 0
+    started: int = 0  # in seconds since boot, as ids are used again
 
 
 class _State(msgspec.Struct):
@@ -26,7 +35,7 @@ class _State(msgspec.Struct):
     authority: str
     certificate: str  # with its key
     port: int = 0
-    leases: dict[str, str] = {}  # those whose objects the operator has been shown, and who held each then
+    watchers: set[Watcher] = set()
 
 
 class Credentials:
@@ -34,7 +43,9 @@ class Credentials:
         self.kubeconfig = folder / "kubeconfig"
         self.certificate = folder / _KEY
         self._folder = folder
-        self._state = _recall(folder / _STATE, host) or _issue(host)
+        recalled = _recall(folder / _STATE, host)
+        self.reused = recalled is not None
+        self._state = recalled or _issue(host)
 
     @property
     def token(self) -> str:
@@ -46,8 +57,8 @@ class Credentials:
         return self._state.port
 
     @property
-    def leases(self) -> dict[str, str]:
-        return self._state.leases
+    def watchers(self) -> set[Watcher]:
+        return self._state.watchers
 
     def prepare(self, port: int) -> None:
         """Write what only the gateway reads."""
@@ -65,13 +76,13 @@ class Credentials:
             for name, text in (files | {"kubeconfig": kubeconfig(cluster, state.token, namespace)}).items():
                 self._write(name, text, _shared_mode(self._folder.stat().st_mode))
 
-    def note_leases(self, leases: dict[str, str]) -> None:
-        if leases != self._state.leases:
-            self._state.leases = leases
-            try:
-                self._write(_STATE, msgspec.json.encode(self._state).decode(), 0o600)
-            except OSError as error:
-                log.warning("cannot note the partitions", folder=str(self._folder), error=error.strerror)
+    def note_watchers(self, watchers: set[Watcher]) -> None:
+        """Raises unless they are stored, so that no watch is served which a restarted gateway would not know of."""
+        if watchers != self._state.watchers:
+            state = msgspec.structs.replace(self._state, watchers=watchers)
+            with _writing(self._folder):
+                self._write(_STATE, msgspec.json.encode(state).decode(), 0o600)
+            self._state = state
 
     def _write(self, name: str, text: str, mode: int) -> None:
         """A reader sees the whole of the old file or of the new one."""
@@ -121,7 +132,7 @@ def _recall(path: Path, host: str) -> _State | None:
 def _issue(host: str) -> _State:
     """The authority's key is not kept, so it can vouch for nothing else."""
     authority = trustme.CA(organization_name="shardctl", organization_unit_name="gateway")
-    names = dict.fromkeys((host, "127.0.0.1", "::1", "localhost"))
+    names = dict.fromkeys((host, "127.0.0.1", "::1", "localhost", *_CLUSTER_NAMES))
     issued = authority.issue_cert(*names, organization_name="shardctl", organization_unit_name="gateway server")
     chain = issued.private_key_and_cert_chain_pem.bytes().decode()
     return _State(secrets.token_hex(32), host, authority.cert_pem.bytes().decode(), chain)

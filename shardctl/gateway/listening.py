@@ -9,14 +9,14 @@ from shardctl.model.errors import BadInput, ShardctlError
 from shardctl.telemetry.endpoints import Address
 
 
-def loopback_address(text: str | None) -> tuple[str, int]:
-    """The host and the port of --listen. Port 0 is any that is free."""
+def loopback_address(flag: str, text: str | None) -> tuple[str, int]:
+    """The host and the port of a flag. Port 0 is any that is free."""
     host, port = Address("127.0.0.1", 0) if text is None else Address.parse(text)
     with contextlib.suppress(ValueError):
         if (address := ipaddress.ip_address("127.0.0.1" if host == "localhost" else host or "")).is_loopback:
             return str(address), port
     raise BadInput(
-        f"--listen {text!r:.100} is not on loopback, and the gateway acts with its own rights for whoever has its "
+        f"{flag} {text!r:.100} is not on loopback, and the gateway acts with its own rights for whoever has its "
         f"token. Give 127.0.0.1:{port}."
     )
 

@@ -1,16 +1,18 @@
 """Access and token reviews, which are reads though they are sent as writes."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import msgspec
 from aiohttp import web
 
-from shardctl.gateway.call import Call
-from shardctl.gateway.share import Share
+from shardctl.gateway.request_info import RequestInfo
+from shardctl.kube.client import Client
 from shardctl.kube.encoding import as_json
 from shardctl.kube.wire import Answer
-from shardctl.model.namespaces import SomeNamespaces
-from shardctl.model.objects import Json, merged
+from shardctl.model.lease import LEASE
+from shardctl.model.namespaces import Namespaces, SomeNamespaces
+from shardctl.model.objects import Json, Kind, merged
 from shardctl.proxy import protobuf
 from shardctl.proxy.bodies import Body, Format, reading
 from shardctl.proxy.shallow import whole
@@ -20,42 +22,65 @@ from shardctl.tasks import each
 GROUPS = ("authentication.k8s.io", "authorization.k8s.io")
 _ACCESS = ("selfsubjectaccessreviews", "subjectaccessreviews")
 _SPEC, _ATTRIBUTES = 2, 1
-_NAMESPACE, _GROUP, _RESOURCE = 1, 3, 5
+_NAMESPACE, _GROUP, _RESOURCE, _NAME = 1, 3, 5, 7
+_REVIEW = Kind("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews", namespaced=False)
+_LOCK_VERBS = ["get", "create", "update", "patch", "delete"]
 
 
 class _Attributes(msgspec.Struct):
     namespace: str = ""
     group: str = ""
     resource: str = ""
+    name: str = ""
 
 
 class _Spec(msgspec.Struct, rename="camel"):
     resource_attributes: _Attributes | None = None
 
 
-async def review(call: Call, share: Share) -> web.Response:
-    """Operators ask at their start whether they may list across the cluster. To them, the scope is the cluster."""
-    client, scope = share.state.client, share.state.namespaces()
-    asked = _attributes(call.body) if call.route.plural in _ACCESS and call.request.method == "POST" else None
+async def may_list(client: Client, kind: Kind, namespace: str | None, *more_verbs: str) -> bool:
+    """Ask first, so that no request of the gateway's own is forbidden."""
+    for verb in ("list", *more_verbs):
+        asked = {"verb": verb, "group": kind.group_kind.group, "resource": kind.plural, "namespace": namespace}
+        review = await client.create(_REVIEW, {"metadata": {}, "spec": {"resourceAttributes": asked}})
+        if not review.status.get("allowed"):
+            return False
+    return True
+
+
+async def review(info: RequestInfo, client: Client, scope: Namespaces, leader_leases: Collection[str]) -> web.Response:
+    """Answer for the cluster that the operator sees: its scope is all of it, and it may use its leader Leases."""
+    request, plural, group = info.request, info.route.plural, LEASE.group_kind.group
+    asked = _attributes(info.body) if plural in _ACCESS and request.method == "POST" else None
+    if plural == "selfsubjectrulesreviews" and leader_leases:
+        answer = await client.transport.exchange(replace(request, accept=JSON))
+        rule = {"apiGroups": [group], "resources": [LEASE.plural], "resourceNames": [*leader_leases]}
+        rules = whole(answer.body)["status"].get("resourceRules") or [] if answer.status < 300 else []
+        return _amended(answer, {"status": {"resourceRules": [*rules, rule | {"verbs": _LOCK_VERBS}]}})
+    if asked and (asked.group, asked.resource) == (group, LEASE.plural) and asked.name in leader_leases:
+        answer = await client.transport.exchange(replace(request, accept=JSON))
+        return _amended(answer, {"status": {"allowed": True}} if plural == _REVIEW.plural else {})
     if asked and not asked.namespace and isinstance(scope, SomeNamespaces) and scope.names:
-        kind = await client.discovery.by_resource(asked.group, asked.resource)
+        # Some operators put the subresource into `resource`, which RBAC happens to accept.
+        kind = await client.discovery.by_resource(asked.group, asked.resource.partition("/")[0])
         if kind and kind.namespaced:
-            requests = [
-                replace(call.request, body=_about(call.body, name), accept=JSON) for name in sorted(scope.names)
-            ]
+            requests = [replace(request, body=_about(info.body, name), accept=JSON) for name in sorted(scope.names)]
             answers = await each(requests, client.transport.exchange)
-            answer = next((answer for answer in answers if not _allows(answer)), answers[0])
-            if answer.status < 300:
-                answer.body = as_json(merged(whole(answer.body), _in_namespace(None)))
-            return response_of(answer)
-    return response_of(await client.transport.exchange(call.request))
+            return _amended(next((each for each in answers if not _allows(each)), answers[0]), _in_namespace(None))
+    return response_of(await client.transport.exchange(request))
+
+
+def _amended(answer: Answer, patch: Json) -> web.Response:
+    return response_of(
+        replace(answer, body=as_json(merged(whole(answer.body), patch))) if answer.status < 300 else answer
+    )
 
 
 def _attributes(body: Body) -> _Attributes | None:
     with reading():
         if body.format is Format.PROTOBUF:
             found = protobuf.unwrap(body.data).message(_SPEC).message(_ATTRIBUTES)
-            return _Attributes(found.text(_NAMESPACE), found.text(_GROUP), found.text(_RESOURCE))
+            return _Attributes(found.text(_NAMESPACE), found.text(_GROUP), found.text(_RESOURCE), found.text(_NAME))
         return msgspec.convert(whole(body.top().get("spec")) or {}, _Spec).resource_attributes
 
 

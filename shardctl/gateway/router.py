@@ -1,14 +1,20 @@
 """Send each of the operator's requests to the part that answers it."""
 
+from collections.abc import Collection
+
 from aiohttp import web
 
 from shardctl.gateway import reviews
-from shardctl.gateway.call import Call
+from shardctl.gateway.authorize import Rule
 from shardctl.gateway.leadership import Leadership
+from shardctl.gateway.lifecycle import Lifecycle
+from shardctl.gateway.locks import SharedLocks
+from shardctl.gateway.parents import Parents
+from shardctl.gateway.problems import Problems, Refused
+from shardctl.gateway.processes import OperatorProcess
 from shardctl.gateway.reading import ReadHandler
-from shardctl.gateway.refusals import Refusals, Refused, Rule
+from shardctl.gateway.request_info import RequestInfo
 from shardctl.gateway.share import Share
-from shardctl.gateway.view import NamespaceView
 from shardctl.gateway.writing import WriteHandler
 from shardctl.kube.transport import Request
 from shardctl.model.errors import ApiError, LeaseLost
@@ -17,31 +23,36 @@ from shardctl.proxy.routes import Route, parse_route
 from shardctl.proxy.streaming import outgoing, stream
 from shardctl.proxy.tunnels import is_tunnel
 
+_DECISION_SECONDS = 20.0
+
 
 class Router:
     def __init__(
         self,
         share: Share,
-        view: NamespaceView,
-        reader: ReadHandler,
-        writer: WriteHandler,
-        leadership: Leadership,
-        refusals: Refusals,
+        lifecycle: Lifecycle,
+        process: OperatorProcess,
+        problems: Problems,
+        leader_leases: Collection[str],
     ) -> None:
+        parents = Parents(share)
         self._share = share
         self._client = share.state.client
-        self._view = view
-        self._reader = reader
-        self._writer = writer
-        self._leadership = leadership
-        self._refusals = refusals
+        self._lifecycle = lifecycle
+        self._problems = problems
+        self._reader = ReadHandler(share, lifecycle, process, parents, problems, elects_leader=bool(leader_leases))
+        self._writer = WriteHandler(share, parents, problems)
+        self._leadership = Leadership(share, lifecycle, leader_leases, sidecar=not process.is_child)
+        self._locks = SharedLocks(share, problems)
+        self.used = False  # the operator has found the gateway
 
     async def handle(self, incoming: web.Request) -> web.StreamResponse:
+        self.used = True
         try:
             return await self._handle(incoming)
         except (Refused, LeaseLost) as error:
             rule = error.rule if isinstance(error, Refused) else Rule.NO_LEASE
-            self._refusals.refused(incoming.method, incoming.path, rule, str(error))
+            self._problems.refused(f"{incoming.method} {incoming.path}", rule, str(error))
             raise
 
     async def _handle(self, incoming: web.Request) -> web.StreamResponse:
@@ -56,41 +67,51 @@ class Router:
             if request.method != "GET":
                 raise ApiError(405, "MethodNotAllowed", f"{incoming.path} names no resource, so it can only be read.")
             return await stream(self._client.transport, request, incoming)
-        if (answer := self._leadership.answer(route, request)) is not None:
+        if (answer := await self._leadership.answer(route, request)) is not None:
             return answer
-        status = 403
+        info = await self._parse(incoming, request, route)
         try:
-            response = await self._about_resource(await self._call(incoming, request, route))
-            status = response.status
-            return response
-        finally:
-            self._leadership.observe(route, request.method, status)
+            response = await self._about_resource(info)
+        except Refused:
+            self._locks.observe(info, 403, b"")
+            raise
+        body = response.body if isinstance(response, web.Response) else None
+        self._locks.observe(info, response.status, body if isinstance(body, bytes) else b"")
+        return response
 
-    async def _about_resource(self, call: Call) -> web.StreamResponse:
-        state = self._share.state
-        if call.namespace and not self._view.allows(call.namespace):
+    async def _about_resource(self, info: RequestInfo) -> web.StreamResponse:
+        share, state, lifecycle = self._share, self._share.state, self._lifecycle
+        reads = info.request.method == "GET"
+        if info.kind.group_kind.group in reviews.GROUPS and not info.namespace:
+            return await reviews.review(info, self._client, state.namespaces(), self._leadership.names)
+        if info.primary:
+            share.notice_operator()
+        if not reads or (info.primary and info.route.name):
+            await lifecycle.wait_while(lambda: lifecycle.undecided, _DECISION_SECONDS)
+        if not share.namespaces.allows(info.namespace):
+            scope = f"whose scope is {state.shard.summary if state.shard else 'gone'!s:.200}. Add it to the Shard"
+            joining = info.namespace in state.namespaces()
             raise Refused(
                 Rule.OUT_OF_SCOPE,
-                f"The namespace {call.namespace} is outside the shard {state.shard_name}, whose scope is "
-                f"{state.shard.summary if state.shard else 'gone'!s:.200}. Add the namespace to the Shard.",
+                f"The namespace {info.namespace} is still joining the shard {state.shard_name}. Try again."
+                if joining
+                else f"The namespace {info.namespace} is outside the shard {state.shard_name}, {scope}.",
             )
-        if call.kind.group_kind.group in reviews.GROUPS:
-            return await reviews.review(call, self._share)
-        if call.kind.namespaced and not call.namespace and (call.route.name or call.request.method != "GET"):
-            raise ApiError(404, "NotFound", f"{call.kind.resource} are namespaced. Name the namespace in the path.")
-        if is_tunnel(call.route):
-            return await self._writer.tunnel(call)
-        return await (self._reader.read(call) if call.request.method == "GET" else self._writer.write(call))
+        if info.kind.group_kind.group in reviews.GROUPS:
+            return await reviews.review(info, self._client, state.namespaces(), ())
+        if info.kind.namespaced and not info.namespace and (info.route.name or not reads):
+            raise ApiError(404, "NotFound", f"{info.kind.resource} are namespaced. Name the namespace in the path.")
+        if is_tunnel(info.route):
+            return await self._writer.tunnel(info)
+        return await (self._reader.read(info) if reads else self._writer.write(info))
 
-    async def _call(self, incoming: web.Request, request: Request, route: Route) -> Call:
+    async def _parse(self, incoming: web.Request, request: Request, route: Route) -> RequestInfo:
         kind = await self._client.discovery.by_plural(route.api_version, route.plural)
         if kind is None and route.namespace:  # some groups have subresources alone. The server will know
             kind = Kind(route.api_version, route.plural, route.plural)
         if kind is None or (route.namespace and not kind.namespaced):
             raise ApiError(404, "NotFound", f"The cluster has no such {route.plural} in {route.api_version}.")
-        request.resource, request.namespace = (
-            "/".join(filter(None, (kind.resource, route.subresource))),
-            route.namespace,
-        )
+        request.resource = "/".join(filter(None, (kind.resource, route.subresource)))
+        request.namespace = route.namespace
         primary = next((each for each in self._share.state.kinds if each.resource == kind.resource), None)
-        return Call(incoming, request, route, kind, primary)
+        return RequestInfo(incoming, request, route, kind, primary)

@@ -2,35 +2,36 @@
 
 import asyncio
 import contextlib
+import os
+import socket
 import ssl
-import time
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import tenacity
 from yarl import URL
 
-from shardctl.gateway.command import Command, require_program
+from shardctl.gateway.competing import GatewayStrategy
 from shardctl.gateway.credentials import Credentials, open_credentials
+from shardctl.gateway.lifecycle import Lifecycle, process_start
 from shardctl.gateway.listening import listen, loopback_address
-from shardctl.gateway.reconciles import Reconciles, metrics_url
+from shardctl.gateway.problems import Problems
+from shardctl.gateway.processes import Command, OperatorProcess, Pod, require_program
+from shardctl.gateway.router import Router
 from shardctl.gateway.share import Share
-from shardctl.gateway.workload import Gateway, GatewayWorkload
-from shardctl.instance.instance import Instance, open_instance
+from shardctl.gateway.workload import GatewayWorkload
+from shardctl.instance.instance import open_instance
 from shardctl.instance.registration import ShardRequest
 from shardctl.instance.state import Settings
 from shardctl.kube.client import Client, Query
-from shardctl.model.errors import ApiError
+from shardctl.model.errors import BadInput, ShardctlError
 from shardctl.model.labels import Selector
 from shardctl.model.objects import Kind
 from shardctl.model.shard import SHARD
 from shardctl.proxy.server import serve_api
-from shardctl.tasks import background, wait
+from shardctl.tasks import background
 from shardctl.telemetry.logs import log
-
-_FIRST_LEASES_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,9 @@ class GatewayOptions:
     settings: Settings
     credentials_dir: Path | None
     listen: str | None
+    also_listen: str | None
     leader_leases: Sequence[str]
-    drain_metrics: str | None
-    ownerless_deletes: bool
+    restart_pod: bool
     command: Sequence[str]  # empty for a sidecar
 
 
@@ -51,8 +52,14 @@ class GatewayService:
 
     def __init__(self, options: GatewayOptions) -> None:
         self._options = options
-        self._host, self._port = loopback_address(options.listen)
-        self._metrics = metrics_url(options.drain_metrics) if options.drain_metrics is not None else None
+        self._host, self._port = loopback_address("--listen", options.listen)
+        self._second = loopback_address("--also-listen", options.also_listen) if options.also_listen else None
+        self._pod = os.environ.get("POD_NAME", "").strip()
+        if options.restart_pod and (options.command or not self._pod):
+            raise BadInput(
+                "--restart-pod is for a sidecar, which has no COMMAND and has its pod's name in POD_NAME. "
+                "Set that from metadata.name, or leave the flag out."
+            )
         if options.command:
             require_program(options.command)
         self.ended = asyncio.Event()
@@ -63,91 +70,65 @@ class GatewayService:
         options = self._options
         async with contextlib.AsyncExitStack() as stack:
             credentials = stack.enter_context(open_credentials(options.credentials_dir, self._host))
-            listener = stack.enter_context(listen(self._host, self._port, credentials.port))
-            port = listener.getsockname()[1]
+            listeners = [stack.enter_context(listen(self._host, self._port, credentials.port))]
+            listeners += map(stack.enter_context, self._second_listener())
+            port = listeners[0].getsockname()[1]
             credentials.prepare(port)
             selectors = dict.fromkeys(kinds, Selector())
             opening = open_instance(client, options.operator, selectors, options.request, options.settings)
             instance = await stack.enter_async_context(opening)
-            gateway = self._assemble(instance, credentials)
-            stack.enter_context(client.history.on_doubt(gateway.view.forget_history))
+
+            share = Share(instance.state, await process_start(client), instance.review)
+            if credentials.reused:  # a client may resume a watch that the last gateway served
+                share.cursors.forgotten = (await client.snapshot(Query(SHARD, metadata_only=True)))[1]
+            instance.on_change = share.changes.wake
+            stack.enter_context(client.history.on_doubt(share.forget_history))
+            process, problems = self._process(client, credentials, port), Problems(share)
+            strategy = GatewayStrategy(share, instance.leases, in_pod=options.restart_pod)
+            lifecycle = Lifecycle(share, strategy, process)
+            router = Router(share, lifecycle, process, problems, options.leader_leases)
+
             tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
             tls.load_cert_chain(credentials.certificate)
-            await stack.enter_async_context(serve_api(listener, credentials.token, gateway.router.handle, tls))
-            await stack.enter_async_context(instance.competing(partial(GatewayWorkload, gateway)))
-            await _first_leases(gateway)
+            for listener in listeners:
+                await stack.enter_async_context(serve_api(listener, credentials.token, router.handle, tls))
+            await stack.enter_async_context(instance.competing(partial(GatewayWorkload, share, problems), strategy))
             server = str(URL.build(scheme="https", host=self._host)) + f":{port}"
             credentials.publish(server, client.namespace)
             log.info("gateway serving", server=server, kubeconfig=str(credentials.kubeconfig))
-            if options.command:
-                env = {"KUBERNETES_SERVICE_HOST": self._host, "KUBERNETES_SERVICE_PORT": str(port)}
-                await stack.enter_async_context(
-                    self._running(gateway, env | {"KUBECONFIG": str(credentials.kubeconfig)})
-                )
-            yield
-
-    def _assemble(self, instance: Instance, credentials: Credentials) -> Gateway:
-        options, sidecar = self._options, not self._options.command
-        share = Share(instance.state, instance.leases, credentials.leases if sidecar else {}, credentials.note_leases)
-        reconciles = Reconciles(self._metrics) if self._metrics else None
-        gateway = Gateway(
-            share, options.leader_leases, reconciles, sidecar=sidecar, ownerless_deletes=options.ownerless_deletes
-        )
-
-        async def follow_leases() -> None:
-            with instance.leases.waking(asyncio.Event()) as changed:
-                while True:
-                    await wait(changed, None)
-                    gateway.review()
-
-        instance.on_change = gateway.review
-        gateway.start(instance.state.cache_group.tasks)
-        instance.state.cache_group.tasks.create_task(follow_leases())
-        return gateway
-
-    @contextlib.asynccontextmanager
-    async def _running(self, gateway: Gateway, env: Mapping[str, str]) -> AsyncIterator[None]:
-        """Run COMMAND while the block runs. At its end COMMAND goes first, while it may still write."""
-        settings, stranded = self._options.settings, asyncio.Event()
-        gateway.on_stranded = stranded.set
-        command = Command(self._options.command, env)
-
-        async def supervise() -> None:
-            nonlocal command
-            while (status := await command.ended(unless=stranded)) is None:
-                await command.end(settings.timing.retry)  # two retries are left before the Lease can pass on
-                await _await_api_server(gateway.share.state.client)
-                stranded.clear()
-                gateway.operator_replaced()
-                await _first_leases(gateway)
-                command = Command(self._options.command, env)
-            self.status = status
-            self.ended.set()
-
-        try:
             async with background() as tasks:
-                tasks.create_task(supervise())
+                if isinstance(process, Command):
+                    stack.callback(process.kill)
+                    process.start()
+                    tasks.create_task(self._exit_with(process, router))
+                tasks.create_task(lifecycle.run())
+                tasks.create_task(share.namespaces.follow(share.is_new))
+                tasks.create_task(problems.publish(lambda: lifecycle.stuck))
+                tasks.create_task(problems.recheck())
                 yield
-            gateway.on_stranded = command.kill
-            await command.end(settings.drain_timeout)
-        finally:
-            command.kill()
-            gateway.departures.operator_runs = False
+            await lifecycle.stop()
 
+    def _process(self, client: Client, credentials: Credentials, port: int) -> OperatorProcess:
+        if self._options.command:
+            env = {"KUBERNETES_SERVICE_HOST": self._host, "KUBERNETES_SERVICE_PORT": str(port)}
+            return Command(credentials, self._options.command, env | {"KUBECONFIG": str(credentials.kubeconfig)})
+        return Pod(credentials, client, self._pod) if self._options.restart_pod else OperatorProcess(credentials)
 
-async def _first_leases(gateway: Gateway) -> None:
-    """An operator that starts with what it will have need not list twice."""
-    share, deadline = gateway.share, time.monotonic() + _FIRST_LEASES_SECONDS
+    def _second_listener(self) -> list[socket.socket]:
+        """Few clients need it, so the gateway goes on without."""
+        try:
+            return [listen(*self._second, 0)] if self._second else []
+        except ShardctlError as error:
+            log.warning("a client that goes to kubernetes.default.svc will not find the gateway", error=str(error))
+            return []
 
-    def undecided() -> bool:
-        partitions = share.state.shard.all_partitions if share.state.shard else []
-        return any(each not in share.held and share.holder(each) in ("", share.identity) for each in partitions)
-
-    while undecided() and time.monotonic() < deadline:
-        await asyncio.sleep(0.02)
-
-
-async def _await_api_server(client: Client) -> None:
-    """Most operators exit if it is not there when they start."""
-    patiently = tenacity.AsyncRetrying(retry=tenacity.retry_if_exception_type(ApiError), wait=tenacity.wait_fixed(0.5))
-    await patiently(client.exists, Query(SHARD))
+    async def _exit_with(self, command: Command, router: Router) -> None:
+        self.status = await command.exited()
+        if self.status and not router.used:
+            log.warning(
+                "the operator exited without having sent the gateway a request",
+                cause="If it asked for a token file: it reads only a pod's credentials, and ignores KUBECONFIG.",
+                remedy="Give it its own flag, as in: -- sh -c 'exec ./operator --kubeconfig \"$KUBECONFIG\"'. "
+                "If it has none, run the gateway as its sidecar, with the chart.",
+            )
+        self.ended.set()

@@ -1,120 +1,108 @@
-"""The partitions that the gateway holds, and those that the operator still believes it has."""
+"""The objects that this gateway has claimed, beside those that its operator process is shown."""
 
+import contextlib
+import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 
+from shardctl.gateway.cursors import WatchCursors
+from shardctl.gateway.health import OperatorHealth
+from shardctl.gateway.namespaces import VisibleNamespaces
+from shardctl.gateway.phases import Phase
+from shardctl.gateway.view import ProcessStart, View
 from shardctl.instance.owned import OwnedObject
 from shardctl.instance.state import InstanceState
 from shardctl.instance.trigger import Slot
 from shardctl.instance.workload import HeldPartition
-from shardctl.kube.writes import Writes
+from shardctl.model import life
 from shardctl.model.assign import assign
-from shardctl.model.errors import ApiError, LeaseLost
-from shardctl.model.labels import Selector
-from shardctl.model.lease import is_caretaker, lease_name, parse_lease_name
+from shardctl.model.errors import ApiError
+from shardctl.model.gateway import Record
 from shardctl.model.objects import StoredObject
 from shardctl.model.shard import Partition
-from shardctl.ownership.leases import Leases
-
-
-@dataclass(eq=False)
-class Holding:
-    """One spell of one partition."""
-
-    partition: HeldPartition
-    served: set[OwnedObject] = field(default_factory=set)
-    _writes: dict[str, Writes] = field(default_factory=dict)
-
-    @property
-    def open(self) -> bool:
-        """Whether a write may start under its Lease. In a drain, that ends with the last object's work."""
-        return self.partition.lease.good and (bool(self.served) or not self.partition.draining())
-
-    def writes(self, namespace: str) -> Writes:
-        if namespace not in self._writes:
-            self._writes[namespace] = self.partition.lease.writes.part(self._check)
-        return self._writes[namespace]
-
-    def _check(self) -> None:
-        if not self.open:
-            raise LeaseLost(f"This gateway no longer holds {self.partition.me}, so it writes nothing for it.")
+from shardctl.tasks import Wakers
 
 
 class Share:
-    """A partition that is no longer held is `missing` until it is back, or is seen with another holder.
+    """The state that the gateway's parts have in common. Only `Lifecycle` changes `phase` or replaces `view`."""
 
-    Meanwhile the operator is told neither that it has those objects nor that they have gone.
-    """
-
-    def __init__(
-        self, state: InstanceState, leases: Leases, noted: dict[str, str], note: Callable[[dict[str, str]], None]
-    ) -> None:
-        """`noted` is what `note` was last given before a restart: the names of Leases, and who held each."""
+    def __init__(self, state: InstanceState, start: ProcessStart, compete: Callable[[], None]) -> None:
+        """`compete` has the instance look at its Leases again."""
+        self._compete = compete
         self.state = state
-        self.held: dict[Partition, Holding] = {}
-        self.missing: dict[Partition, str] = {}
-        self._leases = leases
-        self.identity = leases.identity
-        self._note = note
-        for name, holder in noted.items():
-            if (found := parse_lease_name(name)) and (found[0], found[1].shard) == (state.operator, state.shard_name):
-                self.missing[found[1]] = holder
+        self.start = start
+        self.phase = Phase.STARTING
+        self.view = View()
+        self.changes = Wakers()
+        self.record = Record()
+        self.health = OperatorHealth()
+        self.cursors = WatchCursors()
+        self.namespaces = VisibleNamespaces(state, self.record, self.changes)
+        self.held: dict[Partition, HeldPartition] = {}
+        self.served: dict[Partition, set[OwnedObject]] = {}
+        self.progressed = time.monotonic()  # when a partition was last taken, or an older object claimed
+        self.lost_by: float | None = None  # once a Lease is lost: when the process must have ended
+        self.was_down = False  # the process that works, or the last that did, was found down
 
     @property
-    def claims(self) -> frozenset[str]:
-        """The claims whose objects the operator is shown."""
-        return frozenset(map(str, (*self.held, *self.missing)))
+    def kept(self) -> list[Partition]:
+        """The partitions that are held and that no other replica has asked for."""
+        return [me for me, held in self.held.items() if held.lease.good and not held.lease.asked_by]
 
-    @property
-    def selector(self) -> str:
-        """Selects the objects with those claims, or nothing."""
-        key, claims = self.state.marks.claim, sorted(self.claims)
-        return str(Selector.equal(key, *claims)) if claims else f"{key},!{key}"
+    def notice_operator(self) -> None:
+        """The operator has asked for its leader lock or for a primary kind."""
+        absent = not self.health.present
+        self.health.seen()
+        if absent:
+            self._compete()
 
-    def add(self, partition: HeldPartition) -> Holding:
-        self.missing.pop(partition.me, None)
-        holding = self.held[partition.me] = Holding(partition)
-        self.review()
-        return holding
+    def forget_history(self) -> None:
+        """The cluster may have gone back in time, so every watch lists again."""
+        self.cursors.history += 1
+        self.changes.wake()
 
-    def remove(self, partition: Partition) -> None:
-        del self.held[partition]
-        self.missing[partition] = self.identity
+    def wanted(self) -> Iterator[tuple[Partition, OwnedObject]]:
+        """The objects that a process which started now would be shown."""
+        blind = self.namespaces.blind
+        for me in self.kept:
+            for owned in self.served[me]:
+                # An object that has been dropped stays here until a read has shown whether it was deleted.
+                staying = owned.phase is not life.Phase.STOPPING and owned.slot.namespace not in blind
+                if staying and (owned.obj.meta.uid in self.view.objects or self.due(owned.obj) == me):
+                    yield me, owned
 
-    def review(self) -> None:
-        shard = self.state.shard
-        for partition, last in list(self.missing.items()):
-            holder = self.holder(partition)
-            elsewhere = holder not in ("", last, self.identity) and not is_caretaker(holder)
-            if elsewhere or shard is None or partition.number >= shard.partitions:
-                del self.missing[partition]
-        holders = self.missing | dict.fromkeys(self.held, self.identity)
-        self._note({lease_name(self.state.operator, partition): holder for partition, holder in holders.items()})
+    def difference(self) -> set[object]:
+        """What separates the view from the share. It is empty while the process can stay."""
+        view = self.view
+        uids = {owned.obj.meta.uid for _, owned in self.wanted()} - view.deleted.keys()
+        found: set[object] = {*(uids ^ view.objects.keys()) - view.expected, *self.namespaces.outdated}
+        return found | ({"everything"} if view.unknown or not self.kept else set())
 
-    def holder(self, partition: Partition) -> str:
-        sighting = self._leases.sightings.get(lease_name(self.state.operator, partition))
-        return sighting.lease.holder if sighting else ""
+    def fill(self) -> None:
+        """Fix the share of the process."""
+        view = self.view
+        view.shard, view.claims = self.state.shard, frozenset(map(str, self.kept))
+        view.objects = {owned.obj.meta.uid: owned.slot for _, owned in self.wanted()}
+        self.namespaces.show(self.namespaces.scope)
 
-    def require_whole(self) -> None:
-        if self.missing:
-            names = ", ".join(map(str, sorted(self.missing)))
-            raise ApiError(503, "ServiceUnavailable", f"The gateway is waiting to hold {names} again. Try again soon.")
-
-    def find(self, slot: Slot) -> tuple[Holding, OwnedObject] | None:
-        """The object, if writes on its behalf are open."""
-        for holding in self.held.values():
-            if (owned := holding.partition.owned.get(slot)) and owned.phase.may_write:
-                return holding, owned
+    def find(self, slot: Slot) -> tuple[HeldPartition, OwnedObject] | None:
+        """The object, if the process has been shown it and may write on its behalf."""
+        for held in self.held.values():
+            owned = held.owned.get(slot)
+            if owned and owned.phase.may_write and owned.obj.meta.uid in self.view.objects:
+                return held, owned
         return None
-
-    def objects(self) -> Iterator[tuple[Partition, OwnedObject]]:
-        """The objects on whose behalf the operator may write."""
-        for partition, holding in self.held.items():
-            yield from ((partition, owned) for owned in holding.served if owned.phase.may_write)
-
-    def occupied(self) -> set[str]:
-        """The namespaces with an object in any phase."""
-        return {name for holding in self.held.values() for _, name in holding.partition.owned.places if name}
 
     def due(self, obj: StoredObject) -> Partition | None:
         return assign(obj, self.state.shards)
+
+    def is_new(self, obj: StoredObject) -> bool:
+        unmanaged = any(shard.unmanaged for shard in self.state.shards)
+        return self.start.is_new(obj, self.state.marks, beside_unmanaged=unmanaged)
+
+    async def check_deletion(self, slot: Slot, uid: str) -> None:
+        """On a watch by claim, a stripped claim looks like a deletion. Only a read tells them apart."""
+        view = self.view
+        with contextlib.suppress(ApiError):
+            live = await self.state.client.get(slot.kind, slot.key, metadata_only=True) if uid in view.objects else None
+            if live is None or live.meta.uid != uid:
+                view.note_deletion(uid)

@@ -8,25 +8,24 @@ import time
 import msgspec
 from aiohttp import web
 
-from shardctl.gateway.arrivals import Arrivals
-from shardctl.gateway.events import WatchEvent, added, read_event
-from shardctl.gateway.selection import ListRequest, Page
-from shardctl.gateway.share import Share
-from shardctl.gateway.trails import Target
-from shardctl.gateway.view import NamespaceView
+from shardctl.gateway.cursors import Target, newest
+from shardctl.gateway.events import WatchEvent, read_event
+from shardctl.gateway.listing import Selection
+from shardctl.gateway.namespaces import Targets
 from shardctl.instance.trigger import Slot
 from shardctl.kube.transport import garbled
 from shardctl.kube.watch import WATCH_SECONDS
 from shardctl.model.errors import ApiError
 from shardctl.proxy.hiding import hidden_within
 from shardctl.proxy.refusals import status_of
+from shardctl.proxy.shallow import fields
 from shardctl.proxy.streaming import JSON
 from shardctl.tasks import background, wait
 
 _DEFAULT_SECONDS = 1800
 _GRACE_SECONDS = 5
-_STALL_SECONDS = 60  # an operator that reads nothing for this long is cut off, so that it holds up no namespace
-_RESUMES_SECONDS, _LISTS_AGAIN_SECONDS = 5.0, 10.0  # how long a client is expected back
+_STALL_SECONDS = 60  # an operator that reads nothing for this long is cut off
+_FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.002, 0.5
 
 
 class _Over(Exception):
@@ -34,66 +33,90 @@ class _Over(Exception):
 
 
 class MergedWatch:
-    def __init__(self, selection: ListRequest, share: Share, view: NamespaceView, arrivals: Arrivals) -> None:
+    def __init__(self, selection: Selection) -> None:
         self._selection = selection
-        self._share = share
-        self._view = view
-        self._arrivals = arrivals
-        self._call = selection.call
-        self._trail = selection.trail()
+        self._share, self._view, self._info = selection.share, selection.view, selection.info
+        self._cursor = selection.cursor
         self._response = web.StreamResponse(headers={"Content-Type": JSON})
+        if self._info.incoming.headers.get("Upgrade", "").lower() == "websocket":
+            self._response = web.WebSocketResponse(compress=False, timeout=1)
         self._sending = asyncio.Lock()
         self._opening: set[Target] = set()  # the headers wait for these, so that a refusal can be the status
+        self._stripped: set[str] = set()  # the uids of objects that come back as ADDED, and never left the client
         self._changed = asyncio.Event()
-        seconds = self._call.incoming.query.get("timeoutSeconds", "")[:9]
+        seconds = self._info.incoming.query.get("timeoutSeconds", "")[:9]
         self._deadline = time.monotonic() + (int(seconds if seconds.isdecimal() else 0) or _DEFAULT_SECONDS)
 
     async def answer(self) -> web.StreamResponse:
-        trails, version = self._view.trails, self._call.incoming.query.get("resourceVersion", "")
-        known = version in ("", "0") or trails.resume(self._trail, version)
-        trails.begin(self._trail, time.monotonic())
-        expected = _RESUMES_SECONDS
         try:
-            if not known:
-                raise _expired(f"The gateway cannot tell where each namespace stood at version {version:.40}")
+            await self._start()
             await self._follow()
         except _Over:
-            await self._send(b"")
+            await self._send()
         except ApiError as error:
             if error.status != 410 and not self._response.prepared:
                 error.retry_after = error.retry_after or (1 if error.in_doubt else None)  # the client then resumes
                 raise
             if not error.in_doubt:
-                expected = _LISTS_AGAIN_SECONDS
                 status = status_of(error.status, error.reason, str(error))
-                await self._send(msgspec.json.encode({"type": "ERROR", "object": status}) + b"\n")
+                await self._send(msgspec.json.encode({"type": "ERROR", "object": status}))
         finally:
-            self._trail.ended = time.monotonic()
-            self._trail.back_by = self._trail.ended + expected
+            self._cursor.ended = time.monotonic()
         return self._response
+
+    async def _start(self) -> None:
+        info, cursor, cursors, targets = self._info, self._cursor, self._share.cursors, self._selection.targets
+        version, streaming = info.incoming.query.get("resourceVersion", ""), info.flag("sendInitialEvents")
+        resumes = version not in ("", "0") and not streaming
+        resumed = resumes and cursors.resume(cursor, version, targets)
+        cursors.begin(cursor, time.monotonic())
+        if resumes and not resumed:
+            self._view.behind[cursor.topic] = max(1, self._view.behind[cursor.topic]) if info.primary else 0
+            raise _expired(f"The gateway cannot tell where each namespace stood at version {version:.40}")
+        if not resumes:
+            await self._catch_up(targets, quietly="sendInitialEvents" in info.incoming.query and not streaming)
+        if streaming:
+            metadata = {
+                "resourceVersion": cursors.name_list(cursor),
+                "annotations": {"k8s.io/initial-events-end": "true"},
+            }
+            page = self._selection.empty_page()
+            entry = msgspec.json.encode({"metadata": metadata})
+            await self._send(page.event("BOOKMARK", b'{"object":%s}' % entry if page.is_table else entry))
+        if self._view.behind[cursor.topic] and not self._selection.outdated:
+            self._view.behind[cursor.topic] -= 1
 
     async def _follow(self) -> None:
         started: set[Target] = set()
         self._opening = {*self._selection.targets}
         async with background() as tasks:
-            with self._view.waking() as self._changed:
+            with self._share.changes.including(self._changed):
+                reading = False
                 while (left := self._deadline - time.monotonic()) > 0:
                     targets = self._selection.targets
-                    if self._selection.outdated or not started | self._trail.positions.keys() <= targets:
+                    if self._selection.outdated or not started | self._cursor.positions.keys() <= targets:
                         raise _expired("This shard's namespaces or partitions have changed")
                     for target in targets - started:
                         tasks.create_task(self._source(target))
                     started |= targets
-                    if not self._opening and not self._response.prepared:
-                        await self._send(b"")
+                    if not self._opening and not reading:
+                        await self._send()
+                        reading = bool(tasks.create_task(self._read_socket()))
                     await wait(self._changed, left)
         raise _Over
 
+    async def _read_socket(self) -> None:
+        """Reading a WebSocket answers its pings, and shows when the client has closed it."""
+        if isinstance(self._response, web.WebSocketResponse) and self._response.prepared:
+            async for _ in self._response:
+                pass
+            raise _Over
+
     async def _source(self, target: Target) -> None:
         try:
-            if target not in self._trail.positions:
-                await self._catch_up(target)
-            while (left := self._deadline - time.monotonic()) > 0:
+            if target not in self._cursor.positions:
+                await self._catch_up(frozenset([target]))
+            while target in self._cursor.positions and (left := self._deadline - time.monotonic()) > 0:
                 began = time.monotonic()
                 await self._relay(target, min(int(left) + 1, random.randint(WATCH_SECONDS, 2 * WATCH_SECONDS)))
                 if time.monotonic() < began + 0.5:
@@ -101,28 +124,23 @@ class MergedWatch:
         except ApiError as error:
             if error.status != 403 or target is None or len(self._selection.targets) == 1:
                 raise
-            self._view.forbid(self._call.kind, target, error)
-            self._opened(target)
+            self._share.namespaces.forbid(self._info.kind, target, error)
+        self._opened(target)
 
-    async def _catch_up(self, target: Target) -> None:
-        """Send what is in a namespace that the client has not had."""
-        first = await self._selection.page(target)
-        if first.entries or first.token:
-            await self._assembled(target)
-            async with self._sending:
-                self._trail.restart(None)
-                async for page in self._selection.pages(target, first):
-                    last = await self._write_added(page)
-                    self._trail.restart(last if not page.token else None)
-        self._trail.positions[target] = first.version
-
-    async def _write_added(self, page: Page) -> str | None:
-        lines = [added(page, entry) for entry in page.entries]
-        await self._write(b"".join(line + b"\n" for line in lines))
-        return read_event(lines[-1]).version if lines else None
+    async def _catch_up(self, targets: Targets, *, quietly: bool = False) -> None:
+        """Send what is in namespaces that the client has not had, as events."""
+        async with self._sending:
+            last = None
+            async for page in self._selection.pages(targets):
+                if page.entries and not quietly:
+                    self._cursor.restart(None, page.version)
+                    await self._write(*(page.event("ADDED", entry) for entry in page.entries))
+                    last = page.head_of(page.entries[-1]).resource_version
+            if last:
+                self._cursor.restart(last, last)
 
     async def _relay(self, target: Target, seconds: int) -> None:
-        request = self._selection.watch(target, self._trail.positions[target], seconds)
+        request = self._selection.watch(target, seconds)
         async with self._share.state.client.transport.stream(request, seconds + _GRACE_SECONDS) as response:
             self._opened(target)
             unfinished = bytearray()
@@ -137,49 +155,70 @@ class MergedWatch:
                             raise garbled(request, error) from None
 
     async def _pass_on(self, target: Target, line: bytes, event: WatchEvent) -> None:
+        shown: bytes | None = line
         if event.type == "BOOKMARK":
-            if len(self._selection.targets) > 1 or not self._call.flag("allowWatchBookmarks"):
-                self._trail.positions[target] = event.version
-                return
-        elif self._selection.primary:
-            await self._assembled(event.namespace or "")
-            if event.type == "DELETED":
-                await self._writes_shut(event)
-            line = hidden_within(line, self._selection.prefix)
+            shown = line if len(self._selection.targets) == 1 and self._info.flag("allowWatchBookmarks") else None
+        elif self._info.primary:
+            shown = await self._as_shown(line, event, Slot(self._info.primary, event.head.namespace, event.head.name))
         async with self._sending:
-            self._trail.step(target, event.version)
-            await self._write(line + b"\n")
+            if shown:
+                self._cursor.step(target, event.version)
+                await self._write(shown)
+            self._cursor.positions[target] = event.version
 
-    async def _assembled(self, namespace: Target) -> None:
-        if self._selection.primary:
-            await self._arrivals.assembled(namespace)
+    async def _as_shown(self, line: bytes, event: WatchEvent, slot: Slot) -> bytes | None:
+        uid = event.head.uid
+        if not self._view.shows(uid, slot):
+            return None
+        if event.type == "DELETED" and not await self._has_left(event, slot):
+            self._stripped.add(uid)
+            return None
+        if event.type == "ADDED" and uid in self._stripped:
+            line = msgspec.json.encode(fields(line) | {"type": "MODIFIED"})
+        self._stripped.discard(uid)
+        return hidden_within(line, self._share.state.marks.prefix)
 
-    async def _writes_shut(self, event: WatchEvent) -> None:
-        """A claim that is stripped by hand may show here before the gateway's own watch has shut the writes."""
-        assert self._call.primary
-        slot = Slot(self._call.primary, event.namespace, event.name)
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_GRACE_SECONDS):
-                while (found := self._share.find(slot)) and event.is_after(found[1].obj.meta.resource_version):
-                    await asyncio.sleep(0.005)
+    async def _has_left(self, event: WatchEvent, slot: Slot) -> bool:
+        """Whether the object was deleted, or has left the client's own selectors. Otherwise its claim was stripped.
+
+        If the claim does not come back, this waits until the process has been ended.
+        """
+        uid, pause = event.head.uid, _FIRST_POLL_SECONDS
+        while uid in self._view.objects:
+            obj = found[1].obj if (found := self._share.find(slot)) else None
+            if (
+                obj
+                and obj.meta.uid == uid
+                and newest(event.version, obj.meta.resource_version) == obj.meta.resource_version
+            ):
+                return not self._selection.matches(obj)
+            await asyncio.sleep(pause := min(2 * pause, _LAST_POLL_SECONDS))
+            if pause == _LAST_POLL_SECONDS and self._share.view is self._view:
+                await self._share.check_deletion(slot, uid)
+        return True
 
     def _opened(self, target: Target) -> None:
         self._opening.discard(target)
         self._changed.set()
 
-    async def _send(self, data: bytes) -> None:
+    async def _send(self, *lines: bytes) -> None:
         with contextlib.suppress(_Over):
             async with self._sending:
-                await self._write(data)
+                await self._write(*lines)
 
-    async def _write(self, data: bytes) -> None:
+    async def _write(self, *lines: bytes) -> None:
+        response = self._response
         try:
             async with asyncio.timeout(_STALL_SECONDS):
-                if not self._response.prepared:
-                    await self._response.prepare(self._call.incoming)
-                await self._response.write(data)
+                if not response.prepared:
+                    await response.prepare(self._info.incoming)
+                if isinstance(response, web.WebSocketResponse):
+                    for line in lines:
+                        await response.send_str(line.decode(errors="replace"))
+                else:
+                    await response.write(b"".join(line + b"\n" for line in lines))
         except (TimeoutError, ConnectionError):
-            if transport := self._call.incoming.transport:
+            if transport := self._info.incoming.transport:
                 transport.abort()
             raise _Over from None
 

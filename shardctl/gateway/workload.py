@@ -1,136 +1,107 @@
-"""An unchanged program as an instance's workload, and the parts that stand between the two."""
+"""An unchanged program as the workload of one partition. It finds its own work, through its watches."""
 
 import asyncio
-from collections.abc import Callable, Collection, Iterable
+import time
+from collections.abc import Iterable
 
 from shardctl.cache.store import Change
-from shardctl.gateway.arrivals import Arrivals
-from shardctl.gateway.departures import Departures
-from shardctl.gateway.fence import Fence
-from shardctl.gateway.leadership import Leadership
-from shardctl.gateway.owners import Owners
-from shardctl.gateway.reading import ReadHandler
-from shardctl.gateway.reconciles import Reconciles
-from shardctl.gateway.refusals import Refusals
-from shardctl.gateway.returns import Returns
-from shardctl.gateway.router import Router
+from shardctl.gateway.problems import Problems
 from shardctl.gateway.share import Share
-from shardctl.gateway.view import NamespaceView
-from shardctl.gateway.writing import WriteHandler
 from shardctl.instance.owned import OwnedObject
-from shardctl.instance.trigger import Trigger
+from shardctl.instance.trigger import Slot, Trigger, Why
 from shardctl.instance.workload import HeldPartition
 from shardctl.model.bulletin import LongRun
+from shardctl.model.gateway import Record
+from shardctl.model.life import Phase
 from shardctl.model.objects import StoredObject
-from shardctl.model.shard import Shard
-
-
-class Gateway:
-    def __init__(
-        self,
-        share: Share,
-        leader_leases: Collection[str],
-        reconciles: Reconciles | None,
-        *,
-        sidecar: bool,
-        ownerless_deletes: bool,
-    ) -> None:
-        self.share = share
-        self.view = view = NamespaceView(share)
-        self.refusals = refusals = Refusals(share.state)
-        self.arrivals = Arrivals(share, view)
-        self.departures = Departures(share, reconciles)
-        self.returns = Returns(view)
-        self.leadership = Leadership(share, refusals, leader_leases, sidecar=sidecar)
-        owners = Owners(share)
-        fence = Fence(share, view, owners, self.departures, self.returns, refusals, ownerless_deletes=ownerless_deletes)
-        reader, writer = (
-            ReadHandler(share, view, self.arrivals, owners, refusals),
-            WriteHandler(share, owners, fence, refusals),
-        )
-        self.router = Router(share, view, reader, writer, self.leadership, refusals)
-        self.on_stranded: Callable[[], None] = lambda: None  # the operator must not go on with what it has seen
-        self._shards: list[Shard] = []
-        view.on_shown = self.arrivals.expect
-        view.on_problems = refusals.on_problems = self._problems_changed
-
-    def start(self, tasks: asyncio.TaskGroup) -> None:
-        self.review()
-        view, arrivals = self.view, self.arrivals
-        jobs = view.join, view.probe, arrivals.admit, arrivals.follow_claims, self.returns.follow, self.refusals.expire
-        for job in jobs:
-            tasks.create_task(job())
-
-    def review(self) -> None:
-        """A Shard, a Lease or what a partition owns may have changed."""
-        before, self._shards = self._shards, self.share.state.shards
-        if before != self._shards:
-            changed = [shard for shard in before + self._shards if (shard in before) != (shard in self._shards)]
-            self.arrivals.expect(frozenset(target for shard in changed for target in shard.namespaces.targets))
-            self.departures.shards_changed()
-        self.share.review()
-        self.view.review()
-
-    def operator_replaced(self) -> None:
-        """Forget what the last operator process was shown, as the next one has seen nothing."""
-        self.share.missing.clear()
-        self.leadership.forget()
-        self.returns.forget()
-        self.view.trails.clear()
-        self.review()
-
-    def _problems_changed(self) -> None:
-        for holding in self.share.held.values():
-            holding.partition.cache_group.on_health()
+from shardctl.ownership.claims import CHILDREN_UNKNOWN
+from shardctl.tasks import wait
 
 
 class GatewayWorkload:
-    """The operator finds its own work, through its watches. What is left to do here is to let go in good order."""
-
-    def __init__(self, gateway: Gateway, partition: HeldPartition) -> None:
-        self._gateway = gateway
-        self._partition = partition
-        self._holding = gateway.share.add(partition)
-        gateway.arrivals.expect(frozenset([None]))
-        gateway.view.review()
+    def __init__(self, share: Share, problems: Problems, partition: HeldPartition) -> None:
+        self._share = share
+        self._problems = problems
+        self._partition = share.held[partition.me] = partition
+        self._served = share.served[partition.me] = set[OwnedObject]()
+        self._backed_off: set[Slot] = set()
+        share.record.merge(partition.lease.lease.gateway_record or Record())
+        share.progressed = time.monotonic()
+        share.changes.wake()
 
     def review(self) -> Iterable[str]:
-        self._gateway.view.review()
-        return [*self._gateway.view.forbidden.values(), *self._gateway.refusals.problems]
+        self._share.changes.wake()
+        return self._problems.forbidden
 
     def delays(self) -> tuple[list[LongRun], None]:
         """None are known, as the operator's queue is its own."""
         return [], None
 
     def admits(self, candidate: StoredObject) -> bool:
-        return self._gateway.arrivals.admits(candidate.meta.namespace)
+        share, slot, view = self._share, Slot.of(candidate), self._share.view
+        view.expected.discard(candidate.meta.uid)
+        if share.is_new(candidate):
+            if slot.namespace not in share.namespaces.blind and view.claims:
+                view.expected.add(candidate.meta.uid)
+                if str(self._partition.me) not in view.claims:
+                    view.claims |= {str(self._partition.me)}
+                    share.changes.wake()
+            return True
+        left = share.record.returns_at(str(slot), share.state.settings.timing.duration) - time.time()
+        if left <= 0 or not share.record.keeps_moving(str(slot)):
+            return True
+        if slot not in self._backed_off:
+            self._backed_off.add(slot)
+            self._partition.cache_group.tasks.create_task(self._claim_later(slot, left))
+        return False
 
     def finalizers(self, candidate: StoredObject) -> None:
         """None, as the operator adds its own finalizers."""
 
     def serve(self, owned: OwnedObject, trigger: Trigger, change: Change | None) -> None:
+        share, uid = self._share, owned.obj.meta.uid
         if change is None:
-            self._holding.served.add(owned)
-            self._gateway.returns.arrived(owned)
-            self._partition.cache_group.log.info("serving", object=str(owned.slot), trigger=trigger.change)
+            self._served.add(owned)
+            self._partition.cache_group.log.info("claimed", object=str(owned.slot), trigger=trigger.change)
+            if not share.view.shows(uid, owned.slot):
+                share.progressed = time.monotonic()
+                share.changes.wake()
+            share.view.expected.discard(uid)
+        elif owned.phase is Phase.STOPPING:
+            share.changes.wake()
 
     async def finish(self, owned: OwnedObject) -> None:
-        await self._gateway.departures.finish(owned)
+        """The process's exit is the drain. It is not waited for if the object is assigned here again."""
+        share, partition = self._share, self._partition
+        share.changes.wake()
+        with share.changes.including(asyncio.Event()) as changed:
+            while share.view.may_have(owned.obj.meta.uid):
+                if partition.draining() or share.due(owned.obj) == partition.me:
+                    return
+                await wait(changed, None)
 
-    async def stop(self, owned: OwnedObject, trigger: Trigger, deadline: float | None) -> None:
-        """The children have no stamps, so there is no marker."""
-        self._holding.served.discard(owned)
-        self._left(owned)
+    async def stop(self, owned: OwnedObject, trigger: Trigger, deadline: float | None) -> str:
+        """The marker tells the next gateway that the object may have children."""
+        share, uid = self._share, owned.obj.meta.uid
+        if owned.phase is Phase.DROPPED and deadline is None:
+            await share.check_deletion(owned.slot, uid)
+        elif not self._partition.draining():
+            share.record.note_departure(str(owned.slot), time.time())
+        elif share.view.may_have(uid) and self._partition.lease.good:
+            self._partition.lease.work_left = True
+        self._served.discard(owned)
+        if uid not in share.view.deleted:
+            share.changes.wake()
+        return CHILDREN_UNKNOWN
 
     def close(self) -> None:
-        gateway = self._gateway
-        for owned in self._holding.served:
-            self._left(owned)
-        gateway.share.remove(self._partition.me)
-        if not self._partition.lease.good or (gateway.leadership.has_led and not gateway.share.held):
-            gateway.on_stranded()
-        gateway.review()
+        share, lease = self._share, self._partition.lease
+        del share.held[self._partition.me], share.served[self._partition.me]
+        if not lease.good:
+            share.lost_by = min(lease.last_moment, lease.last_moment if share.lost_by is None else share.lost_by)
+        share.changes.wake()
 
-    def _left(self, owned: OwnedObject) -> None:
-        self._gateway.departures.left(owned)
-        self._gateway.returns.left(owned)
+    async def _claim_later(self, slot: Slot, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+        self._backed_off.discard(slot)
+        self._partition.reconsider(slot, Trigger.of(slot, Why.RETRY))

@@ -1,29 +1,51 @@
-"""Pass a write on, if the fence lets it, with a primary object's marks kept as they are."""
+"""Gather the facts about a write, ask `authorize`, and send what passes with shardctl's own labels kept as they are."""
 
+from collections.abc import Coroutine, Sequence
 from dataclasses import replace
 from urllib.parse import urlencode
 
 import msgspec
 from aiohttp import web
 
-from shardctl.gateway.call import Call, narrowed
-from shardctl.gateway.fence import Fence, not_ours
-from shardctl.gateway.owners import Ours, Owners, Theirs
-from shardctl.gateway.refusals import Refusals
+from shardctl.gateway.authorize import (
+    Delete,
+    Edit,
+    Parent,
+    Pass,
+    Refuse,
+    Rule,
+    Standing,
+    Surroundings,
+    Withhold,
+    authorize,
+)
+from shardctl.gateway.parents import Parents, Unreadable, references_of
+from shardctl.gateway.problems import Problems, Refused
+from shardctl.gateway.request_info import RequestInfo, narrowed
 from shardctl.gateway.share import Share
+from shardctl.gateway.view import View
 from shardctl.instance.trigger import Slot
+from shardctl.instance.workload import HeldPartition
 from shardctl.kube.client import Query
 from shardctl.kube.transport import Request, refusal
-from shardctl.kube.wire import Answer
-from shardctl.model.errors import BadInput
+from shardctl.kube.wire import Answer, Guard
+from shardctl.kube.writes import Writes
+from shardctl.model.assign import partition_of_namespace
+from shardctl.model.errors import ApiError, BadInput
 from shardctl.model.fields import FieldSelector
 from shardctl.model.labels import Selector
-from shardctl.model.objects import Meta
+from shardctl.model.objects import Meta, StoredObject
+from shardctl.model.shard import HashBy
+from shardctl.model.sharing import is_shared
+from shardctl.proxy.bodies import Format
 from shardctl.proxy.hiding import hidden, keeping_hidden
 from shardctl.proxy.streaming import JSON, only_json, response_of
 from shardctl.proxy.tunnels import tunnel
 
 _OTHER_KINDS = ("scale", "eviction", "binding", "token")  # subresources whose body is not the object
+_EVENTS = ("events", "events.events.k8s.io")  # they have no owners, and few operators may read them
+_CRDS = "customresourcedefinitions.apiextensions.k8s.io"
+_SUCCESS = b'{"kind":"Status","apiVersion":"v1","metadata":{},"status":"Success"}'
 
 
 class _DeleteOptions(msgspec.Struct, rename="camel", omit_defaults=True):
@@ -34,94 +56,217 @@ class _DeleteOptions(msgspec.Struct, rename="camel", omit_defaults=True):
 
 
 class WriteHandler:
-    def __init__(self, share: Share, owners: Owners, fence: Fence, refusals: Refusals) -> None:
+    def __init__(self, share: Share, parents: Parents, problems: Problems) -> None:
         self._share = share
         self._client = share.state.client
         self._marks = share.state.marks
-        self._owners = owners
-        self._fence = fence
-        self._refusals = refusals
+        self._parents = parents
+        self._problems = problems
 
-    async def write(self, call: Call) -> web.Response:
-        if _is_dry_run(call):
-            answer = await self._dry_run(call)
-        elif call.request.method == "DELETE" and not call.route.name:
-            answer = await self._delete_collection(call)
+    async def write(self, info: RequestInfo) -> web.Response:
+        view = self._share.view
+        if info.is_dry_run:
+            answer = await self._dry_run(info)
+        elif info.request.method == "DELETE" and not info.route.name:
+            answer = await self._delete_collection(info, view)
+        elif info.request.method == "DELETE" or info.route.subresource == "eviction":
+            answer = await self._delete(info, view)
         else:
-            permit = await self._fence.permit(call)
-            answer = await self._fence.send(self._prepared(call, permit.target), permit)
-        # A 403 with a cause, such as a namespace that is being deleted, is about no right.
-        if answer.status != 403 or not refusal(call.request, 403, answer.body).causes:
-            self._refusals.answered(call.request, answer.status)
-        return shown(answer, self._marks.prefix) if call.primary else response_of(answer)
+            decision = await self._authorize_edit(info, plain=not info.route.subresource.startswith("proxy"))
+            answer = await self._send(self._prepared(info), info.namespace, decision, view)
+        # A 403 with a cause, such as a namespace that is being deleted, is about no permission.
+        if answer.status != 403 or not refusal(info.request, 403, answer.body).causes:
+            self._problems.answered(info.request, answer.status)
+        return shown(answer, self._marks.prefix) if info.primary else response_of(answer)
 
-    async def tunnel(self, call: Call) -> web.StreamResponse:
-        guard = self._fence.guard(await self._fence.permit(call, tunnel=True))
-        return await tunnel(self._client.transport, call.request, call.incoming, guard)
+    async def tunnel(self, info: RequestInfo) -> web.StreamResponse:
+        view = self._share.view
+        guards = self._guards(info.namespace, await self._authorize_edit(info, plain=False))
+        return await tunnel(self._client.transport, info.request, info.incoming, lambda: self._check(view, guards))
 
-    async def _dry_run(self, call: Call) -> Answer:
-        """Pass a dry run on as a read. Its query is spelt anew, so that the server cannot take it for a write."""
-        target = None
-        if call.primary and call.route.name:
-            match await self._owners.of_primary(Slot(call.primary, call.namespace, call.route.name)):
-                case Theirs() as theirs:
-                    raise not_ours(theirs, self._share)
-                case Ours(_, owned):
-                    target = owned.obj.meta
-        request, query = self._prepared(call, target), list(call.incoming.query.items())
-        if call.primary and not call.route.name and request.method == "DELETE":
-            query = [*self._claimed(call).items(), *(pair for pair in query if pair[0] not in call.selectors)]
+    async def _authorize_edit(self, info: RequestInfo, *, plain: bool) -> Pass:
+        route, method, namespace = info.route, info.request.method, info.namespace
+        itself, present = [], []
+        if info.primary and route.name:
+            itself = [await self._parents.standing(Slot(info.primary, namespace, route.name))]
+            creates = method == "PUT" or (method == "PATCH" and info.body.format is Format.APPLY)
+            if itself[0].standing is Standing.GONE and not creates:
+                raise _not_found(info)
+        elif route.name and info.kind.resource not in _EVENTS:
+            try:
+                live = await self._parents.look_up(info.kind, (namespace, route.name))
+                present = references_of(live) if live else []
+            except Unreadable as error:
+                state = self._share.state
+                if namespace and is_shared(namespace, state.shards, state.shard_name, self._share.held):
+                    self._problems.report(str(error))
+                    raise Refused(Rule.UNREADABLE, f"{error} Grant that right with RBAC.") from None
+        exists = any(parent.standing is not Standing.GONE for parent in itself)
+        given = info.body.owners if plain and not exists else []
+        added = [one for one in given if one.uid not in {each.uid for each in present}]
+        chains = [await self._parents.above(each, namespace, nearest=True) for each in (present, added) if each]
+        setup = plain and not info.primary and namespace in ("", self._share.namespaces.home)
+        decision = authorize(Edit([itself, *chains], setup))
+        if isinstance(decision, Pass):
+            return decision
+        raise Refused(decision.rule if isinstance(decision, Refuse) else Rule.NOT_OWNER, decision.why)
+
+    async def _delete(self, info: RequestInfo, view: View) -> Answer:
+        try:
+            target = await self._parents.look_up(info.kind, (info.namespace, info.route.name))
+        except Unreadable:
+            target = StoredObject(info.kind, Meta(info.route.name, info.namespace), b"{}")
+        if target is None:  # it is not sent, as another shard may create the object meanwhile
+            raise _not_found(info)
+        [decision] = await self._authorize_deletes(info, [target])
+        if decision is None:
+            return Answer(201 if info.request.method == "POST" else 200, {"Content-Type": JSON}, _SUCCESS)
+        return await self._send(self._prepared(info), info.namespace, decision, view)
+
+    async def _delete_collection(self, info: RequestInfo, view: View) -> Answer:
+        """It deletes the very objects that were checked, by naming the version of their list."""
+        labels, fields = info.selectors.get("labelSelector", ""), info.selectors.get("fieldSelector", "")
+        query = Query(info.kind, Selector.parse(labels), FieldSelector.parse(fields), metadata_only=True)
+        targets, version = await self._client.snapshot(query, info.namespace or None)
+        decisions = zip(targets, await self._authorize_deletes(info, targets), strict=True)
+        passing = {target.meta.name: decision for target, decision in decisions if decision}
+        if len(passing) == len(targets) and targets:
+            passing = {"": Pass([parent for decision in passing.values() for parent in decision.parents])}
+        paging = ("limit", "continue", "timeoutSeconds")
+        options = {name: value for name, value in info.incoming.query.items() if name not in paging}
+        options |= {"resourceVersion": version, "resourceVersionMatch": "Exact"}
+        answer = Answer(200, {"Content-Type": JSON}, _SUCCESS)
+        for name, decision in passing.items():
+            request = info.on_collection("deletecollection", info.namespace, narrowed(options, name=name))
+            if not request.body:  # the server would take that version for a precondition on each object
+                request = replace(request, body=_delete_options(info), content_type=JSON)
+            answer = await self._send(
+                replace(request, accept=only_json(request.accept)), info.namespace, decision, view
+            )
+            if answer.status >= 300:
+                break
+        return answer
+
+    async def _authorize_deletes(self, info: RequestInfo, targets: list[StoredObject]) -> list[Pass | None]:
+        """None stands for a delete that is withheld."""
+        namespace, around, decisions = info.namespace, None, list[Pass | None]()
+        for target in targets:
+            parents = await self._parents.above(references_of(target), namespace, nearest=False)
+            if info.primary:
+                itself = await self._parents.standing(Slot(info.primary, *target.key), target.meta.uid)
+                parents = [itself, *parents] if parents or itself.standing is Standing.HIDDEN else []
+            if not parents and around is None:
+                around = await self._parents.surroundings([each.meta for each in targets], namespace)
+            takes_hidden = await self._takes_hidden(target)
+            write = Delete(target.meta, parents, around or Surroundings(), takes_hidden, bool(target.meta.uid))
+            decision = authorize(write)
+            if isinstance(decision, Pass):
+                try:
+                    self._guards(namespace, decision)
+                except Refused as error:  # the replica that holds the Lease has the same delete to send
+                    decision = Withhold(str(error), may_leak=error.rule is Rule.NO_LEASE)
+            if isinstance(decision, Withhold):
+                self._problems.withheld(info.kind, target.meta, decision)
+            decisions.append(decision if isinstance(decision, Pass) else None)
+        return decisions
+
+    async def _takes_hidden(self, target: StoredObject) -> bool:
+        """Whether the target is a Namespace, or the CRD of a primary kind, that may hold a hidden object."""
+        name = target.meta.name
+        if target.kind.resource == "namespaces":
+            around = await self._parents.surroundings([], name)
+            return name in around.unlisted or any(slot.namespace == name for slot in around.hidden)
+        if target.kind.resource == _CRDS and any(kind.resource == name for kind in self._share.state.kinds):
+            around = await self._parents.surroundings([], "")
+            return bool(around.unlisted) or any(slot.kind.resource == name for slot in around.hidden)
+        return False
+
+    async def _dry_run(self, info: RequestInfo) -> Answer:
+        """Pass a dry run on as a read. Its query is written anew, so that the server cannot take it for a write."""
+        query = list(info.incoming.query.items())
+        if info.primary and info.route.name:
+            parent = await self._parents.standing(Slot(info.primary, info.namespace, info.route.name))
+            if parent.standing is Standing.HIDDEN:
+                raise Refused(Rule.NOT_OWNER, parent.why)
+        elif info.primary and info.request.method == "DELETE":
+            claimed = narrowed(info.selectors, labels=self._share.view.selector(self._marks))
+            query = [*claimed.items(), *(pair for pair in query if pair[0] not in info.selectors)]
+        request = self._prepared(info)
         request.path = f"{request.path.partition('?')[0]}?{urlencode(query)}"
         return await self._client.transport.exchange(request)
 
-    async def _delete_collection(self, call: Call) -> Answer:
-        """It deletes the very objects that were checked, by naming the version of their list."""
-        selectors = call.selectors
-        labels, fields = selectors.get("labelSelector", ""), selectors.get("fieldSelector", "")
-        query = Query(call.kind, Selector.parse(labels), FieldSelector.parse(fields), metadata_only=True)
-        objects, version = await self._client.snapshot(query, call.namespace or None)
-        permit = await self._fence.permit_all(call, objects)
-        paging = ("limit", "continue", "timeoutSeconds")
-        options = {name: value for name, value in call.incoming.query.items() if name not in paging}
-        options |= self._claimed(call) if call.primary else selectors
-        options |= {"resourceVersion": version, "resourceVersionMatch": "Exact"}
-        request = call.on_collection("deletecollection", call.namespace, options)
-        if not request.body:  # the server would take that version for a precondition on each object
-            request = replace(request, body=_delete_options(call), content_type=JSON)
-        return await self._fence.send(replace(request, accept=only_json(request.accept)), permit)
-
-    def _claimed(self, call: Call) -> dict[str, str]:
-        return narrowed(call.selectors, self._share.selector)
-
-    def _prepared(self, call: Call, target: Meta | None) -> Request:
-        request = replace(call.request, accept=only_json(call.request.accept))
-        is_object = call.route.subresource not in _OTHER_KINDS and not call.route.subresource.startswith("proxy")
-        if call.primary and is_object and request.body and request.method != "DELETE":
-            request.body = keeping_hidden(call.body, self._marks.prefix, target)
+    def _prepared(self, info: RequestInfo) -> Request:
+        request = replace(info.request, accept=only_json(info.request.accept))
+        is_object = info.route.subresource not in _OTHER_KINDS and not info.route.subresource.startswith("proxy")
+        if info.primary and is_object and request.body and request.method != "DELETE":
+            found = self._share.find(Slot(info.primary, info.namespace, info.route.name))
+            request.body = keeping_hidden(info.body, self._marks.prefix, found[1].obj.meta if found else None)
         return request
+
+    async def _send(self, request: Request, namespace: str, decision: Pass, view: View) -> Answer:
+        """Each object and Lease that the write is made for waits for its answer before it is released."""
+        parts = self._guards(namespace, decision)
+
+        def exchange(guards: tuple[Guard, ...]) -> Coroutine[None, None, Answer]:
+            if len(guards) < len(parts):
+                return parts[len(guards)].follow(lambda guard: exchange((*guards, guard)))
+            return self._client.transport.exchange(replace(request, guard=lambda: self._check(view, guards)))
+
+        return await exchange(())
+
+    def _check(self, view: View, guards: Sequence[Guard]) -> None:
+        if guards and self._share.view is not view:
+            raise Refused(Rule.NOT_OWNER, "This shard's share has changed since the request was made. Try again.")
+        for guard in guards:
+            guard()
+
+    def _guards(self, namespace: str, decision: Pass) -> list[Writes]:
+        share = self._share
+        if decision.parents:
+            return list({self._writes_of(parent) for parent in decision.parents})
+        if not decision.needs_lease:
+            return []
+        if namespace in share.namespaces.blind - {share.namespaces.home}:
+            raise Refused(Rule.OUT_OF_SCOPE, f"The operator is forbidden a kind in {namespace}. See `shardctl status`.")
+        leases = [held.lease for held in self._leases(namespace) if held.lease.good and not held.draining()]
+        if leases and share.phase.leads:
+            return [leases[0].writes]
+        if share.held and not self._leases(namespace):
+            raise Refused(Rule.OUT_OF_SCOPE, f"The namespace {namespace} belongs to another replica's partition.")
+        raise Refused(Rule.NO_LEASE, f"This gateway holds no Lease of {share.state.shard_name} now.")
+
+    def _writes_of(self, parent: Parent) -> Writes:
+        if found := self._share.find(parent.slot):
+            return found[1].writes
+        raise ApiError(409, "Conflict", f"{parent.slot} has just been deleted, or has left this shard. Try again.")
+
+    def _leases(self, namespace: str) -> list[HeldPartition]:
+        """The partitions held here that can own objects in the namespace, now or as the process was shown it."""
+        share = self._share
+        shards = [shard for shard in (share.state.shard, share.view.shard) if shard]
+        if namespace in ("", share.namespaces.home) or any(shard.hash_by is HashBy.NAME for shard in shards):
+            return list(share.held.values())
+        partitions = {partition_of_namespace(shard, namespace) for shard in shards}
+        return [held for me, held in share.held.items() if me in partitions]
 
 
 def shown(answer: Answer, prefix: str) -> web.Response:
-    """An answer about a primary object. One that is not JSON, such as a log, has no marks."""
+    """An answer about a primary object. One that is not JSON, such as a log, has no labels to hide."""
     try:
         return response_of(replace(answer, body=hidden(answer.body, prefix)))
     except msgspec.DecodeError:
         return response_of(answer)
 
 
-def _delete_options(call: Call) -> bytes:
+def _not_found(info: RequestInfo) -> ApiError:
+    return ApiError(404, "NotFound", f'{info.kind.resource} "{info.route.name}" not found')
+
+
+def _delete_options(info: RequestInfo) -> bytes:
     """The query's DeleteOptions as a body, since the server ignores the query when there is a body."""
-    query = call.incoming.query
+    query = info.incoming.query
     try:
         options = msgspec.convert({**query, "dryRun": query.getall("dryRun", [])}, _DeleteOptions, strict=False)
     except msgspec.ValidationError as error:
         raise BadInput(f"The options of the deletion cannot be read: {error}.") from None
     return msgspec.json.encode(options)
-
-
-def _is_dry_run(call: Call) -> bool:
-    if call.route.subresource.startswith("proxy"):
-        return False
-    if call.request.method == "DELETE" and call.request.body:  # then the server passes over the query
-        return call.body.dry_run == ["All"]
-    return call.incoming.query.getall("dryRun", []) == ["All"]

@@ -34,6 +34,8 @@ class Cause(StrEnum):
     NOT_ACCEPTED = "NotAccepted"
     BACKLOG = "Backlog"
     WATCH_FAILING = "WatchFailing"
+    OPERATOR_DOWN = "OperatorDown"
+    DELETE_WITHHELD = "DeleteWithheld"
 
 
 @dataclass(frozen=True, slots=True)
@@ -237,6 +239,8 @@ class Survey:
             return message, "The coordinator frees such objects: check that it is running, and may patch this kind."
         if refusal := self._refusal(obj, holder):
             return message, refusal
+        if stuck := self.leases[holder].gateway_problems.stuck:
+            return message, stuck[0]
         return message, f"A hook may still be running, or every worker busy. {read_log(self.leases[holder])}"
 
 

@@ -35,6 +35,7 @@ def holders_problems(
         *_folded(Cause.WATCH_FAILING, shard, "cannot see its objects", outages, namespace),
         *_backlog(survey, shard, held),
         *_blocked(survey, shard, held),
+        *_behind_gateways(survey, shard, held, namespace),
     ]
 
 
@@ -90,3 +91,20 @@ def _blocked(survey: Survey, shard: Shard, partitions: list[Partition]) -> Itera
         )
         remedy = f"Restart it, and move the blocking call to asyncio.to_thread. {read_log(lease)}"
         yield Problem(Cause.HOOK_STUCK, shard.name, message, remedy)
+
+
+def _behind_gateways(survey: Survey, shard: Shard, partitions: list[Partition], namespace: str | None) -> list[Problem]:
+    found = []
+    for lease in {survey.leases[each].holder: survey.leases[each] for each in partitions}.values():
+        problems = lease.gateway_problems
+        if problems.down:
+            message = f"The operator behind a gateway of shard {shard.name} {problems.down}, so its objects wait."
+            remedy = f"Read the operator's log: {lease.pod.logs} -c operator" if lease.pod else read_log(lease)
+            found.append(Problem(Cause.OPERATOR_DOWN, shard.name, message, remedy))
+        for text in problems.stuck:
+            found.append(Problem(Cause.HANDOVER_STUCK, shard.name, f"A move of shard {shard.name} waits.", text))
+        for text in problems.withheld:
+            if namespace is None or f" {namespace}/" in text:
+                message = f"Shard {shard.name} may have left an object behind."
+                found.append(Problem(Cause.DELETE_WITHHELD, shard.name, message, text))
+    return list(dict.fromkeys(found))

@@ -12,11 +12,12 @@ from shardctl.instance.candidates import scope_of
 from shardctl.instance.partition import PartitionRun
 from shardctl.instance.registration import ShardRequest, register
 from shardctl.instance.state import InstanceState, Settings
+from shardctl.instance.strategy import Strategy
 from shardctl.instance.workload import OpenWorkload
 from shardctl.kube.client import Client, Query
 from shardctl.model.errors import ApiError
 from shardctl.model.labels import Selector
-from shardctl.model.lease import REACH, lease_name, lease_to_ask_for
+from shardctl.model.lease import REACH, lease_name
 from shardctl.model.namespaces import NOWHERE, Namespaces
 from shardctl.model.objects import Kind
 from shardctl.model.shard import Partition, Shard
@@ -54,10 +55,11 @@ class Instance:
         settings: Settings,
         former: Namespaces,
     ) -> None:
-        self.state = InstanceState(CacheGroup(client, tasks, log, self._review), operator, shard, kinds, settings)
+        self.state = InstanceState(CacheGroup(client, tasks, log, self.review), operator, shard, kinds, settings)
         self.leases = leases
         self.on_change: Callable[[], None] = lambda: None  # of a Shard, or of the health of a process's watch
         self._former = former
+        self._strategy = Strategy(leases)
         self._changed = asyncio.Event()
         self._followed: dict[Partition, Cache] = {}
         self._runs: dict[Partition, tuple[PartitionRun, asyncio.Task[None]]] = {}
@@ -68,9 +70,9 @@ class Instance:
             await wait(self._changed, None)
 
     @contextlib.asynccontextmanager
-    async def competing(self, open_workload: OpenWorkload) -> AsyncIterator[None]:
+    async def competing(self, open_workload: OpenWorkload, strategy: Strategy | None = None) -> AsyncIterator[None]:
         """Serve while the block runs. Leaving it drains the partitions and frees their Leases."""
-        state = self.state
+        state, self._strategy = self.state, strategy or self._strategy
         scope = state.shard.summary if state.shard else "<none>"
         log.info("started", operator=state.operator, shard=state.shard_name, scope=scope, identity=self.leases.identity)
         async with background() as tasks:
@@ -86,8 +88,10 @@ class Instance:
                 partitions = shard.all_partitions if shard else []
                 self._follow(partitions)
                 if shard:  # all at once, so that their lists can go together
-                    free = [partition for partition in partitions if partition not in self._runs]
-                    await each(free, partial(self._try, shard, open_workload))
+                    free = {self._name(partition): partition for partition in partitions if partition not in self._runs}
+                    listed = all(cache.tried for cache in self._followed.values())
+                    chosen = self._strategy.to_take(list(free), listed=listed)
+                    await each([free[name] for name in chosen], partial(self._try, shard, open_workload))
                 self._former = NOWHERE if self._runs else self._former
                 await self._balance(partitions)
                 others = [partition for partition in partitions if partition not in self._runs]
@@ -125,7 +129,7 @@ class Instance:
             log.warning("cannot take the lease, will retry", lease=name, error=str(error))
             return
         if held_lease:
-            run = PartitionRun(self.state, self.leases, partition, held_lease, open_workload)
+            run = PartitionRun(self.state, self.leases, partition, held_lease, open_workload, self._strategy)
             task = self.state.cache_group.tasks.create_task(run.serve(reach, self._former))
             self._runs[partition] = run, task
             task.add_done_callback(lambda _: self._ended(partition))
@@ -154,7 +158,7 @@ class Instance:
     async def _balance(self, partitions: list[Partition]) -> None:
         sightings = [self.leases.sightings.get(self._name(partition)) for partition in partitions]
         held = [sighting.lease for sighting in sightings if sighting and sighting.held(time.monotonic())]
-        if len(held) == len(partitions) and (lease := lease_to_ask_for(self.leases.identity, held)):
+        for lease in self._strategy.to_ask_for(held) if held and len(held) == len(partitions) else ():
             try:
                 await self.leases.ask(lease)
             except ApiError as error:
@@ -164,9 +168,9 @@ class Instance:
         if operator == self.state.operator and matters:
             if self.state.shard is None and self._followed:
                 log.warning("the Shard is gone, so this instance serves nothing", shard=self.state.shard_name)
-            self._review(reassign=True)
+            self.review(reassign=True)
 
-    def _review(self, *, reassign: bool = False) -> None:
+    def review(self, *, reassign: bool = False) -> None:
         self._changed.set()
         self.on_change()
         for run, _ in self._runs.values():

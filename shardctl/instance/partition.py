@@ -11,6 +11,7 @@ from shardctl.instance.gate import Gate
 from shardctl.instance.owned import Place
 from shardctl.instance.posting import first_notes, post_bulletins
 from shardctl.instance.state import InstanceState
+from shardctl.instance.strategy import Strategy
 from shardctl.instance.trigger import Why
 from shardctl.instance.workload import OpenWorkload
 from shardctl.model.errors import LeaseLost
@@ -29,13 +30,20 @@ _MAX_TOO_DEEP = 100
 
 class PartitionRun:
     def __init__(
-        self, state: InstanceState, leases: Leases, me: Partition, held_lease: HeldLease, open_workload: OpenWorkload
+        self,
+        state: InstanceState,
+        leases: Leases,
+        me: Partition,
+        held_lease: HeldLease,
+        open_workload: OpenWorkload,
+        strategy: Strategy,
     ) -> None:
         self._state = state
         self._leases = leases
         self._me = me
         self._held_lease = held_lease
         self._open_workload = open_workload
+        self._strategy = strategy
         self._log = state.log.bind(partition=str(me))
         self._changed = asyncio.Event()
         self._reassign = False
@@ -105,7 +113,7 @@ class PartitionRun:
         lines = "\n".join(first_notes(" ".join(refusal.split())[:500] for refusal in refusals))
         self._held_lease.note({**(shard_notes(shard) if shard else {}), PROBLEMS: lines or None})
         self._held_lease.note({TOO_DEEP: "\n".join(sorted(map(str, gate.too_deep))[:_MAX_TOO_DEEP]) or None})
-        if self._held_lease.asked_by:
+        if self._held_lease.asked_by and self._strategy.may_yield(self._me):
             self.stop(f"asked by {self._held_lease.asked_by}")
         elif serving is None and not gate.partition.owned.places and all(cache.tried for cache in caches.all):
             self.stop("the partition is retired")

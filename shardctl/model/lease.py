@@ -10,6 +10,7 @@ import msgspec
 
 from shardctl.model.bulletin import Bulletin
 from shardctl.model.conditions import read_timestamp
+from shardctl.model.gateway import GatewayProblems, Record, Reservation, parse_annotation
 from shardctl.model.objects import GroupKind, Kind, StoredObject
 from shardctl.model.pod import Pod
 from shardctl.model.reach import Reach
@@ -31,6 +32,10 @@ BULLETIN = "shardctl.io/bulletin"
 BLOCKED = "shardctl.io/blocked-since"  # when the holder's event loop last ran
 POD = "shardctl.io/pod"
 NOTED_IN = "shardctl.io/noted-in"
+# Gateways write these. model/gateway.py has their formats.
+GATEWAY = "shardctl.io/gateway"
+GATEWAY_PROBLEMS = "shardctl.io/gateway-problems"
+RESERVED = "shardctl.io/reserved"
 
 # The holder of a Lease that was made anew while its last holder may still be at work. Nobody renews it.
 UNKNOWN_HOLDER = "shardctl/unknown"
@@ -153,6 +158,15 @@ class Lease:
         return Bulletin.parse(self._holders_note(BULLETIN))
 
     @property
+    def gateway_record(self) -> Record | None:
+        """None if no gateway has held the Lease."""
+        return parse_annotation(self.notes.get(GATEWAY), Record)
+
+    @property
+    def gateway_problems(self) -> GatewayProblems:
+        return parse_annotation(self._holders_note(GATEWAY_PROBLEMS), GatewayProblems) or GatewayProblems()
+
+    @property
     def blocked_since(self) -> str | None:
         return self._holders_note(BLOCKED)
 
@@ -187,6 +201,11 @@ class Sighting:
 
     def held(self, now: float) -> bool:
         return bool(self.lease.holder) and now < self.expires
+
+    def reservation(self, now: float) -> Reservation | None:
+        """The reservation of a free Lease, for as long as it lasts."""
+        found = None if self.lease.holder else parse_annotation(self.lease.notes.get(RESERVED), Reservation)
+        return found if found and now < self.since + found.seconds else None
 
     def open_to(self, me: str, now: float) -> bool:
         """Whether `me` may take it: it is free, has expired, or was passed to `me`."""

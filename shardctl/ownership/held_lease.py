@@ -32,6 +32,7 @@ class HeldLease:
         self.on_change: Callable[[], None] = lambda: None  # an ask, a note that has landed, or a change of `failure`
         self.hurry: Callable[[], None] = lambda: None  # brings the next renewal forward
         self.wanted: tuple[int, Notes] = 0, {}  # what the next renewal should note, and its serial number
+        self.parting: dict[str, str] = {}  # annotations to write as the Lease is given up
         self._changed_in: dict[str, int] = {}
         self._landed = 0
         self._hurried = sent

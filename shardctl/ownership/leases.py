@@ -21,12 +21,14 @@ from shardctl.model.lease import (
     BLOCKED,
     BULLETIN,
     DRAIN_SECONDS,
+    GATEWAY_PROBLEMS,
     KINDS,
     LEASE,
     NOTED_IN,
     POD,
     PROBLEMS,
     REACH,
+    RESERVED,
     TOO_DEEP,
     UNKNOWN_HOLDER,
     VERSION,
@@ -34,6 +36,7 @@ from shardctl.model.lease import (
     Sighting,
     Timing,
     holder_pod,
+    is_caretaker,
 )
 from shardctl.model.names import SYSTEM_NAMESPACE
 from shardctl.model.namespaces import SomeNamespaces
@@ -141,8 +144,10 @@ class Leases:
             return await self._create(name, notes, used)
         if not sighting.open_to(self.identity, time.monotonic()):
             return None
+        if is_caretaker(self.identity) and sighting.reservation(time.monotonic()):
+            return None  # the next pod releases what must go, and its operator may be the webhook's only server
         lease = sighting.lease
-        cleared = dict.fromkeys((ASKED_BY, BLOCKED, BULLETIN, PROBLEMS, REACH, TOO_DEEP))
+        cleared = dict.fromkeys((ASKED_BY, BLOCKED, BULLETIN, GATEWAY_PROBLEMS, PROBLEMS, REACH, RESERVED, TOO_DEEP))
         metadata = {"annotations": {**cleared, **self._signed(notes, lease.term + 1)}}
         trusted = self._inherited[name] = self._trusted(lease)
         sent = time.monotonic()
@@ -197,7 +202,8 @@ class Leases:
         held_lease.end()
         heir = lease.asked_by if lease.asked_by != self.identity else ""
         # The next holder starts at once, and trusts the claims wherever the note says.
-        note = [{"op": "add", "path": note_path(REACH), "value": held_lease.trusted.note}] if held_lease.trusted else []
+        parting = held_lease.parting | ({REACH: held_lease.trusted.note} if held_lease.trusted else {})
+        note = [{"op": "add", "path": note_path(key), "value": value} for key, value in parting.items()]
         patch = as_holder(lease, ("holderIdentity", heir), ("renewTime", micro_time())) + note
         if heir:  # who may have withdrawn since
             patch.append({"op": "test", "path": note_path(ASKED_BY), "value": heir})

@@ -24,10 +24,11 @@ async def serve_api(
 ) -> AsyncIterator[None]:
     """An error of shardctl's that `handle` raises becomes a Status. Leaving the block cuts every request short."""
     # Go programs send no token over plain HTTP, but they do send a password that is in the server's URL.
-    accepted = (f"Bearer {token}".encode(), b"Basic " + base64.b64encode(f"run:{token}".encode()))
+    accepted = (f"bearer {token}".encode(), b"basic " + base64.b64encode(f"run:{token}".encode()))
 
     async def guarded(request: web.Request) -> web.StreamResponse:
-        given = request.headers.get("Authorization", "").encode(errors="replace")
+        scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
+        given = f"{scheme.lower()} {secret.strip()}".encode(errors="replace")
         if not any(secrets.compare_digest(given, each) for each in accepted):
             return status_response(401, "Unauthorized", "This is shardctl. Use the kubeconfig that it has written.")
         try:

@@ -44,6 +44,11 @@ gateway_refusals = Counter(
     "The operator's requests that the gateway refused.",
     ["operator", "shard", "rule"],
 )
+gateway_withheld = Counter(
+    "shardctl_gateway_withheld_deletes_total",
+    "The operator's deletes that the gateway answered with success and did not send.",
+    ["operator", "shard"],
+)
 
 leader = Gauge("leader_election_master_status", "1 on the coordinator that leads.", ["name"])
 problems = Gauge("shardctl_problems", "Objects or shards that have a problem.", ["operator", "shard", "problem"])

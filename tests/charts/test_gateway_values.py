@@ -58,21 +58,41 @@ def test_only_the_sidecar_has_the_token_and_only_the_operator_is_sent_to_the_gat
 
 
 def test_the_sidecar_gets_its_flags_and_keeps_clear_of_the_usual_ports(helm):
-    gateway = {"leaderLeases": ["one", "two.example"], "drainMetrics": "http://127.0.0.1:8080/metrics"}
-    given = values(gateway | {"allowOwnerlessDeletes": True}, podMonitor={"enabled": True})
+    reused = {"drainMetrics": "", "allowOwnerlessDeletes": False}  # as --reuse-values brings them
+    given = values(reused | {"leaderLeases": ["one", "two.example"]}, podMonitor={"enabled": True})
     _, sidecar, _ = pod(helm, given)
     assert sidecar["args"][0] == "gateway" and set(sidecar["args"]) >= {
         "--kind=sites.demo.shardctl.io",
         "--leader-lease=one",
         "--leader-lease=two.example",
-        "--drain-metrics=http://127.0.0.1:8080/metrics",
-        "--allow-ownerless-deletes",
+        "--restart-pod",
         "--listen=127.0.0.1:18443",
         "--metrics-address=:18080",
         "--health-address=:18081",
     }
     (endpoint,) = only(helm.render(TEAM, given), "PodMonitor")["spec"]["podMetricsEndpoints"]
     assert {"name": endpoint["port"], "containerPort": 18080} in sidecar["ports"]
+
+
+@pytest.mark.parametrize(
+    ("gateway", "served"),
+    [({}, True), ({"serveClusterName": False}, False), ({"ports": [{"containerPort": 443}]}, False)],
+)
+def test_the_clusters_dns_name_leads_to_the_gateway_unless_the_operator_needs_the_port(helm, gateway, served):
+    spec, sidecar, _ = pod(helm, values(gateway))
+    assert spec["securityContext"]["runAsNonRoot"]
+    signs = (
+        "hostAliases" in spec,
+        "sysctls" in spec["securityContext"],
+        "--also-listen=127.0.0.1:443" in sidecar["args"],
+    )
+    assert signs == (served,) * 3
+
+
+@pytest.mark.parametrize(("verbs", "pinned"), [(["get"], True), (["delete"], False), (["*"], False)])
+def test_a_pod_may_delete_only_itself_unless_the_operator_deletes_pods(helm, verbs, pinned):
+    manifests = helm.render(TEAM, values(rbac={"rules": [{"apiGroups": [""], "resources": ["pods"], "verbs": verbs}]}))
+    assert any(each["metadata"]["name"].endswith(".restart.shardctl.io") for each in manifests) == pinned
 
 
 @pytest.mark.parametrize(("shard", "places"), [(LISTED, ["a-dev", "home"]), ({"allNamespaces": True}, [None])])
@@ -99,6 +119,8 @@ def test_a_vendors_roles_are_bound_in_the_scope_and_at_home(helm, shard, places)
         (values(CERTIFICATE | {"volumeMounts": [{"name": "cert", "mountPath": ACCOUNT}]}), "gateway's credentials"),
         (values({"volumes": [{"name": "shardctl-token"}]}), 'a volume "shardctl-token" already'),
         (values(startupProbe=None), "before its gateway serves"),
+        (values({"allowOwnerlessDeletes": True}), "add: --set gateway.allowOwnerlessDeletes=null"),
+        (values({"drainMetrics": "http://127.0.0.1:8080/metrics"}), "gateway.drainMetrics has been removed"),
         (values({"args": [5]}), "got number, want string"),
         (values({"leaderLease": "one"}), "'leaderLease' not allowed"),
     ],

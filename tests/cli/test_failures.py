@@ -9,7 +9,7 @@ from shardctl import PermanentError, Requeue
 from shardctl.tasks import Limit
 from shardctl.testing import wait_for
 from tests import kit
-from tests.gateways import Gateway, gateway_user, maps_in
+from tests.gateways import Gateway, gateway_user, maps_in, watcher
 from tests.probe import Gate, Probe, nothing
 from tests.throttling import throttled
 
@@ -234,7 +234,7 @@ def test_an_external_shard_whose_kind_the_coordinator_may_not_read_is_not_ready(
 def test_a_403_behind_the_gateway_is_forbidden(cli, cluster, ns):
     user = gateway_user(cluster, [ns], [*kit.SITE_RULES[:1], kit.rule("", "configmaps", "get list watch")], ns)
     [web] = cluster.apply(kit.site("web", ns))
-    gateway = Gateway(cluster, "a", "--namespaces", ns, kubeconfig=user.kubeconfig).ready()
+    gateway = Gateway(cluster, "a", "--namespaces", ns, command=watcher, kubeconfig=user.kubeconfig).ready()
     wait_for(lambda: cluster.owner(web, "sites"))
     page = kit.manifest(kit.CONFIG_MAP, "page", ns)
     assert gateway.status("POST", maps_in(ns), page) == 403

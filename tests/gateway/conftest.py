@@ -2,7 +2,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from shardctl.testing import wait_for
 from tests.gateways import Gateway
 from tests.kit import shard, site
 
@@ -17,6 +16,5 @@ def split(cluster, ns):
     gateway = Gateway(cluster, "a", *flags, kubeconfig=kubeconfig)
     theirs = site("theirs", ns, **{"team": "b", "sites.shardctl.io/owner": "b.0"})
     mine, theirs, _ = cluster.apply(site("mine", ns, team="a"), theirs, site("also", second, team="a", tier="gold"))
-    gateway.ready()
-    wait_for(lambda: gateway.kubectl("get", "sites", "-A", "-o", "name").stdout.count("\n") == 2)
+    gateway.ready().shows("also", "mine")
     return SimpleNamespace(gateway=gateway, mine=cluster.fresh(mine), theirs=theirs, second=second, home=home)

@@ -6,8 +6,8 @@ import os
 import psutil
 
 from shardctl.testing import wait_for
-from tests.gateways import Gateway, Informer, gateway_user, maps_in, sites_in
-from tests.kit import CLAIM, CONFIG_MAP, SHARD, SITE_RULES, ZONE, lease, manifest, rule, site, unique
+from tests.gateways import Gateway, Informer, gateway_user, maps_in, sites_in, watcher
+from tests.kit import CLAIM, CONFIG_MAP, SITE_RULES, ZONE, lease, manifest, rule, site, unique
 
 METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1"
 
@@ -82,60 +82,7 @@ def test_a_merged_watch_resumes_from_any_event_without_loss(cluster, ns, split):
         resumed = gateway.watch(maps_in(), watch.events[index]["object"]["metadata"]["resourceVersion"])
         resumed.wait(*watch.seen[index + 1 :])
         assert "ERROR 410" not in resumed.seen
-    gateway.watch(maps_in(), "1").wait("ERROR 410")
     gateway.watch(maps_in(), "").wait(*watch.seen)
-    assert gateway.status("GET", maps_in() + "?watch=true&sendInitialEvents=true") == 422
-
-
-def test_an_object_goes_from_a_watch_only_once_it_is_released(cluster, ns, split):
-    gateway = split.gateway
-    table = cluster.spawn(gateway.command("get", "sites", "-A", "--watch", "--output-watch-events", "--show-labels"))
-    table.wait_for_line("ADDED", "mine")
-    watch = gateway.watch(sites_in())
-    cluster.label(split.mine, team="b")
-    watch.wait("MODIFIED mine")
-    assert gateway.status("PATCH", f"{sites_in(ns)}/mine/status", {"status": {"last": "word"}}) == 200
-    watch.wait("DELETED mine")
-    assert cluster.owner(split.mine, "sites") is None
-    assert gateway.status("PATCH", f"{sites_in(ns)}/mine/status", {"status": {"too": "late"}}) == 403
-    table.wait_for_line("DELETED", "mine")
-    assert "sites.shardctl.io" not in json.dumps(watch.events) + table.output
-
-
-def test_a_namespace_joins_every_open_watch_before_its_objects_are_claimed_and_leaves_with_a_410(cluster, ns):
-    joining = cluster.namespace()
-    gateway = Gateway(cluster, "a", "--namespaces", ns).ready()
-    web, _ = cluster.apply(site("web", joining), config_map("child", joining))
-    children, parents = gateway.watch(maps_in()), gateway.watch(sites_in())
-    table = cluster.spawn(gateway.command("get", "configmaps", "-A", "--watch"))
-    cluster.apply(config_map("sign", ns))
-    table.wait_for_line("sign")
-    cluster.patch(cluster.get(*SHARD, "sites.a"), {"spec": {"namespaces": [ns, joining]}})
-    wait_for(lambda: cluster.owner(web, "sites"))
-    assert "ADDED child" in children.seen
-    assert children.events[-1]["object"]["kind"] == "ConfigMap"
-    parents.wait("ADDED web")
-    table.wait_for_line("child")
-    named = gateway.watch(maps_in(joining))
-    cluster.patch(cluster.get(*SHARD, "sites.a"), {"spec": {"namespaces": [ns]}})
-    children.wait("ERROR 410")
-    assert cluster.owner(web, "sites") is None
-    assert gateway.status("POST", maps_in(joining), config_map("late", joining)) == 403
-    wait_for(lambda: not named.open)
-
-
-def test_a_namespaces_objects_are_claimed_only_when_its_last_owner_has_let_go_of_all(cluster, ns):
-    gateway = Gateway(cluster, "a", "--namespaces", ns).ready()
-    joining = cluster.namespace()
-    free, held = cluster.apply(site("free", joining), site("held", joining, **{CLAIM: "old.0"}))
-    cluster.patch(cluster.get(*SHARD, "sites.a"), {"spec": {"namespaces": [ns, joining]}})
-    wait_for(lambda: gateway.names(maps_in(joining)) == [])
-    [sign] = cluster.apply(site("sign", ns))
-    wait_for(lambda: cluster.owner(sign, "sites"))
-    wait_for(lambda: sum("!=a.0" in each.uri and each.namespace == joining for each in cluster.audit()) > 2)
-    assert cluster.owner(free, "sites") is None
-    cluster.label(held, **{CLAIM: None})
-    wait_for(lambda: gateway.names(sites_in(joining)) == ["free", "held"])
 
 
 def test_a_forbidden_namespace_holds_up_no_other_and_its_parents_are_hidden_while_its_children_are(cluster, ns):
@@ -143,18 +90,23 @@ def test_a_forbidden_namespace_holds_up_no_other_and_its_parents_are_hidden_whil
     user = gateway_user(cluster, [ns], SITE_RULES, ns)
     cluster.grant(user, [rule("demo.shardctl.io", "sites")], half)
     cluster.apply(site("open", ns), site("half", half), config_map("child", half))
-    gateway = Gateway(cluster, "a", "--namespaces", f"{ns},{half},{missing}", kubeconfig=user.kubeconfig).ready()
-    children, parents = Informer(gateway, maps_in()), Informer(gateway, sites_in())
-    assert list(parents.objects) == ["open"]
+    scope = ("--namespaces", f"{ns},{half},{missing}")
+    gateway = Gateway(cluster, "a", *scope, command=watcher, kubeconfig=user.kubeconfig).ready()
+    gateway.process.wait_for_line("ADDED", "half")
+    children = Informer(gateway, maps_in())
+    assert gateway.names(sites_in()) == ["open"] and gateway.starts == 2
     assert gateway.status("POST", maps_in(half), config_map("again", half)) == 403
     wait_for(lambda: f"Cannot list configmaps in namespace {half}" in problems(cluster))
     assert gateway.status("GET", "/api/v1/secrets") == 403
-    assert gateway.names(sites_in()) == ["open"]
+
+    gateway.process.stop()  # the next gateway knows of it from the Lease, and need not restart its operator
+    assert gateway.restart().names(sites_in()) == ["open"]
     cluster.grant(user, SITE_RULES, half)
-    wait_for(lambda: "half" in parents.objects)
-    assert "child" in children.objects
+    gateway.shows("half", "open")
+    wait_for(lambda: "child" in children.objects)
     wait_for(lambda: half not in problems(cluster))
-    children.close(), parents.close()
+    children.close()
+    assert gateway.starts == 2 and "DELETED" not in gateway.process.output
 
 
 def test_an_access_review_for_all_namespaces_is_answered_for_the_scope(cluster, ns):
@@ -167,6 +119,11 @@ def test_an_access_review_for_all_namespaces_is_answered_for_the_scope(cluster, 
     review = {"spec": {"resourceAttributes": {"verb": "list", "resource": "configmaps"}}}
     _, answer = gateway.request("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review)
     assert answer["status"]["allowed"] and answer["spec"] == review["spec"]
+    review = {
+        "spec": {"resourceAttributes": {"verb": "update", "group": "demo.shardctl.io", "resource": "sites/status"}}
+    }
+    _, answer = gateway.request("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review)
+    assert answer["status"]["allowed"]
     assert user.name in gateway.kubectl("auth", "whoami").stdout
 
 
@@ -176,7 +133,7 @@ def test_a_cluster_scoped_kind_can_be_primary(cluster):
     gateway = Gateway(cluster, "a", "--selector", "team=a", kinds=["Zone", "site"]).ready()
     wait_for(lambda: gateway.names("/apis/demo.shardctl.io/v1/zones") == [mine])
     assert gateway.kubectl("label", "zone", mine, "x=y").returncode == 0
-    assert "Forbidden" in gateway.kubectl("delete", "zone", theirs).stderr
+    assert "Forbidden" in gateway.kubectl("label", "zone", theirs, "x=y").stderr
 
 
 def test_an_operator_that_does_not_read_costs_bounded_memory(cluster, ns, split):

@@ -32,8 +32,8 @@ gateway:
     digest: ""
     pullPolicy: IfNotPresent
   leaderLeases: []  # the names of the operator's leader-election Leases
-  drainMetrics: ""  # the operator's /metrics, such as http://127.0.0.1:8080/metrics
-  allowOwnerlessDeletes: false
+  # Lead kubernetes.default.svc to the gateway too, on port 443 of the pod's loopback, unless `ports` below has 443.
+  serveClusterName: true
 
   # Copy these from the vendor's Deployment. They may also have workingDir, lifecycle and the three probes.
   command: []
@@ -73,7 +73,8 @@ fence:
 # Objects that one replica works on at once.
 workers: 64
 
-# Seconds that running hooks get when a pod stops. The pod's grace period is 10 more, or 40 with a gateway.
+# Seconds that running hooks get when a pod stops, or a gateway's operator on a move. The pod's grace period is 10 more,
+# or 40 with a gateway.
 drainTimeout: 20
 
 replicas: 1
@@ -103,7 +104,7 @@ resources:
   requests: {cpu: 50m, memory: 128Mi}
 
 # The chart fills in each probe's path and port. null turns one off.
-startupProbe: {periodSeconds: 2, timeoutSeconds: 2, failureThreshold: 60}
+startupProbe: {periodSeconds: 1, timeoutSeconds: 2, failureThreshold: 120}
 livenessProbe: {periodSeconds: 10, timeoutSeconds: 5, failureThreshold: 6}
 readinessProbe: {periodSeconds: 5, timeoutSeconds: 5, failureThreshold: 3}
 

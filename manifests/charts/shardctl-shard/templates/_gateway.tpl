@@ -23,8 +23,10 @@
 {{- $args = append $args (printf "--kind=%s.%s" .plural (.group | default "") | trimSuffix ".") }}
 {{- end }}
 {{- range $gateway.leaderLeases }}{{ $args = append $args (print "--leader-lease=" .) }}{{ end }}
-{{- with $gateway.drainMetrics }}{{ $args = append $args (print "--drain-metrics=" .) }}{{ end }}
-{{- if $gateway.allowOwnerlessDeletes }}{{ $args = append $args "--allow-ownerless-deletes" }}{{ end }}
+{{- $args = append $args "--restart-pod" }}
+{{- $byName := ne (toString $gateway.serveClusterName) "false" }}
+{{- range $gateway.ports }}{{ if eq (int .containerPort) 443 }}{{ $byName = false }}{{ end }}{{ end }}
+{{- if $byName }}{{ $args = append $args "--also-listen=127.0.0.1:443" }}{{ end }}
 
 {{- $sidecar := include "shardctl.container" (dict "root" .root "args" $args "ports" $ports) | fromYaml }}
 {{- $_ := set $sidecar "restartPolicy" "Always" }}
@@ -46,6 +48,17 @@
   (dict "name" "KUBERNETES_SERVICE_PORT" "value" (toString (int $ports.gateway)))
 }}
 automountServiceAccountToken: false
+{{- /* Some clients ignore those two variables. Pod Security allows this sysctl, by which any user may listen on 443. */}}
+{{- if $byName }}
+hostAliases:
+  - {ip: 127.0.0.1, hostnames: [kubernetes, kubernetes.default, kubernetes.default.svc, kubernetes.default.svc.cluster.local]}
+{{- $security := deepCopy (.root.Values.podSecurityContext | default dict) }}
+{{- $sysctl := dict "name" "net.ipv4.ip_unprivileged_port_start" "value" "443" }}
+{{- if not (contains $sysctl.name (toJson $security.sysctls)) }}
+{{- $_ := set $security "sysctls" (append ($security.sysctls | default list) $sysctl) }}
+{{- end }}
+securityContext: {{ toJson $security }}
+{{- end }}
 initContainers: [{{ toJson $sidecar }}]
 containers:
   - name: operator
@@ -78,8 +91,14 @@ volumes:
 {{- define "shardctl.gatewayMistakes" }}
 {{- $gateway := .Values.gateway | default dict }}
 {{- $mistakes := list }}
+{{- /* `helm upgrade --reuse-values` brings the old defaults of these two, which are empty, so the schema takes them. */}}
+{{- range $key, $why := dict "drainMetrics" "a move now waits for the operator to exit" "allowOwnerlessDeletes" "it let one team delete another's data, and a team's own ownerless objects are now deleted without it" }}
+{{- if get $gateway $key }}
+{{- $mistakes = append $mistakes (printf "gateway.%s has been removed: %s. Take it out of your values. With --reuse-values, add: --set gateway.%s=null" $key $why $key) }}
+{{- end }}
+{{- end }}
 {{- if not (include "shardctl.isGateway" .) }}
-{{- range $key := list "command" "args" "env" "envFrom" "ports" "volumes" "volumeMounts" "leaderLeases" "drainMetrics" "allowOwnerlessDeletes" }}
+{{- range $key := list "command" "args" "env" "envFrom" "ports" "volumes" "volumeMounts" "leaderLeases" }}
 {{- if get $gateway $key }}
 {{- $mistakes = append $mistakes (printf "gateway.%s is set, but gateway.image.repository is not. Name the vendor's image there, or take the gateway values out." $key) }}
 {{- end }}

@@ -63,3 +63,11 @@ WatchFailing:
   severity: critical
   summary: "An instance of the shard {{ $labels.shard }} of {{ $labels.operator }} cannot list or watch its objects."
   description: Their changes go unseen. `shardctl status` says which kind. Check the API server and the kind's conversion webhook.
+OperatorDown:
+  severity: critical
+  summary: "The operator behind a gateway of the shard {{ $labels.shard }} of {{ $labels.operator }} does not work."
+  description: It watches none of its kinds, or keeps exiting. `shardctl status` says which log to read.
+DeleteWithheld:
+  severity: info
+  summary: "A gateway of the shard {{ $labels.shard }} of {{ $labels.operator }} did not send a delete."
+  description: The object may be another team's, or may be left behind. `shardctl status` names it.

@@ -1,8 +1,8 @@
 """One request of the operator's about a resource."""
 
-import time
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from urllib.parse import quote, urlencode
 
 from aiohttp import web
@@ -17,13 +17,12 @@ _SELECTORS = ("labelSelector", "fieldSelector")
 
 
 @dataclass(frozen=True)
-class Call:
+class RequestInfo:
     incoming: web.Request
     request: Request  # as it would be passed on
     route: Route
     kind: Kind  # at the version that is asked for
     primary: Kind | None  # the same at the gateway's version, if it is a primary kind
-    received: float = field(default_factory=time.monotonic)
 
     @property
     def namespace(self) -> str:
@@ -37,6 +36,14 @@ class Call:
     def selectors(self) -> dict[str, str]:
         return {name: text for name in _SELECTORS if (text := self.incoming.query.get(name, "").strip())}
 
+    @property
+    def is_dry_run(self) -> bool:
+        if self.route.subresource.startswith("proxy"):
+            return False
+        if self.request.method == "DELETE" and self.request.body:  # then the server ignores the query
+            return self.body.dry_run == ["All"]
+        return self.incoming.query.getall("dryRun", []) == ["All"]
+
     def flag(self, name: str) -> bool:
         """Read a boolean in the query, as the API server does."""
         return self.incoming.query.get(name, "0").lower() not in ("0", "false")
@@ -49,5 +56,8 @@ class Call:
         return replace(self.request, path=path, verb=verb, namespace=namespace)
 
 
-def narrowed(selectors: dict[str, str], labels: str) -> dict[str, str]:
-    return selectors | {"labelSelector": ",".join(filter(None, (labels, selectors.get("labelSelector"))))}
+def narrowed(selectors: dict[str, str], *, labels: str = "", name: str = "") -> dict[str, str]:
+    """The selectors of a query, with more labels or with one object's name."""
+    escaped = re.sub(r"([\\,=])", r"\\\1", name)
+    more = zip(_SELECTORS, (labels, name and f"metadata.name={escaped}"), strict=True)
+    return selectors | {key: ",".join(filter(None, (text, selectors.get(key)))) for key, text in more if text}

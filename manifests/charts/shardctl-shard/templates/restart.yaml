@@ -1,0 +1,50 @@
+{{- /* A gateway restarts its operator by deleting its own pod, whose name no Role can know beforehand. */}}
+{{- if include "shardctl.isGateway" . }}
+{{- $rule := dict "apiGroups" (list "") "resources" (list "pods") "verbs" (list "delete") }}
+{{- $role := printf "shardctl:%s:%s:restart" .Release.Namespace .Release.Name }}
+{{- include "shardctl.grant" (dict "root" . "name" $role "namespace" .Release.Namespace "account" .Release.Name "rules" (list $rule)) }}
+
+{{- /* A policy keeps that permission to the one pod, unless the operator itself may delete pods there. */}}
+{{- $rules := concat (.Values.rbac.rules | default list) (.Values.rbac.homeRules | default list) (.Values.rbac.clusterRules | default list) }}
+{{- range .Values.rbac.clusterRoles }}
+{{- /* With no cluster to ask, as in `helm template`, a vendor's role must be assumed to allow it. */}}
+{{- $found := lookup "rbac.authorization.k8s.io/v1" "ClusterRole" "" . | default (dict "rules" (list $rule)) }}
+{{- $rules = concat $rules ($found.rules | default list) }}
+{{- end }}
+{{- $deletesPods := false }}
+{{- range $rules }}
+{{- $resources := .resources | default list }}
+{{- if and (or (has "pods" $resources) (has "*" $resources)) (or (has "delete" .verbs) (has "deletecollection" .verbs) (has "*" .verbs)) (or (has "" .apiGroups) (has "*" .apiGroups)) }}
+{{- $deletesPods = true }}
+{{- end }}
+{{- end }}
+{{- if and (not $deletesPods) (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}
+{{- $name := printf "%s.%s.restart.shardctl.io" .Release.Name .Release.Namespace }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+{{ include "shardctl.metadata" (dict "root" . "name" $name) }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [DELETE]}
+  matchConditions:
+    - name: this-release
+      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ .Release.Name }}"
+  validations:
+    - expression: oldObject.metadata.name in request.userInfo.?extra[?"authentication.kubernetes.io/pod-name"].orValue([])
+      reason: Forbidden
+      message: this release may delete only the pod that asks. To let its operator delete pods, add that to rbac.rules
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+{{ include "shardctl.metadata" (dict "root" . "name" $name) }}
+spec:
+  policyName: {{ quote $name }}
+  validationActions: [Deny]
+  matchResources:
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: {{ quote .Release.Namespace }}}
+{{- end }}
+{{- end }}

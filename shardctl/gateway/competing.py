@@ -1,0 +1,110 @@
+"""Which Leases a gateway takes and asks for. Each one that changes hands restarts two operators, so it is patient."""
+
+import dataclasses
+import time
+
+import msgspec
+
+from shardctl.gateway.phases import Phase
+from shardctl.gateway.share import Share
+from shardctl.instance.strategy import Strategy
+from shardctl.model.gateway import Record, Repeats, Reservation
+from shardctl.model.lease import GATEWAY, RESERVED, Lease, Sighting, lease_name, lease_to_ask_for
+from shardctl.model.shard import Partition
+from shardctl.ownership.leases import Leases
+
+_MAX_DOUBLINGS = 5
+# In Lease durations. A gateway that has deleted its own pod knows that another is coming, however slowly it starts.
+_RESERVED_AFTER_RESTART, _RESERVED_OTHERWISE = 8, 1
+
+
+class GatewayStrategy(Strategy):
+    def __init__(self, share: Share, leases: Leases, *, in_pod: bool) -> None:
+        super().__init__(leases)
+        self._share = share
+        self._in_pod = in_pod
+        self._timing = leases.timing
+        self._predecessors: set[str] = set()  # the last holders of the Leases that were taken
+        self._holders: object = None
+        self._holders_since = 0.0
+
+    def to_take(self, free: list[str], *, listed: bool) -> list[str]:
+        if not listed or not self._share.health.present or self._share.phase is Phase.ENDING:
+            return []
+        now, me = time.monotonic(), self._leases.identity
+        sightings = self._sightings()
+        mine = {name for name, sighting in sightings.items() if sighting.lease.holder == me}
+        reserved = {name: found for name, sighting in sightings.items() if (found := sighting.reservation(now))}
+        # A replica that holds nothing yet takes the place of one predecessor, and leaves the others' Leases alone.
+        vacant = sorted(name for name, reservation in reserved.items() if reservation.first == name)
+        firsts = mine or vacant[:1]
+
+        def wanted(name: str, sighting: Sighting) -> bool:
+            if name in reserved:
+                return reserved[name].first in firsts
+            if not sighting.open_to(me, now):
+                return False
+            # A pod that is at work leaves an open Lease to one that need not restart, if one comes soon.
+            opened = sighting.expires if sighting.lease.holder else sighting.since
+            busy = self._in_pod and self._share.phase.leads and name not in mine
+            return not busy or now > opened + self._timing.deadline
+
+        chosen = [name for name in free if name not in sightings or wanted(name, sightings[name])]
+        for name in filter(sightings.__contains__, chosen):
+            self._predecessors.add(reserved[name].holder if name in reserved else sightings[name].lease.holder)
+        return chosen
+
+    def expects_more(self) -> bool:
+        """Whether a Lease is about to be taken, so that an operator which started now would have to restart."""
+        me, taken = self._leases.identity, {each.lease.lease.name for each in self._share.held.values()}
+        free = [name for name in self._names() if name not in taken]
+        if self.to_take(free, listed=True):
+            return True
+        others = [sighting.lease for name, sighting in self._sightings().items() if name in free]
+        coming = any(lease.asked_by == me or lease.holder in self._predecessors - {"", me} for lease in others)
+        return coming and bool(taken)
+
+    def to_ask_for(self, held: list[Lease]) -> list[Lease]:
+        """It asks for all that it needs at once, and only after the holders have been the same for a while.
+
+        That wait doubles whenever a Lease is given up for an operator that is down, so a crash loop dies away.
+        """
+        now, me = time.monotonic(), self._leases.identity
+        if (holders := [(lease.holder, lease.term) for lease in held]) != self._holders:
+            self._holders, self._holders_since = holders, now
+        yields = max((lease.gateway_record or Record()).yields.times for lease in held)
+        patience = self._timing.duration * 2 ** min(yields, _MAX_DOUBLINGS)
+        calm = min(now - self._holders_since, self._share.health.works_for) >= patience
+        if not calm or self._share.phase in (Phase.GATHERING, Phase.ENDING, Phase.STUCK):
+            return []
+        wanted = [lease for lease in held if lease.gateway_problems.down and lease.holder != me]
+        while True:
+            after = [dataclasses.replace(lease, holder=me) if lease in wanted else lease for lease in held]
+            if (another := lease_to_ask_for(me, after)) is None:
+                return wanted
+            wanted.append(another)
+
+    def may_yield(self, partition: Partition) -> bool:
+        share = self._share
+        if any(share.view.may_have(owned.obj.meta.uid) for owned in share.served[partition]):
+            return False
+        if share.was_down:
+            record = msgspec.structs.replace(share.record, yields=Repeats(share.record.yields.times + 1, time.time()))
+            share.held[partition].lease.parting[GATEWAY] = msgspec.json.encode(record).decode()
+        return True
+
+    def reserve(self, *, restarting: bool) -> None:
+        """The pod is going. Its Leases are kept together for its successor, but for those that were asked for."""
+        leases = [each.lease for each in self._share.held.values() if not each.lease.asked_by]
+        if self._in_pod and leases and self._share.state.shard and not self._share.was_down:
+            seconds = self._timing.duration * (_RESERVED_AFTER_RESTART if restarting else _RESERVED_OTHERWISE)
+            reservation = Reservation(self._leases.identity, min(each.lease.name for each in leases), seconds)
+            for each in leases:
+                each.parting[RESERVED] = msgspec.json.encode(reservation).decode()
+
+    def _names(self) -> list[str]:
+        shard = self._share.state.shard
+        return [lease_name(shard.operator, partition) for partition in shard.all_partitions] if shard else []
+
+    def _sightings(self) -> dict[str, Sighting]:
+        return {name: self._leases.sightings[name] for name in self._names() if name in self._leases.sightings}

@@ -1,0 +1,132 @@
+"""Where each of the operator's lists and watches has got to, in each namespace.
+
+A merged watch is not in the order of resourceVersions, and a client resumes from the last one that it saw. A cursor
+remembers enough to work out from that one where every namespace stood at that moment.
+"""
+
+import time
+from collections import deque
+from collections.abc import Hashable
+from typing import NamedTuple
+
+Target = str | None  # a namespace, or the whole cluster
+Positions = dict[Target, str]
+
+_STEPS = 2048  # events that may have been on their way when a connection broke
+_KEPT_SECONDS = 900.0
+_MAX_KEPT = 1024
+
+
+class Source(NamedTuple):
+    """What a list or a watch was answered from. A watch resumes only from the same."""
+
+    history: int = 0  # it rises when the cluster may have gone back in time
+    view: int | None = None  # the serial number of the view, for a primary kind
+    claims: frozenset[str] = frozenset()
+
+
+class _Step(NamedTuple):
+    shown: str  # the version in the event
+    target: Target
+    before: str
+
+
+class WatchCursor:
+    def __init__(self, topic: Hashable, source: Source, *, is_watch: bool = False) -> None:
+        self.topic = topic
+        self.source = source
+        self.is_watch = is_watch
+        self.positions: Positions = {}
+        self.origin: str | None = None  # the version that the client had before the first step
+        self.forgotten = ""  # the client may have been sent any version up to this one, with no step to show it
+        self.began = time.monotonic()
+        self.ended: float | None = None
+        self._steps: deque[_Step] = deque()
+
+    def step(self, target: Target, version: str) -> None:
+        """The client has been sent an event."""
+        self._steps.append(_Step(version, target, self.positions[target]))
+        self.positions[target] = version
+        if len(self._steps) > _STEPS:
+            self.forgotten = newest(self.forgotten, self.origin or "")
+            self.origin = self._steps.popleft().shown
+
+    def restart(self, version: str | None, listed: str) -> None:
+        """The client is being sent a list, at the version `listed`, as events. It can resume only from `version`."""
+        self._steps.clear()
+        self.origin, self.forgotten = version, newest(self.forgotten, listed, *self.positions.values())
+
+    def at(self, version: str) -> Positions | None:
+        positions = dict(self.positions)
+        for step in reversed(self._steps):
+            if step.shown == version:
+                return positions
+            positions[step.target] = step.before
+        return positions if version == self.origin else None
+
+
+class WatchCursors:
+    def __init__(self) -> None:
+        self.history = 0
+        self.forgotten = ""  # the newest version of any cursor that is no longer kept
+        self._all: list[WatchCursor] = []
+
+    def begin(self, cursor: WatchCursor, now: float) -> WatchCursor:
+        ended = [each for each in self._all if each.ended is not None]
+        kept = [each for each in ended if now < (each.ended or 0) + _KEPT_SECONDS][-_MAX_KEPT:]
+        for each in {*ended} - {*kept}:
+            self.forgotten = newest(self.forgotten, *each.positions.values())
+        self._all = [*kept, *(each for each in self._all if each.ended is None), cursor]
+        return cursor
+
+    def sources_of(self, cursor: WatchCursor, version: str) -> set[Source]:
+        """The sources of the earlier lists and watches on this topic that gave out the version."""
+        return {each.source for each in self._all if each.topic == cursor.topic and each.at(version) is not None}
+
+    def resume(self, cursor: WatchCursor, version: str, targets: frozenset[Target]) -> bool:
+        """Start a cursor at this version. False means that the client must list again."""
+        alike = [each for each in self._all if each.topic == cursor.topic]
+        known = {each: positions for each in alike if (positions := each.at(version)) is not None}
+        found = {each: positions for each, positions in known.items() if each.source == cursor.source}
+        if found and len({frozenset(positions) for positions in found.values()}) == 1:
+            # Two clients may have seen the same version. From the earlier position neither loses an event.
+            names = next(iter(found.values()))
+            cursor.positions = {name: min((each[name] for each in found.values()), key=_order) for name in names}
+            self._all = [each for each in self._all if each.ended is None or each not in found]
+        else:
+            # The version of a get or a write holds in every namespace. One from a merged watch does not.
+            forgotten = newest(self.forgotten, *(each.forgotten for each in alike))
+            plain = len(targets) == 1 and cursor.source.view is None
+            if known or not (plain or _order(version) > _order(forgotten)):
+                return False
+            cursor.positions = dict.fromkeys(targets, version)
+        cursor.origin = version
+        return True
+
+    def name_list(self, cursor: WatchCursor) -> str:
+        """Choose the version of a list that has ended: its newest, or one beside it if another list has that."""
+        alike = [each for each in self._all if each.topic == cursor.topic]
+        version, same = newest("1", *cursor.positions.values()), (cursor.source, cursor.positions)
+
+        def is_taken() -> bool:
+            return any((at := each.at(version)) is not None and (each.source, at) != same for each in alike)
+
+        while version.isdecimal() and is_taken():
+            version = str(int(version) - 1 if cursor.positions else int(version) + 1)
+        cursor.origin = version
+        return version
+
+    def open_watches(self, view: int) -> list[Hashable]:
+        return [each.topic for each in self._all if each.source.view == view and each.is_watch and each.ended is None]
+
+    def last_activity(self, view: int) -> float:
+        """When a watch of this view last began or ended, or a list that no watch has followed yet."""
+        return max((each.ended or each.began for each in self._all if each.source.view == view), default=0.0)
+
+
+def newest(*versions: str) -> str:
+    return max(versions, key=_order)
+
+
+def _order(version: str) -> tuple[int, str]:
+    return len(version), version

@@ -1,0 +1,69 @@
+"""Tell from the operator's requests whether it works. The gateway cannot see its errors, or in a pod its exits."""
+
+import asyncio
+import contextlib
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+
+SILENCE_SECONDS = 30.0
+_EXITS, _EXITS_SECONDS = 3, 300.0
+_RESTART_SECONDS = 2.0  # a client that hangs up its last watch and is back sooner than this has not exited
+
+
+class OperatorHealth:
+    def __init__(self, now: Callable[[], float] = time.monotonic) -> None:
+        self._now = now
+        self.open = 0  # watches and waiting lists of primary kinds
+        self._since = self._last = -math.inf  # the start and the end of its latest stretch of activity
+        self._hung_up = False
+        self._exits: deque[float] = deque(maxlen=_EXITS)
+
+    @property
+    def present(self) -> bool:
+        """Whether it has lately asked for its leader lock or for a primary kind."""
+        return bool(self.open) or self._now() < self._last + SILENCE_SECONDS
+
+    @property
+    def works_for(self) -> float:
+        """For how long it has been seen to work without a break."""
+        return 0.0 if self.down else (self._now() if self.open else self._last) - self._since
+
+    @property
+    def down(self) -> str:
+        """What is wrong with it, or ""."""
+        now = self._now()
+        if not self.present:
+            return f"has had no list or watch of its kinds for {SILENCE_SECONDS:.0f} s"
+        repeated = len(self._exits) == _EXITS and self._exits[-1] < self._exits[0] + _EXITS_SECONDS
+        return "keeps exiting" if repeated and now < self._exits[-1] + 2 * SILENCE_SECONDS else ""
+
+    def seen(self) -> None:
+        now = self._now()
+        exited = self._hung_up and not self.open and now > self._last + _RESTART_SECONDS
+        if exited:
+            self._exits.append(now)
+        if exited or not self.present:
+            self._since = now
+        self._last, self._hung_up = now, False
+
+    def restarted(self) -> None:
+        """The gateway has replaced the process, which gets time to start."""
+        self._hung_up = False
+        if self.present:
+            self.seen()
+
+    @contextlib.contextmanager
+    def reading(self, *, watch: bool) -> Iterator[None]:
+        """Wraps a list or a watch of a primary kind. A client that hangs up cancels it."""
+        self.seen()
+        self.open += 1
+        try:
+            yield
+        except asyncio.CancelledError:
+            self._hung_up = watch and self.open == 1
+            raise
+        finally:
+            self.open -= 1
+            self._last = self._now()

@@ -1,0 +1,182 @@
+"""Move the operator process through its phases, and replace it when its share changes."""
+
+import asyncio
+import contextlib
+import math
+import time
+from collections.abc import Callable
+from email.utils import parsedate_to_datetime
+
+import tenacity
+
+from shardctl.gateway.competing import GatewayStrategy
+from shardctl.gateway.phases import Facts, Phase, next_phase
+from shardctl.gateway.processes import CannotEnd, OperatorProcess
+from shardctl.gateway.share import Share
+from shardctl.gateway.view import ProcessStart, View
+from shardctl.kube.client import Client
+from shardctl.kube.transport import Request
+from shardctl.kube.wire import Answer
+from shardctl.model import life
+from shardctl.model.errors import ApiError
+from shardctl.tasks import wait
+
+_POLL_SECONDS = 0.05
+_QUIET_SECONDS = 1.0  # a batch of changes has ended when none has come for this long
+_STALL_SECONDS = 2.0  # claims that make no progress for this long are not waited for
+_HANG_SECONDS = 5.0  # nor is a Lease that is expected, or the first list of one namespace among others
+_RELIST_SECONDS = 90.0  # client-go waits up to a minute before it lists again
+
+
+class Lifecycle:
+    def __init__(self, share: Share, strategy: GatewayStrategy, process: OperatorProcess) -> None:
+        self._share = share
+        self._strategy = strategy
+        self._process = process
+        self._state = share.state
+        self._since = self._changed_at = time.monotonic()  # the phase began, and the difference last changed
+        self._difference: set[object] = set()
+        self._first_view = share.view.serial  # the first that the running process can have been shown
+        self.standby_lists = 0
+        self.stuck = ""  # why the process cannot be ended, with the remedy
+        self.lock: dict[tuple[str, str], dict[str, object]] = {}  # the operator's leader Leases, as it wrote them
+        if process.has_cache:  # the gateway has restarted beside it
+            share.view.unknown, share.phase = True, Phase.GATHERING
+
+    @property
+    def undecided(self) -> bool:
+        """Whether the process is about to be given a share."""
+        return not self._share.phase.leads and (bool(self._share.kept) or self._strategy.expects_more())
+
+    async def wait_while(self, condition: Callable[[], bool], seconds: float | None) -> None:
+        with self._share.changes.including(asyncio.Event()) as changed, contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while condition():
+                    await wait(changed, 5 * _POLL_SECONDS)
+
+    def resumed_from(self, serial: int) -> None:
+        """A watch goes on from a list of an earlier view. That list looked like kubectl's, but it filled a cache."""
+        if self._first_view <= serial < self._share.view.serial:
+            self._share.view.unknown = True
+            self._share.phase = self._share.phase if self._share.phase.leads else Phase.GATHERING
+            self._share.changes.wake()
+
+    async def run(self) -> None:
+        share = self._share
+        with share.changes.including(asyncio.Event()) as changed:
+            while True:
+                if not share.phase.leads:
+                    share.namespaces.show(share.namespaces.scope)
+                if (phase := next_phase(share.phase, self._facts())) is not share.phase:
+                    await self._enter(phase)
+                    continue
+                await asyncio.sleep(_POLL_SECONDS)
+                if share.phase is Phase.ACTING or not (share.held or share.phase.leads):
+                    await wait(changed, self._state.settings.timing.retry)
+
+    async def stop(self) -> None:
+        """The gateway is stopping. Unless the process has ended, its Leases are left to expire."""
+        share, restarting = self._share, self._share.phase is Phase.ENDING
+        share.phase = Phase.ENDING
+        if await self._process.stop(self._deadline(), lambda: bool(share.health.open)):
+            share.view = View()
+            self._strategy.reserve(restarting=restarting)
+
+    def _facts(self) -> Facts:
+        share, now = self._share, time.monotonic()
+        if share.phase in (Phase.STARTING, Phase.STANDBY):
+            return Facts(self._is_share_known(), standby_lists=bool(self.standby_lists) and not self.undecided)
+        if (difference := share.difference()) != self._difference:
+            self._difference, self._changed_at = difference, now
+        if not difference:
+            share.lost_by = None
+        quiet = now > max(self._changed_at, self._since) + _QUIET_SECONDS
+        overdue = now > self._since + self._state.settings.timing.deadline
+        urgent = share.phase is not Phase.STUCK and (share.lost_by is not None or share.view.unknown)
+        return Facts(
+            listed_again=share.phase is Phase.FILLING and self._has_listed_again(),
+            changed=bool(difference),
+            gathered=bool(difference) and (urgent or overdue or (quiet and not self._is_claiming())),
+            # A leader that is told to stand by exits, so it is restarted even if it has watched nothing.
+            has_cache=self._process.has_cache or (self._process.is_child and bool(self.lock) and not share.kept),
+        )
+
+    async def _enter(self, phase: Phase) -> None:
+        share, before = self._share, self._share.phase
+        share.phase, self._since = phase, time.monotonic()
+        self._state.log.debug("operator phase", phase=phase.name)
+        if phase is Phase.STARTING:
+            share.view, share.lost_by = View(), None
+        elif not before.leads and before is not Phase.FILLING and phase is not Phase.STANDBY:
+            share.view.behind.update(share.cursors.open_watches(share.view.serial))
+            share.fill()
+            share.was_down = False
+            self._state.log.info("share fixed", objects=len(share.view.objects), claims=sorted(share.view.claims))
+        elif phase is Phase.ENDING:
+            await self._restart()
+        if share.phase is not Phase.STUCK:
+            self.stuck = ""
+        share.changes.wake()
+
+    async def _restart(self) -> None:
+        share, log = self._share, self._state.log
+        share.was_down = bool(share.health.down)
+        if not self.stuck:
+            log.info("the share has changed, so the operator must restart", changes=len(self._difference))
+        try:
+            await self._process.end(self._deadline())
+        except CannotEnd as error:
+            if str(error) != self.stuck:
+                log.warning("cannot end the operator", why=str(error))
+            share.phase, self._since, self.stuck = Phase.STUCK, time.monotonic(), str(error)
+            return
+        for held in list(share.held.values()):
+            await held.lease.writes.answered()
+        share.phase, share.view, share.lost_by = Phase.STARTING, View(), None
+        self._first_view = share.view.serial
+        self.lock.clear()
+        share.changes.wake()
+        share.start = await process_start(self._state.client)
+        share.namespaces.show(share.namespaces.scope)
+        share.health.restarted()
+        self._process.start()
+
+    def _deadline(self) -> Callable[[], float]:
+        """When the process is killed: after the drain timeout, or sooner if a Lease is about to pass on."""
+        drained = time.monotonic() + self._state.settings.drain_timeout
+        return lambda: min(drained, math.inf if self._share.lost_by is None else self._share.lost_by)
+
+    def _is_share_known(self) -> bool:
+        share, state = self._share, self._state
+        if not share.kept:
+            return False
+        groups = state.cache_group, *(share.held[me].cache_group for me in share.kept)
+        listing = any(group.outages(0) for group in groups) or not all(
+            state.candidates.listed(me, state.shard) for me in share.kept
+        )
+        if time.monotonic() < share.progressed + _HANG_SECONDS:
+            return not (listing or self._strategy.expects_more() or self._is_claiming())
+        # During an outage an empty share would be a lie.
+        return not listing or any(share.served.values())
+
+    def _is_claiming(self) -> bool:
+        """Whether older objects are being claimed. New ones can be shown at any time."""
+        share = self._share
+        return time.monotonic() < share.progressed + _STALL_SECONDS and any(
+            any(not share.is_new(obj) for obj in self._state.candidates.of(me))
+            or any(owned.phase is life.Phase.CLAIMING for owned in share.held[me].owned)
+            for me in share.kept
+        )
+
+    def _has_listed_again(self) -> bool:
+        """A client that watches again has taken in its list. The quiet time is for one that is just about to watch."""
+        share, now = self._share, time.monotonic()
+        calm = now > share.cursors.last_activity(share.view.serial) + _QUIET_SECONDS / 2
+        return (calm and not +share.view.behind) or now > self._since + _RELIST_SECONDS
+
+
+async def process_start(client: Client) -> ProcessStart:
+    """Wait for the API server, as most operators exit if it is not there when they start, and read its clock."""
+    patiently = tenacity.AsyncRetrying(retry=tenacity.retry_if_exception_type(ApiError), wait=tenacity.wait_fixed(0.5))
+    answer: Answer = await patiently(client.transport.exchange, Request("GET", "/version", "get", "the version"))
+    return ProcessStart(parsedate_to_datetime(answer.headers["Date"]).timestamp())

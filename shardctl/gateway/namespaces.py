@@ -1,0 +1,108 @@
+"""The namespaces that the operator sees, and those in which the API server forbids it a kind."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+
+from shardctl.gateway.cursors import Target
+from shardctl.gateway.reviews import may_list
+from shardctl.instance.state import InstanceState
+from shardctl.kube.client import Query
+from shardctl.model.assign import assign
+from shardctl.model.errors import ApiError
+from shardctl.model.gateway import Denial, Record
+from shardctl.model.objects import Kind, StoredObject
+from shardctl.ownership.caretaker import query_for
+from shardctl.tasks import Wakers, each, wait
+
+Targets = frozenset[Target]
+
+
+class VisibleNamespaces:
+    def __init__(self, state: InstanceState, record: Record, changes: Wakers) -> None:
+        self._state = state
+        self._record = record
+        self._changes = changes
+        self.home = state.client.namespace
+        self.visible: Targets = self.scope
+        self.listed: set[Kind] = set()  # the namespaced kinds that the operator has listed or watched
+
+    @property
+    def scope(self) -> Targets:
+        return frozenset(self._state.namespaces().targets)
+
+    @property
+    def outdated(self) -> Targets:
+        """The changes of scope that a running process must not be shown."""
+        return self.visible - self.scope
+
+    @property
+    def blind(self) -> set[str]:
+        """No primary object is shown in these, as an operator that cannot see its children makes them again."""
+        return {denial.namespace for denial in self._record.forbidden}
+
+    def allows(self, namespace: str) -> bool:
+        return namespace in ("", self.home) or None in self.visible or namespace in self.visible
+
+    def targets(self, kind: Kind, *, primary: bool) -> Targets:
+        """Where a request across the cluster is sent."""
+        if not kind.namespaced or None in self.visible:
+            return frozenset([None])
+        return (self.visible if primary else self.visible | {self.home}) - self.forbidden(kind)
+
+    def forbidden(self, kind: Kind) -> set[str]:
+        return {denial.namespace for denial in self._record.forbidden if denial.resource == kind.resource}
+
+    def forbid(self, kind: Kind, namespace: str, error: ApiError) -> None:
+        if namespace not in self.forbidden(kind):
+            self._state.log.warning("namespace left out", kind=kind.name, namespace=namespace, error=str(error))
+            self._record.forbidden.add(Denial(kind.api_version, kind.name, kind.plural, namespace))
+            self._changes.wake()
+
+    def show(self, namespaces: Targets) -> None:
+        if namespaces != self.visible:
+            self.visible = namespaces
+            self._changes.wake()
+
+    async def follow(self, is_new: Callable[[StoredObject], bool]) -> None:
+        """Apply the changes of scope that need no restart, and notice when a forbidden kind has been allowed."""
+        while True:
+            with self._changes.including(asyncio.Event()) as changed:
+                await wait(changed, self._state.settings.timing.retry)
+            if None not in self.scope | self.visible:
+                await each(filter(None, self.scope - self.visible), lambda name: self._join(name, is_new))
+                await each(filter(None, self.visible - self.scope), self._leave)
+            await self.probe()
+            await asyncio.sleep(0.2)
+
+    async def probe(self) -> None:
+        async def probe(denial: Denial) -> None:
+            with contextlib.suppress(ApiError):
+                relevant = None not in self.scope and (self.allows(denial.namespace) or denial.namespace in self.scope)
+                if not relevant or await may_list(self._state.client, denial.as_kind(), denial.namespace, "watch"):
+                    self._record.forbidden.discard(denial)
+                    self._changes.wake()
+
+        await each(list(self._record.forbidden), probe)
+
+    async def _join(self, namespace: str, is_new: Callable[[StoredObject], bool]) -> None:
+        """A namespace with older objects for this shard joins when they do, so no child comes before its parent."""
+        state, shard = self._state, self._state.shard
+        with contextlib.suppress(ApiError):  # the partition's own watches report it
+            for kind in state.kinds:
+                if shard and kind.namespaced and (selector := shard.selectors.get(kind.group_kind)) is not None:
+                    objects, _ = await state.client.snapshot(query_for(kind, state.shards, selector), namespace)
+                    older = (assign(obj, state.shards) for obj in objects if not is_new(obj))
+                    if any(due and due.shard == state.shard_name for due in older):
+                        return
+            self.show(self.visible | ({namespace} & self.scope))
+
+    async def _leave(self, namespace: str) -> None:
+        """A namespace of which the operator has nothing, as one that was deleted, leaves with no restart."""
+        client = self._state.client
+        with contextlib.suppress(ApiError):
+            for kind in list(self.listed):
+                empty = Query(kind, metadata_only=True)
+                if not await may_list(client, kind, namespace) or await client.exists(empty, namespace):
+                    return
+            self.show(self.visible - ({namespace} - self.scope))

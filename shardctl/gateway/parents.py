@@ -1,0 +1,170 @@
+"""Find the primary objects that a write is about: by ownerReferences, or else by what is near its target."""
+
+import asyncio
+import time
+from dataclasses import replace
+
+import msgspec
+from cachetools import TTLCache
+
+from shardctl.gateway.authorize import Parent, Standing, Surroundings, words_of
+from shardctl.gateway.reviews import may_list
+from shardctl.gateway.share import Share
+from shardctl.instance.trigger import Slot
+from shardctl.kube.client import Query
+from shardctl.model import decoding
+from shardctl.model.errors import ApiError, BadInput, UnknownKind
+from shardctl.model.fields import FieldSelector, Term
+from shardctl.model.objects import GroupKind, Key, Kind, Meta, StoredObject
+from shardctl.model.shard import Partition
+from shardctl.proxy.bodies import Reference
+from shardctl.tasks import each
+
+_CLAIM_SECONDS = 20.0  # how long a request waits for the claim of a new object
+_POLL_SECONDS, _READ_SECONDS = 0.005, 0.5
+_MAX_DEPTH = 8
+_FORBIDDEN_SECONDS = 60.0  # before a way of reading that was forbidden is tried again
+
+
+class Unreadable(ApiError):
+    """The gateway may neither get nor list the object."""
+
+
+class _Metadata(msgspec.Struct, rename="camel"):
+    owner_references: list[Reference] = []
+
+
+class _Object(msgspec.Struct):
+    metadata: _Metadata
+
+
+_OBJECT = msgspec.json.Decoder(_Object)
+
+
+def references_of(obj: StoredObject) -> list[Reference]:
+    return decoding.decode(_OBJECT, obj.raw, levels=4).metadata.owner_references if obj.meta.owner_references else []
+
+
+class Parents:
+    def __init__(self, share: Share) -> None:
+        self._share = share
+        self._client = share.state.client
+        self._primaries = {kind.group_kind: kind for kind in share.state.kinds}
+        self._forbidden: TTLCache[tuple[str, Kind, str], None] = TTLCache(4096, _FORBIDDEN_SECONDS)
+
+    async def standing(self, slot: Slot, uid: str = "", *, live_first: bool = False) -> Parent:
+        """A new object that is about to be shown is waited for. With `uid`, a successor counts as gone."""
+        share, deadline, read_at = self._share, time.monotonic() + _CLAIM_SECONDS, 0.0
+        while time.monotonic() < deadline:
+            found = share.find(slot) if share.phase.leads and (read_at or not live_first) else None
+            if found and uid in ("", found[1].obj.meta.uid):
+                return Parent(slot, Standing.OURS)
+            if time.monotonic() < read_at + _READ_SECONDS:
+                await asyncio.sleep(_POLL_SECONDS)
+                continue
+            live, read_at = await self._client.get(slot.kind, slot.key), time.monotonic()
+            if live is None or uid not in ("", live.meta.uid):
+                return Parent(slot, Standing.GONE)
+            if why := self._why_hidden(live):
+                held = ", ".join(map(str, sorted(share.held))) or "no partition"
+                return Parent(slot, Standing.HIDDEN, f"{why} This gateway, of {share.state.shard_name}, holds {held}.")
+        raise ApiError(503, "ServiceUnavailable", f"{slot} is assigned here, and is not claimed yet. Try again.")
+
+    async def above(self, references: list[Reference], namespace: str, *, nearest: bool) -> list[Parent]:
+        """The primary objects that these references lead to. With `nearest`, only by the shortest chains."""
+        seen: set[str] = set()
+        found: list[Parent] = []
+        for _ in range(_MAX_DEPTH):
+            seen |= {reference.uid for reference in references}
+            kinds = {one: self._primaries.get(GroupKind.of(one.api_version, one.kind)) for one in references}
+            for reference, kind in kinds.items():
+                if kind and (namespace or not kind.namespaced):  # Kubernetes allows no other reference
+                    slot = Slot(kind, namespace if kind.namespaced else "", reference.name)
+                    parent = await self.standing(slot, reference.uid)
+                    found.append(replace(parent, controller=bool(reference.controller)))
+            others = [] if found and nearest else [reference for reference, kind in kinds.items() if not kind]
+            owners = await each(others, lambda reference: self._references_of(reference, namespace))
+            references = [one for theirs in owners for one in theirs if one.uid not in seen]
+        return found
+
+    async def surroundings(self, targets: list[Meta], namespace: str) -> Surroundings:
+        """Read live what is hidden, as a cache can lag behind a new child. All targets are in this one namespace."""
+        share, view = self._share, self._share.view
+        scope = share.state.namespaces()
+        anywhere = not namespace or namespace not in scope
+        words = {word for target in targets for word in words_of(target)}
+        named = {name for name in share.namespaces.visible if name and name in words}
+        living: list[StoredObject] = []
+        unlisted = set()
+        for kind in share.state.kinds:
+            places: list[str | None] = [None]
+            if not await may_list(self._client, kind, None):
+                unlisted |= {""} if not kind.namespaced else {"*"} if anywhere else set()
+                near = sorted(({namespace} | named) - {""}) if kind.namespaced else []
+                places = [name for name in near if await may_list(self._client, kind, name)]
+                unlisted |= {name for name in near if name not in places}
+            for place in places:
+                living += (await self._client.snapshot(Query(kind, metadata_only=True), place))[0]
+        ours = view.objects | view.deleted if share.phase.leads else {}
+        # An object whose claim or Lease is lost is still in the view, but may be another's by now.
+        for obj in living:
+            if obj.meta.uid in ours and not share.find(Slot.of(obj)):
+                del ours[obj.meta.uid]
+        hidden = [Slot.of(obj) for obj in living if obj.meta.uid not in ours]
+        return Surroundings(list(ours.values()), hidden, unlisted, anywhere)
+
+    async def look_up(self, kind: Kind, key: Key) -> StoredObject | None:
+        """Read an object's metadata, by a get or a list. Many roles let an operator list a kind and not get it."""
+        for verb in ("get", "list"):
+            if (verb, kind, key[0]) in self._forbidden:
+                continue
+            try:
+                if verb == "get":
+                    return await self._client.get(kind, key, metadata_only=True)
+                named = Query(kind, fields=FieldSelector((Term("metadata.name", True, key[1]),)), metadata_only=True)
+                return next(iter((await self._client.snapshot(named, key[0] or None))[0]), None)
+            except ApiError as error:
+                if error.status not in (403, 405):
+                    raise
+                self._forbidden[verb, kind, key[0]] = None
+        where = f" in namespace {key[0]}" if key[0] else ""
+        raise Unreadable(403, "Forbidden", f"Cannot get {kind.resource}{where}: the gateway must, to see who owns one.")
+
+    async def _references_of(self, reference: Reference, namespace: str) -> list[Reference]:
+        """The owner's own references. What the operator cannot read, it has not made."""
+        try:
+            kind = await self._kind_of(reference)
+            if kind.namespaced and not namespace:
+                return []
+            owner = await self.look_up(kind, (namespace if kind.namespaced else "", reference.name))
+        except (UnknownKind, Unreadable, BadInput):
+            return []
+        return references_of(owner) if owner and reference.uid in ("", owner.meta.uid) else []
+
+    async def _kind_of(self, reference: Reference) -> Kind:
+        if ".." in reference.api_version or reference.api_version.count("/") > 1 or not reference.api_version:
+            raise UnknownKind(reference.kind)
+        try:
+            return await self._client.discovery.kind(reference.api_version, reference.kind)
+        except UnknownKind:  # the reference may be older than its kind's present version
+            return await self._client.discovery.preferred(GroupKind.of(reference.api_version, reference.kind))
+
+    def _why_hidden(self, live: StoredObject) -> str:
+        """Who has the object. It is "" if the process has it, or is about to."""
+        share, due, uid = self._share, self._share.due(live), live.meta.uid
+        claim = live.meta.labels.get(share.state.marks.claim)
+        partition = Partition.parse(claim) if claim else due
+        if share.phase.leads and share.find(Slot.of(live)) and uid in share.view.objects:
+            return ""
+        if partition is None or partition not in share.held:
+            if claim is None:
+                return f"{live} is assigned to {due}." if due else f"{live} has no owner: no shard selects it."
+            return f"{live} belongs to {claim}."
+        if partition != due:
+            return f"{live} is leaving {claim}, for {due or 'no shard'}."
+        if live.meta.namespace in share.namespaces.blind:
+            return f"{live} is hidden, as the operator is forbidden a kind in its namespace. See `shardctl status`."
+        coming = uid in share.view.objects or uid in share.view.expected or (claim is None and share.is_new(live))
+        return (
+            "" if coming and share.phase.leads else f"{live} is shown to the operator once it has restarted or leads."
+        )

@@ -1,0 +1,50 @@
+"""The life of one operator process behind the gateway. docs/architecture.md has the diagram."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+
+class Phase(Enum):
+    STARTING = auto()  # the process has been shown no primary object, so its share can still change
+    STANDBY = auto()  # it has been given empty lists, and is told that another replica leads
+    FILLING = auto()  # its share is fixed. It is told that it leads once it has listed again
+    ACTING = auto()
+    GATHERING = auto()  # its share must change. More changes are waited for, so that a batch costs one restart
+    ENDING = auto()  # it is being ended, and its writes still pass
+    STUCK = auto()  # it must end, and the gateway cannot end it
+
+    @property
+    def leads(self) -> bool:
+        return self not in (Phase.STARTING, Phase.STANDBY, Phase.FILLING)
+
+
+@dataclass(frozen=True)
+class Facts:
+    share_known: bool = False  # a partition is held, its objects are listed, and no claim is making progress
+    standby_lists: bool = False  # an operator with leader election lists, and no partition is about to be taken
+    listed_again: bool = False  # every watch that began on an empty list has been replaced
+    changed: bool = False  # the share differs from what the process is shown
+    gathered: bool = False  # no more changes are to be waited for
+    has_cache: bool = False  # a process that has watched a primary kind may still be running
+
+
+def next_phase(phase: Phase, facts: Facts) -> Phase:
+    """`STUCK` is reached only by failing to end the process. `STARTING` begins a new view."""
+    match phase:
+        case Phase.STARTING if facts.share_known:
+            return Phase.ACTING
+        case Phase.STARTING if facts.standby_lists:
+            return Phase.STANDBY
+        case Phase.STANDBY if facts.share_known:
+            return Phase.FILLING
+        case Phase.FILLING | Phase.GATHERING | Phase.STUCK if facts.changed and facts.gathered:
+            return Phase.ENDING if facts.has_cache else Phase.STARTING
+        case Phase.FILLING if facts.listed_again:
+            return Phase.ACTING
+        case Phase.ACTING if facts.changed:
+            return Phase.GATHERING
+        case Phase.GATHERING | Phase.STUCK if not facts.changed:
+            return Phase.ACTING
+        case Phase.ENDING | Phase.STUCK if not facts.has_cache:
+            return Phase.STARTING
+    return phase

@@ -1,0 +1,209 @@
+"""The three ways in which an operator process is ended: as the gateway's child, with its pod, or by its owner."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from urllib.parse import quote
+
+import psutil
+
+from shardctl.gateway.credentials import Credentials, Watcher
+from shardctl.kube.client import Client
+from shardctl.kube.transport import Request
+from shardctl.model.errors import ApiError, BadInput, ShardctlError
+from shardctl.telemetry.logs import log
+
+# It leads the group, and kills it when its standard input closes, which happens however the gateway ends.
+_WATCHDOG = """
+import os, signal
+for name in ("SIGTERM", "SIGINT", "SIGHUP"):
+    signal.signal(getattr(signal, name), signal.SIG_IGN)
+os.write(1, b".")
+os.read(0, 1)
+os.killpg(0, signal.SIGKILL)
+"""
+_POLL_SECONDS = 0.05
+
+
+def require_program(command: Sequence[str]) -> None:
+    if not shutil.which(command[0]):
+        raise BadInput(
+            f"Cannot run {command[0]!r:.200}: there is no such program, or it may not be executed. "
+            "Give its path, after `--`."
+        )
+
+
+class CannotEnd(ShardctlError):
+    """The process may still be running. The message gives the remedy."""
+
+
+class OperatorProcess:
+    """A process that someone else has started. The gateway can only see that it has ended, by its id.
+
+    The ids are kept in the credentials folder, so that they outlast a restart of the gateway.
+    """
+
+    is_child = False
+
+    def __init__(self, credentials: Credentials) -> None:
+        self._credentials = credentials
+
+    @property
+    def has_cache(self) -> bool:
+        """Whether a process that has watched a primary kind may still be running."""
+        return bool(self._watchers())
+
+    async def note_watch(self, client_port: int, server_port: int) -> None:
+        watcher = await asyncio.to_thread(_process_at, client_port, server_port)
+        self._credentials.note_watchers({*self._watchers(), watcher})
+
+    def start(self) -> None:
+        """Start the next process, if that is the gateway's to do."""
+
+    async def end(self, deadline: Callable[[], float]) -> None:
+        """End the process for a change of share. It is killed at the `deadline`, a monotonic time."""
+        pids = sorted(watcher.pid for watcher in self._watchers())
+        remedy = f"Restart the operator, which is process {', '.join(map(str, pids))}."
+        if 0 in pids:
+            remedy = (
+                "In a pod, delete the pod. Elsewhere stop the operator and the gateway, delete the gateway's "
+                "--credentials-dir, and start both again."
+            )
+        raise CannotEnd(
+            f"The operator must restart before its share can change, and the gateway did not start it. {remedy} "
+            "To have this done for you, give the gateway the operator's COMMAND, or --restart-pod."
+        )
+
+    async def stop(self, deadline: Callable[[], float], is_watching: Callable[[], bool]) -> bool:
+        """The gateway is stopping. Return whether the process has ended."""
+        return not self.has_cache
+
+    def _watchers(self) -> set[Watcher]:
+        return {each for each in self._credentials.watchers if not each.pid or _identify(each.pid) == each}
+
+
+class Pod(OperatorProcess):
+    """The other container of the gateway's pod. The gateway deletes the pod, and its controller makes another.
+
+    A signal would keep the pod, but the kubelet then waits longer before each restart, for up to five minutes.
+    """
+
+    def __init__(self, credentials: Credentials, client: Client, name: str) -> None:
+        super().__init__(credentials)
+        self._client = client
+        self._name = name
+
+    async def note_watch(self, client_port: int, server_port: int) -> None:
+        self._credentials.note_watchers({Watcher()})
+
+    async def end(self, deadline: Callable[[], float]) -> None:
+        namespace, grace = self._client.namespace, max(1, round(deadline() - time.monotonic()))
+        path = f"/api/v1/namespaces/{quote(namespace)}/pods/{quote(self._name, safe='')}?gracePeriodSeconds={grace}"
+        try:
+            await self._client.transport.send(Request("DELETE", path, "delete", "pods", namespace))
+        except ApiError as error:
+            raise CannotEnd(
+                f"The operator must restart before its share can change, and the gateway cannot delete its own pod. "
+                f"{error.public} Meanwhile: kubectl delete pod {self._name} -n {namespace}"
+            ) from None
+        log.info("pod deleted", pod=self._name)
+        await asyncio.Future()  # the kubelet stops the operator, and then this process
+
+    async def stop(self, deadline: Callable[[], float], is_watching: Callable[[], bool]) -> bool:
+        """The kubelet stops a sidecar last, unless the sidecar alone has failed a probe."""
+        patience = time.monotonic() + 1
+        while is_watching() and time.monotonic() < patience:
+            await asyncio.sleep(_POLL_SECONDS)
+        return not is_watching()
+
+
+class Command(OperatorProcess):
+    """COMMAND and all that it starts, in a process group that does not outlive the gateway."""
+
+    is_child = True
+
+    def __init__(self, credentials: Credentials, command: Sequence[str], env: Mapping[str, str]) -> None:
+        super().__init__(credentials)
+        direct = ",".join(
+            filter(None, (env["KUBERNETES_SERVICE_HOST"], os.getenv("no_proxy") or os.getenv("NO_PROXY")))
+        )
+        self._command = command
+        self._env = {**os.environ, **env, "no_proxy": direct, "NO_PROXY": direct}
+        self._running: tuple[subprocess.Popen[bytes], subprocess.Popen[bytes]] | None = None  # with its watchdog
+        self._watched = self._ending = False
+
+    @property
+    def has_cache(self) -> bool:
+        return self._watched
+
+    async def note_watch(self, client_port: int, server_port: int) -> None:
+        self._watched = True
+
+    def start(self) -> None:
+        pipe = subprocess.PIPE
+        watchdog = subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", _WATCHDOG], stdin=pipe, stdout=pipe, process_group=0
+        )
+        assert watchdog.stdout
+        watchdog.stdout.read(1)
+        stdin = subprocess.DEVNULL if os.isatty(0) else None  # a read of the terminal would stop its group
+        try:
+            process = subprocess.Popen(self._command, env=self._env, stdin=stdin, process_group=watchdog.pid)
+        except OSError as error:
+            watchdog.communicate()
+            raise BadInput(
+                f"Cannot run {self._command[0]!r:.200}: {error.strerror}. Check that it is built for here."
+            ) from None
+        self._running, self._watched, self._ending = (process, watchdog), False, False
+        log.info("operator started", pid=process.pid)
+
+    async def exited(self) -> int:
+        """Wait until COMMAND exits by itself, and return its status as a shell gives it."""
+        while self._ending or not self._running or (code := self._running[0].poll()) is None:
+            await asyncio.sleep(_POLL_SECONDS)
+        return code if code >= 0 else 128 - code
+
+    async def end(self, deadline: Callable[[], float]) -> None:
+        if self._running:
+            process, watchdog = self._running
+            if not self._ending and process.poll() is None:  # many operators take a second SIGTERM for a SIGKILL
+                os.killpg(watchdog.pid, signal.SIGTERM)
+            self._ending = True
+            while process.poll() is None and time.monotonic() < deadline():
+                await asyncio.sleep(_POLL_SECONDS)
+            self.kill()
+
+    async def stop(self, deadline: Callable[[], float], is_watching: Callable[[], bool]) -> bool:
+        await self.end(deadline)
+        return True
+
+    def kill(self) -> None:
+        if self._running:
+            (process, watchdog), self._running = self._running, None
+            process.kill()  # it may have left the group
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(watchdog.pid, signal.SIGKILL)
+            watchdog.communicate()
+            log.info("operator ended", pid=process.pid, status=process.wait())
+
+
+def _process_at(client_port: int, server_port: int) -> Watcher:
+    """The process at the other end of a connection on loopback."""
+    with contextlib.suppress(psutil.Error):
+        for each in psutil.net_connections("tcp"):
+            if each.pid and each.laddr[1:] == (client_port,) and each.raddr[1:] == (server_port,):
+                return _identify(each.pid) or Watcher()
+    return Watcher()
+
+
+def _identify(pid: int) -> Watcher | None:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
+            return Watcher(pid, round(process.create_time() - psutil.boot_time()))
+    return None

@@ -1,0 +1,132 @@
+import pytest
+
+from shardctl.gateway.authorize import Delete, Edit, Parent, Pass, Refuse, Standing, Surroundings, Withhold, authorize
+from shardctl.instance.trigger import Slot
+from shardctl.model.objects import Kind, Meta
+
+DATABASE, ZONE = Kind("v1", "Database", "databases"), Kind("v1", "Zone", "zones", namespaced=False)
+
+
+def slot(path):
+    namespace, _, name = path.rpartition("/")
+    return Slot(DATABASE if namespace else ZONE, namespace, name)
+
+
+def parent(standing, controller=False):
+    return Parent(slot(f"shop/{standing.name.lower()}"), standing, "It is b's.", controller)
+
+
+OURS, HIDDEN, GONE = map(parent, (Standing.OURS, Standing.HIDDEN, Standing.GONE))
+
+
+def outcome(decision):
+    match decision:
+        case Pass():
+            return "passes"
+        case Withhold(may_leak=may_leak):
+            return "reported" if may_leak else "withheld"
+        case Refuse():
+            return "refused"
+
+
+@pytest.mark.parametrize(
+    ("parents", "expected"),
+    [
+        ([], "passes"),
+        ([[OURS]], "passes"),
+        ([[GONE]], "passes"),
+        ([[HIDDEN]], "refused"),
+        ([[HIDDEN, GONE]], "refused"),
+        ([[OURS, HIDDEN]], "passes"),
+        ([[OURS, parent(Standing.HIDDEN, controller=True)]], "refused"),
+        ([[parent(Standing.OURS, controller=True), HIDDEN]], "passes"),
+        ([[OURS], [HIDDEN]], "refused"),  # it gives our child to another's object
+        ([[HIDDEN], [OURS]], "refused"),  # it takes another's child
+    ],
+)
+def test_an_edit_needs_each_deciding_parent_to_be_ours_or_gone(parents, expected):
+    assert outcome(authorize(Edit(parents))) == expected
+
+
+@pytest.mark.parametrize(
+    ("edit", "needs_lease"), [(Edit([[]], setup=True), False), (Edit([[GONE]], setup=True), True), (Edit([[]]), True)]
+)
+def test_only_an_operators_own_setup_needs_no_lease(edit, needs_lease):
+    assert authorize(edit).needs_lease is needs_lease
+
+
+@pytest.mark.parametrize(
+    ("parents", "expected"),
+    [([OURS], "passes"), ([GONE], "passes"), ([OURS, GONE], "passes"), ([OURS, HIDDEN], "withheld")],
+)
+def test_owner_references_decide_a_delete_whatever_it_names(parents, expected):
+    around = Surroundings(ours=[slot("shop/web")], hidden=[slot("shop/db")])
+    for name in ("db-password", "web-password", "other"):
+        assert outcome(authorize(Delete(Meta(name, "shop"), parents, around))) == expected
+
+
+@pytest.mark.parametrize(
+    ("target", "label", "ours", "hidden", "expected"),
+    [
+        ("shop/db-password", "", "", "shop/db", "withheld"),
+        ("shop/db-password", "", "shop/db", "shop/web", "passes"),
+        ("shop/x.db_y:z", "", "", "shop/db", "withheld"),
+        ("shop/password", "db", "", "shop/db", "withheld"),
+        ("shop/password", "my-db-1", "shop/db", "shop/web", "passes"),
+        # Only whole words count, and the longest match is the best.
+        ("shop/dba-password", "", "shop/db", "shop/web", "reported"),
+        ("shop/db-replica-password", "", "shop/db-replica", "shop/db", "passes"),
+        ("shop/db-replica-password", "", "shop/db", "shop/db-replica", "withheld"),
+        ("shop/db-password", "orders", "shop/db", "shop/orders", "withheld"),
+        # A tie goes to the last row.
+        ("shop/db-to-mq", "", "shop/db", "shop/mq", "reported"),
+        ("shop/db-password", "", "shop/db", "shop/db", "reported"),  # ours was deleted, and made again for another
+        # A label that gives the kind names no object.
+        ("shop/db-password", "database", "shop/db", "shop/database", "passes"),
+        ("shop/password", "Database", "shop/database", "shop/web", "reported"),
+        # A match in another namespace needs that namespace too.
+        ("shop/db-password", "", "", "bank/db", "passes"),
+        ("shop/bank-db-user", "", "", "bank/db", "withheld"),
+        ("shop/db-user", "bank", "", "bank/db", "withheld"),
+        ("shop-db-reader", "", "shop/db", "bank/db", "passes"),
+        ("bank-db-reader", "", "shop/db", "bank/db", "withheld"),
+        ("db-reader", "", "shop/db", "bank/db", "reported"),
+        ("shop/eu-settings", "", "", "eu", "withheld"),
+        # It names nobody.
+        ("shop/password", "", "shop/db", "", "passes"),
+        ("shop/password", "", "shop/db", "bank/web", "passes"),
+        ("shop/password", "", "shop/db", "shop/web", "reported"),
+        ("shop/password", "", "shop/db", "eu", "reported"),
+        ("reader", "", "shop/db", "", "passes"),
+        ("reader", "", "shop/db", "bank/web", "reported"),
+    ],
+)
+def test_a_delete_with_no_owner_goes_by_the_object_that_it_names_best(target, label, ours, hidden, expected):
+    namespace, _, name = target.rpartition("/")
+    around = Surroundings([*map(slot, ours.split())], [*map(slot, hidden.split())], anywhere=not namespace)
+    assert outcome(authorize(Delete(Meta(name, namespace, labels={"any": label}), [], around))) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "unlisted", "anywhere", "expected"),
+    [
+        ("password", "shop", False, "reported"),
+        ("password", "", False, "reported"),
+        ("password", "bank", False, "passes"),
+        ("password", "*", True, "reported"),
+        ("db-password", "shop", False, "passes"),
+    ],
+)
+def test_where_the_gateway_may_not_list_something_with_no_known_name_may_be_hidden(name, unlisted, anywhere, expected):
+    around = Surroundings([slot("shop/db")], [], {unlisted}, anywhere)
+    assert outcome(authorize(Delete(Meta(name, "shop"), [], around))) == expected
+
+
+def test_a_namespace_with_a_hidden_object_stays_though_its_parent_is_ours():
+    assert outcome(authorize(Delete(Meta("shop"), [OURS], takes_hidden=True))) == "reported"
+
+
+@pytest.mark.parametrize(("hidden", "expected"), [([], "passes"), ([slot("shop/web")], "reported")])
+def test_a_target_that_cannot_be_read_may_have_any_parent(hidden, expected):
+    around = Surroundings([slot("shop/db")], hidden)
+    assert outcome(authorize(Delete(Meta("db-password", "shop"), [], around, readable=False))) == expected
