@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint soak bench safeguards model-check picture
+.PHONY: demo test lint e2e soak bench safeguards model-check picture
 
 demo: .venv/.product
 	@$(BIN)/shardctl demo $(ARGS)
@@ -15,6 +15,10 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+e2e: .venv/.dev
+	$(if $(and $(filter command line,$(origin KUBECONFIG)),$(IMAGE)),,$(error Name a cluster that is for this test alone, and shardctl's image: make e2e KUBECONFIG=FILE IMAGE=shardctl:dev))
+	$(BIN)/python -m scenarios.e2e --kubeconfig "$(KUBECONFIG)" --image "$(IMAGE)" $(ARGS)
 
 soak: .venv/.dev
 	$(BIN)/python -m scenarios.chaos $(ARGS)

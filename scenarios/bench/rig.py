@@ -59,7 +59,7 @@ def go_contender():
     if not shutil.which("go"):
         raise SystemExit("This part builds a contender on controller-runtime. Install Go, or choose another part.")
     program = Path(sys.prefix, "bin", "controller-runtime-contender")
-    subprocess.run(["go", "build", "-o", program], cwd=CONTENDERS / "controller_runtime", check=True)
+    subprocess.run(["go", "build", "-o", program, "./bench"], cwd=CONTENDERS.parents[1] / "go", check=True)
     return program
 
 

@@ -1,4 +1,4 @@
-module example.com/bench
+module example.com/scenarios
 
 go 1.26.0
 
