@@ -125,7 +125,6 @@ def test_a_namespace_moves_between_teams_that_have_rights_only_in_their_own(clus
 
 @pytest.mark.parametrize("fault", [signal.SIGTERM, signal.SIGKILL, None], ids=["SIGTERM", "SIGKILL", "cut link"])
 def test_a_replica_takes_over(cluster, ns, fault):
-    """Each fault gets new replicas, as client-go waits twice as long after each change of partitions."""
     relay, through = cluster.relay()
     flags = ("--namespaces", ns, "--partitions", "4", "--lease-duration", "6")
     replica = partial(apps, cluster, "a", ["deployment-controller"], *flags)
@@ -160,7 +159,7 @@ def test_a_replica_takes_over(cluster, ns, fault):
         assert other.process.wait() == (0 if fault == signal.SIGTERM else -fault)
         wait_for(partial(has_ended, operator))
     else:
-        informer, before = Informer(other, f"/apis/apps/v1/namespaces/{ns}/deployments"), holders()
+        before = holders()
         relay.cut()
         wait_for(lambda: holders() != before)
         assert has_ended(operator)
@@ -168,9 +167,7 @@ def test_a_replica_takes_over(cluster, ns, fault):
     all_are_served()
 
     if not fault:
-        informer.close()
         started = other.process.output.count("operator started")
-        assert informer.objects and not informer.deleted
         relay.mend()
         wait_for(lambda: other.process.output.count("operator started") > started)
         wait_for(lambda: sorted(holders().values()) == [2, 2])

@@ -2,13 +2,16 @@
 
 import signal
 import stat
+import tempfile
+from pathlib import Path
 
+from shardctl.model.objects import Kind
 from shardctl.testing import binary, wait_for
 from shardctl.testing.control_plane import free_ports
 from tests import kit
-from tests.charts.helm import IMAGE, PLATFORM, TEAM, Helm
+from tests.charts.helm import IMAGE, PLATFORM, TEAM, Helm, attempt
 from tests.charts.sandbox import GatewayPod, require_mounts
-from tests.gateways import REPLICA_SET, deployment
+from tests.gateways import POD, REPLICA_SET, deployment
 
 ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 KINDS = [{"group": "apps", "kind": "Deployment", "plural": "deployments"}]
@@ -36,7 +39,7 @@ def values():
     }
 
 
-def test_the_operator_is_served_with_a_read_only_root_and_goes_on_after_the_sidecar_restarts(empty, tmp_path):
+def test_the_operator_is_served_with_a_read_only_root_and_its_pod_is_replaced_when_it_must_restart(empty, tmp_path):
     require_mounts()
     cluster, helm = empty, Helm("helm4", tmp_path, empty.kubeconfig)
     platform = {"image": IMAGE, "kinds": KINDS}
@@ -46,9 +49,20 @@ def test_the_operator_is_served_with_a_read_only_root_and_goes_on_after_the_side
         cluster.namespace(name)
     helm("install", "team-a", TEAM, "--namespace=a-ops", values=values())
     cluster.apply(deployment("other", "default"))
-    pod = GatewayPod(cluster, "team-a", "a-ops", tmp_path)
-    pod.start()
-    operator = pod.run(pod.operator)
+
+    def new_pod():
+        pod = GatewayPod(cluster, "team-a", "a-ops", Path(tempfile.mkdtemp(dir=tmp_path)))
+        pod.start()
+        return pod, pod.run(pod.operator)
+
+    def replace_when_deleted():
+        """Do what the kubelet and the ReplicaSet would."""
+        wait_for(lambda: "deletionTimestamp" in cluster.get(*POD, pod.name, "a-ops")["metadata"], what="its deletion")
+        operator.kill()
+        assert pod.signal_sidecar(signal.SIGTERM) == 0
+        return new_pod()
+
+    pod, operator = new_pod()
 
     def scale(replicas):
         """Scale what is there, and add one in each namespace."""
@@ -70,17 +84,21 @@ def test_the_operator_is_served_with_a_read_only_root_and_goes_on_after_the_side
     shared = [pod.volumes["shardctl-credentials"] / name for name in ("token", "ca.crt", "namespace")]
     assert all(path.stat().st_mode & stat.S_IROTH for path in shared)
 
-    assert pod.signal_sidecar(signal.SIGTERM) == 0
-    pod.start()
+    leaving = cluster.label(deployment("web-0", "a-dev"), leaving="yes")
+    first, (pod, operator) = pod, replace_when_deleted()
+    wait_for(lambda: cluster.owner(leaving, "apps") is None, what="a handover behind the fence")
+    cluster.label(leaving, leaving=None)
+    pod, operator = replace_when_deleted()
     scale(2)
     pod.signal_sidecar(signal.SIGKILL)
     pod.start()
+    pod, operator = replace_when_deleted()
     scale(3)
-    leaving = cluster.label(deployment("web-0", "a-dev"), leaving="yes")
-    wait_for(lambda: cluster.owner(leaving, "apps") is None, what="a handover behind the fence")
 
     requests = cluster.audit(pod.user)
     changes = [each.verb for each in requests if each.resource == "replicasets" and each.status < 300]
     assert (changes.count("create"), changes.count("delete")) == (6, 0)
     assert [each for each in requests if each.status == 403] == []
     assert not cluster.get(*kit.LEASE, "kube-controller-manager", "kube-system")
+    other = Kind(*POD, "pods"), ("a-ops", first.name)
+    assert "only the pod that asks" in attempt(pod.user, lambda client: client.delete(*other))

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from shardctl.testing import wait_for
+from tests.gateways import watcher
 from tests.kit import CLAIM, SITE, shard, site
 
 # It runs `shardctl` with no collections but the product's own, which come as often as the first argument says.
@@ -27,8 +28,10 @@ def start(request, cluster, tmp_path):
     def start(collect_seconds):
         folder = tmp_path / str(len(cluster.processes))
         gateway = ["--operator", "sites", "--kind", "sites", "--credentials-dir", folder]
-        command = [request.param, *(gateway if request.param == "gateway" else ["shardctl.demo.sites:operator"])]
-        return cluster.spawn([sys.executable, "-c", TELLING, str(collect_seconds), *command, "--shard", "a"])
+        gateway += ["--lease-duration", "6", "--", *watcher(folder)]
+        arguments = gateway if request.param == "gateway" else ["shardctl.demo.sites:operator"]
+        command = [request.param, "--shard", "a", *arguments]
+        return cluster.spawn([sys.executable, "-c", TELLING, str(collect_seconds), *command])
 
     return start
 
