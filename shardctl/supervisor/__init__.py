@@ -1,0 +1,1 @@
+"""Run another program, so that nothing of it outlives this process."""
