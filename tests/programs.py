@@ -13,10 +13,10 @@ JSON_PATCH, APPLY = "application/json-patch+json", "application/apply-patch+yaml
 
 
 @contextlib.asynccontextmanager
-async def opened(proxy, method, path, body=None, token=None, patch=MERGE):
+async def opened(proxy, method, path, body=None, token=None, patch=MERGE, headers=None):
     config = json.loads(proxy.kubeconfig.read_text())
     server = "http://" + config["clusters"][0]["cluster"]["server"].partition("@")[2]
-    headers = {"Authorization": f"Bearer {token or config['users'][0]['user']['token']}"}
+    headers = {"Authorization": f"Bearer {token or config['users'][0]['user']['token']}", **(headers or {})}
     if method == "PATCH":
         headers["Content-Type"] = patch
     async with aiohttp.request(method, server + path, json=body, headers=headers) as response:

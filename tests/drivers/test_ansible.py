@@ -10,7 +10,7 @@ from shardctl.drivers.ansible import receiver
 from shardctl.model.errors import BadInput
 from shardctl.testing import wait_for
 from tests.drivers.apps import PARTITION, ROLE, alive, app, becomes, playbook, recorded
-from tests.kit import CONFIG_MAP, SECRET, condition, manifest
+from tests.kit import CONFIG_MAP, SECRET, condition, manifest, unique
 
 
 def test_a_role_gets_the_spec_as_data_and_runs_again_to_finalize(cluster, ns, load, tmp_path):
@@ -55,6 +55,19 @@ def test_a_failed_task_shows_in_a_condition_without_the_secret_it_read(cluster, 
     cluster.serve(load(playbook=playbook(tmp_path, read, ignored, check)), "a", namespaces=[ns])
     assert becomes(cluster, web, "Failure")["message"] == 'The task "Check the licence" failed: <withheld> has expired'
     assert condition(cluster.fresh(web), "Successful")["status"] == "False"
+
+
+def test_a_role_reads_a_secret_in_the_operators_namespace_and_is_told_why_not_elsewhere(cluster, ns, load, tmp_path):
+    licence = manifest(SECRET, unique("licence"), "default", stringData={"key": "from-a-secret"})
+    read = {"kubernetes.core.k8s_info": {"kind": "Secret", **licence["metadata"]}, "register": "found"}
+    check = {"assert": {"that": "found.resources[0].data.key | b64decode == 'from-a-secret'"}}
+    stray = {"name": "Stray", "kubernetes.core.k8s_info": {"kind": "Secret", "namespace": "kube-system"}}
+    web, _ = cluster.apply(app(ns), licence)
+    cluster.serve(load(playbook=playbook(tmp_path, read, check, stray)), "a", namespaces=[ns])
+    assert becomes(cluster, web, "Failure")["message"] == (
+        f'The task "Stray" failed: Cannot read Secret in namespace kube-system: the shard a covers {ns}. '
+        "Add the namespace to the Shard."
+    )
 
 
 def test_a_playbook_finds_its_role_by_name_and_may_ask_to_run_again(cluster, ns, load, tmp_path):

@@ -5,7 +5,8 @@ import pytest
 from shardctl.drivers.ansible.events import Task, failure_of, output_of
 from shardctl.drivers.program import Ended
 
-STATUS = json.dumps({"kind": "Status", "message": 'pods "db" is forbidden'})
+FORBIDDEN = 'pods "db" is forbidden'
+STATUS = json.dumps({"kind": "Status", "message": FORBIDDEN})
 
 
 def redact(text):
@@ -24,6 +25,28 @@ def test_a_refused_exec_fails_with_the_reason_for_the_refusal(body, cause):
     said = f"Failed: (0)\nReason: Handshake status 403 Forbidden -+-+- {{'date': 'today'}} -+-+- {body}\n"
     failure = failure_of([Task("Dump", "failed", "k8s_exec", {"msg": said})], Ended(2, b"", ""), redact)
     assert failure == f'The task "Dump" failed: Failed: {cause}'
+
+
+HEADERS = "\nReason: Forbidden\nHTTP response headers: {'Date': 'today'}"
+
+
+@pytest.mark.parametrize(
+    ("said", "cause"),
+    [
+        (
+            f"Exception '403{HEADERS}\nHTTP response body: {STATUS.encode()}\nOriginal traceback: \n x' raised",
+            FORBIDDEN,
+        ),
+        (f"Failed: (403){HEADERS}\nHTTP response body: {STATUS}\n\n", f"Failed: {FORBIDDEN}"),
+        (f"Exception '403{HEADERS}\nHTTP response body: <html>\n<body>", "403 Forbidden"),
+        (f"Failed to create object: {STATUS.encode()}", f"Failed to create object: {FORBIDDEN}"),
+        (f"Failed to create object: {STATUS}\n", f"Failed to create object: {FORBIDDEN}"),
+        ('It answers {"message": "no", "code": 7}', 'It answers {"message": "no", "code": 7}'),
+    ],
+)
+def test_a_refused_request_fails_with_the_servers_message(said, cause):
+    failure = failure_of([Task("Read", "failed", "k8s_info", {"msg": said})], Ended(2, b"", ""), redact)
+    assert failure == f'The task "Read" failed: {cause}'
 
 
 def test_an_exec_that_gets_no_answer_fails_with_its_reason():

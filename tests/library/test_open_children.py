@@ -8,9 +8,9 @@ from shardctl.model.errors import BadInput
 from shardctl.proxy.redaction import Redactor
 from shardctl.proxy.routes import Route, parse_route
 from shardctl.testing import wait_for
-from tests.kit import CLUSTER_ROLE, CONFIG_MAP, SECRET, SHARD, SITE, manifest, site, unique
+from tests.kit import CLUSTER_ROLE, CONFIG_MAP, SECRET, SHARD, SITE, manifest, rule, site, unique
 from tests.probe import Gate, Probe, once
-from tests.programs import call, kubectl
+from tests.programs import call, kubectl, opened, send
 
 PARTITION, KINDS = "sites.shardctl.io/partition", "sites.shardctl.io/kinds"
 OPEN = {"owns": [], "owns_any": True}
@@ -133,6 +133,59 @@ def test_the_proxy_keeps_to_its_token_and_the_scope_and_ends_with_the_block(clus
     assert [status for status, _ in answers] == [401, 403, 403, 403, 403, 404, 200]
     assert f"the shard a covers {ns}" in answers[1][1]["message"]
     assert not kubeconfig.parent.exists()
+
+
+def test_a_program_reads_in_the_operators_namespace_and_writes_nothing_there(cluster, ns):
+    home = cluster.namespace()
+    user, at_home = cluster.user(namespace=home), f"/api/v1/namespaces/{home}"
+    cluster.grant(user, [rule("*", "*")])
+    cluster.apply(*(manifest(SECRET, name, home, stringData={"key": f"in-{name}"}) for name in ("read", "watched")))
+
+    async def body(ctx):
+        async with ctx.proxy() as proxy:
+            answers = [
+                await call(proxy, "GET", f"{at_home}/secrets/read"),
+                await call(proxy, "GET", f"{at_home}/configmaps"),
+                await call(proxy, "DELETE", f"{at_home}/secrets/read"),
+                await call(proxy, "GET", f"{at_home}/pods/operator/proxy/reload"),
+                await call(proxy, "GET", f"/apis/{SITE[0]}/namespaces/{home}/sites"),
+            ]
+            async with opened(proxy, "GET", f"{at_home}/secrets?watch=1&fieldSelector=metadata.name=watched") as watch:
+                await watch.content.readline()
+        return answers, proxy.redact("in-read in-watched")
+
+    answers, said = once(cluster, ns, body, kubeconfig=user.kubeconfig, **OPEN)
+    assert [status for status, _ in answers] == [200, 200, 403, 403, 403]
+    assert "Add the namespace to the Shard" in answers[2][1]["message"]
+    assert said == "<withheld> <withheld>"
+
+
+@pytest.mark.parametrize(("query", "options"), [("?dryRun=All", None), ("", {"dryRun": ["All"]})])
+def test_a_child_is_still_watched_after_a_dry_run_of_its_deletion(cluster, ns, query, options):
+    page = manifest(CONFIG_MAP, "page", ns)
+
+    async def reconcile(obj, ctx):
+        await ctx.ensure(page)
+        async with ctx.proxy() as proxy:
+            await send(proxy, "DELETE", f"/api/v1/namespaces/{ns}/configmaps/page{query}", options)
+
+    probe = Probe(reconcile, **OPEN)
+    cluster.apply(site("web", ns))
+    cluster.serve(probe.operator, "a", namespaces=[ns])
+    probe.wait()
+    cluster.patch(page, {"data": {"a": "edited"}})
+    assert str(probe.wait(times=2).trigger) == f"ConfigMap {ns}/page modified"
+
+
+def test_the_proxy_refuses_to_impersonate(cluster, ns):
+    async def body(ctx):
+        async with ctx.proxy() as proxy:
+            path, headers = f"/api/v1/namespaces/{ns}/configmaps", {"Impersonate-User": "tenant"}
+            return await call(proxy, "POST", path, manifest(CONFIG_MAP, "x"), headers=headers)
+
+    status, refusal = once(cluster, ns, body, **OPEN)
+    assert status == 403 and "impersonation off" in refusal["message"]
+    assert not cluster.get(*CONFIG_MAP, "x", ns)
 
 
 def test_the_proxy_sends_nothing_once_the_object_has_left(cluster, ns):

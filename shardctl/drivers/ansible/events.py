@@ -15,8 +15,13 @@ _MAX_MESSAGE = 1000
 _MAX_OUTPUT = 16_000
 # A module's arguments, and a diff, may be a Secret's data with nothing that says so.
 _NOT_SHOWN = re.compile(r"invocation|diff|_ansible_.*")
-# How the `kubernetes` package words a refused exec. Its first line says nothing.
+# How the `kubernetes` package words a refused exec and a refused request. The first line of either says nothing.
 _REFUSED_TUNNEL = re.compile(r"\(0\)\nReason: (Handshake status [\w ]*\w).* -\+-\+- (.*)\s*")
+_REFUSED_REQUEST = re.compile(
+    r"(?:Exception ')?\(?([1-5]\d\d\)?\nReason: .*)(?:\nHTTP response headers: .*)?(?:\nHTTP response body: (.*))?[\s\S]*"
+)
+# `kubernetes.core` quotes the Status whole.
+_QUOTED_STATUS = re.compile(r"""(b'\{.*\}(?:\\n)?'|\{.*\})\s*$""")
 
 Redact = Callable[[str], str]
 
@@ -77,18 +82,20 @@ def _cause(result: Json) -> object:
     result = items[0] if items else result
     if "censored" in result:
         return "no_log hides why."
-    said = _REFUSED_TUNNEL.sub(_refusal, str(result.get("msg") or "it gave no reason."))
+    said = str(result.get("msg") or "it gave no reason.")
+    said = _REFUSED_TUNNEL.sub(lambda found: _message_in(found[2]) or found[1], said)
+    said = _REFUSED_REQUEST.sub(lambda found: _message_in(found[2]) or re.sub(r"\)?\nReason:", "", found[1]), said)
+    said = _QUOTED_STATUS.sub(lambda found: _message_in(found[1]) or found[0], said)
     return said.replace("(0)\nReason: ", "")  # an exec that fails in any other way
 
 
-def _refusal(handshake: re.Match[str]) -> str:
-    """The message of the API server's Status, or its code if it has no message."""
-    body = handshake[2]
+def _message_in(body: str | None) -> str | None:
+    """The message of the API server's Status, which may be given as the repr of its bytes."""
     try:
-        # Older versions of websocket-client give the repr of its bytes.
-        return str(json.loads(ast.literal_eval(body) if body.startswith("b'") else body)["message"])
+        status = json.loads(ast.literal_eval(body) if body.startswith("b'") else body) if body else {}
+        return str(status["message"]) if status["kind"] == "Status" else None
     except (SyntaxError, ValueError, TypeError, LookupError):
-        return handshake[1]
+        return None
 
 
 def _shown(value: Any, redact: Redact) -> Any:

@@ -1,5 +1,6 @@
 """Pass one request of a program on to the API server, within the scope and the Lease, and stamp what it makes."""
 
+import contextlib
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol
@@ -25,7 +26,7 @@ from shardctl.proxy.bodies import Body, Format, reading
 from shardctl.proxy.hiding import hidden, hidden_within, keeping_hidden
 from shardctl.proxy.redaction import Redactor
 from shardctl.proxy.routes import Route, parse_route
-from shardctl.proxy.shallow import whole
+from shardctl.proxy.shallow import fields, whole
 from shardctl.proxy.streaming import JSON, only_json, outgoing, response_of, stream
 from shardctl.proxy.tunnels import tunnel, wants_tunnel
 
@@ -59,6 +60,9 @@ class Forwarder:
         self.on_forbidden: Callable[[ApiError], None] = lambda _: None  # by the API server, and not by the scope
 
     async def forward(self, incoming: web.Request) -> web.StreamResponse:
+        # Dropping these would run the request with more permissions than its sender meant it to have.
+        if any(name.lower().startswith("impersonate-") for name in incoming.headers):
+            raise ApiError(403, "Forbidden", "A run acts as its instance alone. Turn the program's impersonation off.")
         route, request = parse_route(incoming.rel_url.raw_path), await outgoing(incoming)
         try:
             response = await self._forward(incoming, route, request)
@@ -81,8 +85,14 @@ class Forwarder:
         kind = await self._client.discovery.by_plural(route.api_version, route.plural)
         if kind is None:
             raise ApiError(404, "NotFound", f"The cluster has no {route.plural} in {route.api_version}.")
+        reads = request.method == "GET" and not tunnelled
+        primary = any(kind.group_kind == each.group_kind for each in self._state.instance.kinds)
+        in_scope = not self._is_only_home(route.namespace)
         try:
-            self._check_scope(kind, route, reading=request.method == "GET" and not tunnelled)
+            if in_scope:
+                self._check_scope(kind, route, reading=reads)
+            elif not reads or primary or route.subresource:
+                raise self._beyond_reading(kind, route)
         except OutOfScope as error:
             if tunnelled:  # clients tell nothing of a handshake that is refused
                 self._log.warning("tunnel refused", error=str(error))
@@ -97,14 +107,14 @@ class Forwarder:
         if "protobuf" in request.accept or "cbor" in request.accept:
             request.accept = only_json(request.accept)
         prefix = self._state.instance.marks.prefix
-        primary = any(kind.group_kind == each.group_kind for each in self._state.instance.kinds)
         if request.method == "GET" and ("watch" in incoming.query or "follow" in incoming.query):
-            rewrite = partial(_hidden_line, prefix) if primary and not route.subresource else None
+            sensitive = (primary or kind.resource == "secrets") and not route.subresource
+            rewrite = partial(self._watched, kind, primary=primary) if sensitive else None
             return await stream(self._client.transport, request, incoming, rewrite)
         about_one = not route.subresource and (route.name or request.method == "POST")
         if primary and about_one and request.method in ("POST", "PUT", "PATCH"):
             await self._keep_marks(request, kind, route)
-        if about_one and "dryRun" not in incoming.query and _can_be_child(kind):
+        if about_one and in_scope and _can_be_child(kind) and not _is_dry_run(request, incoming):
             answer = await self._about_child(request, kind, route)
         else:
             answer = await self._send(request)
@@ -117,6 +127,27 @@ class Forwarder:
         current = await self._client.get(kind, (route.namespace, route.name)) if route.name else None
         body = Body.of(request.body, request.content_type)
         request.body = keeping_hidden(body, self._state.instance.marks.prefix, current.meta if current else None)
+
+    def _watched(self, kind: Kind, line: bytes, *, primary: bool) -> bytes:
+        """What the program is shown of a watch event, or of the list that `watch=false` asks for."""
+        if kind.resource == "secrets":
+            with contextlib.suppress(msgspec.DecodeError):
+                self._redactor.learn(bytes(fields(line).get("object", line)))
+        prefix = self._state.instance.marks.prefix
+        return hidden(hidden_within(line, prefix), prefix) if primary and prefix.encode() in line else line
+
+    def _is_only_home(self, namespace: str) -> bool:
+        """Whether it is the operator's namespace, and outside the scope. Licences and credentials are kept there."""
+        own = self._family.served.obj.meta.namespace
+        return namespace == self._client.namespace != own and namespace not in self._state.instance.namespaces()
+
+    def _beyond_reading(self, kind: Kind, route: Route) -> OutOfScope:
+        instance = self._state.instance
+        return OutOfScope(
+            f"Cannot do that to {kind.name} in namespace {route.namespace}: the shard {instance.shard_name} covers "
+            f"{instance.namespaces()}. In the operator's namespace a run can only read objects, and none of a primary "
+            "kind. Add the namespace to the Shard."
+        )
 
     def _check_scope(self, kind: Kind, route: Route, *, reading: bool) -> None:
         instance = self._state.instance
@@ -231,9 +262,10 @@ async def _amend(request: Request, edit: Edit) -> None:
             request.content_type = JSON if write is Write.PUT else request.content_type
 
 
-def _hidden_line(prefix: str, line: bytes) -> bytes:
-    """A watch event, or the list that `watch=false` asks for."""
-    return hidden(hidden_within(line, prefix), prefix) if prefix.encode() in line else line
+def _is_dry_run(request: Request, incoming: web.Request) -> bool:
+    if request.method == "DELETE" and request.body:  # then the server ignores the query
+        return bool(Body.of(request.body, request.content_type).dry_run)
+    return request.method != "GET" and "dryRun" in incoming.query
 
 
 def _can_be_child(kind: Kind) -> bool:
