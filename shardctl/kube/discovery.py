@@ -109,6 +109,15 @@ class Discovery:
                     return kind
         raise UnknownKind(f"The cluster has no kind {wanted}. Install its CRD, or check the spelling.")
 
+    async def serving(self, api_version: str, name: str) -> Kind | None:
+        """The kind as it is served now: at that version if possible, and else at the best. None if it has gone."""
+        if kind := next((kind for kind in await self._served(api_version) if kind.name == name), None):
+            return kind
+        try:
+            return await self.preferred(GroupKind.of(api_version, name))
+        except UnknownKind:
+            return None
+
     async def everything(self) -> list[Kind]:
         """Each kind, at the best version that serves it. A group whose own server is down is left out."""
 

@@ -65,6 +65,11 @@ class Reader:
             self.witness.read(obj) for obj in (await self._client.find(query, namespaces) if found is None else found)
         ]
 
+    async def served_version(self, api_version: str, kind: str) -> str | None:
+        """This apiVersion if it serves the kind now, or else the best of its group. None if the kind has gone."""
+        found = await self._client.discovery.serving(api_version, kind)
+        return found.api_version if found else None
+
     def wake(self, api_version: str, kind: str, name: str, namespace: str | None = None) -> Awaitable[None]:
         """Have an object reconciled, if this instance serves it. Any thread may call it, and it need not be awaited."""
         self._waker.wake(api_version, kind, name, namespace or self._own_namespace())
