@@ -22,7 +22,8 @@ def operator_from_file(path: Path, name: str, *, inject_owner_ref: bool = True) 
                 driver = HelmDriver(entry, folder)
             else:
                 raise BadInput(
-                    "--inject-owner-ref=false is for roles and playbooks, and this is a chart. Leave it out."
+                    "--inject-owner-ref=false is for roles and playbooks, and this is a chart. "
+                    "Serve the charts from a file of their own, without that flag."
                 )
             driver.declare(operator)
         operator.preflight(located(place)(driver.preflight))

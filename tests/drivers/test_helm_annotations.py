@@ -45,12 +45,12 @@ def test_upgrade_force_replaces_objects(cluster, ns, load):
 
 
 @both
-def test_a_rollback_replaces_objects_unless_rollback_force_is_false(cluster, ns, load):
+def test_a_rollback_replaces_objects_only_if_rollback_force_is_true(cluster, ns, load):
     [web] = cluster.apply(app(ns))
     cluster.serve(load(chart=CHART), "a", namespaces=[ns])
     becomes(cluster, web, "Deployed")
     settings = cluster.patch(cluster.get(*CONFIG_MAP, "web", ns), ADDED)
-    for value, replaced in (("false", False), (None, True)):
+    for value, replaced in ((None, False), ("true", True)):
         annotate(cluster, web, "rollback-force", value, replicas=-1)
         becomes(cluster, web, "ReleaseFailed")
         cluster.patch(web, {"spec": {"replicas": None}})
@@ -62,7 +62,7 @@ def test_a_rollback_patches_what_cannot_be_replaced(cluster, ns, load, tmp_path)
     [web] = cluster.apply(app(ns, data={"a": "1"}, limit=1))
     cluster.serve(load(chart=write_chart(tmp_path / "chart", WITH_A_JOB)), "a", namespaces=[ns])
     becomes(cluster, web, "Deployed")
-    cluster.patch(web, {"spec": {"data": {"b": "2"}, "limit": -1}})
+    annotate(cluster, web, "rollback-force", "true", data={"b": "2"}, limit=-1)
     becomes(cluster, web, "ReleaseFailed")
     cluster.patch(web, {"spec": {"data": {"b": None}, "limit": 1}})
     becomes(cluster, web, "Deployed")

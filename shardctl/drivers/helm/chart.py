@@ -34,7 +34,7 @@ class Chart:
                 hashed.update(os.fsencode(relative) + b"\0" + hashlib.sha256(content).digest())
                 kinds |= kinds_in(relative, content)
         except OSError as error:
-            raise BadInput(f"cannot read {error.filename}: {error.strerror}. Mend it, or remove it.") from None
+            raise BadInput(f"cannot read {error.filename}: {error.strerror}. Make it readable.") from None
         if not isinstance(about, dict) or not about.get("name"):
             raise BadInput(f"{index} has no name. Add one.")
         return cls(folder, str(about["name"]), hashed.hexdigest(), sorted(kinds))

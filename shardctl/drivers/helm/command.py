@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from shardctl.drivers.helm.chart import Chart
-from shardctl.drivers.helm.history import SECRET, Revision
+from shardctl.drivers.helm.history import MADE_HERE, SECRET, Revision
 from shardctl.drivers.helm.manifest import objects_in
 from shardctl.drivers.helm.values import integer_flags
 from shardctl.drivers.program import run_program
@@ -79,10 +79,11 @@ class Release:
         return sorted(map(Revision, secrets), key=lambda revision: revision.number)
 
     def objects_of(self, revision: Revision) -> list[Json]:
-        return objects_in(revision.release.get("manifest", ""), self.name, self.namespace)
+        return objects_in(revision.manifest, self.name, self.namespace)
 
     async def install(self) -> None:
-        await self._render("install")
+        # With --replace it follows a failed install, whose record stays until its leftovers have been removed.
+        await self._render("install", "--replace")
 
     async def upgrade(self, *, force: bool) -> None:
         # Without --reset-values, an empty spec would keep the old values.
@@ -115,7 +116,7 @@ class Release:
             values = proxy.kubeconfig.with_name("values.yaml")
             values.write_text(to_yaml(self.values))
             # Helm rewrites a revision's Secret whole, with only the labels that it knows of.
-            labels = ",".join(f"{key}={value}" for key, value in proxy.stamps.items())
+            labels = ",".join(f"{key}={value}" for key, value in (proxy.stamps | {MADE_HERE: "true"}).items())
             given = [
                 *flags,
                 *self._client_side,

@@ -7,7 +7,7 @@ server respells values, and drops those that are zero or that it does not know. 
 import functools
 import itertools
 import operator
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,6 +37,49 @@ def repair_of(wanted: Json, live: Json, refused: Collection[str] = ()) -> DriftP
     restorer = _Restorer({field.rpartition(".")[0] for field in refused})
     restored, fields = restorer.restore(content | {"metadata": metadata}, live, ())
     return DriftPatch(_patch_between(live, restored), tuple(fields))
+
+
+def removal_of(dropped: Json, wanted: Sequence[Json], live: Json) -> Json:
+    """The merge patch that removes what `dropped` sets and none of `wanted` does, unless its value has changed."""
+    return _patch_between(live, _without(dropped, wanted, live, ()))
+
+
+def _without(dropped: Any, wanted: Sequence[Any], live: Any, path: Path) -> Any:
+    """`live` itself if there is nothing to remove."""
+    if isinstance(dropped, dict) and isinstance(live, dict):
+        result = dict(live)
+        for key in dropped.keys() & live.keys():
+            still = [each[key] for each in wanted if isinstance(each, dict) and each.get(key) is not None]
+            if not still and _goes_whole(dropped[key], live[key], (*path, key)):
+                del result[key]
+            else:
+                result[key] = _without(dropped[key], still, live[key], (*path, key))
+        return live if result == live else result
+    if not _are_items(dropped) or not _are_items(live):
+        return live
+    lists = [each for each in wanted if _are_items(each)]
+    partners = [{theirs: each[ours] for ours, theirs in _pair(each, live).items()} for each in lists]
+    items: list[Json | None] = list(live)
+    for ours, theirs in _pair(dropped, live).items():
+        if still := [each[theirs] for each in partners if theirs in each]:
+            items[theirs] = _without(dropped[ours], still, live[theirs], (*path, theirs))
+        elif not _distance(dropped[ours], live[theirs]) or _same_identity(dropped[ours], live[theirs]):
+            items[theirs] = None
+    return live if items == live else [item for item in items if item is not None]
+
+
+def _goes_whole(dropped: Any, live: Any, path: Path) -> bool:
+    """A map goes with the defaults that the server has filled in, unless it is one to which others add keys."""
+    if isinstance(live, dict):
+        shared = len(path) == 1 or path[-1] in ("metadata", "labels", "annotations")
+        return isinstance(dropped, dict) and not shared and not _distance(dropped, live)
+    if isinstance(live, list):
+        return isinstance(dropped, list) and not _distance(dropped, live)
+    return dropped == live or path[-2:-1] in (("limits",), ("requests",))  # the server rewrites a quantity
+
+
+def _are_items(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(item, dict) for item in value)
 
 
 def value_at(field: Path, obj: Any) -> Any:

@@ -11,9 +11,11 @@ from shardctl.drivers.declaration import TIMEOUT, requeue_asked_by, resync_of, s
 from shardctl.drivers.helm.chart import Chart
 from shardctl.drivers.helm.command import Helm, Release
 from shardctl.drivers.helm.go_template import render_template
-from shardctl.drivers.helm.history import SECRET, Move, Revision, last_good, next_move, same_release
+from shardctl.drivers.helm.history import SECRET, UNINSTALLED, Move, Revision, last_good, next_move, same_release
+from shardctl.drivers.helm.leftovers import remove_leftovers
 from shardctl.drivers.helm.mending import Mender
 from shardctl.drivers.helm.overrides import Overrides, check_overrides, read_overrides
+from shardctl.drivers.helm.retired import make_resolvable, names_retired
 from shardctl.drivers.helm.undoing import roll_back, uninstall
 from shardctl.drivers.watches import HelmEntry, located
 from shardctl.model.conditions import find_condition
@@ -119,7 +121,8 @@ class HelmDriver:
         history = await release.history()
         if history and (chart := history[-1].release["chart"]["metadata"]["name"]) != self._chart.name:
             raise NotOurs(
-                f"The release {release.name} exists, and is of the chart {chart}. Give the object another name."
+                f"The release {release.name} exists, and is of the chart {chart}. If this chart was renamed, put that "
+                "name back in its Chart.yaml. If not, create an object of another name."
             )
         for revision in history:
             await release.ctx.ensure(revision.secret, adopt=True)
@@ -128,44 +131,61 @@ class HelmDriver:
     async def _deploy(self, obj: Json, release: Release, history: list[Revision]) -> Revision:
         """The revision that has the object's values, which is made if need be."""
         ctx, inputs = release.ctx, digest(self._chart.digest, obj.get("spec") or {}, self._overrides.fingerprint)
-        move = next_move(history, inputs)
+        move, uid = next_move(history, inputs), obj["metadata"]["uid"]
         if move is Move.STAY:
             return history[-1]
         async with (
             self._turns,
             _reported(ctx, "ReleaseFailed", "InstallError" if move is Move.INSTALL else "UpgradeError"),
         ):
-            # Only the owner runs Helm, so nothing is pending any more, whatever the record says.
-            if move is not Move.INSTALL and history[-1].status.startswith("pending"):
-                await ctx.patch(*SECRET, history[-1].name, history[-1].as_failed(), release.namespace)
-            match move, last_good(history):
+            history = await _prepare(release, history, uid)
+            if good := last_good(history):  # Helm starts from one of these two
+                for revision in {each.name: each for each in (good, history[-1])}.values():
+                    await make_resolvable(ctx, revision)
+            match move, good:
                 case Move.INSTALL, _:
-                    for revision in history:
-                        await ctx.delete(*SECRET, revision.name, release.namespace)
                     await release.install()
-                case Move.ROLL_BACK, Revision() as good:
-                    await roll_back(
-                        release, good, history[-1], force=_asks_for(obj, ctx, "rollback-force", default=True)
-                    )
-                case Move.COMPARE, Revision() as good if same_release(good.release, await release.dry_run()):
+                case Move.ROLL_BACK, Revision() if not await names_retired(ctx, good):
+                    await roll_back(release, good, history[-1], force=_asks_for(obj, ctx, "rollback-force"))
+                case Move.COMPARE, Revision() if same_release(good.release, await release.dry_run()):
                     pass
                 case _:
                     await release.upgrade(force=_asks_for(obj, ctx, "upgrade-force"))
-            deployed = last_good(await release.history())
+            history = await release.history()
+            deployed = last_good(history)
             if deployed is None:
                 raise ShardctlError(f"The Secrets of the release {release.name} have gone. Find who deletes them.")
+            if deployed.made_here:  # a release that is only taken over stays as it is
+                await remove_leftovers(release, history, uid)
             await ctx.patch(*SECRET, deployed.name, deployed.made_from(inputs), release.namespace)
         ctx.log.info("release deployed", release=release.name, revision=deployed.number)
         return deployed
 
 
-def _asks_for(obj: Json, ctx: "Context", name: str, *, default: bool = False) -> bool:
+async def _prepare(release: Release, history: list[Revision], parent_uid: str) -> list[Revision]:
+    """Bring the history into a state from which Helm can go on, and return it."""
+    if not history:
+        return history
+    ctx, last = release.ctx, history[-1]
+    if last.status in UNINSTALLED:
+        for revision in history:
+            await ctx.delete(*SECRET, revision.name, release.namespace)
+        return []
+    # Only the owner runs Helm, so nothing is pending any more, whatever the record says.
+    if last.status.startswith("pending"):
+        history = [*history[:-1], Revision(await ctx.patch(*SECRET, last.name, last.as_failed(), release.namespace))]
+    if last.status != "deployed":
+        await remove_leftovers(release, history, parent_uid)
+    return history
+
+
+def _asks_for(obj: Json, ctx: "Context", name: str) -> bool:
     """The value of one of the Operator SDK's boolean annotations."""
     annotation = f"{_ANNOTATIONS}/{name}"
     text = obj["metadata"].get("annotations", {}).get(annotation, "").strip().lower()
     if text and text not in _BOOLEANS:
         ctx.log.warning("annotation ignored", annotation=annotation, remedy="Set it to true or false.")
-    return _BOOLEANS.get(text, default)
+    return _BOOLEANS.get(text, False)
 
 
 async def _leave_installed(release: Release) -> None:
@@ -175,7 +195,8 @@ async def _leave_installed(release: Release) -> None:
     elif len(release.name) <= _MAX_NAME and await release.history():
         message = (
             f"The release {release.name} is kept: no instance saw this object being deleted, and nothing shows that "
-            f"the release was to go with it. To remove it: helm uninstall -n {release.namespace} {release.name}"
+            f"the release was to go with it. To see what it holds: "
+            f"helm get manifest -n {release.namespace} {release.name}"
         )
         ctx.log.warning(message, reason="ReleaseKept")
         await ctx.event("ReleaseKept", message, warning=True)
@@ -184,7 +205,7 @@ async def _leave_installed(release: Release) -> None:
 async def _report_deployed(release: Release, deployed: Revision) -> None:
     # The Operator SDK leaves the rendered manifest there, Secrets and all.
     await release.ctx.set_status({"deployedRelease": {"name": release.name, "manifest": None}})
-    reason = "InstallSuccessful" if deployed.number == 1 else "UpgradeSuccessful"
+    reason = "InstallSuccessful" if deployed.is_install else "UpgradeSuccessful"
     await release.ctx.set_condition("Deployed", True, reason)
 
 

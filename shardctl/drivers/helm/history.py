@@ -10,13 +10,16 @@ from functools import cached_property
 
 import msgspec
 
+from shardctl.drivers.helm.manifest import without_stand_ins
 from shardctl.model.errors import ShardctlError
 from shardctl.model.objects import Json
 
 SECRET = ("v1", "Secret")
+UNINSTALLED = ("uninstalling", "uninstalled")
 # A digest of the chart and values that made a revision. It is a label, as Helm drops annotations when it rewrites the
 # Secret, and starts with the revision's number, as the next revision inherits labels.
 _INPUTS = "shardctl.io/helm-inputs"
+MADE_HERE = "shardctl.io/helm-run"  # a label on the revisions that this driver has installed or upgraded
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,29 @@ class Revision:
     @property
     def name(self) -> str:
         return str(self.secret["metadata"]["name"])
+
+    @property
+    def namespace(self) -> str:
+        return str(self.secret["metadata"]["namespace"])
+
+    @property
+    def made_here(self) -> bool:
+        return MADE_HERE in self.secret["metadata"]["labels"]
+
+    @property
+    def is_install(self) -> bool:
+        """An install that follows failed ones has a number above 1."""
+        info = self.release["info"]
+        return self.number == 1 or info.get("first_deployed") == info.get("last_deployed")
+
+    @property
+    def manifest(self) -> str:
+        """As the chart rendered it."""
+        return without_stand_ins(self.release.get("manifest", ""))
+
+    @property
+    def hooks(self) -> list[Json]:
+        return list(self.release.get("hooks") or ())
 
     @property
     def inputs(self) -> str | None:
@@ -46,7 +72,7 @@ class Revision:
             packed = base64.b64decode(base64.b64decode(self.secret["data"]["release"]))
             return msgspec.json.decode(gzip.decompress(packed), type=Json)
         except (KeyError, ValueError, OSError, EOFError, zlib.error):
-            raise ShardctlError(f"The Secret {self.name} holds no Helm release. Restore it, or delete it.") from None
+            raise ShardctlError(f"The Secret {self.name} holds no Helm release. Restore it from a backup.") from None
 
     def made_from(self, inputs: str) -> Json:
         """The patch to a revision's Secret that records its inputs."""
@@ -55,19 +81,16 @@ class Revision:
     def as_failed(self) -> Json:
         """The patch to a revision's Secret that lets Helm move on from an operation that was cut short."""
         info = self.release["info"] | {"status": "failed", "description": "Cut short"}
-        return {"metadata": {"labels": {"status": "failed"}}, **self._rewritten({"info": info})}
+        return {"metadata": {"labels": {"status": "failed"}}, **self.with_parts({"info": info})}
 
-    def with_manifest(self, manifest: str) -> Json:
-        """The patch to a revision's Secret that replaces its manifest."""
-        return self._rewritten({"manifest": manifest})
-
-    def _rewritten(self, parts: Json) -> Json:
+    def with_parts(self, parts: Json) -> Json:
+        """The patch to a revision's Secret that replaces parts of its record, such as the manifest."""
         packed = base64.b64encode(gzip.compress(msgspec.json.encode(self.release | parts)))
         return {"data": {"release": base64.b64encode(packed).decode()}}
 
 
 class Move(enum.Enum):
-    INSTALL = enum.auto()  # afresh, with no history
+    INSTALL = enum.auto()  # no revision has succeeded, or the release was uninstalled
     UPGRADE = enum.auto()
     ROLL_BACK = enum.auto()
     COMPARE = enum.auto()  # someone else deployed it, so only a dry run can tell
@@ -81,9 +104,16 @@ def last_good(history: Sequence[Revision]) -> Revision | None:
     return good[-1] if good else None
 
 
+def abandoned(history: Sequence[Revision]) -> list[Revision]:
+    """The attempts that came after the last success and before the newest revision, which has replaced them."""
+    earlier = history[:-1]
+    good = last_good(earlier)
+    return [each for each in earlier if good is None or each.number > good.number]
+
+
 def next_move(history: Sequence[Revision], inputs: str) -> Move:
     good = last_good(history)
-    if good is None or history[-1].status in ("uninstalling", "uninstalled"):
+    if good is None or history[-1].status in UNINSTALLED:
         return Move.INSTALL
     if history[-1].status != "deployed":
         # Unlike an upgrade, a rollback also takes back what the failed attempt added.

@@ -1,17 +1,22 @@
 """The objects in a release's manifest."""
 
-from collections.abc import Iterator
+import base64
+import re
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import yaml
 
 from shardctl.drivers.helm.go_yaml import load_all
+from shardctl.drivers.quoting import to_yaml
 from shardctl.model.errors import ShardctlError
 from shardctl.model.manifests import secret_data
-from shardctl.model.objects import Json, merged
+from shardctl.model.objects import GroupKind, Json, merged
 
 _RELEASE_NAME, _RELEASE_NAMESPACE = "meta.helm.sh/release-name", "meta.helm.sh/release-namespace"
 _POLICY = "helm.sh/resource-policy"
+_ORIGINAL = "# shardctl.io/original: "  # part of the stored format
+_STAND_IN = re.compile(rf"^{re.escape(_ORIGINAL)}(\S+)\n(?:(?!---).*\n)*", re.MULTILINE)
 
 
 def objects_in(manifest: str, release: str, namespace: str) -> list[Json]:
@@ -39,9 +44,35 @@ def documents_in(manifest: str) -> list[Json]:
         raise ShardctlError("The release's manifest is not plain YAML. Look at it with `helm get manifest`.") from None
 
 
+def written(objects: Iterable[Json]) -> str:
+    return "".join(f"---\n{to_yaml(obj)}" for obj in objects)
+
+
+def with_stand_in(obj: Json, stand_in: Json | None) -> str:
+    """A document that Helm reads as `stand_in`, or as empty, and that `without_stand_ins` turns back into `obj`."""
+    if stand_in == obj:
+        return written([obj])
+    original = base64.b64encode(to_yaml(obj).encode()).decode()
+    return f"---\n{_ORIGINAL}{original}\n{to_yaml(stand_in) if stand_in else ''}"
+
+
+def without_stand_ins(manifest: str) -> str:
+    return _STAND_IN.sub(lambda found: base64.b64decode(found[1]).decode(), manifest)
+
+
 def identity(obj: Json) -> tuple[str, str, str, str]:
     """The arguments that name an object to `Context.get`."""
     return obj["apiVersion"], obj["kind"], obj["metadata"]["name"], obj["metadata"]["namespace"]
+
+
+def describes(obj: Json, live: Json) -> bool:
+    """Whether a manifest's object is the live one, at any version. A cluster-scoped one may name any namespace."""
+    kinds = {GroupKind.of(each["apiVersion"], each["kind"]) for each in (obj, live)}
+    name, namespace = obj["metadata"]["name"], obj["metadata"]["namespace"]
+    return len(kinds) == 1 and (name, namespace) == (
+        live["metadata"]["name"],
+        live["metadata"].get("namespace", namespace),
+    )
 
 
 def is_kept(obj: Json) -> bool:

@@ -9,8 +9,9 @@ from shardctl.drivers.helm.contests import Contests
 from shardctl.drivers.helm.drift import DriftPatch, repair_of, value_at
 from shardctl.drivers.helm.manifest import identity
 from shardctl.drivers.helm.overrides import withheld
+from shardctl.drivers.helm.retired import ServedVersions
 from shardctl.drivers.helm.values import format_path
-from shardctl.model.errors import LeaseLost, ShardctlError
+from shardctl.model.errors import LeaseLost, ShardctlError, UnknownKind
 from shardctl.model.objects import Json, digest
 
 if TYPE_CHECKING:
@@ -28,10 +29,16 @@ class Mender:
 
     async def mend(self, ctx: "Context", parent: Json, objects: Iterable[Json], secrets: Iterable[str]) -> float | None:
         """Return the seconds after which there is more to do. An object that fails holds up no other."""
-        pauses, errors = [], []
+        pauses, errors, versions = [], [], ServedVersions(ctx)
         for wanted in objects:
             try:
-                pauses.append(await self._mend(ctx, parent["metadata"]["uid"], wanted))
+                served = await versions.of(wanted)
+                if served is None:
+                    raise UnknownKind(
+                        f"{_name(wanted)} cannot exist: the cluster no longer has its kind. Install its CRD."
+                    )
+                # What was written for a retired version must not lose the fields that the present one lacks.
+                pauses.append(await self._mend(ctx, parent["metadata"]["uid"], served, strict=served != wanted))
             except LeaseLost:
                 raise
             except ShardctlError as error:
@@ -41,9 +48,9 @@ class Mender:
             raise errors[0]
         return min(filter(None, pauses), default=None)
 
-    async def _mend(self, ctx: "Context", parent_uid: str, wanted: Json) -> float:
+    async def _mend(self, ctx: "Context", parent_uid: str, wanted: Json, *, strict: bool) -> float:
         if await ctx.get(*identity(wanted)) is None:
-            return await self._create(ctx, parent_uid, wanted)
+            return await self._create(ctx, parent_uid, wanted, strict=strict)
         live = await _ensure(ctx, wanted)
         try:
             return 0 if live["metadata"].get("deletionTimestamp") else await self._repair(ctx, wanted, live)
@@ -52,12 +59,12 @@ class Mender:
                 return _AFTER_A_CONFLICT
             raise
 
-    async def _create(self, ctx: "Context", parent_uid: str, wanted: Json) -> float:
+    async def _create(self, ctx: "Context", parent_uid: str, wanted: Json, *, strict: bool) -> float:
         contest = parent_uid, identity(wanted)
         if pause := self._contests.pause(contest, time.monotonic()):
             await _warn(ctx, f"{_name(wanted)} is deleted again and again")
             return pause
-        await _ensure(ctx, wanted)
+        await ctx.ensure(wanted, adopt=True, strict=strict)
         self._contests.record(contest, time.monotonic())
         ctx.log.info("drift mended", child=_name(wanted), fields="all")
         return 0
@@ -111,7 +118,7 @@ async def _patch(ctx: "Context", wanted: Json, live: Json, repair: DriftPatch, *
 
 
 async def _warn(ctx: "Context", what: str) -> None:
-    message = f"{what}, so it is put back less and less often. Stop what does that, or leave it out of the chart."
+    message = f"{what}, so it is put back less and less often. Find what does that, and stop it."
     ctx.log.warning("drift contested", detail=message)
     await ctx.event("DriftContested", message, warning=True)
 

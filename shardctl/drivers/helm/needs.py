@@ -60,7 +60,7 @@ def _defined_in(path: PurePath, content: bytes) -> list[Kind]:
         crds = documents_in(content.decode("utf-8-sig"))
         return [kind for crd in crds if crd["kind"] == "CustomResourceDefinition" for kind in _kinds_of(crd["spec"])]
     except (ShardctlError, ValueError, LookupError, TypeError):
-        raise BadInput(f"The chart's file {path} is not a whole CRD in plain YAML. Mend it, or remove it.") from None
+        raise BadInput(f"The chart's file {path} is not a whole CRD in plain YAML. Fix it.") from None
 
 
 def _kinds_of(spec: Json) -> list[Kind]:

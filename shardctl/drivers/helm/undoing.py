@@ -4,10 +4,9 @@ import contextlib
 
 from shardctl.drivers.helm.command import Release
 from shardctl.drivers.helm.history import SECRET, Revision
-from shardctl.drivers.helm.manifest import as_kept, identity, is_kept, is_taken
-from shardctl.drivers.quoting import to_yaml
-from shardctl.model.errors import LeaseLost, NotOurs, ShardctlError, UnknownKind
-from shardctl.model.objects import Json
+from shardctl.drivers.helm.manifest import as_kept, identity, is_kept, is_taken, objects_in, written
+from shardctl.drivers.helm.retired import ServedVersions, resolvable_hooks
+from shardctl.model.errors import LeaseLost, NotOurs, ShardctlError
 
 
 async def roll_back(release: Release, good: Revision, failed: Revision, *, force: bool) -> None:
@@ -40,11 +39,12 @@ async def uninstall(release: Release, last: Revision, parent_uid: str, *, wait: 
 async def _spare(release: Release, last: Revision, parent_uid: str) -> None:
     """Helm's uninstall deletes by name, whoever's the object has become.
 
-    It also overlooks a resource policy that is on the live object alone, or on an item of a List.
+    It also overlooks a resource policy that is on the live object alone, or on an item of a List, and stops at an API
+    version that is no longer served.
     """
-    objects = release.objects_of(last)
+    objects = await ServedVersions(release.ctx).of_all(release.objects_of(last))
     for index, wanted in enumerate(objects):
-        live = await _live(release, wanted)
+        live = await release.ctx.get(*identity(wanted))
         if live and is_taken(live, wanted, parent_uid):
             objects[index] = as_kept(wanted)
             message = f"{live['kind']} {live['metadata']['name']} is kept: it is no longer this release's."
@@ -54,25 +54,23 @@ async def _spare(release: Release, last: Revision, parent_uid: str) -> None:
             objects[index] = as_kept(wanted)
             with contextlib.suppress(NotOurs):
                 await release.ctx.ensure(wanted, strict=False)  # takes our ownerReference away
-    if any(map(is_kept, objects)):
-        manifest = "".join(f"---\n{to_yaml(obj)}" for obj in objects)
-        await release.ctx.patch(*SECRET, last.name, last.with_manifest(manifest), release.namespace)
+    hooks, stored = await resolvable_hooks(release.ctx, last), last.release.get("manifest", "")
+    if (
+        any(map(is_kept, objects))
+        or hooks != last.hooks
+        or objects != objects_in(stored, release.name, release.namespace)
+    ):
+        patch = last.with_parts({"manifest": written(objects), "hooks": hooks})
+        await release.ctx.patch(*SECRET, last.name, patch, release.namespace)
 
 
 async def _delete_leftovers(release: Release, last: Revision, parent_uid: str) -> list[str]:
     """Delete again what is still there after an uninstall, and name it."""
     left = []
-    for wanted in release.objects_of(last):
-        live = None if is_kept(wanted) else await _live(release, wanted)
+    for wanted in await ServedVersions(release.ctx).of_all(release.objects_of(last)):
+        live = None if is_kept(wanted) else await release.ctx.get(*identity(wanted))
         if live and not is_kept(live) and not is_taken(live, wanted, parent_uid):
             if not live["metadata"].get("deletionTimestamp"):
                 await release.ctx.delete(*identity(wanted))
             left.append(f"{live['kind']} {live['metadata']['name']}")
     return left
-
-
-async def _live(release: Release, wanted: Json) -> Json | None:
-    try:
-        return await release.ctx.get(*identity(wanted))
-    except UnknownKind:  # its CRD has gone, and the object with it
-        return None
