@@ -1,4 +1,4 @@
-"""Run a program against a proxy. It is killed, with all that it started, if its hook is cancelled or the instance dies."""
+"""Run a program against a proxy. All of it is killed if its hook is cancelled or the instance dies."""
 
 import os
 import tempfile

@@ -63,6 +63,7 @@ class AnsibleEntry(Entry, kw_only=True):
     manage_status: bool = True
     snake_case_parameters: bool = True
     watch_cluster_scoped_resources: bool = False
+    delete_all_children: bool = False
     blacklist: list[KindName] = []
     finalizer: Finalizer | None = None
     # Accepted, and not needed: a spec is always unsafe, an annotation always wakes, and no artifact is kept.
@@ -169,4 +170,4 @@ def _entry(given: Json) -> HelmEntry | AnsibleEntry:
     except msgspec.ValidationError as error:
         problem, _, key = str(error).partition(" - at ")
         key = re.sub(r"`|\$\.|\[\.\.\.\]", "", key)
-        raise BadInput(f"{key and f'{key}: '}{problem}. Mend it as docs/operator-sdk.md shows.") from None
+        raise BadInput(f"{key and f'{key}: '}{problem}. Fix it as docs/operator-sdk.md shows.") from None

@@ -8,7 +8,9 @@ from collections.abc import AsyncIterator, Iterable
 from functools import partial
 from pathlib import Path
 
+from shardctl.library.children.family import Family
 from shardctl.library.children.forwarding import Forwarder, Place
+from shardctl.library.children.orphaning import orphan_outliving
 from shardctl.library.served import ServedObject
 from shardctl.library.state import PartitionState
 from shardctl.library.witness import Witness
@@ -34,6 +36,7 @@ class Proxy:
 async def serve_proxy(
     state: PartitionState, served: ServedObject, place: Place, witness: Witness, withheld: Iterable[str], *, adopt: bool
 ) -> AsyncIterator[Proxy]:
+    await orphan_outliving(Family(state, served))
     token = secrets.token_hex(32)
     redactor = Redactor([token, *withheld])
     forwarder = Forwarder(state, served, place, redactor, adopt=adopt)

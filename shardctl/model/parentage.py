@@ -20,7 +20,9 @@ from shardctl.model.shard import Partition, Shard
 
 _ANY_PARENT_STAMP = ".shardctl.io/parent"
 # The manager that the API server makes of our user agent, when a program behind the proxy names none.
-_THROUGH_THE_PROXY = "shardctl"
+THROUGH_THE_PROXY = "shardctl"
+# An object that was created with only a name has no managedFields, until an apply gives all its fields to this manager.
+_UNTRACKED = "before-first-apply"
 
 
 def parent_stamp(kind: GroupKind, key: Key) -> str:
@@ -35,6 +37,7 @@ class Parent:
     stamp: str
     partition: str
     propagation: Propagation | None = None  # None while it lives
+    sdk_ownership: bool = False  # of what its programs make, only what the Operator SDK would delete goes with it
 
     @property
     def stamps(self) -> dict[str, str]:
@@ -83,7 +86,7 @@ def whose(child: StoredObject, parent: Parent, shards: Iterable[Shard] = ()) -> 
     proven = stamp == parent.stamp and (
         marks.prefix in stampers
         or labels.get(marks.seal) == parent.seal(child)
-        or (_THROUGH_THE_PROXY in stampers and refers and parent.is_near(child) and marks.seal not in labels)
+        or (THROUGH_THE_PROXY in stampers and refers and parent.is_near(child) and marks.seal not in labels)
     )
     # The parent's own code may name another controller, or pass on the stamps that the parent has as someone's child.
     ours = stampers if proven else set()
@@ -109,6 +112,31 @@ def whose(child: StoredObject, parent: Parent, shards: Iterable[Shard] = ()) -> 
         owner = child.meta.owner_references[0]
         return Parentage(Tie.FOREIGN, f"belongs to another {owner.kind} {owner.name}")
     return Parentage(Tie.FREE, "has no owner")
+
+
+def outlives_under_sdk(child: StoredObject, parent: Parent) -> bool:
+    """Whether the parent has `sdk_ownership`, and the Operator SDK would leave this stored child of a program behind.
+
+    The SDK adds an ownerReference to the body of a POST, where Kubernetes allows one, and at no other time. So a
+    reference that this operator has added in a later write of its own does not count.
+    """
+    marks, uid = parent.marks, parent.obj.meta.uid
+    if not parent.sdk_ownership or not child.meta.uid or marks.applied in child.meta.annotations:
+        return False
+    if not parent.is_near(child):
+        return True
+    writers = writers_of(child)
+    if reference := next((owner for owner in child.meta.owner_references if owner.uid == uid), None):
+        if reference.controller is None:  # ours always has that field, and the SDK's never does
+            return False
+        referrers = writers.of_reference(uid) - {_UNTRACKED}
+        # Whoever wrote the first reference owns the list itself, even after this operator has corrected that reference.
+        began_list = {entry.manager for entry in writers.entries if "." in entry.owned.metadata.references}
+        return not referrers or (marks.prefix in referrers and began_list <= {marks.prefix})
+    # A POST gets no reference during a foreground deletion. Its child is left to the finalizer.
+    deleted, stampers = parent.obj.meta.deletion_timestamp, writers.of_label(marks.parent)
+    posted = bool(stampers) and marks.prefix not in stampers
+    return not (posted and deleted and (child.meta.creation_timestamp or "") > deleted)
 
 
 def command_to_give(child: StoredObject, parent: Parent) -> str:

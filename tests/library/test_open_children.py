@@ -150,8 +150,9 @@ def test_a_program_reads_in_the_operators_namespace_and_writes_nothing_there(clu
                 await call(proxy, "GET", f"{at_home}/pods/operator/proxy/reload"),
                 await call(proxy, "GET", f"/apis/{SITE[0]}/namespaces/{home}/sites"),
             ]
-            async with opened(proxy, "GET", f"{at_home}/secrets?watch=1&fieldSelector=metadata.name=watched") as watch:
-                await watch.content.readline()
+            query = "watch=1&resourceVersion=0&fieldSelector=metadata.name=watched"
+            async with opened(proxy, "GET", f"{at_home}/secrets?{query}") as watch:
+                assert b"ADDED" in await watch.content.readline()
         return answers, proxy.redact("in-read in-watched")
 
     answers, said = once(cluster, ns, body, kubeconfig=user.kubeconfig, **OPEN)

@@ -1,5 +1,7 @@
 """The one rule on whose child an object is, and what follows from it."""
 
+from dataclasses import replace
+
 import pytest
 
 from shardctl.model.child_marks import Hold, hold_on, is_left_to_finalizer, marks_due
@@ -122,6 +124,35 @@ def test_a_seal_is_part_of_the_stored_format():
 )
 def test_what_deletes_a_child(obj, hold):
     assert hold_on(obj, parent()) is hold
+
+
+def listed_by(manager, obj):
+    """The object, as it is if that manager wrote its first ownerReference."""
+    whole = obj.to_dict()
+    entry = {"manager": manager, "fieldsV1": {"f:metadata": {"f:ownerReferences": {".": {}}}}}
+    whole["metadata"]["managedFields"].append(entry)
+    return StoredObject.of(obj.kind, whole)
+
+
+@pytest.mark.parametrize(
+    ("obj", "hold"),
+    [
+        (child(), Hold.REFERENCE),  # the body of a POST
+        (child(("shardctl", SEALED, REF), uid="c"), Hold.REFERENCE),
+        (child(("ansible", {}, REF), (US, SEALED), uid="c"), Hold.REFERENCE),  # the task has named the parent
+        (listed_by("shardctl", child((US, SEALED, REF), uid="c")), Hold.REFERENCE),  # we have corrected a POST's
+        (child((US, STAMPS, REF), uid="c", annotations={MARKS.applied: "x"}), Hold.REFERENCE),  # by ctx.apply
+        (child((US, SEALED), uid="c"), Hold.NONE),  # applied on the server
+        (listed_by(US, child((US, SEALED, REF), uid="c")), Hold.NONE),  # the same, under an earlier version
+        (child(("before-first-apply", SEALED, REF), uid="c"), Hold.NONE),  # the same, applied with only a name
+        (child(("before-first-apply", {}, REF | {"controller": None}), uid="c"), Hold.REFERENCE),  # the SDK's
+        (child(("shardctl", SEALED), uid="c"), Hold.NONE),  # its reference was removed by hand
+        (child(("shardctl", SEALED), uid="c", namespace="far"), Hold.NONE),
+        (child(("shardctl", SEALED), uid="c", namespace=""), Hold.NONE),
+    ],
+)
+def test_with_sdk_ownership_only_a_reference_from_the_program_deletes_a_child(obj, hold):
+    assert hold_on(obj, replace(parent(), sdk_ownership=True)) is hold
 
 
 @pytest.mark.parametrize("policy", [None, *Propagation])

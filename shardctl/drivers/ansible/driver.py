@@ -52,6 +52,7 @@ class AnsibleDriver:
             entry.kind,
             selector=selector_of(entry),
             owns_any=True,
+            sdk_ownership=not entry.delete_all_children,
             watch_if=self._is_watched,
             resync=resync_of(entry, "10h"),
             timeout=TIMEOUT,
@@ -85,7 +86,7 @@ class AnsibleDriver:
             obj, own, snake=self._entry.snake_case_parameters, propagation_policy=ctx.propagation_policy
         )
         if left_out := ", ".join(variables.left_out):
-            message = f"Ansible reserves {left_out:.500}, so that is not passed on. Rename the spec's field."
+            message = f"Ansible reserves {left_out:.500}, so that is not passed on. Read it from the _spec variable."
             await ctx.event("ReservedVariable", message, warning=True)
         verbosity = await self._verbosity(obj, ctx)
         async with self._turns:

@@ -18,7 +18,8 @@ _NOT_SHOWN = re.compile(r"invocation|diff|_ansible_.*")
 # How the `kubernetes` package words a refused exec and a refused request. The first line of either says nothing.
 _REFUSED_TUNNEL = re.compile(r"\(0\)\nReason: (Handshake status [\w ]*\w).* -\+-\+- (.*)\s*")
 _REFUSED_REQUEST = re.compile(
-    r"(?:Exception ')?\(?([1-5]\d\d\)?\nReason: .*)(?:\nHTTP response headers: .*)?(?:\nHTTP response body: (.*))?[\s\S]*"
+    r"(?:Exception ')?\(?([1-5]\d\d\)?\nReason: .*)"
+    r"(?:\nHTTP response headers: .*)?(?:\nHTTP response body: (.*))?[\s\S]*"
 )
 # `kubernetes.core` quotes the Status whole.
 _QUOTED_STATUS = re.compile(r"""(b'\{.*\}(?:\\n)?'|\{.*\})\s*$""")

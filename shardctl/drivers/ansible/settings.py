@@ -62,7 +62,7 @@ def jinja_extensions(project: Path) -> tuple[str, ...]:
         command = ["ansible-config", "dump", "--only-changed", "--format=json"]
         done = subprocess.run(command, cwd=project, env=env, input="", capture_output=True, text=True)
     if done.returncode:
-        raise BadInput(f"Ansible cannot start: {' '.join(done.stderr.split()):.500} Mend its settings or ansible.cfg.")
+        raise BadInput(f"Ansible cannot start: {' '.join(done.stderr.split()):.500} Fix its settings or ansible.cfg.")
     settings = {each.get("name"): each.get("value") for each in json.loads(done.stdout)}
     own = settings.get("DEFAULT_JINJA2_EXTENSIONS") or []
     return (own,) if isinstance(own, str) else tuple(own)

@@ -2,13 +2,15 @@
 
 import contextlib
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
+from urllib.parse import quote
 
 import msgspec
 from aiohttp import web
 
-from shardctl.kube.encoding import as_json
+from shardctl.kube.encoding import as_json, as_yaml
 from shardctl.kube.transport import Request, refusal
 from shardctl.kube.wire import Answer
 from shardctl.library.children.editing import Edit, follow, make_child
@@ -20,8 +22,8 @@ from shardctl.model.child_marks import hold_on, marks_due
 from shardctl.model.errors import ApiError, OutOfScope
 from shardctl.model.letting_go import Write, lets_go
 from shardctl.model.namespaces import EVERYWHERE
-from shardctl.model.objects import Kind, StoredObject, merged
-from shardctl.model.parentage import Tie
+from shardctl.model.objects import Json, Kind, StoredObject, merged
+from shardctl.model.parentage import THROUGH_THE_PROXY, Tie
 from shardctl.proxy.bodies import Body, Format, reading
 from shardctl.proxy.hiding import hidden, hidden_within, keeping_hidden
 from shardctl.proxy.redaction import Redactor
@@ -194,6 +196,8 @@ class Forwarder:
             return await edit.settle(obj)
         # One that is only read counts too: it may be an earlier operator's, or its stamping may have been cut short.
         tie, parent = self._tie(obj), self._family.served.as_parent
+        if created and self._adopt and request.method == "POST" and parent.marks.parent not in obj.meta.labels:
+            obj = await self._stamp_posted(request, obj)
         if (created and self._adopt) or tie in (Tie.OURS, Tie.DUE):
             # An apply that lets go means the same whether or not it has had to create the child.
             said = _said_by(request) if created and request.method == "PATCH" else None
@@ -213,12 +217,27 @@ class Forwarder:
         """Where the body is JSON, the object is never without its stamps. Any other is stamped right afterwards."""
         if request.body and (given := _object_in(request.body, kind)):
             body = given.outline()
-            obj = msgspec.structs.replace(given, meta=msgspec.structs.replace(given.meta, namespace=namespace))
-            parent = self._family.served.as_parent
-            await self._family.secure(hold_on(obj, parent))
-            # A name that the server is to make up is sealed afterwards.
-            body["metadata"] = merged(body.get("metadata"), marks_due(obj, parent, proven=not obj.meta.name))
+            body["metadata"] = merged(body.get("metadata"), await self._marks_of_new(given, namespace))
             request.body = msgspec.json.encode(body)
+
+    async def _stamp_posted(self, post: Request, obj: StoredObject) -> StoredObject:
+        """Stamp what a body in protobuf or YAML has created. The proxy writes it, as if it were in that body."""
+        kind, meta = obj.kind, obj.meta
+        metadata = await self._marks_of_new(obj, meta.namespace) | {"name": meta.name, "uid": meta.uid}
+        body = as_yaml({"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata})
+        path = f"{post.path.partition('?')[0].rstrip('/')}/{quote(meta.name, safe='')}"
+        query = f"fieldManager={THROUGH_THE_PROXY}&force=true"
+        apply = replace(post, method="PATCH", verb="patch", path=f"{path}?{query}", body=body)
+        answer = await self._send(replace(apply, content_type=Format.APPLY.value, accept=JSON))
+        return _object_in(answer.body, kind) or obj
+
+    async def _marks_of_new(self, given: StoredObject, namespace: str) -> Json:
+        obj = msgspec.structs.replace(given, meta=msgspec.structs.replace(given.meta, namespace=namespace, uid=""))
+        parent = self._family.served.as_parent
+        if not parent.sdk_ownership:
+            await self._family.secure(hold_on(obj, parent))
+        # A name that the server is to make up is sealed afterwards.
+        return marks_due(obj, parent, proven=not obj.meta.name)
 
     async def _delete(self, request: Request, child: StoredObject | None) -> Answer:
         cache = self._family.caches.get(child.kind) if child else None
