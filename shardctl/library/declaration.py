@@ -76,6 +76,7 @@ class Declaration:
     status: "Codec | None" = None
     wake_on: tuple[str, ...] = ()  # paths such as "status.phase"
     crd: CrdOptions = field(default_factory=CrdOptions)
+    sdk_ownership: bool = False  # what a program behind the proxy makes is deleted only as by the Operator SDK
     hooks: dict[HookName, AnyHook] = field(default_factory=dict)
     timers: list[Timer] = field(default_factory=list)
     daemons: dict[str, AnyHook] = field(default_factory=dict)

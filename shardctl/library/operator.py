@@ -45,6 +45,7 @@ class _Options(TypedDict, total=False):
     previous_finalizers: Iterable[str]
     owns_any: bool
     watch_if: WatchIf | None
+    sdk_ownership: bool
     wake_on: Iterable[str]
     plural: str | None
     scope: Literal["Namespaced", "Cluster"] | None
@@ -102,6 +103,7 @@ class Operator:
         previous_finalizers: Iterable[str] = (),
         owns_any: bool = False,
         watch_if: WatchIf | None = None,
+        sdk_ownership: bool = False,
         wake_on: Iterable[str] = (),
         plural: str | None = None,
         scope: Literal["Namespaced", "Cluster"] | None = None,
@@ -141,6 +143,7 @@ class Operator:
             _codec("status", kind, status),
             _wake_on(kind, wake_on),
             CrdOptions.parse(kind, plural, scope, short_names, printer_columns, selectable_fields, rules, scale),
+            sdk_ownership=sdk_ownership,
         )
         if resource.describes_crd:
             from shardctl.library.crd import check_paths

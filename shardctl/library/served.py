@@ -73,7 +73,8 @@ class ServedObject:
 
     @property
     def as_parent(self) -> Parent:
-        return Parent(self.obj, self.primary.marks, self.parent, self.partition, self.propagation)
+        sdk_ownership = self.primary.resource.sdk_ownership
+        return Parent(self.obj, self.primary.marks, self.parent, self.partition, self.propagation, sdk_ownership)
 
     def wake(self, trigger: Trigger) -> None:
         self.enqueue(self, trigger)

@@ -9,6 +9,7 @@ from shardctl.instance.outcomes import Outcome, Result, error_text, trace_of
 from shardctl.instance.trigger import Trigger
 from shardctl.library.acceptance import examine, may_announce_late
 from shardctl.library.children.family import Family
+from shardctl.library.children.orphaning import orphan_outliving
 from shardctl.library.children.restamp import Restamper
 from shardctl.library.children.sweeping import shows_no_orphaning, sweep
 from shardctl.library.context import Context
@@ -152,6 +153,7 @@ class Steps:
             if requeue := await run_hook("finalize", served, obj, Context(self._state, served, obj, trigger)):
                 return Outcome(Result.REQUEUE_AFTER, again_in=requeue.after)
             served.progress = Progress.FINALIZED
+        await orphan_outliving(family)
         if left := await sweep(family):
             waiting = {"waiting_for": str(left[0])}
             return Outcome(Result.REQUEUE_AFTER, waiting, again_in=_FOREGROUND_POLL_SECONDS)

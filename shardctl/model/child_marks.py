@@ -3,7 +3,7 @@
 from enum import Enum, auto
 
 from shardctl.model.objects import Json, StoredObject, digest
-from shardctl.model.parentage import Parent
+from shardctl.model.parentage import Parent, outlives_under_sdk
 from shardctl.model.propagation import Propagation
 
 # Helm's way to say that an object outlives its release. GitOps tools honour it too.
@@ -32,6 +32,8 @@ def created_mark(parent: Parent) -> str:
 def hold_on(child: StoredObject, parent: Parent, *, let_go: bool | None = None) -> Hold:
     """`let_go` overrides what the child records."""
     if is_kept(child) or (is_let_go(child, parent) if let_go is None else let_go):
+        return Hold.NONE
+    if outlives_under_sdk(child, parent):
         return Hold.NONE
     # With a reference, a foreground deletion would take a release's record before `helm uninstall` has read it.
     is_release = child.kind.resource == "secrets" and child.meta.name.startswith("sh.helm.release.v1.")
