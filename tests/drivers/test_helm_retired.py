@@ -32,9 +32,12 @@ class Widgets:
         self.chart = write_chart(folder / "chart", CHART.replace("GROUP", self.group))
         cluster.apply(self.definition)
 
-    def move_to_v2(self):
+    def move_to_v2(self, **changes):
         [old] = self.definition["spec"]["versions"]
-        self.definition["spec"]["versions"] = [old | {"name": "v2"}, old | {"served": False, "storage": False}]
+        self.definition["spec"]["versions"] = [
+            old | {"name": "v2"} | changes,
+            old | {"served": False, "storage": False},
+        ]
         self.cluster.apply(self.definition)
         wait_for(lambda: self.versions() == [f"{self.group}/v2"])
 
@@ -91,6 +94,15 @@ def test_drift_is_corrected_and_a_failed_upgrade_undone_after_a_version_is_retir
     cluster.patch(web, {"spec": {"size": 1, "data": {"not a key": None}}})
     becomes(cluster, web, "Deployed")
     assert widgets.sizes() == {"web": 1}
+
+
+def test_an_object_is_not_created_again_at_a_version_that_lacks_its_fields(cluster, ns, load, widgets):
+    [web] = deploy(cluster, ns, load(chart=widgets.chart, reconcilePeriod="1s"), "web")
+    spec = {"type": "object", "properties": {"width": {"type": "integer"}}}
+    widgets.move_to_v2(schema={"openAPIV3Schema": {"type": "object", "properties": {"spec": spec}}})
+    cluster.delete(manifest((f"{widgets.group}/v2", "Widget"), "web"))
+    wait_for(lambda: "size" in becomes(cluster, web, "Irreconcilable")["message"])
+    assert widgets.sizes() == {}
 
 
 def test_a_kind_that_has_gone_blocks_nothing_and_is_kept_up_again_if_it_returns(cluster, ns, load, widgets):
