@@ -46,7 +46,7 @@ class GatewayStrategy(Strategy):
                 return False
             # A pod that is at work leaves an open Lease to one that need not restart, if one comes soon.
             opened = sighting.expires if sighting.lease.holder else sighting.since
-            busy = self._in_pod and self._share.phase.leads and name not in mine
+            busy = self._in_pod and self._share.phase.has_share and name not in mine
             return not busy or now > opened + self._timing.deadline
 
         chosen = [name for name in free if name not in sightings or wanted(name, sightings[name])]

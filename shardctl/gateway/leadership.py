@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from aiohttp import web
 
 from shardctl.gateway.lifecycle import Lifecycle
+from shardctl.gateway.phases import Phase
 from shardctl.gateway.share import Share
 from shardctl.kube.transport import Request
 from shardctl.model.errors import ApiError
@@ -58,14 +59,14 @@ class Leadership:
 
     async def _leads(self) -> bool:
         share, lifecycle = self._share, self._lifecycle
-        if not share.phase.leads or not share.held:  # a leader shows that it works by its watches, not by its lock
-            share.notice_operator()
-            await lifecycle.wait_while(lambda: lifecycle.undecided, _DECISION_SECONDS)
+        share.notice_operator()
+        await lifecycle.wait_while(lambda: lifecycle.undecided, _DECISION_SECONDS)
         # A sidecar may be unable to end the operator, so the operator must run out of time when the gateway does.
         faltering = share.lost_by is not None or any(held.lease.faltering for held in share.held.values())
         if self._sidecar and (faltering or share.view.unknown):
             raise ApiError(503, "ServiceUnavailable", "The gateway cannot renew its own Lease.")
-        return share.phase.leads
+        # A leader that has watched nothing yet gets its next share with no restart, and goes on leading meanwhile.
+        return share.leads or (share.phase is Phase.STARTING and bool(self._stored and share.kept))
 
     def _versioned(self, key: tuple[str, str], lease: Json) -> Json:
         version = str(next(self._versions))

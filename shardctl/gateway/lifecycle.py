@@ -22,6 +22,7 @@ from shardctl.model.errors import ApiError
 from shardctl.tasks import wait
 
 _POLL_SECONDS = 0.05
+_OBJECTS_PER_SECOND = 20_000  # comparing a large share with its view takes time, so that is done less often
 _QUIET_SECONDS = 1.0  # a batch of changes has ended when none has come for this long
 _STALL_SECONDS = 2.0  # claims that make no progress for this long are not waited for
 _HANG_SECONDS = 5.0  # nor is a Lease that is expected, or the first list of one namespace among others
@@ -46,7 +47,9 @@ class Lifecycle:
     @property
     def undecided(self) -> bool:
         """Whether the process is about to be given a share."""
-        return not self._share.phase.leads and (bool(self._share.kept) or self._strategy.expects_more())
+        share = self._share
+        starting = not share.phase.has_share or share.phase is Phase.FILLING
+        return starting and (bool(share.kept) or self._strategy.expects_more())
 
     async def wait_while(self, condition: Callable[[], bool], seconds: float | None) -> None:
         with self._share.changes.including(asyncio.Event()) as changed, contextlib.suppress(TimeoutError):
@@ -58,26 +61,28 @@ class Lifecycle:
         """A watch goes on from a list of an earlier view. That list looked like kubectl's, but it filled a cache."""
         if self._first_view <= serial < self._share.view.serial:
             self._share.view.unknown = True
-            self._share.phase = self._share.phase if self._share.phase.leads else Phase.GATHERING
+            self._share.phase = self._share.phase if self._share.phase.has_share else Phase.GATHERING
             self._share.changes.wake()
 
     async def run(self) -> None:
         share = self._share
         with share.changes.including(asyncio.Event()) as changed:
             while True:
-                if not share.phase.leads:
+                if share.phase.has_share:
+                    share.was_down = bool(share.health.down)
+                else:
+                    share.lost_by = None
                     share.namespaces.show(share.namespaces.scope)
                 if (phase := next_phase(share.phase, self._facts())) is not share.phase:
                     await self._enter(phase)
                     continue
-                await asyncio.sleep(_POLL_SECONDS)
-                if share.phase is Phase.ACTING or not (share.held or share.phase.leads):
+                await asyncio.sleep(_POLL_SECONDS + len(share.view.objects) / _OBJECTS_PER_SECOND)
+                if share.phase is Phase.ACTING or not (share.held or share.phase.has_share):
                     await wait(changed, self._state.settings.timing.retry)
 
     async def stop(self) -> None:
         """The gateway is stopping. Unless the process has ended, its Leases are left to expire."""
         share, restarting = self._share, self._share.phase is Phase.ENDING
-        share.phase = Phase.ENDING
         if await self._process.stop(self._deadline(), lambda: bool(share.health.open)):
             share.view = View()
             self._strategy.reserve(restarting=restarting)
@@ -94,7 +99,7 @@ class Lifecycle:
         overdue = now > self._since + self._state.settings.timing.deadline
         urgent = share.phase is not Phase.STUCK and (share.lost_by is not None or share.view.unknown)
         return Facts(
-            listed_again=share.phase is Phase.FILLING and self._has_listed_again(),
+            listed_again=share.view.acting or self._has_listed_again(),
             changed=bool(difference),
             gathered=bool(difference) and (urgent or overdue or (quiet and not self._is_claiming())),
             # A leader that is told to stand by exits, so it is restarted even if it has watched nothing.
@@ -105,12 +110,12 @@ class Lifecycle:
         share, before = self._share, self._share.phase
         share.phase, self._since = phase, time.monotonic()
         self._state.log.debug("operator phase", phase=phase.name)
+        share.view.acting |= phase is Phase.ACTING
         if phase is Phase.STARTING:
-            share.view, share.lost_by = View(), None
-        elif not before.leads and before is not Phase.FILLING and phase is not Phase.STANDBY:
+            self._begin_view(process_ended=before is Phase.STUCK)
+        elif phase.has_share and not before.has_share:
             share.view.behind.update(share.cursors.open_watches(share.view.serial))
             share.fill()
-            share.was_down = False
             self._state.log.info("share fixed", objects=len(share.view.objects), claims=sorted(share.view.claims))
         elif phase is Phase.ENDING:
             await self._restart()
@@ -120,7 +125,6 @@ class Lifecycle:
 
     async def _restart(self) -> None:
         share, log = self._share, self._state.log
-        share.was_down = bool(share.health.down)
         if not self.stuck:
             log.info("the share has changed, so the operator must restart", changes=len(self._difference))
         try:
@@ -132,14 +136,19 @@ class Lifecycle:
             return
         for held in list(share.held.values()):
             await held.lease.writes.answered()
-        share.phase, share.view, share.lost_by = Phase.STARTING, View(), None
+        self._begin_view(process_ended=True)
         self._first_view = share.view.serial
-        self.lock.clear()
-        share.changes.wake()
         share.start = await process_start(self._state.client)
         share.namespaces.show(share.namespaces.scope)
         share.health.restarted()
         self._process.start()
+
+    def _begin_view(self, *, process_ended: bool) -> None:
+        """From here on, what has left is released."""
+        self._share.phase, self._share.view = Phase.STARTING, View()
+        if process_ended:
+            self.lock.clear()
+        self._share.compete()
 
     def _deadline(self) -> Callable[[], float]:
         """When the process is killed: after the drain timeout, or sooner if a Lease is about to pass on."""

@@ -66,7 +66,7 @@ class Selection:
         try:
             return Query(obj.kind, Selector.parse(labels), FieldSelector.parse(terms)).matches(obj)
         except ValueError:  # the API server takes a few selectors that a Shard may not have, such as a>1
-            return False
+            return True
 
     def watch(self, target: Target, seconds: int) -> Request:
         version = self.cursor.positions[target]

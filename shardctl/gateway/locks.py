@@ -20,6 +20,7 @@ class SharedLocks:
     def __init__(self, share: Share, problems: Problems) -> None:
         self._share = share
         self._problems = problems
+        self._works = False  # the operator has written a primary object, so it waits for no lock
         self._reads: TTLCache[str, tuple[int, float]] = TTLCache(1024, _LONGEST_PAUSE_SECONDS)
 
     def observe(self, info: RequestInfo, status: int, body: bytes) -> None:
@@ -37,18 +38,17 @@ class SharedLocks:
         else:
             remedy = ""
         problem = f"Cannot lead the {info.kind.name} {name}{where}: the operator waits on it. {remedy}"
-        if method != "GET" and status < 300 and (remedy or info.primary):
-            for each in [problem] if remedy else list(self._reads):
-                self._reads.pop(each, None)
-                self._problems.clear(each)
-        elif method == "GET" and remedy and name and status != 404:
+        if method != "GET" and status < 300:
+            self._works |= bool(info.primary)
+            self._reads.pop(problem, None)
+            self._problems.clear(problem)
+        elif method == "GET" and remedy and name and status != 404 and not self._works:
             reads, since = self._reads.get(problem, (0, time.monotonic()))
             self._reads[problem] = reads + 1, since
-            if reads + 1 >= _READS and time.monotonic() > since + _SECONDS and not self._share.health.open:
+            if reads + 1 >= _READS and time.monotonic() > since + _SECONDS:
                 self._report(problem)
 
     def _report(self, problem: str) -> None:
         """The report goes on a Lease, which is taken only for an operator that has been seen."""
         self._problems.report(problem)
-        if not self._share.held:
-            self._share.notice_operator()
+        self._share.notice_operator()

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Callable
 
 from shardctl.gateway.cursors import Target
@@ -34,7 +35,7 @@ class VisibleNamespaces:
     @property
     def outdated(self) -> Targets:
         """The changes of scope that a running process must not be shown."""
-        return self.visible - self.scope
+        return self.visible ^ self.scope if None in self.scope else self.visible - self.scope
 
     @property
     def blind(self) -> set[str]:
@@ -66,16 +67,19 @@ class VisibleNamespaces:
 
     async def follow(self, is_new: Callable[[StoredObject], bool]) -> None:
         """Apply the changes of scope that need no restart, and notice when a forbidden kind has been allowed."""
-        while True:
-            with self._changes.including(asyncio.Event()) as changed:
-                await wait(changed, self._state.settings.timing.retry)
-            if None not in self.scope | self.visible:
-                await each(filter(None, self.scope - self.visible), lambda name: self._join(name, is_new))
-                await each(filter(None, self.visible - self.scope), self._leave)
-            await self.probe()
-            await asyncio.sleep(0.2)
+        retry, seen, checked = self._state.settings.timing.retry, self.scope, 0.0
+        with self._changes.including(asyncio.Event()) as changed:
+            while True:
+                await wait(changed, retry)
+                if self.scope == seen and time.monotonic() < checked + retry:
+                    continue
+                seen, checked = self.scope, time.monotonic()
+                if None not in seen | self.visible:
+                    await each(filter(None, seen - self.visible), lambda name: self._join(name, is_new))
+                    await each(filter(None, self.visible - seen), self._leave)
+                await self._probe()
 
-    async def probe(self) -> None:
+    async def _probe(self) -> None:
         async def probe(denial: Denial) -> None:
             with contextlib.suppress(ApiError):
                 relevant = None not in self.scope and (self.allows(denial.namespace) or denial.namespace in self.scope)

@@ -56,7 +56,7 @@ class Parents:
         """A new object that is about to be shown is waited for. With `uid`, a successor counts as gone."""
         share, deadline, read_at = self._share, time.monotonic() + _CLAIM_SECONDS, 0.0
         while time.monotonic() < deadline:
-            found = share.find(slot) if share.phase.leads and (read_at or not live_first) else None
+            found = share.find(slot) if share.leads and (read_at or not live_first) else None
             if found and uid in ("", found[1].obj.meta.uid):
                 return Parent(slot, Standing.OURS)
             if time.monotonic() < read_at + _READ_SECONDS:
@@ -105,7 +105,7 @@ class Parents:
                 unlisted |= {name for name in near if name not in places}
             for place in places:
                 living += (await self._client.snapshot(Query(kind, metadata_only=True), place))[0]
-        ours = view.objects | view.deleted if share.phase.leads else {}
+        ours = view.objects | view.deleted if share.leads else {}
         # An object whose claim or Lease is lost is still in the view, but may be another's by now.
         for obj in living:
             if obj.meta.uid in ours and not share.find(Slot.of(obj)):
@@ -154,7 +154,7 @@ class Parents:
         share, due, uid = self._share, self._share.due(live), live.meta.uid
         claim = live.meta.labels.get(share.state.marks.claim)
         partition = Partition.parse(claim) if claim else due
-        if share.phase.leads and share.find(Slot.of(live)) and uid in share.view.objects:
+        if share.leads and share.find(Slot.of(live)) and uid in share.view.objects:
             return ""
         if partition is None or partition not in share.held:
             if claim is None:
@@ -164,7 +164,5 @@ class Parents:
             return f"{live} is leaving {claim}, for {due or 'no shard'}."
         if live.meta.namespace in share.namespaces.blind:
             return f"{live} is hidden, as the operator is forbidden a kind in its namespace. See `shardctl status`."
-        coming = uid in share.view.objects or uid in share.view.expected or (claim is None and share.is_new(live))
-        return (
-            "" if coming and share.phase.leads else f"{live} is shown to the operator once it has restarted or leads."
-        )
+        coming = share.needs_no_restart(live)
+        return "" if coming and share.leads else f"{live} is shown to the operator once it has restarted or leads."

@@ -14,15 +14,15 @@ class Phase(Enum):
     STUCK = auto()  # it must end, and the gateway cannot end it
 
     @property
-    def leads(self) -> bool:
-        return self not in (Phase.STARTING, Phase.STANDBY, Phase.FILLING)
+    def has_share(self) -> bool:
+        return self not in (Phase.STARTING, Phase.STANDBY)
 
 
 @dataclass(frozen=True)
 class Facts:
     share_known: bool = False  # a partition is held, its objects are listed, and no claim is making progress
     standby_lists: bool = False  # an operator with leader election lists, and no partition is about to be taken
-    listed_again: bool = False  # every watch that began on an empty list has been replaced
+    listed_again: bool = False  # no watch is left that began on a standby's empty list
     changed: bool = False  # the share differs from what the process is shown
     gathered: bool = False  # no more changes are to be waited for
     has_cache: bool = False  # a process that has watched a primary kind may still be running
@@ -39,11 +39,11 @@ def next_phase(phase: Phase, facts: Facts) -> Phase:
             return Phase.FILLING
         case Phase.FILLING | Phase.GATHERING | Phase.STUCK if facts.changed and facts.gathered:
             return Phase.ENDING if facts.has_cache else Phase.STARTING
-        case Phase.FILLING if facts.listed_again:
-            return Phase.ACTING
         case Phase.ACTING if facts.changed:
             return Phase.GATHERING
-        case Phase.GATHERING | Phase.STUCK if not facts.changed:
+        case Phase.FILLING if facts.listed_again:
+            return Phase.ACTING
+        case Phase.GATHERING | Phase.STUCK if facts.listed_again and not facts.changed:
             return Phase.ACTING
         case Phase.ENDING | Phase.STUCK if not facts.has_cache:
             return Phase.STARTING

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 import msgspec
 from cachetools import TTLCache
@@ -14,7 +14,7 @@ from shardctl.kube.transport import Request
 from shardctl.model.errors import ApiError
 from shardctl.model.gateway import GatewayProblems, Withheld
 from shardctl.model.lease import GATEWAY, GATEWAY_PROBLEMS
-from shardctl.model.objects import Kind, Meta
+from shardctl.model.objects import Key, Kind, Meta, StoredObject
 from shardctl.telemetry import metrics
 
 _REMEMBERED = 4096
@@ -70,8 +70,11 @@ class Problems:
 
     async def publish(self, stuck: Callable[[], str]) -> None:
         share, duration = self._share, self._state.settings.timing.duration
+        forbidden = self.forbidden
         while True:
             await asyncio.sleep(_PUBLISH_SECONDS)
+            if forbidden != (forbidden := self.forbidden):
+                share.compete()
             share.record.prune(time.time(), duration)
             problems = self._current(stuck())
             notes = {
@@ -83,16 +86,14 @@ class Problems:
                 held.lease.note(notes)
                 if held.lease.wanted[0] != serial:
                     held.lease.hurry()
-                held.cache_group.on_health()
 
-    async def recheck(self) -> None:
+    async def recheck(self, look_up: Callable[[Kind, Key], Awaitable[StoredObject | None]]) -> None:
         """A withheld delete is reported until its target has gone."""
         while True:
             await asyncio.sleep(_RECHECK_SECONDS)
             for uid, entry in list(self._share.record.withheld.items()):
                 with contextlib.suppress(ApiError):
-                    key = entry.namespace, entry.name
-                    live = await self._state.client.get(entry.as_kind(), key, metadata_only=True)
+                    live = await look_up(entry.as_kind(), (entry.namespace, entry.name))
                     if live is None or live.meta.uid != uid:
                         self._share.record.withheld.pop(uid, None)
 

@@ -4,9 +4,7 @@ import asyncio
 import contextlib
 import os
 import shutil
-import signal
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from urllib.parse import quote
@@ -17,17 +15,9 @@ from shardctl.gateway.credentials import Credentials, Watcher
 from shardctl.kube.client import Client
 from shardctl.kube.transport import Request
 from shardctl.model.errors import ApiError, BadInput, ShardctlError
+from shardctl.supervisor.supervised import Supervised
 from shardctl.telemetry.logs import log
 
-# It leads the group, and kills it when its standard input closes, which happens however the gateway ends.
-_WATCHDOG = """
-import os, signal
-for name in ("SIGTERM", "SIGINT", "SIGHUP"):
-    signal.signal(getattr(signal, name), signal.SIG_IGN)
-os.write(1, b".")
-os.read(0, 1)
-os.killpg(0, signal.SIGKILL)
-"""
 _POLL_SECONDS = 0.05
 
 
@@ -135,7 +125,7 @@ class Command(OperatorProcess):
         )
         self._command = command
         self._env = {**os.environ, **env, "no_proxy": direct, "NO_PROXY": direct}
-        self._running: tuple[subprocess.Popen[bytes], subprocess.Popen[bytes]] | None = None  # with its watchdog
+        self._running: Supervised | None = None
         self._watched = self._ending = False
 
     @property
@@ -146,38 +136,29 @@ class Command(OperatorProcess):
         self._watched = True
 
     def start(self) -> None:
-        pipe = subprocess.PIPE
-        watchdog = subprocess.Popen(
-            [sys.executable, "-I", "-S", "-c", _WATCHDOG], stdin=pipe, stdout=pipe, process_group=0
-        )
-        assert watchdog.stdout
-        watchdog.stdout.read(1)
         stdin = subprocess.DEVNULL if os.isatty(0) else None  # a read of the terminal would stop its group
         try:
-            process = subprocess.Popen(self._command, env=self._env, stdin=stdin, process_group=watchdog.pid)
+            self._running = Supervised(self._command, self._env, stdin=stdin)
         except OSError as error:
-            watchdog.communicate()
             raise BadInput(
                 f"Cannot run {self._command[0]!r:.200}: {error.strerror}. Check that it is built for here."
             ) from None
-        self._running, self._watched, self._ending = (process, watchdog), False, False
-        log.info("operator started", pid=process.pid)
+        self._watched = self._ending = False
+        log.info("operator started", pid=self._running.pid)
 
     async def exited(self) -> int:
-        """Wait until COMMAND exits by itself, and return its status as a shell gives it."""
-        while self._ending or not self._running or (code := self._running[0].poll()) is None:
+        """Wait until COMMAND exits by itself, and return its status."""
+        while self._ending or not self._running or (status := self._running.status) is None:
             await asyncio.sleep(_POLL_SECONDS)
-        return code if code >= 0 else 128 - code
+        return status
 
     async def end(self, deadline: Callable[[], float]) -> None:
-        if self._running:
-            process, watchdog = self._running
-            if not self._ending and process.poll() is None:  # many operators take a second SIGTERM for a SIGKILL
-                os.killpg(watchdog.pid, signal.SIGTERM)
-            self._ending = True
-            while process.poll() is None and time.monotonic() < deadline():
-                await asyncio.sleep(_POLL_SECONDS)
-            self.kill()
+        if self._running and not self._ending:  # many operators take a second SIGTERM for a SIGKILL
+            self._running.terminate()
+        self._ending = True
+        while self._running and self._running.status is None and time.monotonic() < deadline():
+            await asyncio.sleep(_POLL_SECONDS)
+        self.kill()
 
     async def stop(self, deadline: Callable[[], float], is_watching: Callable[[], bool]) -> bool:
         await self.end(deadline)
@@ -185,12 +166,9 @@ class Command(OperatorProcess):
 
     def kill(self) -> None:
         if self._running:
-            (process, watchdog), self._running = self._running, None
-            process.kill()  # it may have left the group
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(watchdog.pid, signal.SIGKILL)
-            watchdog.communicate()
-            log.info("operator ended", pid=process.pid, status=process.wait())
+            ended, self._running = self._running, None
+            ended.kill()
+            log.info("operator ended", pid=ended.pid, status=ended.status)
 
 
 def _process_at(client_port: int, server_port: int) -> Watcher:

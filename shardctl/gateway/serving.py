@@ -16,6 +16,7 @@ from shardctl.gateway.competing import GatewayStrategy
 from shardctl.gateway.credentials import Credentials, open_credentials
 from shardctl.gateway.lifecycle import Lifecycle, process_start
 from shardctl.gateway.listening import listen, loopback_address
+from shardctl.gateway.parents import Parents
 from shardctl.gateway.problems import Problems
 from shardctl.gateway.processes import Command, OperatorProcess, Pod, require_program
 from shardctl.gateway.router import Router
@@ -102,9 +103,9 @@ class GatewayService:
                     process.start()
                     tasks.create_task(self._exit_with(process, router))
                 tasks.create_task(lifecycle.run())
-                tasks.create_task(share.namespaces.follow(share.is_new))
+                tasks.create_task(share.namespaces.follow(share.needs_no_restart))
                 tasks.create_task(problems.publish(lambda: lifecycle.stuck))
-                tasks.create_task(problems.recheck())
+                tasks.create_task(problems.recheck(Parents(share).look_up))
                 yield
             await lifecycle.stop()
 

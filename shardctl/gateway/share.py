@@ -26,8 +26,8 @@ class Share:
     """The state that the gateway's parts have in common. Only `Lifecycle` changes `phase` or replaces `view`."""
 
     def __init__(self, state: InstanceState, start: ProcessStart, compete: Callable[[], None]) -> None:
-        """`compete` has the instance look at its Leases again."""
-        self._compete = compete
+        """`compete` has the instance look at its Leases and partitions again."""
+        self.compete = compete
         self.state = state
         self.start = start
         self.phase = Phase.STARTING
@@ -41,19 +41,25 @@ class Share:
         self.served: dict[Partition, set[OwnedObject]] = {}
         self.progressed = time.monotonic()  # when a partition was last taken, or an older object claimed
         self.lost_by: float | None = None  # once a Lease is lost: when the process must have ended
-        self.was_down = False  # the process that works, or the last that did, was found down
+        self.was_down = False  # the operator was down when it last had a share
 
     @property
     def kept(self) -> list[Partition]:
         """The partitions that are held and that no other replica has asked for."""
         return [me for me, held in self.held.items() if held.lease.good and not held.lease.asked_by]
 
+    @property
+    def leads(self) -> bool:
+        """Whether the process's cache can be trusted to have its share. Until then every object counts as hidden."""
+        return self.view.acting and not self.view.unknown
+
     def notice_operator(self) -> None:
-        """The operator has asked for its leader lock or for a primary kind."""
+        """The operator has asked for its leader lock or for a primary kind. A leader must show more: its watches."""
         absent = not self.health.present
-        self.health.seen()
-        if absent:
-            self._compete()
+        if not (self.leads and self.held):
+            self.health.seen()
+        if absent and self.health.present:
+            self.compete()
 
     def forget_history(self) -> None:
         """The cluster may have gone back in time, so every watch lists again."""
@@ -98,6 +104,10 @@ class Share:
     def is_new(self, obj: StoredObject) -> bool:
         unmanaged = any(shard.unmanaged for shard in self.state.shards)
         return self.start.is_new(obj, self.state.marks, beside_unmanaged=unmanaged)
+
+    def needs_no_restart(self, obj: StoredObject) -> bool:
+        uid = obj.meta.uid
+        return uid in self.view.objects or uid in self.view.expected or self.is_new(obj)
 
     async def check_deletion(self, slot: Slot, uid: str) -> None:
         """On a watch by claim, a stripped claim looks like a deletion. Only a read tells them apart."""

@@ -26,6 +26,7 @@ class View:
     objects: dict[str, Slot] = field(default_factory=dict)  # by uid
     expected: set[str] = field(default_factory=set)  # the uids of new objects whose claim is on its way
     deleted: dict[str, Slot] = field(default_factory=dict)
+    acting: bool = False  # the process has taken this view in, so it may lead
     unknown: bool = False  # the process has a cache that came from another view, so it may have any object
     behind: Counter[Hashable] = field(default_factory=Counter)  # a standby's watches that must list again, by topic
 
@@ -58,10 +59,13 @@ class ProcessStart:
     monotonic: float = field(default_factory=time.monotonic)
 
     def is_new(self, obj: StoredObject, marks: Marks, *, beside_unmanaged: bool) -> bool:
-        """Whether an unclaimed object was created since then and no shard has had it, so that it has no children."""
+        """Whether an object was created since then and no shard has had it, so that it has no children."""
         since = self.server
         if beside_unmanaged:
             since += max(0.0, time.monotonic() - self.monotonic - _YOUNG_SECONDS)
         created = read_timestamp(obj.meta.creation_timestamp)
-        had_owner = marks.restamp in obj.meta.annotations or marks.finalizer in obj.meta.finalizers
+        meta = obj.meta
+        had_owner = (
+            marks.claim in meta.labels or marks.restamp in meta.annotations or marks.finalizer in meta.finalizers
+        )
         return created is not None and created.timestamp() >= since and not had_owner

@@ -41,9 +41,9 @@ class GatewayWorkload:
         share, slot, view = self._share, Slot.of(candidate), self._share.view
         view.expected.discard(candidate.meta.uid)
         if share.is_new(candidate):
-            if slot.namespace not in share.namespaces.blind and view.claims:
+            if slot.namespace not in share.namespaces.blind:
                 view.expected.add(candidate.meta.uid)
-                if str(self._partition.me) not in view.claims:
+                if share.phase.has_share and str(self._partition.me) not in view.claims:
                     view.claims |= {str(self._partition.me)}
                     share.changes.wake()
             return True

@@ -216,7 +216,7 @@ class WriteHandler:
 
     def _check(self, view: View, guards: Sequence[Guard]) -> None:
         if guards and self._share.view is not view:
-            raise Refused(Rule.NOT_OWNER, "This shard's share has changed since the request was made. Try again.")
+            raise ApiError(409, "Conflict", "This shard's share has changed since the request was made. Try again.")
         for guard in guards:
             guard()
 
@@ -229,7 +229,7 @@ class WriteHandler:
         if namespace in share.namespaces.blind - {share.namespaces.home}:
             raise Refused(Rule.OUT_OF_SCOPE, f"The operator is forbidden a kind in {namespace}. See `shardctl status`.")
         leases = [held.lease for held in self._leases(namespace) if held.lease.good and not held.draining()]
-        if leases and share.phase.leads:
+        if leases and share.leads:
             return [leases[0].writes]
         if share.held and not self._leases(namespace):
             raise Refused(Rule.OUT_OF_SCOPE, f"The namespace {namespace} belongs to another replica's partition.")

@@ -65,13 +65,16 @@ class Supervised:
     async def end(self, grace: float) -> None:
         """Send SIGTERM to the process group, and `kill` once the program has exited or `grace` seconds have passed."""
         try:
-            if self.status is None:
-                os.killpg(self._watchdog.pid, signal.SIGTERM)
+            self.terminate()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(grace):
                     await self.wait()
         finally:
             self.kill()
+
+    def terminate(self) -> None:
+        if self.status is None:
+            os.killpg(self._watchdog.pid, signal.SIGTERM)
 
     def kill(self) -> None:
         """Kill the program, and whatever it has started. A second call does nothing."""

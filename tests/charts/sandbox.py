@@ -30,7 +30,9 @@ class GatewayPod(Pod):
     def __init__(self, cluster, name, namespace, folder):
         super().__init__(cluster, name, namespace, start=False)
         # A pod's token is good until the kubelet has stopped it. With no kubelet, a finalizer keeps the pod.
-        cluster.patch(cluster.get("v1", "Pod", self.name, namespace), {"metadata": {"finalizers": ["example.com/node"]}})
+        cluster.patch(
+            cluster.get("v1", "Pod", self.name, namespace), {"metadata": {"finalizers": ["example.com/node"]}}
+        )
         (self.sidecar,), (self.operator,) = self.spec["initContainers"], self.spec["containers"]
         self.volumes = {volume["name"]: self._fill(folder / volume["name"], volume) for volume in self.spec["volumes"]}
 
