@@ -8,13 +8,14 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 from yarl import URL
 
 from shardctl.kube.kubeconfig import BadCredentials, Choice, ClusterEntry, UserEntry, choose
 from shardctl.kube.plugins import Issued, ask_provider, run_plugin
-from shardctl.kube.proxies import proxy_for
+from shardctl.kube.proxies import SOCKS, proxy_for
 from shardctl.model.errors import ShardctlError
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -49,7 +50,8 @@ class Source:
 
     async def load(self) -> Access:
         wanted = self.kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
-        paths = [path for path in map(os.path.expanduser, wanted.split(os.pathsep)) if _has_content(path)]
+        named = [wanted] if self.kubeconfig else wanted.split(os.pathsep)  # only KUBECONFIG is a list
+        paths = [path for path in map(os.path.expanduser, named) if _has_content(path)]
         try:
             if paths:
                 return await _access(choose(paths, self.context))
@@ -85,7 +87,7 @@ async def _access(choice: Choice) -> Access:
     cluster, user = choice.cluster, choice.user
     proxy = proxy_for(URL(cluster.server), cluster.proxy_url, os.environ)
     issued, expires = Issued(), time.time() + _REREAD_SECONDS
-    if user.plugin:
+    if user.plugin and not user.has_own_credentials:
         issued = await run_plugin(user.plugin, cluster)
         expires = issued.expiration_timestamp.timestamp() if issued.expiration_timestamp else math.inf
     headers = [*_impersonation(user), ("Authorization", await _authorization(choice, issued))]
@@ -103,8 +105,8 @@ async def _access(choice: Choice) -> Access:
         context=choice.context,
         namespace=choice.namespace,
         headers=[(name, value) for name, value in headers if value],
-        tls=_tls(authority, pair, verify=not cluster.insecure_skip_tls_verify),
-        tls_identity=hash((authority, pair)),
+        tls=_tls(authority, pair, cluster, proxy),
+        tls_identity=hash((authority, pair, cluster.tls_server_name)),
         server_name=cluster.tls_server_name or None,
         proxy=proxy,
         expires=expires,
@@ -112,12 +114,23 @@ async def _access(choice: Choice) -> Access:
 
 
 async def _authorization(choice: Choice, issued: Issued) -> str:
+    """In kubectl's order: `tokenFile`, `token`, a password, and last an exec plugin or an auth-provider."""
     user = choice.user
-    if user.auth_provider and choice.stored_user and (header := await ask_provider(choice.stored_user)):
-        return header
-    if token := issued.token or user.token or (user.token_file and Path(user.token_file).read_text("utf-8-sig")):
+    if token := _token_in_file(user) or user.token or issued.token:
         return f"Bearer {token.strip()}"
-    return user.username and "Basic " + base64.b64encode(f"{user.username}:{user.password}".encode()).decode()
+    if user.username:
+        return "Basic " + base64.b64encode(f"{user.username}:{user.password}".encode()).decode()
+    return await ask_provider(choice.stored_user) if user.auth_provider and choice.stored_user else ""
+
+
+def _token_in_file(user: UserEntry) -> str:
+    """A file that cannot be read is an error only if there is no `token` to use in its place."""
+    try:
+        return user.token_file and Path(user.token_file).read_text("utf-8-sig").strip()
+    except OSError:
+        if not user.token:
+            raise
+        return ""
 
 
 def _impersonation(user: UserEntry) -> list[tuple[str, str]]:
@@ -132,11 +145,28 @@ def _pem(data: str, path: str) -> bytes:
     return base64.b64decode(data) if data or not path else Path(path).read_bytes()
 
 
-def _tls(authority: bytes, pair: bytes, *, verify: bool) -> ssl.SSLContext:
+class _NamedContext(ssl.SSLContext):
+    """Carries `tls-server-name` through the SOCKS connector, which ignores the name that a request gives."""
+
+    server_name = ""
+
+    def wrap_bio(self, *arguments: Any, **options: Any) -> ssl.SSLObject:
+        if self.server_name:
+            options["server_hostname"] = self.server_name
+        return super().wrap_bio(*arguments, **options)
+
+
+def _tls(authority: bytes, pair: bytes, cluster: ClusterEntry, proxy: URL | None) -> ssl.SSLContext:
     """`pair` is a client certificate and its key."""
-    tls = ssl.create_default_context(cadata=authority.decode("ascii", "ignore") or None)
-    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Python 3.13 would refuse older clusters' CAs, which kubectl accepts
-    if not verify:
+    tls = _NamedContext(ssl.PROTOCOL_TLS_CLIENT)
+    if proxy and proxy.scheme in SOCKS:
+        tls.server_name = cluster.tls_server_name
+    if authority:
+        tls.load_verify_locations(cadata=authority.decode("ascii", "ignore"))
+    else:
+        tls.load_default_certs()
+    tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # kubectl trusts the CA that it is given, root or intermediate
+    if cluster.insecure_skip_tls_verify:
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     if pair:
         with tempfile.NamedTemporaryFile(buffering=0) as file:  # `ssl` takes a key only from a file

@@ -65,6 +65,13 @@ class UserEntry(_Entry):
     as_groups: list[str] = []
     as_user_extra: dict[str, list[str]] = {}
 
+    @property
+    def has_own_credentials(self) -> bool:
+        """Whether kubectl would leave its exec plugin unused."""
+        certificate = self.client_certificate or self.client_certificate_data
+        key = self.client_key or self.client_key_data
+        return bool(self.token_file or self.token or self.username or (certificate and key))
+
 
 class _ContextEntry(_Entry):
     cluster: str = ""

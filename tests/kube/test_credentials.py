@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import socket
+import ssl
 
 import pytest
 import trustme
@@ -235,6 +236,65 @@ async def test_client_certificates_from_files_data_and_a_plugin(tmp_path, always
         assert await identity(plugin.kubeconfig) == ("grace", "default")
 
 
+@pytest.mark.parametrize(
+    ("keys", "winner"),
+    [
+        ("tokenFile token exec", "tokenFile"),
+        ("tokenFile exec", "tokenFile"),
+        ("token exec", "token"),
+        ("lostFile token", "token"),
+        ("emptyFile token", "token"),
+    ],
+)
+async def test_of_several_credentials_it_takes_the_one_that_kubectl_takes(cluster, plugin, tmp_path, keys, winner):
+    users = {key: cluster.user() for key in ("tokenFile", "token", "exec")}
+    (tmp_path / "token").write_text(users["tokenFile"].token)
+    (tmp_path / "empty").touch()
+    plugin.answer(token=users["exec"].token)
+
+    def offer(config):
+        [entry] = config["users"]
+        offers = {"tokenFile": {"tokenFile": "token"}, "lostFile": {"tokenFile": "lost"}}
+        offers |= {"emptyFile": {"tokenFile": "empty"}, "token": {"token": users["token"].token}}
+        offers["exec"] = {"exec": entry["user"]["exec"] | {"interactiveMode": "Never"}}
+        entry["user"] = {name: value for key in keys.split() for name, value in offers[key].items()}
+
+    kubeconfig = edit(plugin.kubeconfig, offer)
+    assert (await identity(kubeconfig))[0] == users[winner].name
+    assert not (tmp_path / "runs").exists()
+    if "lostFile" not in keys:  # kubectl's own check of the file comes first
+        assert users[winner].name in cluster.kubectl(f"--kubeconfig={kubeconfig}", "auth", "whoami")
+
+
+async def test_the_authority_may_be_an_intermediate(tmp_path):
+    root = trustme.CA()
+    intermediate, sibling = root.create_child_ca(), root.create_child_ca()
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    intermediate.issue_cert("127.0.0.1").configure_cert(tls)
+
+    async def answer(request):
+        return web.json_response({"status": {"userInfo": {"username": "ada"}}})
+
+    def trusting(authority):
+        cluster = (
+            f'"https://127.0.0.1:{server.port}", certificate-authority-data: {encoded(authority.cert_pem.bytes())}'
+        )
+        (tmp_path / "config").write_text(GOOD.replace('"https://cluster.invalid"', cluster))
+        return tmp_path / "config"
+
+    server = RawTestServer(answer, host="127.0.0.1")
+    await server.start_server(ssl=tls)
+    async with server:
+        assert await identity(trusting(intermediate)) == ("ada", "default")
+        with pytest.raises(ApiError, match="certificate verify failed"):
+            await identity(trusting(sibling))
+
+
+async def test_the_flag_names_one_file_even_with_a_colon(cluster, tmp_path):
+    (path := tmp_path / "arn:aws:eks:prod").write_text(cluster.kubeconfig.read_text())
+    assert await identity(path) == ("admin", "default")
+
+
 async def test_impersonation(control_plane):
     extra = {"example.com/reason": ["audit", "test"]}
     user = {"token": control_plane.token, "as": "ada", "as-uid": "7", "as-groups": ["a", "b"], "as-user-extra": extra}
@@ -294,6 +354,9 @@ async def test_a_proxy_in_the_kubeconfig_is_used_and_named_when_it_fails(cluster
         address = f"127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
         assert await identity(through(**{"proxy-url": scheme + address})) == (user.name, "default")
         assert asked == [f"127.0.0.1:{port}"]
+        with pytest.raises(ApiError, match="certificate verify failed"):
+            await identity(through(**{"tls-server-name": "example.com"}))
+        assert await identity(through(**{"tls-server-name": "kubernetes.default"})) == (user.name, "default")
         with pytest.raises(ApiError, match="certificate verify failed"):
             await identity(through(**{"certificate-authority-data": encoded(trustme.CA().cert_pem.bytes())}))
     with pytest.raises(ApiError, match=f"through the proxy {scheme or 'http://'}{address},") as raised:
