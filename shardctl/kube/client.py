@@ -4,6 +4,8 @@ import contextlib
 import copy
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from functools import lru_cache, partial
 from typing import Literal
 from urllib.parse import quote, urlencode
@@ -16,7 +18,7 @@ from shardctl.kube.discovery import Discovery, group_path
 from shardctl.kube.encoding import as_json, as_yaml
 from shardctl.kube.history import History
 from shardctl.kube.joint_lists import JointLists, Snapshot
-from shardctl.kube.transport import Request, Transport, garbled
+from shardctl.kube.transport import CUT_SHORT, Request, Transport, garbled
 from shardctl.kube.wire import Guard
 from shardctl.kube.writes import Writes
 from shardctl.model import decoding
@@ -114,14 +116,18 @@ class Client:
         if query.part:
             return await self._joint_snapshot(query, namespace, *query.part)
         found: list[StoredObject] = []
-        token = ""
+        token, limit = "", PAGE
         while True:
             try:
-                objects, meta = await self._page(query, namespace, PAGE, token)
+                objects, meta = await self._page(query, namespace, limit, token)
             except ApiError as error:
-                if error.status != 410 or not token:
+                if error.reason == CUT_SHORT and limit > 1:
+                    # The API server ends any list after a minute, so a slow link needs smaller pages.
+                    limit = max(limit // 10, 1)
+                elif error.status == 410 and token:
+                    found, token = [], ""  # the continue token has expired
+                else:
                     raise
-                found, token = [], ""  # the continue token has expired
                 continue
             found += objects
             if not (token := meta.token):
@@ -137,6 +143,14 @@ class Client:
         """Whether the server is at an earlier version than one which it once gave."""
         now = (await self._page(query, namespace, 1, ""))[1].resource_version
         return now.isdecimal() and version.isdecimal() and int(now) < int(version)
+
+    async def server_time(self) -> datetime:
+        """The time by the API server's clock, which stamps objects. This machine's stands in if a proxy hides it."""
+        answer = await self.transport.exchange(Request("GET", "/version", "get", "/version"))
+        try:
+            return datetime.fromtimestamp(parsedate_to_datetime(answer.headers.get("Date", "")).timestamp(), UTC)
+        except ValueError:
+            return datetime.now(UTC)
 
     async def require_watchable(self, query: Query, namespace: str | None) -> None:
         """Raises unless it can be both listed and watched."""
@@ -291,6 +305,7 @@ class Client:
         self, query: Query, namespace: str | None, limit: int, token: str
     ) -> tuple[list[StoredObject], _ListMeta]:
         request = query.request("list", namespace, limit=limit, **{"continue": token})
+        request.divisible = limit > 1
         async with self._lists.turn():
             body = await self.transport.send(request)
         try:

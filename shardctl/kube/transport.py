@@ -23,6 +23,7 @@ from shardctl.telemetry import metrics
 _Pause = Callable[[tenacity.RetryCallState], float]
 
 TOO_MANY_FILES = "TooManyOpenFiles"  # the reason of an error
+CUT_SHORT = "CutShort"  # the reason of an error: the response to a read broke off part of the way
 _ATTEMPTS = 4
 _RELOAD_PAUSE_SECONDS = 10
 _BACKOFF = tenacity.wait_random_exponential(0.2, max=2)
@@ -40,6 +41,7 @@ class Request:
     accept: str = "application/json"
     guard: Guard | None = None
     agent: str = "shardctl"
+    divisible: bool = False  # if the response is cut short, the sender asks for less
 
     def __str__(self) -> str:
         return f"{self.verb} {self.resource}" + (f" in namespace {self.namespace}" if self.namespace else "")
@@ -48,7 +50,11 @@ class Request:
 
 
 class Transport:
-    """The connections to one server, for use on one event loop."""
+    """The connections to one server, for use on one event loop.
+
+    A write has `timeout` seconds in all, which bounds how late it can be persisted. A read ends only after so many
+    seconds of silence.
+    """
 
     def __init__(self, source: Source, access: Access, timeout: float, *, retries: bool = True) -> None:
         self.source = source
@@ -129,9 +135,22 @@ class Transport:
         try:
             async with asyncio.timeout(None) as limit:
                 response = await self._open(request, guard, limit, self._timeout)
-                return Answer(response.status, response.headers, await response.read())
+                body = await (self._read(request, response, limit) if request.method == "GET" else response.read())
+                return Answer(response.status, response.headers, body)
         except NO_ANSWER as error:
             raise self._no_answer(request, error) from None
+
+    async def _read(self, request: Request, response: aiohttp.ClientResponse, limit: asyncio.Timeout) -> bytes:
+        """Read the body, and start `limit` afresh whenever more of it arrives."""
+        chunks, loop = [], asyncio.get_running_loop()
+        try:
+            async with response:
+                while not response.content.at_eof():
+                    limit.reschedule(loop.time() + self._timeout)
+                    chunks.append(await response.content.readany())
+        except NO_ANSWER as error:
+            raise self._no_answer(request, error, CUT_SHORT) from None
+        return b"".join(chunks)
 
     async def _open(
         self, request: Request, guard: Guard | None, limit: asyncio.Timeout, seconds: float | None, again: bool = True
@@ -177,7 +196,7 @@ class Transport:
     def _use(self, access: Access) -> None:
         self._wire, self._list_wire = Wire(self._session, access), Wire(self._list_session, access)
 
-    def _no_answer(self, request: Request, error: BaseException) -> ApiError:
+    def _no_answer(self, request: Request, error: BaseException, reason: str = "NoAnswer") -> ApiError:
         _counter("<error>", request.method, self.access.server).inc()
         if lacking := shortage(error):
             return ApiError(0, TOO_MANY_FILES, f"Cannot {request}: {lacking}")
@@ -195,7 +214,7 @@ class Transport:
                 f"{way}, through the proxy {proxy.origin()},",
                 "Check the proxy, or add the server to NO_PROXY",
             )
-        return ApiError(0, "NoAnswer", f"No answer from the API server at {way} to {request}: {cause}. {remedy}.")
+        return ApiError(0, reason, f"No answer from the API server at {way} to {request}: {cause}. {remedy}.")
 
 
 class _Cause(msgspec.Struct):
@@ -250,8 +269,10 @@ def garbled(request: Request, error: msgspec.DecodeError) -> ApiError:
 
 
 def _worth_retrying(request: Request, error: BaseException) -> bool:
+    if not isinstance(error, ApiError) or (error.reason == CUT_SHORT and request.divisible):
+        return False
     # A write that got no answer may have landed. Whoever sent it must look before sending it again.
-    return isinstance(error, ApiError) and (error.status == 429 or (error.in_doubt and request.method == "GET"))
+    return error.status == 429 or (error.in_doubt and request.method == "GET")
 
 
 def as_the_server_asks(otherwise: _Pause) -> _Pause:
