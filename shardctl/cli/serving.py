@@ -1,6 +1,7 @@
 """The options of the commands that serve a shard: `run` and `gateway`."""
 
 import gc
+import math
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,16 @@ if TYPE_CHECKING:
 
 # Imports and caches make many objects and few cycles. Python's default would look for some every 700.
 _GC_THRESHOLD = 20_000
+
+
+class _NumberRange(click.FloatRange):
+    """click lets NaN through, as it is neither below nor above a bound."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        number: float = super().convert(value, param, ctx)
+        if math.isnan(number):
+            self.fail(f"{value} is not a number. Give one from {self.min} to {self.max}.", param, ctx)
+        return number
 
 
 def shard_options(command: F) -> F:
@@ -50,7 +61,7 @@ def shard_options(command: F) -> F:
 
 
 def drain_option(help: str) -> Callable[[F], F]:
-    seconds = click.FloatRange(0, 86_400)
+    seconds = _NumberRange(0, 86_400)
     return click.option("--drain-timeout", metavar="SECONDS", type=seconds, default=20, show_default=True, help=help)
 
 

@@ -34,6 +34,19 @@ def test_help_and_offline_commands_load_no_client(arguments):
     assert "click" in loaded and not loaded & {"aiohttp", "kubernetes"}
 
 
+@pytest.mark.parametrize("value", ["nan", "-NaN", "inf", "1e999", "-9999999999", "9" * 5000], ids=lambda text: text[:9])
+def test_no_numeric_flag_takes_what_is_no_number_or_out_of_range(offline, value):
+    flags = [
+        (name, option.opts[-1])
+        for name in COMMANDS
+        for option in main.get_command(None, name).params
+        if option.name == "timeout" or isinstance(option.type, type(click.INT) | type(click.FLOAT))
+    ]
+    assert {("run", "--drain-timeout"), ("gateway", "--drain-timeout"), ("move", "--at-once")} < set(flags)
+    for name, flag in flags:
+        assert f"Invalid value for '{flag}'" in offline(name, f"{flag}={value}", status=2).stderr
+
+
 def test_version_and_a_misspelt_command(offline):
     assert re.fullmatch(r"shardctl \d\S+\n", offline("--version").stdout)
     assert "Did you mean status?" in offline("stauts", status=2).stderr
