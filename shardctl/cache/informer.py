@@ -43,7 +43,7 @@ class Informer:
     def outage(self) -> str:
         """The failure as a sentence, without the server's words: a conversion webhook's can quote an object."""
         where = f" in namespace {self._namespace}" if self._namespace else ""
-        why = f"answers {self.error.status}" if self.error and self.error.status else "does not answer"
+        why = f"answers {self.error.status}" if self.error and self.error.status else "does not answer in time"
         return f"Cannot {'watch' if self.synced else 'list'} {self._resource}{where}: the API server {why}."
 
     def listed(self, objects: list[StoredObject]) -> None:
@@ -65,7 +65,8 @@ class Informer:
             self._on_health()
 
     def failed(self, error: ApiError) -> None:
-        self._log.warning("watch failed, will retry", error=str(error))
+        if str(error) != str(self.error):  # a namespace that has been deleted refuses every retry alike
+            self._log.warning("watch failed, will retry", error=str(error))
         self._ailing.setdefault(self, time.monotonic())
         self.error = error
         self.tried.set()
