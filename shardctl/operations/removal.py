@@ -9,9 +9,11 @@ from datetime import UTC, datetime
 
 import msgspec
 
+from shardctl.inspection.problems import some
 from shardctl.inspection.rescoping import Advice, advise_removal
 from shardctl.inspection.roster import Listing, Roster, verdicts
 from shardctl.inspection.shard_edits import Instruction, ShardSource
+from shardctl.inspection.status import ObjectName
 from shardctl.kube.client import Client, Query
 from shardctl.model.errors import ApiError, BadInput, ShardctlError
 from shardctl.model.lease import LEASE, lease_name
@@ -40,6 +42,7 @@ class Removed(msgspec.Struct):
     unowned: int
     advice: Advice | None  # how to leave none unowned
     afterwards: list[Instruction]  # so that the Shard does not come back
+    unfinalized: list[ObjectName]  # being deleted, and about to have no shard that could finalize them
     done: bool = False
 
 
@@ -50,6 +53,7 @@ class Uninstalled(msgspec.Struct):
     leases: list[str]
     objects: int
     terminating: int
+    unfinalized: list[ObjectName]  # those objects, which are being deleted and wait on the operator's finalizer
     roles: int | None  # Roles and RoleBindings with the coordinator's finalizer. None if they may not be listed
     done: bool = False
 
@@ -80,7 +84,10 @@ class Removal:
         afterwards = ShardSource(roster.metadata[name]).after_deletion() if name in roster.metadata else []
         exists, instances = name in roster.shards or name in roster.broken, roster.survey().instances(name)
         to = dict(sorted(heirs.items()))
-        summary = Removed(roster.operator, name, exists, instances, len(theirs), to, len(orphans), advice, afterwards)
+        unfinalized = _unfinalized([obj for obj, verdict in fates if not verdict.due], roster.operator)
+        summary = Removed(
+            roster.operator, name, exists, instances, len(theirs), to, len(orphans), advice, afterwards, unfinalized
+        )
         partitions = {partition for partition in _partitions(roster, listing) if partition.shard == name}
         return cls(summary, roster, list(listing.seen), partitions)
 
@@ -103,9 +110,12 @@ class Uninstallation:
     summary: Uninstalled
     _roster: Roster
     _kinds: list[Kind]
+    _skip_finalize: bool
 
     @classmethod
-    async def prepare(cls, client: Client, operator: str, typed_kinds: Sequence[str], say: Say) -> "Uninstallation":
+    async def prepare(
+        cls, client: Client, operator: str, typed_kinds: Sequence[str], say: Say, *, skip_finalize: bool
+    ) -> "Uninstallation":
         rosters, _ = await read_rosters(client)
         name = check_name("operator", operator.strip())
         if name not in rosters and not typed_kinds:
@@ -122,16 +132,28 @@ class Uninstallation:
                 await freeing.require_no_instance()
         roles = await _kept_roles_if_allowed(client, name)
         marked = [obj for obj in listing.objects if _unmarking(obj, name)]
+        unfinalized = _unfinalized(marked, name)
         summary = Uninstalled(
             name,
             [str(kind.group_kind) for kind in listing.seen],
             sorted([*roster.shards, *roster.broken]),
             sorted(lease.name for lease in roster.leases.values()),
             len(marked),
-            sum(bool(obj.meta.deletion_timestamp) and marks(name).finalizer in obj.meta.finalizers for obj in marked),
+            len(unfinalized),
+            unfinalized,
             None if roles is None else len(roles),
         )
-        return cls(summary, roster, list(listing.seen))
+        return cls(summary, roster, list(listing.seen), skip_finalize)
+
+    def require_finalized(self, unfinalized: list[ObjectName]) -> None:
+        """Without the finalizer such an object goes at once, and its `finalize` hook never runs."""
+        if unfinalized and not self._skip_finalize:
+            raise ShardctlError(
+                f"These objects are being deleted, and {self._roster.operator} has yet to finalize them: "
+                f"{some(map(str, unfinalized), 20)}. They keep their finalizer. Run an instance of their shard until "
+                "they have gone, and then run this again. To have them deleted with no `finalize` hook, so that "
+                "whatever it would save or clean up is lost or left behind, give --skip-finalize."
+            )
 
     async def run(self, client: Client, seconds: float, say: Say) -> None:
         roster, kinds = self._roster, [kind.group_kind for kind in self._kinds]
@@ -139,6 +161,8 @@ class Uninstallation:
         async with _within(seconds):
             async with open_freeing(client, roster, self._kinds, say) as freeing:
                 await freeing.require_no_instance()
+                # While the Shards are still there, an instance can be started to finalize them.
+                self.require_finalized(_unfinalized((await list_objects(client, kinds, [])).objects, roster.operator))
                 await freeing.delete_shards(self.summary.shards)
                 await freeing.free(_partitions(roster, await list_objects(client, kinds, [])))
                 await freeing.finish_draining()
@@ -155,6 +179,7 @@ class Uninstallation:
         while obj and (patch := _unmarking(obj, self._roster.operator)):
             if self._roster.holder(obj) or self._roster.claim(obj) == DRAINING:
                 raise ShardctlError(f"{obj} has been claimed again. Stop every instance, and run this again.")
+            self.require_finalized(_unfinalized([obj], self._roster.operator))
             if await edit_metadata(client, obj, patch, None):
                 return
             obj = await client.get(obj.kind, obj.key)
@@ -178,6 +203,11 @@ async def _kept_roles_if_allowed(client: Client, operator: str) -> list[StoredOb
         if error.status != 403:
             raise
         return None
+
+
+def _unfinalized(objects: list[StoredObject], operator: str) -> list[ObjectName]:
+    finalizer = marks(operator).finalizer
+    return [ObjectName.of(obj) for obj in objects if obj.meta.deletion_timestamp and finalizer in obj.meta.finalizers]
 
 
 def _unmarking(obj: StoredObject, operator: str) -> Json:

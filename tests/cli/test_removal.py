@@ -148,7 +148,14 @@ def test_uninstall_refuses_a_live_instance_then_leaves_objects_and_children_alon
     cluster.delete(going)
     (edited,) = cluster.apply(claimed("edited", ns, "by-hand"))
 
-    result = cli.json("uninstall", "--operator", "sites", "--yes")
+    cluster.clear_audit()
+    for consent in ([], ["--yes"]):
+        refusal = cli("uninstall", "--operator", "sites", *consent, status=1).words
+        assert f"yet to finalize them: Site {ns}/going." in refusal and "--skip-finalize" in refusal
+    assert f"- Site {ns}/going" in cli("uninstall", "--operator", "sites", "--dry-run").words
+    assert [entry for entry in cluster.audit() if entry.is_write and entry.agent == "shardctl"] == []
+
+    result = cli.json("uninstall", "--operator", "sites", "--yes", "--skip-finalize")
     assert (result["objects"], result["terminating"], result["shards"]) == (3, 1, ["a"])
     left = cluster.fresh(web)["metadata"]
     assert (left["labels"], left["finalizers"]) == (web["metadata"]["labels"], ["example.com/other"])
@@ -156,6 +163,35 @@ def test_uninstall_refuses_a_live_instance_then_leaves_objects_and_children_alon
     assert not cluster.fresh(going) and cluster.get(*kit.CONFIG_MAP, "web", ns) and not probe.seen("finalize")
     names = [obj["metadata"]["name"] for obj in cluster.list(*kit.SHARD) + cluster.list(*kit.LEASE, "shardctl-system")]
     assert names == ["sites2.a", "sites2.a.0"]
+
+
+def finalized_by_us(name, ns):
+    site = claimed(name, ns, "a.0")
+    site["metadata"]["finalizers"] = [kit.FINALIZER]
+    return site
+
+
+def test_uninstall_keeps_the_finalizer_of_an_object_that_is_deleted_while_it_runs(cli, cluster, ns):
+    lease = held_lease("sites.a.0", "shardctl/another-command", datetime.now(UTC), 3600)
+    *_, site = cluster.apply(kit.shard("a"), lease, finalized_by_us("web", ns))
+    leaving = cli.start("uninstall", "--operator", "sites", "--yes", status=1)
+    wait_for(lambda: not cluster.get(*kit.SHARD, "sites.a"))
+    cluster.delete(site)
+    cluster.patch(lease, {"spec": {"holderIdentity": None}})
+    assert leaving.result() is None and cluster.fresh(site)["metadata"]["finalizers"] == [kit.FINALIZER]
+
+    probe = Probe(finalize=nothing)
+    instance = cluster.serve(probe.operator, "a", namespaces=[ns])
+    wait_for(lambda: not cluster.fresh(site))
+    instance.stop()
+    assert probe.seen("finalize") and cli.json("uninstall", "--operator", "sites", "--yes")["done"]
+
+
+def test_remove_names_a_deletion_that_no_shard_will_finish_and_keeps_its_finalizer(cli, cluster, ns):
+    *_, site = cluster.apply(kit.shard("a"), free_lease("sites.a.0"), finalized_by_us("web", ns))
+    cluster.delete(site)
+    assert f"until some shard finalizes them: - Site {ns}/web" in cli("remove", "a", "--yes").words
+    assert cluster.owner(site, "sites") is None and cluster.fresh(site)["metadata"]["finalizers"] == [kit.FINALIZER]
 
 
 def test_uninstall_sees_a_live_instance_whose_clock_is_behind(cli, cluster):

@@ -2,6 +2,7 @@
 
 from shardctl.cli.terminal import Lines, count, prose, text
 from shardctl.cli.views.advice import step_lines
+from shardctl.cli.views.problems import objects
 from shardctl.operations.removal import Removed, Uninstalled
 
 
@@ -13,6 +14,11 @@ def removal_intent(plan: Removed) -> Lines:
         yield from prose(f"{count(number, 'object')} will go to {heir}.", 2)
     if plan.unowned:
         yield from prose(f"{count(plan.unowned, 'object')} will have no owner.", 2, "yellow")
+    if plan.unfinalized:
+        yield from prose(
+            "These are being deleted. They keep their finalizer until some shard finalizes them:", 2, "yellow"
+        )
+        yield from objects(plan.unfinalized, 20, "shardctl remove --dry-run -o json")
     if plan.instances:
         yield from prose(f"Its {count(len(plan.instances), 'live instance')} will hand over, and then idle.", 2)
     if plan.advice:
@@ -51,8 +57,9 @@ def uninstall_intent(plan: Uninstalled) -> Lines:
     elif plan.roles:
         yield from prose(f"The coordinator's finalizer is stripped from {_roles(plan.roles)}.", 2)
     if plan.terminating:
-        words = f"{count(plan.terminating, 'object')} already being deleted will go without the finalize hook."
+        words = "These are being deleted. It takes --skip-finalize to go on, and they then go with no finalize hook:"
         yield from prose(words, 2, "yellow")
+        yield from objects(plan.unfinalized, 20, "shardctl uninstall --dry-run -o json")
 
 
 def uninstall_lines(result: Uninstalled) -> Lines:
