@@ -18,6 +18,7 @@ spec:
         - {name: Instances, type: integer, jsonPath: .status.instances}
         - {name: Objects, type: integer, jsonPath: .status.objects}
         - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
+        - {name: Problems, type: string, jsonPath: '.status.conditions[?(@.type=="Problems")].message'}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
       schema:
         openAPIV3Schema:

@@ -24,7 +24,7 @@ def explain(
 ) -> None:
     """Say who owns an object, why each other shard does not, what holds it up, and what would move it.
 
-    The exit status is 1 if something holds it up.
+    For a child, it explains the parent. The exit status is 1 if something holds the object up.
 
     \b
     Example:

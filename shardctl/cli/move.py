@@ -90,15 +90,17 @@ def move(
     if mover.advice and mover.advice.steps:
         raise ShardctlError("Nothing was changed. Follow the steps, in their order.")
     if mover.with_outcome("refused"):
-        raise ShardctlError("Nothing was changed. Mend what is refused, or choose only the objects that can move.")
+        raise ShardctlError("Nothing was changed. Fix what is refused, or choose only the objects that can move.")
     if mover.with_outcome("failed"):
-        raise ShardctlError("The move is not finished. Labels that were set stay. Mend the cause, and run this again.")
+        raise ShardctlError("The move is not finished. Labels that were set stay. Fix the cause, and run this again.")
 
 
 async def _carry_out(mover: "Mover", at_once: int, timeout: float) -> None:
     from shardctl.cli.terminal import note, progress
 
     planned = mover.with_outcome("planned")
+    if planned and not mover.with_outcome("refused"):
+        await mover.confirm_target()
     if planned and not mover.with_outcome("refused"):
         if dead := mover.abandoned:
             note(f"No instance holds {', '.join(dead)}, so its objects wait until one does or a coordinator runs.")

@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 
 from shardctl.coordinator.census import Census
 from shardctl.coordinator.view import View
-from shardctl.inspection.hearsay import COORDINATOR_CANNOT, THE_NAMESPACE
+from shardctl.inspection.hearsay import COORDINATOR_CANNOT
 from shardctl.inspection.problems import Cause, Finding, Problem, Survey, invalid_shard
 from shardctl.inspection.reports import holders_problems, tallies
 from shardctl.model.labels import Selector
-from shardctl.model.namespaces import SomeNamespaces
 from shardctl.model.shard import Shard
 
 Topic = tuple[str, Cause]  # a shard, or "" for the whole operator, and what is wrong there
@@ -31,13 +30,19 @@ class Diagnosis:
     def cases(self) -> Mapping[Topic, Sequence[Problem | Finding]]:
         return {**self.problems, **self.findings}
 
+    def count(self, shard: str, cause: Cause) -> int:
+        """How many cases there are, or for a problem that stands for objects, how many of those."""
+        topic = shard, cause
+        return sum(problem.count for problem in self.problems.get(topic, ())) + len(self.findings.get(topic, ()))
+
     def message(self, shard: str, cause: Cause) -> str:
         """The cause and the remedy for the first case, and how many more there are."""
         # The coordinator's own come first, as a command has no other way to learn of them.
         problems = sorted(
             self.problems.get((shard, cause), []), key=lambda it: not str(it).startswith(COORDINATOR_CANNOT)
         )
-        texts = [str(problem) for problem in problems[:5]]
+        # Commands tell by the lines about namespaces which refusals to leave out, so more of those are kept.
+        texts = [str(problem) for problem in problems[: 50 if cause is Cause.MISSING_NAMESPACE else 5]]
         if findings := [*self.findings.get((shard, cause), ()), *self.findings.get(("", cause), ())]:
             first = min(findings, key=lambda finding: (finding.obj.key, finding.obj.kind.name))
             more = f"{len(findings)} objects, which `shardctl status` lists. The first: " if len(findings) > 1 else ""
@@ -101,7 +106,7 @@ class Diagnostician:
                 yield problem, problem.cause in _STOPS_WORK
             for problem in self._blind_spots(shard):
                 yield problem, shard.drain_seconds is not None  # an external shard has only what the coordinator claims
-            for problem in (*tallies(survey, shard), *self._missing_namespaces(shard)):
+            for problem in (*tallies(survey, shard), *survey.missing_namespaces(shard, None)):
                 yield problem, False
 
     def _blind_spots(self, shard: Shard) -> Iterator[Problem]:
@@ -114,13 +119,3 @@ class Diagnostician:
                 yield Problem(Cause.FORBIDDEN, shard.name, message, "With the chart, list the kind under `kinds`.")
         for why in self._view.namespaces.refusals if isinstance(shard.scope.namespaces, Selector) else ():
             yield Problem(Cause.FORBIDDEN, shard.name, f"{COORDINATOR_CANNOT} resolve the namespaceSelector.", why)
-
-    def _missing_namespaces(self, shard: Shard) -> Iterator[Problem]:
-        if isinstance(shard.scope.namespaces, SomeNamespaces) and self._view.namespaces.synced(""):
-            for name in sorted(shard.scope.namespaces.names):
-                found = self._view.namespaces.store.get(("", name))
-                if found is None or found.meta.deletion_timestamp:
-                    state = "is being deleted" if found else "does not exist"
-                    message = f"{THE_NAMESPACE} {name} of shard {shard.name} {state}."
-                    remedy = "The others are served. Create it, or take it out of the Shard."
-                    yield Problem(Cause.MISSING_NAMESPACE, shard.name, message, remedy)

@@ -19,6 +19,7 @@ from shardctl.telemetry import metrics
 from shardctl.telemetry.logs import log
 
 READY = "Ready"
+PROBLEMS = "Problems"  # sums up the others, for the column of `kubectl get shards`
 _EVENTS_PER_ROUND = 50
 _REPEAT_SECONDS = 3000  # the API server forgets an Event after an hour
 _CAUSES = {cause.value: cause for cause in Cause}
@@ -46,7 +47,7 @@ class Reporter:
                     unknown = [shard.unknown for shard in census.shards.values()]
                     state = view.revision, census.revision, holders, unknown, time.monotonic() // 60
                     if state != reported:
-                        reported = state if await self._publish(Survey(census.operator, census.shards, live)) else None
+                        reported = state if await self._publish(view.survey(census.operator, census.shards)) else None
                 await asyncio.sleep(view.timing.retry / 2)
         finally:
             self._export({})
@@ -123,10 +124,8 @@ class Reporter:
     def _gauges(self, diagnosis: Diagnosis) -> dict[_Series, int]:
         operator, survey = self._census.operator, diagnosis.survey
         values: dict[_Series, int] = {(metrics.problems, (operator, "", Cause.UNOWNED)): 0}
-        for (shard, cause), cases in diagnosis.cases.items():
-            values[metrics.problems, (operator, shard, cause)] = sum(
-                case.count if isinstance(case, Problem) else 1 for case in cases
-            )
+        for shard, cause in diagnosis.cases:
+            values[metrics.problems, (operator, shard, cause)] = diagnosis.count(shard, cause)
         for name in survey.shards:
             values[metrics.shard_objects, (operator, name)] = self._objects(name)
             values[metrics.shard_instances, (operator, name)] = len(survey.instances(name))
@@ -141,9 +140,13 @@ class Reporter:
 
 
 def _conditions(name: str, shard: Json, diagnosis: Diagnosis) -> list[Json]:
-    """`Ready`, one condition for each kind of problem while it lasts, and whatever others have put there."""
+    """`Ready`, a condition for each kind of problem and their summary while they last, and those of others."""
     messages = {cause.value: message for cause in Cause if (message := diagnosis.message(name, cause))}
     wanted = [(cause, "True", cause, message) for cause, message in messages.items()]
+    if messages:
+        counts = {cause: sum(diagnosis.count(each, Cause(cause)) for each in (name, "")) for cause in messages}
+        summary = ",".join(f"{cause}({count})" if count > 1 else cause for cause, count in counts.items())
+        wanted.append((PROBLEMS, "True", "Reported", summary))
     unready, ready = diagnosis.unready.get(name), find_condition(shard, READY)
     # A Lease that is between two holders does not make a ready shard unready.
     if unready and (unready.cause in messages or not ready or ready["status"] != "True"):
@@ -152,7 +155,8 @@ def _conditions(name: str, shard: Json, diagnosis: Diagnosis) -> list[Json]:
         wanted.insert(0, (READY, "True", "Unmanaged", "What this shard wins gets no claim and no report."))
     else:
         wanted.insert(0, (READY, "True", "Served", "Every partition has a live holder."))
-    conditions = [old for old in conditions_of(shard) if old["type"] not in _CAUSES or old["type"] in messages]
+    ended = {*_CAUSES, PROBLEMS} - {type for type, *_ in wanted}
+    conditions = [old for old in conditions_of(shard) if old["type"] not in ended]
     generation, now = shard["metadata"]["generation"], datetime.now(UTC)
     for type, status, reason, message in wanted:
         conditions = with_condition(conditions, type, status, reason, message, generation=generation, now=now)

@@ -3,16 +3,17 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 
 from shardctl.cache.cache import Cache, CacheGroup
+from shardctl.inspection.problems import Absence, Survey
 from shardctl.kube.client import Client, Query
 from shardctl.model.errors import ApiError
 from shardctl.model.lease import Lease, parse_lease_name, primary_kinds
-from shardctl.model.namespaces import EVERYWHERE, NAMESPACE
+from shardctl.model.namespaces import EVERYWHERE, NAMESPACE, SomeNamespaces
 from shardctl.model.objects import GroupKind, Json, StoredObject
-from shardctl.model.shard import SHARD, Partition
+from shardctl.model.shard import SHARD, Partition, Shard
 from shardctl.ownership.held_lease import HeldLease
 from shardctl.ownership.leases import Leases
 from shardctl.ownership.shards import Shards
@@ -58,6 +59,14 @@ class View:
 
     def kinds(self, operator: str) -> set[GroupKind]:
         return primary_kinds(self.shards.of(operator).values(), (lease for _, lease in self._leases_of(operator)))
+
+    def survey(self, operator: str, shards: Mapping[str, Shard]) -> Survey:
+        live = self.live_leases(operator)
+        lapsed = {partition: lease for partition, lease in self._leases_of(operator) if partition not in live}
+        scopes = (shard.scope.namespaces for shard in shards.values()) if self.namespaces.synced("") else ()
+        listed = {name for scope in scopes if isinstance(scope, SomeNamespaces) for name in scope.names}
+        missing = {name: absence for name in listed if (absence := Absence.of(self.namespaces.store.get(("", name))))}
+        return Survey(operator, shards, live, lapsed=lapsed, missing=missing)
 
     def live_leases(self, operator: str) -> dict[Partition, Lease]:
         now, wall = time.monotonic(), datetime.now(UTC)

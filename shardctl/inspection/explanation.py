@@ -1,13 +1,16 @@
 """Who owns one object, why no other shard does, and what holds it up."""
 
+from collections.abc import Sequence
+
 import msgspec
 
-from shardctl.inspection.hearsay import ABOUT_OBJECTS, COORDINATOR_CANNOT, from_conditions
+from shardctl.inspection.hearsay import ABOUT_OBJECTS, COORDINATOR_CANNOT, about_unseen_objects, from_conditions
 from shardctl.inspection.holders import Holder
-from shardctl.inspection.problems import Cause, Problem, Survey
+from shardctl.inspection.object_status import ObjectStatus
+from shardctl.inspection.problems import START_COORDINATOR, Cause, Problem, Survey
 from shardctl.inspection.reasons import outranked, unmet
 from shardctl.inspection.relabel import kubectl, label_command
-from shardctl.inspection.reports import holders_problems, older_instances
+from shardctl.inspection.reports import holders_problems, older_instances, tallies
 from shardctl.inspection.roster import Roster
 from shardctl.inspection.status import ObjectName
 from shardctl.inspection.work import Work, account_of
@@ -21,6 +24,7 @@ from shardctl.model.shard import HashBy, Shard
 from shardctl.model.step import is_paused
 
 _DISAGREEMENTS = (Cause.UNKNOWN_FIELD, Cause.OLDER_HOLDER)  # another process may assign the object otherwise
+_HANDOVER = "Handover"  # of any age
 
 
 class Standing(msgspec.Struct):
@@ -42,7 +46,7 @@ class Obstacle(msgspec.Struct):
         return cls(problem.cause.value, problem.message, problem.remedy)
 
 
-class Explanation(msgspec.Struct):
+class Explanation(msgspec.Struct, rename="camel"):
     object: ObjectName
     operator: str
     labels: dict[str, str]
@@ -54,10 +58,13 @@ class Explanation(msgspec.Struct):
     unseen: list[str]
     holder: Holder | None  # more about that instance
     failure: FailureEvent | None
-    unmanaged: str | None = None  # the shard that wins it, if that is unmanaged
+    unmanaged: str | None  # the shard that wins it, if that is unmanaged
+    status: ObjectStatus
+    shard_problems: list[Obstacle]  # the other problems of the shards that have it and should have it
+    via: list[ObjectName]  # the child that was asked about, and each owner between that and the object
 
 
-def explain(obj: StoredObject, roster: Roster) -> Explanation:
+def explain(obj: StoredObject, roster: Roster, via: Sequence[StoredObject] = ()) -> Explanation:
     survey, shards = roster.survey(), sorted(roster.shards.values(), key=rank)
     verdict, holder = judge(obj, shards), roster.holder(obj)
     winner = roster.shards[verdict.winner] if verdict.winner else None
@@ -89,8 +96,30 @@ def explain(obj: StoredObject, roster: Roster) -> Explanation:
         unseen,
         Holder.of(survey, instance) if instance else None,
         work.event(obj, HOOK_FAILING) if failing else None,
-        unmanaged=verdict.unmanaged,
+        verdict.unmanaged,
+        ObjectStatus.of(obj),
+        _shard_problems(roster, [each.shard for each in (holder, verdict.due) if each], holds),
+        [ObjectName.of(each) for each in via],
     )
+
+
+def _shard_problems(roster: Roster, names: list[str], holds: list[Obstacle]) -> list[Obstacle]:
+    """One problem for each shard and cause, unless the object's own obstacles have that cause already."""
+    survey = roster.survey()
+    told = {Cause.HANDOVER_STUCK if hold.cause == _HANDOVER else hold.cause for hold in holds}
+    found: dict[tuple[str, Cause], Problem] = {}
+    for shard in filter(None, map(roster.shards.get, names)):
+        for problem in (
+            *survey.shard_problems(shard),
+            *survey.missing_namespaces(shard, None),
+            *holders_problems(survey, shard, shard.all_partitions, None),
+            *tallies(survey, shard),
+            *from_conditions(roster, shard, None),
+            *about_unseen_objects(roster, shard),
+        ):
+            if problem.cause not in told and problem.cause is not Cause.UNOWNED:  # every Shard has that condition
+                found.setdefault((shard.name, problem.cause), problem)
+    return [Obstacle.of(problem) for problem in found.values()]
 
 
 def _standing(obj: StoredObject, shard: Shard, winner: Shard | None, shards: list[Shard]) -> Standing:
@@ -108,7 +137,7 @@ def ownership_holds(obj: StoredObject, survey: Survey, verdict: Verdict) -> list
     due, holds = verdict.due, []
     for finding in {each.cause: each for each in survey.findings(obj, verdict)}.values():
         problem = survey.describe(finding)
-        cause = "Handover" if finding.cause is Cause.HANDOVER_STUCK else finding.cause.value
+        cause = _HANDOVER if finding.cause is Cause.HANDOVER_STUCK else finding.cause.value
         holds.append(Obstacle(cause, problem.message, problem.remedy))
     if due is None or any(hold.cause == Cause.DELETION_BLOCKED for hold in holds):
         return holds
@@ -143,15 +172,13 @@ def _idle_coordinator(obj: StoredObject, roster: Roster, verdict: Verdict) -> li
     claim, holder = roster.claim(obj), roster.holder(obj)
     if roster.coordinator is not False:
         return []
-    if claim is not None and claim != str(verdict.due) and not (holder and roster.survey().serving(holder)):
+    if claim is not None and claim != str(verdict.due) and not (holder and roster.survey().at_work_on(holder, obj)):
         task = f"removes the claim {claim}"
     elif verdict.winner is None and any(_awaits_namespace(obj, shard) for shard in roster.shards.values()):
         task = f"checks whether the namespace {obj.meta.namespace} has come to match a namespaceSelector"
     else:
         return []
-    return [
-        Obstacle("NoCoordinator", f"No coordinator is running, so nothing {task}.", "Start `shardctl coordinator`.")
-    ]
+    return [Obstacle("NoCoordinator", f"No coordinator is leading, so nothing {task}.", START_COORDINATOR)]
 
 
 def _awaits_namespace(obj: StoredObject, shard: Shard) -> bool:
@@ -173,5 +200,5 @@ def _own_holds(obj: StoredObject) -> list[Obstacle]:
     for each in conditions_of(obj.outline()):
         if (each.get("type"), each.get("status")) == ("Accepted", "False"):
             message = f"{obj} is not accepted ({each.get('reason')}): {each.get('message', '')}"
-            holds.append(Obstacle(Cause.NOT_ACCEPTED.value, message, "Mend the object, or delete it."))
+            holds.append(Obstacle(Cause.NOT_ACCEPTED.value, message, "Correct the object."))
     return holds

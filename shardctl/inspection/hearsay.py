@@ -3,14 +3,13 @@
 import re
 from collections.abc import Iterator
 
-from shardctl.inspection.problems import Cause, Problem
+from shardctl.inspection.problems import THE_NAMESPACE, Absence, Cause, Problem
 from shardctl.inspection.reports import namespace_in
 from shardctl.inspection.roster import Roster
 from shardctl.model.shard import Shard
 
-# A condition has one line for each case. These are the starts of those that take the coordinator's rights to find.
+# A condition has one line for each case. Those that start with this or THE_NAMESPACE take the coordinator to find.
 COORDINATOR_CANNOT = "The coordinator cannot"
-THE_NAMESPACE = "The namespace"
 
 _FROM_LEASES = (
     Cause.NO_LIVE_INSTANCE,
@@ -43,6 +42,16 @@ def about_unseen_objects(roster: Roster, shard: Shard) -> Iterator[Problem]:
     for cause in _FROM_OBJECTS:
         if message := roster.condition(shard.name, cause):
             yield Problem(cause, shard.name, message, _REMEDY)
+
+
+def reported_absence(roster: Roster, namespace: str) -> Absence | None:
+    """What the coordinator says of a namespace, for a caller who may not read namespaces."""
+    for shard in roster.shards:
+        message = roster.condition(shard, Cause.MISSING_NAMESPACE)
+        for absence in Absence:
+            if f"{THE_NAMESPACE} {namespace} of shard {shard} {absence}." in message:
+                return absence
+    return None
 
 
 def _concerns(line: str, namespace: str) -> bool:

@@ -12,9 +12,29 @@ from shardctl.model.bulletin import Bulletin
 from shardctl.model.decoding import MAX_NESTING
 from shardctl.model.labels import Selector, format_labels
 from shardctl.model.lease import UNKNOWN_HOLDER, Lease, is_caretaker
-from shardctl.model.names import DRAINING, marks
+from shardctl.model.names import DRAINING, SYSTEM_NAMESPACE, marks
+from shardctl.model.namespaces import SomeNamespaces
 from shardctl.model.objects import StoredObject
 from shardctl.model.shard import HashBy, Partition, Shard
+
+THE_NAMESPACE = "The namespace"  # starts the message about a listed namespace that is missing
+START_COORDINATOR = (
+    "If none is running, start `shardctl coordinator` or its Deployment. If one is, its log says why it holds no Lease."
+)
+_GATEWAY = "shardctl.io/gateway"  # on a Lease that a gateway has taken
+
+
+class Absence(StrEnum):
+    """What is the matter with a namespace, as the end of a sentence."""
+
+    TERMINATING = "is being deleted"
+    GONE = "does not exist"
+
+    @classmethod
+    def of(cls, namespace: StoredObject | None) -> "Absence | None":
+        if namespace is None:
+            return cls.GONE
+        return cls.TERMINATING if namespace.meta.deletion_timestamp else None
 
 
 class Cause(StrEnum):
@@ -70,7 +90,8 @@ class Survey:
     shards: Mapping[str, Shard]
     leases: Mapping[Partition, Lease]
     leader: Lease | None = None  # the coordinator's
-    lapsed: Mapping[Partition, Lease] = field(default_factory=dict)  # those that have expired, if a command reads them
+    lapsed: Mapping[Partition, Lease] = field(default_factory=dict)  # those that are free or have expired
+    missing: Mapping[str, Absence] = field(default_factory=dict)  # namespaces, as far as they were looked for
 
     @cached_property
     def too_deep(self) -> frozenset[str]:
@@ -96,6 +117,13 @@ class Survey:
             return False
         return not is_caretaker(lease.holder) or (shard is not None and shard.drain_seconds is not None)
 
+    def at_work_on(self, partition: Partition, obj: StoredObject) -> bool:
+        """Whether the holder still watches where the object is. Elsewhere only the coordinator removes its claims."""
+        if not self.serving(partition):
+            return False
+        reach = self.leases[partition].reach
+        return reach is None or reach.covers(obj.kind.group_kind, obj.meta.namespace)
+
     def instances(self, shard: str) -> list[str]:
         holders = {lease.holder for partition, lease in self.leases.items() if partition.shard == shard}
         return sorted(holder for holder in holders if not is_caretaker(holder))
@@ -109,14 +137,7 @@ class Survey:
         problems = []
         if idle := [str(partition) for partition in shard.all_partitions if not self.serving(partition)]:
             which = f" for {some(idle)}" if shard.partitions > 1 else ""
-            remedy = f"Start one, with `shardctl run TARGET --shard {shard.name}` or its Deployment, and read its log."
-            if pods := [pod for each in shard.all_partitions if each in self.lapsed and (pod := self.lapsed[each].pod)]:
-                remedy = (
-                    "Its last instance has crashed, is frozen or cannot reach the API server. Check its Deployment. "
-                    f"If the pod is still there, read its log, with --previous if it has restarted: {pods[0].logs}"
-                )
-            if shard.drain_seconds is not None:
-                remedy = "It is external, so the coordinator claims for it: start `shardctl coordinator`."
+            remedy = self.how_to_serve(shard)
             message = f"Shard {shard.name} has no live instance{which}, so its objects wait."
             problems.append(Problem(Cause.NO_LIVE_INSTANCE, shard.name, message, remedy))
         if isinstance(shard.scope.namespaces, Selector) and not shard.resolved.names:
@@ -133,6 +154,53 @@ class Survey:
         if shard.hash_by is HashBy.NAMESPACE and self.older_holders:
             problems.append(older_holder(shard.name, self.older_holders))
         return problems
+
+    def how_to_serve(self, shard: Shard) -> str:
+        """The remedy for a shard with no live instance. Its instances may be running, and unable to write a Lease."""
+        if absence := self.missing.get(SYSTEM_NAMESPACE):
+            return (
+                f"No process can hold a Lease, as the namespace {SYSTEM_NAMESPACE} {absence}. Create it again with "
+                "`shardctl install` or the platform chart, and upgrade the teams' releases to restore their Roles "
+                "there. Instances that are running then carry on."
+            )
+        if shard.drain_seconds is not None:
+            return f"It is external, so the coordinator claims for it. {START_COORDINATOR}"
+        leases = [self.lapsed[partition] for partition in shard.all_partitions if partition in self.lapsed]
+        if last := next((lease for lease in leases if lease.holder and not is_caretaker(lease.holder)), None):
+            lead = (
+                "Its last instance has stopped renewing its Lease. It has crashed, is frozen, or cannot write to the "
+                "API server, as when etcd is full."
+            )
+            if last.pod is None:
+                return f"{lead} Read the log of {last.holder}, and start it again if it has ended."
+            return (
+                f"{lead} Check its Deployment. "
+                f"If the pod is still there, read its log, with --previous if it has restarted: {last.pod.logs}"
+            )
+        gateway = any(lease.notes.get(_GATEWAY) == "true" for lease in leases)
+        commands = "`shardctl gateway`" if gateway else "`shardctl run` or `shardctl gateway`"
+        return (
+            f"If none is running, scale up its Deployment, or start {commands} with --shard {shard.name}. "
+            "If one is, its log says why it cannot take the Lease."
+        )
+
+    def missing_namespaces(self, shard: Shard, namespace: str | None) -> list[Problem]:
+        """Those that the Shard lists. With a `namespace`, the others are left out."""
+        listed = shard.scope.namespaces.names if isinstance(shard.scope.namespaces, SomeNamespaces) else frozenset()
+        remedies = {
+            Absence.GONE: "The others are served. Create it, or take it out of the Shard.",
+            Absence.TERMINATING: "The others are served. Take it out of the Shard once it has gone, and not before.",
+        }
+        return [
+            Problem(
+                Cause.MISSING_NAMESPACE,
+                shard.name,
+                f"{THE_NAMESPACE} {name} of shard {shard.name} {why}.",
+                remedies[why],
+            )
+            for name, why in sorted(self.missing.items())
+            if name in listed and namespace in (None, name)
+        ]
 
     def findings(self, obj: StoredObject, verdict: Verdict | None = None) -> list[Finding]:
         verdict = verdict or judge(obj, self.shards.values())
@@ -214,15 +282,15 @@ class Survey:
         if due is None:
             return f"{lead} {self._unselected(obj)}", self._adoption(obj)
         if not self.serving(due):
-            return f"{lead} shard {due.shard} has no live instance.", "Start one, and it will finish the deletion."
+            return f"{lead} shard {due.shard} has no live instance.", self.how_to_serve(self.shards[due.shard])
         if self.shards[due.shard].drain_seconds is not None:
             return f"{lead} shard {due.shard} is external, and knows nothing of it.", (
-                f"Give the object to a shard that runs on shardctl, or remove {marks(self.operator).finalizer} by hand."
+                "Give the object to a shard that runs on shardctl, which will finalize it."
             )
         if refusal := self._refusal(obj, due):
             return f"{lead} the instance of {due.shard} is refused. {refusal}", (
-                "A namespace that is being deleted takes no new RoleBinding, so use a ClusterRoleBinding for now, "
-                f"or clean up by hand and remove the finalizer {marks(self.operator).finalizer}."
+                "A namespace that is being deleted takes no new RoleBinding, so grant that with a ClusterRoleBinding "
+                "until the deletion has ended."
             )
         return f"{lead} shard {due.shard} has not finished with it.", read_log(self.leases[due])
 
@@ -235,7 +303,7 @@ class Survey:
             message = f"{obj} is draining from an external shard, on its way to {due or 'no shard'}."
         else:
             message = f"{obj} is due to {due or 'no shard'}, but {claim} has not let go of it."
-        if holder is None or not self.serving(holder):
+        if holder is None or not (self.serving(holder) if claim is None else self.at_work_on(holder, obj)):
             return message, "The coordinator frees such objects: check that it is running, and may patch this kind."
         if refusal := self._refusal(obj, holder):
             return message, refusal
@@ -263,7 +331,7 @@ def older_holder(shard: str, holders: list[str]) -> Problem:
 
 def too_deep(obj: StoredObject) -> tuple[str, str]:
     message = f"{obj} nests maps or lists more than {MAX_NESTING} levels deep, so no hook reconciles it."
-    return message, "Flatten it, or delete it."
+    return message, "Flatten it."
 
 
 def some(names: Iterable[str], limit: int = 5) -> str:

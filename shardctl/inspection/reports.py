@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from shardctl.inspection.problems import Cause, Problem, Survey, read_log, some
+from shardctl.inspection.problems import Absence, Cause, Problem, Survey, read_log, some
 from shardctl.model.bulletin import Roll
+from shardctl.model.lease import Lease
+from shardctl.model.namespaces import SomeNamespaces
 from shardctl.model.shard import Partition, Shard
 
 _WHERE = re.compile(r" in namespace (\S+):")
@@ -28,7 +30,7 @@ def holders_problems(
 ) -> list[Problem]:
     """The problems that concern no single object. With a `namespace`, those of other namespaces are left out."""
     held = [partition for partition in partitions if partition in survey.leases]
-    refusals = (note for partition in held for note in survey.leases[partition].problems)
+    refusals = (note for partition in held for note in _refusals(survey, shard, survey.leases[partition], namespace))
     outages = (note for partition in held for note in survey.bulletins[partition].blind)
     return [
         *_folded(Cause.FORBIDDEN, shard, "is refused", refusals, namespace),
@@ -57,6 +59,20 @@ def tallies(survey: Survey, shard: Shard) -> Iterator[Problem]:
 
 def older_instances(shards: Iterable[str]) -> str:
     return f"An instance of {some(shards)} is of an older release, which reports no failing hook. Read its log."
+
+
+def _refusals(survey: Survey, shard: Shard, lease: Lease, namespace: str | None) -> list[str]:
+    """Leave out those in a namespace that has been deleted or has left the shard. Its RoleBindings are meant to go."""
+    reached = lease.reach.namespaces if lease.problems and lease.reach else None
+    leaving = (
+        {name for name in reached.names if name not in shard.namespaces}
+        if isinstance(reached, SomeNamespaces)
+        else set()
+    )
+    # To whoever asks about that very namespace, a refusal may show why its deletion hangs.
+    deleted = {name for name, absence in survey.missing.items() if absence is Absence.GONE or name != namespace}
+    expected = leaving | deleted
+    return [note for note in lease.problems if namespace_in(note) not in expected]
 
 
 def _folded(cause: Cause, shard: Shard, plight: str, notes: Iterable[str], namespace: str | None) -> Iterator[Problem]:
@@ -89,7 +105,9 @@ def _blocked(survey: Survey, shard: Shard, partitions: list[Partition]) -> Itera
             f"An instance of shard {shard.name} has done nothing since {lease.blocked_since}, "
             "as a hook blocks its event loop."
         )
-        remedy = f"Restart it, and move the blocking call to asyncio.to_thread. {read_log(lease)}"
+        remedy = (
+            f"Move the blocking call into `ctx.in_thread`. If the instance stays blocked, restart it. {read_log(lease)}"
+        )
         yield Problem(Cause.HOOK_STUCK, shard.name, message, remedy)
 
 

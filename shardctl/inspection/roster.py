@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from shardctl.inspection.problems import Survey
+from shardctl.inspection.problems import Absence, Survey
 from shardctl.model.assign import Verdict, judge
 from shardctl.model.conditions import read_timestamp
 from shardctl.model.failure_event import FailureEvent
-from shardctl.model.lease import Lease, is_caretaker, primary_kinds
+from shardctl.model.lease import Lease, primary_kinds
 from shardctl.model.names import marks
 from shardctl.model.namespaces import Namespaces
 from shardctl.model.objects import GroupKind, Kind, Meta, StoredObject
@@ -24,11 +24,12 @@ class Roster:
     """An operator's Shards and Leases."""
 
     operator: str
-    now: datetime
+    now: datetime  # by the API server's clock
     coordinator: bool | None = None  # whether one is running, if that could be seen
     shards: dict[str, Shard] = field(default_factory=dict)
     broken: dict[str, str] = field(default_factory=dict)  # Shards that cannot be read, and why
     leases: dict[Partition, Lease] = field(default_factory=dict)  # held or not
+    live: set[Partition] = field(default_factory=set)  # those whose holder is alive
     unread: set[Partition] = field(default_factory=set)
     edited: datetime = _LONG_AGO  # the last write to one of the Shards
     leader: Lease | None = None  # the coordinator's, if one is running
@@ -36,6 +37,7 @@ class Roster:
     events: dict[str, FailureEvent] = field(default_factory=dict)  # by their objects' uids, as far as they were read
     events_unread: set[str] = field(default_factory=set)  # namespaces
     metadata: dict[str, Meta] = field(default_factory=dict)  # of each Shard
+    missing: dict[str, Absence] = field(default_factory=dict)  # namespaces, as far as they were looked for
 
     @property
     def kinds(self) -> list[GroupKind]:
@@ -47,11 +49,10 @@ class Roster:
         return {*self.shards, *self.broken, *(partition.shard for partition in self.leases)}
 
     def survey(self) -> Survey:
-        live = {partition: lease for partition, lease in self.leases.items() if lease.looks_held(self.now)}
-        lapsed = {
-            each: lease for each, lease in self.leases.items() if each not in live and not is_caretaker(lease.holder)
-        }
-        return Survey(self.operator, self.shards, dict.fromkeys(self.unread, _UNREAD) | live, self.leader, lapsed)
+        live = dict.fromkeys(self.unread, _UNREAD)
+        live |= {partition: lease for partition, lease in self.leases.items() if partition in self.live}
+        lapsed = {partition: lease for partition, lease in self.leases.items() if partition not in live}
+        return Survey(self.operator, self.shards, live, self.leader, lapsed, self.missing)
 
     def condition(self, shard: str, type: str) -> str:
         """The message of a Shard's condition. With no coordinator it is out of date, and counts for nothing."""

@@ -10,6 +10,11 @@ from shardctl.model.names import MANAGED_BY
 from shardctl.model.objects import Meta
 
 _CHART = "manifests/charts/shardctl-shard"
+# A subchart's objects look the same, and either command would delete all else that the release has.
+_UNLESS_SUBCHART = (
+    "Run the command only if `helm list` shows shardctl-shard as the release's chart. "
+    "If that is a subchart, make the change in your own chart."
+)
 
 
 class Instruction(msgspec.Struct, frozen=True):
@@ -37,7 +42,7 @@ class ShardSource:
                 return Instruction(text)
             upgrade = ["helm", "upgrade", *self._release, _CHART, "--reuse-values"]
             command = shlex.join([*upgrade, "--set-json", f"shard.{field}={spelt}"])
-            return Instruction(f"{text} Change its values file too.", [command])
+            return Instruction(f"{text} Change its values file too. {_UNLESS_SUBCHART}", [command])
         text = f"{why}: set spec.{field} to {spelt} in the Shard {self.meta.name}"
         if self._keeper:
             return Instruction(f"{text}, which comes from {self._keeper}.")
@@ -60,7 +65,11 @@ class ShardSource:
         """What keeps a deleted Shard from coming back."""
         if self.is_chart and self._release:
             command = shlex.join(["helm", "uninstall", *self._release])
-            return [Instruction(f"Uninstall {self._keeper}, or an upgrade brings the Shard back.", [command])]
+            return [
+                Instruction(
+                    f"Uninstall {self._keeper}, or an upgrade brings the Shard back. {_UNLESS_SUBCHART}", [command]
+                )
+            ]
         if self._keeper:
             return [Instruction(f"Delete the Shard from {self._keeper}, or it comes back.")]
         if self.meta.labels.get(MANAGED_BY) == "shardctl":

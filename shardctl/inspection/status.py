@@ -122,6 +122,7 @@ def status_of(roster: Roster, listing: Listing, namespace: str | None = None) ->
         for shard in shards
         for problem in (
             *survey.shard_problems(shard),
+            *survey.missing_namespaces(shard, namespace),
             *holders_problems(survey, shard, shard.all_partitions, namespace),
         )
     ]

@@ -53,12 +53,12 @@ class Work:
         log = read_log(self._survey.leases[holder])
         if cause is Cause.NOT_ACCEPTED:
             message = f"{obj} fails the operator's `validate`, `required_name` or `singleton`, so it is not reconciled."
-            return Problem(cause, holder.shard, message, "`shardctl explain` says why. Mend the object, or delete it.")
+            return Problem(cause, holder.shard, message, "`shardctl explain` says what to correct in it.")
         if cause is Cause.HOOK_STUCK and (run := self.long_run(obj)):
             message = f"A hook has been running on {obj} since {run.since}, and its changes wait for that."
             return Problem(cause, holder.shard, message, f"It is cancelled at its `timeout`. {log}")
         if event := self.event(obj, HOOK_FAILING):
-            return Problem(cause, holder.shard, f"Work on {obj} has {account_of(event)}", f"Mend the cause. {log}")
+            return Problem(cause, holder.shard, f"Work on {obj} has {account_of(event)}", f"Fix the cause. {log}")
         refused = event_namespace(obj) in self._roster.events_unread
         why = "which you may not list" if refused else "which has not been written yet, or cannot be"
         return Problem(cause, holder.shard, f"Work on {obj} keeps failing. The error is in an Event, {why}.", log)

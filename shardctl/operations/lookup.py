@@ -11,6 +11,10 @@ from shardctl.model.spelling import did_you_mean
 from shardctl.operations.reading import Rosters, list_if_allowed, served_kinds
 
 
+class NotFound(ShardctlError):
+    """There is no object of the name that was typed."""
+
+
 def split_resource(words: Sequence[str]) -> tuple[str, list[str]]:
     """The kind and the names in `KIND NAME...` or `KIND/NAME...`."""
     words = [word.strip() for word in words]
@@ -53,14 +57,18 @@ def find_shard(rosters: Rosters, typed: str, names: Callable[[Roster], Collectio
 async def find_served_kind(client: Client, rosters: Rosters, typed: str) -> tuple[Kind, Rosters]:
     """A primary kind, and the operators that have it. It wins over any other kind of the same name."""
     kind = await find_kind(client, typed, rosters)
-    serving = {name: roster for name, roster in rosters.items() if kind.group_kind in roster.kinds}
-    if not serving:
-        whose = f" of {', '.join(rosters)}" if rosters else ""
-        raise ShardctlError(
-            f"No Shard{whose} lists the kind {kind.group_kind}, so it has no owner. "
-            "If it is a child, ask about its parent. Otherwise start a shard with `shardctl run`."
-        )
+    if not (serving := serving_kind(rosters, kind)):
+        raise ShardctlError(f"{unlisted(rosters, kind)} A child goes with its parent, which `shardctl explain` names.")
     return kind, serving
+
+
+def serving_kind(rosters: Rosters, kind: Kind) -> Rosters:
+    return {name: roster for name, roster in rosters.items() if kind.group_kind in roster.kinds}
+
+
+def unlisted(rosters: Rosters, kind: Kind) -> str:
+    whose = f" of {', '.join(rosters)}" if rosters else ""
+    return f"No Shard{whose} lists the kind {kind.group_kind}."
 
 
 async def find_kind(client: Client, typed: str, rosters: Rosters) -> Kind:
@@ -92,7 +100,7 @@ async def find_object(client: Client, kind: Kind, name: str, namespace: str | No
         if len(found) > 1:
             raise BadInput(f"There is a {kind.name} {name} in each of {_namespaces(found)}. Choose one with -n.")
         if not found:
-            raise ShardctlError(f"There is no {kind.name} {name!r:.300} in any namespace. Check the name.")
+            raise NotFound(f"There is no {kind.name} {name!r:.300} in any namespace. Check the name.")
         return found[0]
     if obj := await client.get(kind, (namespace or "" if kind.namespaced else "", name)):
         return obj
@@ -102,7 +110,7 @@ async def find_object(client: Client, kind: Kind, name: str, namespace: str | No
     else:
         others = await list_if_allowed(client, Query(kind, metadata_only=True), namespace) or []
         remedy = did_you_mean(name, (obj.meta.name for obj in others)) or " Check the name."
-    raise ShardctlError(f"There is no {kind.name} {name!r:.300}{where}.{remedy}")
+    raise NotFound(f"There is no {kind.name} {name!r:.300}{where}.{remedy}")
 
 
 def _namespaces(objects: list[StoredObject]) -> str:

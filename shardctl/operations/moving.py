@@ -9,6 +9,7 @@ import msgspec
 import tenacity
 
 from shardctl.inspection.explanation import ownership_holds
+from shardctl.inspection.problems import Cause
 from shardctl.inspection.relabel import Impossible, LabelEdit, relabelled, smallest_change
 from shardctl.inspection.rescoping import Advice, advise_move
 from shardctl.inspection.roster import Roster
@@ -17,9 +18,11 @@ from shardctl.kube.client import Client
 from shardctl.model.assign import assign, judge
 from shardctl.model.errors import ApiError, ShardctlError
 from shardctl.model.labels import Selector
+from shardctl.model.lease import lease_name
 from shardctl.model.names import marks
 from shardctl.model.objects import StoredObject
-from shardctl.model.shard import Shard
+from shardctl.model.shard import Partition, Shard
+from shardctl.operations.leases import read_leases
 from shardctl.operations.lookup import find_object, find_served_kind, find_shard, narrowed
 from shardctl.operations.offspring import Descendant, find_offspring
 from shardctl.operations.reading import list_objects, namespace_labels, read_rosters
@@ -126,6 +129,20 @@ class Mover:
         dead = sorted(str(holder) for holder in holders if holder and not self._survey.serving(holder))
         return dead if self._roster.coordinator is False else []
 
+    async def confirm_target(self) -> None:
+        """Refuse the moves to a partition that is not seen to renew its Lease. Its instance may have only just died."""
+        roster = self._roster
+        names = {lease_name(roster.operator, each): each for each in self.target.all_partitions if each in roster.live}
+        reading = await read_leases(self._client, names, prove=names)
+        roster.leases |= {
+            partition: reading.leases[name] for name, partition in names.items() if name in reading.leases
+        }
+        roster.live -= {partition for name, partition in names.items() if name not in reading.live}
+        self._survey = roster.survey()
+        for move in self.with_outcome("planned"):
+            again = self._plan(self._objects[move.object])
+            move.outcome, move.reason = again.outcome, again.reason
+
     async def run(self, at_once: int, seconds: float, advance: Callable[[], None]) -> None:
         """After one failure no more are started, as the rest would most likely be stranded the same way."""
         failed = False
@@ -154,10 +171,16 @@ class Mover:
         if not change and self._arrived(obj):
             return Relabelling(ref, claim, {}, "unchanged")
         due = assign(relabelled(obj, change), self._shards)
-        if due and not self._survey.serving(due):
-            reason = f"{due} has no live instance, so nobody would serve it. Start one first."
+        if due and (remedy := self._why_idle(due)):
+            reason = f"{due} has no live instance, so nobody would serve it. {remedy}"
             return Relabelling(ref, claim, change, "refused", reason)
         return Relabelling(ref, claim, change, "planned")
+
+    def _why_idle(self, partition: Partition) -> str:
+        """Empty if it has a live instance. Of a Lease that may not be read, only the coordinator can tell."""
+        if partition in self._roster.unread:
+            return self._roster.condition(partition.shard, Cause.NO_LIVE_INSTANCE)
+        return "" if self._survey.serving(partition) else self._survey.how_to_serve(self.target)
 
     def _arrived(self, obj: StoredObject) -> bool:
         if self.target.unmanaged:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from shardctl.kube.client import Client
-from shardctl.model.errors import ApiError, UnknownKind
+from shardctl.model.errors import ApiError, BadInput, UnknownKind
 from shardctl.model.names import Marks
 from shardctl.model.objects import GroupKind, Owner, StoredObject
 from shardctl.model.parentage import Parent, Tie, parent_stamp, whose
@@ -50,20 +50,6 @@ async def _owners_between(
     client: Client, objects: list[StoredObject], primary: Collection[GroupKind]
 ) -> dict[str, StoredObject]:
     """By uid, the owners of other kinds above these objects, such as the ReplicaSet above a Pod."""
-
-    async def read(wanted: tuple[Owner, str]) -> StoredObject | None:
-        reference, namespace = wanted
-        try:
-            kind = await client.discovery.preferred(GroupKind.of(reference.api_version, reference.kind))
-            owner = await client.get(kind, (namespace if kind.namespaced else "", reference.name))
-        except UnknownKind:
-            return None
-        except ApiError as error:
-            if error.in_doubt:
-                raise
-            return None
-        return owner if owner and owner.meta.uid == reference.uid else None
-
     found: dict[str, StoredObject] = {}
     while objects:
         wanted = {
@@ -72,6 +58,20 @@ async def _owners_between(
             for reference in obj.meta.owner_references
             if reference.uid not in found and GroupKind.of(reference.api_version, reference.kind) not in primary
         }
-        objects = [owner for owner in await each(wanted.values(), read) if owner]
+        objects = [owner for owner in await each(wanted.values(), lambda pair: read_owner(client, *pair)) if owner]
         found |= {owner.meta.uid: owner for owner in objects}
     return found
+
+
+async def read_owner(client: Client, reference: Owner, namespace: str) -> StoredObject | None:
+    """The owner that an object in this namespace refers to. None if it is gone, or may not be read."""
+    try:
+        kind = await client.discovery.preferred(GroupKind.of(reference.api_version, reference.kind))
+        owner = await client.get(kind, (namespace if kind.namespaced else "", reference.name))
+    except (UnknownKind, BadInput):
+        return None
+    except ApiError as error:
+        if error.in_doubt:
+            raise
+        return None
+    return owner if owner and owner.meta.uid == reference.uid else None

@@ -14,9 +14,12 @@ from shardctl.kube.client import Client, Query
 from shardctl.model.errors import ShardctlError
 from shardctl.model.failure_event import HOOK_FAILING, event_namespace
 from shardctl.model.labels import Selector
+from shardctl.model.names import marks
 from shardctl.model.namespaces import NAMESPACE, SomeNamespaces
+from shardctl.model.objects import StoredObject
 from shardctl.model.shard import HashBy, Shard
-from shardctl.operations.lookup import find_object, find_served_kind, narrowed, only
+from shardctl.operations.ancestry import find_ancestry
+from shardctl.operations.lookup import NotFound, find_kind, find_object, narrowed, only, serving_kind, unlisted
 from shardctl.operations.reading import list_objects, read_events, read_rosters
 from shardctl.ownership.shards import require_selectable
 
@@ -57,12 +60,25 @@ async def follow_status(
 async def read_explanation(
     client: Client, typed_kind: str, name: str, namespace: str | None, operator: str | None
 ) -> Explanation:
-    rosters, _ = await read_rosters(client)
-    kind, serving = await find_served_kind(client, narrowed(rosters, operator), typed_kind)
-    roster = only(serving, kind)
-    obj = await find_object(client, kind, name, namespace)
+    """Explain the object, or if it is a child, its parent."""
+    rosters = narrowed((await read_rosters(client))[0], operator)
+    kind = await find_kind(client, typed_kind, rosters)
+    via: list[StoredObject] = []
+    if serving := serving_kind(rosters, kind):
+        roster, obj = only(serving, kind), await find_object(client, kind, name, namespace)
+    else:
+        try:
+            child = await find_object(client, kind, name, namespace)
+        except NotFound as error:
+            raise NotFound(
+                f"{error} {unlisted(rosters, kind)} For a child that is missing, explain its parent."
+            ) from None
+        *via, obj = await find_ancestry(client, rosters, child)
+        serving = serving_kind(rosters, obj.kind)
+        tracking = {name: each for name, each in serving.items() if marks(name).parent in via[-1].meta.labels}
+        roster = only(tracking or serving, obj.kind)
     await read_events(client, roster, [event_namespace(obj)], "involvedObject.uid", obj.meta.uid)
-    return explain(obj, roster)
+    return explain(obj, roster, via)
 
 
 async def read_previews(client: Client, proposed: Iterable[Shard], namespace: str | None) -> list[Preview]:

@@ -2,8 +2,10 @@
 
 import contextlib
 from collections.abc import Iterable
-from datetime import UTC, datetime
 
+from shardctl.inspection.hearsay import reported_absence
+from shardctl.inspection.problems import Absence
+from shardctl.inspection.reports import namespace_in
 from shardctl.inspection.roster import Listing, Roster, last_edit
 from shardctl.kube.client import Client, Query
 from shardctl.model.conditions import conditions_of
@@ -11,11 +13,12 @@ from shardctl.model.errors import ApiError, UnknownKind
 from shardctl.model.failure_event import CLAIM_FAILING, EVENT, HOOK_FAILING, FailureEvent
 from shardctl.model.fields import FieldSelector, Term
 from shardctl.model.labels import Selector
-from shardctl.model.lease import COORDINATOR_LEASE, LEASE, Lease, lease_name, parse_lease_name
-from shardctl.model.names import SYSTEM_NAMESPACE
+from shardctl.model.lease import COORDINATOR_LEASE, lease_name, parse_lease_name
+from shardctl.model.names import SYSTEM_NAMESPACE, is_name
 from shardctl.model.namespaces import EVERYWHERE, NAMESPACE, NOWHERE, SomeNamespaces
 from shardctl.model.objects import GroupKind, Kind, StoredObject
 from shardctl.model.shard import SHARD, Shard
+from shardctl.operations.leases import read_leases
 from shardctl.ownership.caretaker import query_for
 from shardctl.ownership.shards import Shards, require_installed
 from shardctl.tasks import each
@@ -34,9 +37,9 @@ async def read_rosters(client: Client) -> tuple[Rosters, bool | None]:
         for shard in named.values()
         for partition in shard.all_partitions
     }
-    now = datetime.now(UTC)
-    leases, unread = await _read_leases(client, [COORDINATOR_LEASE, *expected])
-    running = COORDINATOR_LEASE in leases and leases[COORDINATOR_LEASE].looks_held(now)
+    reading = await read_leases(client, [COORDINATOR_LEASE, *expected])
+    now, leases, unread = reading.now, reading.leases, reading.unread
+    running = COORDINATOR_LEASE in reading.live
     coordinator = None if COORDINATOR_LEASE in unread else running
     leader = leases[COORDINATOR_LEASE] if running else None
     rosters: Rosters = {}
@@ -59,25 +62,28 @@ async def read_rosters(client: Client) -> tuple[Rosters, bool | None]:
                 roster.leases[partition] = leases[name]
             else:
                 roster.unread.add(partition)
+            if name in reading.live:
+                roster.live.add(partition)
+    await each(rosters.values(), lambda roster: _find_missing_namespaces(client, roster))
     return dict(sorted(rosters.items())), coordinator
 
 
-async def _read_leases(client: Client, names: list[str]) -> tuple[dict[str, Lease], set[str]]:
-    unread = set()
+async def _find_missing_namespaces(client: Client, roster: Roster) -> None:
+    """Look only for those whose absence would explain a refusal, or why no instance holds a Lease."""
+    refused = (namespace_in(note) for partition in roster.live for note in roster.leases[partition].problems)
+    names = {name for name in refused if name and is_name(name)} | (set() if roster.live else {SYSTEM_NAMESPACE})
 
-    async def read(name: str) -> StoredObject | None:
+    async def look(name: str) -> None:
         try:
-            return await client.get(LEASE, (SYSTEM_NAMESPACE, name))
+            absence = Absence.of(await client.get(NAMESPACE, ("", name), metadata_only=True))
         except ApiError as error:
             if error.status != 403:
                 raise
-            unread.add(name)
-            return None
+            absence = reported_absence(roster, name)
+        if absence:
+            roster.missing[name] = absence
 
-    found = await list_if_allowed(client, Query(LEASE), SYSTEM_NAMESPACE)
-    if found is None:  # a team may read its own by name
-        found = [obj for obj in await each(names, read) if obj]
-    return {obj.meta.name: Lease.of(obj) for obj in found}, unread
+    await each(names, look)
 
 
 async def read_events(client: Client, roster: Roster, namespaces: Iterable[str], field: str, value: str) -> None:

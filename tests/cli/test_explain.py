@@ -6,7 +6,10 @@ import pytest
 from shardctl import Invalid
 from shardctl.testing import wait_for
 from tests import kit
-from tests.probe import Gate, Probe
+from tests.gateways import owned_by
+from tests.probe import Gate, Probe, nothing
+
+STAMP = "sites.shardctl.io/parent"
 
 
 def causes(cli, ns, name, **options):
@@ -78,7 +81,58 @@ def test_shows_a_refusal_only_to_objects_in_that_namespace(cli, cluster, ns):
     wait_for(lambda: kit.lease(cluster, "sites.a.0")["metadata"]["annotations"]["shardctl.io/problems"])
     probe.wait()
     assert "Forbidden" in causes(cli, barred, "web")
-    assert cli.json("explain", "site/web", "-n", ns)["problems"] == []
+    elsewhere = cli.json("explain", "site/web", "-n", ns)
+    assert elsewhere["problems"] == [] and [each["cause"] for each in elsewhere["shardProblems"]] == ["Forbidden"]
+    words = cli("explain", "site/web", "-n", ns).words
+    assert "Its shard has these problems" in words and barred in words and "Nothing in shardctl" not in words
+
+
+def test_prints_the_objects_own_conditions_and_whether_its_status_is_behind(cli, cluster, ns):
+    probe = Probe(nothing)
+    cluster.serve(probe.operator, "a", namespaces=[ns])
+    [web] = cluster.apply(kit.site("web", ns))
+    probe.wait()
+    ready = {"type": "Ready", "status": "False", "reason": "NoDisk", "message": "The volume is full."}
+    cluster.patch(web, {"status": {"observedGeneration": 1, "conditions": [ready]}}, status=True)
+    words = cli("explain", "site/web", "-n", ns).words
+    assert "observedGeneration is 1: up to date Ready=False (NoDisk): The volume is full." in words
+    cluster.patch(web, {"spec": {"title": "new"}})
+    words = cli("explain", "site/web", "-n", ns).words
+    assert "observedGeneration is 1: behind generation 2" in words and "Nothing in shardctl" not in words
+    assert cli.json("explain", "site/web", "-n", ns)["status"]["behind"] is True
+
+
+def test_explains_a_child_by_its_parent(cli, cluster, ns):
+    other = cluster.namespace()
+
+    async def reconcile(obj, ctx):
+        for namespace in (ns, other):
+            await ctx.apply(kit.manifest(kit.CONFIG_MAP, "page", namespace))
+
+    probe = Probe(reconcile)
+    instance = cluster.serve(probe.operator, "a", namespaces=[ns, other])
+    cluster.apply(kit.site("web", ns))
+    probe.wait()
+    instance.stop()
+    near, far = (cluster.get(*kit.CONFIG_MAP, "page", namespace) for namespace in (ns, other))
+    cluster.apply(owned_by(kit.manifest(kit.SECRET, "key", ns, data={"key": "aHVudGVyMg=="}), near))
+    for resource, namespace, via in [
+        ("cm/page", ns, ["page"]),
+        ("cm/page", other, ["page"]),
+        ("secret/key", ns, ["key", "page"]),
+    ]:
+        found = cli.json("explain", resource, "-n", namespace, status=1)
+        assert found["object"] == {"kind": "Site", "namespace": ns, "name": "web"} and "aHVudGVyMg" not in str(found)
+        assert [each["name"] for each in found["via"]] == via and found["problems"][0]["cause"] == "NoLiveInstance"
+    words = cli("explain", "secret/key", "-n", ns, status=1).words
+    assert words.startswith(f"Secret {ns}/key belongs to ConfigMap {ns}/page, which belongs to Site {ns}/web")
+
+    cluster.apply(kit.manifest(kit.CONFIG_MAP, "plain", ns))
+    cluster.apply(kit.manifest(kit.CONFIG_MAP, "copy", other, {STAMP: far["metadata"]["labels"][STAMP]}))
+    assert "has no parent to explain" in cli("explain", "cm/plain", "-n", ns, status=1).words
+    assert "but nothing proves" in cli("explain", "cm/copy", "-n", other, status=1).words
+    kit.clear_away(cluster, kit.SITE)
+    assert "belongs to Site web, which is gone" in cli("explain", "cm/page", "-n", ns, status=1).words
 
 
 def test_takes_kubectls_spellings(cli, cluster, ns, tmp_path):

@@ -63,6 +63,10 @@ def test_a_failing_hook_is_told_to_its_own_namespace_alone_and_clears_when_it_me
     wait_for(lambda: kit.metric(coordinator, "shardctl_problems", shard="a", problem="HookFailing") == 2)
     wait_for(lambda: "2 objects" in shard_condition(cluster, "HookFailing")["message"])
     assert shard_condition(cluster, "Ready")["status"] == "True"
+    header, row = (line.split() for line in cluster.kubectl("get", "shards").splitlines())
+    assert (header[-3:-1], row[-3:-1]) == (["READY", "PROBLEMS"], ["True", "HookFailing(2)"])
+    [of_shard] = cli.json("explain", "site/fine", "-n", other)["shardProblems"]
+    assert of_shard["cause"] == "HookFailing" and "db.internal" not in str(of_shard)
 
     # A developer may read no Lease, and an auditor no Event.
     developer, auditor = cluster.user(), kit.team_user(cluster, "a", [ns], rules=kit.SITE_RULES[:1])
@@ -88,6 +92,7 @@ def test_a_failing_hook_is_told_to_its_own_namespace_alone_and_clears_when_it_me
     assert kit.events(cluster, web, "HookFailing") == []
     assert cli.json("explain", "site/web", "-n", ns)["failure"] is None
     assert not kit.metric(coordinator, "shardctl_problems", problem="HookFailing")
+    assert not shard_condition(cluster, "Problems")
     assert "shardctl.io/bulletin" not in kit.lease(cluster, "sites.a.0")["metadata"]["annotations"]
 
 
@@ -189,7 +194,7 @@ def test_a_hook_that_blocks_the_event_loop(cli, cluster, ns, monkeypatch):
     cluster.serve(Probe(block).operator, "a", namespaces=[ns])
     cluster.apply(kit.site("web", ns))
     try:
-        assert "blocks its event loop" in explained(cli, ns, "web", "HookStuck")
+        assert "ctx.in_thread" in explained(cli, ns, "web", "HookStuck", "blocks its event loop")
     finally:
         released.set()
     wait_for(lambda: troubles(cli) == [])

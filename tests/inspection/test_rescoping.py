@@ -101,3 +101,4 @@ def test_a_removal_chooses_the_heir_that_needs_the_fewest_steps():
 def test_an_edit_is_made_where_the_shard_is_kept(labels, annotations, words, command):
     step = ShardSource(Meta("sites.b", labels=labels, annotations=annotations)).setting("Add", "namespaces", ["1", "x"])
     assert words in step.text and [line[: len(command)] for line in step.commands] == ([command] if command else [])
+    assert ("subchart" in step.text) == command.startswith("helm")

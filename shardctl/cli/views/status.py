@@ -8,8 +8,12 @@ from shardctl.inspection.status import OperatorStatus, ShardStatus, Status
 from shardctl.model.names import PAUSED
 from shardctl.model.shard import HashBy
 
-_NO_SHARDS = "There are no Shards. Start one with `shardctl run TARGET --shard NAME --selector LABELS`."
-_COORDINATOR = {True: "running", False: "not running", None: "not known, as you may not read its Lease"}
+_NO_SHARDS = "There are no Shards. `shardctl run`, `shardctl gateway` and the chart shardctl-shard each make one."
+_COORDINATOR = {
+    True: "running",
+    False: "not running, or unable to hold its Lease",
+    None: "not known, as you may not read its Lease",
+}
 
 
 def status_lines(status: Status) -> Lines:

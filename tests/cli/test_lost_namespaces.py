@@ -1,0 +1,74 @@
+"""A namespace that is deleted, or leaves a shard, takes its RoleBindings along. That is no missing permission."""
+
+import json
+
+from shardctl.testing import Cluster, ControlPlane, wait_for
+from tests import kit
+from tests.probe import Gate, Probe
+
+
+def finish_deleting(cluster, namespace):
+    """As the namespace controller does last."""
+    name = namespace["metadata"]["name"]
+    emptied = json.dumps(cluster.fresh(namespace) | {"spec": {"finalizers": []}})
+    cluster.kubectl("replace", "--raw", f"/api/v1/namespaces/{name}/finalize", "-f-", input=emptied)
+    wait_for(lambda: not cluster.fresh(namespace))
+
+
+def causes(cli, *arguments, **options):
+    [operator] = cli.json("status", *arguments, status=None, **options)["operators"]
+    return [each["cause"] for each in operator["problems"]]
+
+
+def conditions(cluster):
+    return {each["type"]: each["status"] for each in cluster.get(*kit.SHARD, "sites.a")["status"]["conditions"]}
+
+
+def test_a_listed_namespace_that_is_deleted_is_missing_and_not_forbidden(cli, cluster, ns):
+    doomed, user = cluster.namespace(), kit.team_user(cluster, "a", [ns])
+    cluster.apply(kit.shard("a", namespaces=[ns, doomed]))
+    cluster.serve(Probe(owns=[]).operator, "a", kubeconfig=user.kubeconfig)
+    wait_for(lambda: doomed in kit.problems(cluster, "sites.a.0"))
+    assert causes(cli) == ["Forbidden"]
+
+    cluster.delete(namespace := cluster.get("v1", "Namespace", doomed))
+    assert causes(cli) == ["MissingNamespace"]
+    assert causes(cli, "-n", doomed) == ["MissingNamespace", "Forbidden"]  # it may be why a deletion hangs
+    finish_deleting(cluster, namespace)
+    assert causes(cli) == causes(cli, "-n", doomed) == ["MissingNamespace"] and causes(cli, "-n", ns) == []
+
+    coordinator = kit.start_coordinator(cluster)
+    wait_for(lambda: conditions(cluster) == {"Ready": "True", "MissingNamespace": "True", "Problems": "True"})
+    assert kit.metric(coordinator, "shardctl_problems", problem="Forbidden") is None
+    assert causes(cli, kubeconfig=user.kubeconfig) == ["MissingNamespace"]
+
+
+def test_refusals_in_a_namespace_that_the_instance_is_still_leaving_are_not_forbidden(cli, cluster, ns):
+    moved, user, gate = cluster.namespace(), kit.team_user(cluster, "a", [ns]), Gate()
+    binding = cluster.grant(user, kit.SITE_RULES, moved)
+    cluster.apply(kit.shard("a", namespaces=[ns, moved]), kit.site("slow", moved))
+    probe, (relay, kubeconfig) = Probe(lambda obj, ctx: gate.passed()), cluster.relay(user)
+    cluster.serve(probe.operator, "a", kubeconfig=kubeconfig)
+    probe.wait(phase="start")
+    cluster.apply(kit.shard("a", namespaces=[ns]))
+    cluster.delete(binding)
+    wait_for(lambda: not cluster.allows(user, "watch", "demo.shardctl.io", "sites", moved))
+    relay.cut(), relay.mend()
+    wait_for(lambda: moved in kit.problems(cluster, "sites.a.0"))
+    assert "Forbidden" not in causes(cli)
+
+
+def test_an_instance_that_has_lost_the_namespace_of_the_leases_is_not_to_be_started(cli):
+    with ControlPlane(audit=False) as plane, Cluster(plane) as own:
+        own.apply(kit.crd("Site"))
+        own.serve(Probe().operator, "a", namespaces=["default"])
+        wait_for(lambda: kit.holder(own, "sites.a.0"))
+        own.delete(system := own.get("v1", "Namespace", "shardctl-system"))
+
+        def says(words):
+            own.delete(kit.manifest(kit.LEASE, "sites.a.0", "shardctl-system"))
+            return words in cli("status", kubeconfig=own.kubeconfig, status=None).words
+
+        wait_for(lambda: says("as the namespace shardctl-system is being deleted"))
+        finish_deleting(own, system)
+        assert says("as the namespace shardctl-system does not exist")
