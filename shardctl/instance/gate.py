@@ -87,6 +87,12 @@ class Gate:
         else:
             self._state.candidates.leave(self._me)
 
+    def has_moved_away(self, slot: Slot, refusal: ApiError) -> bool:
+        """Whether the refusal is to be expected, as the namespace has left the shard and taken its RoleBindings."""
+        shard = self._state.shard
+        left = shard is not None and bool(slot.namespace) and slot.namespace not in shard.namespaces
+        return left and refusal.reason == "Forbidden"
+
     def close(self) -> None:
         self._state.candidates.leave(self._me)
         self._queue.close()
@@ -163,7 +169,14 @@ class Gate:
         except Exception as error:
             refusal = error if isinstance(error, ApiError) and error.status in (400, 403, 422) else None
             outcome = Outcome.failed(error, self._queue.retry(slot, Trigger.of(slot, Why.RETRY), URGENT_BACKOFF, error))
-            if obj := self._caches.held[slot.kind].store.get(slot.key) or self._candidate(slot):
+            if refusal and self.has_moved_away(slot, refusal):
+                outcome = None
+                if not any(other.namespace == slot.namespace for other in self.refusals):
+                    self._group.log.info(
+                        "permissions left with the namespace, so its objects are left to the coordinator",
+                        namespace=slot.namespace,
+                    )
+            elif obj := self._caches.held[slot.kind].store.get(slot.key) or self._candidate(slot):
                 self._failures.failed(obj, CLAIM, error_text(error))
         finally:
             self._queue.done(slot)

@@ -109,7 +109,8 @@ class PartitionRun:
             self._reassign = False
             gate.reassign()
         refusals = [text for cache in caches.all + self._state.caches for text in cache.refusals]
-        refusals += [*gate.workload.review(), *(error.public for error in gate.refusals.values())]
+        refusals += gate.workload.review()
+        refusals += [error.public for slot, error in gate.refusals.items() if not gate.has_moved_away(slot, error)]
         lines = "\n".join(first_notes(" ".join(refusal.split())[:500] for refusal in refusals))
         self._held_lease.note({**(shard_notes(shard) if shard else {}), PROBLEMS: lines or None})
         self._held_lease.note({TOO_DEEP: "\n".join(sorted(map(str, gate.too_deep))[:_MAX_TOO_DEEP]) or None})

@@ -72,3 +72,19 @@ def test_an_instance_that_has_lost_the_namespace_of_the_leases_is_not_to_be_star
         wait_for(lambda: says("as the namespace shardctl-system is being deleted"))
         finish_deleting(own, system)
         assert says("as the namespace shardctl-system does not exist")
+
+
+def test_objects_that_cannot_be_released_after_their_namespace_has_moved_make_one_log_line(cli, cluster, ns):
+    moved, user = cluster.namespace(), kit.team_user(cluster, "a", [ns])
+    binding = cluster.grant(user, kit.SITE_RULES, moved)
+    _, *sites = cluster.apply(kit.shard("a", namespaces=[ns, moved]), *(kit.site(f"s{n}", moved) for n in range(20)))
+    instance = cluster.start("run", "shardctl.demo.sites", "--shard", "a", kubeconfig=user.kubeconfig)
+    wait_for(lambda: instance.output.count("outcome=success") >= len(sites))
+    cluster.delete(binding)
+    wait_for(lambda: not cluster.allows(user, "patch", "demo.shardctl.io", "sites", moved))
+    cluster.apply(kit.shard("a", namespaces=[ns]))
+    wait_for(lambda: moved not in kit.lease(cluster, "sites.a.0")["metadata"]["annotations"]["shardctl.io/reach"])
+    assert kit.problems(cluster, "sites.a.0") == "" and "Grant that right" not in instance.output
+    assert instance.output.count("left to the coordinator") == 1
+    found = cli.json("explain", "site/s0", "-n", moved, status=1)
+    assert [each["cause"] for each in found["problems"]] == ["Handover", "NoCoordinator"]
