@@ -31,9 +31,7 @@ def is_alive(first: Lease, latest: StoredObject, clocks: Clocks, watched: float,
     lease, elapsed = Lease.of(latest), timedelta(seconds=watched)
     if not lease.holder or lease.pulse != first.pulse:
         return bool(lease.holder)
-    by_holder = (
-        lease.renewed is not None and abs(clocks.local + elapsed - lease.renewed).total_seconds() < lease.duration
-    )
+    by_holder = lease.looks_held(clocks.local + elapsed)
     by_server = (clocks.server + elapsed - last_edit(latest)).total_seconds() < lease.duration
     deadline = Timing(lease.duration).deadline
     if (by_holder == by_server and not (prove and by_server)) or deadline > _LONGEST_WATCH_SECONDS:

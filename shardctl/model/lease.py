@@ -181,7 +181,7 @@ class Lease:
 
     def looks_held(self, now: datetime) -> bool:
         """A guess from two machines' clocks. It is good for a report, and never for taking the Lease."""
-        return bool(self.holder and self.renewed and (now - self.renewed).total_seconds() < self.duration)
+        return bool(self.holder and self.renewed and abs(now - self.renewed).total_seconds() < self.duration)
 
 
 @dataclass(frozen=True, slots=True)

@@ -42,7 +42,7 @@ OlderHolder:
 TooDeep:
   severity: warning
   summary: "{{ $value }} objects of {{ $labels.operator }} nest too deep to be reconciled."
-  description: "`shardctl status` lists them. Flatten them, or delete them."
+  description: "`shardctl status` lists them. Flatten them."
 HookFailing:
   severity: warning
   summary: "Work keeps failing on {{ $value }} objects of the shard {{ $labels.shard }} of {{ $labels.operator }}."
