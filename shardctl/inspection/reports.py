@@ -10,6 +10,7 @@ from shardctl.model.namespaces import SomeNamespaces
 from shardctl.model.shard import Partition, Shard
 
 _WHERE = re.compile(r" in namespace (\S+):")
+_DENIED = "forbid"  # in the note of any 403, and not in that of a shortage of open files
 _REMEDIES = {
     Cause.FORBIDDEN: "It keeps trying, and serves the rest of its scope meanwhile.",
     Cause.WATCH_FAILING: (
@@ -72,7 +73,7 @@ def _refusals(survey: Survey, shard: Shard, lease: Lease, namespace: str | None)
     # To whoever asks about that very namespace, a refusal may show why its deletion hangs.
     deleted = {name for name, absence in survey.missing.items() if absence is Absence.GONE or name != namespace}
     expected = leaving | deleted
-    return [note for note in lease.problems if namespace_in(note) not in expected]
+    return [note for note in lease.problems if not (_DENIED in note and namespace_in(note) in expected)]
 
 
 def _folded(cause: Cause, shard: Shard, plight: str, notes: Iterable[str], namespace: str | None) -> Iterator[Problem]:
