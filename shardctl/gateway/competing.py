@@ -2,6 +2,7 @@
 
 import dataclasses
 import time
+from typing import ClassVar
 
 import msgspec
 
@@ -11,6 +12,7 @@ from shardctl.instance.strategy import Strategy
 from shardctl.model.gateway import Record, Repeats, Reservation
 from shardctl.model.lease import GATEWAY, RESERVED, Lease, Sighting, lease_name, lease_to_ask_for
 from shardctl.model.shard import Partition
+from shardctl.ownership.held_lease import Notes
 from shardctl.ownership.leases import Leases
 
 _MAX_DOUBLINGS = 5
@@ -19,6 +21,8 @@ _RESERVED_AFTER_RESTART, _RESERVED_OTHERWISE = 8, 1
 
 
 class GatewayStrategy(Strategy):
+    annotations: ClassVar[Notes] = {}  # the last gateway's record stays
+
     def __init__(self, share: Share, leases: Leases, *, in_pod: bool) -> None:
         super().__init__(leases)
         self._share = share

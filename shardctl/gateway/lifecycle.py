@@ -5,7 +5,7 @@ import contextlib
 import math
 import time
 from collections.abc import Callable
-from email.utils import parsedate_to_datetime
+from datetime import datetime
 
 import tenacity
 
@@ -15,8 +15,6 @@ from shardctl.gateway.processes import CannotEnd, OperatorProcess
 from shardctl.gateway.share import Share
 from shardctl.gateway.view import ProcessStart, View
 from shardctl.kube.client import Client
-from shardctl.kube.transport import Request
-from shardctl.kube.wire import Answer
 from shardctl.model import life
 from shardctl.model.errors import ApiError
 from shardctl.tasks import wait
@@ -187,5 +185,5 @@ class Lifecycle:
 async def process_start(client: Client) -> ProcessStart:
     """Wait for the API server, as most operators exit if it is not there when they start, and read its clock."""
     patiently = tenacity.AsyncRetrying(retry=tenacity.retry_if_exception_type(ApiError), wait=tenacity.wait_fixed(0.5))
-    answer: Answer = await patiently(client.transport.exchange, Request("GET", "/version", "get", "the version"))
-    return ProcessStart(parsedate_to_datetime(answer.headers["Date"]).timestamp())
+    now: datetime = await patiently(client.server_time)
+    return ProcessStart(now.timestamp())

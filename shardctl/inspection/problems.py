@@ -21,7 +21,6 @@ THE_NAMESPACE = "The namespace"  # starts the message about a listed namespace t
 START_COORDINATOR = (
     "If none is running, start `shardctl coordinator` or its Deployment. If one is, its log says why it holds no Lease."
 )
-_GATEWAY = "shardctl.io/gateway"  # on a Lease that a gateway has taken
 
 
 class Absence(StrEnum):
@@ -177,7 +176,7 @@ class Survey:
                 f"{lead} Check its Deployment. "
                 f"If the pod is still there, read its log, with --previous if it has restarted: {last.pod.logs}"
             )
-        gateway = any(lease.notes.get(_GATEWAY) == "true" for lease in leases)
+        gateway = any(lease.gateway_record is not None for lease in leases)
         commands = "`shardctl gateway`" if gateway else "`shardctl run` or `shardctl gateway`"
         return (
             f"If none is running, scale up its Deployment, or start {commands} with --shard {shard.name}. "

@@ -122,7 +122,7 @@ class Instance:
 
     async def _try(self, shard: Shard, open_workload: OpenWorkload, partition: Partition) -> None:
         name, reach = self._name(partition), reach_of(coverage(shard, self.state.kinds, (), self._former))
-        notes = {**shard_notes(shard), REACH: reach.note}
+        notes = {**shard_notes(shard), **self._strategy.annotations, REACH: reach.note}
         try:
             held_lease = await self.leases.try_take(name, notes, partial(self._in_use, shard, partition))
         except ApiError as error:

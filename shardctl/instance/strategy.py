@@ -1,12 +1,17 @@
 """Which of its shard's Leases an instance takes, asks for and gives up."""
 
-from shardctl.model.lease import Lease, lease_to_ask_for
+from typing import ClassVar
+
+from shardctl.model.lease import GATEWAY, Lease, lease_to_ask_for
 from shardctl.model.shard import Partition
+from shardctl.ownership.held_lease import Notes
 from shardctl.ownership.leases import Leases
 
 
 class Strategy:
     """Hooks move from replica to replica at little cost, so by default an instance takes whatever it can."""
+
+    annotations: ClassVar[Notes] = {GATEWAY: None}  # written as a Lease is taken
 
     def __init__(self, leases: Leases) -> None:
         self._leases = leases

@@ -54,7 +54,7 @@ def test_the_remedy_fits_how_the_shard_is_served(cli, cluster):
     [shard] = cluster.apply(kit.shard("b"))
     assert all(way in remedies(cli)["NoLiveInstance"] for way in ("Deployment", "shardctl run", "shardctl gateway"))
     freed = kit.manifest(kit.LEASE, "sites.b.0", "shardctl-system", spec={})
-    freed["metadata"]["annotations"] = {"shardctl.io/gateway": "true"}
+    freed["metadata"]["annotations"] = {"shardctl.io/gateway": "{}"}
     cluster.apply(freed)
     kit.start_coordinator(cluster)
     reported = wait_for(lambda: kit.condition(cluster.fresh(shard), "NoLiveInstance")["message"])
