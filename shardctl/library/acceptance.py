@@ -47,7 +47,7 @@ async def examine(served: ServedObject, obj: StoredObject, ctx: Context, singlet
     resource = served.primary.resource
     if resource.required_name not in (None, obj.meta.name):
         name = resource.required_name
-        return Refusal("WrongName", f"A {resource.kind} must be named {name}. Create it again under that name.")
+        return Refusal("WrongName", f"A {resource.kind} must be named {name}. Copy this one to that name.")
     if singleton:
         earlier = find_condition(obj.to_dict(), ACCEPTED)
         early = served.owned.since + _TIE_SECONDS - time.monotonic()
@@ -58,7 +58,7 @@ async def examine(served: ServedObject, obj: StoredObject, ctx: Context, singlet
             return Refusal(
                 "Duplicate",
                 f"There can be one {resource.kind} in a {resource.singleton}, and {winner.path} came first. "
-                "Delete this one, or delete that one to let this one take over.",
+                "Make your changes in that one. This one is not reconciled while that one exists.",
             )
     try:
         if resource.spec:

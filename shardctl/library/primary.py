@@ -30,7 +30,7 @@ class PrimaryKind:
         if resource.singleton == "namespace" and not kind.namespaced:
             raise BadInput(f"{kind.name} is cluster-scoped, so it has no namespace. Use singleton='cluster'.")
         if resource.crd.scope not in (None, actual := "Namespaced" if kind.namespaced else "Cluster"):
-            raise BadInput(f"{kind.name} is {actual} in this cluster. Change scope=, or install its CRD anew.")
+            raise BadInput(f"{kind.name} is {actual} in this cluster. Write scope={actual!r}, or leave scope out.")
         owns = {}
         for watch in resource.owns:
             try:

@@ -7,7 +7,7 @@ from shardctl.model.parentage import Parent, outlives_under_sdk
 from shardctl.model.propagation import Propagation
 
 # Helm's way to say that an object outlives its release. GitOps tools honour it too.
-_POLICY = "helm.sh/resource-policy"
+KEEP_ANNOTATION = "helm.sh/resource-policy"
 
 
 class Hold(Enum):
@@ -21,7 +21,7 @@ def is_let_go(child: StoredObject, parent: Parent) -> bool:
 
 
 def is_kept(child: StoredObject) -> bool:
-    return str(child.meta.annotations.get(_POLICY)).strip().lower() == "keep"
+    return str(child.meta.annotations.get(KEEP_ANNOTATION)).strip().lower() == "keep"
 
 
 def created_mark(parent: Parent) -> str:

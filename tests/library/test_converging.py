@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 import shlex
 
 import pytest
@@ -131,9 +132,25 @@ def test_a_change_to_an_immutable_field_names_it_and_deletes_nothing(cluster, ns
 
     made, error = once(cluster, ns, change, owns=KINDS)
     assert error.status == 422 and f"does not take the manifest's {field}. " in str(error)
-    assert "give the child another name" in str(error)
     assert cluster.fresh(made) == made
-    assert field in events(cluster, cluster.get(*SITE, "web", ns), "ChildRefused")[0]
+    [told] = events(cluster, cluster.get(*SITE, "web", ns), "ChildRefused")
+    assert field in told and "put the old value back" in told and "delete" not in told.lower()
+
+
+def test_the_remedy_for_an_immutable_field_keeps_the_old_child_through_a_prune(cluster, ns):
+    async def rename(ctx):
+        await ctx.apply(workload(STATEFUL_SET, serviceName="b") | {"metadata": {"name": "renamed"}})
+        await ctx.prune()
+        return "pruned"
+
+    async def change(ctx):
+        await ctx.apply(workload(STATEFUL_SET, serviceName="a"))
+        await ctx.apply(workload(STATEFUL_SET, serviceName="b"))
+
+    [annotation] = re.findall(r"annotate this one (\S+),", str(once(cluster, ns, change, owns=KINDS)))
+    cluster.kubectl("annotate", "statefulset/web", "-n", ns, annotation)
+    assert once(cluster, ns, rename, owns=KINDS) == "pruned"
+    assert [each["metadata"]["name"] for each in cluster.list(*STATEFUL_SET, ns)] == ["renamed", "web"]
 
 
 def restored(obj, namespace):

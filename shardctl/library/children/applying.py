@@ -121,8 +121,10 @@ class Application:
 
     def _refusal(self, live: StoredObject, verdict: Parentage) -> str:
         parent = self._served.as_parent
-        adopting = "pass adopt=True, " if verdict.tie is Tie.FREE else ""
+        adopting = "pass adopt=True, or " if verdict.tie is Tie.FREE else ""
         return (
             f"{live} is not a child of {parent.obj}: it exists already, and {verdict.why}. "
-            f"Give the child another name, {adopting}or hand this one over with: {command_to_give(live, parent)}"
+            "Give the child another name. If this one is meant to be the child, back it up first, as the manifest will "
+            f"overwrite it and it will share its parent's deletion. Then {adopting}hand it over with: "
+            f"{command_to_give(live, parent)}"
         )

@@ -1,9 +1,9 @@
 """Apply a manifest to a stored child, and clear out of its way what a forced apply would leave there."""
 
 import contextlib
-import shlex
 
 from shardctl.library.children.family import Family
+from shardctl.model.child_marks import KEEP_ANNOTATION
 from shardctl.model.convergence import Path, edited_items, in_the_way, refused_fields, seized
 from shardctl.model.errors import ApiError
 from shardctl.model.objects import Json, StoredObject
@@ -51,9 +51,8 @@ async def _set_owners(family: Family, live: StoredObject, entries: list[Json]) -
 
 
 def _advice(live: StoredObject, fields: list[str]) -> str:
-    place = f"-n {live.meta.namespace} " if live.meta.namespace else ""
     return (
         f"{live} does not take the manifest's {', '.join(fields):.400}. If the value is valid, the field is immutable: "
-        "put the old value back, or give the child another name, or delete it yourself, with all that it holds, so "
-        f"that it is made anew (kubectl delete {place}{shlex.quote(f'{live.kind.resource}/{live.meta.name}')})."
+        f"put the old value back. Or annotate this one {KEEP_ANNOTATION}=keep, so that it is never pruned, and then "
+        "give the child another name and copy its data over."
     )

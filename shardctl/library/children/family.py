@@ -118,7 +118,7 @@ class Family:
 
     async def report_kept(self, child: StoredObject, verdict: Parentage) -> None:
         unsure = verdict.tie is Tie.UNPROVEN
-        remedy = " Delete it yourself if it is left over." if unsure else ""
+        remedy = f" If it is someone else's, remove its label {self.marks.parent}." if unsure else ""
         await self.warn("ChildKept", f"{child} is kept: it {verdict.why}.{remedy}", event=unsure)
 
 

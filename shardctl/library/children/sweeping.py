@@ -62,7 +62,7 @@ async def sweep(family: Family) -> list[StoredObject]:
             await family.warn(
                 "ChildKept",
                 f"{child} is kept: no instance saw {parent.obj} being deleted, and nothing shows that its children "
-                "were to go with it. Delete it yourself if it is left over.",
+                "were to go with it. Find out whether anything still uses it.",
             )
             continue
         if not child.meta.deletion_timestamp:
