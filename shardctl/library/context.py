@@ -119,7 +119,7 @@ class Context(Reader):
             return await create_below(self._client, self._place, self._guard, given, subresource)
         kind = await self._client.discovery.kind(given["apiVersion"], given["kind"])
         namespace = self._place(kind, given["metadata"].get("namespace"), reading=False)
-        self.witness.wrote(kind, given)
+        self.witness.wrote(kind, (namespace, ""), given)
         return self.witness.read(await create(self._children, kind, namespace, given))
 
     async def apply(self, manifest: "Json | BaseModel", *, adopt: bool = False) -> Json:
@@ -152,7 +152,7 @@ class Context(Reader):
         resolved = await self._client.discovery.kind(api_version, kind)
         key = self._place(resolved, namespace, reading=False), name
         patch = plain(patch)
-        self.witness.wrote(resolved, patch)
+        self.witness.wrote(resolved, key, patch)
         if subresource is not None:
             return await patch_below(self._client, resolved, key, self._guard, patch, subresource, dry_run=dry_run)
         if dry_run:
@@ -237,9 +237,10 @@ class Context(Reader):
         metadata = manifest["metadata"]
         kind = await self._client.discovery.kind(manifest["apiVersion"], manifest["kind"])
         namespace = self._place(kind, metadata.get("namespace"), reading=False)
-        self._wanted.add((kind.group_kind, (namespace, metadata["name"])))
+        key = namespace, metadata["name"]
+        self._wanted.add((kind.group_kind, key))
         application = Application(self._children, kind, namespace, manifest, once=once)
-        self.witness.wrote(kind, manifest)
+        self.witness.wrote(kind, key, manifest)
         return self.witness.read(await application.put(adopt=adopt, strict=strict))
 
     async def _write_condition(self, type: str, text: str, reason: str, message: str, status: Json) -> None:

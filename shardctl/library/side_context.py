@@ -31,6 +31,7 @@ class DaemonContext(SideContext):
     def __init__(self, state: PartitionState, served: ServedObject, keeper: asyncio.Task[None]) -> None:
         super().__init__(state, served, Why.DAEMON)
         self._daemon = keeper
+        self.witness.lasting = True
         self._given: dict[str, Any] = {}  # the dict itself, or the attributes of the `Object`
 
     def first_argument(self) -> object:

@@ -1,8 +1,7 @@
-"""What one run of a hook has met that bears on how its failure is told: Secrets, and the API server's refusals."""
+"""Records the Secrets and 403s that a hook saw, to redact and explain its error."""
 
 import contextlib
-from collections.abc import Hashable, Mapping
-from typing import Any
+from collections.abc import Hashable, Iterator
 
 import msgspec
 
@@ -10,22 +9,27 @@ from shardctl.instance.outcomes import error_text
 from shardctl.model.errors import ApiError, PermanentError, ShardctlError
 from shardctl.model.objects import Json, Key, Kind, StoredObject
 from shardctl.model.text import text_of
-from shardctl.proxy.redaction import Redactor
+from shardctl.proxy.redaction import HashedValues, Redactor, Span, spans_of, spellings_of, values_in, withhold
 
 _MAX_CAUSES = 10
 # A hook may keep a Secret's value for a later run, so the process remembers some. Each adds to the cost of a failure.
 _KEPT_NAMESPACES, _KEPT_IN_EACH, _KEPT_BYTES = 256, 32, 16_384
+_WHOLE_SECRETS = 1024  # that a lasting witness keeps. It keeps hashes of the others
+_ENDED_PROGRAMS = 4  # likewise
 
 
 class Witness:
-    """Keeps the Secrets and the 403s that a run has met. The Secrets are decoded only to word a failure."""
+    """The last version of each Secret is kept whole, and decoded only to word a failure. Earlier ones are hashed."""
 
     def __init__(self, process: "Witness | None" = None) -> None:
+        self.lasting = process is None  # it is the process's or a daemon's, and may see any number of Secrets
         self.work = ""  # what has failed, as the start of a sentence
         self.forbidden: ApiError | None = None  # the last 403 of a program behind the proxy
         self.redactors: list[Redactor] = []  # of those programs
         self._process = process  # has seen what the lifespan has read
-        self._secrets: dict[Hashable, bytes] = {}
+        self._secrets: dict[Hashable, bytes] = {}  # the one that was seen longest ago comes first
+        self._earlier = HashedValues()
+        self._ended: list[Redactor] = []
         self._namespace: str | None = None  # of the hook's own object, which is the first that it is shown
         self._kept: dict[str, dict[Key, bytes]] = {}  # the process's: what earlier runs have read, by namespace
 
@@ -37,21 +41,25 @@ class Witness:
             if self._process and len(obj.raw) <= _KEPT_BYTES:
                 # One from outside the object's namespace may be shared by all objects.
                 self._process._keep(obj, self._namespace if obj.meta.namespace == self._namespace else "")
-            # The process's witness lasts, so it keeps only the last version of each.
-            self._secrets[obj.key, self._process and obj.meta.resource_version] = obj.raw
+            self._saw(obj.key, obj.raw)
         return obj.to_dict()
 
-    def wrote(self, kind: Kind, body: object) -> None:
+    def wrote(self, kind: Kind, key: Key, body: object) -> None:
         """`body` is a manifest or a patch, which need not be valid."""
         if kind.resource == "secrets":
             with contextlib.suppress(TypeError, ValueError, RecursionError):
-                encoded = msgspec.json.encode(body)
-                self._secrets[encoded] = encoded  # a daemon may apply the same Secret for months
+                self._saw(("written", key), msgspec.json.encode(body))
+
+    def program_ended(self, redactor: Redactor) -> None:
+        """One of `redactors` will learn no more. A daemon may run a program again and again."""
+        self._ended.append(redactor)
+        if len(self._ended) > _ENDED_PROGRAMS:
+            oldest = self._ended.pop(0)
+            self.redactors.remove(oldest)
+            self._earlier.add(oldest.values)
 
     def redact(self, text: str) -> str:
-        for redactor in (self._redactor, *self.redactors):
-            text = redactor.redact(text)
-        return text
+        return withhold(text, self._spans(text))
 
     def tell(self, error: BaseException) -> str:
         """The failure, in words that are fit for an Event on the object."""
@@ -72,15 +80,23 @@ class Witness:
             cause = cause and cause.__cause__
         return self.forbidden
 
-    @property
-    def _redactor(self) -> Redactor:
-        redactor = Redactor([])
-        sources: list[Mapping[Any, bytes]] = [self._secrets]
+    def _saw(self, key: Hashable, body: bytes) -> None:
+        if (earlier := self._secrets.pop(key, body)) != body:
+            self._earlier.add(set(values_in(earlier)).difference(values_in(body)))
+        self._secrets[key] = body
+        if self.lasting and len(self._secrets) > _WHOLE_SECRETS:
+            self._earlier.add(values_in(self._secrets.pop(next(iter(self._secrets)))))
+
+    def _spans(self, text: str) -> Iterator[Span]:
+        bodies = set(self._secrets.values())
         if process := self._process:
-            sources += [process._secrets, process._kept.get("", {}), process._kept.get(self._namespace or "", {})]
-        for body in {body for source in sources for body in source.values()}:
-            redactor.learn(body)
-        return redactor
+            for source in (process._secrets, process._kept.get("", {}), process._kept.get(self._namespace or "", {})):
+                bodies.update(source.values())
+            yield from process._earlier.spans(text)
+        yield from spans_of(spellings_of({value for body in bodies for value in values_in(body)}), text)
+        yield from self._earlier.spans(text)
+        for redactor in self.redactors:
+            yield from redactor.spans(text)
 
     def _keep(self, secret: StoredObject, namespace: str) -> None:
         """Remember a Secret. Past the limit, the one that was read longest ago is dropped."""

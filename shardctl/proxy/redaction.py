@@ -1,14 +1,20 @@
 """Keep the values of Secrets out of what a program says."""
 
 import base64
+import bisect
 import contextlib
 import json
-from collections.abc import Iterable
+from array import array
+from collections.abc import Iterable, Iterator
 from urllib.parse import quote, quote_plus
 
 import msgspec
 
+Span = tuple[int, int]  # where a value starts and ends in a text
+
 _SHORTEST = 4  # anything shorter is in every message by chance
+_WHOLE_VALUES = 4096  # a redactor keeps so many whole, and earlier ones as hashes
+_GENERATION = 65_536  # hashes, of 8 bytes each
 
 
 class _Secrets(msgspec.Struct, rename="camel"):
@@ -19,33 +25,99 @@ class _Secrets(msgspec.Struct, rename="camel"):
     items: "list[_Secrets] | None" = None
 
 
+def values_in(body: bytes) -> Iterator[str]:
+    """The values in a request or a response about Secrets."""
+    with contextlib.suppress(msgspec.DecodeError):
+        whole = msgspec.json.decode(body, type=_Secrets)
+        for secret in whole.items or [whole]:
+            yield from map(str, (secret.string_data or {}).values())
+            for encoded in map(str, (secret.data or {}).values()):
+                yield encoded
+                with contextlib.suppress(ValueError):
+                    yield base64.b64decode(encoded).decode()
+
+
+def spans_of(spellings: Iterable[str], text: str) -> Iterator[Span]:
+    for spelling in spellings:
+        start = text.find(spelling)
+        while start >= 0:
+            yield start, start + len(spelling)
+            start = text.find(spelling, start + len(spelling))
+
+
+def withhold(text: str, spans: Iterable[Span]) -> str:
+    parts, done = [], 0
+    for start, end in sorted(spans):
+        if start >= done:
+            parts += [text[done:start], "<withheld>"]
+        done = max(done, end)
+    return "".join([*parts, text[done:]])
+
+
+class HashedValues:
+    """Values that can still be found in a text, at 8 bytes for each way to write one, and 1 MiB at most.
+
+    A Secret may rotate for months under one daemon, whose error may quote any version that it has read.
+    """
+
+    def __init__(self) -> None:
+        self._newer, self._older = array("q"), array("q")  # sorted
+        self._lengths: set[int] = set()
+
+    def add(self, values: Iterable[str]) -> None:
+        for spelling in spellings_of(values):
+            if len(self._newer) == _GENERATION:
+                self._newer, self._older = array("q"), self._newer
+            hashed = hash(spelling)
+            index = bisect.bisect_left(self._newer, hashed)
+            if hashed not in self._newer[index : index + 1]:
+                self._newer.insert(index, hashed)
+            self._lengths.add(len(spelling))
+
+    def spans(self, text: str) -> Iterator[Span]:
+        known = {*self._newer, *self._older}
+        for length in self._lengths.copy():  # another thread may add to it
+            for start in range(len(text) - length + 1):
+                if hash(text[start : start + length]) in known:
+                    yield start, start + length
+
+
 class Redactor:
     def __init__(self, values: Iterable[str]) -> None:
-        self._values = set(values)
-        self._spellings: list[str] | None = None  # of those values, the longest first
+        self._given = list(values)
+        self._learnt: dict[str, None] = {}  # the oldest comes first
+        self._spellings: set[str] | None = None  # of those and the given ones
+        self._earlier = HashedValues()
+
+    @property
+    def values(self) -> list[str]:
+        return [*self._given, *self._learnt]
 
     def learn(self, body: bytes) -> None:
-        """Take note of the values in a request or an answer about Secrets."""
+        """Take note of the values in a request or a response about Secrets."""
         self._spellings = None
-        with contextlib.suppress(msgspec.DecodeError):
-            whole = msgspec.json.decode(body, type=_Secrets)
-            for secret in whole.items or [whole]:
-                self._values.update(map(str, (secret.string_data or {}).values()))
-                for encoded in map(str, (secret.data or {}).values()):
-                    self._values.add(encoded)
-                    with contextlib.suppress(ValueError):
-                        self._values.add(base64.b64decode(encoded).decode())
+        for value in values_in(body):
+            self._learnt[value] = None
+            if len(self._learnt) > _WHOLE_VALUES:
+                oldest = next(iter(self._learnt))
+                del self._learnt[oldest]
+                self._earlier.add([oldest])
 
     def redact(self, text: str) -> str:
-        if self._spellings is None:
-            found = {each for value in self._values for each in _spellings(value) if len(each) >= _SHORTEST}
-            self._spellings = sorted(found, key=len, reverse=True)
-        for spelling in self._spellings:
-            text = text.replace(spelling, "<withheld>")
-        return text
+        return withhold(text, self.spans(text))
+
+    def spans(self, text: str) -> Iterator[Span]:
+        spellings = self._spellings = self._spellings or spellings_of(self.values)
+        yield from spans_of(spellings, text)
+        yield from self._earlier.spans(text)
 
 
-def _spellings(value: str) -> list[str]:
-    encoded = base64.b64encode(value.encode(errors="replace")).decode()
-    in_urls = (quoted(value, safe="", errors="replace") for quoted in (quote, quote_plus))
-    return [value, encoded, json.dumps(value)[1:-1], repr(value)[1:-1], *in_urls, *map(str.strip, value.splitlines())]
+def spellings_of(values: Iterable[str]) -> set[str]:
+    """The ways in which a message may write these values."""
+    found = set()
+    for value in values:
+        encoded = base64.b64encode(value.encode(errors="replace")).decode()
+        in_urls = (quoted(value, safe="", errors="replace") for quoted in (quote, quote_plus))
+        found |= {value, encoded, json.dumps(value)[1:-1], repr(value)[1:-1], *in_urls}
+        found.update(map(str.strip, value.splitlines()))
+    return {spelling for spelling in found if len(spelling) >= _SHORTEST}
