@@ -62,7 +62,7 @@ async def examine(served: ServedObject, obj: StoredObject, ctx: Context, singlet
             )
     try:
         if resource.spec:
-            argument(served, obj, ctx.witness)
+            argument(served, obj, ctx)
         await run_hook("validate", served, obj, ctx)
     except Invalid as error:
         return Refusal("Invalid", ctx.witness.redact(error_text(error)))

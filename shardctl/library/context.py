@@ -15,10 +15,11 @@ from shardctl.library.children.creating import create
 from shardctl.library.children.editing import before_patch
 from shardctl.library.children.family import Family
 from shardctl.library.children.sweeping import prune
-from shardctl.library.manifests import manifest_of, plain, status_patch
+from shardctl.library.manifests import manifest_of, plain
 from shardctl.library.reader import Reader
 from shardctl.library.served import ServedObject
 from shardctl.library.state import PartitionState
+from shardctl.library.status_edits import StatusEdits
 from shardctl.library.subresources import create_below, evict, patch_below
 from shardctl.library.threads import in_thread
 from shardctl.library.witness import Witness
@@ -69,6 +70,7 @@ class Context(Reader):
         self._guard = served.owned.writes
         self._generation = obj.meta.generation
         self._daemon: asyncio.Task[None] | None = None  # the one that it was given to
+        self.status_edits = StatusEdits(served.primary.resource)
         self.partition = str(state.partition.me)
         self.trigger = trigger
         self.state: Any = state.operator.lifespan
@@ -153,11 +155,13 @@ class Context(Reader):
         key = self._place(resolved, namespace, reading=False), name
         patch = plain(patch)
         self.witness.wrote(resolved, key, patch)
+        itself = (resolved, key) == (self._served.obj.kind, self._served.obj.key)
+        if itself and not dry_run and isinstance(patch, dict) and isinstance(patch.get("status"), dict):
+            self.status_edits.note_written(patch["status"])
         if subresource is not None:
             return await patch_below(self._client, resolved, key, self._guard, patch, subresource, dry_run=dry_run)
         if dry_run:
             return self.witness.read(await self._client.patch(resolved, key, patch, self._guard, dry_run=True))
-        itself = (resolved, key) == (self._served.obj.kind, self._served.obj.key)
         edit, patch = (None, patch) if itself else await before_patch(self._children, resolved, key, patch)
         send = self._reads.through(resolved, key, self._client.patch(resolved, key, patch, self._guard), self._served)
         cache = self._own_cache if itself else self._children.caches.get(resolved)
@@ -194,16 +198,23 @@ class Context(Reader):
             await self._client.delete(resolved, key, self._guard)
 
     async def set_status(self, status: "Json | BaseModel") -> None:
-        """Merge a dict, or the fields that are set in a model, into the status. None removes a field."""
+        """Merge a dict, or the fields that are set in a model, into the status. None removes a field.
+
+        Of the status that the hook was given, or a copy of that, only what the hook has changed is written.
+        """
         obj = self._served.obj
-        before = obj.status
-        patch = status_patch(self._served.primary.resource, status, before)
-        if merged(before, patch) == before:
-            return
-        if self._accepting and "conditions" not in patch:
-            await self._write_condition(ACCEPTED, "True", ACCEPTED, "", patch)
-        else:
-            await self._write_status(obj, patch, {})
+        stored = obj.status
+        edit = self.status_edits.edit(status, stored)
+        patch = edit.patch
+        if change := edit.conditions:
+            others = {key: value for key, value in patch.items() if key != "conditions"}
+            await self._write_conditions(lambda _, before: change(before), others)
+        elif merged(stored, patch) != stored:
+            if self._accepting and "conditions" not in patch:
+                await self._write_conditions(partial(self._with_condition, ACCEPTED, "True", ACCEPTED, ""), patch)
+            else:
+                await self._write_status(obj, patch, {})
+        self.status_edits.note_written(patch)
 
     async def set_condition(self, type: str, status: bool | str | None, reason: str, message: str = "") -> None:
         """Set one condition and keep the others. `status` is True, False, or None for Unknown."""
@@ -212,7 +223,7 @@ class Context(Reader):
             raise BadInput(f"The condition {type} cannot have the status {status!r}. Give True, False or None.")
         if not _REASON.fullmatch(reason):
             raise BadInput(f"{reason!r} cannot be a condition's reason. Use one word in CamelCase, such as 'NotReady'.")
-        await self._write_condition(type, text, reason, message, {})
+        await self._write_conditions(partial(self._with_condition, type, text, reason, message), {})
 
     async def event(self, reason: str, message: str, *, warning: bool = False) -> None:
         """Record an Event on the object. A repeat raises the count of the first."""
@@ -243,16 +254,21 @@ class Context(Reader):
         self.witness.wrote(kind, key, manifest)
         return self.witness.read(await application.put(adopt=adopt, strict=strict))
 
-    async def _write_condition(self, type: str, text: str, reason: str, message: str, status: Json) -> None:
-        """`status` is merged in by the same write."""
+    def _with_condition(
+        self, type: str, text: str, reason: str, message: str, obj: StoredObject, before: list[Json]
+    ) -> list[Json]:
+        now = datetime.now(UTC)
+        after = with_condition(before, type, text, reason, message, generation=self._observed(obj), now=now)
+        return before if self._settled(before, after) else after
+
+    async def _write_conditions(self, change: Callable[[StoredObject, list[Json]], list[Json]], status: Json) -> None:
+        """`change` makes the new list from the stored one. `status` is merged in by the same write."""
         obj = self._served.obj
         for attempts_left in reversed(range(_CONFLICTS)):
             before = conditions_of(obj.to_dict())
-            after = with_condition(
-                before, type, text, reason, message, generation=self._observed(obj), now=datetime.now(UTC)
-            )
-            if self._settled(before, after):
-                if status:
+            after = change(obj, before)
+            if after == before:
+                if status and merged(obj.status, status) != obj.status:
                     await self._write_status(obj, status, {})
                 return
             try:

@@ -8,7 +8,6 @@ from shardctl.library.context import Context
 from shardctl.library.declaration import AnyHook, HookName, Requeue
 from shardctl.library.served import ServedObject
 from shardctl.library.typed import Object
-from shardctl.library.witness import Witness
 from shardctl.model.errors import BadInput, Invalid, ShardctlError
 from shardctl.model.names import without_marks
 from shardctl.model.objects import Json, StoredObject
@@ -32,7 +31,7 @@ async def _run(
     if hook is None:
         return None
     await served.unfinished.ended()  # `validate` may have left a thread in this very turn
-    given = argument(served, obj, ctx.witness, leaving=name in ("finalize", "handover"))
+    given = argument(served, obj, ctx, leaving=name in ("finalize", "handover"))
     return await call_hook(f"{name} hook", hook, given, ctx, min(resource.timeout, seconds or resource.timeout))
 
 
@@ -62,11 +61,12 @@ async def call_hook(what: str, hook: AnyHook, obj: object, ctx: Context, seconds
 
 
 def argument(
-    served: ServedObject, obj: StoredObject, witness: Witness, *, leaving: bool = False
+    served: ServedObject, obj: StoredObject, ctx: Context, *, leaving: bool = False
 ) -> Json | Object[Any, Any]:
     """What a hook gets. A spec that the model refuses raises `Invalid`, unless the object is `leaving`."""
-    resource, raw = served.primary.resource, witness.read(obj)
+    resource, raw = served.primary.resource, ctx.witness.read(obj)
     if resource.spec is None:
+        ctx.status_edits.show(raw.get("status"), obj)
         return raw
     try:
         spec = resource.spec.read(raw.get("spec"))
@@ -80,6 +80,7 @@ def argument(
         stored, status = status, None
         with contextlib.suppress(Exception if leaving else Invalid):
             status = resource.status.read(stored)
+    ctx.status_edits.show(status, obj)
     meta = obj.meta
     labels, annotations = without_marks(meta.labels), dict(meta.annotations)
     return Object(meta.name, meta.namespace, meta.uid, labels, annotations, spec, status, raw)

@@ -58,7 +58,7 @@ class DaemonContext(SideContext):
         return served.obj if served.is_accepted and not served.obj.too_deep else served.accepted
 
     def _read(self, obj: StoredObject) -> object:
-        given = argument(self._served, obj, self.witness)
+        given = argument(self._served, obj, self)
         self._generation, self._labels = obj.meta.generation, obj.meta.labels
         return given
 

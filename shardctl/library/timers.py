@@ -47,7 +47,7 @@ class Timers:
         ctx, longest = SideContext(state, served, Why.TIMER), max(timer.every, _LONGEST_BACKOFF)
         try:
             with state.operator.watchdog.guarding(state.partition.lease, f"the {source} of {slot}", cancellable=True):
-                obj = argument(served, served.obj, ctx.witness)
+                obj = argument(served, served.obj, ctx)
                 requeue = await call_hook(source, timer.hook, obj, ctx, served.primary.resource.timeout)
         except PermanentError as error:
             self._stop(tick)
