@@ -26,8 +26,10 @@ from shardctl.library.witness import Witness
 from shardctl.model.assign import assign
 from shardctl.model.conditions import ACCEPTED, conditions_of, with_condition
 from shardctl.model.errors import ApiError, BadInput
+from shardctl.model.label_copies import LabelCopies
 from shardctl.model.names import without_marks
 from shardctl.model.objects import GroupKind, Json, Key, Kind, StoredObject, merged
+from shardctl.model.parent_labels import ParentLabels, keys_selected_by
 from shardctl.telemetry.logs import Logger
 
 if TYPE_CHECKING:
@@ -67,6 +69,7 @@ class Context(Reader):
         self._children = Family(state, served)
         self._wanted: set[tuple[GroupKind, Key]] = set()  # what this run has applied or ensured
         self._labels = obj.meta.labels
+        self._labels_read = False
         self._guard = served.owned.writes
         self._generation = obj.meta.generation
         self._daemon: asyncio.Task[None] | None = None  # the one that it was given to
@@ -82,8 +85,9 @@ class Context(Reader):
 
     @property
     def labels(self) -> dict[str, str]:
-        """The object's labels without shardctl's, which change when it moves. These are safe to copy."""
-        return without_marks(self._labels)
+        """The object's labels that are safe to copy: none of shardctl's or a deploy tool's, and none that moves it."""
+        self._labels_read = True
+        return dict(self._parent_labels.copyable)
 
     @property
     def propagation_policy(self) -> str | None:
@@ -122,7 +126,7 @@ class Context(Reader):
         kind = await self._client.discovery.kind(given["apiVersion"], given["kind"])
         namespace = self._place(kind, given["metadata"].get("namespace"), reading=False)
         self.witness.wrote(kind, (namespace, ""), given)
-        return self.witness.read(await create(self._children, kind, namespace, given))
+        return self.witness.read(await create(self._children, kind, namespace, given, self._label_copies))
 
     async def apply(self, manifest: "Json | BaseModel", *, adopt: bool = False) -> Json:
         """Create a child or bring it in line with `manifest`, and return it. Nothing is sent if it matches."""
@@ -231,6 +235,16 @@ class Context(Reader):
             self._served.obj, reason, message, warning=warning, guard=self._guard
         )
 
+    @property
+    def _parent_labels(self) -> ParentLabels:
+        selected = keys_selected_by(self._state.instance.shards, self._served.primary.kind.group_kind)
+        return ParentLabels(without_marks(self._labels), selected)
+
+    def _label_copies(self, kind: Kind) -> LabelCopies:
+        by_operator = self._state.instance.all_shards.by_operator
+        assigning = keys_selected_by((it for shards in by_operator.values() for it in shards.values()), kind.group_kind)
+        return LabelCopies(self._parent_labels, self._labels_read, assigning, self._children.workloads)
+
     def _observed(self, obj: StoredObject) -> int:
         # With no status subresource, this very write raises the generation.
         return self._generation if obj.kind.has_status or not self._generation else obj.meta.generation + 1
@@ -250,7 +264,7 @@ class Context(Reader):
         namespace = self._place(kind, metadata.get("namespace"), reading=False)
         key = namespace, metadata["name"]
         self._wanted.add((kind.group_kind, key))
-        application = Application(self._children, kind, namespace, manifest, once=once)
+        application = Application(self._children, kind, namespace, manifest, self._label_copies, once=once)
         self.witness.wrote(kind, key, manifest)
         return self.witness.read(await application.put(adopt=adopt, strict=strict))
 

@@ -18,7 +18,7 @@ class Object(Generic[SpecT, StatusT]):
     name: str
     namespace: str  # "" if it is cluster-scoped
     uid: str
-    labels: dict[str, str]  # without shardctl's
+    labels: dict[str, str]  # without shardctl's. Copy `ctx.labels`, which leaves out more
     annotations: dict[str, str] = field(repr=False)
     spec: SpecT = field(repr=False)
     # None only while the model refuses it, as when a required field is unwritten. With `Any` for that None, a status

@@ -1,27 +1,35 @@
 """`ctx.apply` and `ctx.ensure`: create a child, or bring it in line with its manifest."""
 
+from collections.abc import Callable
+
 from shardctl.library.children.converging import converge
 from shardctl.library.children.family import ATTEMPTS, Family, keeps_changing
 from shardctl.model.child_marks import Hold, created_mark, hold_on, is_kept, is_let_go, marks_due, references_due
 from shardctl.model.errors import ApiError, NotOurs
+from shardctl.model.label_copies import LabelCopies, has_labels, stale_tracking_labels
 from shardctl.model.managed_fields import still_applied
 from shardctl.model.manifests import cleaned, outline_of, places_of_label
 from shardctl.model.objects import Json, Kind, StoredObject, digest
 from shardctl.model.parentage import Parent, Parentage, Tie, command_to_give
 
+CopiesIn = Callable[[Kind], LabelCopies]
+
 
 class Application:
     """One manifest on its way to the cluster. With `once`, a child that exists keeps its content."""
 
-    def __init__(self, family: Family, kind: Kind, namespace: str, manifest: Json, *, once: bool) -> None:
+    def __init__(
+        self, family: Family, kind: Kind, namespace: str, manifest: Json, copies: CopiesIn, *, once: bool
+    ) -> None:
         self._family = family
         self._served = family.served
         self._marks = family.marks
         self._kind = kind
         self._once = once
-        self._wanted = cleaned(kind, namespace, manifest, family.marks)
-        self._outline = outline_of(kind, self._wanted)
-        self._digest = digest(self._served.parent, None if once else self._wanted)
+        self._given = self._wanted = cleaned(kind, namespace, manifest, family.marks)
+        self._outline = outline_of(kind, self._given)
+        self._copies = copies(kind) if has_labels(self._given) else None
+        self._digest = ""
 
     async def put(self, *, adopt: bool, strict: bool) -> StoredObject:
         family, kind, key = self._family, self._kind, self._outline.key
@@ -30,6 +38,7 @@ class Application:
         unlisted = self._served.primary.resource.owns_any or family.caches[kind].listing(key[0])
         live = await family.find(kind, key) if unlisted else family.caches[kind].store.get(key)
         for attempt in range(ATTEMPTS):
+            self._fit(live)
             if live is None:
                 result = await self._create(strict=strict)
             elif self._may_take(live, verdict := family.judge(live), adopt=adopt):
@@ -48,8 +57,14 @@ class Application:
         """Create it as a child that is never pruned. None means that the name is taken."""
         await self._family.admit(self._kind)
         await self._warn_of_claim()
+        self._fit(None)
         self._digest = created_mark(self._served.as_parent)
         return await self._create(strict=False)
+
+    def _fit(self, live: StoredObject | None) -> None:
+        if self._copies:
+            self._wanted = self._copies.fitted(self._given, live.outline() if live else None)
+        self._digest = digest(self._served.parent, None if self._once else self._wanted)
 
     def _may_take(self, live: StoredObject, verdict: Parentage, *, adopt: bool) -> bool:
         if verdict.tie is not Tie.FREE:
@@ -72,6 +87,11 @@ class Application:
         taken_back = is_let_go(live, parent) and parent.is_owner_of(self._outline)
         let_go = False if taken_back else None
         if self._once:
+            if stale := stale_tracking_labels(self._wanted, live, parent.obj.meta.labels, self._marks.prefix):
+                labels = dict.fromkeys(stale) | {self._marks.partition: parent.partition}
+                if (untracked := await family.edit(live, {"labels": labels})) is None:
+                    return None
+                live = untracked
             # What a program made and left in good order is not written just to be sealed.
             in_order = self._marks.applied not in live.meta.annotations and not marks_due(live, parent, proven=True)
             return await family.mark(live, proven=tie is Tie.OURS or in_order, let_go=let_go)

@@ -2,7 +2,7 @@
 
 import random
 
-from shardctl.library.children.applying import Application
+from shardctl.library.children.applying import Application, CopiesIn
 from shardctl.library.children.family import ATTEMPTS, Family
 from shardctl.model.errors import ApiError
 from shardctl.model.objects import Json, Kind, StoredObject
@@ -13,12 +13,12 @@ _LONGEST_PREFIX = 58
 _RANDOM = random.SystemRandom()
 
 
-async def create(family: Family, kind: Kind, namespace: str, manifest: Json) -> StoredObject:
+async def create(family: Family, kind: Kind, namespace: str, manifest: Json, copies: CopiesIn) -> StoredObject:
     metadata = manifest["metadata"]
     for _ in range(1 if metadata.get("name") else ATTEMPTS):
         suffix = "".join(_RANDOM.choices(_LETTERS, k=5))
         name = metadata.get("name") or str(metadata["generateName"])[:_LONGEST_PREFIX] + suffix
         named = manifest | {"metadata": metadata | {"name": name}}
-        if created := await Application(family, kind, namespace, named, once=True).create():
+        if created := await Application(family, kind, namespace, named, copies, once=True).create():
             return created
     raise ApiError(409, "AlreadyExists", f"{kind.name} {name} exists already. Use generateName, or ctx.ensure.")

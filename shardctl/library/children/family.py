@@ -30,6 +30,16 @@ class Family:
     def caches(self) -> dict[Kind, Cache]:
         return self.served.children
 
+    def cached(self) -> list[StoredObject]:
+        """The watched objects that have the parent's stamp."""
+        return [child for cache in self.caches.values() for child in cache.store.labelled(self.served.parent)]
+
+    def workloads(self) -> list[Json]:
+        return [child.outline() for child in self.cached() if b'"template"' in child.raw and self.is_ours(child)]
+
+    def is_ours(self, obj: StoredObject) -> bool:
+        return self.judge(obj).tie is Tie.OURS
+
     def judge(self, obj: StoredObject) -> Parentage:
         parent = self.served.as_parent
         stamped = obj.meta.labels.get(self.marks.parent) == parent.stamp

@@ -18,7 +18,7 @@ async def prune(family: Family, wanted: Collection[tuple[GroupKind, Key]]) -> No
     parent = family.served.as_parent
     if parent.propagation and not parent.propagation.deletes:
         return
-    stamped = [child for cache in family.caches.values() for child in cache.store.labelled(parent.stamp)]
+    stamped = family.cached()
     staying = [
         child
         for child in stamped
