@@ -15,15 +15,12 @@ from shardctl.instance.workload import HeldPartition
 from shardctl.kube.client import Query
 from shardctl.library.primary import PrimaryKind
 from shardctl.library.served import ServedObject
+from shardctl.model.child_kinds import noted_kinds
 from shardctl.model.child_marks import is_let_go
 from shardctl.model.errors import UnknownKind
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces
 from shardctl.model.objects import GroupKind, Json, Kind, StoredObject
 from shardctl.model.parentage import Tie, whose
-
-
-def kinds_note(kinds: Iterable[Kind]) -> str:
-    return ",".join(sorted({f"{kind.api_version}/{kind.name}" for kind in kinds}))
 
 
 class ChildCaches:
@@ -73,13 +70,11 @@ class ChildCaches:
         before = served.children
         if not served.primary.resource.owns_any:
             return False
-        for entry in served.obj.meta.annotations.get(self._marks.kinds, "").split(","):
-            api_version, _, name = entry.rpartition("/")
-            if api_version and api_version.count("/") <= 1 and ".." not in api_version:
-                with contextlib.suppress(UnknownKind):  # its CRD has gone, and the children with it
-                    kind = await self._served_as(served, api_version, name)
-                    if kind not in served.children:
-                        self.add(served, kind)
+        for api_version, name in noted_kinds(served.kinds_note):
+            with contextlib.suppress(UnknownKind):  # its CRD has gone, and the children with it
+                kind = await self._served_as(served, api_version, name)
+                if kind not in served.children:
+                    self.add(served, kind)
         return served.children is not before
 
     async def _served_as(self, served: ServedObject, api_version: str, name: str) -> Kind:

@@ -13,7 +13,7 @@ from shardctl.instance.trigger import Trigger, Why
 from shardctl.library.children.applying import Application
 from shardctl.library.children.creating import create
 from shardctl.library.children.editing import before_patch
-from shardctl.library.children.family import Family
+from shardctl.library.children.family import Applier, Family
 from shardctl.library.children.sweeping import prune
 from shardctl.library.manifests import manifest_of, plain
 from shardctl.library.reader import Reader
@@ -55,6 +55,7 @@ class Context(Reader):
         obj: StoredObject,
         trigger: Trigger,
         *,
+        applier: Applier = None,
         accepting: bool = False,
     ) -> None:
         """With `accepting`, `set_status` also sets Accepted=True, which saves a write."""
@@ -66,8 +67,9 @@ class Context(Reader):
         self._served = served
         self._accepting = accepting
         self._own_cache = served.owned.cache
-        self._children = Family(state, served)
-        self._wanted: set[tuple[GroupKind, Key]] = set()  # what this run has applied or ensured
+        self._children = Family(state, served, applier)
+        self.pruned = False
+        self.wanted: set[tuple[GroupKind, Key]] = set()  # what this run has applied or ensured
         self._labels = obj.meta.labels
         self._labels_read = False
         self._guard = served.owned.writes
@@ -140,8 +142,9 @@ class Context(Reader):
         return await self._put(manifest, once=True, adopt=adopt, strict=strict)
 
     async def prune(self) -> None:
-        """Delete this object's children that this run has neither applied nor ensured."""
-        await prune(self._children, self._wanted)
+        """Delete this object's children that this run has neither applied nor ensured, but no timer's or daemon's."""
+        await prune(self._children, self.wanted)
+        self.pruned = True
 
     async def patch(
         self,
@@ -263,7 +266,14 @@ class Context(Reader):
         kind = await self._client.discovery.kind(manifest["apiVersion"], manifest["kind"])
         namespace = self._place(kind, metadata.get("namespace"), reading=False)
         key = namespace, metadata["name"]
-        self._wanted.add((kind.group_kind, key))
+        self.wanted.add(child := (kind.group_kind, key))
+        served = self._served
+        if (
+            self._children.applier == "reconcile"
+            and served.primary.resource.works_aside
+            and child not in served.reconciled
+        ):
+            served.reconciled |= {child}
         application = Application(self._children, kind, namespace, manifest, self._label_copies, once=once)
         self.witness.wrote(kind, key, manifest)
         return self.witness.read(await application.put(adopt=adopt, strict=strict))

@@ -86,6 +86,10 @@ class Declaration:
         return GroupKind.of(self.api_version, self.kind)
 
     @property
+    def works_aside(self) -> bool:
+        return bool(self.timers or self.daemons)
+
+    @property
     def describes_crd(self) -> bool:
         """Whether the declaration says enough for a CRD. If not, the CRD may well be someone else's."""
         return bool(self.spec or self.status or self.crd != CrdOptions())

@@ -1,15 +1,19 @@
 """A primary kind, once discovery has said what its declaration means in this cluster."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from shardctl.kube.client import Client, Query
 from shardctl.library.declaration import Declaration, Watch
+from shardctl.model.child_kinds import kinds_note
 from shardctl.model.errors import BadInput, UnknownKind
 from shardctl.model.fields import FieldSelector
 from shardctl.model.labels import Selector
 from shardctl.model.names import Marks
 from shardctl.model.objects import Kind, StoredObject
 from shardctl.model.step import is_paused
+
+_ROOM_FOR_ANNOTATIONS, _ROOM_FOR_OBJECT = 250_000, 1_400_000  # bytes, a little short of Kubernetes' limits
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +49,20 @@ class PrimaryKind:
     def watched_from_the_start(self) -> dict[Kind, Query]:
         return {} if self.resource.owns_any else self.owns
 
+    @cached_property
+    def kinds_note(self) -> str:
+        return kinds_note(self.watched_from_the_start)
+
+    def annotations_due(self, obj: StoredObject) -> dict[str, str]:
+        """What makes the object list the kinds under `owns`, for a version of the operator that lacks one of them."""
+        note = obj.meta.annotations.get(self.marks.kinds, "")
+        if not self.kinds_note or note == self.kinds_note:
+            return {}
+        due = kinds_note(self.watched_from_the_start, note)
+        others = sum(len(key.encode()) + len(value.encode()) for key, value in obj.meta.annotations.items())
+        has_room = others + len(due) < _ROOM_FOR_ANNOTATIONS and len(obj.raw) < _ROOM_FOR_OBJECT
+        return {self.marks.kinds: due} if due != note and has_room else {}
+
     @property
     def has_rules(self) -> bool:
         """Whether an object must be accepted before it is reconciled."""
@@ -73,7 +91,9 @@ class PrimaryKind:
         return [name for name in obj.meta.finalizers if name not in ours] + [self.marks.finalizer]
 
     def wakes(self, old: StoredObject, new: StoredObject) -> bool:
-        return self.edited(old, new) or any(old.field(path) != new.field(path) for path in self.resource.wake_on)
+        if self.edited(old, new) or (self.kinds_note and _lost(self.marks.kinds, old, new)):
+            return True
+        return any(old.field(path) != new.field(path) for path in self.resource.wake_on)
 
     def edited(self, old: StoredObject, new: StoredObject) -> bool:
         """Whether a change is more than status, finalizers and shardctl's own annotations."""
@@ -87,6 +107,10 @@ class PrimaryKind:
             return before.generation != after.generation
         # With no status subresource a status write raises the generation, and some kinds have no generation at all.
         return _body(old) != _body(new)
+
+
+def _lost(annotation: str, old: StoredObject, new: StoredObject) -> bool:
+    return annotation in old.meta.annotations and annotation not in new.meta.annotations
 
 
 def _body(obj: StoredObject) -> dict[str, object]:

@@ -12,8 +12,9 @@ from shardctl.instance.trigger import Trigger
 from shardctl.library.primary import PrimaryKind
 from shardctl.library.unfinished import Unfinished
 from shardctl.library.witness import Witness
+from shardctl.model.child_kinds import noted_kinds
 from shardctl.model.life import Phase
-from shardctl.model.objects import Kind, StoredObject
+from shardctl.model.objects import GroupKind, Key, Kind, StoredObject
 from shardctl.model.parentage import Parent
 from shardctl.model.propagation import Propagation, propagation_of
 
@@ -55,6 +56,11 @@ class ServedObject:
     recording: asyncio.Task[None] | None = None  # of that policy on the object
     accepted: StoredObject | None = None  # the version that was last reconciled, if a model, timer or daemon needs it
     left_writes: tuple[asyncio.Future[Any], ...] = ()  # those that were unanswered as its last turn ended
+    # What `reconcile` applies here, if there is a timer or a daemon that might apply it too.
+    reconciled: frozenset[tuple[GroupKind, Key]] = frozenset()
+    versions_renewed: bool = False  # neither it nor its children name an API version that they should not
+    kinds_noted: bool = False  # it has been seen to list the kinds of its children
+    cleared: tuple[str, bool] | None = None  # that list, and whether the hook pruned, when former kinds were seen to
     unfinished: Unfinished = field(default_factory=Unfinished)
 
     @property
@@ -75,6 +81,18 @@ class ServedObject:
     def as_parent(self) -> Parent:
         sdk_ownership = self.primary.resource.sdk_ownership
         return Parent(self.obj, self.primary.marks, self.parent, self.partition, self.propagation, sdk_ownership)
+
+    @property
+    def kinds_note(self) -> str:
+        return self.obj.meta.annotations.get(self.primary.marks.kinds, "")
+
+    @property
+    def former_kinds(self) -> set[GroupKind]:
+        """The kinds of children that it lists, and that this version of the operator does not have under `owns`."""
+        if self.primary.resource.owns_any or self.kinds_note in ("", self.primary.kinds_note):
+            return set()
+        noted = {GroupKind.of(*entry) for entry in noted_kinds(self.kinds_note)}
+        return noted - {kind.group_kind for kind in self.children}
 
     def wake(self, trigger: Trigger) -> None:
         self.enqueue(self, trigger)

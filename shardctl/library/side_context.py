@@ -16,7 +16,8 @@ class SideContext(Context):
     _quiet = False  # what it changes of its object is news to reconcile
 
     def __init__(self, state: PartitionState, served: ServedObject, why: Why) -> None:
-        super().__init__(state, served, served.obj, Trigger.of(served.owned.slot, why))
+        trigger = Trigger.of(served.owned.slot, why)
+        super().__init__(state, served, served.obj, trigger, applier="timer" if why is Why.TIMER else "daemon")
 
     async def prune(self) -> None:
         raise BadInput("prune() in a timer or a daemon would delete the children of reconcile. Call it in reconcile.")

@@ -11,7 +11,8 @@ from shardctl.library.acceptance import examine, may_announce_late
 from shardctl.library.children.family import Family
 from shardctl.library.children.orphaning import orphan_outliving
 from shardctl.library.children.restamp import Restamper
-from shardctl.library.children.sweeping import shows_no_orphaning, sweep
+from shardctl.library.children.sweeping import prune_former_kinds, shows_no_orphaning, sweep
+from shardctl.library.children.versions import renew_versions
 from shardctl.library.context import Context
 from shardctl.library.daemons import Daemons
 from shardctl.library.deletion import learn
@@ -28,6 +29,7 @@ from shardctl.model.step import Finalize, Pause, Reconcile, next_step
 from shardctl.ownership import claims
 
 _WATCH_PATIENCE_SECONDS = 30.0
+_FORMER_KINDS_SECONDS = 60.0  # between tries at children that are out of reach
 _FOREGROUND_POLL_SECONDS = 2.0  # the deletion of a child that is watched wakes its parent sooner
 
 
@@ -94,13 +96,14 @@ class Steps:
         return live is not None and live.meta.uid == obj.meta.uid
 
     async def _reconcile(self, served: ServedObject, obj: StoredObject, trigger: Trigger) -> Outcome | None:
-        primary = served.primary
+        primary, family = served.primary, Family(self._state, served)
         await self._restamper.see_to(served)
+        await renew_versions(family)
         if obj.too_deep:
             raise PermanentError(" ".join(too_deep(obj)))
         self._state.operator.dependents.forget(served)
         late = may_announce_late(primary, obj)
-        ctx = Context(self._state, served, obj, trigger, accepting=late)
+        ctx = Context(self._state, served, obj, trigger, applier="reconcile", accepting=late)
         if primary.has_rules:
             if refusal := await examine(served, obj, ctx, self._state.operator.singletons.get(primary)):
                 self._timers.stop(served)
@@ -118,7 +121,7 @@ class Steps:
             return None
         served.owned.writes()
         served.progress, served.children_known, strays = Progress.RECONCILED, False, len(served.strays)
-        if primary.resource.spec or primary.resource.timers or primary.resource.daemons:
+        if primary.resource.spec or primary.resource.works_aside:
             served.accepted = current
             self._timers.start(served)
             self._daemons.show(served)
@@ -135,15 +138,21 @@ class Steps:
         served.children_known, served.strays = True, served.strays[strays:]
         if late:
             await ctx.set_condition(ACCEPTED, True, ACCEPTED)
+        if primary.resource.works_aside:
+            served.reconciled = frozenset(ctx.wanted)
         self._daemons.start(served)
-        return Outcome(Result.REQUEUE_AFTER, again_in=requeue.after) if requeue else Outcome(Result.SUCCESS)
+        retry = None if await prune_former_kinds(family, pruned=ctx.pruned) else _FORMER_KINDS_SECONDS
+        if requeue:
+            return Outcome(Result.REQUEUE_AFTER, again_in=min(requeue.after, retry or requeue.after))
+        return Outcome(Result.SUCCESS, again_in=retry)
 
     async def _finalize(self, served: ServedObject, obj: StoredObject, trigger: Trigger) -> Outcome | None:
-        primary = served.primary
+        primary, family = served.primary, Family(self._state, served)
         if not primary.our_finalizers(obj):
+            await renew_versions(family)  # a foreground deletion waits for the collector
             return None
         await self._restamper.see_to(served)
-        family = Family(self._state, served)
+        await renew_versions(family)
         await self._settle_propagation(family)
         if served.owned.phase is not Phase.SERVING:
             return None

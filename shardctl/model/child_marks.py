@@ -29,6 +29,19 @@ def created_mark(parent: Parent) -> str:
     return digest(parent.stamp, "created")
 
 
+def applied_by_key(parent: Parent) -> str:
+    """The annotation of a child that only a timer or a daemon has applied. Part of the stored format."""
+    return f"{parent.marks.prefix}/applied-by"
+
+
+def is_prunable(child: StoredObject, parent: Parent) -> bool:
+    """Whether it goes once a run of `reconcile` no longer applies it."""
+    annotations = child.meta.annotations
+    beside_reconcile = applied_by_key(parent) in annotations and not parent.propagation
+    created = annotations.get(parent.marks.applied) == created_mark(parent)
+    return hold_on(child, parent) is not Hold.NONE and not created and not beside_reconcile
+
+
 def hold_on(child: StoredObject, parent: Parent, *, let_go: bool | None = None) -> Hold:
     """`let_go` overrides what the child records."""
     if is_kept(child) or (is_let_go(child, parent) if let_go is None else let_go):
@@ -66,6 +79,15 @@ def references_due(references: list[Json] | None, parent: Parent, hold: Hold, *,
     return [*others, {**ours, "controller": controller, "blockOwnerDeletion": True}]
 
 
+def references_renewed(child: StoredObject, parent: Parent) -> Json:
+    """The patch to its metadata after which its reference names the parent's present API version. It may be empty."""
+    uid, version = parent.obj.meta.uid, parent.obj.kind.api_version
+    if all(owner.api_version == version for owner in child.meta.owner_references if owner.uid == uid):
+        return {}
+    stored = child.outline()["metadata"]["ownerReferences"]
+    return {"ownerReferences": [each | {"apiVersion": version} if each["uid"] == uid else each for each in stored]}
+
+
 def marks_due(child: StoredObject, parent: Parent, *, proven: bool, let_go: bool | None = None) -> Json:
     """The merge patch to its metadata that makes an object a child in good order. It is empty if it is one.
 
@@ -79,6 +101,8 @@ def marks_due(child: StoredObject, parent: Parent, *, proven: bool, let_go: bool
         references = child.outline()["metadata"].get("ownerReferences") or [] if child.meta.owner_references else []
         if (due := references_due(references, parent, hold, has_one=has_one)) != references:
             metadata["ownerReferences"] = due
+    else:
+        metadata |= references_renewed(child, parent)
     labels: Json = dict(parent.stamps)
     # The reference may be part of the proof, so a child that loses it is sealed.
     if not proven or (has_one and metadata):

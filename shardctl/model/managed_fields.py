@@ -26,6 +26,7 @@ class _Owned(msgspec.Struct):
 
 class _Entry(msgspec.Struct):
     manager: str = ""
+    api_version: str = msgspec.field(default="", name="apiVersion")
     owned: _Owned = msgspec.field(default_factory=_Owned, name="fieldsV1")
 
 

@@ -1,8 +1,10 @@
 import asyncio
 
+import pytest
+
 from shardctl import PermanentError, Requeue
 from shardctl.testing import wait_for
-from tests.kit import SITE, events, site
+from tests.kit import CONFIG_MAP, SITE, events, manifest, site
 from tests.probe import Gate, Probe, nothing
 
 PAUSED = "shardctl.io/paused"
@@ -103,3 +105,37 @@ def test_what_a_timer_changes_of_its_object_is_reconciled(cluster, ns):
     cluster.apply(site("web", ns))
     cluster.serve(probe.operator, "a", namespaces=[ns])
     assert probe.wait(times=2).obj["spec"]["title"] == "new"
+
+
+@pytest.mark.parametrize(("hook", "call"), [("timer", "apply"), ("daemon", "ensure")])
+def test_prune_keeps_what_only_a_timer_or_a_daemon_has_applied(cluster, ns, hook, call):
+    async def reconcile(obj, ctx):
+        for name in obj["spec"]["children"]:
+            await getattr(ctx, call)(manifest(CONFIG_MAP, name))
+        await ctx.prune()
+
+    async def beside(obj, ctx):
+        if not probe.seen(hook):  # so nothing would bring back a child that is pruned
+            for name in ("own", "shared", "taken"):
+                await getattr(ctx, call)(manifest(CONFIG_MAP, name))
+
+    def children_after(change):
+        runs = len(probe.seen())
+        change()
+        probe.wait(times=runs + 1)
+        return [each["metadata"]["name"] for each in cluster.list(*CONFIG_MAP, ns)]
+
+    def wanting(*names):
+        return lambda: cluster.patch(web, {"spec": {"children": names}})
+
+    probe = Probe(reconcile, **({"daemon": beside} if hook == "daemon" else {}))
+    if hook == "timer":
+        probe.timer(beside, 3600)
+    [web] = cluster.apply(site("web", ns, {"children": ["shared"]}, team="a"))
+    first, _ = (cluster.serve(probe.operator, team, selector=f"team={team}") for team in "ab")
+    probe.wait(hook)
+    assert children_after(wanting("taken")) == ["own", "taken"]
+    assert children_after(wanting()) == ["own"]
+    first.stop()
+    assert children_after(lambda: cluster.serve(probe.operator, "a", selector="team=a")) == ["own"]
+    assert children_after(lambda: cluster.label(web, team="b")) == ["own"]

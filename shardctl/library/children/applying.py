@@ -4,7 +4,18 @@ from collections.abc import Callable
 
 from shardctl.library.children.converging import converge
 from shardctl.library.children.family import ATTEMPTS, Family, keeps_changing
-from shardctl.model.child_marks import Hold, created_mark, hold_on, is_kept, is_let_go, marks_due, references_due
+from shardctl.library.children.versions import versions_due
+from shardctl.model.api_versions import may_be_retired
+from shardctl.model.child_marks import (
+    Hold,
+    applied_by_key,
+    created_mark,
+    hold_on,
+    is_kept,
+    is_let_go,
+    marks_due,
+    references_due,
+)
 from shardctl.model.errors import ApiError, NotOurs
 from shardctl.model.label_copies import LabelCopies, has_labels, stale_tracking_labels
 from shardctl.model.managed_fields import still_applied
@@ -77,13 +88,15 @@ class Application:
         family = self._family
         hold = hold_on(self._outline, self._served.as_parent)
         await family.secure(hold)
-        manifest = self._stamped(self._referring(self._served.as_parent, hold, has_one=False))
+        await family.note_kinds(new_child=True)
+        manifest = self._stamped(self._referring(self._served.as_parent, hold, has_one=False), self._outline)
         create = family.client.apply_new if strict else family.client.create_new
         return await family.write(self._kind, self._outline.key, create(self._kind, manifest, family.guard))
 
     async def _update(self, live: StoredObject, tie: Tie) -> StoredObject | None:
         """None means that `live` was out of date."""
         family, parent = self._family, self._served.as_parent
+        await family.note_kinds(new_child=tie is not Tie.OURS)
         taken_back = is_let_go(live, parent) and parent.is_owner_of(self._outline)
         let_go = False if taken_back else None
         if self._once:
@@ -94,27 +107,29 @@ class Application:
                 live = untracked
             # What a program made and left in good order is not written just to be sealed.
             in_order = self._marks.applied not in live.meta.annotations and not marks_due(live, parent, proven=True)
-            return await family.mark(live, proven=tie is Tie.OURS or in_order, let_go=let_go)
+            return await family.mark(live, proven=tie is Tie.OURS or in_order, let_go=let_go, applied=True)
         unchanged = live.meta.annotations.get(self._marks.applied) == self._digest
         hold = Hold.NONE if is_kept(self._outline) else hold_on(live, parent, let_go=let_go)
         await family.secure(hold)
         parent = await family.parent_of(live, hold)
         wanted = self._referring(parent, hold, has_one=parent.is_owner_of(live))
         if not (unchanged and still_applied(wanted, live.to_dict(), self._marks.prefix)):
-            stamp = {self._marks.partition: parent.stamps[self._marks.partition]}
-            if self._marks.partition in live.meta.labels and not stamp.items() <= live.meta.labels.items():
+            first = await versions_due(family.client, live, parent)
+            if live.meta.labels.get(self._marks.partition, parent.partition) != parent.partition:
                 # The chart's fence lets a child be taken from another partition only by a write of metadata alone.
-                if (restamped := await family.edit(live, {"labels": stamp})) is None:
+                first = {"labels": {self._marks.partition: parent.partition}} | first
+            if first:
+                if (prepared := await family.edit(live, first)) is None:
                     return None
-                live = restamped
+                live = prepared
             try:
-                applied = await converge(family, live, self._stamped(wanted), drifted=unchanged)
+                applied = await converge(family, live, self._stamped(wanted, live), drifted=unchanged)
             except ApiError as error:
                 if error.outdated:
                     return None
                 raise
-            return await family.mark(applied, proven=True, let_go=let_go)
-        return await family.mark(live, proven=tie is Tie.OURS, let_go=let_go)
+            return await family.mark(applied, proven=True, let_go=let_go, applied=True)
+        return await family.mark(live, proven=tie is Tie.OURS, let_go=let_go, applied=True)
 
     def _referring(self, parent: Parent, hold: Hold, *, has_one: bool) -> Json:
         metadata = dict(self._wanted["metadata"])
@@ -122,10 +137,14 @@ class Application:
             metadata["ownerReferences"] = references
         return {**self._wanted, "metadata": metadata}
 
-    def _stamped(self, wanted: Json) -> Json:
-        metadata = wanted["metadata"]
+    def _stamped(self, wanted: Json, child: StoredObject) -> Json:
+        metadata, parent = wanted["metadata"], self._served.as_parent
         labels = (metadata.get("labels") or {}) | self._served.as_parent.stamps
         annotations = (metadata.get("annotations") or {}) | {self._marks.applied: self._digest}
+        if may_be_retired(self._kind.api_version):
+            labels[self._marks.seal] = parent.seal(child)
+        if applier := self._family.applied_by(child):
+            annotations[applied_by_key(parent)] = applier
         return {**wanted, "metadata": {**metadata, "labels": labels, "annotations": annotations}}
 
     async def _warn_of_claim(self) -> None:

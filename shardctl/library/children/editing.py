@@ -67,7 +67,7 @@ async def make_child(
         if live is None or live.meta.uid != child.meta.uid:
             return child
         proven = not seal and family.judge(live).tie is Tie.OURS
-        if result := await family.mark(live, proven=proven, let_go=let_go):
+        if result := await family.mark(live, proven=proven, let_go=let_go, applied=seal):
             return result
         live = await family.client.get(child.kind, child.key)
     raise keeps_changing(child)

@@ -1,14 +1,19 @@
 """The children of one primary object, as one run of a hook sees them: find them, judge them, and keep their marks."""
 
+import contextlib
 from collections.abc import Awaitable
 from dataclasses import replace
+from typing import Literal
 
 from shardctl.cache.cache import Cache
-from shardctl.library.child_caches import kinds_note
+from shardctl.kube.client import Query
 from shardctl.library.served import ServedObject
 from shardctl.library.state import PartitionState
-from shardctl.model.child_marks import Hold, hold_on, marks_due
-from shardctl.model.errors import ApiError, BadInput
+from shardctl.model.child_kinds import kinds_note
+from shardctl.model.child_marks import Hold, applied_by_key, hold_on, marks_due
+from shardctl.model.errors import ApiError, BadInput, UnknownKind
+from shardctl.model.labels import Selector
+from shardctl.model.namespaces import Namespaces
 from shardctl.model.objects import Json, Key, Kind, StoredObject
 from shardctl.model.parentage import Parent, Parentage, Tie, whose
 from shardctl.model.propagation import Propagation, propagation_of
@@ -17,9 +22,12 @@ from shardctl.ownership.claims import edit_metadata
 # Each attempt fails only if someone else writes the child between our read and our write.
 ATTEMPTS = 6
 
+Applier = Literal["reconcile", "timer", "daemon"] | None
+
 
 class Family:
-    def __init__(self, state: PartitionState, served: ServedObject) -> None:
+    def __init__(self, state: PartitionState, served: ServedObject, applier: Applier = None) -> None:
+        self.applier = applier
         self.state = state
         self.served = served
         self.client = state.instance.client
@@ -29,6 +37,23 @@ class Family:
     @property
     def caches(self) -> dict[Kind, Cache]:
         return self.served.children
+
+    @property
+    def scope(self) -> Namespaces:
+        return self.state.instance.namespaces()
+
+    async def listed(self, kind: Kind, namespaces: Namespaces) -> list[StoredObject]:
+        """The objects with the parent's stamp, from the API server, whichever partition has stamped them."""
+        stamp = Selector.equal(self.marks.parent, self.served.parent)
+        try:
+            return await self.client.find(Query(kind, stamp, metadata_only=True), namespaces)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+        with contextlib.suppress(UnknownKind):  # a kind that has gone has no objects
+            if (other := await self.client.discovery.preferred(kind.group_kind)) != kind:
+                return await self.client.find(Query(other, stamp, metadata_only=True), namespaces)
+        return []
 
     def cached(self) -> list[StoredObject]:
         """The watched objects that have the parent's stamp."""
@@ -62,11 +87,23 @@ class Family:
             return replace(parent, propagation=Propagation.UNKNOWN)
         return replace(parent, obj=live, propagation=propagation_of(live, self.marks))
 
-    async def mark(self, live: StoredObject, *, proven: bool, let_go: bool | None = None) -> StoredObject | None:
+    def applied_by(self, child: StoredObject) -> str | None:
+        """What a child that this run applies should record: the timer or daemon, unless `reconcile` applies it too."""
+        recorded = child.meta.annotations.get(applied_by_key(self.served.as_parent))
+        if self.applier == "reconcile":
+            return None
+        return recorded or (None if (child.kind.group_kind, child.key) in self.served.reconciled else self.applier)
+
+    async def mark(
+        self, live: StoredObject, *, proven: bool, let_go: bool | None = None, applied: bool = False
+    ) -> StoredObject | None:
         """Bring a child's marks in order, as `marks_due` says. None means that `live` was out of date."""
         hold = hold_on(live, self.served.as_parent, let_go=let_go)
         await self.secure(hold)
         metadata = marks_due(live, await self.parent_of(live, hold), proven=proven, let_go=let_go)
+        key = applied_by_key(self.served.as_parent)
+        if applied and (applier := self.applied_by(live)) != live.meta.annotations.get(key):
+            metadata["annotations"] = {key: applier}
         return await self.edit(live, metadata) if metadata else live
 
     async def edit(self, live: StoredObject, metadata: Json) -> StoredObject | None:
@@ -92,12 +129,22 @@ class Family:
                 f"Add ({kind.api_version!r}, {kind.name!r}) there, so that it is watched and cleaned up."
             )
         async with child_caches.admitting:
-            note = {self.marks.kinds: kinds_note([*self.caches, kind])}
-            patch = {"metadata": {"uid": parent.meta.uid, "annotations": note}}
-            send = self.client.patch(parent.kind, parent.key, patch, self.guard)
-            await self.served.owned.cache.write(parent.key, send, quiet=False)
+            await self.annotate_parent({self.marks.kinds: kinds_note([*self.caches, kind])})
             cache = child_caches.add(self.served, kind)
         await cache.settle_briefly()
+
+    async def note_kinds(self, *, new_child: bool) -> None:
+        """Have the parent list the kinds under `owns`. One that never did is not written until it gets a new child."""
+        served = self.served
+        served.kinds_noted = served.kinds_noted or new_child or bool(served.kinds_note)
+        if served.kinds_noted and (due := served.primary.annotations_due(served.obj)):
+            await self.annotate_parent(due)
+
+    async def annotate_parent(self, annotations: Json) -> None:
+        parent = self.served.obj
+        patch = {"metadata": {"uid": parent.meta.uid, "annotations": annotations}}
+        send = self.client.patch(parent.kind, parent.key, patch, self.guard)
+        await self.served.owned.cache.write(parent.key, send, quiet=False)
 
     async def secure(self, hold: Hold) -> None:
         """A child that only the finalizer can delete is never created before the finalizer is in place."""

@@ -15,13 +15,15 @@ from shardctl.cache.cache import Cache
 from shardctl.instance.trigger import Trigger, Why
 from shardctl.instance.workload import HeldPartition
 from shardctl.kube.client import Query
+from shardctl.library.children.family import keeps_changing
+from shardctl.library.children.versions import versions_due
 from shardctl.library.served import ServedObject, TooEarly
 from shardctl.model.errors import ApiError, LeaseLost
 from shardctl.model.labels import Selector
 from shardctl.model.life import Phase
 from shardctl.model.objects import Key, Kind, StoredObject, pointer
 from shardctl.model.parentage import Tie, whose
-from shardctl.ownership.claims import CHILDREN_UNKNOWN, Undone
+from shardctl.ownership.claims import CHILDREN_UNKNOWN, Undone, edit_metadata
 from shardctl.tasks import each, wait
 
 Child = tuple[Kind, Key]
@@ -64,7 +66,7 @@ class Restamper:
             if _is_ours(child, served)
         ]
         sure = served.children_known and not owned.unmarked and owned.writes.unseen == served.unseen_writes
-        sure = sure and all(cache.complete for cache in caches.values())
+        sure = sure and not served.former_kinds and all(cache.complete for cache in caches.values())
         return msgspec.json.encode(sorted(named)).decode() if sure and len(named) <= _MAX_NAMED else CHILDREN_UNKNOWN
 
     def forget(self, served: ServedObject) -> None:
@@ -173,6 +175,14 @@ class Restamper:
             live = await self._client.get(kind, key)
             if live is None or self._is_stamped(live) or not _is_ours(live, served):
                 return None
+            if due := await versions_due(self._client, live, served.as_parent):  # it has the stamps too
+                renewed = await cache.write(
+                    key, edit_metadata(self._client, live, due, served.owned.writes), quiet=True
+                )
+                if renewed is None:
+                    return keeps_changing(live)
+                if self._is_stamped(renewed):
+                    return None
             patch = [
                 {"op": "test", "path": "/metadata/uid", "value": live.meta.uid},
                 {"op": "test", "path": pointer("metadata", "labels", self._marks.parent), "value": served.parent},

@@ -1,17 +1,18 @@
 """Delete children: those that a run no longer wants, and those that garbage collection cannot reach."""
 
-import contextlib
 from collections.abc import Collection, Iterable
 
-from shardctl.kube.client import Query
 from shardctl.library.children.family import Family, keeps_changing
-from shardctl.model.child_marks import Hold, created_mark, hold_on, is_left_to_finalizer, without_parent
-from shardctl.model.errors import ApiError, UnknownKind
-from shardctl.model.labels import Selector
+from shardctl.library.children.former_kinds import find_leftovers, report_out_of_reach
+from shardctl.model.child_kinds import note_of, noted_kinds
+from shardctl.model.child_marks import Hold, hold_on, is_left_to_finalizer, is_prunable, without_parent
+from shardctl.model.errors import ApiError
 from shardctl.model.namespaces import NAMESPACE, Namespaces, SomeNamespaces
 from shardctl.model.objects import GroupKind, Key, Kind, StoredObject
 from shardctl.model.parentage import Tie
 from shardctl.model.propagation import Propagation, rules_out_orphan
+
+_FORMER_KINDS = "former kinds"  # as a source of failures
 
 
 async def prune(family: Family, wanted: Collection[tuple[GroupKind, Key]]) -> None:
@@ -20,11 +21,7 @@ async def prune(family: Family, wanted: Collection[tuple[GroupKind, Key]]) -> No
         return
     stamped = family.cached()
     staying = [
-        child
-        for child in stamped
-        if (child.kind.group_kind, child.key) in wanted
-        or hold_on(child, parent) is Hold.NONE
-        or child.meta.annotations.get(family.marks.applied) == created_mark(parent)
+        child for child in stamped if (child.kind.group_kind, child.key) in wanted or not is_prunable(child, parent)
     ]
     uids = {child.meta.uid for child in staying}
     for child in stamped:
@@ -33,12 +30,51 @@ async def prune(family: Family, wanted: Collection[tuple[GroupKind, Key]]) -> No
             await family.delete(child)
 
 
+async def prune_former_kinds(family: Family, *, pruned: bool) -> bool:
+    """Prune the children of kinds that are no longer under `owns`, if the hook has `pruned`, and report the rest.
+
+    Return False if some are out of reach, so that it must be tried again.
+    """
+    served, failures = family.served, family.state.partition.failures
+    if not served.former_kinds or served.cleared == (served.kinds_note, pruned):
+        failures.mended(served.owned.slot, _FORMER_KINDS)
+        return True
+    parent, former, found = served.as_parent, served.former_kinds, await find_leftovers(family)
+    staying = [*family.cached(), *(child for child in found.children if not is_prunable(child, parent))]
+    left: set[GroupKind] = set()
+    for child in found.children:
+        if hold_on(child, parent) is Hold.NONE or child.meta.deletion_timestamp:
+            continue
+        if not (pruned and is_prunable(child, parent)) or (child.kind == NAMESPACE and found.errors):
+            why = "`prune` does not take it" if pruned else "the reconcile hook does not call `prune`"
+            await family.warn(
+                "ChildKept", f"{child} is kept: its kind is no longer under `owns`, and {why}. Nothing updates it."
+            )
+        elif await _may_delete(family, child, staying):
+            try:
+                await family.delete(child)
+                continue
+            except ApiError as error:
+                found.errors[child.kind.group_kind] = error
+        left.add(child.kind.group_kind)
+    if done := former - left - found.errors.keys():
+        note = note_of(entry for entry in noted_kinds(served.kinds_note) if GroupKind.of(*entry) not in done)
+        await family.annotate_parent({family.marks.kinds: note or None})
+    if found.errors:
+        told = [await report_out_of_reach(family, kind, error) for kind, error in found.errors.items()]
+        failures.failed(served.obj, _FORMER_KINDS, " ".join(told))
+        return False
+    served.cleared = served.kinds_note, pruned
+    failures.mended(served.owned.slot, _FORMER_KINDS)
+    return True
+
+
 async def shows_no_orphaning(family: Family) -> bool:
     """Whether a child proves that the deletion of its parent was not one that orphans."""
     parent = family.served.obj
-    home = SomeNamespaces.of(parent.meta.namespace) if parent.meta.namespace else family.state.instance.namespaces()
+    home = SomeNamespaces.of(parent.meta.namespace) if parent.meta.namespace else family.scope
     for kind in family.caches:
-        for child in await _stamped(family, kind, home):
+        for child in await family.listed(kind, home):
             if rules_out_orphan(child, parent) and family.judge(child).tie is not Tie.FOREIGN:
                 return True
     return False
@@ -48,7 +84,13 @@ async def sweep(family: Family) -> list[StoredObject]:
     """Do what the deletion's policy asks of the finalizer, and return the children that the parent must wait for."""
     parent = family.served.as_parent
     policy = parent.propagation or Propagation.UNKNOWN
-    stamped = [child for kind in family.caches for child in await _stamped(family, kind, _places(family, kind, policy))]
+    leftovers = await find_leftovers(family)
+    stamped = leftovers.children
+    for kind in family.caches:
+        if (places := _places(family, kind, policy)) is not None:
+            stamped += await family.listed(kind, places)
+    for former, error in leftovers.errors.items():
+        await _pass_if_forbidden(family, former, error)
     if policy is Propagation.ORPHAN:
         for child in stamped:
             await _orphan(family, child)
@@ -66,11 +108,22 @@ async def sweep(family: Family) -> list[StoredObject]:
             )
             continue
         if not child.meta.deletion_timestamp:
-            await family.delete(child, policy)
+            try:
+                await family.delete(child, policy)
+            except ApiError as error:
+                await _pass_if_forbidden(family, child.kind.group_kind, error)
+                continue
         holds_parent = (child.kind, child.meta.name) == (NAMESPACE, parent.obj.meta.namespace)
         if policy is Propagation.FOREGROUND and not holds_parent:
             waited_for.append(child)
     return waited_for
+
+
+async def _pass_if_forbidden(family: Family, kind: GroupKind, error: ApiError) -> None:
+    """Permissions that went with another version of the operator hold up no deletion. Any other error is raised."""
+    if error.status != 403 or kind not in family.served.former_kinds:
+        raise error
+    await report_out_of_reach(family, kind, error)
 
 
 async def _may_delete(family: Family, child: StoredObject, staying: Iterable[StoredObject]) -> bool:
@@ -101,25 +154,9 @@ async def _orphan(family: Family, child: StoredObject) -> None:
 
 def _places(family: Family, kind: Kind, policy: Propagation) -> Namespaces | None:
     """Where to look. None: the collector sees to every child of the kind."""
-    home, scope = family.served.obj.meta.namespace, family.state.instance.namespaces()
+    home, scope = family.served.obj.meta.namespace, family.scope
     if policy is not Propagation.BACKGROUND or kind.resource == "secrets":  # a Helm release's have no reference
         return scope | SomeNamespaces.of(home) if home else scope
     if not home:
         return None
     return SomeNamespaces(scope.names - {home}) if isinstance(scope, SomeNamespaces) else scope
-
-
-async def _stamped(family: Family, kind: Kind, namespaces: Namespaces | None) -> list[StoredObject]:
-    """List the parent's children from the API server, whichever partition has stamped them."""
-    if namespaces is None:
-        return []
-    stamp = Selector.equal(family.marks.parent, family.served.parent)
-    try:
-        return await family.client.find(Query(kind, stamp, metadata_only=True), namespaces)
-    except ApiError as error:
-        if error.status != 404:
-            raise
-    with contextlib.suppress(UnknownKind):  # a kind that has gone has no objects
-        if (other := await family.client.discovery.preferred(kind.group_kind)) != kind:
-            return await family.client.find(Query(other, stamp, metadata_only=True), namespaces)
-    return []
