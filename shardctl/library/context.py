@@ -107,7 +107,8 @@ class Context(Reader):
             raise BadInput("A program behind ctx.proxy() may create any kind. Declare the resource with owns_any=True.")
         from shardctl.library.proxying import serve_proxy  # slow to import, and few operators need it
 
-        return serve_proxy(self._state, self._served, self._place, self.witness, secrets, adopt=adopt)
+        applier = self._children.applier
+        return serve_proxy(self._state, self._served, self._place, self.witness, secrets, adopt=adopt, applier=applier)
 
     async def in_thread(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run a blocking call. It cannot be cancelled, so the object's next hook and its next owner wait for it."""

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Iterable
 from functools import partial
 from pathlib import Path
 
-from shardctl.library.children.family import Family
+from shardctl.library.children.family import Applier, Family
 from shardctl.library.children.forwarding import Forwarder, Place
 from shardctl.library.children.orphaning import orphan_outliving
 from shardctl.library.served import ServedObject
@@ -34,16 +34,23 @@ class Proxy:
 
 @contextlib.asynccontextmanager
 async def serve_proxy(
-    state: PartitionState, served: ServedObject, place: Place, witness: Witness, withheld: Iterable[str], *, adopt: bool
+    state: PartitionState,
+    served: ServedObject,
+    place: Place,
+    witness: Witness,
+    withheld: Iterable[str],
+    *,
+    adopt: bool,
+    applier: Applier,
 ) -> AsyncIterator[Proxy]:
     await orphan_outliving(Family(state, served))
     token = secrets.token_hex(32)
     redactor = Redactor([token, *withheld])
-    forwarder = Forwarder(state, served, place, redactor, adopt=adopt)
-    witness.redactors.append(redactor)
+    forwarder = Forwarder(state, served, place, redactor, adopt=adopt, applier=applier)
     forwarder.on_forbidden = partial(setattr, witness, "forbidden")
     namespace = served.owned.slot.namespace or state.instance.client.namespace
     with (
+        witness.hearing(redactor),
         socket.create_server(("127.0.0.1", 0)) as listener,
         tempfile.TemporaryDirectory(prefix="shardctl-run-", ignore_cleanup_errors=True) as folder,
     ):

@@ -25,11 +25,11 @@ class Witness:
         self.lasting = process is None  # it is the process's or a daemon's, and may see any number of Secrets
         self.work = ""  # what has failed, as the start of a sentence
         self.forbidden: ApiError | None = None  # the last 403 of a program behind the proxy
-        self.redactors: list[Redactor] = []  # of those programs
+        self._running: list[Redactor] = []  # of those programs
+        self._ended: list[Redactor] = []
         self._process = process  # has seen what the lifespan has read
         self._secrets: dict[Hashable, bytes] = {}  # the one that was seen longest ago comes first
         self._earlier = HashedValues()
-        self._ended: list[Redactor] = []
         self._namespace: str | None = None  # of the hook's own object, which is the first that it is shown
         self._kept: dict[str, dict[Key, bytes]] = {}  # the process's: what earlier runs have read, by namespace
 
@@ -50,13 +50,17 @@ class Witness:
             with contextlib.suppress(TypeError, ValueError, RecursionError):
                 self._saw(("written", key), msgspec.json.encode(body))
 
-    def program_ended(self, redactor: Redactor) -> None:
-        """One of `redactors` will learn no more. A daemon may run a program again and again."""
-        self._ended.append(redactor)
-        if len(self._ended) > _ENDED_PROGRAMS:
-            oldest = self._ended.pop(0)
-            self.redactors.remove(oldest)
-            self._earlier.add(oldest.values)
+    @contextlib.contextmanager
+    def hearing(self, redactor: Redactor) -> Iterator[None]:
+        """Withhold what a program's redactor learns in the block. A daemon may run a program again and again."""
+        self._running.append(redactor)
+        try:
+            yield
+        finally:
+            self._running.remove(redactor)
+            self._ended.append(redactor)
+            if len(self._ended) > _ENDED_PROGRAMS:
+                self._earlier.add(self._ended.pop(0).values)
 
     def redact(self, text: str) -> str:
         return withhold(text, self._spans(text))
@@ -95,7 +99,7 @@ class Witness:
             yield from process._earlier.spans(text)
         yield from spans_of(spellings_of({value for body in bodies for value in values_in(body)}), text)
         yield from self._earlier.spans(text)
-        for redactor in self.redactors:
+        for redactor in (*self._running, *self._ended):
             yield from redactor.spans(text)
 
     def _keep(self, secret: StoredObject, namespace: str) -> None:

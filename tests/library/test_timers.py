@@ -6,6 +6,7 @@ from shardctl import PermanentError, Requeue
 from shardctl.testing import wait_for
 from tests.kit import CONFIG_MAP, SITE, events, manifest, site
 from tests.probe import Gate, Probe, nothing
+from tests.programs import kubectl
 
 PAUSED = "shardctl.io/paused"
 
@@ -139,3 +140,21 @@ def test_prune_keeps_what_only_a_timer_or_a_daemon_has_applied(cluster, ns, hook
     first.stop()
     assert children_after(lambda: cluster.serve(probe.operator, "a", selector="team=a")) == ["own"]
     assert children_after(lambda: cluster.label(web, team="b")) == ["own"]
+
+
+def test_prune_keeps_what_a_timers_program_has_created(cluster, ns):
+    async def reconcile(obj, ctx):
+        await ctx.prune()
+
+    async def timer(obj, ctx):
+        async with ctx.proxy() as proxy:
+            await kubectl(proxy, "create", "configmap", "backup")
+
+    probe = Probe(reconcile, owns=[], owns_any=True)
+    probe.timer(timer, 3600)
+    [web] = cluster.apply(site("web", ns))
+    cluster.serve(probe.operator, "a", namespaces=[ns])
+    probe.wait("timer")
+    cluster.patch(web, {"spec": {"title": "again"}})
+    wait_for(lambda: probe.seen()[-1].obj["spec"])
+    assert cluster.get(*CONFIG_MAP, "backup", ns)["metadata"]["ownerReferences"]

@@ -34,14 +34,8 @@ def size_of(value):
 
 
 def run_a_program(witness, number):
-    witness.redactors.append(redactor := Redactor([]))
-    redactor.learn(msgspec.json.encode(secret(number)))
-    witness.program_ended(redactor)
-
-
-def read_through_a_proxy(witness, number):
-    witness.redactors = witness.redactors or [Redactor([])]
-    witness.redactors[0].learn(msgspec.json.encode(secret(number)))
+    with witness.hearing(redactor := Redactor([])):
+        redactor.learn(msgspec.json.encode(secret(number)))
 
 
 ROTATIONS = {
@@ -49,7 +43,6 @@ ROTATIONS = {
     "renamed": lambda witness, number: witness.read(StoredObject.of(SECRET, secret(number, f"login-{number}"))),
     "written": lambda witness, number: witness.wrote(SECRET, ("shop", "login"), secret(number)),
     "programs": run_a_program,
-    "one program": read_through_a_proxy,
 }
 
 
@@ -62,6 +55,14 @@ def test_every_version_of_a_rotating_secret_is_withheld_though_few_are_kept(how)
     assert size_of(witness) < (2_000_000 if how == "renamed" else 1_000_000)
     said = [password(number) for number in (0, VERSIONS // 2, VERSIONS - 1, VERSIONS)]
     assert witness.redact(", ".join(said)) == f"<withheld>, <withheld>, <withheld>, {said[-1]}"
+
+
+def test_a_program_that_runs_for_long_has_few_versions_kept_too():
+    redactor = Redactor(["the token"])
+    for number in range(VERSIONS):
+        redactor.learn(msgspec.json.encode(secret(number)))
+    assert size_of(redactor) < 1_000_000
+    assert redactor.redact(f"the token, {password(0)}") == "<withheld>, <withheld>"
 
 
 def test_the_hashes_stop_growing():

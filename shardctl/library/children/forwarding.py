@@ -14,7 +14,7 @@ from shardctl.kube.encoding import as_json, as_yaml
 from shardctl.kube.transport import Request, refusal
 from shardctl.kube.wire import Answer
 from shardctl.library.children.editing import Edit, follow, make_child
-from shardctl.library.children.family import Family
+from shardctl.library.children.family import Applier, Family
 from shardctl.library.served import ServedObject
 from shardctl.library.state import PartitionState
 from shardctl.model import decoding
@@ -49,7 +49,14 @@ class Place(Protocol):
 
 class Forwarder:
     def __init__(
-        self, state: PartitionState, served: ServedObject, place: Place, redactor: Redactor, *, adopt: bool
+        self,
+        state: PartitionState,
+        served: ServedObject,
+        place: Place,
+        redactor: Redactor,
+        *,
+        adopt: bool,
+        applier: Applier,
     ) -> None:
         self._state = state
         self._client = state.instance.client
@@ -58,7 +65,7 @@ class Forwarder:
         self._redactor = redactor
         self._adopt = adopt
         self._log = state.partition.cache_group.log.bind(object=str(served.owned.slot))
-        self._family = Family(state, served)
+        self._family = Family(state, served, applier)
         self.on_forbidden: Callable[[ApiError], None] = lambda _: None  # by the API server, and not by the scope
 
     async def forward(self, incoming: web.Request) -> web.StreamResponse:
