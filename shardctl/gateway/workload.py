@@ -58,6 +58,9 @@ class GatewayWorkload:
     def finalizers(self, candidate: StoredObject) -> None:
         """None, as the operator adds its own finalizers."""
 
+    def annotations(self, candidate: StoredObject) -> dict[str, str]:
+        return {}
+
     def serve(self, owned: OwnedObject, trigger: Trigger, change: Change | None) -> None:
         share, uid = self._share, owned.obj.meta.uid
         if change is None:

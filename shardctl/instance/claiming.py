@@ -21,7 +21,7 @@ class ClaimWriter:
         self._owned = partition.owned
         self._writes = partition.lease.writes
 
-    async def claim(self, obj: StoredObject, finalizers: list[str] | None) -> bool:
+    async def claim(self, obj: StoredObject, finalizers: list[str] | None, annotations: dict[str, str]) -> bool:
         """Return False if the object had changed, so that nothing was written."""
         slot, marks = Slot.of(obj), self._marks
         first = self._owned.get(slot) is None
@@ -31,7 +31,9 @@ class ClaimWriter:
             or (marks.prefix.encode() in obj.raw and written_by(obj.to_dict(), marks.prefix))
         )
         try:
-            claimed = await claims.claim(self._client, obj, marks, self._partition.me, self._writes, finalizers)
+            claimed = await claims.claim(
+                self._client, obj, marks, self._partition.me, self._writes, finalizers, annotations
+            )
         except ApiError as error:
             if not error.in_doubt and (first or not self._writes.in_doubt):
                 self._owned.advance(owned, Event.NOT_CLAIMED)

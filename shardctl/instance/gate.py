@@ -209,7 +209,7 @@ class Gate:
         obj = self._candidate(slot)
         match obj and self._step(obj):
             case Claim() if obj and self.workload.admits(obj):
-                written = await self._writer.claim(obj, self.workload.finalizers(obj))
+                written = await self._writer.claim(obj, self.workload.finalizers(obj), self.workload.annotations(obj))
                 if not written and (refusal := self.refusals.get(slot)):
                     # It stands until a try gets through. The change may have been passed over as an echo.
                     raise refusal.with_traceback(None)

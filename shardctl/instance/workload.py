@@ -45,6 +45,9 @@ class Workload(Protocol):
     def finalizers(self, candidate: StoredObject) -> list[str] | None:
         """What its finalizers should become in the write that claims it."""
 
+    def annotations(self, candidate: StoredObject) -> dict[str, str]:
+        """What that write should add to its annotations."""
+
     def serve(self, owned: OwnedObject, trigger: Trigger, change: Change | None) -> None:
         """Do what is due for an object that is being served. With no `change`, it has just begun to be.
 

@@ -73,6 +73,9 @@ class HookWorkload:
         # An object that is refused is never finalized, so it gets the finalizer only once it is accepted.
         return primary.finalizers_due(candidate) if accepts_at_sight(primary, candidate) else None
 
+    def annotations(self, candidate: StoredObject) -> dict[str, str]:
+        return self._operator.primaries[candidate.kind].annotations_due(candidate)
+
     def serve(self, owned: OwnedObject, trigger: Trigger, change: Change | None) -> None:
         served = self._served.get(owned)
         if served is None:

@@ -39,9 +39,12 @@ async def claim(
     partition: Partition,
     guard: Guard,
     finalizers: Sequence[str] | None = None,
+    annotations: dict[str, str] | None = None,
 ) -> StoredObject | None:
     """Add the claim, and set the finalizers if they are given. None means that the object has changed."""
     metadata: Json = {"labels": {marks.claim: str(partition)}}
+    if annotations:
+        metadata["annotations"] = annotations
     if finalizers is not None:
         metadata["finalizers"] = finalizers
     return _showing(await edit_metadata(client, obj, metadata, guard), marks, str(partition))

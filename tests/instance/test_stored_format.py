@@ -14,6 +14,7 @@ def test_the_marks_on_an_object_its_child_its_lease_and_its_shard(cluster):
     probe.wait()
     parent, child = cluster.fresh(web)["metadata"], cluster.get(*CONFIG_MAP, "web", ns)["metadata"]
     assert parent["labels"] == {"team": "a", "sites.shardctl.io/owner": "a.0"}
+    assert parent["annotations"] == {"sites.shardctl.io/kinds": "v1/ConfigMap"}
     assert parent["finalizers"] == ["sites.shardctl.io/finalizer"]
     assert child["labels"] == {
         "sites.shardctl.io/partition": "a.0",
@@ -30,5 +31,5 @@ def test_the_marks_on_an_object_its_child_its_lease_and_its_shard(cluster):
     assert cluster.get(*SHARD, "sites.a")["metadata"]["labels"] == {"app.kubernetes.io/managed-by": "shardctl"}
 
     cluster.label(web, team="nobody")
-    marker = wait_for(lambda: cluster.fresh(web)["metadata"]["annotations"])
-    assert marker == {"sites.shardctl.io/restamp": '[["ConfigMap","stored-format","web"]]'}
+    marker = wait_for(lambda: cluster.fresh(web)["metadata"]["annotations"]["sites.shardctl.io/restamp"])
+    assert marker == '[["ConfigMap","stored-format","web"]]'
