@@ -82,5 +82,6 @@ def argument(
             status = resource.status.read(stored)
     ctx.status_edits.show(status, obj)
     meta = obj.meta
-    labels, annotations = without_marks(meta.labels), dict(meta.annotations)
+    labels, kinds = without_marks(meta.labels), served.primary.marks.kinds
+    annotations = {key: value for key, value in meta.annotations.items() if key != kinds}  # a hook may copy them
     return Object(meta.name, meta.namespace, meta.uid, labels, annotations, spec, status, raw)

@@ -48,6 +48,12 @@ class LabelCopies:
                 result = _replaced(result, path, labels)
         return result
 
+    def stale_tracking_labels(self, manifest: Json, live: StoredObject, manager: str) -> list[str]:
+        """The parent's tracking labels that `manager` has copied to a child, and that its manifest no longer has."""
+        given, tracks = _labels_at(manifest, _OWN), is_tracking if self.read else is_tools_own
+        copied = (key for key, value in live.meta.labels.items() if self.parent.all.get(key) == value)
+        return [key for key in copied if key not in given and tracks(key) and manager in writers_of(live).of_label(key)]
+
     def _own(self, labels: Labels) -> Labels:
         """A child that Shards select goes where its parent does."""
         if not self.parent.copyable.keys() <= labels.keys():
@@ -95,13 +101,6 @@ class LabelCopies:
 
 def has_labels(manifest: Json) -> bool:
     return any(_label_maps(manifest))
-
-
-def stale_tracking_labels(manifest: Json, live: StoredObject, parent: Labels, manager: str) -> list[str]:
-    """The parent's tracking labels that `manager` has put on a child, and that its manifest no longer has."""
-    given = _labels_at(manifest, _OWN)
-    copied = (key for key, value in live.meta.labels.items() if parent.get(key) == value and key not in given)
-    return [key for key in copied if is_tracking(key) and manager in writers_of(live).of_label(key)]
 
 
 def _is_workload(obj: Json) -> bool:

@@ -55,7 +55,7 @@ def test_copied_labels_survive_kubectls_prune_and_a_move(cluster, ns, labels_of,
 
 def test_children_that_have_the_labels_already_keep_working_and_are_tracked_no_more(cluster, ns):
     labels = {"app": "web", "team": "a", PART_OF: "applyset-x-v1"}
-    # With one label short of a whole copy, the manifest is sent as it is.
+    # The labels are one short of a whole copy, so they are sent as they are.
     [web] = cluster.apply(site("web", ns, **labels, extra="x"))
     earlier = copying(lambda obj, ctx: labels)
     first = cluster.serve(earlier.operator, "a", selector="team=a")

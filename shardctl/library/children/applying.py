@@ -17,7 +17,7 @@ from shardctl.model.child_marks import (
     references_due,
 )
 from shardctl.model.errors import ApiError, NotOurs
-from shardctl.model.label_copies import LabelCopies, has_labels, stale_tracking_labels
+from shardctl.model.label_copies import LabelCopies, has_labels
 from shardctl.model.managed_fields import still_applied
 from shardctl.model.manifests import cleaned, outline_of, places_of_label
 from shardctl.model.objects import Json, Kind, StoredObject, digest
@@ -100,7 +100,7 @@ class Application:
         taken_back = is_let_go(live, parent) and parent.is_owner_of(self._outline)
         let_go = False if taken_back else None
         if self._once:
-            if stale := stale_tracking_labels(self._wanted, live, parent.obj.meta.labels, self._marks.prefix):
+            if self._copies and (stale := self._copies.stale_tracking_labels(self._wanted, live, self._marks.prefix)):
                 labels = dict.fromkeys(stale) | {self._marks.partition: parent.partition}
                 if (untracked := await family.edit(live, {"labels": labels})) is None:
                     return None
