@@ -15,6 +15,7 @@ from shardctl.instance.workload import HeldPartition
 from shardctl.kube.client import Query
 from shardctl.library.primary import PrimaryKind
 from shardctl.library.served import ServedObject
+from shardctl.library.stranded import Stranded
 from shardctl.model.child_kinds import noted_kinds
 from shardctl.model.child_marks import is_let_go
 from shardctl.model.errors import UnknownKind
@@ -31,6 +32,8 @@ class ChildCaches:
         self._marks = partition.state.marks
         self._me = partition.me
         self._wake = wake
+        self._stranded = Stranded(partition)
+        partition.cache_group.tasks.create_task(self._stranded.run())
         self._namespaces: Namespaces = NOWHERE
         self._declared: dict[Query, Cache] = {}
         self._found: dict[tuple[Kind, bool], Cache] = {}  # by kind, and whether it is watched
@@ -94,8 +97,13 @@ class ChildCaches:
         return self._declared[query]
 
     def _cache(self, query: Query, on_change: Callable[[Change], None]) -> Cache:
+        def changed(change: Change) -> None:
+            if change.new:
+                self._stranded.notice(change.new)
+            on_change(change)
+
         stamped = query.of_part(self._marks.partition, str(self._me))
-        return Cache(self._cache_group, "children", stamped, on_change, index=self._marks.parent)
+        return Cache(self._cache_group, "children", stamped, changed, index=self._marks.parent)
 
     def _child_changed(self, change: Change) -> None:
         before, after = (obj.meta.labels.get(self._marks.parent, "") if obj else "" for obj in (change.old, change.new))

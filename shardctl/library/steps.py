@@ -60,6 +60,7 @@ class Steps:
                 return await self._finalize(served, obj, trigger)
             case Pause():
                 self._halt(served)
+                await renew_versions(Family(self._state, served))  # it may be deleted while it is paused
                 return Outcome(Result.PAUSED)
         partition.reconsider(served.owned.slot, trigger)
         raise TooEarly(1)  # in case it is due here again by the time that the gate looks

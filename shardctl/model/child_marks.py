@@ -79,9 +79,8 @@ def references_due(references: list[Json] | None, parent: Parent, hold: Hold, *,
     return [*others, {**ours, "controller": controller, "blockOwnerDeletion": True}]
 
 
-def references_renewed(child: StoredObject, parent: Parent) -> Json:
-    """The patch to its metadata after which its reference names the parent's present API version. It may be empty."""
-    uid, version = parent.obj.meta.uid, parent.obj.kind.api_version
+def references_at(child: StoredObject, uid: str, version: str) -> Json:
+    """The patch to its metadata after which its reference to that owner names this API version. It may be empty."""
     if all(owner.api_version == version for owner in child.meta.owner_references if owner.uid == uid):
         return {}
     stored = child.outline()["metadata"]["ownerReferences"]
@@ -102,7 +101,7 @@ def marks_due(child: StoredObject, parent: Parent, *, proven: bool, let_go: bool
         if (due := references_due(references, parent, hold, has_one=has_one)) != references:
             metadata["ownerReferences"] = due
     else:
-        metadata |= references_renewed(child, parent)
+        metadata |= references_at(child, parent.obj.meta.uid, parent.obj.kind.api_version)
     labels: Json = dict(parent.stamps)
     # The reference may be part of the proof, so a child that loses it is sealed.
     if not proven or (has_one and metadata):

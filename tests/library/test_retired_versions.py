@@ -5,7 +5,7 @@ import pytest
 from shardctl.model.api_versions import may_be_retired
 from shardctl.testing import wait_for
 from tests.kit import CONFIG_MAP, crd, manifest, site, unique
-from tests.probe import Probe, nothing
+from tests.probe import Probe, nothing, page
 
 
 class Versioned:
@@ -43,7 +43,7 @@ def test_every_childs_reference_follows_its_parents_version(cluster, ns):
         await ctx.ensure(manifest(CONFIG_MAP, "ensured"))
 
     parents = Versioned(cluster, "Parent")
-    [web] = cluster.apply(manifest(parents.new, "web", ns, spec={}))
+    cluster.apply(manifest(parents.new, "web", ns, spec={}))
     run_once(cluster, ns, Probe(earlier, parents.old))
     parents.retire()
     run_once(cluster, ns, Probe(later, parents.new))
@@ -66,6 +66,17 @@ def test_a_parent_that_was_deleted_meanwhile_strands_no_child(cluster, ns, watch
     cluster.serve(Probe(nothing, parents.new, **options).operator, "a", namespaces=[ns])
     wait_for(lambda: not cluster.fresh(web))
     assert cluster.get(*CONFIG_MAP, "page", ns)["metadata"]["ownerReferences"][0]["apiVersion"] == parents.new[0]
+
+
+def test_a_parent_that_has_gone_meanwhile_strands_no_child(cluster, ns):
+    parents = Versioned(cluster, "Parent")
+    [web] = cluster.apply(manifest(parents.new, "web", ns, spec={}))
+    run_once(cluster, ns, Probe(page, parents.old))
+    parents.retire()
+    cluster.delete(web)
+    cluster.serve(Probe(nothing, parents.new).operator, "a", namespaces=[ns])
+    child = manifest(CONFIG_MAP, "web", ns)
+    wait_for(lambda: cluster.fresh(child)["metadata"]["ownerReferences"][0]["apiVersion"] == parents.new[0])
 
 
 @pytest.mark.parametrize("shard", ["a", "b"])

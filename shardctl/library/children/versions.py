@@ -5,7 +5,7 @@ from dataclasses import replace
 from shardctl.kube.client import Client
 from shardctl.library.children.family import Family
 from shardctl.model.api_versions import entries_due, other_versions
-from shardctl.model.child_marks import references_renewed
+from shardctl.model.child_marks import references_at
 from shardctl.model.errors import ApiError
 from shardctl.model.namespaces import NOWHERE, SomeNamespaces
 from shardctl.model.objects import Json, StoredObject
@@ -40,7 +40,7 @@ async def renew_versions(family: Family) -> None:
 
 async def versions_due(client: Client, child: StoredObject, parent: Parent) -> Json:
     """The patch to the metadata of a proven child. It may be empty."""
-    due = references_renewed(child, parent)
+    due = references_at(child, parent.obj.meta.uid, parent.obj.kind.api_version)
     labels = parent.stamps | {parent.marks.seal: parent.seal(child)}  # a proof that names no version
     if other_versions(child):
         due |= await _entries_due(client, child, parent.marks.prefix)
