@@ -54,4 +54,4 @@ def test_the_objects_of_a_deleted_external_shard_drain_before_a_native_shard_get
     assert not probe.story("web")
     cluster.patch(web, {"metadata": {"annotations": {"sites.shardctl.io/drain-seconds": "0"}}})
     probe.wait(name="web")
-    assert not cluster.fresh(web)["metadata"].get("annotations")
+    assert cluster.fresh(web)["metadata"]["annotations"].keys() == {"sites.shardctl.io/kinds"}

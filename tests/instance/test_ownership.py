@@ -51,7 +51,7 @@ def test_relabel_waits_for_the_running_reconcile(cluster, ns):
     ]
     metadata = cluster.fresh(web)["metadata"]
     assert metadata["finalizers"] == [FINALIZER]
-    assert not metadata.get("annotations")
+    assert metadata["annotations"].keys() == {"sites.shardctl.io/kinds"}
 
 
 def test_a_failing_handover_hook_does_not_block_the_move(cluster, ns):
