@@ -10,9 +10,10 @@ from shardctl.model.names import MANAGED_BY
 from shardctl.model.objects import Meta
 
 _CHART = "manifests/charts/shardctl-shard"
-# A subchart's objects look the same, and either command would delete all else that the release has.
+# For a subchart, `helm upgrade` with our chart and `helm uninstall` would delete all else that the release has.
+_IS_SUBCHART = "shardctl.io/subchart"
 _UNLESS_SUBCHART = (
-    "Run the command only if `helm list` shows shardctl-shard as the release's chart. "
+    " Run the command only if `helm list` shows shardctl-shard as the release's chart. "
     "If that is a subchart, make the change in your own chart."
 )
 
@@ -38,11 +39,11 @@ class ShardSource:
         spelt = json.dumps(value, separators=(",", ":"))
         if self.is_chart:
             text = f"{why}: set shard.{field} to {spelt} in the values of {self._keeper or 'its chart'}."
-            if not self._release:
+            if not self._is_whole_release:
                 return Instruction(text)
             upgrade = ["helm", "upgrade", *self._release, _CHART, "--reuse-values"]
             command = shlex.join([*upgrade, "--set-json", f"shard.{field}={spelt}"])
-            return Instruction(f"{text} Change its values file too. {_UNLESS_SUBCHART}", [command])
+            return Instruction(f"{text} Change its values file too.{self._caution}", [command])
         text = f"{why}: set spec.{field} to {spelt} in the Shard {self.meta.name}"
         if self._keeper:
             return Instruction(f"{text}, which comes from {self._keeper}.")
@@ -63,11 +64,11 @@ class ShardSource:
 
     def after_deletion(self) -> list[Instruction]:
         """What keeps a deleted Shard from coming back."""
-        if self.is_chart and self._release:
+        if self._is_whole_release:
             command = shlex.join(["helm", "uninstall", *self._release])
             return [
                 Instruction(
-                    f"Uninstall {self._keeper}, or an upgrade brings the Shard back. {_UNLESS_SUBCHART}", [command]
+                    f"Uninstall {self._keeper}, or an upgrade brings the Shard back.{self._caution}", [command]
                 )
             ]
         if self._keeper:
@@ -75,6 +76,15 @@ class ShardSource:
         if self.meta.labels.get(MANAGED_BY) == "shardctl":
             return [Instruction("Stop its instances. One that restarts with a scope brings the Shard back.")]
         return []
+
+    @property
+    def _is_whole_release(self) -> bool:
+        return self.is_chart and bool(self._release) and self.meta.annotations.get(_IS_SUBCHART) != "true"
+
+    @property
+    def _caution(self) -> str:
+        """The Shard of an earlier version of the chart does not say whether that is a subchart."""
+        return "" if _IS_SUBCHART in self.meta.annotations else _UNLESS_SUBCHART
 
     @property
     def _in_git(self) -> str | None:

@@ -1,9 +1,12 @@
 import re
+import shutil
 import subprocess
 import sys
 
 import pytest
 
+from shardctl.inspection.shard_edits import ShardSource
+from shardctl.model.objects import Meta
 from shardctl.model.shard import Shard
 from tests.charts.helm import IMAGE, SITES, TEAM, HelmError, container, only, team_values
 
@@ -153,3 +156,17 @@ def test_check_reads_what_helm_renders(helm, other, status):
     done = subprocess.run(command, input=rendered, capture_output=True, text=True)
     assert done.returncode == status, done.stdout + done.stderr
     assert ("a-prod" in done.stdout) == bool(status)
+
+
+def test_no_helm_command_is_printed_for_a_release_that_has_the_chart_as_a_subchart(helm, tmp_path):
+    def commands(chart, values):
+        metadata = only(helm.render(chart, values), "Shard")["metadata"]
+        installed = {"meta.helm.sh/release-name": "team-a", "meta.helm.sh/release-namespace": "home"}
+        source = ShardSource(Meta(labels=metadata["labels"], annotations=metadata["annotations"] | installed))
+        steps = [source.setting("Why", "priority", 1), *source.after_deletion()]
+        return [command.split()[1] for step in steps for command in step.commands]
+
+    shutil.copytree(TEAM, tmp_path / "umbrella/charts/shardctl-shard")
+    (tmp_path / "umbrella/Chart.yaml").write_text("{apiVersion: v2, name: umbrella, version: 1.0.0}")
+    assert commands(TEAM, team_values(LISTED)) == ["upgrade", "uninstall"]
+    assert commands(tmp_path / "umbrella", {"shardctl-shard": team_values(LISTED)}) == []

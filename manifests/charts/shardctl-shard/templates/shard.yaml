@@ -2,7 +2,9 @@
 {{- $shard := .Values.shard }}
 apiVersion: shardctl.io/v1alpha1
 kind: Shard
-{{ include "shardctl.metadata" (dict "root" . "name" (include "shardctl.shardObject" .)) }}
+{{- /* The commands print no `helm uninstall` or `helm upgrade` for a release that has more than this chart. */}}
+{{- $annotations := dict "shardctl.io/subchart" (not .Chart.IsRoot | toString) }}
+{{ include "shardctl.metadata" (dict "root" . "name" (include "shardctl.shardObject" .) "annotations" $annotations) }}
 spec:
   operator: {{ .Values.operator | quote }}
   kinds:
