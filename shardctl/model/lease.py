@@ -15,6 +15,7 @@ from shardctl.model.objects import GroupKind, Kind, StoredObject
 from shardctl.model.pod import Pod
 from shardctl.model.reach import Reach
 from shardctl.model.shard import Partition, Shard
+from shardctl.model.stripping import write_times
 
 LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
 COORDINATOR_LEASE = "coordinator"
@@ -99,6 +100,7 @@ class Lease:
     term: int
     renewed: datetime | None
     notes: Mapping[str, str]
+    written: datetime | None = None  # when it last changed, by the API server's clock
 
     @classmethod
     def of(cls, obj: StoredObject) -> "Lease":
@@ -112,6 +114,7 @@ class Lease:
             spec.lease_transitions or 0,
             read_timestamp(spec.renew_time),
             meta.annotations,
+            max(write_times(obj), default=None),
         )
 
     @property
