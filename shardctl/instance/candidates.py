@@ -1,5 +1,7 @@
 """The objects in a shard's scope that have no claim. One watch on each kind serves all of an instance's partitions."""
 
+import time
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -7,9 +9,14 @@ from shardctl.cache.cache import Cache, CacheGroup
 from shardctl.cache.store import Change
 from shardctl.kube.client import Query
 from shardctl.model.labels import Requirement, Selector
+from shardctl.model.names import Marks
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces
 from shardctl.model.objects import Key, Kind, StoredObject
 from shardctl.model.shard import Partition, Shard
+from shardctl.model.stripping import has_release_marker, is_edited
+from shardctl.ownership.held_lease import HeldLease
+
+_DEPARTURES_REMEMBERED = 1000
 
 
 def scope_of(shard: Shard | None, kind: Kind) -> Namespaces:
@@ -25,6 +32,7 @@ def scope_of(shard: Shard | None, kind: Kind) -> Namespaces:
 @dataclass
 class _Claimant:
     scope: dict[Kind, Namespaces]  # no wider than its Lease's reach note, so it can lag behind the watches
+    lease: HeldLease
     on_change: Callable[[Change], None]
 
     def sees(self, obj: StoredObject) -> bool:
@@ -37,19 +45,24 @@ class Candidates:
         cache_group: CacheGroup,
         shard_name: str,
         kinds: list[Kind],
-        claim: str,
+        marks: Marks,
         due: Callable[[StoredObject], Partition | None],
     ) -> None:
         self.caches = {kind: Cache(cache_group, "candidates", Query(kind), self._changed) for kind in kinds}
         self._shard_name = shard_name
-        self._unclaimed = Selector((Requirement(claim, "DoesNotExist"),))
+        self._marks = marks
+        self._unclaimed = Selector((Requirement(marks.claim, "DoesNotExist"),))
         self._due = due
         self._claimants: dict[Partition, _Claimant] = {}
+        self._stripped_since: dict[str, float] = {}  # by uid
+        # The uids that last left the watch. One that comes back has been edited, even if it is too young to show it.
+        self._departed: OrderedDict[str, None] = OrderedDict()
 
-    def cover(self, me: Partition, shard: Shard, on_change: Callable[[Change], None]) -> None:
+    def cover(self, me: Partition, shard: Shard, lease: HeldLease, on_change: Callable[[Change], None]) -> None:
         """Show a partition the candidates in this Shard's scope, which its Lease must name already."""
         before = self._claimants.get(me)
-        claimant = self._claimants[me] = _Claimant({kind: scope_of(shard, kind) for kind in self.caches}, on_change)
+        scope = {kind: scope_of(shard, kind) for kind in self.caches}
+        claimant = self._claimants[me] = _Claimant(scope, lease, on_change)
         for kind, cache in self.caches.items():
             selector = shard.selectors.get(kind.group_kind)
             query = None if selector is None else Query(kind, selector & self._unclaimed, shard.scope.fields)
@@ -70,6 +83,10 @@ class Candidates:
         obj, claimant = self.caches[kind].store.get(key), self._claimants.get(me)
         return obj if obj and claimant and claimant.sees(obj) else None
 
+    def stripped_since(self, candidate: StoredObject) -> float | None:
+        """The monotonic time at which it became a candidate, if another shard may still be at work on it."""
+        return self._stripped_since.get(candidate.meta.uid)
+
     def of(self, me: Partition) -> Iterator[StoredObject]:
         """The candidates that are due to a partition, and that it may claim."""
         if claimant := self._claimants.get(me):
@@ -85,6 +102,7 @@ class Candidates:
         )
 
     def _changed(self, change: Change) -> None:
+        self._judge(change)
         if change.new is None:
             return
         due = self._due(change.new)
@@ -93,3 +111,19 @@ class Candidates:
             if (claimant := self._claimants.get(each)) and claimant.sees(change.new):
                 claimant.on_change(change)
                 return
+
+    def _judge(self, change: Change) -> None:
+        """A claim takes an object off the watch, so the verdict on its arrival stands until a list leaves a gap."""
+        obj, uid = change.obj, change.obj.meta.uid
+        if change.old and change.new and not change.listed:
+            return
+        self._stripped_since.pop(uid, None)
+        if change.new is None:
+            if not change.listed:
+                self._departed[uid] = None
+                if len(self._departed) > _DEPARTURES_REMEMBERED:
+                    self._departed.popitem(last=False)
+        elif not has_release_marker(obj, self._marks):
+            watched = None if change.listed else next(iter(self._claimants.values()), None)
+            if uid in self._departed or is_edited(obj, watched.lease.lease.written if watched else None):
+                self._stripped_since[uid] = time.monotonic()

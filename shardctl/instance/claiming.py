@@ -27,7 +27,8 @@ class ClaimWriter:
         first = self._owned.get(slot) is None
         owned = self._owned.begin(slot, self._partition.caches.held[slot.kind])
         owned.unmarked = marks.restamp not in obj.meta.annotations and (
-            marks.finalizer in obj.meta.finalizers
+            self._partition.state.candidates.stripped_since(obj) is not None
+            or marks.finalizer in obj.meta.finalizers
             or (marks.prefix.encode() in obj.raw and written_by(obj.to_dict(), marks.prefix))
         )
         try:
@@ -42,7 +43,13 @@ class ClaimWriter:
             self._owned.advance(owned, Event.NOT_CLAIMED)
         elif claimed is None:
             await self.check_claim(slot)  # what changed the object may be our own earlier claim
+        elif marks.restamp in obj.meta.annotations.keys() - claimed.meta.annotations.keys():
+            owned.unmarked = True  # it had no room for both the claim and the marker
         return claimed is not None
+
+    async def claim_again(self, owned: OwnedObject) -> None:
+        """Have the marker show that the object is claimed, as an older version's claim does not."""
+        await claims.claim(self._client, owned.obj, self._marks, self._partition.me, self._writes)
 
     async def check_claim(self, slot: Slot) -> None:
         """Stop waiting for the watch to show a claim, if the object does not have it."""
@@ -51,7 +58,7 @@ class ClaimWriter:
             if not (live and self._is_ours(live)):
                 self._owned.advance(owned, Event.NOT_CLAIMED)
 
-    async def release(self, owned: OwnedObject, marker: str | None) -> None:
+    async def release(self, owned: OwnedObject, marker: str) -> None:
         uid = owned.obj.meta.uid
         live: StoredObject | None = owned.obj
         first = owned.phase is Phase.STOPPED

@@ -13,6 +13,7 @@ from shardctl.instance.failures import CLAIM, Failures
 from shardctl.instance.outcomes import Outcome, error_text, report
 from shardctl.instance.owned import OwnedObject, OwnedObjects
 from shardctl.instance.queue import URGENT_BACKOFF, Queue
+from shardctl.instance.restoring import restore
 from shardctl.instance.state import InstanceState
 from shardctl.instance.stopping import Stopper
 from shardctl.instance.trigger import Slot, Trigger, Why
@@ -24,6 +25,7 @@ from shardctl.model.objects import StoredObject
 from shardctl.model.reach import Reach
 from shardctl.model.shard import Partition, Shard
 from shardctl.model.step import Claim, HandOver, Skip, Step, next_step
+from shardctl.model.stripping import has_release_marker
 from shardctl.ownership.held_lease import HeldLease
 
 # A watch that lists again never shows an object which was claimed and deleted meanwhile.
@@ -83,7 +85,7 @@ class Gate:
         """Watch for claims in `held`, and for candidates in the Shard's scope. The Lease must name both."""
         self._caches.cover(held)
         if shard:
-            self._state.candidates.cover(self._me, shard, self._candidate_changed)
+            self._state.candidates.cover(self._me, shard, self.partition.lease, self._candidate_changed)
         else:
             self._state.candidates.leave(self._me)
 
@@ -108,17 +110,25 @@ class Gate:
         if change.new is None:
             if owned and owned.phase is not Phase.DROPPED:
                 self._unseen(owned, obj)
+        elif owned and owned.restoring:
+            self._seen_again(owned, obj)
         elif owned is None or owned.phase is Phase.CLAIMING:
             self._seen(obj, Why.LISTED if change.listed else Why.CLAIMED)
         elif owned.phase is Phase.RELEASED and change.listed:
             self._owned.advance(owned, Event.SEEN)
             self._queue.add(slot, Trigger.of(obj, Why.LISTED))
         else:
-            trigger = Trigger.of(obj, Why.DELETED if obj.meta.deletion_timestamp else Why.MODIFIED)
-            if owned.phase.may_write:
-                self.workload.serve(owned, trigger, change)
-            if self._may_have_moved(change) and (slot in self.refusals or assign(obj, self._state.shards) != self._me):
-                self._queue.add(slot, trigger)
+            self._modified(owned, change)
+
+    def _modified(self, owned: OwnedObject, change: Change) -> None:
+        obj, slot = change.obj, owned.slot
+        trigger = Trigger.of(obj, Why.DELETED if obj.meta.deletion_timestamp else Why.MODIFIED)
+        if owned.phase.may_write:
+            self.workload.serve(owned, trigger, change)
+        if has_release_marker(obj, self._state.marks) or (
+            self._may_have_moved(change) and (slot in self.refusals or assign(obj, self._state.shards) != self._me)
+        ):
+            self._queue.add(slot, trigger)
 
     def _may_have_moved(self, change: Change) -> bool:
         if change.old is None or change.old.meta.labels != change.obj.meta.labels:
@@ -137,12 +147,33 @@ class Gate:
             self._owned.advance(owned, Event.DUE_ELSEWHERE)
         elif owned.phase is Phase.SERVING:
             self.workload.serve(owned, trigger, None)
-        if unnoted or slot in self.refusals or assign(obj, self._state.shards) != self._me:
+        marked = has_release_marker(obj, self._state.marks)
+        if unnoted or marked or slot in self.refusals or assign(obj, self._state.shards) != self._me:
             self._queue.add(slot, trigger)
 
     def _unseen(self, owned: OwnedObject, last: StoredObject) -> None:
-        trigger = Trigger.of(last, Why.RELEASED)
-        if self._owned.advance(owned, Event.UNSEEN, last) is Phase.DROPPED:
+        if owned.phase is not Phase.CLAIMING:
+            self._owned.missing(owned, last)
+        if owned.phase.needs_claim:
+            owned.restoring = self._group.tasks.create_task(restore(self.partition, owned, self._lost))
+        else:
+            self._lost(owned)
+
+    def _seen_again(self, owned: OwnedObject, obj: StoredObject) -> None:
+        last = owned.obj
+        if obj.meta.uid != last.meta.uid:
+            self._lost(owned)
+            return
+        _stop_restoring(owned)
+        self._owned.found(owned)
+        self._group.log.info("stripped claim put back", object=str(owned.slot))
+        self._modified(owned, Change(last, obj, listed=True))  # like a list, it skips the versions in between
+        self._queue.add(owned.slot, Trigger.of(obj, Why.MODIFIED))
+
+    def _lost(self, owned: OwnedObject) -> None:
+        _stop_restoring(owned)
+        trigger = Trigger.of(owned.slot, Why.RELEASED)
+        if self._owned.advance(owned, Event.UNSEEN) is Phase.DROPPED:
             self.stopper.drop(owned, trigger)
         else:
             self._queue.add(owned.slot, trigger)  # it may be a candidate again already, and due to us
@@ -194,9 +225,13 @@ class Gate:
             return None
         if owned is None or owned.phase is Phase.CLAIMING:
             return await self._pass_candidate(slot, trigger)
+        if owned.restoring:
+            return None  # it comes through again once it is found or lost
         match owned.phase, self._step(owned.obj, leaving=owned.phase is Phase.RELEASING):
             case Phase.SERVING, HandOver():
                 self.stopper.begin(owned, trigger)
+            case Phase.SERVING, _ if has_release_marker(owned.obj, self._state.marks):
+                await self._writer.claim_again(owned)
             case Phase.STOPPED | Phase.RELEASING, HandOver(to):
                 obj = owned.obj
                 await self._writer.release(owned, self.stopper.marker(owned))
@@ -208,6 +243,9 @@ class Gate:
     async def _pass_candidate(self, slot: Slot, trigger: Trigger) -> Outcome | None:
         obj = self._candidate(slot)
         match obj and self._step(obj):
+            case Claim() if obj and (seconds := self._wait_for_last_owner(obj)):
+                self._queue.add_after(slot, trigger, seconds)
+                return None
             case Claim() if obj and self.workload.admits(obj):
                 written = await self._writer.claim(obj, self.workload.finalizers(obj), self.workload.annotations(obj))
                 if not written and (refusal := self.refusals.get(slot)):
@@ -219,8 +257,19 @@ class Gate:
         await self._writer.check_claim(slot)
         return None
 
+    def _wait_for_last_owner(self, candidate: StoredObject) -> float:
+        """The seconds until a holder whose claim was stripped has either put it back, or has stopped all its work."""
+        since = self._state.candidates.stripped_since(candidate)
+        return 0 if since is None else max(since + self._state.settings.timing.duration - time.monotonic(), 0)
+
     def _candidate(self, slot: Slot) -> StoredObject | None:
         return self._state.candidates.get(self._me, slot.kind, slot.key)
 
     def _step(self, obj: StoredObject, *, leaving: bool = False) -> Step:
         return next_step(obj, self._me, self._state.shards, self._state.marks, leaving=leaving)
+
+
+def _stop_restoring(owned: OwnedObject) -> None:
+    if owned.restoring:
+        owned.restoring.cancel()
+        owned.restoring = None

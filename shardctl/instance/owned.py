@@ -1,5 +1,6 @@
 """The objects that one partition owns. This is the only file that changes an object's phase."""
 
+import asyncio
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -20,14 +21,27 @@ _UNSEEN = (Phase.CLAIMING, Phase.DROPPED, Phase.GONE)
 class OwnedObject:
     """It lasts from the claim until the watch has dropped the object and its work has ended."""
 
-    __slots__ = ("__weakref__", "_held_lease", "_last", "_phase", "cache", "since", "slot", "unmarked", "writes")
+    __slots__ = (
+        "__weakref__",
+        "_held_lease",
+        "_last",
+        "_phase",
+        "cache",
+        "restoring",
+        "since",
+        "slot",
+        "unmarked",
+        "writes",
+    )
 
     def __init__(self, slot: Slot, cache: Cache, held_lease: HeldLease) -> None:
         self.slot = slot
         self.cache = cache  # of the held watch
         self.writes = held_lease.writes.part(self._check)  # the guard of every write on its behalf
         self.since = time.monotonic()  # when it began to be served, or to leave
-        self.unmarked = False  # it had an earlier owner, who left no marker
+        self.unmarked = False  # it may have had an earlier owner, who left no marker
+        # From when the watch drops the object until it shows it again, or the object is known to be lost.
+        self.restoring: asyncio.Task[None] | None = None
         self._held_lease = held_lease
         self._phase = Phase.CLAIMING
         self._last: StoredObject | None = None
@@ -38,10 +52,15 @@ class OwnedObject:
 
     @property
     def obj(self) -> StoredObject:
-        """The store's copy, which has this process's own writes. Once the store has none, its last version."""
+        """The store's copy, which has this process's own writes. While the watch lacks it, its last version."""
         obj = self._last or self.cache.store.get(self.slot.key)
         assert obj is not None, "an object that is being claimed is a candidate still"
         return obj
+
+    async def restored(self) -> None:
+        """Wait while its claim is being put back."""
+        while self.restoring:
+            await asyncio.wait([self.restoring])
 
     def _check(self) -> None:
         self._held_lease.check()
@@ -75,12 +94,20 @@ class OwnedObjects:
             self.places[slot.kind, slot.namespace] += 1
         return self._by_slot[slot]
 
-    def advance(self, owned: OwnedObject, event: Event, last: StoredObject | None = None) -> Phase:
-        """Return the new phase. `last` comes with UNSEEN."""
+    def missing(self, owned: OwnedObject, last: StoredObject) -> None:
+        """The watch has dropped the object."""
+        owned._last = last
+
+    def found(self, owned: OwnedObject) -> None:
+        """The watch shows the object again."""
+        owned._last = None
+
+    def advance(self, owned: OwnedObject, event: Event) -> Phase:
+        """Return the new phase."""
         before, after = owned._phase, next_phase(owned._phase, event)
         if after is before:
             return after
-        owned._phase, owned._last = after, last or owned._last
+        owned._phase = after
         if after in (Phase.SERVING, Phase.STOPPING):
             owned.since = time.monotonic()
         if (before in _UNSEEN) != (after in _UNSEEN):

@@ -15,6 +15,7 @@ from shardctl.ownership.shards import Shards
 from shardctl.tasks import Pace, Turnstile
 
 _TURN_SECONDS = 2.0  # a longer one gives up its worker, so that a namespace whose writes hang does not take them all
+_RESTORES_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,9 @@ class InstanceState:
         self.kinds = kinds  # the primary ones
         self.settings = settings
         self.all_shards = Shards()
-        self.candidates = Candidates(cache_group, shard, kinds, self.marks.claim, lambda obj: assign(obj, self.shards))
+        self.candidates = Candidates(cache_group, shard, kinds, self.marks, lambda obj: assign(obj, self.shards))
         self.gate_turns = Turnstile(settings.workers, _TURN_SECONDS)  # for claims and releases
+        self.restore_turns = Turnstile(_RESTORES_AT_ONCE, _TURN_SECONDS)  # for objects that a held watch has dropped
         self.recorder = Recorder(self.client, operator)
         self.event_pace = Pace()  # of the Events that tell of failures
 

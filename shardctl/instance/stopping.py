@@ -24,7 +24,7 @@ class Stopper:
         self._workload = workload
         self._owned = partition.owned
         self._tasks: dict[OwnedObject, asyncio.Task[None]] = {}
-        self._markers: WeakKeyDictionary[OwnedObject, str | None] = WeakKeyDictionary()
+        self._markers: WeakKeyDictionary[OwnedObject, str] = WeakKeyDictionary()
         self._closing = False  # all that is left is being stopped together
         self.draining = False
 
@@ -44,7 +44,7 @@ class Stopper:
         self._owned.advance(owned, Event.DUE_HERE)
         self._workload.serve(owned, trigger, None)
 
-    def marker(self, owned: OwnedObject) -> str | None:
+    def marker(self, owned: OwnedObject) -> str:
         return self._markers.get(owned, CHILDREN_UNKNOWN)
 
     async def drain(self) -> None:
@@ -94,11 +94,13 @@ class Stopper:
             await asyncio.wait([earlier])
         if owned.phase is Phase.STOPPING:
             await self._workload.finish(owned)
+            await owned.restored()
             if not self.draining and assign(owned.obj, self._partition.state.shards) == self._partition.me:
                 self.recall(owned, trigger)
                 return
-        self._markers[owned] = await self._workload.stop(owned, trigger, None)
+        self._markers[owned] = await self._workload.stop(owned, trigger, None) or CHILDREN_UNKNOWN
         self._owned.advance(owned, Event.WORK_ENDED)
         await owned.writes.settled()
+        await owned.restored()
         self._owned.advance(owned, Event.WRITES_SETTLED)
         self._partition.reconsider(owned.slot, trigger)

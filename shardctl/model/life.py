@@ -11,12 +11,17 @@ class Phase(Enum):
     STOPPED = auto()  # nothing runs, and nothing can land
     RELEASING = auto()  # the release has been sent. It may land at any time, so there is no way back
     RELEASED = auto()  # an answer has shown the claim gone, and the watch has yet to
-    DROPPED = auto()  # it was deleted, or its claim was stripped. Its work is being cancelled
+    DROPPED = auto()  # it was deleted, or its claim could not be put back. Its work is being cancelled
     GONE = auto()
 
     @property
     def may_write(self) -> bool:
         return self in _WRITING
+
+    @property
+    def needs_claim(self) -> bool:
+        """Whether work may run, or a write may be persisted, so that a stripped claim must be put back."""
+        return self in _WRITING or self is Phase.SETTLING
 
 
 _WRITING = (Phase.SERVING, Phase.STOPPING)
@@ -26,7 +31,7 @@ class Event(Enum):
     NOT_CLAIMED = auto()  # the claim has not landed, and will not
     SEEN = auto()  # the watch shows the object with our claim
     SEEN_UNNOTED = auto()  # the same, but a caretaker may be removing that claim: see Reach
-    UNSEEN = auto()  # the watch has dropped the object
+    UNSEEN = auto()  # the watch has dropped the object, and its claim is not being put back
     DUE_ELSEWHERE = auto()  # or the partition is being drained
     DUE_HERE = auto()
     WORK_ENDED = auto()

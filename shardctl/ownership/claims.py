@@ -1,6 +1,6 @@
 """The writes that add and remove a claim. Only the holder of the partition's Lease makes them.
 
-Each carries the uid and resourceVersion that its decision was made on, so it fails if the object has changed since.
+Each carries the uid and the version that its decision was made on, so it fails if the object has changed since.
 A write has happened when the returned object shows it: admission may undo one and still answer 200.
 """
 
@@ -12,6 +12,7 @@ from shardctl.model.errors import ApiError
 from shardctl.model.names import DRAINING, Marks
 from shardctl.model.objects import Json, StoredObject
 from shardctl.model.shard import Partition
+from shardctl.model.stripping import CLAIMED, has_release_marker, marked_children
 
 # The marker's value when its writer does not know the object's children. Otherwise it is a JSON list of them.
 CHILDREN_UNKNOWN = "unknown"
@@ -47,25 +48,48 @@ async def claim(
         metadata["annotations"] = annotations
     if finalizers is not None:
         metadata["finalizers"] = finalizers
-    return _showing(await edit_metadata(client, obj, metadata, guard), marks, str(partition))
+    if not has_release_marker(obj, marks):
+        return _showing(await edit_metadata(client, obj, metadata, guard), marks, str(partition))
+    marker = CLAIMED + obj.meta.annotations[marks.restamp]
+    return _showing(await _edit_with_marker(client, obj, metadata, marks, marker, guard), marks, str(partition))
+
+
+async def restore(client: Client, live: StoredObject, last: StoredObject, marks: Marks, guard: Guard) -> bool:
+    """Put back the claim that `last` had, with its finalizer and annotations. False means that `live` has changed.
+
+    It tests the metadata that it writes, and not the resourceVersion, which a running hook may change at any rate.
+    """
+    meta, partition = live.meta, last.meta.labels[marks.claim]
+    ours = (marks.restamp, marks.kinds, marks.propagation)
+    annotations = {key: value for key, value in last.meta.annotations.items() if key in ours} | meta.annotations
+    if marks.restamp in annotations:
+        annotations[marks.restamp] = CLAIMED + annotations[marks.restamp].removeprefix(CLAIMED)
+    finalizers = list(meta.finalizers)
+    if marks.finalizer in last.meta.finalizers and marks.finalizer not in finalizers and not meta.deletion_timestamp:
+        finalizers.append(marks.finalizer)
+    wanted = {"labels": meta.labels | {marks.claim: partition}, "annotations": annotations, "finalizers": finalizers}
+    patch = [{"op": "test", "path": f"/metadata/{key}", "value": value} for key, value in _tested(live).items()]
+    patch += [{"op": "add", "path": f"/metadata/{key}", "value": value} for key, value in wanted.items()]
+    try:
+        _showing(await client.patch(live.kind, live.key, patch, guard), marks, partition)
+    except ApiError as error:
+        if error.status not in (404, 409, 422):
+            raise
+        now = await client.get(live.kind, live.key, metadata_only=True)
+        if error.status != 409 and now and _tested(now) == _tested(live):
+            raise  # no test has failed, so a policy has refused it
+        return False
+    return True
 
 
 async def release(
-    client: Client, obj: StoredObject, marks: Marks, guard: Guard, children: str | None = CHILDREN_UNKNOWN
+    client: Client, obj: StoredObject, marks: Marks, guard: Guard, children: str = CHILDREN_UNKNOWN
 ) -> bool:
-    """Remove the claim and leave the marker, unless `children` is None. False means that the object has changed."""
+    """Remove the claim and leave the marker. False means that the object has changed."""
     # A marker that is still there is for children that nobody has restamped yet.
-    marker = children if obj.meta.annotations.get(marks.restamp) in (None, children) else CHILDREN_UNKNOWN
-    unclaimed = {"labels": {marks.claim: None}}
-    marked = unclaimed | {"annotations": {marks.restamp: marker, marks.drain_seconds: None}}
-    try:
-        return _showing(await edit_metadata(client, obj, marked, guard), marks, None) is not None
-    except ApiError as error:
-        # etcd's limit on an object's size comes as a 500, so that alone cannot be told from an outage.
-        if error.status not in (413, 422) and not (error.status == 500 and len(obj.raw) > _NEARLY_FULL):
-            raise
-    # The object may have no room for the marker. The next owner can tell without it that there was an earlier one.
-    return _showing(await edit_metadata(client, obj, unclaimed, guard), marks, None) is not None
+    marker = children if marked_children(obj, marks) in (None, children) else CHILDREN_UNKNOWN
+    unclaimed = {"labels": {marks.claim: None}, "annotations": {marks.drain_seconds: None}}
+    return _showing(await _edit_with_marker(client, obj, unclaimed, marks, marker, guard), marks, None) is not None
 
 
 async def start_draining(client: Client, obj: StoredObject, marks: Marks, seconds: int, guard: Guard) -> bool:
@@ -83,6 +107,35 @@ async def edit_metadata(client: Client, obj: StoredObject, metadata: Json, guard
         if error.outdated:
             return None
         raise
+
+
+async def _edit_with_marker(
+    client: Client, obj: StoredObject, metadata: Json, marks: Marks, marker: str, guard: Guard
+) -> StoredObject | None:
+    """An object that has no room for the marker gets none. Its next owner treats it as one whose claim was stripped."""
+
+    def marked(value: str | None) -> Json:
+        return metadata | {"annotations": metadata.get("annotations", {}) | {marks.restamp: value}}
+
+    try:
+        return await edit_metadata(client, obj, marked(marker), guard)
+    except ApiError as error:
+        # etcd's limit on an object's size comes as a 500, so that alone cannot be told from an outage.
+        if error.status not in (413, 422) and not (error.status == 500 and len(obj.raw) > _NEARLY_FULL):
+            raise
+    return await edit_metadata(client, obj, marked(None), guard)
+
+
+def _tested(obj: StoredObject) -> Json:
+    """The metadata on which `restore` decides. In a JSON patch, a test for null passes where the field is absent."""
+    meta = obj.meta
+    return {
+        "uid": meta.uid,
+        "deletionTimestamp": meta.deletion_timestamp,
+        "labels": meta.labels or None,
+        "annotations": meta.annotations or None,
+        "finalizers": meta.finalizers or None,
+    }
 
 
 def _showing(answer: StoredObject | None, marks: Marks, claim: str | None) -> StoredObject | None:

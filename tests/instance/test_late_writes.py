@@ -175,7 +175,7 @@ def test_a_claim_that_lands_during_a_drain_starts_no_hook(cluster, ns):
     assert probe.story("late") == []
 
 
-def test_a_claim_that_is_stripped_during_a_drain_cancels_the_hook_at_once(cluster, ns):
+def test_a_claim_that_is_overwritten_during_a_drain_cancels_the_hook_at_once(cluster, ns):
     async def endless(obj, ctx):
         await asyncio.Event().wait()
 
@@ -186,7 +186,7 @@ def test_a_claim_that_is_stripped_during_a_drain_cancels_the_hook_at_once(cluste
     stopping = threading.Thread(target=instance.stop, daemon=True)
     stopping.start()
     wait_for_renewals(cluster, "sites.a.0", 2)
-    cluster.label(web, **{CLAIM: None})
+    cluster.label(web, **{CLAIM: "b.0"})
     probe.wait(phase="cancelled")
     stopping.join()
 

@@ -152,25 +152,6 @@ def test_a_field_selector_moves_an_object_when_the_field_changes(cluster, ns):
     assert len(probe.seen(shard="rest")) == 1
 
 
-def test_a_stripped_claim_cancels_the_hook_and_the_children_follow(cluster, ns):
-    gate = Gate()
-
-    async def reconcile(obj, ctx):
-        if ctx.shard == "a":
-            await page(obj, ctx)
-            await gate.passed()
-
-    probe = Probe(reconcile, handover=nothing)
-    two_shards(cluster, probe)
-    [web] = cluster.apply(site("web", ns, team="a"))
-    wait_for(lambda: cluster.fresh(web)["status"])
-    cluster.label(web, **{CLAIM: None, "team": "b"})
-    probe.wait(phase="cancelled")
-    probe.wait("handover")
-    probe.wait(shard="b")
-    assert cluster.get(*CONFIG_MAP, "web", ns)["metadata"]["labels"]["sites.shardctl.io/partition"] == "b.0"
-
-
 def test_deletion_finalizes_once_and_keeps_other_finalizers(cluster, ns):
     probe = Probe(finalize=nothing, handover=nothing)
     web = site("web", ns, team="a")
@@ -315,7 +296,7 @@ def test_a_handover_that_got_no_answer_is_not_abandoned(cluster, ns):
 
 def test_an_object_with_no_room_for_the_marker_still_moves(cluster, ns):
     probe = Probe()
-    two_shards(cluster, probe)
+    two_shards(cluster, probe, lease_duration=4)
     web = site("w" * 253, ns, team="a")
     web["metadata"]["annotations"] = {"big": "x" * (256 * 1024 - 3)}
     web["spec"]["blob"] = "y" * 1_000_000
