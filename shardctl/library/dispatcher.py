@@ -120,6 +120,8 @@ def _ready(served: ServedObject, listed: Callable[[Cache, str], bool]) -> bool:
     namespace, unfinished = served.owned.slot.namespace, served.unfinished
     # A daemon may always have a write on its way.
     writes = served.left_writes if unfinished.daemons else served.owned.writes.on_their_way
+    if served.owned.restoring:  # it may have been deleted
+        return False
     if unfinished.blocking or not all(write.done() for write in writes):
         return False
     return all(listed(each, namespace) for each in served.children.values())

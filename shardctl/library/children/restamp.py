@@ -23,6 +23,7 @@ from shardctl.model.labels import Selector
 from shardctl.model.life import Phase
 from shardctl.model.objects import Key, Kind, StoredObject, pointer
 from shardctl.model.parentage import Tie, whose
+from shardctl.model.stripping import marked_children
 from shardctl.ownership.claims import CHILDREN_UNKNOWN, Undone, edit_metadata
 from shardctl.tasks import each, wait
 
@@ -219,7 +220,7 @@ class Restamper:
         by_name = {str(kind.group_kind): kind for kind in served.children}
         if not by_name:
             return []
-        marker = served.obj.meta.annotations.get(self._marks.restamp, CHILDREN_UNKNOWN)
+        marker = marked_children(served.obj, self._marks) or CHILDREN_UNKNOWN
         try:
             named = msgspec.json.decode(marker, type=list[tuple[str, str, str]])
         except msgspec.DecodeError:
