@@ -37,6 +37,17 @@ def test_a_relabel_moves_an_object_between_two_kopf_operators(cluster, ns):
     wait_for(lambda: condition(cluster.get(*SHARD, "sites.a"), "Ready")["status"] == "True")
 
 
+def test_an_external_shard_waits_for_an_object_whose_claim_was_stripped(cluster, ns):
+    cluster.apply(shard("b", labels={"team": "b"}, external={"drainSeconds": 0}))
+    start_coordinator(cluster, 3600)
+    [web] = cluster.apply(site("web", ns, team="a"))
+    cluster.label(web, team="b")
+    cluster.apply(site("other", ns, team="b"))
+    [new] = cluster.apply(site("new", ns, team="b"))
+    wait_for(lambda: cluster.owner(new, "sites"))
+    assert cluster.owner(web, "sites") is None
+
+
 def test_the_objects_of_a_deleted_external_shard_drain_before_a_native_shard_gets_them(cluster, ns):
     [old] = cluster.apply(shard("old", namespaces=[ns], priority=1, external={"drainSeconds": 3600}))
     first = start_coordinator(cluster)

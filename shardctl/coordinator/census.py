@@ -16,6 +16,7 @@ from shardctl.model.names import marks
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE
 from shardctl.model.objects import GroupKind, Kind, StoredObject
 from shardctl.model.shard import Partition, Shard
+from shardctl.model.stripping import has_release_marker, is_edited
 from shardctl.ownership.caretaker import query_for
 from shardctl.tasks import each, wait
 from shardctl.telemetry.logs import log
@@ -31,6 +32,7 @@ class Unsettled:
     claim: str | None
     verdict: Verdict
     since: float  # when it was first seen with this claim
+    stripped: bool  # it has no claim, and a shard that it is not assigned to may still be at work on it
 
 
 class Census:
@@ -122,22 +124,26 @@ class Census:
     def _changed(self, change: Change) -> None:
         earlier = self._withdraw(change.old) if change.old else None
         if change.new:
-            self._file(change.new, earlier)
+            self._file(change.new, earlier, change.old.meta.labels.get(self.marks.claim) if change.old else None)
         self.revision += 1
 
     def _health_changed(self) -> None:
         self.revision += 1
         self._on_work()
 
-    def _file(self, obj: StoredObject, earlier: Unsettled | None) -> None:
+    def _file(self, obj: StoredObject, earlier: Unsettled | None, last_claim: str | None = None) -> None:
         claim, verdict = obj.meta.labels.get(self.marks.claim), judge(obj, self.shards.values())
         holds = claim == str(verdict.due) if verdict.due else claim is None and verdict.unmanaged is not None
         if claim is not None:
             self.counts[claim] += 1
         if holds and not verdict.overlap and not obj.meta.deletion_timestamp:
             return
-        since = earlier.since if earlier and earlier.claim == claim else time.monotonic()
-        entry = self.unsettled[obj.meta.uid] = Unsettled(obj, claim, verdict, since)
+        if earlier and earlier.claim == claim:
+            since, stripped = earlier.since, earlier.stripped
+        else:
+            since, unreleased = time.monotonic(), claim is None and not has_release_marker(obj, self.marks)
+            stripped = unreleased and (last_claim != str(verdict.due) if last_claim else is_edited(obj))
+        entry = self.unsettled[obj.meta.uid] = Unsettled(obj, claim, verdict, since, stripped)
         if claim is None and verdict.due:
             self.unclaimed.setdefault(verdict.due, {})[obj.meta.uid] = entry
         elif claim is not None and not holds:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 
 from shardctl.coordinator.census import Census, Unsettled
 from shardctl.coordinator.view import View
@@ -44,27 +45,29 @@ class Externals:
             with contextlib.suppress(LeaseLost):
                 async with held_lease.lasting():
                     while True:
-                        failed = await self._round(partition, held_lease)
-                        await wait(changed, self._view.timing.retry if failed else None)
+                        again = await self._round(partition, held_lease)
+                        await wait(changed, self._view.timing.retry if again else None)
         finally:
             del self._wakers[partition]
             await leases.leave(held_lease)
 
     async def _round(self, partition: Partition, held_lease: HeldLease) -> bool:
-        """Make one pass over the partition's objects, and return True if a write failed."""
-        census, failed = self._census, False
+        """Make one pass over the partition's objects, and return True if a write failed or has to wait."""
+        census, again = self._census, False
         shard = census.shards.get(partition.shard)
         if shard is None or shard.drain_seconds is None:
             return False
         held_lease.note(shard_notes(shard))
         for entry in [*census.stale.get(str(partition), {}).values(), *census.unclaimed.get(partition, {}).values()]:
-            if census.unsettled.get(entry.obj.meta.uid) is entry:  # or it has changed, and comes round again
+            if entry.stripped and time.monotonic() < entry.since + self._view.timing.duration:
+                again = True
+            elif census.unsettled.get(entry.obj.meta.uid) is entry:  # or it has changed, and comes round again
                 try:
                     await self._write(entry, partition, shard.drain_seconds, held_lease)
                 except ApiError as error:
                     log.warning("cannot write a claim, will retry", object=str(entry.obj), error=str(error))
-                    failed = True
-        return failed
+                    again = True
+        return again
 
     async def _write(self, entry: Unsettled, partition: Partition, drain_seconds: int, held_lease: HeldLease) -> None:
         client, marks = self._view.client, self._census.marks
