@@ -73,8 +73,8 @@ def await_fence(cluster, site):
 def test_of_ten_writes_that_are_held_past_the_lease_none_lands_behind_the_fence(empty, helm, tmp_path, fence, landed):
     cluster, target, go = empty, tmp_path / "late.py", tmp_path / "go"
     target.write_text(OPERATOR)
-    given = values(cluster, target=str(target), fence={"enabled": fence}, leaseDuration=12)
-    helm("install", "team-a", TEAM, values=given)
+    given = values(cluster, target=str(target), leaseDuration=12)
+    helm("install", "team-a", TEAM, *([] if fence else ["--set=fence.enabled=false"]), values=given)
     sites = cluster.apply(*(kit.site(f"web-{number}", "default") for number in range(10)))
     old, new = (Pod(cluster, "team-a", "default", start=False) for _ in range(2))
     link, kubeconfig = cluster.relay(old.user)
@@ -102,6 +102,17 @@ def test_of_ten_writes_that_are_held_past_the_lease_none_lands_behind_the_fence(
     assert late().count(403) == 10 - landed
     statuses = [site for site in sites if cluster.fresh(site).get("status")]
     assert len(statuses) + len(cluster.list(*kit.CONFIG_MAP, "default")) == landed
+
+
+def test_an_upgrade_turns_the_fence_on_unless_it_reuses_the_old_defaults(empty, helm, released):
+    def fenced():
+        return bool(empty.list("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicy"))
+
+    helm("install", "team-a", released.folder / "manifests/charts/shardctl-shard", values=values(empty))
+    assert "turn it on with --set fence.enabled=true" in helm("upgrade", "team-a", TEAM, "--reuse-values")
+    assert not fenced()
+    helm("upgrade", "team-a", TEAM, "--reset-then-reuse-values")
+    assert fenced()
 
 
 def test_a_rolling_upgrade_from_the_released_version_passes_the_fence(empty, helm, released):

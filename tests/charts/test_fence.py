@@ -4,7 +4,7 @@ import pytest
 
 from shardctl.testing import Cluster, ControlPlane, wait_for
 from tests import kit
-from tests.charts.helm import IMAGE, TEAM, Helm, Pod, attempt, team_values
+from tests.charts.helm import IMAGE, TEAM, Helm, HelmError, Pod, attempt, team_values
 from tests.kube.watching import CONFIG_MAPS, SITES
 
 STAMP = "sites.shardctl.io/partition"
@@ -21,7 +21,7 @@ class Fenced:
 
     def install(self, partitions=2, **more):
         shard = {"namespaces": ["default"], "partitions": partitions}
-        self.helm("install", "a", TEAM, values=team_values(shard, fence={"enabled": True}, rbac=RULES) | more)
+        self.helm("install", "a", TEAM, values=team_values(shard, rbac=RULES) | more)
         self.pod, self.other = (Pod(self.cluster, "a", "default", start=False) for _ in range(2))
         self.hold("a.0", self.pod.name)
         self.hold("a.1", self.other.name)
@@ -67,6 +67,21 @@ def fenced(tmp_path_factory):
         yield fenced
 
 
+@pytest.mark.parametrize("version", [None, "v1.30.0", "v1.30.2-eks-db838b0", "v1.20.0"])
+def test_the_fence_is_on_by_default(each_helm, version):
+    """v1.20.0 is what `helm template` assumes in a Helm that was built with no version of Kubernetes."""
+    flags = [f"--kube-version={version}"] if version else []
+    assert "ValidatingAdmissionPolicy" in each_helm("template", TEAM, *flags, values=team_values({"namespaces": ["a"]}))
+
+
+@pytest.mark.parametrize("version", ["v1.29.15", "v1.28.3-gke.100"])
+def test_on_an_older_cluster_the_chart_says_how_to_turn_the_fence_off(each_helm, version):
+    command, values = ("template", TEAM, f"--kube-version={version}"), team_values({"namespaces": ["a"]})
+    with pytest.raises(HelmError, match=r"needs Kubernetes 1\.30 or later.* --set fence\.enabled=false"):
+        each_helm(*command, values=values)
+    assert "ValidatingAdmissionPolicy" not in each_helm(*command, "--set=fence.enabled=false", values=values)
+
+
 def marking(label, value):
     return {"metadata": {"labels": {label: value}}}
 
@@ -91,7 +106,9 @@ def marking(label, value):
         ("b.0", None, marking(kit.CLAIM, None), FOREIGN),
         # A retired partition.
         ("a.2", None, SPEC, FOREIGN),
+        ("a.2", None, CREATE, FOREIGN),
         ("a.2", None, marking(kit.CLAIM, None), ""),
+        (None, None, marking(kit.CLAIM, "a.2"), ""),
         # Children.
         *((False, "a.0", change, "") for change in (SPEC, DELETE, CREATE, marking(STAMP, None))),
         *((False, "a.1", change, NOT_HOLDER) for change in (SPEC, DELETE, CREATE, marking(STAMP, None))),

@@ -67,8 +67,9 @@ shard:
   hashBy: Name  # with Namespace, partitions and percent keep a namespace's objects together
 
 # Have the API server refuse this release's writes to a claimed object or a child, unless their pod holds its Lease.
+# It needs Kubernetes 1.30 or later.
 fence:
-  enabled: false
+  enabled: true
 
 # Objects that one replica works on at once.
 workers: 64

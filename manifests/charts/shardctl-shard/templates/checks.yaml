@@ -60,6 +60,12 @@
 {{- $mistakes = append $mistakes (printf "%s each choose the namespaces. Keep one of them." (join " and " $choosers)) }}
 {{- end }}
 
+{{- /* With no cluster to ask, Helm assumes the version that it was built with, or v1.20.0 if its build names none. */}}
+{{- $version := .Capabilities.KubeVersion.Version }}
+{{- if and .Values.fence.enabled (semverCompare "<1.30.0-0" $version) (ne $version "v1.20.0") }}
+{{- $mistakes = append $mistakes (printf "The fence needs Kubernetes 1.30 or later, and this is %s. Turn it off with --set fence.enabled=false. The API server then no longer refuses the late writes of a frozen pod. With `helm template`, give the cluster's version in --kube-version." $version) }}
+{{- end }}
+
 {{- /* With no cluster to ask, as in `helm template`, every lookup is empty. A parent chart may bring these itself. */}}
 {{- if and .Chart.IsRoot (lookup "v1" "Namespace" "" "kube-system") }}
 {{- if not (.Capabilities.APIVersions.Has "shardctl.io/v1alpha1") }}

@@ -9,11 +9,12 @@
 {{- include "shardctl.fencePolicy" (dict "root" . "name" $name) }}
   variables:
     {{- include "shardctl.fenceVariables" . | nindent 4 }}
-    {{- /* A partition that has been retired may still hand its objects over. */}}
+    {{- /* A partition that has been retired may still put a stripped claim back, and hand its objects over. */}}
     - name: foreign
       expression: >-
         variables.needed.filter(each, !(each in {{ toJson $partitions }})
-        && !(each.startsWith("{{ $shard }}.") && variables.oldClaim == [each] && size(variables.newClaim) == 0))
+        && !(each.startsWith("{{ $shard }}.") && variables.oldClaim + variables.newClaim == [each]
+        && request.operation == "UPDATE"))
   validations:
     - expression: size(variables.foreign) == 0
       reason: Forbidden
