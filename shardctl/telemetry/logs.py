@@ -1,16 +1,18 @@
-"""Log lines on stderr, as text or JSON. No call to a logger raises, whatever it is given."""
+"""Log lines on stderr, as text or JSON. No call to a logger raises or blocks, whatever it is given."""
 
 import json
 import logging
 import re
 import sys
 from collections.abc import MutableMapping
+from functools import partial
 from typing import Any
 
 import msgspec
 import structlog
 from structlog.typing import FilteringBoundLogger
 
+from shardctl.telemetry.spool import Spool, spooled
 from shardctl.telemetry.unfailing import UnfailingLogger
 
 Logger = FilteringBoundLogger
@@ -21,6 +23,7 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
 def configure(level: str = "info", format: str = "text") -> None:
+    never_block()
     UnfailingLogger.threshold = logging.getLevelNamesMapping()[level.upper()]
     structlog.configure(
         processors=[
@@ -34,6 +37,25 @@ def configure(level: str = "info", format: str = "text") -> None:
         logger_factory=lambda *_: _Stderr(),
         cache_logger_on_first_use=True,
     )
+
+
+def never_block(*, stdout: bool = False) -> None:
+    """Have no write to stderr wait for its reader. A handler of the `logging` module must be made after this."""
+    if sys.stderr and sys.stderr is sys.__stderr__:
+        sys.stderr = spooled(sys.stderr, partial(_report_dropped, "stderr"))
+    # On a terminal, a debugger's output must keep its place among its prompts.
+    if stdout and sys.stdout and sys.stdout is sys.__stdout__ and not sys.stdout.isatty():
+        sys.stdout = spooled(sys.stdout, partial(_report_dropped, "stdout"))
+
+
+def drain(patience: float) -> None:
+    """Wait until the log is written, or its reader has taken nothing for `patience` seconds."""
+    if isinstance(spool := getattr(sys.stderr, "buffer", None), Spool):
+        spool.drain(patience)
+
+
+def _report_dropped(stream: str, lines: int) -> None:
+    log.warning("lines were dropped, as nothing read them in time", stream=stream, lines=lines)
 
 
 class _Stderr:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import select
 import subprocess
 import sys
 
@@ -99,3 +100,22 @@ def test_a_level_that_the_program_gives_structlog_holds():
     code = "import structlog; structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(30))"
     [line] = logged(f"{code}; log.info('unheard'); log.bind(a=1).warning('heard')")
     assert line.endswith("heard a=1")
+
+
+def test_a_pipe_that_nobody_reads_blocks_nothing_and_the_dropped_lines_are_counted():
+    code = "configure()\nfor _ in range(6000): log.info('x' * 1000)\nprint(flush=True)\ninput()"
+    command = [sys.executable, "-c", f"from shardctl.telemetry.logs import configure, log\n{code}"]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, text=True, **pipes) as process:
+        try:
+            assert select.select([process.stdout], [], [], 60)[0]
+            *lines, last = process.communicate("\n", 60)[1].splitlines()
+        finally:
+            process.kill()
+    assert all(line.endswith(" " + "x" * 1000) for line in lines)
+    assert last.endswith(f"as nothing read them in time stream=stderr lines={6000 - len(lines)}")
+
+
+def test_a_fork_logs_too():
+    code = "import os\nif os.fork(): os.wait(); log.info('parent')\nelse: log.info('child')"
+    assert [line.split()[-1] for line in logged(code) if " info " in line] == ["child", "parent"]
