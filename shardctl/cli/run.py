@@ -42,7 +42,9 @@ def run(target: str, operator: str | None, drain_timeout: float, workers: int, *
     from shardctl.library.serving import serve_shard
     from shardctl.model.lease import Timing
     from shardctl.model.names import marks
+    from shardctl.telemetry import logs
 
+    logs.never_block(stdout=True)  # before the operator's code can take hold of either stream
     loaded = load_operator(target, operator, inject_owner_ref=flags.pop("inject_owner_ref"))
     process = ServingProcess(**flags)
     settings = Settings(Timing(process.lease_duration), drain_timeout, workers)
