@@ -174,6 +174,12 @@ class Lease:
         return self._holders_note(BLOCKED)
 
     @property
+    def stays_blocked(self) -> bool:
+        """Whether the holder's event loop has been blocked for two durations. Both times are by the holder's clock."""
+        since = read_timestamp(self.blocked_since)
+        return bool(since and self.renewed and self.renewed.timestamp() - since.timestamp() >= 2 * self.duration)
+
+    @property
     def pod(self) -> Pod | None:
         """The holder's pod. A Lease that has been passed on has the last holder's note until it is taken up."""
         pod = Pod.parse(self._holders_note(POD) or "")
@@ -216,11 +222,13 @@ class Sighting:
 
 
 def lease_to_ask_for(me: str, leases: list[Lease]) -> Lease | None:
-    """Among a shard's held Leases, one from a replica that has at least two more than `me`."""
+    """Among a shard's held Leases, one from a replica that stays blocked, or has at least two more than `me`."""
     if any(lease.asked_by == me for lease in leases):
         return None
     shares = Counter(lease.asked_by or lease.holder for lease in leases)
     spare = [lease for lease in leases if not lease.asked_by and not is_caretaker(lease.holder)]
+    if blocked := next((lease for lease in spare if lease.stays_blocked and lease.holder != me), None):
+        return blocked
     richest = max(spare, key=lambda lease: (shares[lease.holder], lease.name), default=None)
     return richest if richest and shares[richest.holder] >= shares[me] + 2 else None
 

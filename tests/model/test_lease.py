@@ -6,9 +6,11 @@ import pytest
 
 from shardctl.model.lease import (
     ASKED_BY,
+    BLOCKED,
     DRAIN_SECONDS,
     KINDS,
     LEASE,
+    NOTED_IN,
     PROBLEMS,
     Lease,
     Sighting,
@@ -99,6 +101,14 @@ def test_a_replica_asks_one_that_has_two_more(holders, asked):
     pairs = (each.partition(">") for each in holders.split())
     chosen = lease_to_ask_for("me", [lease(holder, str(n), asker) for n, (holder, _, asker) in enumerate(pairs)])
     assert (chosen and chosen.holder) == asked
+
+
+@pytest.mark.parametrize(
+    ("holder", "since", "asked"), [("one", "11:59:30", True), ("one", "11:59:31", False), ("me", "11:59:30", False)]
+)
+def test_a_replica_asks_one_that_has_been_blocked_for_two_durations(holder, since, asked):
+    held = replace(lease(holder), notes={BLOCKED: f"2030-01-01T{since}Z", NOTED_IN: "1"})
+    assert (lease_to_ask_for("me", [held]) is held) is asked
 
 
 @pytest.mark.parametrize(("partitions", "replicas"), [(1, 3), (8, 3), (16, 5), (7, 7)])
