@@ -3,6 +3,7 @@
 It has a thread of its own, so it works while the event loop is blocked.
 """
 
+import asyncio
 import contextlib
 import os
 import threading
@@ -12,7 +13,7 @@ from typing import NamedTuple
 
 from shardctl.model.lease import Timing
 from shardctl.ownership.held_lease import HeldLease
-from shardctl.telemetry.logs import log
+from shardctl.telemetry import logs
 
 Abort = Callable[[str], None]  # given the reason
 _LOG_SECONDS = 0.05
@@ -24,8 +25,12 @@ class _Work(NamedTuple):
 
 
 def end_process(reason: str) -> None:
-    # The log may be stuck behind a full pipe, and there is no time to wait for it.
-    saying = threading.Thread(target=lambda: log.error("ending the process", reason=reason), daemon=True)
+    def say() -> None:
+        logs.log.error("ending the process", reason=reason)
+        logs.drain(_LOG_SECONDS)
+
+    # The log's reader or its disk may be slow, and there is no time to wait for either.
+    saying = threading.Thread(target=say, daemon=True)
     try:
         saying.start()
         saying.join(_LOG_SECONDS)
@@ -57,6 +62,11 @@ class Watchdog:
                 del self._work[lease][token]
                 if not self._work[lease]:
                     del self._work[lease]
+
+    async def guard_event_loop(self, lease: HeldLease) -> None:
+        """Run this as a task that ends with the Lease. It outlasts the Lease only if the event loop is blocked."""
+        with self.guarding(lease, "the code that blocks the event loop", cancellable=True):
+            await asyncio.Event().wait()
 
     def _watch(self) -> None:
         noticed: dict[HeldLease, float] = {}

@@ -1,4 +1,7 @@
-"""Renews Leases on a thread and a connection of their own, so that a busy or blocked event loop loses none."""
+"""Renews Leases on a thread and a connection of their own, so that a busy or briefly blocked event loop loses none.
+
+If the loop stays blocked and another replica asks for a Lease, that Lease is left to expire.
+"""
 
 import asyncio
 import concurrent.futures
@@ -102,8 +105,12 @@ class Renewer:
             if not held_lease.good:
                 return
             sent, (serial, notes) = time.monotonic(), held_lease.wanted
+            blocked_since = self._blocked_since()
+            if blocked_since and lease.stays_blocked and lease.asked_by:
+                log.error("lease not renewed, as the event loop is blocked", lease=lease.name, asked_by=lease.asked_by)
+                continue
             try:
-                renewed = await self._renew(held_lease, lease, {**notes, BLOCKED: self._blocked_since()}, unanswered)
+                renewed = await self._renew(held_lease, lease, {**notes, BLOCKED: blocked_since}, unanswered)
             except ApiError as error:
                 log.warning("lease not renewed, will retry", lease=lease.name, error=str(error))
                 self._main.call_soon_threadsafe(held_lease.failed, error)
@@ -115,7 +122,7 @@ class Renewer:
             self._main.call_soon_threadsafe(held_lease.answered, lease, serial)
 
     def _blocked_since(self) -> str | None:
-        """A blocked event loop keeps its Leases and can report nothing, so this thread says it."""
+        """A blocked event loop can report nothing, so this thread says it."""
         if (called := self._called) is None:
             self._called = time.monotonic(), datetime.now(UTC)
             self._main.call_soon_threadsafe(setattr, self, "_called", None)

@@ -17,6 +17,7 @@ from tests.kit import (
     shard,
     site,
     team_user,
+    wait_for_renewals,
 )
 from tests.probe import Gate, Probe, nothing, page
 
@@ -237,7 +238,8 @@ def test_an_instance_that_is_cut_off_cancels_before_another_starts_and_comes_bac
     probe.flush(cluster, ns, team="a")
 
 
-def test_a_hook_that_blocks_the_event_loop_does_not_lose_the_lease(cluster, ns):
+def test_a_hook_that_blocks_the_event_loop_keeps_the_lease_that_nobody_asks_for(cluster, ns, monkeypatch):
+    monkeypatch.setattr("shardctl.ownership.renewal._BLOCKED_SECONDS", 1)
     unblock = threading.Event()
 
     async def block(obj, ctx):
@@ -248,9 +250,7 @@ def test_a_hook_that_blocks_the_event_loop_does_not_lose_the_lease(cluster, ns):
     cluster.serve(probe.operator, "a", selector="team=a", lease_duration=3)
     cluster.apply(site("web", ns, team="a"))
     probe.wait(phase="start")
-    renewals = set()
-    # More renewals than fit in one duration.
-    wait_for(lambda: renewals.add(lease(cluster, "sites.a.0")["spec"]["renewTime"]) or len(renewals) > 8)
+    wait_for_renewals(cluster, "sites.a.0", 19)  # more than fit in two durations
     unblock.set()
     probe.wait()
     assert probe.story("web") == ["a reconcile start", "a reconcile end"]
