@@ -55,6 +55,7 @@ class HookWorkload:
         self._steps = Steps(state, self._restamper, self._timers, self._daemons)
         self._handovers = asyncio.Semaphore(max(_HANDOVERS_AT_ONCE, partition.state.settings.workers))
         partition.cache_group.tasks.create_task(self._restamper.run())
+        partition.cache_group.tasks.create_task(operator.watchdog.guard_event_loop(partition.lease))
         operator.waker.partitions.add(self._wake_slot)
 
     def review(self) -> Iterable[str]:
@@ -168,7 +169,8 @@ class HookWorkload:
         try:
             if await self._children.recall(served) and self._dispatcher.put_off(served, trigger):
                 return
-            outcome = await self._steps.take(served, trigger)
+            with self._operator.watchdog.guarding(self._partition.lease, f"a hook of {slot}", cancellable=True):
+                outcome = await self._steps.take(served, trigger)
         except asyncio.CancelledError:
             report(log, slot, trigger, started, _cut_short(served))
             self._retry_if_it_stays(served)
