@@ -161,10 +161,21 @@ class Lifecycle:
         listing = any(group.outages(0) for group in groups) or not all(
             state.candidates.listed(me, state.shard) for me in share.kept
         )
+        if self._waits_to_claim():
+            return False
         if time.monotonic() < share.progressed + _HANG_SECONDS:
             return not (listing or self._strategy.expects_more() or self._is_claiming())
         # During an outage an empty share would be a lie.
         return not listing or any(share.served.values())
+
+    def _waits_to_claim(self) -> bool:
+        """Objects that have been edited are claimed after one Lease duration, as on a first install."""
+        candidates, patience = self._state.candidates, self._state.settings.timing.duration + _STALL_SECONDS
+        return time.monotonic() < self._share.taken + patience and any(
+            candidates.stripped_since(obj) and not self._share.is_new(obj)
+            for me in self._share.kept
+            for obj in candidates.of(me)
+        )
 
     def _is_claiming(self) -> bool:
         """Whether older objects are being claimed. New ones can be shown at any time."""

@@ -39,7 +39,8 @@ class Share:
         self.namespaces = VisibleNamespaces(state, self.record, self.changes)
         self.held: dict[Partition, HeldPartition] = {}
         self.served: dict[Partition, set[OwnedObject]] = {}
-        self.progressed = time.monotonic()  # when a partition was last taken, or an older object claimed
+        self.taken = time.monotonic()  # when a partition was last taken
+        self.progressed = self.taken  # that, or when an older object was last claimed
         self.lost_by: float | None = None  # once a Lease is lost: when the process must have ended
         self.was_down = False  # the operator was down when it last had a share
 

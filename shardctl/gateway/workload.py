@@ -26,7 +26,7 @@ class GatewayWorkload:
         self._served = share.served[partition.me] = set[OwnedObject]()
         self._backed_off: set[Slot] = set()
         share.record.merge(partition.lease.lease.gateway_record or Record())
-        share.progressed = time.monotonic()
+        share.taken = share.progressed = time.monotonic()
         share.changes.wake()
 
     def review(self) -> Iterable[str]:

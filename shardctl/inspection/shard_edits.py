@@ -67,9 +67,7 @@ class ShardSource:
         if self._is_whole_release:
             command = shlex.join(["helm", "uninstall", *self._release])
             return [
-                Instruction(
-                    f"Uninstall {self._keeper}, or an upgrade brings the Shard back.{self._caution}", [command]
-                )
+                Instruction(f"Uninstall {self._keeper}, or an upgrade brings the Shard back.{self._caution}", [command])
             ]
         if self._keeper:
             return [Instruction(f"Delete the Shard from {self._keeper}, or it comes back.")]

@@ -164,3 +164,6 @@ def test_a_fence_that_comes_back_sees_new_holders_and_a_gateways_covers_what_has
         assert NOT_HOLDER in fenced.write(fenced.other.user, False, None, change, **owned)
         assert fenced.write(fenced.pod.user, False, None, change, **owned) == ""
         assert fenced.write(fenced.other.user, False, None, change) == ""
+        for kind, name in (("Deployment", "a"), ("ReplicaSet", "a"), ("Pod", fenced.other.name)):
+            own = {"ownerReferences": [{"apiVersion": "apps/v1", "kind": kind, "name": name, "uid": "1"}]}
+            assert fenced.write(fenced.other.user, False, None, change, **own) == ""

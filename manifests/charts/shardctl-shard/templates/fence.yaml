@@ -45,7 +45,11 @@
       expression: >-
         variables.partition in variables.needed
         {{- if $owned }}
-        || [oldObject, object].exists(each, each != null && has(each.metadata) && has(each.metadata.ownerReferences))
+        {{- /* What the release's own workload owns needs no Lease: its pod, and what the operator sets up as it starts. */}}
+        || [oldObject, object].exists(each, each != null && has(each.metadata) && has(each.metadata.ownerReferences)
+        && !(request.namespace == "{{ .Release.Namespace }}" && each.metadata.ownerReferences.all(owner,
+        owner.kind == "Deployment" ? owner.name == "{{ .Release.Name }}"
+        : owner.kind in ["ReplicaSet", "Pod"] && variables.pods.exists(pod, (pod + "-").startsWith(owner.name + "-")))))
         {{- end }}
   validations:
     - expression: '!variables.guarded || variables.pods.exists(pod, variables.holder.startsWith(pod + "_"))'
