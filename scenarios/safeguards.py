@@ -602,7 +602,7 @@ SAFEGUARDS = [
     Safeguard(
         "a gateway takes the Leases of a pod that is being replaced",
         "shardctl/gateway/competing.py",
-        "return reserved[name].first in firsts",
+        "return name in firsts or reserved[name].first in mine",
         "return True",
         "tests/gateway/test_leases.py deletes_its_pod",
     ),

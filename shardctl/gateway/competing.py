@@ -41,11 +41,11 @@ class GatewayStrategy(Strategy):
         reserved = {name: found for name, sighting in sightings.items() if (found := sighting.reservation(now))}
         # A replica that holds nothing yet takes the place of one predecessor, and leaves the others' Leases alone.
         vacant = sorted(name for name, reservation in reserved.items() if reservation.first == name)
-        firsts = mine or vacant[:1]
+        firsts = [] if mine else vacant[:1]
 
         def wanted(name: str, sighting: Sighting) -> bool:
             if name in reserved:
-                return reserved[name].first in firsts
+                return name in firsts or reserved[name].first in mine
             if not sighting.open_to(me, now):
                 return False
             # A pod that is at work leaves an open Lease to one that need not restart, if one comes soon.

@@ -1,6 +1,5 @@
 """Tell from the operator's requests whether it works. The gateway cannot see its errors, or in a pod its exits."""
 
-import asyncio
 import contextlib
 import math
 import time
@@ -17,7 +16,7 @@ class OperatorHealth:
         self._now = now
         self.open = 0  # watches and waiting lists of primary kinds
         self._since = self._last = -math.inf  # the start and the end of its latest stretch of activity
-        self._hung_up = False
+        self.hung_up = False  # it has closed its last watch itself, as a process that exits does
         self._exits: deque[float] = deque(maxlen=_EXITS)
 
     @property
@@ -41,29 +40,26 @@ class OperatorHealth:
 
     def seen(self) -> None:
         now = self._now()
-        exited = self._hung_up and not self.open and now > self._last + _RESTART_SECONDS
+        exited = self.hung_up and not self.open and now > self._last + _RESTART_SECONDS
         if exited:
             self._exits.append(now)
         if exited or not self.present:
             self._since = now
-        self._last, self._hung_up = now, False
+        self._last, self.hung_up = now, False
 
     def restarted(self) -> None:
         """The gateway has replaced the process, which gets time to start."""
-        self._hung_up = False
+        self.hung_up = False
         if self.present:
             self.seen()
 
     @contextlib.contextmanager
-    def reading(self, *, watch: bool) -> Iterator[None]:
-        """Wraps a list or a watch of a primary kind. A client that hangs up cancels it."""
+    def reading(self, has_hung_up: Callable[[], bool]) -> Iterator[None]:
+        """Wraps a list or a watch of a primary kind."""
         self.seen()
         self.open += 1
         try:
             yield
-        except asyncio.CancelledError:
-            self._hung_up = watch and self.open == 1
-            raise
         finally:
             self.open -= 1
-            self._last = self._now()
+            self._last, self.hung_up = self._now(), not self.open and has_hung_up()

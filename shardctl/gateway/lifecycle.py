@@ -81,7 +81,7 @@ class Lifecycle:
     async def stop(self) -> None:
         """The gateway is stopping. Unless the process has ended, its Leases are left to expire."""
         share, restarting = self._share, self._share.phase is Phase.ENDING
-        if await self._process.stop(self._deadline(), lambda: bool(share.health.open)):
+        if await self._process.stop(self._deadline(), share.health):
             share.view = View()
             self._strategy.reserve(restarting=restarting)
 
@@ -101,7 +101,7 @@ class Lifecycle:
             changed=bool(difference),
             gathered=bool(difference) and (urgent or overdue or (quiet and not self._is_claiming())),
             # A leader that is told to stand by exits, so it is restarted even if it has watched nothing.
-            has_cache=self._process.has_cache or (self._process.is_child and bool(self.lock) and not share.kept),
+            has_cache=self._process.has_cache or (self._process.can_end and bool(self.lock) and not share.kept),
         )
 
     async def _enter(self, phase: Phase) -> None:
@@ -143,10 +143,13 @@ class Lifecycle:
 
     def _begin_view(self, *, process_ended: bool) -> None:
         """From here on, what has left is released."""
-        self._share.phase, self._share.view = Phase.STARTING, View()
+        share = self._share
+        share.view.replaced.set()
+        share.phase, share.view, share.progressed = Phase.STARTING, View(), time.monotonic()
         if process_ended:
             self.lock.clear()
-        self._share.compete()
+            share.health.restarted()
+        share.compete()
 
     def _deadline(self) -> Callable[[], float]:
         """When the process is killed: after the drain timeout, or sooner if a Lease is about to pass on."""

@@ -9,7 +9,6 @@ from shardctl.gateway.cursors import Target
 from shardctl.gateway.reviews import may_list
 from shardctl.instance.state import InstanceState
 from shardctl.kube.client import Query
-from shardctl.model.assign import assign
 from shardctl.model.errors import ApiError
 from shardctl.model.gateway import Denial, Record
 from shardctl.model.objects import Kind, StoredObject
@@ -65,7 +64,7 @@ class VisibleNamespaces:
             self.visible = namespaces
             self._changes.wake()
 
-    async def follow(self, is_new: Callable[[StoredObject], bool]) -> None:
+    async def follow(self, needs_restart: Callable[[StoredObject], bool]) -> None:
         """Apply the changes of scope that need no restart, and notice when a forbidden kind has been allowed."""
         retry, seen, checked = self._state.settings.timing.retry, self.scope, 0.0
         with self._changes.including(asyncio.Event()) as changed:
@@ -75,7 +74,7 @@ class VisibleNamespaces:
                     continue
                 seen, checked = self.scope, time.monotonic()
                 if None not in seen | self.visible:
-                    await each(filter(None, seen - self.visible), lambda name: self._join(name, is_new))
+                    await each(filter(None, seen - self.visible), lambda name: self._join(name, needs_restart))
                     await each(filter(None, self.visible - seen), self._leave)
                 await self._probe()
 
@@ -89,15 +88,14 @@ class VisibleNamespaces:
 
         await each(list(self._record.forbidden), probe)
 
-    async def _join(self, namespace: str, is_new: Callable[[StoredObject], bool]) -> None:
+    async def _join(self, namespace: str, needs_restart: Callable[[StoredObject], bool]) -> None:
         """A namespace with older objects for this shard joins when they do, so no child comes before its parent."""
         state, shard = self._state, self._state.shard
         with contextlib.suppress(ApiError):  # the partition's own watches report it
             for kind in state.kinds:
                 if shard and kind.namespaced and (selector := shard.selectors.get(kind.group_kind)) is not None:
                     objects, _ = await state.client.snapshot(query_for(kind, state.shards, selector), namespace)
-                    older = (assign(obj, state.shards) for obj in objects if not is_new(obj))
-                    if any(due and due.shard == state.shard_name for due in older):
+                    if any(map(needs_restart, objects)):
                         return
             self.show(self.visible | ({namespace} & self.scope))
 

@@ -29,7 +29,7 @@ class Facts:
 
 
 def next_phase(phase: Phase, facts: Facts) -> Phase:
-    """`STUCK` is reached only by failing to end the process. `STARTING` begins a new view."""
+    """`ENDING` leads to `STARTING` or to `STUCK`, by whether the process ends. `STARTING` begins a new view."""
     match phase:
         case Phase.STARTING if facts.share_known:
             return Phase.ACTING
@@ -45,6 +45,6 @@ def next_phase(phase: Phase, facts: Facts) -> Phase:
             return Phase.ACTING
         case Phase.GATHERING | Phase.STUCK if facts.listed_again and not facts.changed:
             return Phase.ACTING
-        case Phase.ENDING | Phase.STUCK if not facts.has_cache:
+        case Phase.STUCK if not facts.has_cache:
             return Phase.STARTING
     return phase

@@ -12,6 +12,7 @@ from urllib.parse import quote
 import psutil
 
 from shardctl.gateway.credentials import Credentials, Watcher
+from shardctl.gateway.health import OperatorHealth
 from shardctl.kube.client import Client
 from shardctl.kube.transport import Request
 from shardctl.model.errors import ApiError, BadInput, ShardctlError
@@ -19,6 +20,7 @@ from shardctl.supervisor.supervised import Supervised
 from shardctl.telemetry.logs import log
 
 _POLL_SECONDS = 0.05
+_KUBELET_SECONDS = 15.0
 
 
 def require_program(command: Sequence[str]) -> None:
@@ -39,7 +41,7 @@ class OperatorProcess:
     The ids are kept in the credentials folder, so that they outlast a restart of the gateway.
     """
 
-    is_child = False
+    can_end = False
 
     def __init__(self, credentials: Credentials) -> None:
         self._credentials = credentials
@@ -70,7 +72,7 @@ class OperatorProcess:
             "To have this done for you, give the gateway the operator's COMMAND, or --restart-pod."
         )
 
-    async def stop(self, deadline: Callable[[], float], is_watching: Callable[[], bool]) -> bool:
+    async def stop(self, deadline: Callable[[], float], health: OperatorHealth) -> bool:
         """The gateway is stopping. Return whether the process has ended."""
         return not self.has_cache
 
@@ -84,10 +86,13 @@ class Pod(OperatorProcess):
     A signal would keep the pod, but the kubelet then waits longer before each restart, for up to five minutes.
     """
 
+    can_end = True
+
     def __init__(self, credentials: Credentials, client: Client, name: str) -> None:
         super().__init__(credentials)
         self._client = client
         self._name = name
+        self._deleted = False
 
     async def note_watch(self, client_port: int, server_port: int) -> None:
         self._credentials.note_watchers({Watcher()})
@@ -102,21 +107,23 @@ class Pod(OperatorProcess):
                 f"The operator must restart before its share can change, and the gateway cannot delete its own pod. "
                 f"{error.public} Meanwhile: kubectl delete pod {self._name} -n {namespace}"
             ) from None
+        self._deleted = True
         log.info("pod deleted", pod=self._name)
-        await asyncio.Future()  # the kubelet stops the operator, and then this process
+        await asyncio.sleep(grace + _KUBELET_SECONDS)  # the kubelet stops the operator, and then this process
+        raise CannotEnd(f"The pod {namespace}/{self._name} has been deleted, and still runs. Check its node's kubelet.")
 
-    async def stop(self, deadline: Callable[[], float], is_watching: Callable[[], bool]) -> bool:
+    async def stop(self, deadline: Callable[[], float], health: OperatorHealth) -> bool:
         """The kubelet stops a sidecar last, unless the sidecar alone has failed a probe."""
         patience = time.monotonic() + 1
-        while is_watching() and time.monotonic() < patience:
+        while health.open and time.monotonic() < patience:
             await asyncio.sleep(_POLL_SECONDS)
-        return not is_watching()
+        return not self.has_cache or (not health.open and (self._deleted or health.hung_up))
 
 
 class Command(OperatorProcess):
     """COMMAND and all that it starts, in a process group that does not outlive the gateway."""
 
-    is_child = True
+    can_end = True
 
     def __init__(self, credentials: Credentials, command: Sequence[str], env: Mapping[str, str]) -> None:
         super().__init__(credentials)
@@ -160,7 +167,7 @@ class Command(OperatorProcess):
             await asyncio.sleep(_POLL_SECONDS)
         self.kill()
 
-    async def stop(self, deadline: Callable[[], float], is_watching: Callable[[], bool]) -> bool:
+    async def stop(self, deadline: Callable[[], float], health: OperatorHealth) -> bool:
         await self.end(deadline)
         return True
 

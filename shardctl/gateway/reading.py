@@ -71,7 +71,7 @@ class ReadHandler:
     async def _list_or_watch(self, info: RequestInfo, *, watching: bool) -> web.StreamResponse:
         """A standby gets empty lists. An operator with no leader election would act on them, so it waits."""
         share, lifecycle = self._share, self._lifecycle
-        with share.health.reading(watch=watching):
+        with share.health.reading(lambda: watching and not info.is_connected):
             if watching and (transport := info.incoming.transport):
                 ports = (transport.get_extra_info(end)[1] for end in ("peername", "sockname"))
                 await self._process.note_watch(*ports)

@@ -37,6 +37,14 @@ class RequestInfo:
         return {name: text for name in _SELECTORS if (text := self.incoming.query.get(name, "").strip())}
 
     @property
+    def is_connected(self) -> bool:
+        return self.incoming.transport is not None and not self.incoming.transport.is_closing()
+
+    @property
+    def deletes(self) -> bool:
+        return self.request.method == "DELETE" or (self.request.method, self.route.subresource) == ("POST", "eviction")
+
+    @property
     def is_dry_run(self) -> bool:
         if self.route.subresource.startswith("proxy"):
             return False

@@ -11,7 +11,7 @@ from shardctl.gateway.lifecycle import Lifecycle
 from shardctl.gateway.locks import SharedLocks
 from shardctl.gateway.parents import Parents
 from shardctl.gateway.problems import Problems, Refused
-from shardctl.gateway.processes import OperatorProcess
+from shardctl.gateway.processes import Command, OperatorProcess
 from shardctl.gateway.reading import ReadHandler
 from shardctl.gateway.request_info import RequestInfo
 from shardctl.gateway.share import Share
@@ -42,7 +42,7 @@ class Router:
         self._problems = problems
         self._reader = ReadHandler(share, lifecycle, process, parents, problems, elects_leader=bool(leader_leases))
         self._writer = WriteHandler(share, parents, problems)
-        self._leadership = Leadership(share, lifecycle, leader_leases, sidecar=not process.is_child)
+        self._leadership = Leadership(share, lifecycle, leader_leases, sidecar=not isinstance(process, Command))
         self._locks = SharedLocks(share, problems)
         self.used = False  # the operator has found the gateway
 
@@ -88,7 +88,7 @@ class Router:
             share.notice_operator()
         if not reads or (info.primary and info.route.name):
             await lifecycle.wait_while(lambda: lifecycle.undecided, _DECISION_SECONDS)
-        if not share.namespaces.allows(info.namespace):
+        if not share.namespaces.allows(info.namespace) and (not info.deletes or info.is_dry_run):
             scope = f"whose scope is {state.shard.summary if state.shard else 'gone'!s:.200}. Add it to the Shard"
             joining = info.namespace in state.namespaces()
             raise Refused(

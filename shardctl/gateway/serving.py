@@ -103,7 +103,7 @@ class GatewayService:
                     process.start()
                     tasks.create_task(self._exit_with(process, router))
                 tasks.create_task(lifecycle.run())
-                tasks.create_task(share.namespaces.follow(share.needs_no_restart))
+                tasks.create_task(share.namespaces.follow(share.arrives_by_restart))
                 tasks.create_task(problems.publish(lambda: lifecycle.stuck))
                 tasks.create_task(problems.recheck(Parents(share).look_up))
                 yield

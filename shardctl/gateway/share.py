@@ -67,28 +67,32 @@ class Share:
         self.cursors.history += 1
         self.changes.wake()
 
-    def wanted(self) -> Iterator[tuple[Partition, OwnedObject]]:
+    def wanted(self) -> Iterator[OwnedObject]:
         """The objects that a process which started now would be shown."""
         blind = self.namespaces.blind
         for me in self.kept:
             for owned in self.served[me]:
                 # An object that has been dropped stays here until a read has shown whether it was deleted.
-                staying = owned.phase is not life.Phase.STOPPING and owned.slot.namespace not in blind
-                if staying and (owned.obj.meta.uid in self.view.objects or self.due(owned.obj) == me):
-                    yield me, owned
+                stays = owned.phase is not life.Phase.STOPPING and owned.obj.meta.uid in self.view.objects
+                if owned.slot.namespace not in blind and (stays or self.due(owned.obj) == me):
+                    yield owned
 
     def difference(self) -> set[object]:
         """What separates the view from the share. It is empty while the process can stay."""
         view = self.view
-        uids = {owned.obj.meta.uid for _, owned in self.wanted()} - view.deleted.keys()
+        uids = {owned.obj.meta.uid for owned in self.wanted()} - view.deleted.keys()
         found: set[object] = {*(uids ^ view.objects.keys()) - view.expected, *self.namespaces.outdated}
+        if (
+            joining := self.namespaces.scope - self.namespaces.visible
+        ):  # a new object there must not wait for older ones
+            found |= {slot for slot in view.objects.values() if slot.namespace in joining}
         return found | ({"everything"} if view.unknown or not self.kept else set())
 
     def fill(self) -> None:
         """Fix the share of the process."""
         view = self.view
         view.shard, view.claims = self.state.shard, frozenset(map(str, self.kept))
-        view.objects = {owned.obj.meta.uid: owned.slot for _, owned in self.wanted()}
+        view.objects = {owned.obj.meta.uid: owned.slot for owned in self.wanted()}
         self.namespaces.show(self.namespaces.scope)
 
     def find(self, slot: Slot) -> tuple[HeldPartition, OwnedObject] | None:
@@ -103,12 +107,17 @@ class Share:
         return assign(obj, self.state.shards)
 
     def is_new(self, obj: StoredObject) -> bool:
+        if self.state.candidates.stripped_since(obj) and obj.status:
+            return False  # `kubectl replace` takes every sign of the last owner away, but for the status
         unmanaged = any(shard.unmanaged for shard in self.state.shards)
         return self.start.is_new(obj, self.state.marks, beside_unmanaged=unmanaged)
 
     def needs_no_restart(self, obj: StoredObject) -> bool:
         uid = obj.meta.uid
         return uid in self.view.objects or uid in self.view.expected or self.is_new(obj)
+
+    def arrives_by_restart(self, obj: StoredObject) -> bool:
+        return self.due(obj) in self.held and not self.needs_no_restart(obj)
 
     async def check_deletion(self, slot: Slot, uid: str) -> None:
         """On a watch by claim, a stripped claim looks like a deletion. Only a read tells them apart."""

@@ -1,5 +1,6 @@
 """The primary objects that one operator process is shown. They change only by real creation and real deletion."""
 
+import asyncio
 import itertools
 import time
 from collections import Counter
@@ -28,6 +29,7 @@ class View:
     deleted: dict[str, Slot] = field(default_factory=dict)
     acting: bool = False  # the process has taken this view in, so it may lead
     unknown: bool = False  # the process has a cache that came from another view, so it may have any object
+    replaced: asyncio.Event = field(default_factory=asyncio.Event)
     behind: Counter[Hashable] = field(default_factory=Counter)  # a standby's watches that must list again, by topic
 
     def selector(self, marks: Marks) -> str:

@@ -41,7 +41,7 @@ class GatewayWorkload:
         share, slot, view = self._share, Slot.of(candidate), self._share.view
         view.expected.discard(candidate.meta.uid)
         if share.is_new(candidate):
-            if slot.namespace not in share.namespaces.blind:
+            if slot.namespace not in share.namespaces.blind and candidate.meta.uid not in view.objects:
                 view.expected.add(candidate.meta.uid)
                 if share.phase.has_share and str(self._partition.me) not in view.claims:
                     view.claims |= {str(self._partition.me)}
@@ -70,24 +70,25 @@ class GatewayWorkload:
                 share.progressed = time.monotonic()
                 share.changes.wake()
             share.view.expected.discard(uid)
-        elif owned.phase is Phase.STOPPING:
+        elif owned.phase is Phase.STOPPING:  # it may be assigned here again
             share.changes.wake()
 
     async def finish(self, owned: OwnedObject) -> None:
         """The process's exit is the drain. It is not waited for if the object is assigned here again."""
         share, partition = self._share, self._partition
         share.changes.wake()
-        with share.changes.including(asyncio.Event()) as changed:
-            while share.view.may_have(owned.obj.meta.uid):
-                if partition.draining() or share.due(owned.obj) == partition.me:
-                    return
-                await wait(changed, None)
+        while share.view.may_have(owned.obj.meta.uid):
+            if partition.draining() or share.due(owned.obj) == partition.me:
+                return
+            await wait(share.view.replaced, share.state.settings.timing.retry)
 
     async def stop(self, owned: OwnedObject, trigger: Trigger, deadline: float | None) -> str:
         """The marker tells the next gateway that the object may have children."""
         share, uid = self._share, owned.obj.meta.uid
         if owned.phase is Phase.DROPPED and deadline is None:
             await share.check_deletion(owned.slot, uid)
+            if uid in share.view.objects:
+                share.record.note_departure(str(owned.slot), time.time())
         elif not self._partition.draining():
             share.record.note_departure(str(owned.slot), time.time())
         elif share.view.may_have(uid) and self._partition.lease.good:

@@ -19,6 +19,7 @@ from shardctl.gateway.authorize import (
     Withhold,
     authorize,
 )
+from shardctl.gateway.delete_options import options_in_query, pinned
 from shardctl.gateway.parents import Parents, Unreadable, references_of
 from shardctl.gateway.problems import Problems, Refused
 from shardctl.gateway.request_info import RequestInfo, narrowed
@@ -27,11 +28,12 @@ from shardctl.gateway.view import View
 from shardctl.instance.trigger import Slot
 from shardctl.instance.workload import HeldPartition
 from shardctl.kube.client import Query
+from shardctl.kube.encoding import as_json
 from shardctl.kube.transport import Request, refusal
 from shardctl.kube.wire import Answer, Guard
 from shardctl.kube.writes import Writes
 from shardctl.model.assign import partition_of_namespace
-from shardctl.model.errors import ApiError, BadInput
+from shardctl.model.errors import ApiError
 from shardctl.model.fields import FieldSelector
 from shardctl.model.labels import Selector
 from shardctl.model.objects import Meta, StoredObject
@@ -48,13 +50,6 @@ _CRDS = "customresourcedefinitions.apiextensions.k8s.io"
 _SUCCESS = b'{"kind":"Status","apiVersion":"v1","metadata":{},"status":"Success"}'
 
 
-class _DeleteOptions(msgspec.Struct, rename="camel", omit_defaults=True):
-    dry_run: list[str] = []
-    grace_period_seconds: int | None = None
-    orphan_dependents: bool | None = None
-    propagation_policy: str | None = None
-
-
 class WriteHandler:
     def __init__(self, share: Share, parents: Parents, problems: Problems) -> None:
         self._share = share
@@ -69,7 +64,7 @@ class WriteHandler:
             answer = await self._dry_run(info)
         elif info.request.method == "DELETE" and not info.route.name:
             answer = await self._delete_collection(info, view)
-        elif info.request.method == "DELETE" or info.route.subresource == "eviction":
+        elif info.deletes:
             answer = await self._delete(info, view)
         else:
             decision = await self._authorize_edit(info, plain=not info.route.subresource.startswith("proxy"))
@@ -121,7 +116,8 @@ class WriteHandler:
         [decision] = await self._authorize_deletes(info, [target])
         if decision is None:
             return Answer(201 if info.request.method == "POST" else 200, {"Content-Type": JSON}, _SUCCESS)
-        return await self._send(self._prepared(info), info.namespace, decision, view)
+        request = pinned(self._prepared(info), info, target.meta.uid)
+        return await self._send(request, info.namespace, decision, view)
 
     async def _delete_collection(self, info: RequestInfo, view: View) -> Answer:
         """It deletes the very objects that were checked, by naming the version of their list."""
@@ -139,7 +135,7 @@ class WriteHandler:
         for name, decision in passing.items():
             request = info.on_collection("deletecollection", info.namespace, narrowed(options, name=name))
             if not request.body:  # the server would take that version for a precondition on each object
-                request = replace(request, body=_delete_options(info), content_type=JSON)
+                request = replace(request, body=as_json(options_in_query(info)), content_type=JSON)
             answer = await self._send(
                 replace(request, accept=only_json(request.accept)), info.namespace, decision, view
             )
@@ -163,8 +159,8 @@ class WriteHandler:
             if isinstance(decision, Pass):
                 try:
                     self._guards(namespace, decision)
-                except Refused as error:  # the replica that holds the Lease has the same delete to send
-                    decision = Withhold(str(error), may_leak=error.rule is Rule.NO_LEASE)
+                except Refused as error:  # another partition's holder sees that namespace too, and has the same to send
+                    decision = Withhold(str(error), may_leak=error.rule is not Rule.NOT_OWNER)
             if isinstance(decision, Withhold):
                 self._problems.withheld(info.kind, target.meta, decision)
             decisions.append(decision if isinstance(decision, Pass) else None)
@@ -222,6 +218,10 @@ class WriteHandler:
 
     def _guards(self, namespace: str, decision: Pass) -> list[Writes]:
         share = self._share
+        if not share.namespaces.allows(namespace):
+            raise Refused(
+                Rule.OUT_OF_SCOPE, f"The namespace {namespace} is outside the shard {share.state.shard_name}."
+            )
         if decision.parents:
             return list({self._writes_of(parent) for parent in decision.parents})
         if not decision.needs_lease:
@@ -232,7 +232,7 @@ class WriteHandler:
         if leases and share.leads:
             return [leases[0].writes]
         if share.held and not self._leases(namespace):
-            raise Refused(Rule.OUT_OF_SCOPE, f"The namespace {namespace} belongs to another replica's partition.")
+            raise Refused(Rule.NOT_OWNER, f"The namespace {namespace} belongs to another replica's partition.")
         raise Refused(Rule.NO_LEASE, f"This gateway holds no Lease of {share.state.shard_name} now.")
 
     def _writes_of(self, parent: Parent) -> Writes:
@@ -260,13 +260,3 @@ def shown(answer: Answer, prefix: str) -> web.Response:
 
 def _not_found(info: RequestInfo) -> ApiError:
     return ApiError(404, "NotFound", f'{info.kind.resource} "{info.route.name}" not found')
-
-
-def _delete_options(info: RequestInfo) -> bytes:
-    """The query's DeleteOptions as a body, since the server ignores the query when there is a body."""
-    query = info.incoming.query
-    try:
-        options = msgspec.convert({**query, "dryRun": query.getall("dryRun", [])}, _DeleteOptions, strict=False)
-    except msgspec.ValidationError as error:
-        raise BadInput(f"The options of the deletion cannot be read: {error}.") from None
-    return msgspec.json.encode(options)

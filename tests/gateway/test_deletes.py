@@ -1,5 +1,6 @@
 """What may be another's is never deleted. Such a delete is answered with success."""
 
+import contextlib
 import json
 
 from shardctl.testing import wait_for
@@ -97,3 +98,29 @@ def test_with_permissions_in_its_own_namespaces_alone_no_request_is_forbidden(cl
     targets += [manifest(CLUSTER_ROLE, role), manifest(CLUSTER_ROLE, f"{ns}-mine")]
     assert survivors(cluster, gateway, *targets) == ["at-home", role]
     assert [each for each in cluster.audit(user) if each.status == 403] == []
+
+
+def test_a_delete_hits_only_the_object_that_was_judged(cluster, ns):
+    relay, through = cluster.relay()
+    cluster.apply(site("mine", ns))
+    gateway = (
+        Gateway(cluster, "a", "--namespaces", ns, "--lease-duration=600", kubeconfig=through).ready().shows("mine")
+    )
+    [first] = cluster.apply(config_map("mine-key", ns))
+    cluster.clear_audit()
+    relay.delay = 1
+    with contextlib.closing(gateway.open("DELETE", f"{maps_in(ns)}/mine-key")) as deletion:
+        wait_for(lambda: any((each.verb, each.name) == ("get", "mine-key") for each in cluster.audit()))
+        cluster.delete(first)
+        [second] = cluster.apply(config_map("mine-key", ns))
+        relay.delay = 0
+        assert deletion.getresponse().status == 409
+    assert cluster.fresh(second)
+
+
+def test_an_eviction_of_our_own_pod_passes(cluster, ns, split):
+    pod = manifest(POD, "mine-0", ns, spec={"containers": [{"name": "main", "image": "none"}]})
+    [pod] = cluster.apply(owned_by(pod, split.mine))
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "mine-0"}}
+    assert split.gateway.status("POST", f"/api/v1/namespaces/{ns}/pods/mine-0/eviction", eviction) == 201
+    assert not cluster.fresh(pod)

@@ -1,5 +1,3 @@
-import asyncio
-import contextlib
 from types import SimpleNamespace
 
 import pytest
@@ -19,10 +17,8 @@ def health(clock):
 
 
 def watch(health, clock, seconds, *, hangs_up, pause):
-    with contextlib.suppress(asyncio.CancelledError), health.reading(watch=True):
+    with health.reading(lambda: hangs_up):
         clock.now += seconds
-        if hangs_up:
-            raise asyncio.CancelledError
     clock.now += pause
 
 
@@ -38,7 +34,7 @@ def test_an_operator_is_down_after_30_seconds_with_no_watch(health, clock):
 def test_only_a_client_that_hangs_up_and_stays_away_has_exited(health, clock, hangs_up, pause, down):
     for _ in range(3):
         watch(health, clock, 5, hangs_up=hangs_up, pause=pause)
-    with health.reading(watch=True):
+    with health.reading(lambda: False):
         assert health.down == down
         clock.now += 61
         assert health.down == ""

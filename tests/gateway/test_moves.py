@@ -203,3 +203,26 @@ def test_an_object_that_keeps_moving_is_backed_off_and_reported(cluster, ns):
     wait_for(lambda: f"Site {ns}/web keeps moving" in status(cluster))
     assert f"{ns}/web" in lease(cluster, "sites.a.0")["metadata"]["annotations"]["shardctl.io/gateway"]
     gateway.shows("sign", "web")
+
+
+def test_a_replace_that_changes_the_team_is_a_move_like_any_other(cluster, ns):
+    stays, other = cluster.apply(site("stays", ns, team="a"), site("other", ns, team="b"))
+    a, b = team(cluster, "a", ns), team(cluster, "b", ns)
+    is_watching(cluster, a, stays), is_watching(cluster, b, other)
+    [web] = cluster.apply(site("web", ns, team="a"))
+    is_watching(cluster, a, web)
+    cluster.kubectl("replace", "-f", "-", input=json.dumps(site("web", ns, team="b")))
+    wait_for(lambda: cluster.owner(web, "sites") == "b.0")
+    assert a.starts == 2 and "DELETED" not in a.process.output
+    wait_for(lambda: "ADDED web" in events(b)[1])
+    assert "ADDED web" not in events(b)[0]
+
+
+def test_a_new_object_is_served_in_a_joining_namespace_whose_older_objects_never_come(cluster, ns):
+    joining = cluster.namespace()
+    web, _ = cluster.apply(site("web", ns), site("old", joining, **{CLAIM: "gone.0"}))
+    gateway = Gateway(cluster, "a", "--namespaces", ns, command=watcher).ready()
+    is_watching(cluster, gateway, web)
+    cluster.patch(cluster.get(*SHARD, "sites.a"), {"spec": {"namespaces": [ns, joining]}})
+    cluster.apply(site("new", joining))
+    gateway.process.wait_for_line("ADDED", "new")

@@ -31,7 +31,6 @@ ALL_FACTS = [Facts(*values) for values in itertools.product((False, True), repea
         ("STUCK", "has_cache", "STUCK"),
         ("STUCK", "changed", "STARTING"),
         ("ENDING", "has_cache", "ENDING"),
-        ("ENDING", "", "STARTING"),
     ],
 )
 def test_the_next_phase(phase, facts, expected):

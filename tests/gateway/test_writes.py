@@ -125,7 +125,8 @@ def test_a_dry_run_is_a_read_and_a_delete_that_only_looks_like_one_is_not(cluste
 def test_nothing_is_written_outside_the_scope(cluster, split):
     gateway, outside = split.gateway, cluster.namespace()
     assert "outside the shard" in gateway.kubectl("create", "secret", "generic", "x", "-n", outside).stderr
-    assert gateway.status("DELETE", f"{maps_in(outside)}/x") == 403
+    [far] = cluster.apply(config_map("x", outside))
+    assert gateway.status("DELETE", f"{maps_in(outside)}/x") == 200 and cluster.fresh(far)
 
 
 def test_a_standby_can_start_and_do_no_more(cluster, ns, split):
