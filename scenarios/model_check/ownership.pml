@@ -13,8 +13,9 @@
  *   - A write to a Lease is one step, since it tests the version or the tenure that it was decided on. One that lands
  *     unanswered is that step followed by `lapse`.
  *
- * There are two searches. In `protocol` both shards meet every fault. `protocol_in_depth` adds, for shard 0, the writes
+ * There are three searches. In `protocol` both shards meet every fault. `protocol_in_depth` adds, for shard 0, the writes
  * of hooks and the note of where the holder is at work. To make room, shard 1 is one replica that keeps its Lease.
+ * `protocol_with_strips` adds to that a claim that anyone may strip at any time, and hooks that cannot be cancelled.
  */
 
 /* The runner reads this list. Each line gives a variant, the property that it must break, and what it changes. */
@@ -63,6 +64,17 @@ mtype = {
     retake_trusts_note,           /* one_hook: a lapsed holder trusts its own fresh note */
     caretaker_drops_note,         /* one_hook: the caretaker frees a Lease without the note that it found */
     no_unleased_release,          /* settled: nobody removes a claim where a live holder does not look */
+    protocol_with_strips,         /* nothing: from here on, the claim can be stripped, and hooks can start threads */
+    no_wait,                      /* one_hook: an edited object with no marker is claimed at once */
+    wait_one_deadline,            /* one_hook: it is claimed after a renew deadline, not a whole duration */
+    wait_not_restarted,           /* one_hook: the wait goes on from an earlier strip */
+    wait_never_ends,              /* settled: an edited object with no marker is never claimed */
+    marker_outlives_claim,        /* one_hook: a marker still shows a release after the next claim */
+    no_put_back,                  /* one_hook: a holder cancels its hook, and does not put the claim back */
+    put_back_twice,               /* one_hook: a claim is put back again before the watch has shown the first time */
+    put_back_for_ever,            /* one_hook: a holder that cannot put the claim back works on */
+    limit_refused_put_back,       /* one_hook: the claim cannot be put back, and a thread runs on */
+    limit_slow_watch,             /* one_hook: a holder renews, and its watch does not show the strip in time */
     protocol
 };
 
@@ -71,14 +83,16 @@ mtype = {
 #endif
 #define IS(variant) (VARIANT == variant)
 #define IN_DEPTH (VARIANT <= protocol_in_depth && !IS(protocol)) /* Spin numbers the list from its end */
+#define STRIPS (VARIANT <= protocol_with_strips && !IS(protocol))
 #define DEEP(s) (IN_DEPTH && s == 0)
 #define FAULTY(s) (!IN_DEPTH || s == 0)
 
-/* Time, in ticks of 5 s. Each partition has its own clock, since nothing relies on how the two compare. */
+/* Time, in ticks of 5 s. Each partition has its own clock, except where a strip makes one wait for the other. */
 #define DURATION 3
 #define DEADLINE 2
 #define EXPIRY (IS(take_early) -> DEADLINE - 1 : DURATION)
 #define DELAY (DURATION - DEADLINE + IS(limit_slow_write))
+#define WAIT (IS(no_wait) -> 0 : (IS(wait_one_deadline) -> DEADLINE : DURATION + IS(wait_never_ends)))
 
 /* Actors 0 and 1 are the replicas of shard 0, and 2 is the caretaker at its Lease. 3, 4 and 5 are those of shard 1. */
 #define SHARDS 2
@@ -104,6 +118,8 @@ typedef Partition {
     bit excluded; /* the Lease has a note, which leaves out the object's namespace */
     Flight claiming;
     Flight releasing;
+    Flight restoring; /* it tests the claim and the marker, and carries no resourceVersion */
+    bit saw_released; /* the marker that it tests for */
     Flight writing; /* a hook's */
     byte writer = NONE
 };
@@ -115,6 +131,9 @@ typedef Actor {
     bit watching;     /* its informers and queue are alive */
     bit held;         /* its held cache shows the claim */
     bit running;      /* a hook */
+    bit thread;       /* which cannot be cancelled. It ends by itself, or with the process when the Lease lapses */
+    bit missing;      /* its held watch has dropped the object, and it is putting the claim back */
+    bit tried;        /* and has sent that write. A try that is refused counts as not sent */
     bit leaving;      /* it has begun a handover */
     bit sent;         /* and has sent it, so that only a refusal leads back */
     bit doubt;        /* for all it knows, a write to remove the claim may still land */
@@ -128,6 +147,9 @@ typedef Actor {
 };
 
 byte claim = NONE;
+bit released = 1;  /* it is new, or has the marker of a release that no claim has followed. Only with STRIPS */
+byte unclaimed_for; /* no observer's clock can show more */
+byte react_within;  /* what is left of the renew deadline that followed the last strip */
 bit once_claimed[SHARDS]; /* only for stale_list */
 Partition partition[SHARDS];
 Actor actor[ACTORS];
@@ -183,13 +205,38 @@ inline store(value) {
     claim = value
 }
 
+inline store_claim(s) {
+    store(s);
+    WHEN(STRIPS, released = released && IS(marker_outlives_claim));
+    WHEN(!IS(wait_not_restarted), unclaimed_for = 0);
+    react_within = 0
+}
+
+/* `kubectl label` removes the claim alone. `kubectl replace` removes the marker too. */
+inline strip(with_marker) {
+    printf("someone strips the claim\n");
+    WHEN(claim != NONE, react_within = DEADLINE);
+    store(NONE);
+    WHEN(with_marker, released = 0)
+}
+
+inline land_put_back(s) {
+    if
+    :: partition[s].restoring.copies > 0 && claim == NONE && released == partition[s].saw_released ->
+       printf("shard %d: the claim is back\n", s);
+       consume(partition[s].restoring);
+       store_claim(s)
+    :: else
+    fi
+}
+
 inline land_claim(s) {
     if
     :: partition[s].claiming.copies > 0 ->
        printf("shard %d: the claim lands\n", s);
        once_claimed[s] = IS(stale_list);
        consume(partition[s].claiming);
-       store(s)
+       store_claim(s)
     :: else
     fi
 }
@@ -200,7 +247,8 @@ inline land_release(s) {
        printf("shard %d: the removal of the claim lands\n", s);
        consume(partition[s].releasing);
        EACH_OF_SHARD(k, s) { actor[k].doubt = 0 };
-       store(NONE)
+       store(NONE);
+       released = 1
     :: else
     fi
 }
@@ -226,7 +274,7 @@ inline set_holder(s, who) {
 /* ---- Leases ---- */
 
 inline stop_watching(i) {
-    ME.watching = 0; ME.held = 0; ME.behind = 0; ME.leaving = 0; ME.sent = 0; ME.sent_once = 0
+    ME.watching = 0; ME.held = 0; ME.behind = 0; ME.leaving = 0; ME.sent = 0; ME.sent_once = 0; ME.missing = 0; ME.tried = 0
 }
 
 inline end_tenure(i) {
@@ -332,7 +380,7 @@ inline lapse(i) {
        /* With a write in doubt it must wait like everyone else, although the Lease still names it. */
        WHEN(ME.doubt && LEASE.holder == i && !IS(retake_in_doubt), LEASE.holder = STRANGER);
        WHEN(WRITING && LEASE.holder == i && !IS(retake_before_writes), LEASE.holder = STRANGER);
-       ME.running = ME.running && IS(no_cancel);
+       ME.running = ME.running && IS(no_cancel); ME.thread = 0;
        ME.wary = ME.wary && LEASE.holder == i;
        if
        :: IS(gate_ignores_lease) || (IS(write_past_deadline) && ME.leaving) -> ME.good = 0; ME.age = 0; ME.doubt = 0
@@ -367,7 +415,7 @@ inline give_up(i, heir) {
 inline crash(i) {
     printf("actor %d crashes\n", i);
     end_tenure(i);
-    ME.running = 0; ME.saw_open = 0; ME.wary = 0; ME.reading = 0;
+    ME.running = 0; ME.thread = 0; ME.saw_open = 0; ME.wary = 0; ME.reading = 0;
     WHEN(WRITING, LEASE.writer = STRANGER);
     ME.newcomer = LEASE.holder == MISSING;
     WHEN(LEASE.holder == i, LEASE.holder = STRANGER)
@@ -385,6 +433,7 @@ inline tick(s) {
          partition[s].age++);
     age_flight(partition[s].claiming);
     age_flight(partition[s].releasing);
+    age_flight(partition[s].restoring);
     age_flight(partition[s].writing);
     WHEN(partition[s].writing.copies == 0, partition[s].writer = NONE);
     EACH_OF_SHARD(n, s) {
@@ -399,15 +448,19 @@ inline tick(s) {
 /* ---- An instance. `due` is whether its own view of the Shards assigns the object to it. ---- */
 
 #define MAY_WRITE (ME.watching && (ME.good || IS(write_past_deadline)))
-#define CANDIDATE (claim == NONE || (!OURS && IS(claim_overwrites)))
+#define CANDIDATE (claim == NONE && (released || unclaimed_for >= WAIT) || (!OURS && IS(claim_overwrites)))
 
 inline send_claim(i, due) {
     if
-    :: MAY_WRITE && due && !ME.running && CANDIDATE && (!ME.leaving || IS(claim_before_drop)) ->
+    :: MAY_WRITE && due && !ME.running && !ME.missing && CANDIDATE && (!ME.leaving || IS(claim_before_drop)) ->
        printf("actor %d sends a claim\n", i);
        send(LEASE.claiming, !IS(claim_without_version))
     :: else
     fi
+}
+
+inline drop(i) {
+    ME.missing = 0; ME.tried = 0; ME.leaving = 0; ME.sent = 0; ME.sent_once = 0; ME.running = ME.thread
 }
 
 inline deliver(i) {
@@ -416,12 +469,53 @@ inline deliver(i) {
        ME.behind--;
        ME.held = !ME.held;
        if
-       :: ME.held -> printf("actor %d: its held watch shows the claim\n", i)
+       :: ME.held -> printf("actor %d: its held watch shows the claim\n", i); ME.missing = 0; ME.tried = 0
        :: else -> printf("actor %d: its held watch drops the object\n", i);
-                  ME.leaving = 0; ME.sent = 0; ME.sent_once = 0; ME.running = 0
+                  if
+                  :: STRIPS && !ME.leaving && !IS(no_put_back) -> ME.missing = 1
+                  :: else -> drop(i)
+                  fi
        fi
     :: else
     fi
+}
+
+inline put_back(i) {
+    if
+    :: MAY_WRITE && ME.missing && (!ME.tried || IS(put_back_twice)) && claim == NONE ->
+       printf("actor %d sends the claim to put it back\n", i);
+       LEASE.saw_released = released; ME.tried = 1;
+       send(LEASE.restoring, false)
+    :: else
+    fi
+}
+
+/* An assumption: if the try has failed, a thread does not outlast the wait of the other shards. */
+inline stop_putting_back(i) {
+    if
+    :: ME.missing && (ME.tried || !ME.thread) ->
+       printf("actor %d cannot put the claim back, and cancels its hook\n", i);
+       ME.thread = ME.thread && IS(limit_refused_put_back);
+       drop(i)
+    :: else
+    fi
+}
+
+/* An assumption: within one renew deadline of a strip, a holder that still renews has seen it, and works on only with the claim. */
+inline react_in_time(i) {
+    do
+    :: ME.behind > 0 && !IS(limit_slow_watch) -> deliver(i)
+    :: else -> break
+    od;
+    WHEN(ME.thread && !ME.tried, put_back(i); land_put_back(SHARD(i)));
+    WHEN(!OURS && !IS(put_back_for_ever), stop_putting_back(i))
+}
+
+inline tick_both() {
+    tick(0); tick(1);
+    WHEN(claim == NONE && !released && unclaimed_for < DURATION, unclaimed_for++);
+    WHEN(react_within == 1, EACH_ACTOR(n) { react_in_time(n) });
+    WHEN(react_within > 0, react_within--)
 }
 
 /* After a 410 the watch lists again, and never sees what came and went meanwhile. */
@@ -449,6 +543,15 @@ inline start_hook(i, due) {
     fi
 }
 
+inline start_thread(i) {
+    if
+    :: ME.running && !ME.thread ->
+       printf("actor %d: its hook starts a thread\n", i);
+       ME.thread = 1
+    :: else
+    fi
+}
+
 /* It carries no resourceVersion, and outlives a hook that is cancelled. */
 inline send_write(i) {
     if
@@ -463,7 +566,7 @@ inline end_hook(i) {
     if
     :: ME.running ->
        printf("actor %d ends its hook\n", i);
-       ME.running = 0
+       ME.running = 0; ME.thread = 0
     :: else
     fi
 }
@@ -569,6 +672,9 @@ active [ACTORS] proctype Process() {
     :: STEP(DEEP(SHARD(i)) -> send_write(i))
     :: STEP(DEEP(SHARD(i)) -> read_note(i))
     :: STEP(DEEP(SHARD(i)) -> remove_unleased(i))
+    :: STEP(STRIPS -> start_thread(i))
+    :: STEP(STRIPS -> put_back(i))
+    :: STEP(STRIPS -> stop_putting_back(i))
     /* Steps that only a mutant takes. */
     :: STEP(IS(take_without_swap) && !ME.good && OPEN -> printf("actor %d sees it open\n", i); ME.saw_open = 1)
     :: STEP(ME.leaving && (IS(handover_abandoned) && ME.doubt && OURS || IS(gate_opens_on_answer) && !OURS) ->
@@ -580,7 +686,11 @@ active [ACTORS] proctype Process() {
 active [SHARDS] proctype Cluster() {
 #define s (_pid - ACTORS)
     do
-    :: STEP(tick(s))
+    :: STEP(!STRIPS -> tick(s))
+    :: STEP(STRIPS && s == 0 -> tick_both())
+    :: STEP(STRIPS && s == 0 -> strip(false))
+    :: STEP(STRIPS && s == 0 -> strip(true))
+    :: STEP(land_put_back(s))
     :: STEP(land_claim(s))
     :: STEP(land_release(s))
     :: STEP(land_write(s))
@@ -614,13 +724,17 @@ inline settle(owner, abandoned) {
             if
             :: ALIVE && WANTS_LEASE ->
                 create(a, IN_SCOPE); take(a, IN_SCOPE); renew(a); WHEN(DUE, widen(a)); list(a); end_hook(a); deliver(a);
-                send_claim(a, DUE); begin_handover(a, DUE); send_handover(a);
+                put_back(a); send_claim(a, DUE); begin_handover(a, DUE); send_handover(a);
                 remove_claim(a, DUE); start_hook(a, DUE)
             :: ALIVE && !WANTS_LEASE -> give_up(a, NONE); WHEN(!DUE, read_note(a); remove_unleased(a))
             :: else
             fi
         };
-        for (a : 0 .. SHARDS - 1) { land_write(a); land_release(a); land_claim(a); tick(a) }
+        for (a : 0 .. SHARDS - 1) { land_write(a); land_release(a); land_put_back(a); land_claim(a) };
+        if
+        :: STRIPS -> tick_both()
+        :: else -> tick(0); tick(1)
+        fi
     };
     settled = claim == owner && (actor[FIRST(owner)].running || actor[FIRST(owner) + 1].running);
     assert(settled);
