@@ -41,11 +41,11 @@ def configure(level: str = "info", format: str = "text") -> None:
 
 def never_block(*, stdout: bool = False) -> None:
     """Have no write to stderr wait for its reader. A handler of the `logging` module must be made after this."""
-    if sys.stderr and sys.stderr is sys.__stderr__:
-        sys.stderr = spooled(sys.stderr, partial(_report_dropped, "stderr"))
+    if sys.__stderr__ and sys.stderr is sys.__stderr__:
+        sys.stderr = spooled(sys.__stderr__, partial(_report_dropped, "stderr"))
     # On a terminal, a debugger's output must keep its place among its prompts.
-    if stdout and sys.stdout and sys.stdout is sys.__stdout__ and not sys.stdout.isatty():
-        sys.stdout = spooled(sys.stdout, partial(_report_dropped, "stdout"))
+    if stdout and sys.__stdout__ and sys.stdout is sys.__stdout__ and not sys.__stdout__.isatty():
+        sys.stdout = spooled(sys.__stdout__, partial(_report_dropped, "stdout"))
 
 
 def drain(patience: float) -> None:
