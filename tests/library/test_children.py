@@ -225,7 +225,8 @@ def test_restamping_many_objects_costs_lists_by_kind(cluster, ns, marker):
     if marker == "unknown":
         first.stop()
         for each in sites:
-            cluster.patch(each, {"metadata": {"labels": {CLAIM: None}}})
+            released = {"labels": {CLAIM: None}, "annotations": {"sites.shardctl.io/restamp": marker}}
+            cluster.patch(each, {"metadata": released})
     user = team_user(cluster, "b", [ns])
     cluster.patch(rival, {"spec": {"priority": 1}})
     cluster.serve(probe.operator, "b", kubeconfig=user.kubeconfig)

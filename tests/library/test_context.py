@@ -7,6 +7,9 @@ from shardctl.testing import wait_for
 from tests.kit import CONFIG_MAP, FINALIZER, NOTE, SECRET, SITE, ZONE, condition, manifest, shard, site, unique
 from tests.probe import Gate, Probe, nothing, once, page
 
+# With this marker, an object that has been edited is claimed without a wait.
+RELEASED = {"metadata": {"annotations": {"sites.shardctl.io/restamp": "[]"}}}
+
 
 def test_get_finds_what_the_filtered_cache_lacks_and_starts_no_watch(cluster, ns):
     cluster.apply(shard("b", labels={"team": "b"}, priority=1), site("theirs", ns, team="b"))
@@ -100,6 +103,7 @@ def test_a_condition_keeps_the_others_and_moves_its_time_only_on_a_change(cluste
     [obj] = cluster.apply(manifest(kind, "web", ns, spec={"ready": True}))
     ready = {"type": "Ready", "status": "True", "lastTransitionTime": long_ago}
     cluster.patch(obj, {"status": {"conditions": [theirs, ready]}}, status=True)
+    cluster.patch(obj, RELEASED)
     probe = Probe(reconcile, kind)
     cluster.serve(probe.operator, "a", namespaces=[ns])
     probe.wait()
@@ -213,6 +217,7 @@ def test_an_older_operators_finalizer_is_taken_over(cluster, ns):
         each["metadata"]["finalizers"] = ["old.example.com/cleanup"]
     cluster.apply(living, dying)
     cluster.delete(dying)
+    cluster.patch(dying, RELEASED)
     probe = Probe(finalize=nothing, previous_finalizers=["old.example.com/cleanup"])
     cluster.serve(probe.operator, "a", namespaces=[ns])
     probe.wait(name="living")

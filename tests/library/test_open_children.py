@@ -205,7 +205,7 @@ def test_the_proxy_sends_nothing_once_the_object_has_left(cluster, ns):
     [web] = cluster.apply(site("web", ns, team="a"))
     cluster.serve(Probe(reconcile, **OPEN).operator, "a", selector="team=a")
     wait_for(lambda: answers)
-    cluster.label(web, **{"team": None, "sites.shardctl.io/owner": None})
+    cluster.label(web, **{"team": "b", "sites.shardctl.io/owner": "b.0"})
     status, refusal = wait_for(lambda: answers[1])
     assert status == 403
     assert "has left this instance" in refusal["message"]
