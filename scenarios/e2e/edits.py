@@ -40,11 +40,10 @@ class Edits:
 
     def __enter__(self):
         self._thread = LoopThread()
-        self._running = asyncio.run_coroutine_threadsafe(self._run(), self._thread.loop)
+        self._running = self._thread.submit(self._run())
         return self
 
     def __exit__(self, *_):
-        self._running.cancel()
         self._thread.close()
 
     def has_served_until(self, moment):

@@ -24,11 +24,14 @@ _OBJECTS_PER_SECOND = 20_000  # comparing a large share with its view takes time
 _QUIET_SECONDS = 1.0  # a batch of changes has ended when none has come for this long
 _STALL_SECONDS = 2.0  # claims that make no progress for this long are not waited for
 _HANG_SECONDS = 5.0  # nor is a Lease that is expected, or the first list of one namespace among others
+_LIST_SECONDS = 4.0  # fabric8 gives up on a list after 10 s, and its operator then exits
 _RELIST_SECONDS = 90.0  # client-go waits up to a minute before it lists again
 
 
 class Lifecycle:
-    def __init__(self, share: Share, strategy: GatewayStrategy, process: OperatorProcess) -> None:
+    def __init__(
+        self, share: Share, strategy: GatewayStrategy, process: OperatorProcess, *, elects_leader: bool
+    ) -> None:
         self._share = share
         self._strategy = strategy
         self._process = process
@@ -36,7 +39,8 @@ class Lifecycle:
         self._since = self._changed_at = time.monotonic()  # the phase began, and the difference last changed
         self._difference: set[object] = set()
         self._first_view = share.view.serial  # the first that the running process can have been shown
-        self.standby_lists = 0
+        self._elects_leader = elects_leader
+        self._waiting_lists: list[float] = []  # when each began
         self.stuck = ""  # why the process cannot be ended, with the remedy
         self.lock: dict[tuple[str, str], dict[str, object]] = {}  # the operator's leader Leases, as it wrote them
         if process.has_cache:  # the gateway has restarted beside it
@@ -54,6 +58,16 @@ class Lifecycle:
             async with asyncio.timeout(seconds):
                 while condition():
                     await wait(changed, 5 * _POLL_SECONDS)
+
+    async def wait_for_first_list(self) -> None:
+        """A standby gets empty lists. An operator with no leader election would act on them, so it waits."""
+        if self._share.phase is Phase.STARTING:
+            self._waiting_lists.append(began := time.monotonic())
+            self._share.changes.wake()
+            try:
+                await self.wait_while(lambda: self._share.phase is Phase.STARTING, None)
+            finally:
+                self._waiting_lists.remove(began)
 
     def resumed_from(self, serial: int) -> None:
         """A watch goes on from a list of an earlier view. That list looked like kubectl's, but it filled a cache."""
@@ -75,7 +89,7 @@ class Lifecycle:
                     await self._enter(phase)
                     continue
                 await asyncio.sleep(_POLL_SECONDS + len(share.view.objects) / _OBJECTS_PER_SECOND)
-                if share.phase is Phase.ACTING or not (share.held or share.phase.has_share):
+                if share.phase is Phase.ACTING or not (share.held or share.phase.has_share or self._waiting_lists):
                     await wait(changed, self._state.settings.timing.retry)
 
     async def stop(self) -> None:
@@ -88,7 +102,9 @@ class Lifecycle:
     def _facts(self) -> Facts:
         share, now = self._share, time.monotonic()
         if share.phase in (Phase.STARTING, Phase.STANDBY):
-            return Facts(self._is_share_known(), standby_lists=bool(self.standby_lists) and not self.undecided)
+            waiting = self._waiting_lists if self._elects_leader else []
+            stands_by = bool(waiting) and (not self.undecided or now > waiting[0] + _LIST_SECONDS)
+            return Facts(self._is_share_known(), stands_by)
         if (difference := share.difference()) != self._difference:
             self._difference, self._changed_at = difference, now
         if not difference:
@@ -164,7 +180,7 @@ class Lifecycle:
         listing = any(group.outages(0) for group in groups) or not all(
             state.candidates.listed(me, state.shard) for me in share.kept
         )
-        if self._waits_to_claim():
+        if self._elects_leader and self._waits_to_claim():
             return False
         if time.monotonic() < share.progressed + _HANG_SECONDS:
             return not (listing or self._strategy.expects_more() or self._is_claiming())
@@ -172,7 +188,7 @@ class Lifecycle:
         return not listing or any(share.served.values())
 
     def _waits_to_claim(self) -> bool:
-        """Objects that have been edited are claimed after one Lease duration, as on a first install."""
+        """Objects that have been edited are claimed after one Lease duration, as on a first install. A standby can wait."""
         candidates, patience = self._state.candidates, self._state.settings.timing.duration + _STALL_SECONDS
         return time.monotonic() < self._share.taken + patience and any(
             candidates.stripped_since(obj) and not self._share.is_new(obj)

@@ -21,7 +21,7 @@ class Phase(Enum):
 @dataclass(frozen=True)
 class Facts:
     share_known: bool = False  # a partition is held, its objects are listed, and no claim is making progress
-    standby_lists: bool = False  # an operator with leader election lists, and no partition is about to be taken
+    standby_lists: bool = False  # an operator with leader election lists, and its share will not be known at once
     listed_again: bool = False  # no watch is left that began on a standby's empty list
     changed: bool = False  # the share differs from what the process is shown
     gathered: bool = False  # no more changes are to be waited for

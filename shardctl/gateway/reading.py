@@ -10,7 +10,6 @@ from shardctl.gateway.authorize import Rule, Standing
 from shardctl.gateway.lifecycle import Lifecycle
 from shardctl.gateway.listing import Selection, answer_list
 from shardctl.gateway.parents import Parents
-from shardctl.gateway.phases import Phase
 from shardctl.gateway.problems import Problems, Refused
 from shardctl.gateway.processes import OperatorProcess
 from shardctl.gateway.request_info import RequestInfo
@@ -27,21 +26,13 @@ _ATTEMPTS = 3
 
 class ReadHandler:
     def __init__(
-        self,
-        share: Share,
-        lifecycle: Lifecycle,
-        process: OperatorProcess,
-        parents: Parents,
-        problems: Problems,
-        *,
-        elects_leader: bool,
+        self, share: Share, lifecycle: Lifecycle, process: OperatorProcess, parents: Parents, problems: Problems
     ) -> None:
         self._share = share
         self._lifecycle = lifecycle
         self._process = process
         self._parents = parents
         self._problems = problems
-        self._elects_leader = elects_leader
         self._transport = share.state.client.transport
 
     async def read(self, info: RequestInfo) -> web.StreamResponse:
@@ -69,19 +60,12 @@ class ReadHandler:
             self._problems.answered(info.request, status)
 
     async def _list_or_watch(self, info: RequestInfo, *, watching: bool) -> web.StreamResponse:
-        """A standby gets empty lists. An operator with no leader election would act on them, so it waits."""
         share, lifecycle = self._share, self._lifecycle
         with share.health.reading(lambda: watching and not info.is_connected):
             if watching and (transport := info.incoming.transport):
                 ports = (transport.get_extra_info(end)[1] for end in ("peername", "sockname"))
                 await self._process.note_watch(*ports)
-            if share.phase is Phase.STARTING:
-                lifecycle.standby_lists += self._elects_leader
-                try:
-                    share.changes.wake()
-                    await lifecycle.wait_while(lambda: share.phase is Phase.STARTING, None)
-                finally:
-                    lifecycle.standby_lists -= self._elects_leader
+            await lifecycle.wait_for_first_list()
             selection = Selection(info, share, lifecycle)
             if watching:
                 for source in share.cursors.sources_of(

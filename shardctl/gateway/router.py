@@ -40,7 +40,7 @@ class Router:
         self._client = share.state.client
         self._lifecycle = lifecycle
         self._problems = problems
-        self._reader = ReadHandler(share, lifecycle, process, parents, problems, elects_leader=bool(leader_leases))
+        self._reader = ReadHandler(share, lifecycle, process, parents, problems)
         self._writer = WriteHandler(share, parents, problems)
         self._leadership = Leadership(share, lifecycle, leader_leases, sidecar=not isinstance(process, Command))
         self._locks = SharedLocks(share, problems)

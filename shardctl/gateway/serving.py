@@ -86,7 +86,7 @@ class GatewayService:
             stack.enter_context(client.history.on_doubt(share.forget_history))
             process, problems = self._process(client, credentials, port), Problems(share)
             strategy = GatewayStrategy(share, instance.leases, in_pod=options.restart_pod)
-            lifecycle = Lifecycle(share, strategy, process)
+            lifecycle = Lifecycle(share, strategy, process, elects_leader=bool(options.leader_leases))
             router = Router(share, lifecycle, process, problems, options.leader_leases)
 
             tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)

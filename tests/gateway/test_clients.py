@@ -96,6 +96,9 @@ def test_an_operator_on_fabric8_is_served_and_moved_and_its_standby_takes_over(c
         return Gateway(cluster, team, *flags, command=java, env={"NAME": name}, kubeconfig=user.kubeconfig)
 
     web, stays = cluster.apply(*(site(name, ns, {"edit": "0"}, team="a") for name in ("web", "stays")))
+    cluster.patch(
+        web, {"spec": {"edit": "1"}}
+    )  # it is claimed only after a Lease duration, longer than a list may take
     first, _ = replica("a", "first"), replica("b", "b")
     serves(cluster, web, "first")
     cluster.label(web, team="b")
