@@ -27,6 +27,7 @@ from tests.gateways import (
     sites_in,
 )
 from tests.kit import CONFIG_MAP, SHARD, holder, manifest, rule, site
+from tests.released import FORMAT_2, Released
 
 LEADER = ("--leader-lease", "kube-controller-manager")
 WORKLOADS = [rule("apps", "*"), rule("", "pods pods/status events")]
@@ -174,6 +175,26 @@ def test_a_replica_takes_over(cluster, ns, fault):
         all_are_served()
     assert not [each for each in landed(cluster, None, "replicasets") if each.verb == "delete"]
     assert len(cluster.list(*DEPLOYMENT, ns)) == 12
+
+
+def test_a_gateway_takes_over_from_one_of_format_2_and_objects_move_between_the_two(cluster, ns, tmp_path):
+    old = {"PYTHONPATH": str(Released.unpack(tmp_path, FORMAT_2, "shardctl").folder)}
+
+    def team(name, **options):
+        return apps(cluster, name, ["deployment-controller"], "--namespaces", ns, "-l", f"team={name}", **options)
+
+    made = cluster.apply(*(deployment(f"web-{name}", ns, team=name) for name in "ab"))
+    replaced, _ = team("a", env=old), team("b", env=old)
+    wait_for(lambda: scaled(cluster, ns, 1, 2))
+    children = uids(cluster, REPLICA_SET, ns)
+    team("a").ready()
+    assert replaced.process.stop() == 0
+    for each, name in zip(made, "ba", strict=True):
+        cluster.label(each, team=name)
+    wait_for(lambda: [cluster.owner(each, "apps") for each in made] == ["b.0", "a.0"])
+    scale(cluster, made, 2)
+    wait_for(lambda: scaled(cluster, ns, 2, 2))
+    assert uids(cluster, REPLICA_SET, ns) == children
 
 
 @pytest.fixture

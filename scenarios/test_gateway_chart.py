@@ -5,13 +5,16 @@ import stat
 import tempfile
 from pathlib import Path
 
+import pytest
+
 from shardctl.model.objects import Kind
 from shardctl.testing import binary, wait_for
 from shardctl.testing.control_plane import free_ports
 from tests import kit
-from tests.charts.helm import IMAGE, PLATFORM, TEAM, Helm, attempt
+from tests.charts.helm import IMAGE, PLATFORM, TEAM, Helm, HelmError, attempt
 from tests.charts.sandbox import GatewayPod, require_mounts
 from tests.gateways import POD, REPLICA_SET, deployment
+from tests.released import FORMAT_2, Released
 
 ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 KINDS = [{"group": "apps", "kind": "Deployment", "plural": "deployments"}]
@@ -102,3 +105,21 @@ def test_the_operator_is_served_with_a_read_only_root_and_its_pod_is_replaced_wh
     assert not cluster.get(*kit.LEASE, "kube-controller-manager", "kube-system")
     other = Kind(*POD, "pods"), ("a-ops", first.name)
     assert "only the pod that asks" in attempt(pod.user, lambda client: client.delete(*other))
+
+
+def test_a_release_of_format_2_is_upgraded_with_its_values_reused(cluster, ns, tmp_path):
+    helm, old = Helm("helm4", tmp_path, cluster.kubeconfig), Released.unpack(tmp_path, FORMAT_2, "manifests").folder
+    plain = values() | {"shard": {"namespaces": [ns]}, "fence": {"enabled": False}}
+    del plain["gateway"]["command"]
+    removed = {"allowOwnerlessDeletes": True, "drainMetrics": "http://127.0.0.1:8080/metrics"}
+    for name, given in (("plain", plain), ("removed", plain | {"gateway": plain["gateway"] | removed})):
+        helm("install", name, old / "manifests/charts/shardctl-shard", "-n", ns, values=given)
+    with pytest.raises(HelmError, match=r"gateway\.allowOwnerlessDeletes has been removed"):
+        helm("upgrade", "removed", TEAM, "-n", ns, "--reuse-values")
+    for name, flags in (("plain", []), ("removed", [f"--set=gateway.{key}=null" for key in removed])):
+        helm("upgrade", name, TEAM, "-n", ns, "--reuse-values", *flags)
+        spec = cluster.get("apps/v1", "Deployment", name, ns)["spec"]["template"]["spec"]
+        arguments, [operator] = " ".join(spec["initContainers"][0]["args"]), spec["containers"]
+        assert "--restart-pod" in arguments and "ownerless" not in arguments and "drain-metrics" not in arguments
+        assert operator["args"] == plain["gateway"]["args"] and "command" not in operator
+        helm("uninstall", name, "-n", ns)

@@ -1,4 +1,4 @@
-"""What the released version has stored opens whole, the two versions work side by side, and nothing is rewritten."""
+"""What each released version has stored opens whole, it works side by side with this one, and nothing is rewritten."""
 
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from tests.collecting import alive, collected, delete, owners
 from tests.drivers.apps import APP, app, becomes
 from tests.drivers.releases import revisions, write_chart
 from tests.kit import CLUSTER_ROLE, CONFIG_MAP, SECRET, SHARD, events, holder, manifest, site, unique
+from tests.released import COMMIT, FORMAT_2, Released
 
 OPERATOR = Path(__file__).with_name("upgraded_sites.py")
 PARTITION = "sites.shardctl.io/partition"
@@ -19,6 +20,17 @@ SHORT_LEASE = "--lease-duration=4"
 @pytest.fixture
 def cluster(collecting):
     return collecting
+
+
+@pytest.fixture(scope="module", params=[COMMIT, FORMAT_2], ids=["format 1", "format 2"])
+def released(request, tmp_path_factory):
+    return Released.unpack(tmp_path_factory.mktemp("released"), request.param)
+
+
+@pytest.fixture
+def unproven(released):
+    """Of what its proxy made, format 1 left proof only on a child with an ownerReference."""
+    return released.commit == COMMIT
 
 
 @pytest.fixture
@@ -63,7 +75,7 @@ def written(cluster):
     return [(each.resource, each.name) for each in writes if each.resource != "leases"]
 
 
-def test_an_upgrade_rewrites_nothing_and_deletes_only_what_is_proven_ours(cluster, ns, start, released):
+def test_an_upgrade_rewrites_nothing_and_deletes_only_what_is_proven_ours(cluster, ns, start, released, unproven):
     assert released.shardctl(cluster, "install").returncode == 0
     specs = {name: family(cluster, ns, name) for name in ("pruned", "deleted")}
     pruned, deleted = cluster.apply(*(site(name, ns, spec, team="a") for name, spec in specs.items()))
@@ -89,15 +101,16 @@ def test_an_upgrade_rewrites_nothing_and_deletes_only_what_is_proven_ours(cluste
     cluster.delete(deleted)
     collected(cluster, deleted)
     for parent, spec in zip((pruned, deleted), specs.values(), strict=True):
-        # Of what its proxy made, the released version left proof only on a child with an ownerReference.
-        wait_for(lambda spec=spec: alive(cluster, *children_in(spec)) == [False] * 5 + [True] * 2)
-        for child in spec["posted"][1:]:
+        wait_for(lambda spec=spec: alive(cluster, *children_in(spec)) == [False] * 5 + [unproven] * 2)
+        for child in spec["posted"][1:] if unproven else ():
             said = f"{child['metadata']['name']} is kept: it has this object's stamp, but nothing proves"
             assert any(said in message for message in events(cluster, parent, "ChildKept"))
             new.wait_for_line("warning", said)
 
 
-def test_objects_move_both_ways_between_the_versions_and_either_deletes_the_others_children(cluster, ns, start):
+def test_objects_move_both_ways_between_the_versions_and_either_deletes_the_others_children(
+    cluster, ns, start, unproven
+):
     instance(start, "old", "a"), instance(start, "new", "b")
     specs = {"a": family(cluster, ns, "from-old"), "b": family(cluster, ns, "from-new")}
     sites = dict(zip("ab", cluster.apply(*(site(team, ns, specs[team], team=team) for team in "ab")), strict=True))
@@ -116,7 +129,7 @@ def test_objects_move_both_ways_between_the_versions_and_either_deletes_the_othe
     for obj in sites.values():
         cluster.delete(obj)
         collected(cluster, obj)
-    wait_for(lambda: alive(cluster, *everything) == [False] * 5 + [True] * 2 + [False] * 7)
+    wait_for(lambda: alive(cluster, *everything) == [False] * 5 + [unproven] * 2 + [False] * 7)
 
 
 @pytest.mark.parametrize(("coordinator", "instances"), [("old", "new"), ("new", "old")])
@@ -147,7 +160,9 @@ CHART = """
 """
 
 
-def test_a_helm_release_is_not_rewritten_and_is_still_mended_and_uninstalled(cluster, ns, start, tmp_path, monkeypatch):
+def test_a_helm_release_is_not_rewritten_and_is_still_mended_and_uninstalled(
+    cluster, ns, start, unproven, tmp_path, monkeypatch
+):
     monkeypatch.setenv("PATH", str(binary("helm4").parent), prepend=":")
     group, version = APP[0].split("/")
     entry = {"group": group, "version": version, "kind": APP[1], "chart": write_chart(tmp_path / "chart", CHART)}
@@ -157,7 +172,7 @@ def test_a_helm_release_is_not_rewritten_and_is_still_mended_and_uninstalled(clu
     becomes(cluster, web, "Deployed")
     assert old.stop() == 0
     [record] = cluster.list(*SECRET, ns)
-    assert owners(record) == ["web"]
+    assert owners(record) == (["web"] if unproven else [])
 
     cluster.clear_audit()
     start("new", *run).wait_for_line('/web" outcome=success')

@@ -17,6 +17,7 @@ class Released:
     """`start` and `shardctl` are those of `Cluster`, with the released code in place of today's."""
 
     folder: Path  # the whole tree of the commit, charts included
+    commit: str
 
     @classmethod
     def unpack(cls, folder, commit=COMMIT, *paths):
@@ -28,7 +29,7 @@ class Released:
                 pytrace=False,
             )
         subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-        return cls(folder)
+        return cls(folder, commit)
 
     def start(self, cluster, *arguments, kubeconfig=None, env=None):
         return cluster.start(*arguments, kubeconfig=kubeconfig, env=self._with_path(env))

@@ -188,7 +188,7 @@ class Lifecycle:
         return not listing or any(share.served.values())
 
     def _waits_to_claim(self) -> bool:
-        """Objects that have been edited are claimed after one Lease duration, as on a first install. A standby can wait."""
+        """An edited object is claimed after one Lease duration, as on a first install. A standby can wait."""
         candidates, patience = self._state.candidates, self._state.settings.timing.duration + _STALL_SECONDS
         return time.monotonic() < self._share.taken + patience and any(
             candidates.stripped_since(obj) and not self._share.is_new(obj)
