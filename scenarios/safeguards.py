@@ -99,7 +99,7 @@ SAFEGUARDS = [
         "shardctl/library/dispatcher.py",
         "if served.owned.restoring:",
         "if False:",
-        "tests/instance/test_stripped_claims.py no_hook_starts",
+        "tests/instance/test_stripped_claims.py yet_to_read",
     ),
     Safeguard(
         "a blocked instance keeps its Lease from its standby",

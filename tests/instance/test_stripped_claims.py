@@ -116,6 +116,19 @@ def test_no_hook_starts_or_ends_while_the_claim_is_being_put_back(cluster, ns):
     assert cluster.owner(web, "sites") == "a.0"
 
 
+def test_a_deleted_object_is_not_reconciled_while_its_holder_has_yet_to_read_it(cluster, ns, monkeypatch):
+    monkeypatch.setattr("shardctl.instance.state._RESTORES_AT_ONCE", 0)  # the read never gets its turn
+    probe = Probe()
+    serve(cluster, probe, "a")
+    [web] = cluster.apply(site("web", ns, team="a"))
+    probe.wait()
+    cluster.delete(web)
+    probe.flush(cluster, ns, team="a")
+    cluster.delete(cluster.get(*CONFIG_MAP, "web", ns))
+    probe.flush(cluster, ns, team="a")
+    assert probe.story("web") == ["a reconcile start", "a reconcile end"]
+
+
 def test_a_claim_is_put_back_during_a_drain(cluster, ns):
     gate = Gate()
     probe = Probe(in_a_thread(gate))
