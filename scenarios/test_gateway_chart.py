@@ -116,7 +116,7 @@ def test_a_release_of_format_2_is_upgraded_with_its_values_reused(cluster, ns, t
         helm("install", name, old / "manifests/charts/shardctl-shard", "-n", ns, values=given)
     with pytest.raises(HelmError, match=r"gateway\.allowOwnerlessDeletes has been removed"):
         helm("upgrade", "removed", TEAM, "-n", ns, "--reuse-values")
-    for name, flags in (("plain", []), ("removed", [f"--set=gateway.{key}=null" for key in removed])):
+    for name, flags in (("plain", []), ("removed", [f"--set=gateway.{key}=false" for key in removed])):
         helm("upgrade", name, TEAM, "-n", ns, "--reuse-values", *flags)
         spec = cluster.get("apps/v1", "Deployment", name, ns)["spec"]["template"]["spec"]
         arguments, [operator] = " ".join(spec["initContainers"][0]["args"]), spec["containers"]

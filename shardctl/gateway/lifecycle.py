@@ -41,6 +41,7 @@ class Lifecycle:
         self._first_view = share.view.serial  # the first that the running process can have been shown
         self._elects_leader = elects_leader
         self._waiting_lists: list[float] = []  # when each began
+        self.kept_waiting = False  # the operator has given up on a first list
         self.stuck = ""  # why the process cannot be ended, with the remedy
         self.lock: dict[tuple[str, str], dict[str, object]] = {}  # the operator's leader Leases, as it wrote them
         if process.has_cache:  # the gateway has restarted beside it
@@ -68,6 +69,7 @@ class Lifecycle:
                 await self.wait_while(lambda: self._share.phase is Phase.STARTING, None)
             finally:
                 self._waiting_lists.remove(began)
+                self.kept_waiting = self._share.phase is Phase.STARTING and time.monotonic() > began + _LIST_SECONDS
 
     def resumed_from(self, serial: int) -> None:
         """A watch goes on from a list of an earlier view. That list looked like kubectl's, but it filled a cache."""
@@ -109,16 +111,22 @@ class Lifecycle:
             self._difference, self._changed_at = difference, now
         if not difference:
             share.lost_by = None
-        quiet = now > max(self._changed_at, self._since) + _QUIET_SECONDS
+        pause = _QUIET_SECONDS * min(1 + len(difference) / 100, 3)  # a large batch has longer gaps in it
+        quiet = now > max(self._changed_at, self._since) + pause
         overdue = now > self._since + self._state.settings.timing.deadline
         urgent = share.phase is not Phase.STUCK and (share.lost_by is not None or share.view.unknown)
         return Facts(
             listed_again=share.view.acting or self._has_listed_again(),
             changed=bool(difference),
             gathered=bool(difference) and (urgent or overdue or (quiet and not self._is_claiming())),
-            # A leader that is told to stand by exits, so it is restarted even if it has watched nothing.
-            has_cache=self._process.has_cache or (self._process.can_end and bool(self.lock) and not share.kept),
+            has_cache=self._process.has_cache or (self._process.can_end and self._may_act()),
         )
+
+    def _may_act(self) -> bool:
+        """A process that has not watched yet is restarted too, if it has listed and is still connected, as in a
+        sweep at its start, or if it leads and has lost its last partition."""
+        share = self._share
+        return any(each.transport for each in share.view.listers) or (bool(self.lock) and not share.kept)
 
     async def _enter(self, phase: Phase) -> None:
         share, before = self._share, self._share.phase
@@ -180,7 +188,7 @@ class Lifecycle:
         listing = any(group.outages(0) for group in groups) or not all(
             state.candidates.listed(me, state.shard) for me in share.kept
         )
-        if self._elects_leader and self._waits_to_claim():
+        if self._waits_to_claim():
             return False
         if time.monotonic() < share.progressed + _HANG_SECONDS:
             return not (listing or self._strategy.expects_more() or self._is_claiming())
@@ -188,7 +196,7 @@ class Lifecycle:
         return not listing or any(share.served.values())
 
     def _waits_to_claim(self) -> bool:
-        """An edited object is claimed after one Lease duration, as on a first install. A standby can wait."""
+        """An edited object is claimed after one Lease duration. On a first install that may be the whole share."""
         candidates, patience = self._state.candidates, self._state.settings.timing.duration + _STALL_SECONDS
         return time.monotonic() < self._share.taken + patience and any(
             candidates.stripped_since(obj) and not self._share.is_new(obj)

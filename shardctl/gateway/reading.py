@@ -67,6 +67,7 @@ class ReadHandler:
                 await self._process.note_watch(*ports)
             await lifecycle.wait_for_first_list()
             selection = Selection(info, share, lifecycle)
+            share.view.listers = {each for each in share.view.listers if each.transport} | {info.incoming.protocol}
             if watching:
                 for source in share.cursors.sources_of(
                     selection.cursor, info.incoming.query.get("resourceVersion", "")

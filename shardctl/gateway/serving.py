@@ -101,7 +101,7 @@ class GatewayService:
                 if isinstance(process, Command):
                     stack.callback(process.kill)
                     process.start()
-                    tasks.create_task(self._exit_with(process, router))
+                    tasks.create_task(self._exit_with(process, lifecycle, router))
                 tasks.create_task(lifecycle.run())
                 tasks.create_task(share.namespaces.follow(share.arrives_by_restart))
                 tasks.create_task(problems.publish(lambda: lifecycle.stuck))
@@ -123,8 +123,13 @@ class GatewayService:
             log.warning("a client that goes to kubernetes.default.svc will not find the gateway", error=str(error))
             return []
 
-    async def _exit_with(self, command: Command, router: Router) -> None:
-        self.status = await command.exited()
+    async def _exit_with(self, command: Command, lifecycle: Lifecycle, router: Router) -> None:
+        while (status := await command.exited()) and lifecycle.kept_waiting:
+            log.info("the operator exited as its first list had to wait, so it is started again")
+            lifecycle.kept_waiting = False
+            command.kill()
+            command.start()
+        self.status = status
         if self.status and not router.used:
             log.warning(
                 "the operator exited without having sent the gateway a request",

@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
+from aiohttp import web
+
 from shardctl.instance.trigger import Slot
 from shardctl.model.conditions import read_timestamp
 from shardctl.model.labels import Selector
@@ -29,6 +31,7 @@ class View:
     deleted: dict[str, Slot] = field(default_factory=dict)
     acting: bool = False  # the process has taken this view in, so it may lead
     unknown: bool = False  # the process has a cache that came from another view, so it may have any object
+    listers: set[web.RequestHandler] = field(default_factory=set)  # the connections on which it has been listed
     replaced: asyncio.Event = field(default_factory=asyncio.Event)
     behind: Counter[Hashable] = field(default_factory=Counter)  # a standby's watches that must list again, by topic
 

@@ -119,7 +119,7 @@ def test_a_vendors_roles_are_bound_in_the_scope_and_at_home(helm, shard, places)
         (values(CERTIFICATE | {"volumeMounts": [{"name": "cert", "mountPath": ACCOUNT}]}), "gateway's credentials"),
         (values({"volumes": [{"name": "shardctl-token"}]}), 'a volume "shardctl-token" already'),
         (values(startupProbe=None), "before its gateway serves"),
-        (values({"allowOwnerlessDeletes": True}), "add: --set gateway.allowOwnerlessDeletes=null"),
+        (values({"allowOwnerlessDeletes": True}), "add: --set gateway.allowOwnerlessDeletes=false"),
         (values({"drainMetrics": "http://127.0.0.1:8080/metrics"}), "gateway.drainMetrics has been removed"),
         (values({"args": [5]}), "got number, want string"),
         (values({"leaderLease": "one"}), "'leaderLease' not allowed"),

@@ -63,7 +63,7 @@ def test_a_tunnel_is_closed_when_its_object_leaves(cluster, ns, load, kubelet, t
     cluster.serve(operator, "a", selector="team=a", namespaces=[ns])
     [session] = wait_for(lambda: kubelet.sessions)
     assert session.open
-    cluster.label(web, **{"team": "b", "apps.shardctl.io/owner": None})
+    cluster.label(web, **{"team": "b", "apps.shardctl.io/owner": "b.0"})
     wait_for(lambda: not session.open)
 
 

@@ -29,6 +29,7 @@ print("found", *(each["metadata"]["name"] for each in found["items"]))
 
 
 def serves(cluster, obj, name):
+    wait_for(lambda: cluster.owner(obj, "sites"), 180)  # an object that is edited before its claim has to wait for it
     edit = os.urandom(4).hex()
     cluster.patch(obj, {"spec": {"edit": edit}})
     wait_for(lambda: cluster.fresh(obj)["status"] == {"servedBy": name, "edit": edit}, 180, f"{name} to serve it")

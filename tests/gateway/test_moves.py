@@ -1,5 +1,6 @@
 """A process sees one share for its whole life. The operator here is a kubectl that prints its watch."""
 
+import contextlib
 import json
 import signal
 
@@ -21,6 +22,7 @@ def events(gateway):
 
 def is_watching(cluster, gateway, obj):
     """Edit the object until the latest process has been sent an edit."""
+    wait_for(lambda: cluster.owner(obj, "sites"))  # an object that is edited before its claim has to wait for it
     edit = iter(range(10**6))
     name = f"MODIFIED {obj['metadata']['name']}"
     wait_for(lambda: cluster.label(obj, edit=str(next(edit))) and name in events(gateway)[-1], what=name)
@@ -226,3 +228,24 @@ def test_a_new_object_is_served_in_a_joining_namespace_whose_older_objects_never
     cluster.patch(cluster.get(*SHARD, "sites.a"), {"spec": {"namespaces": [ns, joining]}})
     cluster.apply(site("new", joining))
     gateway.process.wait_for_line("ADDED", "new")
+
+
+def test_a_process_that_has_listed_and_is_still_connected_is_restarted_before_it_has_watched(cluster, ns):
+    [web] = cluster.apply(site("web", ns, team="a"))
+    gateway = team(cluster, "a", ns, command=lambda _: ["sleep", "600"])
+    with contextlib.closing(gateway.open("GET", sites_in())) as sweep:
+        assert b"web" in sweep.getresponse().read()
+        cluster.label(web, team="b")
+        wait_for(lambda: not cluster.owner(web, "sites"))
+    wait_for(lambda: gateway.starts == 2)
+
+
+def test_a_first_install_shows_edited_objects_from_the_first_list_even_to_an_operator_that_gives_up_on_it(cluster, ns):
+    def impatient(folder):
+        return [*watcher(folder)[:3], "get", "sites", "-A", "--request-timeout=5s"]
+
+    [web] = cluster.apply(site("web", ns, team="a"))
+    cluster.patch(web, {"spec": {"title": "edited"}})
+    gateway = team(cluster, "a", ns, "--lease-duration=8", command=impatient)
+    assert gateway.process.wait() == 0
+    assert f"{ns}   web" in gateway.process.output and "No resources" not in gateway.process.output

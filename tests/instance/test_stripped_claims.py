@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from shardctl.testing import wait_for
-from tests.kit import CLAIM, CONFIG_MAP, FINALIZER, SITE, manifest, shard, site, team_user, wait_for_renewals
+from tests.kit import CLAIM, CONFIG_MAP, FINALIZER, manifest, shard, site, team_user, wait_for_renewals
 from tests.probe import Gate, Probe, nothing, page
 from tests.webhook import Hold, Refused, webhook
 
@@ -233,4 +233,4 @@ def test_a_move_costs_no_wait_and_no_list(cluster, ns):
     cluster.label(web, team="b")
     probe.wait(shard="b")
     assert not [entry for entry in cluster.audit(user) if "sites.shardctl.io/parent" in entry.uri]
-    assert [each["metadata"].get("annotations") for each in cluster.list(*SITE, ns)] == [None]
+    assert list(cluster.fresh(web)["metadata"]["annotations"]) == ["sites.shardctl.io/kinds"]

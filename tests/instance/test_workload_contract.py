@@ -39,6 +39,9 @@ class Recorder:
     def finalizers(self, candidate):
         return None
 
+    def annotations(self, candidate):
+        return {}
+
     def serve(self, owned, trigger, change):
         self.changes.append(change)
         self.owned[owned.slot.name] = owned

@@ -94,7 +94,7 @@ volumes:
 {{- /* `helm upgrade --reuse-values` brings the old defaults of these two, which are empty, so the schema takes them. */}}
 {{- range $key, $why := dict "drainMetrics" "a move now waits for the operator to exit" "allowOwnerlessDeletes" "it let one team delete another's data, and a team's own ownerless objects are now deleted without it" }}
 {{- if get $gateway $key }}
-{{- $mistakes = append $mistakes (printf "gateway.%s has been removed: %s. Take it out of your values. With --reuse-values, add: --set gateway.%s=null" $key $why $key) }}
+{{- $mistakes = append $mistakes (printf "gateway.%s has been removed: %s. Take it out of your values. With --reuse-values, add: --set gateway.%s=false" $key $why $key) }}
 {{- end }}
 {{- end }}
 {{- if not (include "shardctl.isGateway" .) }}
