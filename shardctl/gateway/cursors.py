@@ -71,13 +71,12 @@ class WatchCursors:
         self.forgotten = ""  # the newest version of any cursor that is no longer kept
         self._all: list[WatchCursor] = []
 
-    def begin(self, cursor: WatchCursor, now: float) -> WatchCursor:
+    def begin(self, cursor: WatchCursor, now: float) -> None:
         ended = [each for each in self._all if each.ended is not None]
         kept = [each for each in ended if now < (each.ended or 0) + _KEPT_SECONDS][-_MAX_KEPT:]
         for each in {*ended} - {*kept}:
             self.forgotten = newest(self.forgotten, *each.positions.values())
         self._all = [*kept, *(each for each in self._all if each.ended is None), cursor]
-        return cursor
 
     def sources_of(self, cursor: WatchCursor, version: str) -> set[Source]:
         """The sources of the earlier lists and watches on this topic that gave out the version."""

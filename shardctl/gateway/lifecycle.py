@@ -123,8 +123,10 @@ class Lifecycle:
         )
 
     def _may_act(self) -> bool:
-        """A process that has not watched yet is restarted too, if it has listed and is still connected, as in a
-        sweep at its start, or if it leads and has lost its last partition."""
+        """Whether a process that has not watched yet must be restarted all the same.
+
+        It has listed and is still connected, as in a sweep at its start, or it leads and has lost its last partition.
+        """
         share = self._share
         return any(each.transport for each in share.view.listers) or (bool(self.lock) and not share.kept)
 

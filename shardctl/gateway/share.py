@@ -82,9 +82,8 @@ class Share:
         view = self.view
         uids = {owned.obj.meta.uid for owned in self.wanted()} - view.deleted.keys()
         found: set[object] = {*(uids ^ view.objects.keys()) - view.expected, *self.namespaces.outdated}
-        if (
-            joining := self.namespaces.scope - self.namespaces.visible
-        ):  # a new object there must not wait for older ones
+        # A new object in a namespace that is still joining must not wait for the older ones there.
+        if joining := self.namespaces.scope - self.namespaces.visible:
             found |= {slot for slot in view.objects.values() if slot.namespace in joining}
         return found | ({"everything"} if view.unknown or not self.kept else set())
 
@@ -121,8 +120,8 @@ class Share:
 
     async def check_deletion(self, slot: Slot, uid: str) -> None:
         """On a watch by claim, a stripped claim looks like a deletion. Only a read tells them apart."""
-        view = self.view
         with contextlib.suppress(ApiError):
-            live = await self.state.client.get(slot.kind, slot.key, metadata_only=True) if uid in view.objects else None
-            if live is None or live.meta.uid != uid:
-                view.note_deletion(uid)
+            if uid in self.view.objects:
+                live = await self.state.client.get(slot.kind, slot.key, metadata_only=True)
+                if live is None or live.meta.uid != uid:
+                    self.view.note_deletion(uid)

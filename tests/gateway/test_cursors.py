@@ -8,14 +8,17 @@ BOTH = frozenset("ab")
 
 
 def listed(cursors, positions, view=1):
-    cursor = cursors.begin(WatchCursor("maps", Source(view=view)), 0)
+    cursors.begin(cursor := WatchCursor("maps", Source(view=view)), 0)
     cursor.positions, cursor.ended = dict(positions), 0
     return cursors.name_list(cursor)
 
 
 def resumed(cursors, version, view=1):
     cursor = WatchCursor("maps", Source(view=view))
-    return cursors.begin(cursor, 0) if cursors.resume(cursor, version, BOTH) else None
+    if not cursors.resume(cursor, version, BOTH):
+        return None
+    cursors.begin(cursor, 0)
+    return cursor
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -54,7 +57,7 @@ def test_the_version_of_a_get_holds_everywhere_unless_a_forgotten_watch_may_have
 
 def test_a_list_that_is_sent_as_events_cannot_be_resumed_half_way():
     cursors = WatchCursors()
-    cursor = cursors.begin(WatchCursor("maps", Source(view=1)), 0)
+    cursors.begin(cursor := WatchCursor("maps", Source(view=1)), 0)
     cursor.restart(None, "50")
     assert resumed(cursors, "20") is None
 
