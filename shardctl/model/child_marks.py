@@ -34,6 +34,17 @@ def applied_by_key(parent: Parent) -> str:
     return f"{parent.marks.prefix}/applied-by"
 
 
+def shared_key(parent: Parent) -> str:
+    """The label of a child that another object's program writes too. Part of the stored format."""
+    return f"{parent.marks.prefix}/shared"
+
+
+def is_fenced_off(obj: StoredObject, parent: Parent) -> bool:
+    """Whether the chart's fence keeps an object that is of no primary kind to another partition than the parent's."""
+    labels = obj.meta.labels
+    return labels.get(parent.marks.partition, parent.partition) != parent.partition and shared_key(parent) not in labels
+
+
 def is_prunable(child: StoredObject, parent: Parent) -> bool:
     """Whether it goes once a run of `reconcile` no longer applies it."""
     annotations = child.meta.annotations

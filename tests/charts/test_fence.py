@@ -6,8 +6,10 @@ from shardctl.testing import Cluster, ControlPlane, wait_for
 from tests import kit
 from tests.charts.helm import IMAGE, TEAM, Helm, HelmError, Pod, attempt, team_values
 from tests.kube.watching import CONFIG_MAPS, SITES
+from tests.probe import Probe
+from tests.programs import APPLY, call
 
-STAMP = "sites.shardctl.io/partition"
+STAMP, SHARED = "sites.shardctl.io/partition", "sites.shardctl.io/shared"
 RULES = {"rules": [kit.rule("", "configmaps"), kit.rule("demo.shardctl.io", "sites", "create delete")]}
 NOT_HOLDER, FOREIGN = "only the pod that holds the Lease", "may not write an object with the"
 SPEC, STATUS, DELETE, CREATE = {"data": {"a": "b"}, "spec": {"title": "b"}}, "status", "delete", "create"
@@ -120,6 +122,11 @@ def marking(label, value):
         (False, "a.0", marking(STAMP, "b.0"), FOREIGN),
         (False, "b.0", SPEC | marking(STAMP, "a.0"), FOREIGN),
         (False, "a.1", SPEC | marking(STAMP, "a.0"), NOT_HOLDER),
+        # Sharing a child is a write of its own, and no primary object can be shared.
+        *((False, stamp, marking(SHARED, "true"), "") for stamp in ("a.1", "b.0")),
+        (False, "b.0", SPEC | marking(SHARED, "true"), FOREIGN),
+        (False, "a.1", marking("any", "label"), NOT_HOLDER),
+        ("b.0", None, marking(SHARED, "true"), FOREIGN),
         # A primary object that is another's child.
         ("b.0", "a.0", SPEC, ""),
         ("b.0", "a.0", STATUS, FOREIGN),
@@ -137,6 +144,13 @@ def test_a_pod_writes_only_under_its_own_lease(fenced, claim, stamp, change, ref
     assert refusal in refused if refusal else not refused, refused
 
 
+@pytest.mark.parametrize("stamp", ["a.1", "b.0"])
+def test_a_shared_child_needs_no_lease(fenced, stamp):
+    for change in (SPEC, DELETE, SPEC | {"metadata": {"labels": None}}):
+        assert fenced.write(fenced.pod.user, False, None, change, labels={STAMP: stamp, SHARED: "true"}) == ""
+    assert fenced.write(fenced.pod.user, stamp, None, SPEC, labels={kit.CLAIM: stamp, SHARED: "true"})
+
+
 def test_a_token_of_no_pod_is_refused_and_other_users_are_not(fenced):
     cluster = fenced.cluster
     assert "came from no pod" in fenced.write(cluster.user("a"), "a.0", None, SPEC)
@@ -146,6 +160,67 @@ def test_a_token_of_no_pod_is_refused_and_other_users_are_not(fenced):
     for claim, stamp in (("a.0", None), ("a.1", None), (False, "a.0"), (False, "b.0")):
         assert fenced.write(person, claim, stamp, SPEC) == ""
     fenced.hold("a.1", fenced.other.name)
+
+
+def test_the_programs_of_two_shards_share_children(fenced, monkeypatch):
+    """Shard m's object makes the children. They have only the labels that earlier versions gave them too."""
+    cluster, ns, answers = fenced.cluster, fenced.cluster.namespace(), {}
+    roles, maps = "/apis/rbac.authorization.k8s.io/v1/clusterroles", f"/api/v1/namespaces/{ns}/configmaps"
+    names = [kit.unique(each) for each in ("patched", "applied", "replaced", "deleted")]
+    patched, applied, replaced, deleted = names
+    near, own, service = (kit.unique(each) for each in ("near", "own", "service"))
+    services, edit = f"/api/v1/namespaces/{ns}/services", {"metadata": {"annotations": {"by": "c"}}}
+
+    async def make(obj, ctx):
+        async with ctx.proxy() as proxy:
+            if obj["metadata"]["name"] == "user":
+                await call(proxy, "POST", roles, kit.manifest(kit.CLUSTER_ROLE, own))
+                return
+            for name in names:
+                await call(proxy, "POST", roles, kit.manifest(kit.CLUSTER_ROLE, name))
+            await call(proxy, "POST", maps, kit.manifest(kit.CONFIG_MAP, near))
+            spec = {"type": "ExternalName", "externalName": "example.com"}
+            await call(proxy, "POST", services, kit.manifest(("v1", "Service"), service, spec=spec))
+
+    async def use(obj, ctx):
+        async with ctx.proxy() as proxy:
+            role = kit.manifest(kit.CLUSTER_ROLE, applied, labels={"by": "c"})
+            _, read = await call(proxy, "GET", f"{roles}/{replaced}")
+            for name, request in {
+                patched: call(proxy, "PATCH", f"{roles}/{patched}", edit),
+                applied: call(proxy, "PATCH", f"{roles}/{applied}?fieldManager=ansible", role, patch=APPLY),
+                replaced: call(proxy, "PUT", f"{roles}/{replaced}", read | {"rules": [kit.rule("", "pods", "get")]}),
+                deleted: call(proxy, "DELETE", f"{roles}/{deleted}"),
+                near: call(proxy, "PATCH", f"{maps}/{near}", {"data": {"by": "c"}}),
+                service: call(proxy, "PATCH", f"{services}/{service}/status", {"status": {"conditions": []}}),
+                own: call(proxy, "PATCH", f"{roles}/{own}", edit),
+            }.items():
+                answers.setdefault(name, (await request)[0])
+
+    options = {"owns": [], "owns_any": True, "sdk_ownership": True}
+    maker, user = Probe(make, **options), Probe(use, **options)
+    _, again = cluster.apply(*(kit.site(name, ns, team="m") for name in ("maker", "user")))
+    m = cluster.serve(maker.operator, "m", selector="team=m")
+    for name in ("maker", "user"):
+        maker.wait(name=name)
+    cluster.delete(again)  # its child stays, and is still its own when it is made again on shard c
+
+    values = team_values({"selector": {"matchLabels": {"team": "c"}}, "namespaces": [ns]}, rbac=RULES)
+    fenced.helm("install", "c", TEAM, values=values)
+    pod = Pod(cluster, "c", "default", start=False)
+    cluster.grant(pod.user, [kit.rule("*", "*")])
+    wait_for(lambda: fenced.write(pod.user, False, "m.0", SPEC), what="the fence")
+    monkeypatch.setenv("POD_NAME", pod.name)
+    c = cluster.serve(user.operator, "c", kubeconfig=pod.user.kubeconfig)
+    cluster.apply(kit.site("user", ns, team="c"))
+    user.wait()
+    c.stop()
+    assert answers == dict.fromkeys(answers, 200)
+    labels = {name: cluster.get(*kit.CLUSTER_ROLE, name)["metadata"]["labels"] for name in (patched, own)}
+    assert (labels[patched][STAMP], labels[own][STAMP]) == ("m.0", "c.0") and SHARED not in labels[own]
+    wait_for(lambda: len(maker.seen(name="maker")) > 1, what="the maker to be woken by its children")
+    m.stop()
+    fenced.helm("uninstall", "c")
 
 
 @pytest.fixture

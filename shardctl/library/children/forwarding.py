@@ -15,6 +15,7 @@ from shardctl.kube.transport import Request, refusal
 from shardctl.kube.wire import Answer
 from shardctl.library.children.editing import Edit, follow, make_child
 from shardctl.library.children.family import Applier, Family
+from shardctl.library.children.sharing import unfence
 from shardctl.library.served import ServedObject
 from shardctl.library.state import PartitionState
 from shardctl.model import decoding
@@ -95,7 +96,7 @@ class Forwarder:
         if kind is None:
             raise ApiError(404, "NotFound", f"The cluster has no {route.plural} in {route.api_version}.")
         reads = request.method == "GET" and not tunnelled
-        primary = any(kind.group_kind == each.group_kind for each in self._state.instance.kinds)
+        primary = self._is_primary(kind)
         in_scope = not self._is_only_home(route.namespace)
         try:
             if in_scope:
@@ -123,13 +124,30 @@ class Forwarder:
         about_one = not route.subresource and (route.name or request.method == "POST")
         if primary and about_one and request.method in ("POST", "PUT", "PATCH"):
             await self._keep_marks(request, kind, route)
-        if about_one and in_scope and _can_be_child(kind) and not _is_dry_run(request, incoming):
+        may_be_child = in_scope and _can_be_child(kind) and not _is_dry_run(request, incoming)
+        if may_be_child and not primary and not reads and route.subresource == "status":
+            with contextlib.suppress(ApiError):  # a write of the status needs no permission on the object itself
+                await self._unfenced(request, await self._client.get(kind, (route.namespace, route.name)))
+        if may_be_child and about_one:
             answer = await self._about_child(request, kind, route)
         else:
             answer = await self._send(request)
         if primary and route.subresource in ("", "status") and answer.body.startswith(b"{"):
             answer.body = hidden(answer.body, prefix)
         return response_of(answer)
+
+    def _is_primary(self, kind: Kind) -> bool:
+        return any(kind.group_kind == each.group_kind for each in self._state.instance.kinds)
+
+    async def _unfenced(self, request: Request, obj: StoredObject | None) -> StoredObject | None:
+        """The object, once the fence lets the request write it. That does not outdate the request."""
+        if obj is None or self._is_primary(obj.kind):
+            return obj
+        tie = self._tie(obj)
+        opened = await unfence(self._family, obj, tie)
+        if tie is None and opened is not obj:  # the parent's own child was restamped when the program read it
+            _move_on(request, obj.meta.resource_version, opened.meta.resource_version)
+        return opened
 
     async def _keep_marks(self, request: Request, kind: Kind, route: Route) -> None:
         """The program is not shown the claim, so what it writes back would strip it."""
@@ -176,12 +194,13 @@ class Forwarder:
     async def _about_child(self, request: Request, kind: Kind, route: Route) -> Answer:
         family, key = self._family, (route.namespace, route.name)
         if request.method == "DELETE":
-            found = await family.find(kind, key)
+            found = await self._unfenced(request, await family.find(kind, key))
             return await self._delete(request, found if found and self._tie(found) else None)
         if request.method == "POST" and self._adopt:
             await self._stamp_body(request, kind, route.namespace)
         # Live, as a reference that the collector has just taken off must not be carried over from a cache.
         before = await self._client.get(kind, key) if request.method in ("PUT", "PATCH") else None
+        before = await self._unfenced(request, before)
         edit = Edit(family, before, tie) if before and (tie := self._tie(before)) else None
         if edit:
             await _amend(request, edit)
@@ -286,6 +305,17 @@ async def _amend(request: Request, edit: Edit) -> None:
         if (amended := await edit.amend(write, given)) is not given:
             request.body = as_json(amended)
             request.content_type = JSON if write is Write.PUT else request.content_type
+
+
+def _move_on(request: Request, read: str, current: str) -> None:
+    """Have a write that holds only for the resourceVersion `read` hold for the `current` one."""
+    if request.method == "DELETE" or not (said := _said_by(request)):
+        return
+    write, given = said
+    metadata = given.get("metadata") if isinstance(given, dict) else None
+    if isinstance(metadata, dict) and metadata.get("resourceVersion") == read:
+        request.body = as_json(given | {"metadata": metadata | {"resourceVersion": current}})
+        request.content_type = JSON if write is Write.PUT else request.content_type
 
 
 def _is_dry_run(request: Request, incoming: web.Request) -> bool:

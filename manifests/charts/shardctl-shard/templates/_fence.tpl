@@ -22,18 +22,25 @@ Takes the root.
   expression: >-
     object != null && oldObject != null && size(object) == size(oldObject)
     && object.all(key, key == "metadata" || (key in oldObject && object[key] == oldObject[key]))
+{{- /* A child that several objects write needs no Lease, and nor does the write of metadata that labels it so. */}}
+{{- $shared := printf "%s.shardctl.io/shared" .Values.operator | quote }}
+- name: shared
+  expression: >-
+    !variables.primary && (variables.onlyMetadata ? [oldObject, object] : [oldObject])
+    .exists(each, each != null && has(each.metadata.labels) && {{ $shared }} in each.metadata.labels)
 - name: marks
   expression: variables.newClaim + variables.newStamp
 - name: ownMarks
   expression: variables.marks.filter(each, each.startsWith("{{ include "shardctl.shardName" . }}."))
 {{- /*
-In order: a claim or a handover; a restamp, which takes a child from its last owner; any other change of a stamp; a
-status. An object with both a claim and a stamp may be written by the holder of either. A policy sees one Lease at a
-time, so it cannot check that where both are this shard's, and they differ.
+In order: a shared child; a claim or a handover; a restamp, which takes a child from its last owner; any other change
+of a stamp; a status. An object with both a claim and a stamp may be written by the holder of either. A policy sees one
+Lease at a time, so it cannot check that where both are this shard's, and they differ.
 */}}
 - name: needed
   expression: >-
-    variables.oldClaim != variables.newClaim ? variables.oldClaim + variables.newClaim
+    variables.shared ? []
+    : variables.oldClaim != variables.newClaim ? variables.oldClaim + variables.newClaim
     : variables.oldStamp != variables.newStamp && size(variables.newStamp) == 1 && variables.onlyMetadata ? variables.newStamp
     : variables.oldStamp != variables.newStamp ? variables.oldStamp + variables.newStamp
     : size(variables.newClaim) == 1 && request.?subResource.orValue("") == "status" ? variables.newClaim
