@@ -9,7 +9,7 @@ from shardctl.testing import wait_for
 from tests.collecting import alive, collected, delete, owners
 from tests.drivers.apps import PARTITION, app, becomes, operator_of, playbook
 from tests.kit import CLUSTER_ROLE, CONFIG_MAP, manifest, site, unique
-from tests.probe import Probe
+from tests.probe import Gate, Probe
 from tests.programs import APPLY, kubectl, send
 
 
@@ -80,6 +80,37 @@ def test_an_object_that_is_deleted_before_its_next_run_leaves_them_too(cluster, 
     cluster.serve(Probe(reconcile, owns=[], owns_any=True, sdk_ownership=True).operator, "a")
     collected(cluster, web)
     wait_for(lambda: alive(cluster, applied, role, posted) == [True, True, False])
+
+
+@pytest.mark.parametrize("case", ["paused", "moved", "no worker is free"])
+def test_an_earlier_reference_goes_as_soon_as_the_object_is_served(cluster, ns, case):
+    applied = manifest(CONFIG_MAP, "applied", ns, data={"a": "b"})
+
+    async def reconcile(obj, ctx):
+        async with ctx.proxy() as proxy:
+            path = f"/api/v1/namespaces/{ns}/configmaps/applied?fieldManager=program"
+            await send(proxy, "PATCH", path, applied, patch=APPLY)
+
+    earlier = Probe(reconcile, owns=[], owns_any=True)
+    later = Probe(lambda obj, ctx: Gate().passed(), owns=[], owns_any=True, sdk_ownership=True)
+    [web] = cluster.apply(site("web", ns, team="a"))
+    instance = cluster.serve(earlier.operator, "a", selector="team=a")
+    earlier.wait()
+    assert owners(cluster.fresh(applied)) == ["web"]
+    if case != "no worker is free":
+        cluster.patch(web, {"metadata": {"annotations": {"shardctl.io/paused": "true"}}})
+    if case == "paused":
+        instance.stop()
+        cluster.serve(later.operator, "a")
+    else:
+        cluster.apply(site("busy", ns, team="b"))
+        cluster.serve(later.operator, "b", selector="team=b", workers=2 if case == "moved" else 1, drain_timeout=0)
+        later.wait(phase="start")
+        cluster.label(web, team="b")
+    wait_for(lambda: not owners(cluster.fresh(applied)))
+    cluster.delete(web)
+    collected(cluster, web)
+    assert alive(cluster, applied) == [True] and not later.seen(phase="start", name="web")
 
 
 def test_only_a_create_gives_a_reference_and_one_that_is_removed_by_hand_stays_away(cluster, ns):

@@ -8,9 +8,8 @@ from collections.abc import AsyncIterator, Iterable
 from functools import partial
 from pathlib import Path
 
-from shardctl.library.children.family import Applier, Family
+from shardctl.library.children.family import Applier
 from shardctl.library.children.forwarding import Forwarder, Place
-from shardctl.library.children.orphaning import orphan_outliving
 from shardctl.library.served import ServedObject
 from shardctl.library.state import PartitionState
 from shardctl.library.witness import Witness
@@ -43,7 +42,6 @@ async def serve_proxy(
     adopt: bool,
     applier: Applier,
 ) -> AsyncIterator[Proxy]:
-    await orphan_outliving(Family(state, served))
     token = secrets.token_hex(32)
     redactor = Redactor([token, *withheld])
     forwarder = Forwarder(state, served, place, redactor, adopt=adopt, applier=applier)

@@ -9,7 +9,7 @@ from shardctl.instance.outcomes import Outcome, Result, error_text, trace_of
 from shardctl.instance.trigger import Trigger
 from shardctl.library.acceptance import examine, may_announce_late
 from shardctl.library.children.family import Family
-from shardctl.library.children.orphaning import orphan_outliving
+from shardctl.library.children.orphaning import Orphaner
 from shardctl.library.children.restamp import Restamper
 from shardctl.library.children.sweeping import prune_former_kinds, shows_no_orphaning, sweep
 from shardctl.library.children.versions import renew_versions
@@ -38,20 +38,25 @@ class Outdated(ShardctlError):
 
 
 class Steps:
-    def __init__(self, state: PartitionState, restamper: Restamper, timers: Timers, daemons: Daemons) -> None:
+    def __init__(
+        self, state: PartitionState, orphaner: Orphaner, restamper: Restamper, timers: Timers, daemons: Daemons
+    ) -> None:
         self._state = state
         self._client = state.instance.client
         self._marks = state.instance.marks
+        self._orphaner = orphaner
         self._restamper = restamper
         self._timers = timers
         self._daemons = daemons
 
     async def take(self, served: ServedObject, trigger: Trigger) -> Outcome | None:
         """Do what is due. None: there is nothing to report."""
-        partition, obj = self._state.partition, served.obj
+        partition = self._state.partition
         partition.lease.check()
         if served.progress is Progress.DELETED:
             return None
+        await self._orphaner.see_to(served)
+        obj = served.obj
         match next_step(obj, partition.me, self._state.instance.shards, self._marks):
             case Reconcile():
                 return await self._reconcile(served, obj, trigger)
@@ -163,7 +168,6 @@ class Steps:
             if requeue := await run_hook("finalize", served, obj, Context(self._state, served, obj, trigger)):
                 return Outcome(Result.REQUEUE_AFTER, again_in=requeue.after)
             served.progress = Progress.FINALIZED
-        await orphan_outliving(family)
         if left := await sweep(family):
             waiting = {"waiting_for": str(left[0])}
             return Outcome(Result.REQUEUE_AFTER, waiting, again_in=_FOREGROUND_POLL_SECONDS)

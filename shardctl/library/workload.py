@@ -13,6 +13,7 @@ from shardctl.instance.trigger import Slot, Trigger, Why
 from shardctl.instance.workload import HeldPartition
 from shardctl.library.acceptance import accepts_at_sight
 from shardctl.library.child_caches import ChildCaches
+from shardctl.library.children.orphaning import Orphaner
 from shardctl.library.children.restamp import Restamper
 from shardctl.library.daemons import Daemons
 from shardctl.library.deletion import notice
@@ -48,11 +49,12 @@ class HookWorkload:
         self._stopping: set[ServedObject] = set()  # they wait for a thread or a daemon
         self._children = ChildCaches(partition, operator.primaries.values(), self._wake)
         state = PartitionState(partition.state, operator, partition, self._children)
+        self._orphaner = Orphaner(state)
         self._restamper = Restamper(partition)
         self._setbacks = Setbacks(partition)
         self._timers = Timers(state, self._queue, self._setbacks)
         self._daemons = Daemons(state, self._setbacks)
-        self._steps = Steps(state, self._restamper, self._timers, self._daemons)
+        self._steps = Steps(state, self._orphaner, self._restamper, self._timers, self._daemons)
         self._handovers = asyncio.Semaphore(max(_HANDOVERS_AT_ONCE, partition.state.settings.workers))
         partition.cache_group.tasks.create_task(self._restamper.run())
         partition.cache_group.tasks.create_task(operator.watchdog.guard_event_loop(partition.lease))
@@ -86,6 +88,7 @@ class HookWorkload:
             stamp, me = parent_stamp(primary.kind.group_kind, owned.slot.key), str(self._partition.me)
             served = ServedObject(owned, primary, stamp, me, self._children.of(primary), self._wake)
             self._served[owned] = self._children.parents[served.parent] = served
+            self._orphaner.start(served)
         notice(self._partition, served, change)
         if change is None:  # it may have been about to leave, and its timers dropped from the queue
             self._timers.stop(served)
@@ -107,6 +110,7 @@ class HookWorkload:
             return CHILDREN_UNKNOWN
         if served.turn:
             served.turn.cancel()
+        self._orphaner.forget(served)
         served.unfinished.cancel_daemons()
         await self.finish(owned)
         if await self._outlast(served, deadline):
@@ -167,7 +171,8 @@ class HookWorkload:
         outcome = refusal = None
         failures = self._partition.failures
         try:
-            if await self._children.recall(served) and self._dispatcher.put_off(served, trigger):
+            await self._children.recall(served)  # the orphaner may have done so since this turn was given
+            if served.primary.resource.owns_any and self._dispatcher.put_off(served, trigger):
                 return
             with self._operator.watchdog.guarding(self._partition.lease, f"a hook of {slot}", cancellable=True):
                 outcome = await self._steps.take(served, trigger)
