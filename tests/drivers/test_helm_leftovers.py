@@ -8,7 +8,8 @@ from shardctl.drivers.helm.drift import removal_of
 from shardctl.testing import wait_for
 from tests.drivers.apps import app, becomes
 from tests.drivers.releases import DEPLOYMENT, both, revisions, write_chart
-from tests.kit import CONFIG_MAP, events
+from tests.kit import CONFIG_MAP, events, rule
+from tests.webhook import webhook
 
 pytestmark = pytest.mark.usefixtures("helm")
 
@@ -105,6 +106,46 @@ def test_a_leftover_that_cannot_be_removed_is_reported_and_blocks_nothing(cluste
     becomes(cluster, web, "Deployed")
     [said] = events(cluster, web, "LeftoverKept")
     assert "ConfigMap web" in said and "immutable" in said
+
+
+def test_a_removal_that_is_cut_short_is_finished_before_the_next_upgrade(cluster, ns, load, chart):
+    def review(new, old):
+        if "DEBUG" in str(old["spec"]) and "DEBUG" not in str(new["spec"]):
+            new["metadata"] = "broken"  # which the API server answers with a 500
+
+    [web] = cluster.apply(app(ns, debug=True, schedule="never"))
+    instance = cluster.serve(load(chart=chart), "a", namespaces=[ns])
+    becomes(cluster, web, "ReleaseFailed")
+    with webhook(cluster, ns, "deployments", review):
+        cluster.patch(web, {"spec": {"debug": False, "schedule": None}})
+        wait_for(lambda: "deployed" in revisions(cluster, ns).values(), 120)
+        becomes(cluster, web, "ReleaseFailed")
+        instance.stop()
+    assert variables(cluster, ns) == ["MODE", "DEBUG"]
+    cluster.patch(web, {"spec": {"schedule": "@hourly"}})
+    cluster.serve(load(chart=chart), "a", namespaces=[ns])
+    becomes(cluster, web, "Deployed")
+    assert variables(cluster, ns) == ["MODE"] and "failed" not in revisions(cluster, ns).values()
+
+
+@pytest.mark.parametrize("upgraded", [False, True], ids=["unchanged", "upgraded-meanwhile"])
+def test_a_leftover_is_removed_once_that_is_permitted(cluster, ns, load, chart, upgraded):
+    user, rbac = cluster.user(), BINDING[0].partition("/")[0]
+    groups = ("", "apps", "batch", "shardctl.io", "drivers.shardctl.io", "coordination.k8s.io", "events.k8s.io")
+    cluster.grant(user, [*(rule(group, "*") for group in groups), rule(rbac, "*", "get list watch create patch bind")])
+    [web] = cluster.apply(app(ns, debug=True, schedule="never"))
+    cluster.serve(load(chart=chart), "a", namespaces=[ns], kubeconfig=user.kubeconfig)
+    becomes(cluster, web, "ReleaseFailed")
+    cluster.patch(web, {"spec": {"debug": False, "schedule": None}})
+    becomes(cluster, web, "Deployed")
+    if upgraded:
+        cluster.patch(web, {"spec": {"schedule": "@hourly"}})
+        becomes(cluster, web, "Deployed")
+    assert cluster.get(*BINDING, "debug", ns) and events(cluster, web, "LeftoverKept")
+    cluster.grant(user, [rule(rbac, "rolebindings", "delete")], ns)
+    cluster.label(web, reconcile="now")
+    wait_for(lambda: "failed" not in revisions(cluster, ns).values())
+    assert not cluster.get(*BINDING, "debug", ns)
 
 
 def test_taking_a_release_over_removes_nothing(cluster, ns, load, helm, chart):

@@ -133,6 +133,8 @@ class HelmDriver:
         ctx, inputs = release.ctx, digest(self._chart.digest, obj.get("spec") or {}, self._overrides.fingerprint)
         move, uid = next_move(history, inputs), obj["metadata"]["uid"]
         if move is Move.STAY:
+            async with _reported(ctx, "Irreconcilable", "ReconcileError"):
+                await remove_leftovers(release, history, uid)
             return history[-1]
         async with (
             self._turns,
@@ -155,8 +157,7 @@ class HelmDriver:
             deployed = last_good(history)
             if deployed is None:
                 raise ShardctlError(f"The Secrets of the release {release.name} have gone. Find who deletes them.")
-            if deployed.made_here:  # a release that is only taken over stays as it is
-                await remove_leftovers(release, history, uid)
+            await remove_leftovers(release, history, uid)
             await ctx.patch(*SECRET, deployed.name, deployed.made_from(inputs), release.namespace)
         ctx.log.info("release deployed", release=release.name, revision=deployed.number)
         return deployed
@@ -174,8 +175,7 @@ async def _prepare(release: Release, history: list[Revision], parent_uid: str) -
     # Only the owner runs Helm, so nothing is pending any more, whatever the record says.
     if last.status.startswith("pending"):
         history = [*history[:-1], Revision(await ctx.patch(*SECRET, last.name, last.as_failed(), release.namespace))]
-    if last.status != "deployed":
-        await remove_leftovers(release, history, parent_uid)
+    await remove_leftovers(release, history, parent_uid)
     return history
 
 

@@ -105,10 +105,19 @@ def last_good(history: Sequence[Revision]) -> Revision | None:
 
 
 def abandoned(history: Sequence[Revision]) -> list[Revision]:
-    """The attempts that came after the last success and before the newest revision, which has replaced them."""
+    """The attempts that the newest revision has replaced: those since the last success, and this driver's older ones.
+
+    A release that is only taken over has none, so that it stays as it is.
+    """
+    if history[-1].status == "deployed" and not history[-1].made_here:
+        return []
     earlier = history[:-1]
     good = last_good(earlier)
-    return [each for each in earlier if good is None or each.number > good.number]
+    return [
+        each
+        for each in earlier
+        if good is None or each.number > good.number or (each.made_here and each.status == "failed")
+    ]
 
 
 def next_move(history: Sequence[Revision], inputs: str) -> Move:

@@ -15,6 +15,8 @@ from shardctl.drivers.helm.retired import ServedVersions
 from shardctl.model.errors import OutOfScope
 from shardctl.model.objects import Json
 
+_REFUSED = (400, 403, 422)  # an admission webhook's refusal is a 400 unless it says otherwise
+
 
 async def remove_leftovers(release: Release, history: Sequence[Revision], parent_uid: str) -> None:
     """An attempt's Secret is the only record of what it has made, so it is deleted last."""
@@ -30,7 +32,7 @@ async def remove_leftovers(release: Release, history: Sequence[Revision], parent
             try:
                 await _remove(release, made, wanted, parent_uid)
             except ApiError as error:
-                if error.status not in (403, 422):
+                if error.status not in _REFUSED:
                     raise
                 refusals.append(f"{made['kind']} {made['metadata']['name']}: {withheld(str(error), release.secrets)}")
         if not refusals:
