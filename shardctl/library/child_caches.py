@@ -68,17 +68,15 @@ class ChildCaches:
         served.children = served.children | {kind: self._found[key]}
         return self._found[key]
 
-    async def recall(self, served: ServedObject) -> bool:
-        """Watch the kinds that the object lists, and return True if any is new to it."""
-        before = served.children
+    async def recall(self, served: ServedObject) -> None:
+        """Watch the kinds that the object lists."""
         if not served.primary.resource.owns_any:
-            return False
+            return
         for api_version, name in noted_kinds(served.kinds_note):
             with contextlib.suppress(UnknownKind):  # its CRD has gone, and the children with it
                 kind = await self._served_as(served, api_version, name)
                 if kind not in served.children:
                     self.add(served, kind)
-        return served.children is not before
 
     async def _served_as(self, served: ServedObject, api_version: str, name: str) -> Kind:
         """A kind whose version is no longer served may live on at another."""

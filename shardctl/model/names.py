@@ -14,7 +14,7 @@ MAX_PARTITIONS = 256
 # A claim is a label value, 63 characters at most, and ends in up to ".255".
 MAX_SHARD_NAME = 59
 
-_ANY_MARK = re.compile(r"[-a-z0-9]+\.shardctl\.io/(owner|partition|parent|seal|let-go)")
+_ANY_MARK = re.compile(r"[-a-z0-9]+\.shardctl\.io/(owner|partition|parent|seal|let-go|shared)")
 _DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?")
 
 
