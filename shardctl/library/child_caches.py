@@ -6,7 +6,7 @@ owner can restamp, watch and delete its children.
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 
 from shardctl.cache.cache import Cache
 from shardctl.cache.store import Change
@@ -26,13 +26,16 @@ from shardctl.model.parentage import Tie, whose
 
 class ChildCaches:
     def __init__(
-        self, partition: HeldPartition, primaries: Iterable[PrimaryKind], wake: Callable[[ServedObject, Trigger], None]
+        self,
+        partition: HeldPartition,
+        primaries: Collection[PrimaryKind],
+        wake: Callable[[ServedObject, Trigger], None],
     ) -> None:
         self._cache_group = partition.cache_group
         self._marks = partition.state.marks
         self._me = partition.me
         self._wake = wake
-        self._stranded = Stranded(partition)
+        self._stranded = Stranded(partition, primaries)
         partition.cache_group.tasks.create_task(self._stranded.run())
         self._namespaces: Namespaces = NOWHERE
         self._declared: dict[Query, Cache] = {}

@@ -79,6 +79,37 @@ def test_a_parent_that_has_gone_meanwhile_strands_no_child(cluster, ns):
     wait_for(lambda: cluster.fresh(child)["metadata"]["ownerReferences"][0]["apiVersion"] == parents.new[0])
 
 
+def test_a_child_that_must_stay_is_not_given_to_the_garbage_collector(cluster, ns):
+    async def earlier(obj, ctx):
+        await ctx.apply(manifest(CONFIG_MAP, obj["metadata"]["name"]))
+
+    def version(name):
+        return cluster.get(*CONFIG_MAP, name, ns)["metadata"]["ownerReferences"][0]["apiVersion"]
+
+    edits = {
+        "kept": {"annotations": {"helm.sh/resource-policy": "keep"}},
+        "let-go": {"labels": {"sites.shardctl.io/let-go": "true"}},
+        "made-again": {},
+        "of-a-program": {"annotations": {"sites.shardctl.io/applied": None}},
+        "stranded": {},  # listed last, so the others have been judged when it is corrected
+    }
+    parents, options = Versioned(cluster, "Parent"), {"owns_any": True, "sdk_ownership": True}
+    *gone, _ = cluster.apply(*(manifest(parents.new, name, ns, spec={}) for name in (*edits, "living")))
+    probe = Probe(earlier, parents.old, **options)
+    instance = cluster.serve(probe.operator, "a", namespaces=[ns])
+    for name in (*edits, "living"):
+        probe.wait(name=name)
+    instance.stop()
+    parents.retire()
+    for parent, (name, metadata) in zip(gone, edits.items(), strict=True):
+        cluster.patch(manifest(CONFIG_MAP, name, ns), {"metadata": metadata})
+        cluster.delete(parent)
+    cluster.apply(manifest(parents.new, "made-again", ns, spec={}))
+    cluster.serve(Probe(nothing, parents.new, **options).operator, "a", namespaces=[ns])
+    wait_for(lambda: version("stranded") == parents.new[0])
+    assert [name for name in edits if version(name) == parents.new[0]] == ["stranded"]
+
+
 @pytest.mark.parametrize("shard", ["a", "b"])
 def test_children_of_a_retired_version_are_still_applied_and_pruned(cluster, ns, shard):
     async def earlier(obj, ctx):
