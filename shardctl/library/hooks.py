@@ -65,8 +65,8 @@ def argument(
 ) -> Json | Object[Any, Any]:
     """What a hook gets. A spec that the model refuses raises `Invalid`, unless the object is `leaving`."""
     resource, raw = served.primary.resource, ctx.witness.read(obj)
+    ctx.status_edits.show(obj, raw.get("status"))
     if resource.spec is None:
-        ctx.status_edits.show(raw.get("status"), obj)
         return raw
     try:
         spec = resource.spec.read(raw.get("spec"))
@@ -80,7 +80,7 @@ def argument(
         stored, status = status, None
         with contextlib.suppress(Exception if leaving else Invalid):
             status = resource.status.read(stored)
-    ctx.status_edits.show(status, obj)
+    ctx.status_edits.show(obj, status)
     meta = obj.meta
     labels, kinds = without_marks(meta.labels), served.primary.marks.kinds
     annotations = {key: value for key, value in meta.annotations.items() if key != kinds}  # a hook may copy them

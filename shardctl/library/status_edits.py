@@ -1,8 +1,13 @@
-"""What `set_status` writes. Of a status that a hook has read, that is only what the hook has changed."""
+"""What `set_status` writes. Of a status that a hook has read, that is only what the hook has changed.
+
+Each status that a hook is given has string objects of its own as its keys. `{**status}`, `deepcopy` and `model_copy`
+all keep those very objects, and a literal has none of them, so their identity says which version a status came from.
+Values cannot say that: a literal may reuse one, and all small numbers are shared.
+"""
 
 import contextlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -16,13 +21,14 @@ from shardctl.model.status_changes import by_type, changes, followed_by, rebased
 
 @dataclass(eq=False, slots=True)
 class _Shown:
-    status: object  # the very dict or model that the hook was given
     obj: StoredObject
+    tokens: Sequence[object]  # the keys that the hook was given, or the status itself if it has none
     written: Json = field(default_factory=dict)  # by the hook since then
 
     @property
     def references(self) -> int:
-        return sys.getrefcount(self.status)
+        """Neither a string nor a dict takes a weak reference."""
+        return max(map(sys.getrefcount, self.tokens))
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,16 +44,22 @@ class StatusEdits:
         self._resource = resource
         self._shown: list[_Shown] = []
 
-    def show(self, status: object, obj: StoredObject) -> None:
-        """A daemon is shown each version, and may still hold an earlier one. A dict takes no weak reference."""
+    def show(self, obj: StoredObject, status: object) -> None:
+        """Give the status its own keys. A daemon is shown each version, and one is kept while the daemon holds it."""
         written = self._shown[-1].written if self._shown and self._shown[-1].obj is obj else {}
-        unheld = _Shown({}, obj).references
-        self._shown = [each for each in self._shown if each.references > unheld and each.status is not None]
-        self._shown.append(_Shown(status, obj, written))
+        unheld = _Shown(obj, [object()]).references
+        self._shown = [each for each in self._shown if each.references > unheld]
+        if (fields := _fields(status)) is not None:
+            rekeyed = {_unshared(key): value for key, value in fields.items()}
+            fields.clear()
+            fields.update(rekeyed)
+            keys = [key for key in fields if len(key) > 1]  # Python shares every shorter string
+            self._shown.append(_Shown(obj, keys or [status], written))
 
     def edit(self, status: Any, stored: Json) -> StatusEdit:
         patch = status_patch(self._resource, status, stored)
-        shown = next((each for each in self._shown if each.status is status), None) or self._copied(status, patch)
+        ids = {id(status), *map(id, _fields(status) or ())}
+        shown = next((each for each in reversed(self._shown) if not ids.isdisjoint(map(id, each.tokens))), None)
         if shown is None:
             return StatusEdit(patch)
         before = followed_by(self._as_read(status, shown.obj.status, stored), shown.written)
@@ -57,17 +69,9 @@ class StatusEdits:
 
     def note_written(self, patch: Json) -> None:
         """The hook's later edits are measured from what it has written."""
+        patch = _unshared(patch)  # with the keys of a version, it would keep that version for ever
         for shown in self._shown:
             shown.written = followed_by(shown.written, patch)
-
-    def _copied(self, status: Any, patch: Json) -> _Shown | None:
-        """A status with several fields, among them all that the hook has read, counts as an edited copy."""
-        if len(patch) < 2 or not self._shown:
-            return None
-        read = self._shown[-1].obj.status.keys()
-        known = None if isinstance(status, dict) or not self._resource.status else self._resource.status.shape.fields
-        fields = read if known is None else read & known.keys()
-        return self._shown[-1] if fields and fields <= patch.keys() else None
 
     def _as_read(self, status: Any, read: Json, stored: Json) -> Json:
         """The patch that `status` would make if the hook had not touched it."""
@@ -81,3 +85,24 @@ class StatusEdits:
                 }
                 return maps | codec.patch(model, read)
         return read
+
+
+def _fields(status: object) -> Json | None:
+    """The very dict in which a status keeps its fields. None if it is neither a dict nor a model."""
+    if isinstance(status, dict):
+        return status
+    if hasattr(status, "model_extra"):
+        return vars(status) or status.model_extra or {}
+    return None
+
+
+def _unshared(value: Any) -> Any:
+    """An equal value, made of new strings."""
+    if isinstance(value, dict):
+        unshared = {}
+        for key, each in value.items():  # a comprehension would take a second stack frame for each level
+            unshared[_unshared(key)] = _unshared(each)
+        return unshared
+    if isinstance(value, list):
+        return [*map(_unshared, value)]
+    return (value + " ")[:-1] if isinstance(value, str) else value

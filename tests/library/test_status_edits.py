@@ -2,10 +2,13 @@
 
 import asyncio
 import copy
+import tracemalloc
 
 import pytest
 from pydantic import BaseModel
 
+from shardctl.library.status_edits import StatusEdits
+from shardctl.model.objects import Kind, StoredObject
 from shardctl.testing import wait_for
 from tests.kit import ZONE, manifest, unique
 from tests.probe import Gate, Probe, nothing
@@ -87,6 +90,33 @@ async def hold_an_earlier_version(obj, ctx, others):
     await ctx.set_status(earlier)
 
 
+async def hold_a_copy_of_the_dict(obj, ctx, others):
+    mine = {**obj["status"]}
+    await others()
+    while obj["status"]["lag"] != NEWER["lag"]:
+        await asyncio.sleep(0.005)
+    await ctx.set_status(mine | {"size": 2})
+
+
+async def hold_a_copy_of_the_model(obj, ctx, others):
+    mine = obj.status.model_copy(deep=True)
+    await others()
+    while obj.status.lag != NEWER["lag"]:
+        await asyncio.sleep(0.005)
+    mine.size = 2
+    await ctx.set_status(mine)
+
+
+async def copy_the_raw_status(obj, ctx, others):
+    await others()
+    await ctx.set_status({**obj.raw["status"], "size": 2})
+
+
+async def copy_some_fields(obj, ctx, others):
+    await others()
+    await ctx.set_status({key: value for key, value in obj["status"].items() if key != "peers"} | {"size": 2})
+
+
 @pytest.mark.parametrize(
     ("body", "options"),
     [
@@ -94,7 +124,11 @@ async def hold_an_earlier_version(obj, ctx, others):
         (copy_the_model, TYPED),
         (assign_in_the_dict, {}),
         (copy_the_dict, {}),
+        (copy_the_raw_status, TYPED),
+        (copy_some_fields, {}),
         (hold_an_earlier_version, {"hook": "daemon"}),
+        (hold_a_copy_of_the_dict, {"hook": "daemon"}),
+        (hold_a_copy_of_the_model, TYPED | {"hook": "daemon"}),
     ],
 )
 def test_only_what_the_hook_has_changed_is_written(cluster, body, options):
@@ -130,3 +164,55 @@ def test_a_status_that_the_hook_has_made_itself_is_written_whole(cluster):
         await ctx.set_status(Status(size=2, lag=READ["lag"]))
 
     assert status_after(cluster, body, **TYPED) == BOTH | {"size": 2, "lag": READ["lag"]}
+
+
+@pytest.mark.parametrize("options", [{}, TYPED])
+def test_a_literal_is_written_whole_though_it_has_every_field_that_was_read(cluster, options):
+    async def body(obj, ctx, others):
+        read = (obj.raw if options else obj)["status"]
+        await others()
+        make = Status if options else dict
+        await ctx.set_status(make(size=2, lag=1, disk=read["disk"], peers=read["peers"], conditions=[OLD]))
+
+    status = status_after(cluster, body, **options)
+    assert (status["size"], status["lag"], status["conditions"]) == (2, 1, [OLD])
+
+
+def version(status):
+    return StoredObject.of(Kind(*ZONE, "zones"), {"status": status})
+
+
+def shown(edits, status):
+    obj = version(status)
+    given = obj.status
+    edits.show(obj, given)
+    return given
+
+
+def test_a_copy_is_known_though_all_its_values_are_small_numbers():
+    edits = StatusEdits(Probe().resource)
+    mine = {**shown(edits, {"size": 1, "lag": 1}), "size": 2}
+    shown(edits, {"size": 1, "lag": 9})
+    assert edits.edit(mine, {}).patch == {"size": 2}
+    assert edits.edit({"size": 1, "lag": 9}, {}).patch == {"size": 1, "lag": 9}
+
+
+def test_a_status_that_was_read_empty_keeps_the_conditions_of_others():
+    edits = StatusEdits(Probe().resource)
+    mine = shown(edits, {})
+    shown(edits, {"conditions": [NEW]})
+    mine["conditions"] = [MINE]
+    assert edits.edit(mine, {}).conditions([NEW]) == [NEW, MINE]
+
+
+def test_a_daemon_keeps_only_the_versions_of_which_it_holds_a_copy():
+    edits = StatusEdits(Probe().resource)
+    first = {**shown(edits, {"size": -1, "lag": 1})}
+    tracemalloc.start()
+    for size in range(200):
+        status = shown(edits, {"size": size, "log": "x" * 50_000})
+        edits.note_written(edits.edit({**status, "size": 0, "last": dict.fromkeys(status, 0)}, {}).patch)
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < 1_000_000
+    assert "lag" not in edits.edit(first, {}).patch
