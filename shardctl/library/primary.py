@@ -5,7 +5,7 @@ from functools import cached_property
 
 from shardctl.kube.client import Client, Query
 from shardctl.library.declaration import Declaration, Watch
-from shardctl.model.child_kinds import kinds_note
+from shardctl.model.child_kinds import with_declared
 from shardctl.model.errors import BadInput, UnknownKind
 from shardctl.model.fields import FieldSelector
 from shardctl.model.labels import Selector
@@ -51,14 +51,14 @@ class PrimaryKind:
 
     @cached_property
     def kinds_note(self) -> str:
-        return kinds_note(self.watched_from_the_start)
+        return with_declared("", self.watched_from_the_start)
 
     def annotations_due(self, obj: StoredObject) -> dict[str, str]:
         """What makes the object list the kinds under `owns`, for a version of the operator that lacks one of them."""
         note = obj.meta.annotations.get(self.marks.kinds, "")
         if not self.kinds_note or note == self.kinds_note:
             return {}
-        due = kinds_note(self.watched_from_the_start, note)
+        due = with_declared(note, self.watched_from_the_start)
         others = sum(len(key.encode()) + len(value.encode()) for key, value in obj.meta.annotations.items())
         has_room = others + len(due) < _ROOM_FOR_ANNOTATIONS and len(obj.raw) < _ROOM_FOR_OBJECT
         return {self.marks.kinds: due} if due != note and has_room else {}

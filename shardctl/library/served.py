@@ -12,7 +12,7 @@ from shardctl.instance.trigger import Trigger
 from shardctl.library.primary import PrimaryKind
 from shardctl.library.unfinished import Unfinished
 from shardctl.library.witness import Witness
-from shardctl.model.child_kinds import noted_kinds
+from shardctl.model.child_kinds import declared_kinds, noted_kinds
 from shardctl.model.life import Phase
 from shardctl.model.objects import GroupKind, Key, Kind, StoredObject
 from shardctl.model.parentage import Parent
@@ -93,6 +93,11 @@ class ServedObject:
             return set()
         noted = {GroupKind.of(*entry) for entry in noted_kinds(self.kinds_note)}
         return noted - {kind.group_kind for kind in self.children}
+
+    @property
+    def undeclared_kinds(self) -> set[GroupKind]:
+        """The former kinds that were found under `owns_any`. No hook has had a say in them, so their children stay."""
+        return self.former_kinds - declared_kinds(self.kinds_note)
 
     def wake(self, trigger: Trigger) -> None:
         self.enqueue(self, trigger)

@@ -9,7 +9,7 @@ from shardctl.cache.cache import Cache
 from shardctl.kube.client import Query
 from shardctl.library.served import ServedObject
 from shardctl.library.state import PartitionState
-from shardctl.model.child_kinds import kinds_note
+from shardctl.model.child_kinds import declared_kinds, note_of_found
 from shardctl.model.child_marks import Hold, applied_by_key, hold_on, marks_due
 from shardctl.model.errors import ApiError, BadInput, UnknownKind
 from shardctl.model.labels import Selector
@@ -119,17 +119,21 @@ class Family:
         return cache.write(key, send, quiet=True) if cache else send
 
     async def admit(self, kind: Kind) -> None:
-        """Note a new kind of child on the parent, for whoever owns it next, and watch it."""
-        if kind in self.caches:
+        """Note a new kind of child on the parent, for whoever owns it next, and watch it.
+
+        Under `owns_any` no kind stays declared, or a return to `owns` would prune what is made now.
+        """
+        owns_any = self.served.primary.resource.owns_any
+        if kind in self.caches and not (owns_any and declared_kinds(self.served.kinds_note)):
             return
         parent, child_caches = self.served.obj, self.state.children
-        if not self.served.primary.resource.owns_any:
+        if not owns_any:
             raise BadInput(
                 f"{kind.name} is not under `owns` of {parent.kind.name}. "
                 f"Add ({kind.api_version!r}, {kind.name!r}) there, so that it is watched and cleaned up."
             )
         async with child_caches.admitting:
-            await self.annotate_parent({self.marks.kinds: kinds_note([*self.caches, kind])})
+            await self.annotate_parent({self.marks.kinds: note_of_found([*self.caches, kind])})
             cache = child_caches.add(self.served, kind)
         await cache.settle_briefly()
 

@@ -1,4 +1,4 @@
-"""Children of a kind that another version of the operator has under `owns`, as a canary that was rolled back does."""
+"""Children of a kind that only another version of the operator has, as a canary that was rolled back does."""
 
 import contextlib
 import shlex
@@ -38,14 +38,26 @@ async def report_out_of_reach(family: Family, kind: GroupKind, error: ApiError) 
     """Return the sentence that was reported."""
     stamp = shlex.quote(f"{family.marks.parent}={family.served.parent}")
     why = "This instance is not permitted to" if error.status == 403 else "This instance has failed to"
+    if kind in family.served.undeclared_kinds:
+        origin, work = f"had `owns_any`, and may have left children of the kind {kind}", "list them"
+    else:
+        origin = f"had {kind} under `owns`, and may have left children of that kind"
+        work = "clean them up, which takes the verbs list, patch and delete"
     text = (
-        f"Another version of the operator had {kind} under `owns`, and may have left children of that kind. "
-        f"{why} clean them up, which takes the verbs list, patch and delete. "
+        f"Another version of the operator {origin}. {why} {work}. "
         f"Find them with `kubectl get {str(kind).lower()} -A -l {stamp}`. "
         f"To leave them as they are, remove this object's annotation {family.marks.kinds}."
     )
     await family.warn("ChildKept", text)
     return text
+
+
+async def report_undeclared(family: Family, child: StoredObject) -> None:
+    await family.warn(
+        "ChildKept",
+        f"{child} is kept: its kind is not under `owns`, and it was made under `owns_any`, as by Helm or Ansible. "
+        "Nothing updates it. Find out whether anything still uses it.",
+    )
 
 
 async def _restamped(family: Family, child: StoredObject) -> StoredObject:

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterable
 
 from shardctl.library.children.family import Family, keeps_changing
-from shardctl.library.children.former_kinds import find_leftovers, report_out_of_reach
-from shardctl.model.child_kinds import note_of, noted_kinds
+from shardctl.library.children.former_kinds import find_leftovers, report_out_of_reach, report_undeclared
+from shardctl.model.child_kinds import without_kinds
 from shardctl.model.child_marks import Hold, hold_on, is_left_to_finalizer, is_prunable, without_parent
 from shardctl.model.errors import ApiError
 from shardctl.model.namespaces import NAMESPACE, Namespaces, SomeNamespaces
@@ -40,12 +40,16 @@ async def prune_former_kinds(family: Family, *, pruned: bool) -> bool:
         failures.mended(served.owned.slot, _FORMER_KINDS)
         return True
     parent, former, found = served.as_parent, served.former_kinds, await find_leftovers(family)
-    staying = [*family.cached(), *(child for child in found.children if not is_prunable(child, parent))]
+    undeclared = served.undeclared_kinds
+    kept = (child for child in found.children if child.kind.group_kind in undeclared or not is_prunable(child, parent))
+    staying = [*family.cached(), *kept]
     left: set[GroupKind] = set()
     for child in found.children:
         if hold_on(child, parent) is Hold.NONE or child.meta.deletion_timestamp:
             continue
-        if not (pruned and is_prunable(child, parent)) or (child.kind == NAMESPACE and found.errors):
+        if child.kind.group_kind in undeclared:
+            await report_undeclared(family, child)
+        elif not (pruned and is_prunable(child, parent)) or (child.kind == NAMESPACE and found.errors):
             why = "`prune` does not take it" if pruned else "the reconcile hook does not call `prune`"
             await family.warn(
                 "ChildKept", f"{child} is kept: its kind is no longer under `owns`, and {why}. Nothing updates it."
@@ -58,11 +62,11 @@ async def prune_former_kinds(family: Family, *, pruned: bool) -> bool:
                 found.errors[child.kind.group_kind] = error
         left.add(child.kind.group_kind)
     if done := former - left - found.errors.keys():
-        note = note_of(entry for entry in noted_kinds(served.kinds_note) if GroupKind.of(*entry) not in done)
-        await family.annotate_parent({family.marks.kinds: note or None})
-    if found.errors:
-        told = [await report_out_of_reach(family, kind, error) for kind, error in found.errors.items()]
-        failures.failed(served.obj, _FORMER_KINDS, " ".join(told))
+        await family.annotate_parent({family.marks.kinds: without_kinds(served.kinds_note, done) or None})
+    told = {kind: await report_out_of_reach(family, kind, error) for kind, error in found.errors.items()}
+    # Children that would be kept anyway call for no permission.
+    if failed := [told[kind] for kind, error in found.errors.items() if kind not in undeclared or error.status != 403]:
+        failures.failed(served.obj, _FORMER_KINDS, " ".join(failed))
         return False
     served.cleared = served.kinds_note, pruned
     failures.mended(served.owned.slot, _FORMER_KINDS)
@@ -95,10 +99,14 @@ async def sweep(family: Family) -> list[StoredObject]:
         for child in stamped:
             await _orphan(family, child)
         return []
-    staying = [child for child in stamped if hold_on(child, parent) is Hold.NONE]
+    undeclared = family.served.undeclared_kinds
+    staying = [child for child in stamped if hold_on(child, parent) is Hold.NONE or child.kind.group_kind in undeclared]
     waited_for = []
     for child in stamped:
         if not is_left_to_finalizer(child, parent) or not await _may_delete(family, child, staying):
+            continue
+        if child.kind.group_kind in undeclared:
+            await report_undeclared(family, child)
             continue
         if policy is Propagation.UNKNOWN:
             await family.warn(
