@@ -14,7 +14,7 @@ def test_the_marks_on_an_object_its_child_its_lease_and_its_shard(cluster):
     probe.wait()
     parent, child = cluster.fresh(web)["metadata"], cluster.get(*CONFIG_MAP, "web", ns)["metadata"]
     assert parent["labels"] == {"team": "a", "sites.shardctl.io/owner": "a.0"}
-    assert parent["annotations"] == {"sites.shardctl.io/kinds": "v1/ConfigMap"}
+    assert parent["annotations"] == {"sites.shardctl.io/kinds": "owns,v1/ConfigMap"}
     assert parent["finalizers"] == ["sites.shardctl.io/finalizer"]
     assert child["labels"] == {
         "sites.shardctl.io/partition": "a.0",
