@@ -15,6 +15,7 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m scenarios.safeguards --stale-only
 
 e2e: .venv/.dev
 	$(if $(and $(filter command line,$(origin KUBECONFIG)),$(IMAGE)),,$(error Name a cluster that is for this test alone, and shardctl's image: make e2e KUBECONFIG=FILE IMAGE=shardctl:dev))

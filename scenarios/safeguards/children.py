@@ -1,0 +1,119 @@
+"""Safeguards in the code that manages children."""
+
+from scenarios.safeguards import Safeguard
+
+SAFEGUARDS = [
+    Safeguard(
+        "deleting one object prunes another's children",
+        "shardctl/model/parentage.py",
+        "return digest(*kind, *key)",
+        "return digest(*kind, key[0])",
+        "scenarios/test_invalid_objects.py pruning",
+    ),
+    Safeguard(
+        "our own child is an error while the cache is behind",
+        "shardctl/library/children/applying.py",
+        "family.judge(live), adopt=adopt):",
+        "family.judge(live), adopt=adopt) and not attempt:",
+        "scenarios/test_cluster_scoped_children.py ours",
+    ),
+    Safeguard(
+        "someone else's child is overwritten",
+        "shardctl/library/children/applying.py",
+        "return adopt or known",
+        "return True",
+        "scenarios/test_cluster_scoped_children.py someone_else",
+    ),
+    Safeguard(
+        "data loss: a copy of a child's labels passes for a child",
+        "shardctl/model/parentage.py",
+        "marks.prefix in stampers",
+        "True",
+        "scenarios/test_copies.py wake_nobody",
+    ),
+    Safeguard(
+        "data loss: a seal fits a copy",
+        "shardctl/model/parentage.py",
+        "digest(self.stamp, *child.kind.group_kind, *child.key)",
+        "digest(self.stamp)",
+        "scenarios/test_copies.py wake_nobody",
+    ),
+    Safeguard(
+        "data loss: a child that something else controls is pruned",
+        "shardctl/model/parentage.py",
+        "for owner in others:",
+        "for owner in ():",
+        "scenarios/test_copies.py taken_control",
+    ),
+    Safeguard(
+        "data loss: a child that was let go is deleted",
+        "shardctl/model/child_marks.py",
+        "return parent.marks.let_go in child.meta.labels",
+        "return False",
+        "scenarios/test_letting_go.py hook_lets_go",
+    ),
+    Safeguard(
+        "data loss: a Namespace takes a child that was let go with it",
+        "shardctl/library/children/sweeping.py",
+        "if child.kind == NAMESPACE and",
+        "if False and",
+        "scenarios/test_letting_go.py namespace_that_holds",
+    ),
+    Safeguard(
+        "data loss: an orphan deletion goes unnoticed",
+        "shardctl/model/propagation.py",
+        ', "orphan": Propagation.ORPHAN',
+        "",
+        "scenarios/test_garbage_collection.py second_deletion",
+    ),
+    Safeguard(
+        "data loss: a hook puts back a reference that the collector took off",
+        "shardctl/library/children/family.py",
+        "if hold is not Hold.REFERENCE or parent.propagation or parent.is_owner_of(child):",
+        "if True:",
+        "scenarios/test_garbage_collection.py watches_lag",
+    ),
+    Safeguard(
+        "data loss: an apply from a stale cache puts a reference back",
+        "shardctl/library/children/converging.py",
+        ', "resourceVersion": live.meta.resource_version',
+        "",
+        "scenarios/test_garbage_collection.py watches_lag",
+    ),
+    Safeguard(
+        "data loss: a foreground deletion takes a release's Secrets first",
+        "shardctl/model/child_marks.py",
+        " and not is_release",
+        "",
+        "tests/model/test_parentage.py what_deletes_a_child",
+    ),
+    Safeguard(
+        "data loss: a playbook's shared and applied children go with their parent",
+        "shardctl/model/child_marks.py",
+        "if outlives_under_sdk(child, parent):",
+        "if False:",
+        "scenarios/test_ansible_children.py far_and_applied",
+    ),
+    Safeguard(
+        "data loss: a reference from an earlier version deletes an applied child",
+        "shardctl/library/children/orphaning.py",
+        "if must_stay and",
+        "if False and",
+        "scenarios/test_ansible_children.py before_its_next_run",
+    ),
+    Safeguard(
+        "a stamp on the pod template restarts the database",
+        "shardctl/library/children/applying.py",
+        '        labels = (metadata.get("labels") or {}) | self._served.as_parent.stamps\n',
+        '        labels = (metadata.get("labels") or {}) | self._served.as_parent.stamps\n'
+        '        wanted["spec"]["template"]["metadata"]["labels"] |= self._served.as_parent.stamps\n',
+        "tests/library/test_children.py left_alone_by_a_restart",
+    ),
+    Safeguard(
+        "a parent's GitOps labels are copied to its children",
+        "shardctl/library/children/applying.py",
+        '(metadata.get("labels") or {}) | self._served.as_parent.stamps',
+        "self._served.obj.meta.labels | self._served.as_parent.stamps",
+        "tests/library/test_children.py left_alone_by_a_restart",
+    ),
+]

@@ -1,0 +1,111 @@
+"""Safeguards in the gateway."""
+
+from scenarios.safeguards import Safeguard
+
+SAFEGUARDS = [
+    Safeguard(
+        "a gateway's operator writes the children of another's object",
+        "shardctl/gateway/authorize.py",
+        "            return Refuse(Rule.NOT_OWNER, hidden[0].why)\n",
+        "            pass\n",
+        "tests/gateway/test_writes.py nearest_primary",
+    ),
+    Safeguard(
+        "a gateway's operator deletes the children of another's object",
+        "shardctl/gateway/authorize.py",
+        "        return Withhold(hidden_parents[0].why)\n",
+        "        pass\n",
+        "tests/gateway/test_writes.py nearest_primary",
+    ),
+    Safeguard(
+        "a gateway's operator deletes another's ownerless children",
+        "shardctl/gateway/parents.py",
+        "if obj.meta.uid not in ours]",
+        "if False]",
+        "tests/gateway/test_deletes.py goes_by_what",
+    ),
+    Safeguard(
+        "a gateway releases an object that its operator still has",
+        "shardctl/gateway/workload.py",
+        "while share.view.may_have(owned.obj.meta.uid):",
+        "while False:",
+        "tests/gateway/test_moves.py exit_is_the_drain",
+    ),
+    Safeguard(
+        "a gateway shows a running operator an object that arrives",
+        "shardctl/gateway/view.py",
+        "return uid in self.objects or uid in self.deleted",
+        "return True",
+        "tests/gateway/test_moves.py neither_sees",
+    ),
+    Safeguard(
+        "a gateway passes a stripped claim on as a deletion",
+        "shardctl/gateway/watches.py",
+        'event.type == "DELETED" and not await self._has_left(event, slot)',
+        "False",
+        "tests/gateway/test_moves.py restart_nothing",
+    ),
+    Safeguard(
+        "a gateway leaves an object with a stripped claim out of a list",
+        "shardctl/gateway/listing.py",
+        "missing = self._shown_in(targets)",
+        "missing = {}",
+        "tests/gateway/test_moves.py cannot_be_put_back",
+    ),
+    Safeguard(
+        "a gateway's standby leads before it has listed again",
+        "shardctl/gateway/lifecycle.py",
+        "calm and not +share.view.behind",
+        "True",
+        "tests/gateway/test_process.py leads_exactly",
+    ),
+    Safeguard(
+        "a gateway takes a Lease for an operator that has never asked",
+        "shardctl/gateway/competing.py",
+        " or not self._share.health.present",
+        "",
+        "tests/gateway/test_leases.py never_asks",
+    ),
+    Safeguard(
+        "a gateway takes the Leases of a pod that is being replaced",
+        "shardctl/gateway/competing.py",
+        "return name in firsts or reserved[name].first in mine",
+        "return True",
+        "tests/gateway/test_leases.py deletes_its_pod",
+    ),
+    Safeguard(
+        "a gateway releases an object with a write under way",
+        "shardctl/gateway/writing.py",
+        "return found[1].writes",
+        "return found[0].lease.writes",
+        "tests/gateway/test_writes.py hung_up",
+    ),
+    Safeguard(
+        "a gateway's operator drops the claim with an update",
+        "shardctl/gateway/writing.py",
+        "request.body = keeping_hidden(",
+        "keeping_hidden(",
+        "tests/gateway/test_writes.py no_write_changes",
+    ),
+    Safeguard(
+        "a gateway says that another shard's object is not found",
+        "shardctl/gateway/reading.py",
+        "raise Refused(Rule.NOT_OWNER, parent.why)",
+        "raise ApiError(404, 'NotFound', 'gone')",
+        "tests/gateway/test_reads.py names_the_owner",
+    ),
+    Safeguard(
+        "a gateway shows parents whose children it cannot show",
+        "shardctl/gateway/namespaces.py",
+        "return {denial.namespace for denial in self._record.forbidden}\n",
+        "return set()\n",
+        "tests/gateway/test_reads.py forbidden_namespace",
+    ),
+    Safeguard(
+        "a gateway's restart reads as deletions",
+        "shardctl/gateway/lifecycle.py",
+        "if process.has_cache:  #",
+        "if False:  #",
+        "tests/gateway/test_process.py after_a_restart",
+    ),
+]

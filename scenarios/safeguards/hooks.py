@@ -1,0 +1,118 @@
+"""Safeguards in the code that runs hooks."""
+
+from scenarios.safeguards import Safeguard
+
+SAFEGUARDS = [
+    Safeguard(
+        "a relabel starts the new owner during the old one's hook",
+        "shardctl/library/workload.py",
+        "            await asyncio.wait([served.turn])",
+        "            served.turn = None",
+        "tests/instance/test_ownership.py relabel_waits",
+    ),
+    Safeguard(
+        "a timer runs beside its object's other hooks",
+        "shardctl/library/dispatcher.py",
+        "if served.turn or next(iter(line)) != job:",
+        "if next(iter(line)) != job:",
+        "tests/library/test_timers.py never_overlap",
+    ),
+    Safeguard(
+        "a handover leaves a thread or a daemon running",
+        "shardctl/library/workload.py",
+        "        if not served.unfinished.blocking:\n",
+        "        if True:\n",
+        "tests/library/test_threads.py waits_for_a_thread",
+    ),
+    Safeguard(
+        "finalize runs beside a daemon",
+        "shardctl/library/unfinished.py",
+        'self.add(task, f"the daemon {name}")',
+        "pass",
+        "tests/library/test_daemons.py awaited_first",
+    ),
+    Safeguard(
+        "a thread that has timed out keeps a worker",
+        "shardctl/library/dispatcher.py",
+        "if unfinished.blocking or not all(",
+        "if not all(",
+        "tests/library/test_threads.py waits_for_a_thread",
+    ),
+    Safeguard(
+        "a thread outlasts its Lease",
+        "shardctl/library/watchdog.py",
+        "if late and now >= lease.last_moment:",
+        "if False:",
+        "tests/library/test_threads.py process_ends",
+    ),
+    Safeguard(
+        "a hook starts on an object that may be deleted",
+        "shardctl/library/dispatcher.py",
+        "if served.owned.restoring:",
+        "if False:",
+        "tests/instance/test_stripped_claims.py yet_to_read",
+    ),
+    Safeguard(
+        "a drain frees the Lease under a thread",
+        "shardctl/library/workload.py",
+        "self._partition.lease.work_left = True",
+        "pass",
+        "tests/library/test_threads.py drain_leaves",
+    ),
+    Safeguard(
+        "a daemon is given a spec that was refused",
+        "shardctl/library/served.py",
+        "not (primary.has_rules and primary.edited(accepted, self.obj))",
+        "True",
+        "tests/library/test_typed.py never_see",
+    ),
+    Safeguard(
+        "two singletons of the same second both win",
+        "shardctl/library/singleton.py",
+        'or "", obj.meta.name, obj.meta.namespace',
+        'or "", "", ""',
+        "scenarios/test_invalid_objects.py agrees",
+    ),
+    Safeguard(
+        "data loss: a deletion that nobody saw is taken for Background",
+        "shardctl/library/steps.py",
+        " and await shows_no_orphaning(family)",
+        "",
+        "scenarios/test_garbage_collection.py no_instance_saw",
+    ),
+    Safeguard(
+        "the old instance keeps its connections",
+        "shardctl/library/workload.py",
+        "self._steps.hand_over(served, trigger, deadline)",
+        "asyncio.sleep(0)",
+        "tests/instance/test_ownership.py relabel_waits",
+    ),
+    Safeguard(
+        "the filtered cache says that another shard's object is not found",
+        "shardctl/library/reader.py",
+        "found = await self._client.get(resolved, key)",
+        "found = None",
+        "tests/library/test_context.py filtered_cache_lacks",
+    ),
+    Safeguard(
+        "a sys.exit() in a hook goes unlogged and unretried",
+        "shardctl/library/hooks.py",
+        "except BaseException as error:",
+        "except FloatingPointError as error:",
+        "tests/instance/test_hook_failures.py whatever",
+    ),
+    Safeguard(
+        "a throttled renewal competes with the instance's own hooks",
+        "shardctl/library/dispatcher.py",
+        "while lease.failure and lease.failure.status == 429:",
+        "while False:",
+        "tests/instance/test_throttling.py keeps_its_pace",
+    ),
+    Safeguard(
+        "a Secret's value reaches an Event",
+        "shardctl/library/witness.py",
+        "text_of(self.redact(error_text(error)))",
+        "text_of(error_text(error))",
+        "tests/cli/test_failures.py own_namespace_alone",
+    ),
+]

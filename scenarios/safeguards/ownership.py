@@ -1,0 +1,104 @@
+"""Safeguards in Leases, claims and the API client."""
+
+from scenarios.safeguards import Safeguard
+
+SAFEGUARDS = [
+    Safeguard(
+        "a leftover marker skips the wait",
+        "shardctl/model/stripping.py",
+        "not obj.meta.annotations.get(marks.restamp, CLAIMED).startswith(CLAIMED)",
+        "marks.restamp in obj.meta.annotations",
+        "tests/instance/test_stripped_claims.py left_over",
+    ),
+    Safeguard(
+        "a blocked instance keeps its Lease from its standby",
+        "shardctl/ownership/renewal.py",
+        "if blocked_since and lease.stays_blocked and lease.asked_by:",
+        "if False:",
+        "tests/instance/test_giving_way.py standby_takes_over",
+    ),
+    Safeguard(
+        "a log that nobody reads blocks the event loop",
+        "shardctl/telemetry/spool.py",
+        "if stream.seekable():",
+        "if True:",
+        "tests/instance/test_giving_way.py nobody_reads",
+    ),
+    Safeguard(
+        "a cluster-scoped read makes the cache span the cluster",
+        "shardctl/cache/cache.py",
+        "if not self.query.kind.namespaced and namespaces != NOWHERE:",
+        "if self._purpose == 'reads':",
+        "scenarios/test_team_namespaces.py forbidden",
+    ),
+    Safeguard(
+        "a dependent wakes an object that the selector has dropped",
+        "shardctl/model/step.py",
+        "if leaving or due != me:",
+        "if leaving:",
+        "scenarios/test_dependents.py banana",
+    ),
+    Safeguard(
+        "a second install steals objects",
+        "shardctl/model/assign.py",
+        "winner, *others = matching",
+        "*others, winner = matching",
+        "tests/instance/test_ownership.py steals_nothing",
+    ),
+    Safeguard(
+        "one forbidden namespace stops the others",
+        "shardctl/cache/cache.py",
+        "time.monotonic() >= self._last_started + _PATIENCE_SECONDS or self.tried",
+        "self.complete",
+        "tests/instance/test_ownership.py forbidden_namespace",
+    ),
+    Safeguard(
+        "a sys.exit() in a hook's task ends the process",
+        "shardctl/tasks.py",
+        "contextlib.suppress(SystemExit, KeyboardInterrupt)",
+        "contextlib.suppress()",
+        "tests/instance/test_hook_failures.py whatever",
+    ),
+    Safeguard(
+        "a late write lands after the Lease is freed",
+        "shardctl/kube/writes.py",
+        "return bool(self._unanswered or self.in_doubt)",
+        "return False",
+        "tests/instance/test_late_writes.py leaves_the_lease",
+    ),
+    Safeguard(
+        "a late write whose answer was lost is forgotten",
+        "shardctl/kube/writes.py",
+        "if sent and not answered:",
+        "if False:",
+        "tests/instance/test_late_writes.py answer_was_lost",
+    ),
+    Safeguard(
+        "a release that admission undid counts as done",
+        "shardctl/ownership/claims.py",
+        "if answer and answer.meta.labels.get(marks.claim) != claim:",
+        "if False:",
+        "tests/instance/test_admission.py undone",
+    ),
+    Safeguard(
+        "a status write is lost when the subresource is added",
+        "shardctl/kube/client.py",
+        "if had_status or merged(",
+        "if True or merged(",
+        "tests/instance/test_changing_kinds.py status_writes_land",
+    ),
+    Safeguard(
+        "a restore of etcd leaves two owners",
+        "shardctl/ownership/renewal.py",
+        '[{"op": "test", "path": "/spec/renewTime", "value": micro_time(lease.renewed)}]',
+        "[]",
+        "tests/ownership/test_restore.py went_back",
+    ),
+    Safeguard(
+        "one namespace that hangs stalls the others",
+        "shardctl/cache/cache.py",
+        "return time.monotonic() >= self._last_started + _PATIENCE_SECONDS or self.tried",
+        "return self.tried",
+        "tests/instance/test_throttling.py lists_hang",
+    ),
+]
