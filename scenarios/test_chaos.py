@@ -14,8 +14,8 @@ from tests.released import FORMAT_2, Released
 # The handover neither waits for the running hook nor cancels it, and nothing waits for a thread.
 NO_DRAIN = """
 from scenarios.chaos import sites
-from shardctl.library.unfinished import Unfinished
-from shardctl.library.workload import HookWorkload
+from shardctl.hooks.unfinished import Unfinished
+from shardctl.hooks.workload import HookWorkload
 
 
 async def at_once(*_):

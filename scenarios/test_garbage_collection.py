@@ -5,13 +5,13 @@ from functools import partial
 import pytest
 import yaml
 
-from shardctl.cache.informer import Informer
+from shardctl.kube.informer import Informer
 from shardctl.testing import binary, wait_for
 from tests.collecting import alive, collected, delete, owners, reference_to
 from tests.drivers.apps import app, becomes, operator_of
 from tests.drivers.releases import revisions, write_chart
 from tests.kit import CLUSTER_ROLE, CONFIG_MAP, FINALIZER, SECRET, ZONE, crd, events, manifest, site, unique
-from tests.probe import Gate, Probe, nothing
+from tests.probe import ClaimController, Probe, nothing
 
 NAMESPACE = ("v1", "Namespace")
 NOTE = "sites.shardctl.io/propagation"
@@ -32,7 +32,7 @@ class Spread:
             manifest(NAMESPACE, unique("space")),
         ]
         self.children = [*self.far, manifest(CONFIG_MAP, "near", ns)] if near else self.far
-        self.policies, self.reconciling, self.finalizing = [], Gate(), Gate()
+        self.policies, self.reconciling, self.finalizing = [], ClaimController(), ClaimController()
         self.reconciling.open()
         self.finalizing.open()
         self.probe = Probe(self.reconcile, owns=[CONFIG_MAP, CLUSTER_ROLE, NAMESPACE], finalize=self.finalize)
@@ -249,7 +249,7 @@ def test_a_helm_release_is_uninstalled_unless_it_is_or_may_be_orphaned(
 ):
     monkeypatch.setenv("PATH", str(binary("helm4").parent), prepend=":")
     operator = operator_of(tmp_path, chart=write_chart(tmp_path / "chart", CHART))
-    gate, hooks = Gate(), operator.resources[0].hooks
+    gate, hooks = ClaimController(), operator.resources[0].hooks
     finalize = hooks["finalize"]
 
     async def slow(obj, ctx):

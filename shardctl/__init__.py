@@ -4,13 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from shardctl.library.context import Context
-    from shardctl.library.declaration import Requeue, Watch
-    from shardctl.library.operator import Operator
-    from shardctl.library.proxying import Proxy
-    from shardctl.library.reader import Reader
-    from shardctl.library.typed import Object
     from shardctl.model.errors import ApiError, Invalid, NotOurs, OutOfScope, PermanentError
+    from shardctl.sdk.context import Context
+    from shardctl.sdk.declaration import Requeue, Watch
+    from shardctl.sdk.operator import Operator
+    from shardctl.sdk.proxying import Proxy
+    from shardctl.sdk.reader import Reader
+    from shardctl.sdk.typed import Object
 
 __all__ = [
     "ApiError",
@@ -33,11 +33,11 @@ def __getattr__(name: str) -> object:
     if name in __all__:
         for module in (
             "model.errors",
-            "library.declaration",
-            "library.operator",
-            "library.typed",
-            "library.proxying",
-            "library.context",
+            "sdk.declaration",
+            "sdk.operator",
+            "sdk.typed",
+            "sdk.proxying",
+            "sdk.context",
         ):
             if found := getattr(import_module(f"{__name__}.{module}"), name, None):
                 return found

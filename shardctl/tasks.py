@@ -92,7 +92,7 @@ class Wakers:
             event.set()
 
 
-class Turnstile:
+class TimedSemaphore:
     """Lets so many through at once. One that stays longer than `seconds` gives up its place."""
 
     def __init__(self, at_once: int, seconds: float) -> None:

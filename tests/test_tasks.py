@@ -3,7 +3,7 @@ import contextlib
 
 import pytest
 
-from shardctl.tasks import Turnstile, background, each, run_to_end, wait
+from shardctl.tasks import TimedSemaphore, background, each, run_to_end, wait
 
 
 async def test_leaving_the_block_cancels_its_tasks():
@@ -88,7 +88,7 @@ async def passes():
 
 
 async def test_a_turnstile_lets_the_next_one_through_when_one_leaves():
-    turnstile, inside = Turnstile(2, 3600), asyncio.Queue()
+    turnstile, inside = TimedSemaphore(2, 3600), asyncio.Queue()
     async with background() as tasks:
         first, *_ = [tasks.create_task(stay(turnstile, inside, name)) for name in "abcd"]
         await passes()
@@ -99,7 +99,7 @@ async def test_a_turnstile_lets_the_next_one_through_when_one_leaves():
 
 
 async def test_one_that_stays_too_long_gives_up_its_place_once():
-    turnstile, inside = Turnstile(1, 0.001), asyncio.Queue()
+    turnstile, inside = TimedSemaphore(1, 0.001), asyncio.Queue()
     async with background() as tasks:
         for name in "ab":
             tasks.create_task(stay(turnstile, inside, name))

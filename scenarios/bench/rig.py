@@ -14,7 +14,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
-from shardctl.cache.cache import Cache, CacheGroup
+from shardctl.kube.cache import Cache, CacheGroup
 from shardctl.kube.client import Query, connect
 from shardctl.kube.credentials import Source
 from shardctl.model.fields import FieldSelector

@@ -8,7 +8,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from scenarios.e2e.installation import OBJECTS
-from shardctl.cache.cache import Cache, CacheGroup
+from shardctl.kube.cache import Cache, CacheGroup
 from shardctl.kube.client import Query, connect
 from shardctl.kube.credentials import Source
 from shardctl.model.errors import ApiError

@@ -52,9 +52,7 @@ def main(words, stale_only):
     """Check the safeguards whose description has WORDS, or all. A test may wait a minute before it fails."""
     stale = [f"{each.file}: {each.against}" for each in SAFEGUARDS if is_stale(each)]
     if stale:
-        raise click.ClickException(
-            "Update these safeguards, whose source text or test has changed:\n" + "\n".join(stale)
-        )
+        raise click.ClickException("The source or the test of these safeguards has changed:\n" + "\n".join(stale))
     if stale_only:
         return
     chosen = [each for each in SAFEGUARDS if words in each.against]

@@ -5,14 +5,14 @@ from scenarios.safeguards import Safeguard
 SAFEGUARDS = [
     Safeguard(
         "an object that matches no shard goes unreported",
-        "shardctl/inspection/problems.py",
+        "shardctl/health/problems.py",
         'found.append(Finding(Cause.UNOWNED, "", obj, verdict))',
         "pass",
         "tests/coordinator/test_report.py matches_no_shard",
     ),
     Safeguard(
         "a shard with no pod goes unreported",
-        "shardctl/inspection/problems.py",
+        "shardctl/health/problems.py",
         "problems.append(Problem(Cause.NO_LIVE_INSTANCE, shard.name, message, remedy))",
         "pass",
         "tests/coordinator/test_report.py ready_follows",
@@ -26,14 +26,14 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "an overlap goes unreported",
-        "shardctl/inspection/problems.py",
+        "shardctl/health/problems.py",
         "if verdict.overlap and verdict.winner:",
         "if False:",
         "tests/coordinator/test_report.py an_overlap",
     ),
     Safeguard(
         "an object that no shard selects hangs on its finalizer in silence",
-        "shardctl/inspection/problems.py",
+        "shardctl/health/problems.py",
         "if obj.meta.deletion_timestamp and marks(self.operator).finalizer in obj.meta.finalizers:",
         "if False:",
         "tests/coordinator/test_report.py no_shard_can_finish",
@@ -47,14 +47,14 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "kept rights go before the namespace's objects",
-        "shardctl/coordinator/rights.py",
+        "shardctl/coordinator/rbac_finalizer.py",
         "if shard and role.meta.deletion_timestamp and await",
         "if False and await",
         "scenarios/test_namespace_deletion.py ends_by_itself",
     ),
     Safeguard(
         "kept rights cannot be revoked in a living namespace",
-        "shardctl/coordinator/rights.py",
+        "shardctl/coordinator/rbac_finalizer.py",
         "if not any(obj.meta.deletion_timestamp for obj in found):",
         "if False:",
         "scenarios/test_namespace_deletion.py ends_by_itself",
@@ -71,6 +71,6 @@ SAFEGUARDS = [
         "shardctl/coordinator/repair.py",
         "if sighting and (reach := sighting.lease.reach):",
         "if sighting and (reach := None):",
-        "tests/instance/test_reach.py another_teams",
+        "tests/instance/test_watch_scope.py another_teams",
     ),
 ]

@@ -5,14 +5,14 @@ from scenarios.safeguards import Safeguard
 SAFEGUARDS = [
     Safeguard(
         "a stripped claim is not put back",
-        "shardctl/instance/gate.py",
+        "shardctl/instance/claim_controller.py",
         "if owned.phase.needs_claim:",
         "if False:",
         "tests/instance/test_stripped_claims.py waits_for_its_thread",
     ),
     Safeguard(
         "a stripped object is claimed at once",
-        "shardctl/instance/gate.py",
+        "shardctl/instance/claim_controller.py",
         "return 0 if since is None else",
         "return 0 if True else",
         "tests/instance/test_stripped_claims.py cut_off",
@@ -61,24 +61,24 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "a claim outside the note is served while it is being removed",
-        "shardctl/instance/gate.py",
+        "shardctl/instance/claim_controller.py",
         "Event.SEEN_UNNOTED if unnoted else Event.SEEN",
         "Event.SEEN",
-        "tests/instance/test_reach.py just_noted",
+        "tests/instance/test_watch_scope.py just_noted",
     ),
     Safeguard(
         "a claim outside the note is trusted by the next holder",
         "shardctl/instance/partition.py",
         "gate.partition.caches.vouched(self._covered, gate.trusted)",
         "None",
-        "tests/instance/test_reach.py never_listed",
+        "tests/instance/test_watch_scope.py never_listed",
     ),
     Safeguard(
         "a claim outside the note is served when its release is refused",
         "shardctl/instance/claiming.py",
         "(first or await self._none_has_landed(owned))",
         "True",
-        "tests/instance/test_reach.py own_release",
+        "tests/instance/test_watch_scope.py own_release",
     ),
     Safeguard(
         "a flood of failures floods the API server with Events",

@@ -5,7 +5,7 @@ from scenarios.safeguards import Safeguard
 SAFEGUARDS = [
     Safeguard(
         "a leftover marker skips the wait",
-        "shardctl/model/stripping.py",
+        "shardctl/model/stripped_claims.py",
         "not obj.meta.annotations.get(marks.restamp, CLAIMED).startswith(CLAIMED)",
         "marks.restamp in obj.meta.annotations",
         "tests/instance/test_stripped_claims.py left_over",
@@ -26,7 +26,7 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "a cluster-scoped read makes the cache span the cluster",
-        "shardctl/cache/cache.py",
+        "shardctl/kube/cache.py",
         "if not self.query.kind.namespaced and namespaces != NOWHERE:",
         "if self._purpose == 'reads':",
         "scenarios/test_team_namespaces.py forbidden",
@@ -47,7 +47,7 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "one forbidden namespace stops the others",
-        "shardctl/cache/cache.py",
+        "shardctl/kube/cache.py",
         "time.monotonic() >= self._last_started + _PATIENCE_SECONDS or self.tried",
         "self.complete",
         "tests/instance/test_ownership.py forbidden_namespace",
@@ -96,7 +96,7 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "one namespace that hangs stalls the others",
-        "shardctl/cache/cache.py",
+        "shardctl/kube/cache.py",
         "return time.monotonic() >= self._last_started + _PATIENCE_SECONDS or self.tried",
         "return self.tried",
         "tests/instance/test_throttling.py lists_hang",

@@ -5,7 +5,7 @@ from importlib import import_module
 import click
 
 from shardctl.model.errors import BadInput, ShardctlError
-from shardctl.model.spelling import did_you_mean
+from shardctl.model.suggestions import did_you_mean
 
 _COMMANDS = (
     *("demo", "install", "run", "gateway", "coordinator", "crd", "rbac"),

@@ -50,7 +50,7 @@ def _in_files(files: tuple[str, ...], cluster_scoped: tuple[str, ...], operator:
     from shardctl.cli.files import read_manifests
     from shardctl.cli.terminal import report
     from shardctl.cli.views.proof import proof_lines
-    from shardctl.inspection.proof import prove
+    from shardctl.commands.proof import prove
 
     proof = prove(read_manifests(files, operator), cluster_scoped)
     report(output, proof, proof_lines(proof))
@@ -61,7 +61,7 @@ def _in_cluster(cluster: dict[str, Any], namespace: str | None, operator: str | 
     from shardctl.cli.connection import Connection
     from shardctl.cli.terminal import report
     from shardctl.cli.views.status import check_lines
-    from shardctl.operations.queries import read_status
+    from shardctl.commands.queries import read_status
 
     found = Connection(**cluster).run(lambda client: read_status(client, operator, namespace))
     report(output, found, check_lines(found))

@@ -24,7 +24,7 @@ def crd(target: str, operator: str | None, output: str) -> None:
 
     from shardctl.cli.target import is_watches_file, load_operator
     from shardctl.cli.yaml_output import as_yaml
-    from shardctl.library.crd import crd_of
+    from shardctl.sdk.crd import crd_of
 
     if is_watches_file(target):
         raise BadInput(f"{target.strip()} has no models to make a CRD from. Give a Python operator with spec=.")

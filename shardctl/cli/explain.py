@@ -33,8 +33,8 @@ def explain(
     from shardctl.cli.connection import Connection
     from shardctl.cli.terminal import report
     from shardctl.cli.views.explain import explanation_lines
-    from shardctl.operations.lookup import split_resource
-    from shardctl.operations.queries import read_explanation
+    from shardctl.commands.lookup import split_resource
+    from shardctl.commands.queries import read_explanation
 
     kind, names = split_resource(resource)
     if len(names) != 1:

@@ -8,10 +8,10 @@ from typing import NoReturn
 
 import click
 
-from shardctl.inspection.manifests import Manifests
+from shardctl.commands.manifests import Manifests
 from shardctl.model.documents import MAX_BYTES, load_documents
 from shardctl.model.errors import BadInput
-from shardctl.model.spelling import did_you_mean
+from shardctl.model.suggestions import did_you_mean
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 

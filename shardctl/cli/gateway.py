@@ -52,11 +52,11 @@ def gateway(command: tuple[str, ...], operator: str, kinds: tuple[str, ...], **f
         raise BadInput("--credentials-dir is empty. Name a folder, or leave it out.")
     request = take_request(flags)
     from shardctl.cli.process import ServingProcess
+    from shardctl.commands.lookup import find_kind
     from shardctl.gateway.serving import GatewayOptions, GatewayService
     from shardctl.instance.state import Settings
     from shardctl.kube.client import Client
     from shardctl.model.lease import Timing
-    from shardctl.operations.lookup import find_kind
     from shardctl.ownership.shards import require_installed
 
     options = GatewayOptions(

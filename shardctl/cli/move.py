@@ -9,7 +9,7 @@ from shardctl.cli.options import cluster_options, namespace_options, operator_op
 from shardctl.model.errors import BadInput, ShardctlError
 
 if TYPE_CHECKING:
-    from shardctl.operations.moving import Mover
+    from shardctl.commands.moving import Mover
 
 
 @click.command(short_help="Give objects to another shard, and wait until it has them.")
@@ -56,10 +56,10 @@ def move(
     from shardctl.cli.connection import Connection
     from shardctl.cli.terminal import note, report
     from shardctl.cli.views.move import move_lines
+    from shardctl.commands.lookup import split_resource
+    from shardctl.commands.moving import Mover, Selection
     from shardctl.kube.client import Client
     from shardctl.model.labels import Selector
-    from shardctl.operations.lookup import split_resource
-    from shardctl.operations.moving import Mover, Selection
 
     kind, names = split_resource(resource)
     labels = Selector.parse(selector or "")

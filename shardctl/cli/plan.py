@@ -37,7 +37,7 @@ def plan(
     from shardctl.cli.connection import Connection
     from shardctl.cli.terminal import report
     from shardctl.cli.views.plan import plan_lines
-    from shardctl.operations.queries import read_previews
+    from shardctl.commands.queries import read_previews
 
     namespace = None if all_namespaces else namespace
     previews = Connection(**cluster).run(lambda client: read_previews(client, proposed, namespace))

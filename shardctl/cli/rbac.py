@@ -26,15 +26,15 @@ def rbac(target: str, operator: str | None, kubeconfig: str | None, context: str
     import asyncio
     from pathlib import Path
 
-    from shardctl.cli.rights import Charted, chart_values, gaps
+    from shardctl.cli.permissions import Charted, chart_values, gaps
     from shardctl.cli.target import is_watches_file, load_operator
     from shardctl.cli.yaml_output import as_yaml
     from shardctl.drivers.helm.needs import ChartNeeds, chart_needs
     from shardctl.kube.client import connect
     from shardctl.kube.credentials import Source
-    from shardctl.library.primary import PrimaryKind
     from shardctl.model.errors import UnknownKind
     from shardctl.model.names import marks
+    from shardctl.sdk.primary import PrimaryKind
 
     loaded = load_operator(target, operator)
     charts = chart_needs(Path(target.strip())) if is_watches_file(target) else ChartNeeds()

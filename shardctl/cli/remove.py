@@ -29,7 +29,7 @@ def remove(
     from shardctl.cli.connection import Connection
     from shardctl.cli.terminal import get_consent, note, report
     from shardctl.cli.views.removal import removal_intent, removal_lines
-    from shardctl.operations.removal import Removal
+    from shardctl.commands.removal import Removal
     from shardctl.telemetry import logs
 
     connection = Connection(**cluster)

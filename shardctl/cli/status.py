@@ -32,7 +32,7 @@ def status(
     from shardctl.cli.connection import Connection
     from shardctl.cli.terminal import report
     from shardctl.cli.views.status import status_lines
-    from shardctl.operations.queries import read_status
+    from shardctl.commands.queries import read_status
 
     connection, namespace = Connection(**cluster), None if all_namespaces else namespace
     if watch:
@@ -51,8 +51,8 @@ def _watch(connection: "Connection", operator: str | None, namespace: str | None
 
     from shardctl.cli.terminal import console, note, prose, report, text
     from shardctl.cli.views.status import status_lines
-    from shardctl.inspection.status import Status
-    from shardctl.operations.queries import follow_status
+    from shardctl.commands.queries import follow_status
+    from shardctl.commands.status import Status
 
     screen = console()
     screen.soft_wrap = False  # a redraw must know how many rows it took

@@ -7,8 +7,8 @@ import traceback
 from pathlib import Path
 from types import ModuleType
 
-from shardctl.library.operator import Operator, check_complete
 from shardctl.model.errors import BadInput
+from shardctl.sdk.operator import Operator, check_complete
 
 
 def load_operator(target: str, name: str | None, *, inject_owner_ref: bool = True, complete: bool = True) -> Operator:

@@ -42,8 +42,8 @@ def uninstall(
     from shardctl.cli.connection import Connection
     from shardctl.cli.terminal import get_consent, note, report
     from shardctl.cli.views.removal import rights_intent, rights_lines, uninstall_intent, uninstall_lines
-    from shardctl.operations.removal import Uninstallation
-    from shardctl.operations.rights import kept_roles, let_go
+    from shardctl.commands.rbac_finalizer import kept_roles, let_go
+    from shardctl.commands.removal import Uninstallation
     from shardctl.telemetry import logs
 
     connection = Connection(**cluster)

@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
-from shardctl.cache.cache import Cache, CacheGroup
-from shardctl.cache.store import Change
 from shardctl.coordinator.view import View
+from shardctl.kube.cache import Cache, CacheGroup
+from shardctl.kube.store import Change
 from shardctl.model.assign import Verdict, judge
 from shardctl.model.errors import ShardctlError
 from shardctl.model.names import marks
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE
 from shardctl.model.objects import GroupKind, Kind, StoredObject
 from shardctl.model.shard import Partition, Shard
-from shardctl.model.stripping import has_release_marker, is_edited
+from shardctl.model.stripped_claims import has_release_marker, is_edited
 from shardctl.ownership.caretaker import query_for
 from shardctl.tasks import each, wait
 from shardctl.telemetry.logs import log

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from shardctl.coordinator.census import Census
 from shardctl.coordinator.view import View
-from shardctl.inspection.hearsay import COORDINATOR_CANNOT
-from shardctl.inspection.problems import Cause, Finding, Problem, Survey, invalid_shard
-from shardctl.inspection.reports import holders_problems, tallies
+from shardctl.health.problems import Cause, Finding, Problem, Survey, invalid_shard
+from shardctl.health.reports import holders_problems, tallies
+from shardctl.health.shard_conditions import COORDINATOR_CANNOT
 from shardctl.model.labels import Selector
 from shardctl.model.shard import Shard
 

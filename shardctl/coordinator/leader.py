@@ -5,14 +5,14 @@ import contextlib
 from collections.abc import AsyncIterator
 from functools import partial
 
-from shardctl.cache.cache import Cache, CacheGroup
 from shardctl.coordinator.census import Census
 from shardctl.coordinator.external import Externals
 from shardctl.coordinator.namespaces import resolve_namespaces
+from shardctl.coordinator.rbac_finalizer import RightsKeeper
 from shardctl.coordinator.repair import Repair
 from shardctl.coordinator.report import Reporter
-from shardctl.coordinator.rights import RightsKeeper
 from shardctl.coordinator.view import View
+from shardctl.kube.cache import Cache, CacheGroup
 from shardctl.kube.client import Client, Query
 from shardctl.model.errors import LeaseLost
 from shardctl.model.lease import CARETAKER, COORDINATOR_LEASE, Timing

@@ -10,8 +10,8 @@ from shardctl.model.errors import ApiError, LeaseLost
 from shardctl.model.lease import KINDS, LEASE, Lease, Timing, lease_name
 from shardctl.model.names import DRAINING, SYSTEM_NAMESPACE
 from shardctl.model.objects import StoredObject
-from shardctl.model.reach import Reach
 from shardctl.model.shard import Partition, drain_seconds
+from shardctl.model.watch_scope import WatchScope
 from shardctl.ownership import claims
 from shardctl.ownership.caretaker import Sweep
 from shardctl.ownership.held_lease import HeldLease
@@ -150,5 +150,5 @@ class Repair:
             raise sweep.errors[0]
 
 
-def _within(obj: StoredObject, reach: Reach) -> bool:
+def _within(obj: StoredObject, reach: WatchScope) -> bool:
     return reach.covers(obj.kind.group_kind, obj.meta.namespace)

@@ -10,7 +10,7 @@ from prometheus_client import Gauge
 from shardctl.coordinator.census import Census
 from shardctl.coordinator.diagnosis import Diagnosis, Diagnostician, Topic
 from shardctl.coordinator.view import View
-from shardctl.inspection.problems import Cause, Finding, Problem, Survey
+from shardctl.health.problems import Cause, Finding, Problem, Survey
 from shardctl.kube.events import Recorder
 from shardctl.model.conditions import conditions_of, find_condition, with_condition
 from shardctl.model.objects import Json, StoredObject

@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 
-from shardctl.cache.cache import Cache, CacheGroup
-from shardctl.inspection.problems import Absence, Survey
+from shardctl.health.problems import Absence, Survey
+from shardctl.kube.cache import Cache, CacheGroup
 from shardctl.kube.client import Client, Query
 from shardctl.model.errors import ApiError
 from shardctl.model.lease import Lease, parse_lease_name, primary_kinds

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 
-from shardctl.instance.trigger import Slot
+from shardctl.instance.trigger import ObjectKey
 from shardctl.model.objects import Meta
 
 _SEPARATOR = re.compile(r"[-._:]")
@@ -29,7 +29,7 @@ class Standing(Enum):
 class Parent:
     """A primary object that a write is about: its target, or one that the target's ownerReferences lead to."""
 
-    slot: Slot
+    slot: ObjectKey
     standing: Standing
     why: str = ""  # a sentence that says who has a hidden one
     controller: bool = False
@@ -39,8 +39,8 @@ class Parent:
 class Surroundings:
     """The primary objects that could be the parent of an object that has no ownerReference to one."""
 
-    ours: Collection[Slot] = ()  # living, or deleted during this process's life
-    hidden: Collection[Slot] = ()
+    ours: Collection[ObjectKey] = ()  # living, or deleted during this process's life
+    hidden: Collection[ObjectKey] = ()
     unlisted: Collection[str] = ()  # namespaces where the gateway may not list. "" is cluster scope, and "*" is all
     anywhere: bool = False  # the parent need not be in the target's namespace
 
@@ -137,7 +137,7 @@ def _with(standing: Standing, parents: Iterable[Parent]) -> list[Parent]:
     return [parent for parent in parents if parent.standing is standing]
 
 
-def _best_named(target: Meta, candidates: Collection[Slot]) -> Slot | None:
+def _best_named(target: Meta, candidates: Collection[ObjectKey]) -> ObjectKey | None:
     """The candidate with the longest name among those that the target names."""
     words = {kind: words_of(target, without=kind) for kind in {slot.kind.name for slot in candidates}}
     named = (

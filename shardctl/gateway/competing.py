@@ -7,10 +7,10 @@ from typing import ClassVar
 import msgspec
 
 from shardctl.gateway.phases import Phase
-from shardctl.gateway.share import Share
+from shardctl.gateway.share import HeldPartitions
 from shardctl.instance.strategy import Strategy
 from shardctl.model.gateway import Record, Repeats, Reservation
-from shardctl.model.lease import GATEWAY, RESERVED, Lease, Sighting, lease_name, lease_to_ask_for
+from shardctl.model.lease import GATEWAY, RESERVED, Lease, ObservedLease, lease_name, lease_to_ask_for
 from shardctl.model.shard import Partition
 from shardctl.ownership.held_lease import Notes
 from shardctl.ownership.leases import Leases
@@ -23,7 +23,7 @@ _RESERVED_AFTER_RESTART, _RESERVED_OTHERWISE = 8, 1
 class GatewayStrategy(Strategy):
     annotations: ClassVar[Notes] = {}  # the last gateway's record stays
 
-    def __init__(self, share: Share, leases: Leases, *, in_pod: bool) -> None:
+    def __init__(self, share: HeldPartitions, leases: Leases, *, in_pod: bool) -> None:
         super().__init__(leases)
         self._share = share
         self._in_pod = in_pod
@@ -43,7 +43,7 @@ class GatewayStrategy(Strategy):
         vacant = sorted(name for name, reservation in reserved.items() if reservation.first == name)
         firsts = [] if mine else vacant[:1]
 
-        def wanted(name: str, sighting: Sighting) -> bool:
+        def wanted(name: str, sighting: ObservedLease) -> bool:
             if name in reserved:
                 return name in firsts or reserved[name].first in mine
             if not sighting.open_to(me, now):
@@ -110,5 +110,5 @@ class GatewayStrategy(Strategy):
         shard = self._share.state.shard
         return [lease_name(shard.operator, partition) for partition in shard.all_partitions] if shard else []
 
-    def _sightings(self) -> dict[str, Sighting]:
+    def _sightings(self) -> dict[str, ObservedLease]:
         return {name: self._leases.sightings[name] for name in self._names() if name in self._leases.sightings}

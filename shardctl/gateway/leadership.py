@@ -8,7 +8,7 @@ from aiohttp import web
 
 from shardctl.gateway.lifecycle import Lifecycle
 from shardctl.gateway.phases import Phase
-from shardctl.gateway.share import Share
+from shardctl.gateway.share import HeldPartitions
 from shardctl.kube.transport import Request
 from shardctl.model.errors import ApiError
 from shardctl.model.lease import LEASE
@@ -24,7 +24,7 @@ _DECISION_SECONDS = 3.0  # clients give up on a request for their lock after abo
 
 
 class Leadership:
-    def __init__(self, share: Share, lifecycle: Lifecycle, names: Collection[str], *, sidecar: bool) -> None:
+    def __init__(self, share: HeldPartitions, lifecycle: Lifecycle, names: Collection[str], *, sidecar: bool) -> None:
         self._share = share
         self._lifecycle = lifecycle
         self._stored = lifecycle.lock

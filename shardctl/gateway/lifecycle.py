@@ -12,10 +12,10 @@ import tenacity
 from shardctl.gateway.competing import GatewayStrategy
 from shardctl.gateway.phases import Facts, Phase, next_phase
 from shardctl.gateway.processes import CannotEnd, OperatorProcess
-from shardctl.gateway.share import Share
+from shardctl.gateway.share import HeldPartitions
 from shardctl.gateway.view import ProcessStart, View
 from shardctl.kube.client import Client
-from shardctl.model import life
+from shardctl.model import phases
 from shardctl.model.errors import ApiError
 from shardctl.tasks import wait
 
@@ -30,7 +30,7 @@ _RELIST_SECONDS = 90.0  # client-go waits up to a minute before it lists again
 
 class Lifecycle:
     def __init__(
-        self, share: Share, strategy: GatewayStrategy, process: OperatorProcess, *, elects_leader: bool
+        self, share: HeldPartitions, strategy: GatewayStrategy, process: OperatorProcess, *, elects_leader: bool
     ) -> None:
         self._share = share
         self._strategy = strategy
@@ -211,7 +211,7 @@ class Lifecycle:
         share = self._share
         return time.monotonic() < share.progressed + _STALL_SECONDS and any(
             any(not share.is_new(obj) for obj in self._state.candidates.of(me))
-            or any(owned.phase is life.Phase.CLAIMING for owned in share.held[me].owned)
+            or any(owned.phase is phases.Phase.CLAIMING for owned in share.held[me].owned)
             for me in share.kept
         )
 

@@ -12,8 +12,8 @@ from shardctl.gateway.events import Page
 from shardctl.gateway.lifecycle import Lifecycle
 from shardctl.gateway.namespaces import Targets
 from shardctl.gateway.request_info import RequestInfo, narrowed
-from shardctl.gateway.share import Share
-from shardctl.instance.trigger import Slot
+from shardctl.gateway.share import HeldPartitions
+from shardctl.instance.trigger import ObjectKey
 from shardctl.kube.client import PAGE, Query
 from shardctl.kube.transport import Request, garbled
 from shardctl.model.errors import ApiError
@@ -33,7 +33,7 @@ _RESTART_SECONDS = 20.0
 class Selection:
     """What a list or a watch asks for, as requests to the API server."""
 
-    def __init__(self, info: RequestInfo, share: Share, lifecycle: Lifecycle) -> None:
+    def __init__(self, info: RequestInfo, share: HeldPartitions, lifecycle: Lifecycle) -> None:
         self.info, self.share, self.view = info, share, share.view
         self._lifecycle = lifecycle
         self._accept = only_json(info.request.accept).replace(f"{_METADATA}List", _METADATA)
@@ -114,7 +114,7 @@ class Selection:
         view, history = self.share.view, self.share.cursors.history
         return Source(history, view.serial, view.claims) if self.info.primary else Source(history)
 
-    def _shown_in(self, targets: Targets) -> dict[str, Slot]:
+    def _shown_in(self, targets: Targets) -> dict[str, ObjectKey]:
         ours = self.view.objects.items() if self.info.primary else ()
         wanted = ((uid, slot) for uid, slot in ours if slot.kind == self.info.primary)
         return {uid: slot for uid, slot in wanted if None in targets or slot.namespace in targets}
@@ -154,7 +154,7 @@ class Selection:
         top = {name: msgspec.Raw(msgspec.json.encode(value)) for name, value in top.items()}  # frees the body
         return Page(top, entries, metadata.get("resourceVersion", ""), metadata.get("continue", ""))
 
-    def _shown(self, page: Page, missing: dict[str, Slot]) -> Page:
+    def _shown(self, page: Page, missing: dict[str, ObjectKey]) -> Page:
         """The entries that are in the view, without shardctl's own labels. They are taken out of `missing`."""
         if not self.info.primary:
             return page
@@ -162,7 +162,7 @@ class Selection:
         for entry in page.entries:
             head = page.head_of(entry)
             missing.pop(head.uid, None)
-            if self.view.shows(head.uid, Slot(self.info.primary, head.namespace, head.name)):
+            if self.view.shows(head.uid, ObjectKey(self.info.primary, head.namespace, head.name)):
                 entries.append(hide(entry, self.share.state.marks.prefix))
         return replace(page, entries=entries)
 

@@ -6,7 +6,7 @@ from cachetools import TTLCache
 
 from shardctl.gateway.problems import Problems
 from shardctl.gateway.request_info import RequestInfo
-from shardctl.gateway.share import Share
+from shardctl.gateway.share import HeldPartitions
 from shardctl.proxy.shallow import fields
 
 _LEADER = b"control-plane.alpha.kubernetes.io/leader"  # the annotation of a ConfigMap or Endpoints that is a lock
@@ -17,7 +17,7 @@ _LONGEST_PAUSE_SECONDS = 60.0
 
 
 class SharedLocks:
-    def __init__(self, share: Share, problems: Problems) -> None:
+    def __init__(self, share: HeldPartitions, problems: Problems) -> None:
         self._share = share
         self._problems = problems
         self._works = False  # the operator has written a primary object, so it waits for no lock

@@ -9,8 +9,8 @@ from cachetools import TTLCache
 
 from shardctl.gateway.authorize import Parent, Standing, Surroundings, words_of
 from shardctl.gateway.reviews import may_list
-from shardctl.gateway.share import Share
-from shardctl.instance.trigger import Slot
+from shardctl.gateway.share import HeldPartitions
+from shardctl.instance.trigger import ObjectKey
 from shardctl.kube.client import Query
 from shardctl.model import decoding
 from shardctl.model.errors import ApiError, BadInput, UnknownKind
@@ -46,13 +46,13 @@ def references_of(obj: StoredObject) -> list[Reference]:
 
 
 class Parents:
-    def __init__(self, share: Share) -> None:
+    def __init__(self, share: HeldPartitions) -> None:
         self._share = share
         self._client = share.state.client
         self._primaries = {kind.group_kind: kind for kind in share.state.kinds}
         self._forbidden: TTLCache[tuple[str, Kind, str], None] = TTLCache(4096, _FORBIDDEN_SECONDS)
 
-    async def standing(self, slot: Slot, uid: str = "", *, live_first: bool = False) -> Parent:
+    async def standing(self, slot: ObjectKey, uid: str = "", *, live_first: bool = False) -> Parent:
         """A new object that is about to be shown is waited for. With `uid`, a successor counts as gone."""
         share, deadline, read_at = self._share, time.monotonic() + _CLAIM_SECONDS, 0.0
         while time.monotonic() < deadline:
@@ -79,7 +79,7 @@ class Parents:
             kinds = {one: self._primaries.get(GroupKind.of(one.api_version, one.kind)) for one in references}
             for reference, kind in kinds.items():
                 if kind and (namespace or not kind.namespaced):  # Kubernetes allows no other reference
-                    slot = Slot(kind, namespace if kind.namespaced else "", reference.name)
+                    slot = ObjectKey(kind, namespace if kind.namespaced else "", reference.name)
                     parent = await self.standing(slot, reference.uid)
                     found.append(replace(parent, controller=bool(reference.controller)))
             others = [] if found and nearest else [reference for reference, kind in kinds.items() if not kind]
@@ -108,9 +108,9 @@ class Parents:
         ours = view.objects | view.deleted if share.leads else {}
         # An object whose claim or Lease is lost is still in the view, but may be another's by now.
         for obj in living:
-            if obj.meta.uid in ours and not share.find(Slot.of(obj)):
+            if obj.meta.uid in ours and not share.find(ObjectKey.of(obj)):
                 del ours[obj.meta.uid]
-        hidden = [Slot.of(obj) for obj in living if obj.meta.uid not in ours]
+        hidden = [ObjectKey.of(obj) for obj in living if obj.meta.uid not in ours]
         return Surroundings(list(ours.values()), hidden, unlisted, anywhere)
 
     async def look_up(self, kind: Kind, key: Key) -> StoredObject | None:
@@ -154,7 +154,7 @@ class Parents:
         share, due, uid = self._share, self._share.due(live), live.meta.uid
         claim = live.meta.labels.get(share.state.marks.claim)
         partition = Partition.parse(claim) if claim else due
-        if share.leads and share.find(Slot.of(live)) and uid in share.view.objects:
+        if share.leads and share.find(ObjectKey.of(live)) and uid in share.view.objects:
             return ""
         if partition is None or partition not in share.held:
             if claim is None:

@@ -9,7 +9,7 @@ import msgspec
 from cachetools import TTLCache
 
 from shardctl.gateway.authorize import Rule, Withhold
-from shardctl.gateway.share import Share
+from shardctl.gateway.share import HeldPartitions
 from shardctl.kube.transport import Request
 from shardctl.model.errors import ApiError
 from shardctl.model.gateway import GatewayProblems, Withheld
@@ -31,7 +31,7 @@ class Refused(ApiError):
 
 
 class Problems:
-    def __init__(self, share: Share) -> None:
+    def __init__(self, share: HeldPartitions) -> None:
         self._share = share
         self._state = share.state
         self._labels = share.state.operator, share.state.shard_name

@@ -13,10 +13,10 @@ from shardctl.gateway.parents import Parents
 from shardctl.gateway.problems import Problems, Refused
 from shardctl.gateway.processes import OperatorProcess
 from shardctl.gateway.request_info import RequestInfo
-from shardctl.gateway.share import Share
+from shardctl.gateway.share import HeldPartitions
 from shardctl.gateway.watches import MergedWatch
 from shardctl.gateway.writing import shown
-from shardctl.instance.trigger import Slot
+from shardctl.instance.trigger import ObjectKey
 from shardctl.model.errors import ApiError
 from shardctl.model.objects import StoredObject
 from shardctl.proxy.streaming import only_json, response_of, stream
@@ -26,7 +26,12 @@ _ATTEMPTS = 3
 
 class ReadHandler:
     def __init__(
-        self, share: Share, lifecycle: Lifecycle, process: OperatorProcess, parents: Parents, problems: Problems
+        self,
+        share: HeldPartitions,
+        lifecycle: Lifecycle,
+        process: OperatorProcess,
+        parents: Parents,
+        problems: Problems,
     ) -> None:
         self._share = share
         self._lifecycle = lifecycle
@@ -80,7 +85,7 @@ class ReadHandler:
     async def _get(self, info: RequestInfo) -> web.StreamResponse:
         """A hidden object is a 403, and never a 404: a controller that is told so destroys its children."""
         assert info.primary
-        slot = Slot(info.primary, info.namespace, info.route.name)
+        slot = ObjectKey(info.primary, info.namespace, info.route.name)
         request = replace(info.request, accept=only_json(info.request.accept))
         for attempt in range(_ATTEMPTS):
             parent = await self._parents.standing(slot, live_first=attempt > 0)

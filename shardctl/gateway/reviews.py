@@ -9,7 +9,7 @@ from aiohttp import web
 from shardctl.gateway.request_info import RequestInfo
 from shardctl.kube.client import Client
 from shardctl.kube.encoding import as_json
-from shardctl.kube.wire import Answer
+from shardctl.kube.wire import ApiResponse
 from shardctl.model.lease import LEASE
 from shardctl.model.namespaces import Namespaces, SomeNamespaces
 from shardctl.model.objects import Json, Kind, merged
@@ -70,7 +70,7 @@ async def review(info: RequestInfo, client: Client, scope: Namespaces, leader_le
     return response_of(await client.transport.exchange(request))
 
 
-def _amended(answer: Answer, patch: Json) -> web.Response:
+def _amended(answer: ApiResponse, patch: Json) -> web.Response:
     return response_of(
         replace(answer, body=as_json(merged(whole(answer.body), patch))) if answer.status < 300 else answer
     )
@@ -96,5 +96,5 @@ def _in_namespace(namespace: str | None) -> Json:
     return {"spec": {"resourceAttributes": {"namespace": namespace}}}
 
 
-def _allows(answer: Answer) -> bool:
+def _allows(answer: ApiResponse) -> bool:
     return answer.status < 300 and bool(whole(answer.body).get("status", {}).get("allowed"))

@@ -14,7 +14,7 @@ from shardctl.gateway.problems import Problems, Refused
 from shardctl.gateway.processes import Command, OperatorProcess
 from shardctl.gateway.reading import ReadHandler
 from shardctl.gateway.request_info import RequestInfo
-from shardctl.gateway.share import Share
+from shardctl.gateway.share import HeldPartitions
 from shardctl.gateway.writing import WriteHandler
 from shardctl.kube.transport import Request
 from shardctl.model.errors import ApiError, LeaseLost
@@ -29,7 +29,7 @@ _DECISION_SECONDS = 20.0
 class Router:
     def __init__(
         self,
-        share: Share,
+        share: HeldPartitions,
         lifecycle: Lifecycle,
         process: OperatorProcess,
         problems: Problems,

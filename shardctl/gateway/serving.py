@@ -20,7 +20,7 @@ from shardctl.gateway.parents import Parents
 from shardctl.gateway.problems import Problems
 from shardctl.gateway.processes import Command, OperatorProcess, Pod, require_program
 from shardctl.gateway.router import Router
-from shardctl.gateway.share import Share
+from shardctl.gateway.share import HeldPartitions
 from shardctl.gateway.workload import GatewayWorkload
 from shardctl.instance.instance import open_instance
 from shardctl.instance.registration import ShardRequest
@@ -79,7 +79,7 @@ class GatewayService:
             opening = open_instance(client, options.operator, selectors, options.request, options.settings)
             instance = await stack.enter_async_context(opening)
 
-            share = Share(instance.state, await process_start(client), instance.review)
+            share = HeldPartitions(instance.state, await process_start(client), instance.review)
             if credentials.reused:  # a client may resume a watch that the last gateway served
                 share.cursors.forgotten = (await client.snapshot(Query(SHARD, metadata_only=True)))[1]
             instance.on_change = share.changes.wake

@@ -11,9 +11,9 @@ from shardctl.gateway.phases import Phase
 from shardctl.gateway.view import ProcessStart, View
 from shardctl.instance.owned import OwnedObject
 from shardctl.instance.state import InstanceState
-from shardctl.instance.trigger import Slot
+from shardctl.instance.trigger import ObjectKey
 from shardctl.instance.workload import HeldPartition
-from shardctl.model import life
+from shardctl.model import phases
 from shardctl.model.assign import assign
 from shardctl.model.errors import ApiError
 from shardctl.model.gateway import Record
@@ -22,7 +22,7 @@ from shardctl.model.shard import Partition
 from shardctl.tasks import Wakers
 
 
-class Share:
+class HeldPartitions:
     """The state that the gateway's parts have in common. Only `Lifecycle` changes `phase` or replaces `view`."""
 
     def __init__(self, state: InstanceState, start: ProcessStart, compete: Callable[[], None]) -> None:
@@ -73,7 +73,7 @@ class Share:
         for me in self.kept:
             for owned in self.served[me]:
                 # An object that has been dropped stays here until a read has shown whether it was deleted.
-                stays = owned.phase is not life.Phase.STOPPING and owned.obj.meta.uid in self.view.objects
+                stays = owned.phase is not phases.Phase.STOPPING and owned.obj.meta.uid in self.view.objects
                 if owned.slot.namespace not in blind and (stays or self.due(owned.obj) == me):
                     yield owned
 
@@ -94,7 +94,7 @@ class Share:
         view.objects = {owned.obj.meta.uid: owned.slot for owned in self.wanted()}
         self.namespaces.show(self.namespaces.scope)
 
-    def find(self, slot: Slot) -> tuple[HeldPartition, OwnedObject] | None:
+    def find(self, slot: ObjectKey) -> tuple[HeldPartition, OwnedObject] | None:
         """The object, if the process has been shown it and may write on its behalf."""
         for held in self.held.values():
             owned = held.owned.get(slot)
@@ -118,7 +118,7 @@ class Share:
     def arrives_by_restart(self, obj: StoredObject) -> bool:
         return self.due(obj) in self.held and not self.needs_no_restart(obj)
 
-    async def check_deletion(self, slot: Slot, uid: str) -> None:
+    async def check_deletion(self, slot: ObjectKey, uid: str) -> None:
         """On a watch by claim, a stripped claim looks like a deletion. Only a read tells them apart."""
         with contextlib.suppress(ApiError):
             if uid in self.view.objects:

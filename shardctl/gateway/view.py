@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
-from shardctl.instance.trigger import Slot
+from shardctl.instance.trigger import ObjectKey
 from shardctl.model.conditions import read_timestamp
 from shardctl.model.labels import Selector
 from shardctl.model.names import Marks
@@ -26,9 +26,9 @@ class View:
     serial: int = field(default_factory=itertools.count().__next__)
     shard: Shard | None = None  # as it was when the share was fixed
     claims: frozenset[str] = frozenset()  # they narrow what the API server sends, and `objects` narrows the rest
-    objects: dict[str, Slot] = field(default_factory=dict)  # by uid
+    objects: dict[str, ObjectKey] = field(default_factory=dict)  # by uid
     expected: set[str] = field(default_factory=set)  # the uids of new objects whose claim is on its way
-    deleted: dict[str, Slot] = field(default_factory=dict)
+    deleted: dict[str, ObjectKey] = field(default_factory=dict)
     acting: bool = False  # the process has taken this view in, so it may lead
     unknown: bool = False  # the process has a cache that came from another view, so it may have any object
     listers: set[web.RequestHandler] = field(default_factory=set)  # the connections on which it has been listed
@@ -39,7 +39,7 @@ class View:
         key = marks.claim
         return str(Selector.equal(key, *sorted(self.claims))) if self.claims else f"{key},!{key}"
 
-    def shows(self, uid: str, slot: Slot) -> bool:
+    def shows(self, uid: str, slot: ObjectKey) -> bool:
         """Whether the process is sent this object, which has our claim. A new one joins the view here."""
         if uid in self.expected and uid not in self.deleted:
             self.objects[uid] = slot

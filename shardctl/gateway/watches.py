@@ -12,7 +12,7 @@ from shardctl.gateway.cursors import Target, newest
 from shardctl.gateway.events import WatchEvent, read_event
 from shardctl.gateway.listing import Selection
 from shardctl.gateway.namespaces import Targets
-from shardctl.instance.trigger import Slot
+from shardctl.instance.trigger import ObjectKey
 from shardctl.kube.transport import garbled
 from shardctl.kube.watch import WATCH_SECONDS
 from shardctl.model.errors import ApiError
@@ -159,14 +159,16 @@ class MergedWatch:
         if event.type == "BOOKMARK":
             shown = line if len(self._selection.targets) == 1 and self._info.flag("allowWatchBookmarks") else None
         elif self._info.primary:
-            shown = await self._as_shown(line, event, Slot(self._info.primary, event.head.namespace, event.head.name))
+            shown = await self._as_shown(
+                line, event, ObjectKey(self._info.primary, event.head.namespace, event.head.name)
+            )
         async with self._sending:
             if shown:
                 self._cursor.step(target, event.version)
                 await self._write(shown)
             self._cursor.positions[target] = event.version
 
-    async def _as_shown(self, line: bytes, event: WatchEvent, slot: Slot) -> bytes | None:
+    async def _as_shown(self, line: bytes, event: WatchEvent, slot: ObjectKey) -> bytes | None:
         uid = event.head.uid
         if not self._view.shows(uid, slot):
             return None
@@ -178,7 +180,7 @@ class MergedWatch:
         self._stripped.discard(uid)
         return hidden_within(line, self._share.state.marks.prefix)
 
-    async def _has_left(self, event: WatchEvent, slot: Slot) -> bool:
+    async def _has_left(self, event: WatchEvent, slot: ObjectKey) -> bool:
         """Whether the object was deleted, or has left the client's own selectors. Otherwise its claim was stripped.
 
         If the claim does not come back, this waits until the process has been ended.

@@ -4,27 +4,27 @@ import asyncio
 import time
 from collections.abc import Iterable
 
-from shardctl.cache.store import Change
 from shardctl.gateway.problems import Problems
-from shardctl.gateway.share import Share
+from shardctl.gateway.share import HeldPartitions
 from shardctl.instance.owned import OwnedObject
-from shardctl.instance.trigger import Slot, Trigger, Why
+from shardctl.instance.trigger import ObjectKey, Reason, Trigger
 from shardctl.instance.workload import HeldPartition
-from shardctl.model.bulletin import LongRun
+from shardctl.kube.store import Change
 from shardctl.model.gateway import Record
-from shardctl.model.life import Phase
+from shardctl.model.health_report import LongRun
 from shardctl.model.objects import StoredObject
+from shardctl.model.phases import Phase
 from shardctl.ownership.claims import CHILDREN_UNKNOWN
 from shardctl.tasks import wait
 
 
 class GatewayWorkload:
-    def __init__(self, share: Share, problems: Problems, partition: HeldPartition) -> None:
+    def __init__(self, share: HeldPartitions, problems: Problems, partition: HeldPartition) -> None:
         self._share = share
         self._problems = problems
         self._partition = share.held[partition.me] = partition
         self._served = share.served[partition.me] = set[OwnedObject]()
-        self._backed_off: set[Slot] = set()
+        self._backed_off: set[ObjectKey] = set()
         share.record.merge(partition.lease.lease.gateway_record or Record())
         share.taken = share.progressed = time.monotonic()
         share.changes.wake()
@@ -38,7 +38,7 @@ class GatewayWorkload:
         return [], None
 
     def admits(self, candidate: StoredObject) -> bool:
-        share, slot, view = self._share, Slot.of(candidate), self._share.view
+        share, slot, view = self._share, ObjectKey.of(candidate), self._share.view
         view.expected.discard(candidate.meta.uid)
         if share.is_new(candidate):
             if slot.namespace not in share.namespaces.blind and candidate.meta.uid not in view.objects:
@@ -105,7 +105,7 @@ class GatewayWorkload:
             share.lost_by = min(lease.last_moment, lease.last_moment if share.lost_by is None else share.lost_by)
         share.changes.wake()
 
-    async def _claim_later(self, slot: Slot, seconds: float) -> None:
+    async def _claim_later(self, slot: ObjectKey, seconds: float) -> None:
         await asyncio.sleep(seconds)
         self._backed_off.discard(slot)
-        self._partition.reconsider(slot, Trigger.of(slot, Why.RETRY))
+        self._partition.reconsider(slot, Trigger.of(slot, Reason.RETRY))

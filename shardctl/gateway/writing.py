@@ -23,22 +23,22 @@ from shardctl.gateway.delete_options import options_in_query, pinned
 from shardctl.gateway.parents import Parents, Unreadable, references_of
 from shardctl.gateway.problems import Problems, Refused
 from shardctl.gateway.request_info import RequestInfo, narrowed
-from shardctl.gateway.share import Share
+from shardctl.gateway.share import HeldPartitions
+from shardctl.gateway.sharing import is_shared
 from shardctl.gateway.view import View
-from shardctl.instance.trigger import Slot
+from shardctl.instance.trigger import ObjectKey
 from shardctl.instance.workload import HeldPartition
 from shardctl.kube.client import Query
 from shardctl.kube.encoding import as_json
 from shardctl.kube.transport import Request, refusal
-from shardctl.kube.wire import Answer, Guard
-from shardctl.kube.writes import Writes
+from shardctl.kube.wire import ApiResponse, Guard
+from shardctl.kube.writes import InFlightWrites
 from shardctl.model.assign import partition_of_namespace
 from shardctl.model.errors import ApiError
 from shardctl.model.fields import FieldSelector
 from shardctl.model.labels import Selector
 from shardctl.model.objects import Meta, StoredObject
 from shardctl.model.shard import HashBy
-from shardctl.model.sharing import is_shared
 from shardctl.proxy.bodies import Format
 from shardctl.proxy.hiding import hidden, keeping_hidden
 from shardctl.proxy.streaming import JSON, only_json, response_of
@@ -51,7 +51,7 @@ _SUCCESS = b'{"kind":"Status","apiVersion":"v1","metadata":{},"status":"Success"
 
 
 class WriteHandler:
-    def __init__(self, share: Share, parents: Parents, problems: Problems) -> None:
+    def __init__(self, share: HeldPartitions, parents: Parents, problems: Problems) -> None:
         self._share = share
         self._client = share.state.client
         self._marks = share.state.marks
@@ -83,7 +83,7 @@ class WriteHandler:
         route, method, namespace = info.route, info.request.method, info.namespace
         itself, present = [], []
         if info.primary and route.name:
-            itself = [await self._parents.standing(Slot(info.primary, namespace, route.name))]
+            itself = [await self._parents.standing(ObjectKey(info.primary, namespace, route.name))]
             creates = method == "PUT" or (method == "PATCH" and info.body.format is Format.APPLY)
             if itself[0].standing is Standing.GONE and not creates:
                 raise _not_found(info)
@@ -106,7 +106,7 @@ class WriteHandler:
             return decision
         raise Refused(decision.rule if isinstance(decision, Refuse) else Rule.NOT_OWNER, decision.why)
 
-    async def _delete(self, info: RequestInfo, view: View) -> Answer:
+    async def _delete(self, info: RequestInfo, view: View) -> ApiResponse:
         try:
             target = await self._parents.look_up(info.kind, (info.namespace, info.route.name))
         except Unreadable:
@@ -115,11 +115,11 @@ class WriteHandler:
             raise _not_found(info)
         [decision] = await self._authorize_deletes(info, [target])
         if decision is None:
-            return Answer(201 if info.request.method == "POST" else 200, {"Content-Type": JSON}, _SUCCESS)
+            return ApiResponse(201 if info.request.method == "POST" else 200, {"Content-Type": JSON}, _SUCCESS)
         request = pinned(self._prepared(info), info, target.meta.uid)
         return await self._send(request, info.namespace, decision, view)
 
-    async def _delete_collection(self, info: RequestInfo, view: View) -> Answer:
+    async def _delete_collection(self, info: RequestInfo, view: View) -> ApiResponse:
         """It deletes the very objects that were checked, by naming the version of their list."""
         labels, fields = info.selectors.get("labelSelector", ""), info.selectors.get("fieldSelector", "")
         query = Query(info.kind, Selector.parse(labels), FieldSelector.parse(fields), metadata_only=True)
@@ -131,7 +131,7 @@ class WriteHandler:
         paging = ("limit", "continue", "timeoutSeconds")
         options = {name: value for name, value in info.incoming.query.items() if name not in paging}
         options |= {"resourceVersion": version, "resourceVersionMatch": "Exact"}
-        answer = Answer(200, {"Content-Type": JSON}, _SUCCESS)
+        answer = ApiResponse(200, {"Content-Type": JSON}, _SUCCESS)
         for name, decision in passing.items():
             request = info.on_collection("deletecollection", info.namespace, narrowed(options, name=name))
             if not request.body:  # the server would take that version for a precondition on each object
@@ -149,7 +149,7 @@ class WriteHandler:
         for target in targets:
             parents = await self._parents.above(references_of(target), namespace, nearest=False)
             if info.primary:
-                itself = await self._parents.standing(Slot(info.primary, *target.key), target.meta.uid)
+                itself = await self._parents.standing(ObjectKey(info.primary, *target.key), target.meta.uid)
                 parents = [itself, *parents] if parents or itself.standing is Standing.HIDDEN else []
             if not parents and around is None:
                 around = await self._parents.surroundings([each.meta for each in targets], namespace)
@@ -177,11 +177,11 @@ class WriteHandler:
             return bool(around.unlisted) or any(slot.kind.resource == name for slot in around.hidden)
         return False
 
-    async def _dry_run(self, info: RequestInfo) -> Answer:
+    async def _dry_run(self, info: RequestInfo) -> ApiResponse:
         """Pass a dry run on as a read. Its query is written anew, so that the server cannot take it for a write."""
         query = list(info.incoming.query.items())
         if info.primary and info.route.name:
-            parent = await self._parents.standing(Slot(info.primary, info.namespace, info.route.name))
+            parent = await self._parents.standing(ObjectKey(info.primary, info.namespace, info.route.name))
             if parent.standing is Standing.HIDDEN:
                 raise Refused(Rule.NOT_OWNER, parent.why)
         elif info.primary and info.request.method == "DELETE":
@@ -195,15 +195,15 @@ class WriteHandler:
         request = replace(info.request, accept=only_json(info.request.accept))
         is_object = info.route.subresource not in _OTHER_KINDS and not info.route.subresource.startswith("proxy")
         if info.primary and is_object and request.body and request.method != "DELETE":
-            found = self._share.find(Slot(info.primary, info.namespace, info.route.name))
+            found = self._share.find(ObjectKey(info.primary, info.namespace, info.route.name))
             request.body = keeping_hidden(info.body, self._marks.prefix, found[1].obj.meta if found else None)
         return request
 
-    async def _send(self, request: Request, namespace: str, decision: Pass, view: View) -> Answer:
+    async def _send(self, request: Request, namespace: str, decision: Pass, view: View) -> ApiResponse:
         """Each object and Lease that the write is made for waits for its answer before it is released."""
         parts = self._guards(namespace, decision)
 
-        def exchange(guards: tuple[Guard, ...]) -> Coroutine[None, None, Answer]:
+        def exchange(guards: tuple[Guard, ...]) -> Coroutine[None, None, ApiResponse]:
             if len(guards) < len(parts):
                 return parts[len(guards)].follow(lambda guard: exchange((*guards, guard)))
             return self._client.transport.exchange(replace(request, guard=lambda: self._check(view, guards)))
@@ -216,7 +216,7 @@ class WriteHandler:
         for guard in guards:
             guard()
 
-    def _guards(self, namespace: str, decision: Pass) -> list[Writes]:
+    def _guards(self, namespace: str, decision: Pass) -> list[InFlightWrites]:
         share = self._share
         if not share.namespaces.allows(namespace):
             raise Refused(
@@ -235,7 +235,7 @@ class WriteHandler:
             raise Refused(Rule.NOT_OWNER, f"The namespace {namespace} belongs to another replica's partition.")
         raise Refused(Rule.NO_LEASE, f"This gateway holds no Lease of {share.state.shard_name} now.")
 
-    def _writes_of(self, parent: Parent) -> Writes:
+    def _writes_of(self, parent: Parent) -> InFlightWrites:
         if found := self._share.find(parent.slot):
             return found[1].writes
         raise ApiError(409, "Conflict", f"{parent.slot} has just been deleted, or has left this shard. Try again.")
@@ -250,7 +250,7 @@ class WriteHandler:
         return [held for me, held in share.held.items() if me in partitions]
 
 
-def shown(answer: Answer, prefix: str) -> web.Response:
+def shown(answer: ApiResponse, prefix: str) -> web.Response:
     """An answer about a primary object. One that is not JSON, such as a log, has no labels to hide."""
     try:
         return response_of(replace(answer, body=hidden(answer.body, prefix)))

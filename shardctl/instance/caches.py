@@ -3,16 +3,16 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from shardctl.cache.cache import Cache, CacheGroup
-from shardctl.cache.store import Change
 from shardctl.instance.candidates import scope_of
 from shardctl.instance.owned import Place
 from shardctl.instance.state import InstanceState
+from shardctl.kube.cache import Cache, CacheGroup
 from shardctl.kube.client import Query
+from shardctl.kube.store import Change
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces, SomeNamespaces
 from shardctl.model.objects import Kind
-from shardctl.model.reach import Reach
 from shardctl.model.shard import Partition, Shard
+from shardctl.model.watch_scope import WatchScope
 
 Coverage = dict[Kind, Namespaces]
 
@@ -26,9 +26,9 @@ def coverage(shard: Shard | None, kinds: Iterable[Kind], occupied: Iterable[Plac
     return {kind: scope_of(shard, kind) | more | also for kind, more in beyond.items()}
 
 
-def reach_of(covered: Coverage) -> Reach:
+def reach_of(covered: Coverage) -> WatchScope:
     watched = ((kind, namespaces) for kind, namespaces in covered.items() if namespaces != NOWHERE)
-    return Reach.of((kind.group_kind, namespaces if kind.namespaced else NOWHERE) for kind, namespaces in watched)
+    return WatchScope.of((kind.group_kind, namespaces if kind.namespaced else NOWHERE) for kind, namespaces in watched)
 
 
 class PartitionCaches:
@@ -51,13 +51,13 @@ class PartitionCaches:
         """Until its list comes in, a namespace is not known to be empty, so its watch stays."""
         return {kind: wanted[kind] | (NOWHERE if held.tried else held.namespaces) for kind, held in self.held.items()}
 
-    def vouched(self, covered: Reach, trusted: Reach) -> Reach:
+    def vouched(self, covered: WatchScope, trusted: WatchScope) -> WatchScope:
         """What is left of `covered` without the places that are neither trusted nor listed."""
         left = covered
         for kind, held in self.held.items():
             for target in covered.namespaces.targets if kind.namespaced else [None]:
                 where = SomeNamespaces.of(target) if target else EVERYWHERE if kind.namespaced else NOWHERE
-                place = Reach.of([(kind.group_kind, where)])
+                place = WatchScope.of([(kind.group_kind, where)])
                 if covered.includes(place) and not trusted.includes(place) and not held.synced(target or ""):
                     left = left.without(kind.group_kind, target)
         return left

@@ -5,15 +5,15 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from shardctl.cache.cache import Cache, CacheGroup
-from shardctl.cache.store import Change
+from shardctl.kube.cache import Cache, CacheGroup
 from shardctl.kube.client import Query
+from shardctl.kube.store import Change
 from shardctl.model.labels import Requirement, Selector
 from shardctl.model.names import Marks
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces
 from shardctl.model.objects import Key, Kind, StoredObject
 from shardctl.model.shard import Partition, Shard
-from shardctl.model.stripping import has_release_marker, is_edited
+from shardctl.model.stripped_claims import has_release_marker, is_edited
 from shardctl.ownership.held_lease import HeldLease
 
 _DEPARTURES_REMEMBERED = 1000

@@ -3,12 +3,12 @@
 import time
 
 from shardctl.instance.owned import OwnedObject
-from shardctl.instance.trigger import Slot
+from shardctl.instance.trigger import ObjectKey
 from shardctl.instance.workload import HeldPartition
 from shardctl.model.errors import ApiError
-from shardctl.model.life import Event, Phase
 from shardctl.model.managed_fields import written_by
 from shardctl.model.objects import StoredObject
+from shardctl.model.phases import Event, Phase
 from shardctl.ownership import claims
 from shardctl.telemetry import metrics
 
@@ -23,7 +23,7 @@ class ClaimWriter:
 
     async def claim(self, obj: StoredObject, finalizers: list[str] | None, annotations: dict[str, str]) -> bool:
         """Return False if the object had changed, so that nothing was written."""
-        slot, marks = Slot.of(obj), self._marks
+        slot, marks = ObjectKey.of(obj), self._marks
         first = self._owned.get(slot) is None
         owned = self._owned.begin(slot, self._partition.caches.held[slot.kind])
         owned.unmarked = marks.restamp not in obj.meta.annotations and (
@@ -51,7 +51,7 @@ class ClaimWriter:
         """Have the marker show that the object is claimed, as an older version's claim does not."""
         await claims.claim(self._client, owned.obj, self._marks, self._partition.me, self._writes)
 
-    async def check_claim(self, slot: Slot) -> None:
+    async def check_claim(self, slot: ObjectKey) -> None:
         """Stop waiting for the watch to show a claim, if the object does not have it."""
         if (owned := self._owned.get(slot)) and owned.phase is Phase.CLAIMING:
             live = await self._client.get(slot.kind, slot.key)

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from shardctl.instance.state import InstanceState
-from shardctl.instance.trigger import Slot
-from shardctl.model.bulletin import MAX_TOKENS, Roll, token_of
+from shardctl.instance.trigger import ObjectKey
 from shardctl.model.errors import ApiError, LeaseLost
 from shardctl.model.failure_event import CLAIM_FAILING, EVENT, HOOK_FAILING, MAX_EVENT_MESSAGE, MENDED, FailureEvent
+from shardctl.model.health_report import MAX_TOKENS, ObjectSet, token_of
 from shardctl.model.objects import StoredObject
 from shardctl.ownership.held_lease import HeldLease
 from shardctl.tasks import wait
@@ -52,13 +52,13 @@ class Failures:
     def __init__(self, state: InstanceState, lease: HeldLease) -> None:
         self._state = state
         self._lease = lease
-        self._streaks: dict[Slot, _FailureStreak] = {}  # the oldest comes first
-        self._refused: dict[Slot, bytes] = {}
+        self._streaks: dict[ObjectKey, _FailureStreak] = {}  # the oldest comes first
+        self._refused: dict[ObjectKey, bytes] = {}
         self._added = asyncio.Event()
 
     def failed(self, obj: StoredObject, source: str, error: str) -> None:
         """`error` goes into an Event, so it must have no Secret's value."""
-        slot, now, error = Slot.of(obj), datetime.now(UTC), error[:MAX_EVENT_MESSAGE]
+        slot, now, error = ObjectKey.of(obj), datetime.now(UTC), error[:MAX_EVENT_MESSAGE]
         streak = self._streaks.get(slot)
         if streak is None or not streak.errors or streak.obj.meta.uid != obj.meta.uid:
             written = streak.written if streak and streak.obj.meta.uid == obj.meta.uid else None
@@ -70,7 +70,7 @@ class Failures:
         streak.obj, streak.errors[source] = obj, error
         streak.event = _restated(dataclasses.replace(streak.event, count=streak.event.count + 1, last=now), streak)
 
-    def mended(self, slot: Slot, source: str) -> None:
+    def mended(self, slot: ObjectKey, source: str) -> None:
         streak = self._streaks.get(slot)
         if streak is None or streak.errors.pop(source, None) is None:
             return
@@ -86,24 +86,24 @@ class Failures:
     def judged(self, obj: StoredObject, *, refused: bool) -> None:
         """A refusal is no failure, and has the object's own condition in place of an Event."""
         if refused:
-            self._refused[Slot.of(obj)] = token_of(obj.meta.uid)
+            self._refused[ObjectKey.of(obj)] = token_of(obj.meta.uid)
         elif self._refused:
-            self._refused.pop(Slot.of(obj), None)
+            self._refused.pop(ObjectKey.of(obj), None)
 
-    def forget(self, slot: Slot) -> None:
+    def forget(self, slot: ObjectKey) -> None:
         """The object has left this partition, or is gone."""
         self._refused.pop(slot, None)
         if slot in self._streaks and self._streaks[slot].errors:  # one that has mended has yet to say so
             del self._streaks[slot]
 
     @property
-    def failing(self) -> Roll:
+    def failing(self) -> ObjectSet:
         ripe = time.monotonic() - _BRIEF_SECONDS
         lasting = ((slot, streak) for slot, streak in self._streaks.items() if streak.began <= ripe)
         return _roll({slot: streak.token for slot, streak in lasting if streak.event.reason == HOOK_FAILING})
 
     @property
-    def refused(self) -> Roll:
+    def refused(self) -> ObjectSet:
         return _roll(self._refused)
 
     async def write_events(self) -> None:
@@ -118,7 +118,7 @@ class Failures:
             updates = sorted((streak for streak in due if not streak.is_news), key=lambda streak: streak.expires)
             for streak in news + updates[: 1 if news else _UPDATES_PER_SECOND]:
                 await self._state.event_pace.turn(1 / (_NEWS_PER_SECOND if streak.is_news else _UPDATES_PER_SECOND))
-                if self._streaks.get(Slot.of(streak.obj)) is streak:
+                if self._streaks.get(ObjectKey.of(streak.obj)) is streak:
                     await self._write(streak)
             if not self._streaks:
                 await wait(self._added, None)
@@ -126,8 +126,8 @@ class Failures:
                 await asyncio.sleep(0.5)
 
     async def _write(self, streak: _FailureStreak) -> None:
-        """Write the Event outside the object's `Writes`, so that no handover waits for it."""
-        event, slot, pause = streak.event, Slot.of(streak.obj), _REWRITE_SECONDS
+        """Write the Event outside the object's `InFlightWrites`, so that no handover waits for it."""
+        event, slot, pause = streak.event, ObjectKey.of(streak.obj), _REWRITE_SECONDS
         before, streak.written = streak.written, event  # it may mend while this is on its way
         try:
             await self._state.client.apply(EVENT, event.manifest(streak.obj, self._state.operator), self._lease.check)
@@ -148,8 +148,8 @@ def _restated(event: FailureEvent, streak: _FailureStreak) -> FailureEvent:
     return dataclasses.replace(event, reason=reason, message=" ".join(streak.errors.values()))
 
 
-def _roll(tokens: dict[Slot, bytes]) -> Roll:
-    return Roll(len(tokens), str(next(iter(tokens), "")), b"".join(itertools.islice(tokens.values(), MAX_TOKENS)))
+def _roll(tokens: dict[ObjectKey, bytes]) -> ObjectSet:
+    return ObjectSet(len(tokens), str(next(iter(tokens), "")), b"".join(itertools.islice(tokens.values(), MAX_TOKENS)))
 
 
 def _in_fair_order(streaks: Iterable[_FailureStreak]) -> list[_FailureStreak]:

@@ -6,7 +6,6 @@ import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from functools import partial
 
-from shardctl.cache.cache import Cache, CacheGroup
 from shardctl.instance.caches import coverage, reach_of
 from shardctl.instance.candidates import scope_of
 from shardctl.instance.partition import PartitionRun
@@ -14,6 +13,7 @@ from shardctl.instance.registration import ShardRequest, register
 from shardctl.instance.state import InstanceState, Settings
 from shardctl.instance.strategy import Strategy
 from shardctl.instance.workload import OpenWorkload
+from shardctl.kube.cache import Cache, CacheGroup
 from shardctl.kube.client import Client, Query
 from shardctl.model.errors import ApiError
 from shardctl.model.labels import Selector

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from shardctl.instance.trigger import Slot, Trigger
+from shardctl.instance.trigger import ObjectKey, Trigger
 from shardctl.model.errors import ShardctlError
 from shardctl.model.labels import format_labels
 from shardctl.model.objects import StoredObject
@@ -57,7 +57,7 @@ def error_text(error: BaseException) -> str:
         return type(error).__name__
 
 
-def report(log: Logger, slot: Slot, trigger: Trigger, started: float, outcome: Outcome) -> None:
+def report(log: Logger, slot: ObjectKey, trigger: Trigger, started: float, outcome: Outcome) -> None:
     seconds = time.monotonic() - started
     metrics.reconciled(slot.kind.name.lower(), outcome.result.value, seconds)
     (log.error if outcome.result is Result.ERROR else log.info)(

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from shardctl.cache.cache import Cache
-from shardctl.instance.trigger import Slot
+from shardctl.instance.trigger import ObjectKey
+from shardctl.kube.cache import Cache
 from shardctl.model.errors import LeaseLost
-from shardctl.model.life import Event, Phase, next_phase
 from shardctl.model.objects import Kind, StoredObject
+from shardctl.model.phases import Event, Phase, next_phase
 from shardctl.ownership.held_lease import HeldLease
 from shardctl.telemetry import metrics
 
@@ -34,7 +34,7 @@ class OwnedObject:
         "writes",
     )
 
-    def __init__(self, slot: Slot, cache: Cache, held_lease: HeldLease) -> None:
+    def __init__(self, slot: ObjectKey, cache: Cache, held_lease: HeldLease) -> None:
         self.slot = slot
         self.cache = cache  # of the held watch
         self.writes = held_lease.writes.part(self._check)  # the guard of every write on its behalf
@@ -68,7 +68,7 @@ class OwnedObject:
             _refuse(self.slot)
 
 
-def _refuse(slot: Slot) -> None:
+def _refuse(slot: ObjectKey) -> None:
     raise LeaseLost(f"{slot} has left this instance, so nothing more is written for it.")
 
 
@@ -76,18 +76,18 @@ class OwnedObjects:
     def __init__(self, operator: str, shard: str, held_lease: HeldLease, on_vacated: Callable[[], None]) -> None:
         """`on_vacated` is told when the last object of a kind has left a namespace."""
         self.places: Counter[Place] = Counter()
-        self._by_slot: dict[Slot, OwnedObject] = {}
+        self._by_slot: dict[ObjectKey, OwnedObject] = {}
         self._labels = operator, shard
         self._held_lease = held_lease
         self._on_vacated = on_vacated
 
-    def get(self, slot: Slot) -> OwnedObject | None:
+    def get(self, slot: ObjectKey) -> OwnedObject | None:
         return self._by_slot.get(slot)
 
     def __iter__(self) -> Iterator[OwnedObject]:
         return iter(list(self._by_slot.values()))
 
-    def begin(self, slot: Slot, cache: Cache) -> OwnedObject:
+    def begin(self, slot: ObjectKey, cache: Cache) -> OwnedObject:
         """The object in this slot, which is new and `CLAIMING` if there was none."""
         if slot not in self._by_slot:
             self._by_slot[slot] = OwnedObject(slot, cache, self._held_lease)
@@ -127,7 +127,7 @@ class OwnedObjects:
     def _count(self, owned: OwnedObject, more: int) -> None:
         metrics.objects_held.labels(*self._labels, owned.slot.kind.name).inc(more)
 
-    def _forget(self, slot: Slot) -> None:
+    def _forget(self, slot: ObjectKey) -> None:
         del self._by_slot[slot]
         place = slot.kind, slot.namespace
         self.places[place] -= 1

@@ -5,21 +5,21 @@ import contextlib
 import time
 from collections import Counter
 
-from shardctl.cache.cache import CacheGroup
 from shardctl.instance.caches import coverage, reach_of
-from shardctl.instance.gate import Gate
+from shardctl.instance.claim_controller import ClaimController
 from shardctl.instance.owned import Place
 from shardctl.instance.posting import first_notes, post_bulletins
 from shardctl.instance.state import InstanceState
 from shardctl.instance.strategy import Strategy
-from shardctl.instance.trigger import Why
+from shardctl.instance.trigger import Reason
 from shardctl.instance.workload import OpenWorkload
+from shardctl.kube.cache import CacheGroup
 from shardctl.model.errors import LeaseLost
 from shardctl.model.lease import PROBLEMS, REACH, TOO_DEEP
-from shardctl.model.life import Phase
 from shardctl.model.namespaces import NOWHERE, Namespaces
-from shardctl.model.reach import Reach
+from shardctl.model.phases import Phase
 from shardctl.model.shard import Partition, Shard
+from shardctl.model.watch_scope import WatchScope
 from shardctl.ownership.held_lease import HeldLease
 from shardctl.ownership.leases import Leases, shard_notes
 from shardctl.tasks import wait
@@ -48,8 +48,8 @@ class PartitionRun:
         self._changed = asyncio.Event()
         self._reassign = False
         self._stop_reason: str | None = None
-        self._noted = self._asked = Reach()  # what the Lease is known to say, and what it has been asked to
-        self._covered = Reach()  # where the watches are
+        self._noted = self._asked = WatchScope()  # what the Lease is known to say, and what it has been asked to
+        self._covered = WatchScope()  # where the watches are
         held_lease.on_change = self._changed.set
 
     def stop(self, reason: str) -> None:
@@ -61,7 +61,7 @@ class PartitionRun:
         self._reassign |= reassign
         self._changed.set()
 
-    async def serve(self, reach: Reach, former: Namespaces) -> None:
+    async def serve(self, reach: WatchScope, former: Namespaces) -> None:
         """`reach` was noted as the Lease was taken. `former` is where the Shard once reached, to be looked in once."""
         held_lease = self._held_lease
         self._log.info("lease taken", lease=held_lease.lease.name)
@@ -71,7 +71,7 @@ class PartitionRun:
             try:
                 async with held_lease.lasting() as tasks:
                     cache_group = CacheGroup(self._state.client, tasks, self._log, self._changed.set)
-                    gate = Gate(self._state, self._me, held_lease, cache_group, self._open_workload)
+                    gate = ClaimController(self._state, self._me, held_lease, cache_group, self._open_workload)
                     gate.trusted = held_lease.trusted or reach
                     stack.callback(gate.close)
                     tasks.create_task(gate.run())
@@ -88,7 +88,7 @@ class PartitionRun:
             except LeaseLost:
                 self._log.warning("lease lost, work cancelled", lease=held_lease.lease.name, cause=held_lease.why_lost)
                 # Two retries are what is left of the time before anyone else may start.
-                await gate.stopper.stop_all(Why.LEASE_LOST, time.monotonic() + 2 * self._state.settings.timing.retry)
+                await gate.stopper.stop_all(Reason.LEASE_LOST, time.monotonic() + 2 * self._state.settings.timing.retry)
             held_lease.trusted = gate.partition.caches.vouched(self._covered, gate.trusted)
             releasing = any(owned.phase is Phase.RELEASING for owned in gate.partition.owned)
         if held_lease.work_left:
@@ -101,7 +101,7 @@ class PartitionRun:
             await self._leases.give_up(held_lease)
             self._log.info("lease given up", lease=held_lease.lease.name, reason=self._stop_reason)
 
-    def _review(self, gate: Gate, also: Namespaces) -> None:
+    def _review(self, gate: ClaimController, also: Namespaces) -> None:
         shard, caches = self._state.shard, gate.partition.caches
         serving = shard if shard and self._me.number < shard.partitions else None
         self._cover(gate, serving, also)
@@ -119,7 +119,7 @@ class PartitionRun:
         elif serving is None and not gate.partition.owned.places and all(cache.tried for cache in caches.all):
             self.stop("the partition is retired")
 
-    def _cover(self, gate: Gate, shard: Shard | None, also: Namespaces) -> None:
+    def _cover(self, gate: ClaimController, shard: Shard | None, also: Namespaces) -> None:
         """Watch nowhere that the Lease does not name, and have it name no more than is needed."""
         caches, places, kinds = gate.partition.caches, gate.partition.owned.places, self._state.kinds
         wanted = caches.with_unlisted(coverage(shard, kinds, _releasable(gate), also))
@@ -137,7 +137,7 @@ class PartitionRun:
             self._held_lease.hurry()
 
 
-def _releasable(gate: Gate) -> list[Place]:
+def _releasable(gate: ClaimController) -> list[Place]:
     """Where there are objects to hand over. Where the rights to do so are gone, they are left to the coordinator."""
     owned = gate.partition.owned
     forbidden = (owned.get(slot) for slot, error in gate.refusals.items() if error.reason == "Forbidden")

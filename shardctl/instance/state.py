@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from shardctl.cache.cache import Cache, CacheGroup
 from shardctl.instance.candidates import Candidates
+from shardctl.kube.cache import Cache, CacheGroup
 from shardctl.kube.events import Recorder
 from shardctl.model.assign import assign
 from shardctl.model.lease import Timing
@@ -12,7 +12,7 @@ from shardctl.model.namespaces import NOWHERE, Namespaces
 from shardctl.model.objects import Kind
 from shardctl.model.shard import Shard
 from shardctl.ownership.shards import Shards
-from shardctl.tasks import Pace, Turnstile
+from shardctl.tasks import Pace, TimedSemaphore
 
 _TURN_SECONDS = 2.0  # a longer one gives up its worker, so that a namespace whose writes hang does not take them all
 _RESTORES_AT_ONCE = 32
@@ -40,8 +40,10 @@ class InstanceState:
         self.settings = settings
         self.all_shards = Shards()
         self.candidates = Candidates(cache_group, shard, kinds, self.marks, lambda obj: assign(obj, self.shards))
-        self.gate_turns = Turnstile(settings.workers, _TURN_SECONDS)  # for claims and releases
-        self.restore_turns = Turnstile(_RESTORES_AT_ONCE, _TURN_SECONDS)  # for objects that a held watch has dropped
+        self.gate_turns = TimedSemaphore(settings.workers, _TURN_SECONDS)  # for claims and releases
+        self.restore_turns = TimedSemaphore(
+            _RESTORES_AT_ONCE, _TURN_SECONDS
+        )  # for objects that a held watch has dropped
         self.recorder = Recorder(self.client, operator)
         self.event_pace = Pace()  # of the Events that tell of failures
 

@@ -6,10 +6,10 @@ import time
 from weakref import WeakKeyDictionary
 
 from shardctl.instance.owned import OwnedObject
-from shardctl.instance.trigger import Trigger, Why
+from shardctl.instance.trigger import Reason, Trigger
 from shardctl.instance.workload import HeldPartition, Workload
 from shardctl.model.assign import assign
-from shardctl.model.life import Event, Phase
+from shardctl.model.phases import Event, Phase
 from shardctl.ownership.claims import CHILDREN_UNKNOWN
 from shardctl.tasks import each
 
@@ -67,14 +67,14 @@ class Stopper:
                 task.cancel()
             await asyncio.wait(leaving)
         deadline = max(deadline, time.monotonic() + _CLOSING_SECONDS)
-        await self.stop_all(Why.LEASE_GIVEN_UP, deadline)
+        await self.stop_all(Reason.LEASE_GIVEN_UP, deadline)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(deadline - time.monotonic()):
                 await self._partition.lease.writes.answered()
                 if time.monotonic() + self._partition.lease.writes.in_doubt < deadline:
                     await self._partition.lease.writes.settled()
 
-    async def stop_all(self, why: Why, deadline: float) -> None:
+    async def stop_all(self, why: Reason, deadline: float) -> None:
         async def stop(owned: OwnedObject) -> None:
             await self._workload.stop(owned, Trigger.of(owned.slot, why), deadline)
             self._owned.advance(owned, Event.WORK_ENDED)

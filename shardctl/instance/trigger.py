@@ -3,11 +3,11 @@
 from enum import StrEnum
 from typing import NamedTuple
 
-from shardctl.cache.store import Change
+from shardctl.kube.store import Change
 from shardctl.model.objects import Key, Kind, StoredObject, path_of
 
 
-class Slot(NamedTuple):
+class ObjectKey(NamedTuple):
     """Names a primary object, and any later one of the same name."""
 
     kind: Kind
@@ -15,7 +15,7 @@ class Slot(NamedTuple):
     name: str
 
     @classmethod
-    def of(cls, obj: StoredObject) -> "Slot":
+    def of(cls, obj: StoredObject) -> "ObjectKey":
         return cls(obj.kind, obj.meta.namespace, obj.meta.name)
 
     @property
@@ -26,7 +26,7 @@ class Slot(NamedTuple):
         return f"{self.kind.name} {path_of(self.key)}"
 
 
-class Why(StrEnum):
+class Reason(StrEnum):
     ADDED = "added"
     MODIFIED = "modified"
     DELETED = "deleted"
@@ -50,16 +50,16 @@ class Trigger(NamedTuple):
     kind: str
     namespace: str | None
     name: str
-    change: str  # the text of a `Why`
+    change: str  # the text of a `Reason`
 
     @classmethod
-    def of(cls, obj: StoredObject | Slot, why: Why) -> "Trigger":
+    def of(cls, obj: StoredObject | ObjectKey, why: Reason) -> "Trigger":
         namespace, name = obj.key
         return cls(obj.kind.name, namespace or None, name, why.value)
 
     @classmethod
     def of_change(cls, change: Change) -> "Trigger":
-        return cls.of(change.obj, Why(change.verb))
+        return cls.of(change.obj, Reason(change.verb))
 
     def __str__(self) -> str:
         return f"{self.kind} {path_of((self.namespace or '', self.name))} {self.change}"

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
-from shardctl.cache.cache import CacheGroup
-from shardctl.cache.store import Change
 from shardctl.instance.caches import PartitionCaches
 from shardctl.instance.failures import Failures
 from shardctl.instance.owned import OwnedObject, OwnedObjects
 from shardctl.instance.state import InstanceState
-from shardctl.instance.trigger import Slot, Trigger
-from shardctl.model.bulletin import Backlog, LongRun
+from shardctl.instance.trigger import ObjectKey, Trigger
+from shardctl.kube.cache import CacheGroup
+from shardctl.kube.store import Change
+from shardctl.model.health_report import Backlog, LongRun
 from shardctl.model.objects import StoredObject
 from shardctl.model.shard import Partition
 from shardctl.ownership.held_lease import HeldLease
@@ -26,7 +26,7 @@ class HeldPartition:
     caches: PartitionCaches
     owned: OwnedObjects
     failures: Failures
-    reconsider: Callable[[Slot, Trigger], None]  # sends an object, or a candidate, through the gate
+    reconsider: Callable[[ObjectKey, Trigger], None]  # sends an object, or a candidate, through the gate
     draining: Callable[[], bool]
 
 

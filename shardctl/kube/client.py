@@ -16,18 +16,18 @@ from shardctl.kube.credentials import Source
 from shardctl.kube.deletions import Deletions
 from shardctl.kube.discovery import Discovery, group_path
 from shardctl.kube.encoding import as_json, as_yaml
-from shardctl.kube.history import History
 from shardctl.kube.joint_lists import JointLists, Snapshot
+from shardctl.kube.restore_detector import RestoreDetector
 from shardctl.kube.transport import CUT_SHORT, Request, Transport, garbled
 from shardctl.kube.wire import Guard
-from shardctl.kube.writes import Writes
+from shardctl.kube.writes import InFlightWrites
 from shardctl.model import decoding
 from shardctl.model.errors import ApiError, BadInput
 from shardctl.model.fields import FieldSelector
 from shardctl.model.labels import Requirement, Selector
 from shardctl.model.namespaces import Namespaces
 from shardctl.model.objects import Json, Key, Kind, StoredObject, merged
-from shardctl.tasks import Turnstile, each
+from shardctl.tasks import TimedSemaphore, each
 
 PAGE = 500
 # A start over hundreds of namespaces must not send all its lists at once.
@@ -81,11 +81,11 @@ class Client:
     def __init__(self, transport: Transport, manager: str) -> None:
         self.transport = transport
         self.discovery = Discovery(transport)
-        self.history = History()
+        self.history = RestoreDetector()
         self.deletions = Deletions()
         # Otherwise the server parses each body twice, for warnings that nobody reads. An apply is checked regardless.
         self._writing = urlencode({"fieldManager": manager, "fieldValidation": "Ignore"})
-        self._lists = Turnstile(_LISTS_AT_ONCE, _LIST_SECONDS)
+        self._lists = TimedSemaphore(_LISTS_AT_ONCE, _LIST_SECONDS)
         self._joint_lists = JointLists()
         self._guards: tuple[Guard, ...] = ()
 
@@ -317,7 +317,7 @@ class Client:
     async def _object(self, kind: Kind, request: Request) -> StoredObject:
         if self._guards and request.method != "GET":
             check = partial(_ask_all, *self._guards, request.guard)
-            request.guard = request.guard.part(check) if isinstance(request.guard, Writes) else check
+            request.guard = request.guard.part(check) if isinstance(request.guard, InFlightWrites) else check
         try:
             return StoredObject.decode(kind, await self.transport.send(request))
         except msgspec.DecodeError as error:

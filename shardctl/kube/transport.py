@@ -15,8 +15,8 @@ from prometheus_client import Counter
 
 from shardctl.kube.credentials import Access, Source
 from shardctl.kube.sockets import Streams, shortage
-from shardctl.kube.wire import NO_ANSWER, Answer, Guard, Headers, Wire, open_session
-from shardctl.kube.writes import Writes
+from shardctl.kube.wire import NO_ANSWER, ApiResponse, Guard, Headers, Wire, open_session
+from shardctl.kube.writes import InFlightWrites
 from shardctl.model.errors import ApiError, ShardctlError, StatusCause
 from shardctl.telemetry import metrics
 
@@ -92,9 +92,9 @@ class Transport:
         )
         return await retrying(self._send, request)
 
-    async def exchange(self, request: Request) -> Answer:
+    async def exchange(self, request: Request) -> ApiResponse:
         """Send it once, and return the answer whatever its status."""
-        if isinstance(request.guard, Writes):
+        if isinstance(request.guard, InFlightWrites):
             return await request.guard.follow(partial(self._exchange, request))
         return await self._exchange(request, request.guard)
 
@@ -131,12 +131,12 @@ class Transport:
             raise refusal(request, answer.status, answer.body, answer.headers.get("Retry-After"))
         return answer.body
 
-    async def _exchange(self, request: Request, guard: Guard | None) -> Answer:
+    async def _exchange(self, request: Request, guard: Guard | None) -> ApiResponse:
         try:
             async with asyncio.timeout(None) as limit:
                 response = await self._open(request, guard, limit, self._timeout)
                 body = await (self._read(request, response, limit) if request.method == "GET" else response.read())
-                return Answer(response.status, response.headers, body)
+                return ApiResponse(response.status, response.headers, body)
         except NO_ANSWER as error:
             raise self._no_answer(request, error) from None
 

@@ -24,7 +24,7 @@ Headers = Iterable[tuple[str, str]]
 
 
 @dataclass(slots=True)
-class Answer:
+class ApiResponse:
     """A response that has been read to its end."""
 
     status: int

@@ -4,10 +4,10 @@ import asyncio
 import time
 from collections.abc import Callable, Coroutine
 
-from shardctl.kube.wire import Answer, Guard
+from shardctl.kube.wire import ApiResponse, Guard
 
 
-class Writes:
+class InFlightWrites:
     """A guard that also follows each write that it lets through, even when whoever sent it is cancelled.
 
     A write that ends with no answer counts for `doubt` seconds more. What counts here counts in `within` too.
@@ -15,20 +15,20 @@ class Writes:
 
     __slots__ = ("_doubt", "_doubted_until", "_unanswered", "_within", "check", "unseen")
 
-    def __init__(self, check: Guard, doubt: float, within: "Writes | None" = None) -> None:
+    def __init__(self, check: Guard, doubt: float, within: "InFlightWrites | None" = None) -> None:
         self.check = check
         self._doubt = doubt
         self._within = within
-        self._unanswered: tuple[asyncio.Task[Answer], ...] = ()
+        self._unanswered: tuple[asyncio.Task[ApiResponse], ...] = ()
         self._doubted_until = 0.0
         self.unseen = 0  # how many writes may have landed without their sender seeing the answer
 
     def __call__(self) -> None:
         self.check()
 
-    def part(self, check: Guard) -> "Writes":
+    def part(self, check: Guard) -> "InFlightWrites":
         """A share of these writes, with a guard of its own."""
-        return Writes(check, self._doubt, self)
+        return InFlightWrites(check, self._doubt, self)
 
     @property
     def in_doubt(self) -> float:
@@ -40,7 +40,7 @@ class Writes:
         return bool(self._unanswered)
 
     @property
-    def on_their_way(self) -> tuple[asyncio.Task[Answer], ...]:
+    def on_their_way(self) -> tuple[asyncio.Task[ApiResponse], ...]:
         """The writes that are unanswered now. Each task ends with its answer."""
         return self._unanswered
 
@@ -64,7 +64,7 @@ class Writes:
         for task in self._unanswered:
             task.cancel()
 
-    async def follow(self, exchange: Callable[[Guard], Coroutine[None, None, Answer]]) -> Answer:
+    async def follow(self, exchange: Callable[[Guard], Coroutine[None, None, ApiResponse]]) -> ApiResponse:
         """Run one exchange, which asks the guard that it is given just before it sends."""
         sent = False
         counted = [self]
@@ -76,7 +76,7 @@ class Writes:
             self.check()
             sent = True
 
-        def ended(task: asyncio.Task[Answer]) -> None:
+        def ended(task: asyncio.Task[ApiResponse]) -> None:
             answered = not task.cancelled() and task.exception() is None and task.result().status < 500
             for writes in counted:
                 at = writes._unanswered.index(task)

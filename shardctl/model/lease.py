@@ -8,14 +8,14 @@ from datetime import datetime
 
 import msgspec
 
-from shardctl.model.bulletin import Bulletin
 from shardctl.model.conditions import read_timestamp
 from shardctl.model.gateway import GatewayProblems, Record, Reservation, parse_annotation
+from shardctl.model.health_report import HealthReport
 from shardctl.model.objects import GroupKind, Kind, StoredObject
 from shardctl.model.pod import Pod
-from shardctl.model.reach import Reach
 from shardctl.model.shard import Partition, Shard
-from shardctl.model.stripping import write_times
+from shardctl.model.stripped_claims import write_times
+from shardctl.model.watch_scope import WatchScope
 
 LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
 COORDINATOR_LEASE = "coordinator"
@@ -146,10 +146,10 @@ class Lease:
         return self._holders_note(VERSION)
 
     @property
-    def reach(self) -> Reach | None:
+    def reach(self) -> WatchScope | None:
         """Where whoever took the Lease last may be at work. None is everywhere."""
         note = self._holders_note(REACH)
-        return Reach.parse(note) if note else None
+        return WatchScope.parse(note) if note else None
 
     @property
     def too_deep(self) -> list[str]:
@@ -157,8 +157,8 @@ class Lease:
         return (self._holders_note(TOO_DEEP) or "").splitlines()
 
     @property
-    def bulletin(self) -> Bulletin:
-        return Bulletin.parse(self._holders_note(BULLETIN))
+    def bulletin(self) -> HealthReport:
+        return HealthReport.parse(self._holders_note(BULLETIN))
 
     @property
     def gateway_record(self) -> Record | None:
@@ -194,14 +194,14 @@ class Lease:
 
 
 @dataclass(frozen=True, slots=True)
-class Sighting:
+class ObservedLease:
     """A Lease, and when its pulse last changed on the observer's monotonic clock."""
 
     lease: Lease
     since: float
 
     @classmethod
-    def after(cls, earlier: "Sighting | None", lease: Lease, now: float) -> "Sighting":
+    def after(cls, earlier: "ObservedLease | None", lease: Lease, now: float) -> "ObservedLease":
         return cls(lease, earlier.since if earlier and earlier.lease.pulse == lease.pulse else now)
 
     @property

@@ -12,7 +12,7 @@ from shardctl.model.errors import ApiError
 from shardctl.model.names import DRAINING, Marks
 from shardctl.model.objects import Json, StoredObject
 from shardctl.model.shard import Partition
-from shardctl.model.stripping import CLAIMED, has_release_marker, marked_children
+from shardctl.model.stripped_claims import CLAIMED, has_release_marker, marked_children
 
 # The marker's value when its writer does not know the object's children. Otherwise it is a JSON list of them.
 CHILDREN_UNKNOWN = "unknown"

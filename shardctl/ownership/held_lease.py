@@ -5,10 +5,10 @@ import contextlib
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 
-from shardctl.kube.writes import Writes
+from shardctl.kube.writes import InFlightWrites
 from shardctl.model.errors import ApiError, LeaseLost
 from shardctl.model.lease import Lease, Timing
-from shardctl.model.reach import Reach
+from shardctl.model.watch_scope import WatchScope
 from shardctl.tasks import background, wait
 
 Notes = Mapping[str, str | None]  # a Lease's annotations. None takes one away
@@ -20,12 +20,12 @@ _LONGEST_DOUBT = 60.0
 class HeldLease:
     """It is good until the renew deadline passes or the Lease is seen in other hands, and never good again after."""
 
-    def __init__(self, lease: Lease, trusted: Reach | None, sent: float, timing: Timing) -> None:
+    def __init__(self, lease: Lease, trusted: WatchScope | None, sent: float, timing: Timing) -> None:
         self.lease = lease  # as it was last seen
         # Where no release that was sent without the Lease can land. None is everywhere. The next holder inherits it.
         self.trusted = trusted
         # A write that got no answer is waited out for as long as a holder that has gone silent.
-        self.writes = Writes(self.check, min(timing.duration, _LONGEST_DOUBT))
+        self.writes = InFlightWrites(self.check, min(timing.duration, _LONGEST_DOUBT))
         self.failure: ApiError | None = None  # of the last renewal
         self.cause = ""  # of its loss, where a renewal or a watch has shown one
         self.work_left = False  # some work under it could not be stopped in time, so it must not be freed

@@ -10,9 +10,9 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from importlib.metadata import version
 
-from shardctl.cache.cache import Cache, CacheGroup
-from shardctl.cache.store import Change
+from shardctl.kube.cache import Cache, CacheGroup
 from shardctl.kube.client import Client, Query
+from shardctl.kube.store import Change
 from shardctl.kube.wire import Guard
 from shardctl.model.errors import ApiError, ShardctlError
 from shardctl.model.fields import FieldSelector, Term
@@ -33,7 +33,7 @@ from shardctl.model.lease import (
     UNKNOWN_HOLDER,
     VERSION,
     Lease,
-    Sighting,
+    ObservedLease,
     Timing,
     holder_pod,
     is_caretaker,
@@ -42,8 +42,8 @@ from shardctl.model.names import SYSTEM_NAMESPACE
 from shardctl.model.namespaces import SomeNamespaces
 from shardctl.model.objects import Json, StoredObject
 from shardctl.model.pod import Pod
-from shardctl.model.reach import Reach
 from shardctl.model.shard import Shard
+from shardctl.model.watch_scope import WatchScope
 from shardctl.ownership.held_lease import HeldLease, Notes
 from shardctl.ownership.renewal import Renewer, as_holder, micro_time, note_path
 from shardctl.tasks import Wakers, each, wait
@@ -98,13 +98,13 @@ class Leases:
     def __init__(self, client: Client, identity: str, timing: Timing, renewer: Renewer) -> None:
         self.identity = identity
         self.timing = timing
-        self.sightings: dict[str, Sighting] = {}
+        self.sightings: dict[str, ObservedLease] = {}
         self._client = self._taking = client
         self._renewer = renewer
         self._held_leases: dict[str, HeldLease] = {}
         self._durations: dict[str, float] = {}  # of every Lease ever seen, deleted ones too
         self._barred: dict[str, float] = {}
-        self._inherited: dict[str, Reach | None] = {}  # by our last try to take each Lease
+        self._inherited: dict[str, WatchScope | None] = {}  # by our last try to take each Lease
         self._wakers = Wakers()
         self._version = version("shardctl")
         self._pod = _own_pod(identity, client.namespace)
@@ -245,7 +245,7 @@ class Leases:
     async def renewed_since(self, moment: float) -> None:
         await each(self._held_leases.values(), lambda held_lease: held_lease.renewed_since(moment))
 
-    def _trusted(self, lease: Lease) -> Reach | None:
+    def _trusted(self, lease: Lease) -> WatchScope | None:
         """Where claims can be trusted on taking this Lease: its reach note, unless this process wrote that note."""
         spell = self._held_leases.get(lease.name)
         if spell and (spell.lease.uid, spell.lease.term) == (lease.uid, lease.term):
@@ -285,12 +285,12 @@ class Leases:
         self._answered(lease.name, obj, known)
         return Lease.of(obj)
 
-    async def _refresh(self, name: str) -> Sighting | None:
+    async def _refresh(self, name: str) -> ObservedLease | None:
         known = self.sightings.get(name)
         self._answered(name, await self._client.get(LEASE, (SYSTEM_NAMESPACE, name)), known)
         return self.sightings.get(name)
 
-    def _answered(self, name: str, obj: StoredObject | None, known: Sighting | None) -> None:
+    def _answered(self, name: str, obj: StoredObject | None, known: ObservedLease | None) -> None:
         """Take an answer only if nothing was seen since `known`. The watch may be past it, and never comes back."""
         if self.sightings.get(name) is known:
             self._sight(name, obj)
@@ -298,13 +298,13 @@ class Leases:
     def _sight(self, name: str, obj: StoredObject | None) -> None:
         earlier = self.sightings.pop(name, None)
         if obj:
-            self.sightings[name] = Sighting.after(earlier, Lease.of(obj), time.monotonic())
+            self.sightings[name] = ObservedLease.after(earlier, Lease.of(obj), time.monotonic())
             self._durations[name] = self.sightings[name].lease.duration
         sighting = self.sightings.get(name)
         if _standing(earlier) != _standing(sighting):
             self._wakers.wake()
 
-    def _begin(self, lease: Lease, trusted: Reach | None, sent: float) -> HeldLease:
+    def _begin(self, lease: Lease, trusted: WatchScope | None, sent: float) -> HeldLease:
         held_lease = self._held_leases[lease.name] = HeldLease(lease, trusted, sent, self.timing)
         self._renewer.keep(held_lease)
         return held_lease
@@ -321,7 +321,7 @@ class Leases:
         }
 
 
-def _standing(sighting: Sighting | None) -> object:
+def _standing(sighting: ObservedLease | None) -> object:
     """All of a Lease that a plain renewal leaves as it is."""
     return sighting and (sighting.lease.holder, sighting.lease.notes, sighting.held(time.monotonic()))
 

@@ -6,9 +6,9 @@ from importlib.resources import files
 import tenacity
 import yaml
 
-from shardctl.cache.cache import Cache, CacheGroup
-from shardctl.cache.store import Change
+from shardctl.kube.cache import Cache, CacheGroup
 from shardctl.kube.client import Client, Query
+from shardctl.kube.store import Change
 from shardctl.model.errors import ApiError, BadInput, ShardctlError, UnknownKind
 from shardctl.model.names import SYSTEM_NAMESPACE
 from shardctl.model.namespaces import EVERYWHERE

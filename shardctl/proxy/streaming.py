@@ -6,7 +6,7 @@ import aiohttp
 from aiohttp import web
 
 from shardctl.kube.transport import Request, Transport
-from shardctl.kube.wire import Answer
+from shardctl.kube.wire import ApiResponse
 from shardctl.model.errors import ApiError
 
 JSON = "application/json"
@@ -32,7 +32,7 @@ def only_json(accept: str) -> str:
     return ",".join(dict.fromkeys(JSON + mark + rest for media, mark, rest in offers if media in known)) or JSON
 
 
-def response_of(answer: Answer) -> web.Response:
+def response_of(answer: ApiResponse) -> web.Response:
     return web.Response(status=answer.status, body=answer.body, headers=_passed_back(answer.headers))
 
 

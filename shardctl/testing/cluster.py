@@ -19,7 +19,6 @@ from shardctl.instance.state import Settings
 from shardctl.kube.client import Client, Query, connect
 from shardctl.kube.credentials import Source
 from shardctl.kube.transport import Request
-from shardctl.library.operator import Operator
 from shardctl.model.errors import UnknownKind
 from shardctl.model.labels import Selector
 from shardctl.model.lease import Timing
@@ -28,6 +27,7 @@ from shardctl.model.namespaces import EVERYWHERE, SomeNamespaces
 from shardctl.model.objects import Json, Key, Kind
 from shardctl.model.shard import Scope
 from shardctl.ownership.shards import install
+from shardctl.sdk.operator import Operator
 from shardctl.testing.audit import AuditEntry, read_audit
 from shardctl.testing.binaries import binary
 from shardctl.testing.control_plane import ControlPlane

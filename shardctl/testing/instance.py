@@ -4,13 +4,13 @@ import asyncio
 import concurrent.futures
 from pathlib import Path
 
+from shardctl.hooks.serving import serve_shard
 from shardctl.instance.registration import ShardRequest
 from shardctl.instance.state import Settings
 from shardctl.kube.client import connect
 from shardctl.kube.credentials import Source
-from shardctl.library.operator import Operator
-from shardctl.library.serving import serve_shard
 from shardctl.model.names import marks
+from shardctl.sdk.operator import Operator
 from shardctl.telemetry import logs
 from shardctl.testing.loop import LoopThread
 

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from shardctl.inspection.problems import Cause
+from shardctl.health.problems import Cause
 from shardctl.ownership.shards import installation
 from shardctl.telemetry import metrics
 from tests.charts.helm import IMAGE, PLATFORM, SITES, HelmError, container, only

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from shardctl.inspection.shard_edits import ShardSource
+from shardctl.commands.shard_edits import ShardSource
 from shardctl.model.objects import Meta
 from shardctl.model.shard import Shard
 from tests.charts.helm import IMAGE, SITES, TEAM, HelmError, container, only, team_values

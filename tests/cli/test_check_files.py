@@ -7,7 +7,7 @@ import sys
 import pytest
 import yaml
 
-from shardctl.inspection.manifests import MAX_SHARDS
+from shardctl.commands.manifests import MAX_SHARDS
 from shardctl.model.documents import MAX_BYTES
 from tests import kit
 

@@ -7,7 +7,7 @@ from shardctl import Invalid
 from shardctl.testing import wait_for
 from tests import kit
 from tests.gateways import owned_by
-from tests.probe import Gate, Probe, nothing
+from tests.probe import ClaimController, Probe, nothing
 
 STAMP = "sites.shardctl.io/parent"
 
@@ -44,7 +44,7 @@ def test_names_the_owner_what_each_other_shard_lacks_and_a_line_that_works(cli, 
 
 
 def test_says_what_holds_an_object_up(cli, cluster, ns):
-    gate = Gate()
+    gate = ClaimController()
 
     async def validate(obj, ctx):
         if obj["metadata"]["name"] == "refused":

@@ -10,7 +10,7 @@ from shardctl.tasks import Limit
 from shardctl.testing import wait_for
 from tests import kit
 from tests.gateways import Gateway, gateway_user, maps_in, watcher
-from tests.probe import Gate, Probe, nothing
+from tests.probe import ClaimController, Probe, nothing
 from tests.throttling import throttled
 
 PASSWORD = "hunter2/&é"
@@ -149,9 +149,9 @@ def test_a_flood_of_failures_is_told_at_a_bounded_rate_and_all_are_named(cli, cl
 
 
 def test_hung_hooks_and_the_queue_behind_them(cli, cluster, ns, monkeypatch):
-    monkeypatch.setattr("shardctl.library.turns._LONG_SECONDS", 1)
-    monkeypatch.setattr("shardctl.library.turns._STUCK_SECONDS", (1, 1))
-    gate = Gate()
+    monkeypatch.setattr("shardctl.hooks.active_reconciles._LONG_SECONDS", 1)
+    monkeypatch.setattr("shardctl.hooks.active_reconciles._STUCK_SECONDS", (1, 1))
+    gate = ClaimController()
     probe = Probe(lambda obj, ctx: gate.passed())
     kit.start_coordinator(cluster)
     cluster.serve(probe.operator, "a", namespaces=[ns], workers=1)
@@ -171,7 +171,7 @@ def test_hung_hooks_and_the_queue_behind_them(cli, cluster, ns, monkeypatch):
 
 
 def test_a_wait_at_a_drivers_own_limit_is_a_backlog_and_no_hung_hook(cli, cluster, ns, monkeypatch):
-    monkeypatch.setattr("shardctl.library.turns._LONG_SECONDS", 1)
+    monkeypatch.setattr("shardctl.hooks.active_reconciles._LONG_SECONDS", 1)
     limit = Limit(0, "maxConcurrentReconciles")
 
     async def run(obj, ctx):
@@ -250,8 +250,8 @@ def test_a_403_behind_the_gateway_is_forbidden(cli, cluster, ns):
 
 
 def test_what_the_coordinator_knows_reaches_whoever_cannot_see_it(cli, cluster, ns, monkeypatch):
-    monkeypatch.setattr("shardctl.inspection.status.PATIENCE_SECONDS", 3600)  # as if the object were edited all along
-    gate, outsider = Gate(), cluster.user()
+    monkeypatch.setattr("shardctl.commands.status.PATIENCE_SECONDS", 3600)  # as if the object were edited all along
+    gate, outsider = ClaimController(), cluster.user()
     cluster.grant(outsider, [kit.rule("shardctl.io", "shards", "list")])
     probe = Probe(lambda obj, ctx: gate.passed(), timeout=3600)
     coordinator = kit.start_coordinator(cluster)

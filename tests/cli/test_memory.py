@@ -11,7 +11,7 @@ from tests.kit import CLAIM, SITE, shard, site
 # It runs `shardctl` with no collections but the product's own, which come as often as the first argument says.
 TELLING = """
 import gc, sys
-from shardctl.cache.store import Store
+from shardctl.kube.store import Store
 from shardctl.cli import main, process
 from shardctl.instance.owned import OwnedObject
 

@@ -4,17 +4,17 @@ import signal
 
 import pytest
 
+from shardctl.children.parentage import parent_stamp
 from shardctl.model.objects import GroupKind
-from shardctl.model.parentage import parent_stamp
 from shardctl.testing import wait_for
 from tests import kit
 from tests.gateways import owned_by
-from tests.probe import Gate, Probe
+from tests.probe import ClaimController, Probe
 
 
 @pytest.fixture
 def gate():
-    gate = Gate()
+    gate = ClaimController()
     gate.open()
     return gate
 

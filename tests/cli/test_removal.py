@@ -10,7 +10,7 @@ import pytest
 
 from shardctl.testing import wait_for
 from tests import kit
-from tests.probe import Gate, Probe, nothing
+from tests.probe import ClaimController, Probe, nothing
 
 
 def free_lease(name, **notes):
@@ -31,7 +31,7 @@ def claimed(name, ns, claim, **labels):
 
 
 def test_a_live_holder_hands_over_by_itself_after_its_reconcile(cli, cluster, ns):
-    gate = Gate()
+    gate = ClaimController()
     probe = Probe(lambda obj, ctx: gate.passed(), finalize=nothing, handover=nothing)
     cluster.serve(probe.operator, "a", selector="team=a")
     cluster.apply(kit.shard("rest", labels={"tier": "web"}, priority=-1))

@@ -5,7 +5,7 @@ import signal
 
 from shardctl.testing import wait_for
 from tests import kit
-from tests.probe import Gate, Probe
+from tests.probe import ClaimController, Probe
 
 
 def problems(report):
@@ -52,7 +52,7 @@ def test_counts_and_problems_with_no_coordinator(cli, cluster, ns):
 
 
 def test_a_handover_is_a_problem_only_once_it_has_lasted(cli, cluster, ns, monkeypatch):
-    gate = Gate()
+    gate = ClaimController()
     probe = Probe(lambda obj, ctx: gate.passed())
     for name in "ab":
         cluster.serve(probe.operator, name, selector=f"team={name}")
@@ -60,9 +60,9 @@ def test_a_handover_is_a_problem_only_once_it_has_lasted(cli, cluster, ns, monke
     probe.wait(phase="start")
     wait_for(lambda: kit.holder(cluster, "sites.b.0"))
     cluster.label(site, team="b")
-    monkeypatch.setattr("shardctl.inspection.status.PATIENCE_SECONDS", 3600)
+    monkeypatch.setattr("shardctl.commands.status.PATIENCE_SECONDS", 3600)
     assert rows(cli.json("status"))["b"]["waiting"] == 1
-    monkeypatch.setattr("shardctl.inspection.status.PATIENCE_SECONDS", -1)
+    monkeypatch.setattr("shardctl.commands.status.PATIENCE_SECONDS", -1)
     assert problems(cli.json("status", status=1)) == {"HandoverStuck": ["web"]}
 
 

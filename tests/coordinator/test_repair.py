@@ -13,7 +13,7 @@ from tests.kit import (
     start_coordinator,
     team_user,
 )
-from tests.probe import Gate, Probe, nothing, page
+from tests.probe import ClaimController, Probe, nothing, page
 
 
 def test_a_dead_shard_loses_what_was_relabelled_and_keeps_what_is_still_its_own(cluster, ns):
@@ -90,7 +90,7 @@ def test_a_holder_that_lost_its_rights_with_the_namespace_is_not_disturbed(clust
 
 
 def test_a_live_holder_with_a_slow_hook_is_reported_and_left_alone(cluster, ns):
-    gate = Gate()
+    gate = ClaimController()
 
     async def slow(obj, ctx):
         await gate.passed()

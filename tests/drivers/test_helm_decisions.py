@@ -6,8 +6,8 @@ import random
 
 import pytest
 
-from shardctl.drivers.helm.contests import Contests
 from shardctl.drivers.helm.drift import repair_of
+from shardctl.drivers.helm.drift_backoff import DriftBackoff
 from shardctl.drivers.helm.go_yaml import load_all
 from shardctl.drivers.helm.history import Move, Revision, next_move
 from shardctl.drivers.helm.manifest import objects_in
@@ -162,7 +162,7 @@ def test_one_repair_is_enough_whatever_the_two_hold():
 
 
 def test_a_repair_that_keeps_being_undone_slows_down_until_it_holds():
-    contests, now, pauses = Contests(), 0, []
+    contests, now, pauses = DriftBackoff(), 0, []
     for _ in range(10):
         contests.record("replicas", now)
         pauses.append(contests.pause("replicas", now))

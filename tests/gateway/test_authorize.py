@@ -1,7 +1,7 @@
 import pytest
 
 from shardctl.gateway.authorize import Delete, Edit, Parent, Pass, Refuse, Standing, Surroundings, Withhold, authorize
-from shardctl.instance.trigger import Slot
+from shardctl.instance.trigger import ObjectKey
 from shardctl.model.objects import Kind, Meta
 
 DATABASE, ZONE = Kind("v1", "Database", "databases"), Kind("v1", "Zone", "zones", namespaced=False)
@@ -9,7 +9,7 @@ DATABASE, ZONE = Kind("v1", "Database", "databases"), Kind("v1", "Zone", "zones"
 
 def slot(path):
     namespace, _, name = path.rpartition("/")
-    return Slot(DATABASE if namespace else ZONE, namespace, name)
+    return ObjectKey(DATABASE if namespace else ZONE, namespace, name)
 
 
 def parent(standing, controller=False):

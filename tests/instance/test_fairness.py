@@ -5,11 +5,11 @@ import asyncio
 from shardctl import Requeue
 from shardctl.testing import wait_for
 from tests.kit import CLAIM, SITE, shard, site
-from tests.probe import Gate, Probe, nothing
+from tests.probe import ClaimController, Probe, nothing
 
 
 def test_polling_hooks_starve_no_object_and_a_fresh_change_goes_first(cluster, ns):
-    gate = Gate()
+    gate = ClaimController()
     gate.open()
 
     async def poll(obj, ctx):

@@ -9,7 +9,7 @@ import pytest
 from shardctl.testing import wait_for
 from shardctl.testing.binaries import binary
 from tests.kit import CLAIM, holder, lease, site, wait_for_renewals
-from tests.probe import Gate, Probe, nothing
+from tests.probe import ClaimController, Probe, nothing
 from tests.webhook import Hold, webhook
 
 
@@ -82,7 +82,7 @@ def test_a_drain_that_ends_with_a_write_unanswered_leaves_the_lease_to_expire(cl
 
 @WRITERS
 def test_a_handover_waits_for_a_write_that_its_hook_gave_up_on(cluster, ns, hold, write, options):
-    give_up = Gate()
+    give_up = ClaimController()
 
     async def impatient(obj, ctx):
         writing = asyncio.create_task(write(obj, ctx))
@@ -153,7 +153,7 @@ def test_a_handover_waits_out_a_write_whose_answer_was_lost(cluster, ns, hold):
 
 
 def test_a_claim_that_lands_during_a_drain_starts_no_hook(cluster, ns):
-    gate = Gate()
+    gate = ClaimController()
 
     async def slow(obj, ctx):
         await gate.passed()

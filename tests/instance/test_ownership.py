@@ -19,7 +19,7 @@ from tests.kit import (
     team_user,
     wait_for_renewals,
 )
-from tests.probe import Gate, Probe, nothing, page
+from tests.probe import ClaimController, Probe, nothing, page
 
 
 def gated(gate):
@@ -36,7 +36,7 @@ def two_shards(cluster, probe, **options):
 
 
 def test_relabel_waits_for_the_running_reconcile(cluster, ns):
-    gate = Gate()
+    gate = ClaimController()
     probe = Probe(gated(gate), handover=nothing, finalize=nothing)
     two_shards(cluster, probe)
     [web] = cluster.apply(site("web", ns, {"slow": True}, team="a"))
@@ -183,7 +183,7 @@ def test_an_unowned_object_keeps_its_finalizer_until_a_shard_takes_it(cluster, n
 
 
 def test_stopping_drains_then_frees_the_lease_and_writes_no_object(cluster, ns):
-    gate = Gate()
+    gate = ClaimController()
     probe = Probe(gated(gate), handover=nothing)
     first = cluster.serve(probe.operator, "a", selector="team=a", lease_duration=3600)
     [web] = cluster.apply(site("web", ns, {"slow": True}, team="a"))
@@ -207,7 +207,7 @@ def test_stopping_drains_then_frees_the_lease_and_writes_no_object(cluster, ns):
 
 
 def test_a_drain_cancels_a_hook_that_outlasts_it(cluster, ns):
-    probe = Probe(gated(Gate()), handover=nothing)
+    probe = Probe(gated(ClaimController()), handover=nothing)
     instance = cluster.serve(probe.operator, "a", selector="team=a", drain_timeout=0.1)
     cluster.apply(site("web", ns, {"slow": True}, team="a"))
     probe.wait(phase="start")
@@ -217,7 +217,7 @@ def test_a_drain_cancels_a_hook_that_outlasts_it(cluster, ns):
 
 
 def test_an_instance_that_is_cut_off_cancels_before_another_starts_and_comes_back(cluster, ns):
-    gate = Gate()
+    gate = ClaimController()
     probe = Probe(gated(gate), handover=nothing)
     relay, through = cluster.relay()
     cluster.serve(probe.operator, "a", selector="team=a", kubeconfig=through, lease_duration=3)

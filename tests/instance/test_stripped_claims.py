@@ -7,7 +7,7 @@ import pytest
 
 from shardctl.testing import wait_for
 from tests.kit import CLAIM, CONFIG_MAP, FINALIZER, manifest, shard, site, team_user, wait_for_renewals
-from tests.probe import Gate, Probe, nothing, page
+from tests.probe import ClaimController, Probe, nothing, page
 from tests.webhook import Hold, Refused, webhook
 
 MARKER, KINDS = "sites.shardctl.io/restamp", "sites.shardctl.io/kinds"
@@ -36,7 +36,7 @@ def restoring(new, old):
 
 
 def test_a_replace_that_moves_an_object_waits_for_its_thread(cluster, ns):
-    gate = Gate()
+    gate = ClaimController()
     probe = Probe(in_a_thread(gate), handover=nothing)
     serve(cluster, probe, "ab")
     [web] = cluster.apply(site("web", ns, team="a"))
@@ -53,7 +53,7 @@ def test_a_replace_that_moves_an_object_waits_for_its_thread(cluster, ns):
 
 def test_a_replace_that_leaves_no_trace_waits_too(cluster, ns):
     """Only a label is removed, so the generation and `managedFields` are those of a new object."""
-    gate = Gate()
+    gate = ClaimController()
     probe = Probe(in_a_thread(gate))
     cluster.apply(shard("a", labels={"team": "a"}, priority=1), shard("rest", namespaces=[ns]))
     for name in ("a", "rest"):
@@ -130,7 +130,7 @@ def test_a_deleted_object_is_not_reconciled_while_its_holder_has_yet_to_read_it(
 
 
 def test_a_claim_is_put_back_during_a_drain(cluster, ns):
-    gate = Gate()
+    gate = ClaimController()
     probe = Probe(in_a_thread(gate))
     instance = cluster.serve(probe.operator, "a", selector="team=a", lease_duration=6, drain_timeout=FOR_EVER)
     [web] = cluster.apply(site("web", ns, team="a"))
@@ -148,7 +148,7 @@ def test_a_claim_is_put_back_during_a_drain(cluster, ns):
 @pytest.mark.parametrize("how", ["deleted", "refused", "overwritten"])
 def test_the_hook_is_cancelled_if_the_claim_cannot_be_put_back(cluster, ns, how):
     async def endless(obj, ctx):
-        await Gate().passed()
+        await ClaimController().passed()
 
     def refuse(new, old):
         if restoring(new, old):
@@ -171,7 +171,7 @@ def test_the_next_owner_waits_out_a_holder_that_is_cut_off_and_finds_the_childre
         if ctx.shard == "a":
             await ctx.apply(manifest(CONFIG_MAP, "web"))
             applied.set()
-            await Gate().passed()
+            await ClaimController().passed()
 
     probe, applied = Probe(reconcile), threading.Event()
     relay, through = cluster.relay()

@@ -51,7 +51,7 @@ def test_a_throttled_hook_backs_off_for_as_long_as_the_server_asks(cluster, ns, 
 
 
 def test_a_namespace_whose_lists_hang_stalls_no_other_and_is_served_when_it_mends(cluster, ns, monkeypatch):
-    monkeypatch.setattr("shardctl.cache.cache._PATIENCE_SECONDS", 0.5)
+    monkeypatch.setattr("shardctl.kube.cache._PATIENCE_SECONDS", 0.5)
     cluster.apply(manifest(LEASE, "sites.a.0", "shardctl-system", spec={}))
     hanging = cluster.namespace()
     user = team_user(cluster, "a", [None], rules=[*SITE_RULES, rule("", "secrets")])

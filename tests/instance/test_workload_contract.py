@@ -12,20 +12,20 @@ from shardctl.kube.client import connect
 from shardctl.kube.credentials import Source
 from shardctl.model.labels import Selector
 from shardctl.model.lease import Timing
-from shardctl.model.life import Phase
+from shardctl.model.phases import Phase
 from shardctl.model.shard import Scope
 from shardctl.ownership.claims import CHILDREN_UNKNOWN
 from shardctl.testing import wait_for
 from shardctl.testing.loop import LoopThread
 from tests.kit import CLAIM, SITE, site
-from tests.probe import Gate
+from tests.probe import ClaimController
 from tests.webhook import Hold, webhook
 
 
 class Recorder:
     def __init__(self):
         self.owned, self.changes, self.stopped = {}, [], []
-        self.finished = Gate()
+        self.finished = ClaimController()
 
     def review(self):
         return []

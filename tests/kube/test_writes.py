@@ -3,8 +3,8 @@ import contextlib
 
 import pytest
 
-from shardctl.kube.wire import Answer
-from shardctl.kube.writes import Writes
+from shardctl.kube.wire import ApiResponse
+from shardctl.kube.writes import InFlightWrites
 from shardctl.model.errors import ApiError, LeaseLost
 
 NO_ANSWER = ApiError(0, "NoAnswer", "")
@@ -60,34 +60,34 @@ async def test_a_write_can_still_land_if_it_was_sent_and_got_no_clear_answer(sen
             guard()
         if isinstance(ending, Exception):
             raise ending
-        return Answer(ending, {}, b"")
+        return ApiResponse(ending, {}, b"")
 
-    writes = Writes(allow, 3600)
+    writes = InFlightWrites(allow, 3600)
     with contextlib.suppress(ApiError):
         await writes.follow(exchange)
     assert (writes.can_land, writes.unseen, writes.unanswered) == (can_land, can_land, False)
 
 
 async def test_a_write_that_its_guard_refuses_is_not_sent():
-    writes, exchange = Writes(allow, 3600).part(refuse), Exchange()
+    writes, exchange = InFlightWrites(allow, 3600).part(refuse), Exchange()
     with pytest.raises(LeaseLost):
         await writes.follow(exchange)
     assert not exchange.sent and not writes.can_land
 
 
 async def test_a_write_outlives_its_sender_and_counts_in_every_whole_that_it_is_part_of():
-    lease = Writes(allow, 3600)
+    lease = InFlightWrites(allow, 3600)
     one, other = lease.part(allow), lease.part(allow)
     share, exchange = one.part(allow), Exchange()
     await exchange.abandoned_in(share)
     assert [each.can_land for each in (share, one, lease, other)] == [True, True, True, False]
-    exchange.result.set_result(Answer(200, {}, b""))
+    exchange.result.set_result(ApiResponse(200, {}, b""))
     await lease.settled()
     assert not share.can_land and share.unseen == 1
 
 
 async def test_a_write_that_is_cancelled_before_it_is_sent_never_is():
-    writes, exchange = Writes(allow, 3600), Exchange(connected=False)
+    writes, exchange = InFlightWrites(allow, 3600), Exchange(connected=False)
     await exchange.abandoned_in(writes)
     exchange.connected.set()
     await writes.settled()
@@ -95,7 +95,7 @@ async def test_a_write_that_is_cancelled_before_it_is_sent_never_is():
 
 
 async def test_doubt_ends_with_time():
-    writes, exchange = Writes(allow, 0.01), Exchange()
+    writes, exchange = InFlightWrites(allow, 0.01), Exchange()
     await exchange.abandoned_in(writes)
     exchange.result.set_exception(NO_ANSWER)
     await writes.settled()

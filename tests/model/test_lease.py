@@ -13,7 +13,7 @@ from shardctl.model.lease import (
     NOTED_IN,
     PROBLEMS,
     Lease,
-    Sighting,
+    ObservedLease,
     Timing,
     lease_name,
     lease_to_ask_for,
@@ -67,15 +67,15 @@ def test_a_bare_lease_is_free():
     ],
 )
 def test_expiry_counts_from_when_the_observer_last_saw_life(change, expires):
-    first = Sighting.after(None, lease(), 100)
-    assert Sighting.after(first, replace(lease(), **change), 110).expires == expires
+    first = ObservedLease.after(None, lease(), 100)
+    assert ObservedLease.after(first, replace(lease(), **change), 110).expires == expires
 
 
 @pytest.mark.parametrize(
     ("holder", "now", "open"), [("one", 114.9, False), ("one", 115, True), ("", 100, True), ("me", 100, True)]
 )
 def test_a_lease_is_open_when_expired_free_or_passed_to_us(holder, now, open):
-    assert Sighting(lease(holder), 100).open_to("me", now) == open
+    assert ObservedLease(lease(holder), 100).open_to("me", now) == open
 
 
 def test_a_report_goes_by_the_wall_clock():

@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from shardctl.cache.cache import CacheGroup
+from shardctl.kube.cache import CacheGroup
 from shardctl.kube.client import connect
 from shardctl.kube.credentials import Source
 from shardctl.model.lease import CARETAKER, UNKNOWN_HOLDER, Timing, holder_pod

@@ -1,7 +1,7 @@
 """Steps to follow in order."""
 
 from shardctl.cli.terminal import Lines, command, prose, text
-from shardctl.inspection.shard_edits import Instruction
+from shardctl.commands.shard_edits import Instruction
 
 
 def step_lines(steps: list[Instruction]) -> Lines:

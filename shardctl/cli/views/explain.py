@@ -4,8 +4,8 @@ from rich.text import Text
 
 from shardctl.cli.terminal import Lines, command, prose, text
 from shardctl.cli.views.problems import problem, unseen
-from shardctl.inspection.explanation import Explanation
-from shardctl.inspection.object_status import ObjectStatus
+from shardctl.commands.explanation import Explanation
+from shardctl.commands.object_status import ObjectStatus
 from shardctl.model.labels import format_labels
 
 

@@ -4,8 +4,8 @@ from collections import Counter
 
 from shardctl.cli.terminal import Lines, count, prose, text
 from shardctl.cli.views.advice import step_lines
-from shardctl.inspection.relabel import spell
-from shardctl.operations.moving import Mover
+from shardctl.commands.moving import Mover
+from shardctl.model.relabel import spell
 
 _TOTALS = {
     "planned": "would move",

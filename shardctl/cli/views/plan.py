@@ -4,8 +4,8 @@ from collections import defaultdict
 
 from shardctl.cli.terminal import Lines, count, prose, text
 from shardctl.cli.views.problems import objects, problem, unseen
-from shardctl.inspection.preview import Preview
-from shardctl.inspection.status import ObjectName
+from shardctl.commands.preview import Preview
+from shardctl.commands.status import ObjectName
 
 _FATES = {"create": "New", "change": "Changed", "keep": "Unchanged"}
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from shardctl.cli.terminal import Lines, command, count, prose, text
-from shardctl.inspection.status import ObjectName, Trouble
+from shardctl.commands.status import ObjectName, Trouble
 
 
 def problem(heading: str, message: str, remedy: str) -> Lines:

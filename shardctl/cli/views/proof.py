@@ -1,7 +1,7 @@
 """`check -f`."""
 
 from shardctl.cli.terminal import Lines, count, prose, text
-from shardctl.inspection.proof import Proof
+from shardctl.commands.proof import Proof
 from shardctl.model.labels import format_labels
 
 

@@ -3,7 +3,7 @@
 from shardctl.cli.terminal import Lines, count, prose, text
 from shardctl.cli.views.advice import step_lines
 from shardctl.cli.views.problems import objects
-from shardctl.operations.removal import Removed, Uninstalled
+from shardctl.commands.removal import Removed, Uninstalled
 
 
 def removal_intent(plan: Removed) -> Lines:

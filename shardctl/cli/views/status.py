@@ -4,7 +4,7 @@ from rich.text import Text
 
 from shardctl.cli.terminal import Lines, count, prose, table, text
 from shardctl.cli.views.problems import objects, trouble, unseen
-from shardctl.inspection.status import OperatorStatus, ShardStatus, Status
+from shardctl.commands.status import OperatorStatus, ShardStatus, Status
 from shardctl.model.names import PAUSED
 from shardctl.model.shard import HashBy
 

@@ -10,13 +10,13 @@ from shardctl import NotOurs, Operator, PermanentError, Requeue
 from shardctl.drivers.declaration import TIMEOUT, requeue_asked_by, resync_of, selector_of, turns_of
 from shardctl.drivers.helm.chart import Chart
 from shardctl.drivers.helm.command import Helm, Release
+from shardctl.drivers.helm.drift_correction import DriftCorrector
 from shardctl.drivers.helm.go_template import render_template
 from shardctl.drivers.helm.history import SECRET, UNINSTALLED, Move, Revision, last_good, next_move, same_release
 from shardctl.drivers.helm.leftovers import remove_leftovers
-from shardctl.drivers.helm.mending import Mender
 from shardctl.drivers.helm.overrides import Overrides, check_overrides, read_overrides
 from shardctl.drivers.helm.retired import make_resolvable, names_retired
-from shardctl.drivers.helm.undoing import roll_back, uninstall
+from shardctl.drivers.helm.rollback import roll_back, uninstall
 from shardctl.drivers.watches import HelmEntry, located
 from shardctl.model.conditions import find_condition
 from shardctl.model.errors import LeaseLost, ShardctlError
@@ -39,7 +39,7 @@ class HelmDriver:
         with located("chart"):
             self._chart = Chart.read(folder / entry.chart)
         check_overrides(entry.override_values)
-        self._mender = Mender()
+        self._mender = DriftCorrector()
 
     def declare(self, operator: Operator) -> None:
         entry = self._entry

@@ -1,1 +1,0 @@
-"""Local copies of objects, kept current by watches."""

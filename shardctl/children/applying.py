@@ -1,0 +1,169 @@
+"""`ctx.apply` and `ctx.ensure`: create a child, or bring it in line with its manifest."""
+
+from collections.abc import Callable
+
+from shardctl.children.api_versions import may_be_retired
+from shardctl.children.children import ATTEMPTS, Children, keeps_changing
+from shardctl.children.converging import converge
+from shardctl.children.label_copies import LabelCopies, has_labels
+from shardctl.children.metadata import (
+    Hold,
+    applied_by_key,
+    created_mark,
+    hold_on,
+    is_kept,
+    is_let_go,
+    marks_due,
+    references_due,
+)
+from shardctl.children.parentage import ChildOwnership, Parent, Parentage, command_to_give
+from shardctl.children.versions import versions_due
+from shardctl.model.errors import ApiError, NotOurs
+from shardctl.model.managed_fields import still_applied
+from shardctl.model.manifests import cleaned, outline_of, places_of_label
+from shardctl.model.objects import Json, Kind, StoredObject, digest
+
+CopiesIn = Callable[[Kind], LabelCopies]
+
+
+class ApplyRequest:
+    """One manifest on its way to the cluster. With `once`, a child that exists keeps its content."""
+
+    def __init__(
+        self, family: Children, kind: Kind, namespace: str, manifest: Json, copies: CopiesIn, *, once: bool
+    ) -> None:
+        self._family = family
+        self._served = family.served
+        self._marks = family.marks
+        self._kind = kind
+        self._once = once
+        self._given = self._wanted = cleaned(kind, namespace, manifest, family.marks)
+        self._outline = outline_of(kind, self._given)
+        self._copies = copies(kind) if has_labels(self._given) else None
+        self._digest = ""
+
+    async def put(self, *, adopt: bool, strict: bool) -> StoredObject:
+        family, kind, key = self._family, self._kind, self._outline.key
+        await family.admit(kind)
+        await self._warn_of_claim()
+        unlisted = self._served.primary.resource.owns_any or family.caches[kind].listing(key[0])
+        live = await family.find(kind, key) if unlisted else family.caches[kind].store.get(key)
+        for attempt in range(ATTEMPTS):
+            self._fit(live)
+            if live is None:
+                result = await self._create(strict=strict)
+            elif self._may_take(live, verdict := family.judge(live), adopt=adopt):
+                result = await self._update(live, verdict.tie)
+            elif attempt:  # the first look was at the cache, which may be behind
+                self._served.awaited = live.meta.uid
+                raise NotOurs(self._refusal(live, verdict))
+            else:
+                result = None
+            if result:
+                return result
+            live = await family.client.get(kind, key)
+        raise keeps_changing(self._outline)
+
+    async def create(self) -> StoredObject | None:
+        """Create it as a child that is never pruned. None means that the name is taken."""
+        await self._family.admit(self._kind)
+        await self._warn_of_claim()
+        self._fit(None)
+        self._digest = created_mark(self._served.as_parent)
+        return await self._create(strict=False)
+
+    def _fit(self, live: StoredObject | None) -> None:
+        if self._copies:
+            self._wanted = self._copies.fitted(self._given, live.outline() if live else None)
+        self._digest = digest(self._served.parent, None if self._once else self._wanted)
+
+    def _may_take(self, live: StoredObject, verdict: Parentage, *, adopt: bool) -> bool:
+        if verdict.tie is not ChildOwnership.FREE:
+            return verdict.tie is not ChildOwnership.FOREIGN
+        # A child with no ownerReference that has lost its labels is known by its digest, or by having just left us.
+        known = live.meta.annotations.get(self._marks.applied) == self._digest or live.meta.uid in self._served.strays
+        return adopt or known
+
+    async def _create(self, *, strict: bool) -> StoredObject | None:
+        family = self._family
+        hold = hold_on(self._outline, self._served.as_parent)
+        await family.secure(hold)
+        await family.note_kinds(new_child=True)
+        manifest = self._stamped(self._referring(self._served.as_parent, hold, has_one=False), self._outline)
+        create = family.client.apply_new if strict else family.client.create_new
+        return await family.write(self._kind, self._outline.key, create(self._kind, manifest, family.guard))
+
+    async def _update(self, live: StoredObject, tie: ChildOwnership) -> StoredObject | None:
+        """None means that `live` was out of date."""
+        family, parent = self._family, self._served.as_parent
+        await family.note_kinds(new_child=tie is not ChildOwnership.OURS)
+        taken_back = is_let_go(live, parent) and parent.is_owner_of(self._outline)
+        let_go = False if taken_back else None
+        if self._once:
+            if self._copies and (stale := self._copies.stale_tracking_labels(self._wanted, live, self._marks.prefix)):
+                labels = dict.fromkeys(stale) | {self._marks.partition: parent.partition}
+                if (untracked := await family.edit(live, {"labels": labels})) is None:
+                    return None
+                live = untracked
+            # What a program made and left in good order is not written just to be sealed.
+            in_order = self._marks.applied not in live.meta.annotations and not marks_due(live, parent, proven=True)
+            return await family.mark(live, proven=tie is ChildOwnership.OURS or in_order, let_go=let_go, applied=True)
+        unchanged = live.meta.annotations.get(self._marks.applied) == self._digest
+        hold = Hold.NONE if is_kept(self._outline) else hold_on(live, parent, let_go=let_go)
+        await family.secure(hold)
+        parent = await family.parent_of(live, hold)
+        wanted = self._referring(parent, hold, has_one=parent.is_owner_of(live))
+        if not (unchanged and still_applied(wanted, live.to_dict(), self._marks.prefix)):
+            first = await versions_due(family.client, live, parent)
+            if live.meta.labels.get(self._marks.partition, parent.partition) != parent.partition:
+                # The chart's fence lets a child be taken from another partition only by a write of metadata alone.
+                first = {"labels": {self._marks.partition: parent.partition}} | first
+            if first:
+                if (prepared := await family.edit(live, first)) is None:
+                    return None
+                live = prepared
+            try:
+                applied = await converge(family, live, self._stamped(wanted, live), drifted=unchanged)
+            except ApiError as error:
+                if error.outdated:
+                    return None
+                raise
+            return await family.mark(applied, proven=True, let_go=let_go, applied=True)
+        return await family.mark(live, proven=tie is ChildOwnership.OURS, let_go=let_go, applied=True)
+
+    def _referring(self, parent: Parent, hold: Hold, *, has_one: bool) -> Json:
+        metadata = dict(self._wanted["metadata"])
+        if references := references_due(metadata.pop("ownerReferences", None), parent, hold, has_one=has_one):
+            metadata["ownerReferences"] = references
+        return {**self._wanted, "metadata": metadata}
+
+    def _stamped(self, wanted: Json, child: StoredObject) -> Json:
+        metadata, parent = wanted["metadata"], self._served.as_parent
+        labels = (metadata.get("labels") or {}) | self._served.as_parent.stamps
+        annotations = (metadata.get("annotations") or {}) | {self._marks.applied: self._digest}
+        if may_be_retired(self._kind.api_version):
+            labels[self._marks.seal] = parent.seal(child)
+        if applier := self._family.applied_by(child):
+            annotations[applied_by_key(parent)] = applier
+        return {**wanted, "metadata": {**metadata, "labels": labels, "annotations": annotations}}
+
+    async def _warn_of_claim(self) -> None:
+        """Taking the claim out would change a selector that cannot be changed, so it is sent as it is."""
+        for label in (self._marks.claim, self._marks.partition):
+            if places := places_of_label(self._wanted, label):
+                await self._family.warn(
+                    "ClaimCopied",
+                    f"{self._outline} has the label {label} in {', '.join(places)}. That label changes when the "
+                    "object moves, which restarts pods or fails on a field that cannot be changed. Copy ctx.labels, "
+                    "which has none of shardctl's.",
+                )
+
+    def _refusal(self, live: StoredObject, verdict: Parentage) -> str:
+        parent = self._served.as_parent
+        adopting = "pass adopt=True, or " if verdict.tie is ChildOwnership.FREE else ""
+        return (
+            f"{live} is not a child of {parent.obj}: it exists already, and {verdict.why}. "
+            "Give the child another name. If this one is meant to be the child, back it up first, as the manifest will "
+            f"overwrite it and it will share its parent's deletion. Then {adopting}hand it over with: "
+            f"{command_to_give(live, parent)}"
+        )

@@ -1,0 +1,187 @@
+"""The children of one primary object, as one run of a hook sees them: find them, judge them, and keep their marks."""
+
+import contextlib
+from collections.abc import Awaitable
+from dataclasses import replace
+from typing import Literal
+
+from shardctl.children.kinds import declared_kinds, note_of_found
+from shardctl.children.metadata import Hold, applied_by_key, hold_on, marks_due
+from shardctl.children.parentage import ChildOwnership, Parent, Parentage, whose
+from shardctl.children.propagation import Propagation, propagation_of
+from shardctl.hooks.served import ServedObject
+from shardctl.hooks.state import PartitionState
+from shardctl.kube.cache import Cache
+from shardctl.kube.client import Query
+from shardctl.model.errors import ApiError, BadInput, UnknownKind
+from shardctl.model.labels import Selector
+from shardctl.model.namespaces import Namespaces
+from shardctl.model.objects import Json, Key, Kind, StoredObject
+from shardctl.ownership.claims import edit_metadata
+
+# Each attempt fails only if someone else writes the child between our read and our write.
+ATTEMPTS = 6
+
+Applier = Literal["reconcile", "timer", "daemon"] | None
+
+
+class Children:
+    def __init__(self, state: PartitionState, served: ServedObject, applier: Applier = None) -> None:
+        self.applier = applier
+        self.state = state
+        self.served = served
+        self.client = state.instance.client
+        self.marks = state.instance.marks
+        self.guard = served.owned.writes
+
+    @property
+    def caches(self) -> dict[Kind, Cache]:
+        return self.served.children
+
+    @property
+    def scope(self) -> Namespaces:
+        return self.state.instance.namespaces()
+
+    async def listed(self, kind: Kind, namespaces: Namespaces) -> list[StoredObject]:
+        """The objects with the parent's stamp, from the API server, whichever partition has stamped them."""
+        stamp = Selector.equal(self.marks.parent, self.served.parent)
+        try:
+            return await self.client.find(Query(kind, stamp, metadata_only=True), namespaces)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+        with contextlib.suppress(UnknownKind):  # a kind that has gone has no objects
+            if (other := await self.client.discovery.preferred(kind.group_kind)) != kind:
+                return await self.client.find(Query(other, stamp, metadata_only=True), namespaces)
+        return []
+
+    def cached(self) -> list[StoredObject]:
+        """The watched objects that have the parent's stamp."""
+        return [child for cache in self.caches.values() for child in cache.store.labelled(self.served.parent)]
+
+    def workloads(self) -> list[Json]:
+        return [child.outline() for child in self.cached() if b'"template"' in child.raw and self.is_ours(child)]
+
+    def is_ours(self, obj: StoredObject) -> bool:
+        return self.judge(obj).tie is ChildOwnership.OURS
+
+    def judge(self, obj: StoredObject) -> Parentage:
+        parent = self.served.as_parent
+        stamped = obj.meta.labels.get(self.marks.parent) == parent.stamp
+        return whose(obj, parent, () if stamped else self.state.instance.shards)
+
+    async def find(self, kind: Kind, key: Key) -> StoredObject | None:
+        cache = self.caches.get(kind)
+        return (cache.store.get(key) if cache else None) or await self.client.get(kind, key)
+
+    async def parent_of(self, child: StoredObject, hold: Hold) -> Parent:
+        """The parent, read live if a stored child is about to get a reference to it.
+
+        The child's watch may show that the collector has orphaned it before the parent's watch shows the deletion.
+        """
+        parent = self.served.as_parent
+        if hold is not Hold.REFERENCE or parent.propagation or parent.is_owner_of(child):
+            return parent
+        live = await self.client.get(parent.obj.kind, parent.obj.key)
+        if live is None or live.meta.uid != parent.obj.meta.uid:
+            return replace(parent, propagation=Propagation.UNKNOWN)
+        return replace(parent, obj=live, propagation=propagation_of(live, self.marks))
+
+    def applied_by(self, child: StoredObject) -> str | None:
+        """What a child that this run applies should record: the timer or daemon, unless `reconcile` applies it too."""
+        recorded = child.meta.annotations.get(applied_by_key(self.served.as_parent))
+        if self.applier == "reconcile":
+            return None
+        return recorded or (None if (child.kind.group_kind, child.key) in self.served.reconciled else self.applier)
+
+    async def mark(
+        self, live: StoredObject, *, proven: bool, let_go: bool | None = None, applied: bool = False
+    ) -> StoredObject | None:
+        """Bring a child's marks in order, as `marks_due` says. None means that `live` was out of date."""
+        hold = hold_on(live, self.served.as_parent, let_go=let_go)
+        await self.secure(hold)
+        metadata = marks_due(live, await self.parent_of(live, hold), proven=proven, let_go=let_go)
+        key = applied_by_key(self.served.as_parent)
+        if applied and (applier := self.applied_by(live)) != live.meta.annotations.get(key):
+            metadata["annotations"] = {key: applier}
+        return await self.edit(live, metadata) if metadata else live
+
+    async def edit(self, live: StoredObject, metadata: Json) -> StoredObject | None:
+        return await self.write(live.kind, live.key, edit_metadata(self.client, live, metadata, self.guard))
+
+    async def delete(self, child: StoredObject, propagation: Propagation = Propagation.BACKGROUND) -> None:
+        send = self.client.delete(child.kind, child.key, self.guard, uid=child.meta.uid, propagation=propagation)
+        cache = self.caches.get(child.kind)
+        await (cache.store.delete(child, send) if cache else send)
+
+    def write(self, kind: Kind, key: Key, send: Awaitable[StoredObject | None]) -> Awaitable[StoredObject | None]:
+        send, cache = self.state.operator.reads.through(kind, key, send, self.served), self.caches.get(kind)
+        return cache.write(key, send, quiet=True) if cache else send
+
+    async def admit(self, kind: Kind) -> None:
+        """Note a new kind of child on the parent, for whoever owns it next, and watch it.
+
+        Under `owns_any` no kind stays declared, or a return to `owns` would prune what is made now.
+        """
+        owns_any = self.served.primary.resource.owns_any
+        if kind in self.caches and not (owns_any and declared_kinds(self.served.kinds_note)):
+            return
+        parent, child_caches = self.served.obj, self.state.children
+        if not owns_any:
+            raise BadInput(
+                f"{kind.name} is not under `owns` of {parent.kind.name}. "
+                f"Add ({kind.api_version!r}, {kind.name!r}) there, so that it is watched and cleaned up."
+            )
+        async with child_caches.admitting:
+            await self.annotate_parent({self.marks.kinds: note_of_found([*self.caches, kind])})
+            cache = child_caches.add(self.served, kind)
+        await cache.settle_briefly()
+
+    async def note_kinds(self, *, new_child: bool) -> None:
+        """Have the parent list the kinds under `owns`. One that never did is not written until it gets a new child."""
+        served = self.served
+        served.kinds_noted = served.kinds_noted or new_child or bool(served.kinds_note)
+        if served.kinds_noted and (due := served.primary.annotations_due(served.obj)):
+            await self.annotate_parent(due)
+
+    async def annotate_parent(self, annotations: Json) -> None:
+        parent = self.served.obj
+        patch = {"metadata": {"uid": parent.meta.uid, "annotations": annotations}}
+        send = self.client.patch(parent.kind, parent.key, patch, self.guard)
+        await self.served.owned.cache.write(parent.key, send, quiet=False)
+
+    async def secure(self, hold: Hold) -> None:
+        """A child that only the finalizer can delete is never created before the finalizer is in place."""
+        if hold is not Hold.FINALIZER:
+            return
+        primary, key = self.served.primary, self.served.owned.slot.key
+        parent: StoredObject | None = self.served.obj
+        while parent and parent.meta.uid == self.served.obj.meta.uid:
+            finalizers = primary.finalizers_due(parent, needed=True)
+            if finalizers is None and primary.our_finalizers(parent):
+                return
+            if finalizers is None:
+                break
+            send = edit_metadata(self.client, parent, {"finalizers": finalizers}, self.guard)
+            edited = await self.served.owned.cache.write(key, send, quiet=False)
+            parent = edited or await self.client.get(primary.kind, key)
+        raise ApiError(409, "Conflict", f"{self.served.obj} is being deleted, so it gets no new child.")
+
+    async def warn(self, reason: str, message: str, *, event: bool = True) -> None:
+        """Say it in the log and an Event, once for as long as this instance serves the parent."""
+        served = self.served
+        if hash(message) in served.warned:
+            return
+        served.warned = (*served.warned[-999:], hash(message))
+        self.state.partition.cache_group.log.warning(message, object=str(served.obj), reason=reason)
+        if event:
+            await self.state.instance.recorder.record(served.obj, reason, message, warning=True, guard=self.guard)
+
+    async def report_kept(self, child: StoredObject, verdict: Parentage) -> None:
+        unsure = verdict.tie is ChildOwnership.UNPROVEN
+        remedy = f" If it is someone else's, remove its label {self.marks.parent}." if unsure else ""
+        await self.warn("ChildKept", f"{child} is kept: it {verdict.why}.{remedy}", event=unsure)
+
+
+def keeps_changing(what: object) -> ApiError:
+    return ApiError(409, "Conflict", f"{what} keeps changing under us. Find who else writes it.")

@@ -1,0 +1,137 @@
+"""Read in a write by the parent's own code whether it lets a child go or takes it back, and record that in the write.
+
+A child that can have no ownerReference is let go by whatever would have removed one.
+"""
+
+from enum import Enum, auto
+from typing import Any
+
+from shardctl.children.metadata import Hold, hold_on, is_let_go, without_parent
+from shardctl.children.parentage import Parent
+from shardctl.model.names import Marks
+from shardctl.model.objects import Json, StoredObject, pointer
+
+_REFERENCES = "ownerReferences"
+_POINTER = f"/metadata/{_REFERENCES}"
+_LABELS = "/metadata/labels"
+_HELM_RELEASE = "meta.helm.sh/release-name"
+
+
+class Write(Enum):
+    MERGE = auto()
+    STRATEGIC = auto()
+    JSON_PATCH = auto()
+    APPLY = auto()
+    PUT = auto()
+
+
+def touches_marks(patch: Any) -> bool:
+    """Whether a merge patch or a JSON patch may change an object's labels or owners."""
+    return isinstance(patch, list) or not {"labels", _REFERENCES}.isdisjoint(_metadata_of(patch))
+
+
+def unstamped(patch: Any, marks: Marks) -> Any:
+    """A merge patch that sets no stamp. One that this operator has written passes for proof of a child."""
+    metadata = _metadata_of(patch)
+    if not isinstance(metadata.get("labels"), dict):
+        return patch
+    stamps = (marks.partition, marks.parent, marks.seal)
+    labels = {key: value for key, value in metadata["labels"].items() if key not in stamps or value is None}
+    return patch | {"metadata": metadata | {"labels": labels}}
+
+
+def lets_go(write: Write, body: Any, child: StoredObject, parent: Parent) -> bool | None:
+    """True if the write lets the child go, False if it names the parent as an owner, and None if it does neither."""
+    uid = parent.obj.meta.uid
+    if write is Write.JSON_PATCH:
+        return _json_patch_lets_go(_maps_in(body), child, uid)
+    metadata = _metadata_of(body)
+    items = _maps_in(metadata.get(_REFERENCES))
+    if ours := [each for each in items if each.get("uid") == uid]:
+        return ours[-1].get("$patch") == "delete"
+    if _REFERENCES not in metadata:
+        replaces = write is Write.PUT and _is_edit(metadata) and parent.is_owner_of(child)
+        return True if replaces or metadata.get("$patch") == "replace" else None
+    if not items or write is Write.MERGE or any(each.get("$patch") == "replace" for each in items):
+        return True
+    return True if write is Write.PUT and parent.is_owner_of(child) else None
+
+
+def shown_by(before: StoredObject, after: StoredObject, parent: Parent) -> bool | None:
+    """Like `lets_go`, but from the result of the parent's own write, for a body that does not tell."""
+    had, has = parent.is_owner_of(before), parent.is_owner_of(after)
+    return None if had == has or (had and hold_on(before, parent) is not Hold.REFERENCE) else had
+
+
+def recorded(write: Write, body: Any, child: StoredObject, parent: Parent, labels: Json) -> Any:
+    """The body of a patch that also sets these labels, where its format allows. None removes a label."""
+    if write is Write.JSON_PATCH:
+        paths = {str(step.get(part)) for step in _maps_in(body) for part in ("path", "from")}
+        if not child.meta.labels or any(path in ("", "/metadata") or path.startswith(_LABELS) for path in paths):
+            return body
+        return [*body, *(_step(key, value) for key, value in labels.items() if value or key in child.meta.labels)]
+    metadata = dict(_metadata_of(body))
+    # An apply would own the labels, and the program's next one would drop them.
+    if write is Write.APPLY or not isinstance(metadata.get("labels", {}), dict):
+        return body
+    metadata["labels"] = metadata.get("labels", {}) | labels
+    if _REFERENCES in metadata and not parent.is_near(child):  # the collector would take the parent for gone
+        metadata[_REFERENCES] = without_parent(_maps_in(metadata[_REFERENCES]), parent) or None
+    return body | {"metadata": metadata}
+
+
+def replacement(body: Json, child: StoredObject, parent: Parent, labels: Json, let_go: bool | None) -> Json:
+    """The body of a PUT, with these labels, and with the child's marks and reference unless it means to change them."""
+    metadata, marks = dict(_metadata_of(body)), parent.marks
+    keys = (marks.partition, marks.parent, marks.seal, marks.let_go)
+    merged = (metadata.get("labels") or {}) | {key: child.meta.labels.get(key) for key in keys} | labels
+    metadata["labels"] = {key: value for key, value in merged.items() if value is not None}
+    if let_go is not False or not parent.is_near(child):
+        stored = _maps_in(child.outline()["metadata"].get(_REFERENCES))
+        stays = let_go is None and not is_let_go(child, parent)
+        ours = [each for each in stored if stays and each.get("uid") == parent.obj.meta.uid]
+        metadata[_REFERENCES] = [*without_parent(_maps_in(metadata.get(_REFERENCES)), parent), *ours]
+    return body | {"metadata": metadata}
+
+
+def _is_edit(metadata: Json) -> bool:
+    """Whether the writer of a PUT has read the child, and so has seen the reference that it leaves out.
+
+    Helm reads it only for its version, and deletes what it has made by itself.
+    """
+    annotations = metadata.get("annotations")
+    by_helm = isinstance(annotations, dict) and _HELM_RELEASE in annotations
+    return bool(metadata.get("uid") or (metadata.get("resourceVersion") and not by_helm))
+
+
+def _json_patch_lets_go(steps: list[Json], child: StoredObject, uid: str) -> bool | None:
+    uids = [owner.uid for owner in child.meta.owner_references]
+    answer = None
+    for step in steps:
+        op, path, value = step.get("op"), str(step.get("path")), step.get("value")
+        had = uid in uids
+        index = path.removeprefix(f"{_POINTER}/")
+        if op not in ("add", "remove", "replace"):
+            continue
+        if path == _POINTER:
+            uids = [] if op == "remove" else [str(each.get("uid")) for each in _maps_in(value)]
+            answer = uid not in uids
+        elif index == "-" or (index.isdecimal() and len(index) < 9):
+            at = len(uids) if index == "-" else int(index)
+            uids[at : at + (op != "add")] = [] if op == "remove" else [str(it.get("uid")) for it in _maps_in([value])]
+            answer = answer if had == (uid in uids) else had
+    return answer
+
+
+def _step(label: str, value: str | None) -> Json:
+    path = _LABELS + pointer(label)
+    return {"op": "add", "path": path, "value": value} if value else {"op": "remove", "path": path}
+
+
+def _metadata_of(body: Any) -> Json:
+    metadata = body.get("metadata") if isinstance(body, dict) else None
+    return metadata if isinstance(metadata, dict) else {}
+
+
+def _maps_in(value: Any) -> list[Json]:
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []

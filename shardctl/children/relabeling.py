@@ -1,0 +1,236 @@
+"""Bring the children of an object that has changed owner under the new owner's watch.
+
+An owner that hands an object over names its children in the marker, so a move costs no list at all. Where the marker
+cannot name them, they are found by their parent stamp, in one list for many parents. The marker stays until every
+child is restamped. While that fails it is retried here, with backoff, and the object is reconciled meanwhile.
+"""
+
+import asyncio
+import time
+from dataclasses import dataclass
+
+import msgspec
+
+from shardctl.children.children import keeps_changing
+from shardctl.children.parentage import ChildOwnership, whose
+from shardctl.children.versions import versions_due
+from shardctl.hooks.served import ServedObject, TooEarly
+from shardctl.instance.trigger import Reason, Trigger
+from shardctl.instance.workload import HeldPartition
+from shardctl.kube.cache import Cache
+from shardctl.kube.client import Query
+from shardctl.model.errors import ApiError, LeaseLost
+from shardctl.model.labels import Selector
+from shardctl.model.objects import Key, Kind, StoredObject, pointer
+from shardctl.model.phases import Phase
+from shardctl.model.stripped_claims import marked_children
+from shardctl.ownership.claims import CHILDREN_UNKNOWN, Undone, edit_metadata
+from shardctl.tasks import each, wait
+
+Child = tuple[Kind, Key]
+
+_RESTAMP = "restamp"  # as a source of failures
+_MAX_NAMED = 50
+_PARENTS_PER_LIST = 200  # keeps the URL under the 8 kB that proxies allow
+# The caretaker frees objects in a stream. Listing waits for a gap in it, so that one list serves many.
+_GAP_SECONDS = 0.1
+_MAX_GAPS = 20
+_PATIENCE_SECONDS = 10.0  # how long an object's first reconcile waits for its children to be found
+_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 300.0
+
+
+@dataclass(slots=True)
+class _Pending:
+    waits_until: float  # when its object's reconcile goes ahead regardless
+    next_try: float = 0.0
+    pause: float = _FIRST_PAUSE
+
+
+class ChildRelabeler:
+    def __init__(self, partition: HeldPartition) -> None:
+        self._partition = partition
+        self._client = partition.state.client
+        self._marks = partition.state.marks
+        self._log = partition.cache_group.log
+        self._pending: dict[ServedObject, _Pending] = {}
+        self._arrived = asyncio.Event()
+
+    def marker(self, served: ServedObject) -> str:
+        """What to tell the next owner about this object's children."""
+        if served.primary.resource.owns_any:
+            return CHILDREN_UNKNOWN  # a program's writes reach the caches late, and some kinds are not watched at all
+        caches, owned = served.children, served.owned
+        named = [
+            (str(kind.group_kind), *child.key)
+            for kind, cache in caches.items()
+            for child in cache.store.labelled(served.parent)
+            if _is_ours(child, served)
+        ]
+        sure = served.children_known and not owned.unmarked and owned.writes.unseen == served.unseen_writes
+        sure = sure and not served.former_kinds and all(cache.complete for cache in caches.values())
+        return msgspec.json.encode(sorted(named)).decode() if sure and len(named) <= _MAX_NAMED else CHILDREN_UNKNOWN
+
+    def forget(self, served: ServedObject) -> None:
+        self._pending.pop(served, None)
+        self._partition.failures.mended(served.owned.slot, _RESTAMP)
+
+    async def see_to(self, served: ServedObject) -> None:
+        """Raises `TooEarly` while the object should wait for its children to be found. It is woken when they are."""
+        if self._marks.restamp not in served.obj.meta.annotations and not served.owned.unmarked:
+            return
+        if served not in self._pending:
+            if (named := self._named(served)) is not None:
+                await self._finish(served, named, None)
+                return
+            self._pending[served] = _Pending(time.monotonic() + _PATIENCE_SECONDS)
+            self._arrived.set()
+        left = self._pending[served].waits_until - time.monotonic()
+        if left > 0:
+            raise TooEarly(left)
+
+    async def run(self) -> None:
+        """Look for children, and retry what has failed, without holding a worker."""
+        while True:
+            soonest = min((pending.next_try for pending in self._pending.values()), default=None)
+            await wait(self._arrived, None if soonest is None else soonest - time.monotonic())
+            for _ in range(_MAX_GAPS):
+                waiting = len(self._pending)
+                await asyncio.sleep(_GAP_SECONDS)
+                if len(self._pending) == waiting:
+                    break
+            due = [served for served, pending in self._pending.items() if pending.next_try <= time.monotonic()]
+            for start in range(0, len(due), _PARENTS_PER_LIST):
+                await self._catch_up(due[start : start + _PARENTS_PER_LIST])
+
+    async def _catch_up(self, parents: list[ServedObject]) -> None:
+        named = {served: self._named(served) for served in parents if served in self._pending}
+        found, errors = await self._look_for([served for served in named if named[served] is None])
+
+        async def finish(served: ServedObject) -> None:
+            if pending := self._pending.get(served):
+                waited = pending.waits_until > time.monotonic()
+                children = named[served]
+                error = next((errors[kind] for kind in served.children if kind in errors and children is None), None)
+                await self._finish(served, found[served] if children is None else children, error)
+                if waited or served not in self._pending:
+                    served.wake(Trigger.of(served.owned.slot, Reason.CLAIMED))
+
+        await each(named, finish, self._partition.state.settings.workers)
+
+    async def _look_for(
+        self, parents: list[ServedObject]
+    ) -> tuple[dict[ServedObject, list[Child]], dict[Kind, ApiError]]:
+        """One list that fails stops no other."""
+        by_stamp = {served.parent: served for served in parents}
+        found: dict[ServedObject, list[Child]] = {served: [] for served in parents}
+        errors: dict[Kind, ApiError] = {}
+
+        async def look(place: tuple[Kind, str | None]) -> None:
+            kind, target = place
+            query = Query(kind, Selector.equal(self._marks.parent, *by_stamp), metadata_only=True)
+            try:
+                children, _ = await self._client.snapshot(query, target)
+            except ApiError as error:
+                if error.status != 404:  # a kind that has gone has no objects
+                    errors[kind] = error
+                return
+            for child in children:
+                served = by_stamp[child.meta.labels[self._marks.parent]]
+                if kind in served.children and not self._is_stamped(child) and _is_ours(child, served):
+                    found[served].append((kind, child.key))
+
+        kinds, scope = {kind for served in parents for kind in served.children}, self._partition.state.namespaces()
+        await each(
+            [(kind, target) for kind in kinds for target in (scope.targets if kind.namespaced else [None])], look
+        )
+        return found, errors
+
+    async def _finish(self, served: ServedObject, children: list[Child], error: ApiError | None) -> None:
+        """Restamp these, and clear the marker unless there is an `error`, or one comes."""
+        scope = self._partition.state.namespaces()
+        try:
+            for kind, key in children:
+                if key[0] and key[0] not in scope:
+                    self._log.warning("a child is outside the scope", object=str(served.obj), child="/".join(key))
+                else:
+                    error = await self._restamp(served, served.children[kind], key) or error
+            error = error or await self._clear_marker(served)
+        except LeaseLost:
+            error = None  # the next owner finds the marker
+        if error is None:
+            self.forget(served)
+            return
+        pending = self._pending.setdefault(served, _Pending(0))
+        self._log.warning("cannot restamp children, will retry", object=str(served.obj), error=str(error))
+        if served.owned.phase is Phase.SERVING:
+            told = f"Its children are not under its new owner's watch, so their drift goes unseen: {error}"
+            self._partition.failures.failed(served.obj, _RESTAMP, told)
+        pending.waits_until, pending.next_try = 0, time.monotonic() + pending.pause
+        pending.pause = min(2 * pending.pause, _LONGEST_PAUSE)
+        self._arrived.set()
+
+    async def _restamp(self, served: ServedObject, cache: Cache, key: Key) -> ApiError | None:
+        kind = cache.query.kind
+        try:
+            # Anyone who can edit the parent can edit the marker, and format 1 names copies in it.
+            live = await self._client.get(kind, key)
+            if live is None or self._is_stamped(live) or not _is_ours(live, served):
+                return None
+            if due := await versions_due(self._client, live, served.as_parent):  # it has the stamps too
+                renewed = await cache.write(
+                    key, edit_metadata(self._client, live, due, served.owned.writes), quiet=True
+                )
+                if renewed is None:
+                    return keeps_changing(live)
+                if self._is_stamped(renewed):
+                    return None
+            patch = [
+                {"op": "test", "path": "/metadata/uid", "value": live.meta.uid},
+                {"op": "test", "path": pointer("metadata", "labels", self._marks.parent), "value": served.parent},
+                {"op": "add", "path": pointer("metadata", "labels", self._marks.partition), "value": served.partition},
+            ]
+            child = await cache.write(key, self._client.patch(kind, key, patch, served.owned.writes), quiet=True)
+        except ApiError as error:
+            return None if error.status == 404 else error
+        return (
+            Undone(child, "restamp", f"the label {self._marks.partition}")
+            if child and not self._is_stamped(child)
+            else None
+        )
+
+    async def _clear_marker(self, served: ServedObject) -> ApiError | None:
+        obj, marker = served.obj, self._marks.restamp
+        if marker in obj.meta.annotations:
+            patch = {"metadata": {"uid": obj.meta.uid, "annotations": {marker: None}}}
+            send = self._client.patch(obj.kind, obj.key, patch, served.owned.writes)
+            try:
+                answer = await served.owned.cache.write(obj.key, send, quiet=False)
+            except ApiError as error:
+                return error
+            if answer and marker in answer.meta.annotations:
+                return Undone(answer, "clear the marker of", f"the annotation {marker}")
+        served.owned.unmarked = False
+        return None
+
+    def _is_stamped(self, child: StoredObject) -> bool:
+        return child.meta.labels.get(self._marks.partition) == str(self._partition.me)
+
+    def _named(self, served: ServedObject) -> list[Child] | None:
+        """The children that the marker names. None if it names none."""
+        by_name = {str(kind.group_kind): kind for kind in served.children}
+        if not by_name:
+            return []
+        marker = marked_children(served.obj, self._marks) or CHILDREN_UNKNOWN
+        try:
+            named = msgspec.json.decode(marker, type=list[tuple[str, str, str]])
+        except msgspec.DecodeError:
+            return None
+        if any(part in (".", "..") or "/" in part for _, *key in named for part in key) or not all(
+            n for *_, n in named
+        ):
+            return None
+        return [(by_name[kind], (namespace, name)) for kind, namespace, name in named if kind in by_name]
+
+
+def _is_ours(child: StoredObject, served: ServedObject) -> bool:
+    return whose(child, served.as_parent).tie is ChildOwnership.OURS

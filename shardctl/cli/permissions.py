@@ -1,0 +1,117 @@
+"""The least rights that an operator needs, as values of the chart shardctl-shard."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from shardctl.kube.client import Query
+from shardctl.model.objects import GroupKind, Json, Kind
+from shardctl.sdk.primary import PrimaryKind
+from shardctl.sdk.subresources import CREATED_IN
+
+_WATCH = ("list", "watch")
+_READ = ("get", *_WATCH)
+_OWN = (*_READ, "create", "patch", "delete")
+_ANY = (*_OWN, "update")  # a program such as Helm also replaces objects whole
+_CRD = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", namespaced=False)
+_RBAC_GROUP = "rbac.authorization.k8s.io"
+
+
+class _Need(NamedTuple):
+    where: str  # the key under `rbac`
+    kind: Kind
+    verbs: tuple[str, ...]
+    name: str = ""  # of the one object that it is for
+    subresource: str = ""
+
+
+class Charted(NamedTuple):
+    """What an operator's own charts need, beyond its declaration."""
+
+    kinds: Sequence[Kind] = ()
+    installs_crds: bool = False
+
+
+def chart_values(primaries: Sequence[PrimaryKind], charted: Charted) -> Json:
+    """`kinds` and `rbac`. What the chart grants on `kinds` by itself is left out of `rbac`."""
+    needs = [*_needs(primaries), *(_Need(_where(kind), kind, _ANY) for kind in charted.kinds)]
+    if charted.installs_crds:
+        # Helm creates what is in crds/ and waits for it, but never changes or deletes it.
+        needs.append(_Need("clusterRules", _CRD, (*_READ, "create")))
+    rbac = {where: _rules(needs, where) for where in ("rules", "homeRules", "clusterRules")}
+    return {"kinds": [_kind_entry(primary) for primary in primaries], "rbac": rbac}
+
+
+def gaps(primaries: Sequence[PrimaryKind], charted: Charted) -> list[str]:
+    """The rights that the operator's declaration does not show."""
+    found = []
+    if parents := [f"{primary.kind.name}'s" for primary in primaries if primary.resource.owns_any]:
+        found.append(
+            f"The kinds of {' and '.join(parents)} children are only known at run time, so some may be missing. "
+            f"For each other kind that the operator creates, add {', '.join(_ANY)} to rbac.rules, or to "
+            "rbac.clusterRules if the kind is cluster-scoped. Add get and list for each that it looks up."
+        )
+    owned = [*charted.kinds, *(kind for primary in primaries for kind in primary.owns)]
+    if any(kind.group_kind.group == _RBAC_GROUP for kind in owned):
+        found.append(
+            "The operator owns roles or bindings, and Kubernetes lets it grant only rights that it has itself. "
+            "Add the rights that they grant."
+        )
+    return found
+
+
+def _kind_entry(primary: PrimaryKind) -> Json:
+    kind, selector = primary.kind, primary.resource.selector
+    entry: Json = {"group": kind.group_kind.group, "kind": kind.name, "plural": kind.plural}
+    if not kind.namespaced:
+        entry["clusterScoped"] = True
+    if selector:
+        entry["selector"] = selector.to_manifest()
+    return entry
+
+
+def _needs(primaries: Sequence[PrimaryKind]) -> Iterator[_Need]:
+    primary_kinds = {primary.kind.group_kind for primary in primaries}
+    for primary in primaries:
+        if primary.resource.singleton == "cluster":
+            yield _Need("clusterRules", primary.kind, _WATCH)
+        for kind in primary.owns:
+            yield _Need(_where(kind), kind, _ANY if primary.resource.owns_any else _OWN)
+        for watch in (*primary.resource.owns, *primary.resource.reads):
+            declared = (*primary.owns, *(query.kind for query in primary.reads))
+            for kind in {each for each in declared if each.group_kind == GroupKind.of(watch.api_version, watch.kind)}:
+                for name in watch.subresources:
+                    yield _Need(_where(kind), kind, ("create",) if name in CREATED_IN else ("get", "patch"), "", name)
+        for query in primary.reads:
+            if not query.kind.namespaced:
+                yield _Need("clusterRules", query.kind, _READ, _only_name(query))
+            elif query.kind.group_kind not in primary_kinds:
+                yield _Need("rules", query.kind, _READ, _only_name(query))
+                yield _Need("homeRules", query.kind, _READ, _only_name(query))
+
+
+def _where(kind: Kind) -> str:
+    return "rules" if kind.namespaced else "clusterRules"
+
+
+def _only_name(query: Query) -> str:
+    """RBAC can confine a watch to one object if its field selector names it."""
+    return next((term.value for term in query.fields.terms if term.path == "metadata.name" and term.equal), "")
+
+
+def _rules(needs: Iterable[_Need], where: str) -> list[Json]:
+    verbs: dict[tuple[str, str, str], set[str]] = defaultdict(set)
+    for need in needs:
+        if need.where == where:
+            resource = f"{need.kind.plural}/{need.subresource}".rstrip("/")
+            verbs[need.kind.group_kind.group, resource, need.name].update(need.verbs)
+    return [
+        {
+            "apiGroups": [group],
+            "resources": [plural],
+            **({"resourceNames": [name]} if name else {}),
+            "verbs": [verb for verb in _ANY if verb in wanted],
+        }
+        for (group, plural, name), wanted in sorted(verbs.items())
+        if not (name and wanted <= verbs.get((group, plural, ""), set()))
+    ]

@@ -1,0 +1,126 @@
+"""Find the operator, shard, kind or object that was typed, as kubectl would spell it."""
+
+from collections.abc import Callable, Collection, Sequence
+
+from shardctl.commands.reading import Rosters, list_if_allowed, served_kinds
+from shardctl.commands.roster import Roster
+from shardctl.kube.client import Client, Query
+from shardctl.model.errors import BadInput, ShardctlError
+from shardctl.model.fields import FieldSelector, Term
+from shardctl.model.objects import Kind, StoredObject
+from shardctl.model.suggestions import did_you_mean
+
+
+class NotFound(ShardctlError):
+    """There is no object of the name that was typed."""
+
+
+def split_resource(words: Sequence[str]) -> tuple[str, list[str]]:
+    """The kind and the names in `KIND NAME...` or `KIND/NAME...`."""
+    words = [word.strip() for word in words]
+    if "/" in words[0]:
+        pairs = [word.partition("/") for word in words]
+        kinds, names = {kind.lower() for kind, _, _ in pairs}, [name for _, _, name in pairs]
+    else:
+        kinds, names = {words[0]}, words[1:]
+    if len(kinds) > 1 or "" in kinds or any(not name or "/" in name for name in names):
+        raise BadInput(
+            f"Cannot read {' '.join(words)!r:.200}. Write KIND/NAME or KIND NAME, of one kind, "
+            "and give the namespace with -n."
+        )
+    return kinds.pop(), list(dict.fromkeys(names))
+
+
+def narrowed(rosters: Rosters, operator: str | None) -> Rosters:
+    """The rosters that --operator selects."""
+    if operator is None:
+        return rosters
+    name = operator.strip()
+    if name not in rosters:
+        raise BadInput(f"No operator {name!r:.100} has a Shard or a Lease in this cluster.{_hint(name, rosters)}")
+    return {name: rosters[name]}
+
+
+def find_shard(rosters: Rosters, typed: str, names: Callable[[Roster], Collection[str]]) -> tuple[Roster, str]:
+    """Find a shard by its name, `team-a`, or by its Shard's, `sites.team-a`."""
+    typed = typed.strip()
+    known = [(roster, name) for roster in rosters.values() for name in names(roster)]
+    found = [(roster, name) for roster, name in known if typed in (name, f"{roster.operator}.{name}")]
+    if not found:
+        spelt = {f"{roster.operator}.{name}" if "." in typed else name for roster, name in known}
+        raise BadInput(f"There is no shard {typed!r:.100}.{_hint(typed, spelt)}")
+    if len(found) > 1:
+        raise _several(f"have a shard {typed}", [roster for roster, _ in found])
+    return found[0]
+
+
+async def find_served_kind(client: Client, rosters: Rosters, typed: str) -> tuple[Kind, Rosters]:
+    """A primary kind, and the operators that have it. It wins over any other kind of the same name."""
+    kind = await find_kind(client, typed, rosters)
+    if not (serving := serving_kind(rosters, kind)):
+        raise ShardctlError(f"{unlisted(rosters, kind)} A child goes with its parent, which `shardctl explain` names.")
+    return kind, serving
+
+
+def serving_kind(rosters: Rosters, kind: Kind) -> Rosters:
+    return {name: roster for name, roster in rosters.items() if kind.group_kind in roster.kinds}
+
+
+def unlisted(rosters: Rosters, kind: Kind) -> str:
+    whose = f" of {', '.join(rosters)}" if rosters else ""
+    return f"No Shard{whose} lists the kind {kind.group_kind}."
+
+
+async def find_kind(client: Client, typed: str, rosters: Rosters) -> Kind:
+    spellings, wanted = client.discovery.spellings, typed.strip().lower()
+    primary = await served_kinds(client, (kind for roster in rosters.values() for kind in roster.kinds))
+    found = [kind for kind in primary if wanted in spellings(kind)]
+    every = [] if found else await client.discovery.everything()
+    found = found or [kind for kind in every if wanted in spellings(kind)]
+    if not found:
+        ours, others = ([name for kind in kinds for name in spellings(kind)] for kinds in (primary, every))
+        remedy = did_you_mean(wanted, ours) or did_you_mean(wanted, others) or " `kubectl api-resources` lists them."
+        raise BadInput(f"The cluster has no kind {typed!r:.100}.{remedy}")
+    if len(found) > 1:
+        raise BadInput(f"{typed} names several kinds. Write one of {', '.join(kind.resource for kind in found)}.")
+    return found[0]
+
+
+def only(rosters: Rosters, kind: Kind) -> Roster:
+    if len(rosters) > 1:
+        raise _several(f"serve the kind {kind.name}", list(rosters.values()))
+    return next(iter(rosters.values()))
+
+
+async def find_object(client: Client, kind: Kind, name: str, namespace: str | None) -> StoredObject:
+    """With no namespace it takes the one object of that name in the cluster."""
+    named = Query(kind, fields=FieldSelector((Term("metadata.name", True, name),)))
+    if kind.namespaced and namespace is None:
+        found = await client.find(named)
+        if len(found) > 1:
+            raise BadInput(f"There is a {kind.name} {name} in each of {_namespaces(found)}. Choose one with -n.")
+        if not found:
+            raise NotFound(f"There is no {kind.name} {name!r:.300} in any namespace. Check the name.")
+        return found[0]
+    if obj := await client.get(kind, (namespace or "" if kind.namespaced else "", name)):
+        return obj
+    where = f" in namespace {namespace}" if kind.namespaced else ""
+    if elsewhere := await list_if_allowed(client, named, None):
+        remedy = f" There is one in {_namespaces(elsewhere)}: give that with -n."
+    else:
+        others = await list_if_allowed(client, Query(kind, metadata_only=True), namespace) or []
+        remedy = did_you_mean(name, (obj.meta.name for obj in others)) or " Check the name."
+    raise NotFound(f"There is no {kind.name} {name!r:.300}{where}.{remedy}")
+
+
+def _namespaces(objects: list[StoredObject]) -> str:
+    return ", ".join(obj.meta.namespace for obj in objects[:10]) + (" and others" if len(objects) > 10 else "")
+
+
+def _hint(typed: str, names: Collection[str]) -> str:
+    return did_you_mean(typed, names) or " `shardctl status` lists them."
+
+
+def _several(what: str, rosters: list[Roster]) -> BadInput:
+    names = ", ".join(roster.operator for roster in rosters)
+    return BadInput(f"Several operators {what}: {names}. Choose one with --operator.")

@@ -1,0 +1,127 @@
+"""Keep the objects of a release as its manifest has them."""
+
+import time
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from shardctl import ApiError
+from shardctl.drivers.helm.drift import DriftPatch, repair_of, value_at
+from shardctl.drivers.helm.drift_backoff import DriftBackoff
+from shardctl.drivers.helm.manifest import identity
+from shardctl.drivers.helm.overrides import withheld
+from shardctl.drivers.helm.retired import ServedVersions
+from shardctl.drivers.helm.values import format_path
+from shardctl.model.errors import LeaseLost, ShardctlError, UnknownKind
+from shardctl.model.objects import Json, digest
+
+if TYPE_CHECKING:
+    from shardctl import Context
+
+_AFTER_A_CONFLICT = 0.2  # seconds. The write that got in first may have been to the status, which wakes nothing
+_REMEMBERED = 20_000  # about 2 MB
+_FIELDS_SHOWN = 5
+
+
+class DriftCorrector:
+    def __init__(self) -> None:
+        self._contests = DriftBackoff()
+        self._harmless: dict[str, None] = {}  # digests of repairs that a dry run found to change nothing, oldest first
+
+    async def mend(self, ctx: "Context", parent: Json, objects: Iterable[Json], secrets: Iterable[str]) -> float | None:
+        """Return the seconds after which there is more to do. An object that fails holds up no other."""
+        pauses, errors, versions = [], [], ServedVersions(ctx)
+        for wanted in objects:
+            try:
+                served = await versions.of(wanted)
+                if served is None:
+                    raise UnknownKind(
+                        f"{_name(wanted)} cannot exist: the cluster no longer has its kind. Install its CRD."
+                    )
+                # What was written for a retired version must not lose the fields that the present one lacks.
+                pauses.append(await self._mend(ctx, parent["metadata"]["uid"], served, strict=served != wanted))
+            except LeaseLost:
+                raise
+            except ShardctlError as error:
+                error.args = (withheld(str(error), secrets),)  # the server quotes the values that it refuses
+                errors.append(error)
+        if errors:
+            raise errors[0]
+        return min(filter(None, pauses), default=None)
+
+    async def _mend(self, ctx: "Context", parent_uid: str, wanted: Json, *, strict: bool) -> float:
+        if await ctx.get(*identity(wanted)) is None:
+            return await self._create(ctx, parent_uid, wanted, strict=strict)
+        live = await _ensure(ctx, wanted)
+        try:
+            return 0 if live["metadata"].get("deletionTimestamp") else await self._repair(ctx, wanted, live)
+        except ApiError as error:
+            if error.outdated:
+                return _AFTER_A_CONFLICT
+            raise
+
+    async def _create(self, ctx: "Context", parent_uid: str, wanted: Json, *, strict: bool) -> float:
+        contest = parent_uid, identity(wanted)
+        if pause := self._contests.pause(contest, time.monotonic()):
+            await _warn(ctx, f"{_name(wanted)} is deleted again and again")
+            return pause
+        await ctx.ensure(wanted, adopt=True, strict=strict)
+        self._contests.record(contest, time.monotonic())
+        ctx.log.info("drift mended", child=_name(wanted), fields="all")
+        return 0
+
+    async def _repair(self, ctx: "Context", wanted: Json, live: Json) -> float:
+        repair = await self._needed_repair(ctx, wanted, live)
+        if repair is None:
+            return 0
+        contest = live["metadata"]["uid"], repair.fields
+        fields = ", ".join(map(format_path, repair.fields[:_FIELDS_SHOWN]))
+        if pause := self._contests.pause(contest, time.monotonic()):
+            await _warn(ctx, f"{_name(wanted)} is changed again and again, at {fields}")
+            return pause
+        await _patch(ctx, wanted, live, repair, dry_run=False)
+        self._contests.record(contest, time.monotonic())
+        ctx.log.info("drift mended", child=_name(wanted), fields=fields)
+        await _ensure(ctx, wanted)  # a resource policy that is put back takes our ownerReference away
+        return 0
+
+    async def _needed_repair(self, ctx: "Context", wanted: Json, live: Json) -> DriftPatch | None:
+        repair = repair_of(wanted, live)
+        if not repair.patch:
+            return None
+        question = digest(live["metadata"]["uid"], repair.patch, [value_at(field, live) for field in repair.fields])
+        if question in self._harmless:
+            return None
+        try:
+            result = await _patch(ctx, wanted, live, repair, dry_run=True)
+        except ApiError as error:
+            firmer = repair_of(wanted, live, [cause.field for cause in error.causes])
+            if firmer == repair:
+                raise
+            repair, result = firmer, await _patch(ctx, wanted, live, firmer, dry_run=True)
+        if changed := tuple(field for field in repair.fields if value_at(field, result) != value_at(field, live)):
+            return DriftPatch(repair.patch, changed)
+        self._harmless[question] = None
+        if len(self._harmless) > _REMEMBERED:
+            del self._harmless[next(iter(self._harmless))]
+        return None
+
+
+async def _ensure(ctx: "Context", wanted: Json) -> Json:
+    return await ctx.ensure(wanted, adopt=True, strict=False)
+
+
+async def _patch(ctx: "Context", wanted: Json, live: Json, repair: DriftPatch, *, dry_run: bool) -> Json:
+    """The patch has lists whole, so it holds only for the version that it was made from."""
+    api_version, kind, name, namespace = identity(wanted)
+    metadata = repair.patch.get("metadata", {}) | {"resourceVersion": live["metadata"]["resourceVersion"]}
+    return await ctx.patch(api_version, kind, name, repair.patch | {"metadata": metadata}, namespace, dry_run=dry_run)
+
+
+async def _warn(ctx: "Context", what: str) -> None:
+    message = f"{what}, so it is put back less and less often. Find what does that, and stop it."
+    ctx.log.warning("drift contested", detail=message)
+    await ctx.event("DriftContested", message, warning=True)
+
+
+def _name(obj: Json) -> str:
+    return f"{obj['kind']} {obj['metadata']['name']}"

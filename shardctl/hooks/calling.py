@@ -1,0 +1,87 @@
+"""Run an operator's hook so that nothing it raises, and no wait, can stop the process."""
+
+import asyncio
+import contextlib
+from typing import Any
+
+from shardctl.hooks.served import ServedObject
+from shardctl.model.errors import BadInput, Invalid, ShardctlError
+from shardctl.model.names import without_marks
+from shardctl.model.objects import Json, StoredObject
+from shardctl.sdk.context import Context
+from shardctl.sdk.declaration import AnyHook, HookName, Requeue
+from shardctl.sdk.typed import Object
+
+
+async def run_hook(
+    name: HookName, served: ServedObject, obj: StoredObject, ctx: Context, seconds: float | None = None
+) -> Requeue | None:
+    try:
+        return await _run(name, served, obj, ctx, seconds)
+    except Exception:
+        ctx.witness.work, served.witness = f"The {name} hook", ctx.witness
+        raise
+
+
+async def _run(
+    name: HookName, served: ServedObject, obj: StoredObject, ctx: Context, seconds: float | None
+) -> Requeue | None:
+    resource = served.primary.resource
+    hook = resource.hooks.get(name)
+    if hook is None:
+        return None
+    await served.unfinished.ended()  # `validate` may have left a thread in this very turn
+    given = argument(served, obj, ctx, leaving=name in ("finalize", "handover"))
+    return await call_hook(f"{name} hook", hook, given, ctx, min(resource.timeout, seconds or resource.timeout))
+
+
+async def call_hook(what: str, hook: AnyHook, obj: object, ctx: Context, seconds: float | None) -> Requeue | None:
+    limit = asyncio.timeout(seconds)
+    try:
+        async with limit:
+            result = await hook(obj, ctx)
+    except TimeoutError:
+        if not limit.expired():
+            raise
+        raise ShardctlError(
+            f"The {what} was cancelled after {seconds:g} s. Return Requeue instead of waiting, or raise `timeout`."
+        ) from None
+    except asyncio.CancelledError as error:
+        task = asyncio.current_task()
+        if task and task.cancelling():
+            raise
+        raise RuntimeError(f"The {what} awaited something that had been cancelled.") from error
+    except Exception:
+        raise
+    except BaseException as error:  # sys.exit() and its like
+        raise RuntimeError(f"The {what} raised {type(error).__name__}, which ends no instance.") from error
+    if result is not None and not isinstance(result, Requeue):
+        raise BadInput(f"The {what} returned a {type(result).__name__}. Return None or Requeue(after=seconds).")
+    return result
+
+
+def argument(
+    served: ServedObject, obj: StoredObject, ctx: Context, *, leaving: bool = False
+) -> Json | Object[Any, Any]:
+    """What a hook gets. A spec that the model refuses raises `Invalid`, unless the object is `leaving`."""
+    resource, raw = served.primary.resource, ctx.witness.read(obj)
+    ctx.status_edits.show(obj, raw.get("status"))
+    if resource.spec is None:
+        return raw
+    try:
+        spec = resource.spec.read(raw.get("spec"))
+    except Exception:
+        if not leaving:
+            raise
+        # What was last accepted describes what was built, and so what there is to clean up.
+        spec = resource.spec.read_unchecked((served.accepted.to_dict() if served.accepted else raw).get("spec"))
+    status: object = obj.status
+    if resource.status:
+        stored, status = status, None
+        with contextlib.suppress(Exception if leaving else Invalid):
+            status = resource.status.read(stored)
+    ctx.status_edits.show(obj, status)
+    meta = obj.meta
+    labels, kinds = without_marks(meta.labels), served.primary.marks.kinds
+    annotations = {key: value for key, value in meta.annotations.items() if key != kinds}  # a hook may copy them
+    return Object(meta.name, meta.namespace, meta.uid, labels, annotations, spec, status, raw)

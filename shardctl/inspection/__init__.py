@@ -1,1 +1,0 @@
-"""Problems, explanations, plans and proofs. No I/O and no clock."""

@@ -1,1 +1,0 @@
-"""The workload of Python hooks: what an operator's author declares and calls."""

@@ -1,0 +1,74 @@
+"""Where the holder of a Lease may be at work. It notes that on the Lease before it starts there."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import msgspec
+
+from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces, SomeNamespaces
+from shardctl.model.objects import GroupKind
+
+# Every renewal stores the note again, and all of an object's annotations must fit in 256 kB.
+_MAX_NOTE = 64 * 1024
+
+
+class _Note(msgspec.Struct):
+    kinds: list[GroupKind]
+    namespaces: list[str] | None  # None is all of them
+
+
+@dataclass(frozen=True, slots=True)
+class WatchScope:
+    kinds: frozenset[GroupKind] = frozenset()
+    namespaces: Namespaces = NOWHERE
+
+    @classmethod
+    def of(cls, places: Iterable[tuple[GroupKind, Namespaces]]) -> "WatchScope":
+        """The namespaces of a cluster-scoped kind are NOWHERE."""
+        kinds: set[GroupKind] = set()
+        names: set[str] | None = set()
+        for kind, namespaces in places:
+            kinds.add(kind)
+            if names is not None and isinstance(namespaces, SomeNamespaces):
+                names |= namespaces.names
+            else:
+                names = None
+        return cls(frozenset(kinds), EVERYWHERE if names is None else SomeNamespaces(frozenset(names)))
+
+    @classmethod
+    def parse(cls, text: str) -> "WatchScope | None":
+        """None if it cannot be read, which stands for everywhere."""
+        try:
+            note = msgspec.json.decode(text, type=_Note)
+        except (msgspec.DecodeError, RecursionError):
+            return None
+        names = note.namespaces
+        return cls(frozenset(note.kinds), EVERYWHERE if names is None else SomeNamespaces(frozenset(names)))
+
+    @property
+    def note(self) -> str:
+        names = sorted(self.namespaces.names) if isinstance(self.namespaces, SomeNamespaces) else None
+        if names and sum(map(len, names)) + 3 * len(names) > _MAX_NOTE:
+            names = None
+        return msgspec.json.encode(_Note(sorted(self.kinds), names)).decode()
+
+    def covers(self, kind: GroupKind, namespace: str) -> bool:
+        return kind in self.kinds and (not namespace or namespace in self.namespaces)
+
+    def includes(self, other: "WatchScope") -> bool:
+        return (self | other) == self
+
+    def without(self, kind: GroupKind, namespace: str | None) -> "WatchScope":
+        """Leave out a kind in one namespace, or in all. More may go with it, where no note could say just that."""
+        if namespace and isinstance(self.namespaces, SomeNamespaces):
+            return WatchScope(self.kinds, SomeNamespaces(self.namespaces.names - {namespace}))
+        return WatchScope(self.kinds - {kind}, self.namespaces)
+
+    def __or__(self, other: "WatchScope") -> "WatchScope":
+        return WatchScope(self.kinds | other.kinds, self.namespaces | other.namespaces)
+
+    def __and__(self, other: "WatchScope") -> "WatchScope":
+        ours, theirs = self.namespaces, other.namespaces
+        if isinstance(ours, SomeNamespaces) and isinstance(theirs, SomeNamespaces):
+            return WatchScope(self.kinds & other.kinds, SomeNamespaces(ours.names & theirs.names))
+        return WatchScope(self.kinds & other.kinds, theirs if ours == EVERYWHERE else ours)

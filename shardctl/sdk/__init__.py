@@ -1,0 +1,1 @@
+"""What an operator's author imports: `Operator`, `Context`, and the models of a spec and a status."""

@@ -1,0 +1,68 @@
+"""A manifest or a status that is a model, or has models in it, as plain values."""
+
+import re
+from collections.abc import Iterable
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+import msgspec
+
+from shardctl.model.errors import BadInput
+from shardctl.model.objects import Json
+from shardctl.sdk.declaration import Declaration, Watch
+
+_LEFT_AS_THEY_ARE = (bytes, bytearray, memoryview, date, datetime, time, timedelta, Decimal, UUID)
+
+
+def plain(value: Any) -> Any:
+    try:
+        return msgspec.to_builtins(value, enc_hook=_dump, builtin_types=_LEFT_AS_THEY_ARE)
+    except (TypeError, RecursionError):
+        return value  # sending it says what is wrong
+
+
+def manifest_of(given: Any, owns: Iterable[Watch], *, named: bool = True) -> Json:
+    """A `kubernetes` model may leave out its apiVersion and kind, if it is of a kind under `owns`."""
+    manifest = plain(given)
+    metadata = manifest.get("metadata") if isinstance(manifest, dict) else None
+    if not isinstance(metadata, dict) or not (metadata.get("name") or (not named and metadata.get("generateName"))):
+        if not named:
+            raise BadInput("The manifest has neither metadata.generateName nor metadata.name. Give it one.")
+        raise BadInput(
+            "The manifest has no metadata.name. Give the child a name that is the same on every run, "
+            "or use ctx.create for a generateName."
+        )
+    for watch in () if isinstance(given, dict) else owns:
+        version = re.escape(watch.api_version.rpartition("/")[2].capitalize())
+        if re.fullmatch(rf"[A-Za-z]*{version}{re.escape(watch.kind)}", type(given).__name__):
+            manifest = {"apiVersion": watch.api_version, "kind": watch.kind} | manifest
+    if not manifest.get("apiVersion") or not manifest.get("kind"):
+        name = metadata.get("name") or metadata["generateName"]
+        raise BadInput(f"The manifest of {name} needs both apiVersion and kind. Add them.")
+    found: Json = manifest
+    return found
+
+
+def status_patch(resource: Declaration, status: Any, stored: Json) -> Json:
+    if isinstance(status, dict):
+        patch: Json = plain(status)
+        return patch
+    name = type(status).__name__
+    if resource.status and not isinstance(status, resource.status.model):
+        raise BadInput(f"set_status was given a {name}. Give a {resource.status.model.__name__}, or a dict.")
+    if not resource.status:
+        raise BadInput(f"set_status was given a {name}. Give a dict, or declare {resource.kind} with status=YourModel.")
+    return resource.status.patch(status, stored)
+
+
+def _dump(value: Any) -> Any:
+    if not hasattr(value, "model_dump"):
+        raise TypeError
+    if hasattr(value, "attribute_map"):  # the `kubernetes` package's
+        return value.model_dump(mode="json", by_alias=True, exclude_none=True)
+    from shardctl.sdk.schema.codec import codec_of  # only an author who uses pydantic pays for it
+
+    model: type = type(value)
+    return codec_of(model, "manifest").dump(value)

@@ -1,0 +1,215 @@
+"""What an operator's author declares."""
+
+import inspect
+import re
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack, overload
+
+from shardctl.model.errors import BadInput
+from shardctl.model.labels import Selector
+from shardctl.model.names import check_name
+from shardctl.model.objects import GroupKind, Json
+from shardctl.sdk.crd_options import Columns, CrdOptions, Rules, listed
+from shardctl.sdk.declaration import Watch, WatchIf, check_kind, check_seconds
+from shardctl.sdk.resource import Resource, check_arguments
+
+if TYPE_CHECKING:  # declaring an operator needs neither the client nor pydantic, which are slow to import
+    from pydantic import BaseModel
+
+    from shardctl.sdk.reader import Reader
+    from shardctl.sdk.schema.codec import Codec
+    from shardctl.sdk.typed import Object
+
+# A handover waits for the running hook, so one that hangs must end some time. Five minutes is what Helm allows a
+# release, and ten times the limit on one API request.
+DEFAULT_TIMEOUT = 300.0
+_FIELD_PATH = re.compile(r"\.?(status|spec|metadata)(\.[\w-]+)*")
+
+Lifespan = Callable[["Reader"], AsyncIterator[Any]]
+_Spec = TypeVar("_Spec", bound="BaseModel")
+_Status = TypeVar("_Status", bound="BaseModel")
+_L = TypeVar("_L", bound=Lifespan)
+_P = TypeVar("_P", bound=Callable[[], None])
+
+
+class _Options(TypedDict, total=False):
+    """The arguments of `resource` that do not change the type of its hooks."""
+
+    selector: str | Mapping[str, Any] | None
+    owns: Iterable[tuple[str, str] | Watch]
+    reads: Iterable[tuple[str, str] | Watch]
+    singleton: Literal["namespace", "cluster"] | None
+    required_name: str | None
+    resync: float | None
+    timeout: float
+    previous_finalizers: Iterable[str]
+    owns_any: bool
+    watch_if: WatchIf | None
+    sdk_ownership: bool
+    wake_on: Iterable[str]
+    plural: str | None
+    scope: Literal["Namespaced", "Cluster"] | None
+    short_names: Iterable[str]
+    printer_columns: Columns
+    selectable_fields: Iterable[str]
+    rules: Rules
+    scale: Iterable[str]
+
+
+class Operator:
+    """A named program that reconciles some kinds. `shardctl run` serves one shard of it."""
+
+    def __init__(self, name: str) -> None:
+        self.name = check_name("operator", name)
+        self.resources: list[Resource[Any]] = []
+        self.lifespan_hook: Lifespan | None = None
+        self.preflight_hooks: list[Callable[[], None]] = []
+
+    @overload
+    def resource(
+        self, api_version: str, kind: str, *, spec: type[_Spec], status: type[_Status], **options: Unpack[_Options]
+    ) -> "Resource[Object[_Spec, _Status]]": ...
+
+    @overload
+    def resource(
+        self, api_version: str, kind: str, *, spec: type[_Spec], status: None = None, **options: Unpack[_Options]
+    ) -> "Resource[Object[_Spec, Json]]": ...
+
+    @overload
+    def resource(
+        self,
+        api_version: str,
+        kind: str,
+        *,
+        spec: None = None,
+        status: "type[BaseModel] | None" = None,
+        **options: Unpack[_Options],
+    ) -> Resource[Json]: ...
+
+    def resource(
+        self,
+        api_version: str,
+        kind: str,
+        *,
+        spec: "type[BaseModel] | None" = None,
+        status: "type[BaseModel] | None" = None,
+        selector: str | Mapping[str, Any] | None = None,
+        owns: Iterable[tuple[str, str] | Watch] = (),
+        reads: Iterable[tuple[str, str] | Watch] = (),
+        singleton: Literal["namespace", "cluster"] | None = None,
+        required_name: str | None = None,
+        resync: float | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
+        previous_finalizers: Iterable[str] = (),
+        owns_any: bool = False,
+        watch_if: WatchIf | None = None,
+        sdk_ownership: bool = False,
+        wake_on: Iterable[str] = (),
+        plural: str | None = None,
+        scope: Literal["Namespaced", "Cluster"] | None = None,
+        short_names: Iterable[str] = (),
+        printer_columns: Columns = (),
+        selectable_fields: Iterable[str] = (),
+        rules: Rules = (),
+        scale: Iterable[str] = (),
+    ) -> Resource[Any]:
+        """Declare a primary kind. With `spec`, its hooks get an `Object`. From `plural` on, it is for the CRD."""
+        check_kind(api_version, kind)
+        if any(other.group_kind == GroupKind.of(api_version, kind) for other in self.resources):
+            raise BadInput(f"The operator {self.name} declares {kind} twice. Keep one call to resource() for it.")
+        if singleton not in (None, "namespace", "cluster"):
+            raise BadInput(f"singleton={singleton!r} on {kind} means nothing. Give 'namespace' or 'cluster'.")
+        if isinstance(previous_finalizers, str):
+            raise BadInput(f"previous_finalizers on {kind} takes a list. Write [{previous_finalizers!r}].")
+        if watch_if and not owns_any:
+            raise BadInput(f"watch_if on {kind} chooses among kinds found at run time. Add owns_any=True, or drop it.")
+        parsed = Selector.coerce(selector)
+        if selector is not None and not parsed:
+            raise BadInput(f"The selector of {kind} is empty. Fill it in, or leave it out.")
+        resource: Resource[Any] = Resource(
+            api_version,
+            kind,
+            parsed,
+            _watches("owns", owns),
+            _watches("reads", reads),
+            singleton,
+            required_name,
+            None if resync is None else check_seconds("resync", resync),
+            check_seconds("timeout", timeout),
+            tuple(previous_finalizers),
+            owns_any,
+            watch_if,
+            _codec("spec", kind, spec),
+            _codec("status", kind, status),
+            _wake_on(kind, wake_on),
+            CrdOptions.parse(kind, plural, scope, short_names, printer_columns, selectable_fields, rules, scale),
+            sdk_ownership=sdk_ownership,
+        )
+        if resource.describes_crd:
+            from shardctl.sdk.crd import check_paths
+
+            check_paths(resource)
+        self.resources.append(resource)
+        return resource
+
+    def lifespan(self, hook: _L) -> _L:
+        """Register an async generator that runs around the process's life. What it yields is `ctx.state`."""
+        yields = inspect.isasyncgenfunction(hook)
+        if not yields:
+            raise BadInput("The lifespan hook must be an `async def` that yields once, with no other decorator.")
+        check_arguments(hook, "The lifespan hook", "reader")
+        if self.lifespan_hook:
+            raise BadInput(f"The operator {self.name} has a lifespan hook already. Merge the two into one.")
+        self.lifespan_hook = hook
+        return hook
+
+    def preflight(self, hook: _P) -> _P:
+        """Register a function that raises if this machine cannot serve. It runs before anything is written."""
+        if inspect.iscoroutinefunction(hook):
+            raise BadInput("A preflight hook is a plain function. Declare it with `def`, not `async def`.")
+        check_arguments(hook, "The preflight hook")
+        self.preflight_hooks.append(hook)
+        return hook
+
+
+def check_complete(operator: Operator) -> None:
+    if not operator.resources:
+        raise BadInput(f"The operator {operator.name} has no kinds. Declare one with operator.resource(...).")
+    for resource in operator.resources:
+        if "reconcile" not in resource.hooks:
+            raise BadInput(f"{resource.kind} has no reconcile hook. Register one with its resource's @….reconcile.")
+
+
+def _watches(argument: str, entries: Iterable[tuple[str, str] | Watch]) -> tuple[Watch, ...]:
+    watches = []
+    for entry in entries:
+        if not isinstance(entry, Watch) and not (isinstance(entry, tuple | list) and len(entry) == 2):
+            raise BadInput(f"{argument} takes a list of pairs, such as [('v1', 'ConfigMap')], but holds {entry!r}.")
+        watches.append(entry if isinstance(entry, Watch) else Watch(*entry))
+    return tuple(watches)
+
+
+def _codec(part: str, kind: str, model: object) -> "Codec | None":
+    if model is None:
+        return None
+    from pydantic import BaseModel  # only an author who uses it pays for its import
+
+    from shardctl.sdk.schema.codec import codec_of
+
+    if isinstance(model, BaseModel):
+        raise BadInput(f"{part}= on {kind} takes the class, not an instance. Write {part}={type(model).__name__}.")
+    name = getattr(model, "__name__", repr(model))
+    if not (isinstance(model, type) and issubclass(model, BaseModel)) or model is BaseModel:
+        raise BadInput(f"{part}={name} on {kind} is no model. Give a class that derives from pydantic.BaseModel.")
+    codec = codec_of(model, part)
+    if codec.shape.type != "object":
+        raise BadInput(f"{part}={name} on {kind} is not a map, as a {part} must be. Give a model with fields.")
+    return codec
+
+
+def _wake_on(kind: str, given: Iterable[str]) -> tuple[str, ...]:
+    paths = listed(f"wake_on on {kind}", given)
+    for path in paths:
+        if not (isinstance(path, str) and _FIELD_PATH.fullmatch(path.strip())):
+            raise BadInput(f"wake_on on {kind} holds {path!r}. Give a path with no list in it, such as 'status.phase'.")
+    return tuple(path.strip().removeprefix(".") for path in paths)

@@ -1,0 +1,121 @@
+"""Reads that keep to the shard's scope."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from shardctl.hooks.redaction import SecretRedactor
+from shardctl.kube.cache import Cache
+from shardctl.kube.client import Client, Query
+from shardctl.model.errors import BadInput, OutOfScope
+from shardctl.model.labels import Selector
+from shardctl.model.namespaces import EVERYWHERE, Namespaces, SomeNamespaces
+from shardctl.model.objects import Json, Kind, StoredObject
+from shardctl.sdk.declaration import check_subresource
+from shardctl.sdk.reads import Reads
+from shardctl.sdk.wake import Waker, Woken
+
+
+class Reader:
+    """`get`, `list` and `wake`, for the lifespan's background jobs. A hook's `Context` has them too."""
+
+    def __init__(
+        self,
+        client: Client,
+        reads: Reads,
+        waker: Waker,
+        shard: str,
+        scope: Callable[[], Namespaces],
+        witness: SecretRedactor,
+    ) -> None:
+        self.witness = witness
+        self._client = client
+        self._reads = reads
+        self._waker = waker
+        self._scope = scope
+        self.shard = shard
+        self.home = reads.home
+
+    async def get(
+        self, api_version: str, kind: str, name: str, namespace: str | None = None, *, subresource: str | None = None
+    ) -> Json | None:
+        """The object or one of its subresources, or None if it does not exist."""
+        resolved = await self._client.discovery.kind(api_version, kind)
+        key = self._place(resolved, namespace, reading=True), name
+        self._note_read(resolved, *key)
+        if subresource is not None:
+            return await self._client.subresource("get", resolved, key, check_subresource(subresource), missing_ok=True)
+        for cache in self._caches(resolved):
+            if (found := cache.store.get(key)) and not self._client.deletions.cast_doubt_on(found):
+                return self.witness.read(found)
+        # A filtered cache cannot prove that something is absent.
+        found = await self._client.get(resolved, key)
+        return self.witness.read(found) if found else None
+
+    async def list(
+        self,
+        api_version: str,
+        kind: str,
+        namespace: str | None = None,
+        labels: str | Mapping[str, Any] | None = None,
+        *,
+        cached: bool = False,
+    ) -> list[Json]:
+        """The objects in one namespace, or in all of the scope's. It is live, unless `cached` and a watch covers it."""
+        resolved = await self._client.discovery.kind(api_version, kind)
+        within = None if namespace is None else self._place(resolved, namespace, reading=True) or None
+        self._note_read(resolved, within, None)
+        query = Query(resolved, Selector.coerce(labels))
+        namespaces = SomeNamespaces.of(within) if within else self._scope()
+        found = self._from_a_watch(query, namespaces if resolved.namespaced else EVERYWHERE) if cached else None
+        return [
+            self.witness.read(obj) for obj in (await self._client.find(query, namespaces) if found is None else found)
+        ]
+
+    async def served_version(self, api_version: str, kind: str) -> str | None:
+        """This apiVersion if it serves the kind now, or else the best of its group. None if the kind has gone."""
+        found = await self._client.discovery.serving(api_version, kind)
+        return found.api_version if found else None
+
+    def wake(self, api_version: str, kind: str, name: str, namespace: str | None = None) -> Awaitable[None]:
+        """Have an object reconciled, if this instance serves it. Any thread may call it, and it need not be awaited."""
+        self._waker.wake(api_version, kind, name, namespace or self._own_namespace())
+        return Woken()
+
+    def _from_a_watch(self, query: Query, namespaces: Namespaces) -> Sequence[StoredObject] | None:
+        targets = namespaces.targets
+        for cache in self._caches(query.kind):
+            selects_all = not cache.query.fields and query.labels.implies(cache.query.labels)
+            if selects_all and all(cache.synced(target or "") for target in targets):
+                stored = (obj for it in targets for obj in (cache.store.within(it) if it else cache.store))
+                found = sorted(filter(query.matches, stored), key=lambda obj: obj.key)
+                if not any(map(self._client.deletions.cast_doubt_on, found)):
+                    return found
+        return None
+
+    def _place(self, kind: Kind, namespace: str | None, *, reading: bool) -> str:
+        """The namespace that a call is about, if it is allowed there."""
+        if not kind.namespaced:
+            return ""
+        own = self._own_namespace()
+        namespace = namespace or own
+        if not namespace:
+            raise BadInput(f"{kind.name} is namespaced, and there is no namespace to default to here. Name one.")
+        scope = self._scope()
+        if namespace == own or namespace in scope or (reading and namespace == self.home and self._reads.at_home(kind)):
+            return namespace
+        remedy = "Add the namespace to the Shard."
+        if namespace == self.home:
+            remedy = "In the home namespace only the kinds under `reads` can be read, and nothing can be written."
+        raise OutOfScope(
+            f"Cannot {'read' if reading else 'write'} {kind.name} in namespace {namespace}: "
+            f"the shard {self.shard} covers {scope}. {remedy}"
+        )
+
+    def _own_namespace(self) -> str:
+        return ""
+
+    def _caches(self, kind: Kind) -> Iterable[Cache]:
+        return self._reads.of(kind)
+
+    def _note_read(self, kind: Kind, namespace: str | None, name: str | None) -> None:
+        """A background job has nothing to be woken."""

@@ -1,0 +1,74 @@
+"""`ctx.in_thread`: a blocking call that stays part of its object's work until it returns.
+
+Each call has a thread of its own. In a pool, calls that hang would hold up those of other objects.
+"""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import contextvars
+import inspect
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+from shardctl.hooks.redaction import SecretRedactor
+from shardctl.hooks.served import ServedObject
+from shardctl.hooks.state import PartitionState
+from shardctl.instance.outcomes import error_text
+from shardctl.model.errors import BadInput, LeaseLost
+
+T = TypeVar("T")
+
+
+async def in_thread(
+    state: PartitionState,
+    served: ServedObject,
+    witness: SecretRedactor,
+    daemon: asyncio.Task[None] | None,
+    call: "partial[T]",
+) -> T:
+    """Cancelling this leaves the thread running, and among the object's `unfinished` work."""
+    lease, slot = state.partition.lease, served.owned.slot
+    function = getattr(call.func, "__name__", type(call.func).__name__)
+    if inspect.iscoroutinefunction(call):
+        raise BadInput(f"{function} is async, so it needs no thread. Await it.")
+    if served.unfinished.closed or time.monotonic() >= lease.last_moment:
+        raise LeaseLost(f"{slot} has left this instance, so no thread is started for it.")
+    loop = asyncio.get_running_loop()
+    ended: asyncio.Future[None] = loop.create_future()
+    outcome: concurrent.futures.Future[T] = concurrent.futures.Future()
+
+    def run(guard: contextlib.ExitStack, work: Callable[[], T]) -> None:
+        with guard:
+            try:
+                outcome.set_result(work())
+            except BaseException as error:
+                outcome.set_exception(error)
+        with contextlib.suppress(RuntimeError):  # the event loop has closed
+            loop.call_soon_threadsafe(ended.set_result, None)
+
+    def log_unheard(_: object) -> None:
+        if error := outcome.exception():
+            log, text = state.partition.cache_group.log, witness.redact(error_text(error))
+            log.warning("an abandoned thread failed", object=str(slot), function=function, error=text)
+
+    name = f"the thread {function}"
+    guard = contextlib.ExitStack()
+    guard.enter_context(state.operator.watchdog.guarding(lease, f"{name} of {slot}", cancellable=False))
+    work = partial(contextvars.copy_context().run, call)
+    try:
+        # A daemon thread, because the process must be able to end while one hangs.
+        threading.Thread(target=run, args=(guard, work), name=f"{function} for {slot}", daemon=True).start()
+    except RuntimeError:  # the system has no more threads
+        guard.close()
+        raise
+    served.unfinished.add(ended, name, daemon)
+    try:
+        await asyncio.wait([ended])
+    except asyncio.CancelledError:
+        ended.add_done_callback(log_unheard)
+        raise
+    return outcome.result()
