@@ -23,8 +23,7 @@ def plan(
 ) -> None:
     """Show which objects would change owner, or lose theirs, if these Shards were applied. It writes nothing.
 
-    The exit status is 1 if an object would lose its owner, or fall into a new overlap, or if a running process is too
-    old for the Shards.
+    The exit status is 1 if an object would lose its owner, or fall into a new overlap.
 
     \b
     Example:

@@ -10,7 +10,7 @@ from shardctl.commands.roster import Roster
 from shardctl.commands.status import ObjectName
 from shardctl.commands.work import Work, account_of
 from shardctl.health.problems import START_COORDINATOR, Cause, Problem, Survey
-from shardctl.health.reports import holders_problems, older_instances, tallies
+from shardctl.health.reports import holders_problems, tallies
 from shardctl.health.shard_conditions import ABOUT_OBJECTS, COORDINATOR_CANNOT, about_unseen_objects, from_conditions
 from shardctl.model.assign import Miss, Verdict, judge, mismatch, rank
 from shardctl.model.conditions import conditions_of
@@ -23,7 +23,6 @@ from shardctl.model.relabel import kubectl, label_command
 from shardctl.model.shard import HashBy, Shard
 from shardctl.model.step import is_paused
 
-_DISAGREEMENTS = (Cause.UNKNOWN_FIELD, Cause.OLDER_HOLDER)  # another process may assign the object otherwise
 _HANDOVER = "Handover"  # of any age
 
 
@@ -75,8 +74,6 @@ def explain(obj: StoredObject, roster: Roster, via: Sequence[StoredObject] = ())
     holds = ownership_holds(obj, survey, verdict) + _own_holds(obj) + _work_holds(obj, roster, work, verdict)
     holds += _idle_coordinator(obj, roster, verdict)
     unseen = [f"You may not read the Lease of {each}, so its instance is not known." for each in unread]
-    if holder and not survey.reports_failures(holder):
-        unseen.append(older_instances([holder.shard]))
     failing = any(hold.cause == Cause.HOOK_FAILING for hold in holds)
     if holder and work.needs_event(holder) and not failing:
         if event_namespace(obj) in roster.events_unread:
@@ -143,7 +140,7 @@ def ownership_holds(obj: StoredObject, survey: Survey, verdict: Verdict) -> list
         return holds
     for problem in survey.shard_problems(survey.shards[due.shard]):
         idle = problem.cause is Cause.NO_LIVE_INSTANCE and not survey.serving(due)
-        if idle or problem.cause in _DISAGREEMENTS:
+        if idle or problem.cause is Cause.UNKNOWN_FIELD:  # a later version may assign the object differently
             holds.append(Obstacle.of(problem))
     return [*holds, *map(Obstacle.of, holders_problems(survey, survey.shards[due.shard], [due], obj.meta.namespace))]
 

@@ -10,7 +10,7 @@ class Holder(msgspec.Struct):
     pod: str | None  # None if it runs in none, or is of a release that does not say
     namespace: str | None
     logs: str | None  # the kubectl line
-    version: str | None  # None is the release of format 1
+    version: str | None  # None if its Lease does not say
     partitions: list[str]
 
     @classmethod

@@ -33,11 +33,10 @@ class Preview(msgspec.Struct, rename="camel"):
     changes: list[Reassignment]
     overlaps: list[TiedObject]  # that are not there today
     unseen: list[str]
-    older_holders: list[str]  # that would pass over the `hashBy` of one of the Shards
 
     @property
     def harmful(self) -> bool:
-        return bool(self.overlaps or self.older_holders) or any(change.orphans for change in self.changes)
+        return bool(self.overlaps) or any(change.orphans for change in self.changes)
 
 
 def compare(

@@ -20,7 +20,7 @@ from shardctl.model.labels import Selector
 from shardctl.model.names import marks
 from shardctl.model.namespaces import NAMESPACE, SomeNamespaces
 from shardctl.model.objects import StoredObject
-from shardctl.model.shard import HashBy, Shard
+from shardctl.model.shard import Shard
 from shardctl.ownership.shards import require_selectable
 
 
@@ -105,8 +105,7 @@ async def _preview(client: Client, roster: Roster, proposed: list[Shard], namesp
             if shard.scope.fields and kind.group_kind in shard.kinds and seen.targets:
                 await require_selectable(client, shard, kind, seen.targets[0])
     changes, ties = compare(listing.objects, old.values(), (old | applied).values())
-    older = roster.survey().older_holders if any(shard.hash_by is HashBy.NAMESPACE for shard in proposed) else []
-    return Preview(roster.operator, fates, len(listing.objects), changes, ties, listing.gaps, older)
+    return Preview(roster.operator, fates, len(listing.objects), changes, ties, listing.gaps)
 
 
 async def _as_applied(client: Client, shard: Shard, existing: Shard | None) -> Shard:

@@ -41,11 +41,10 @@ async def read_rosters(client: Client) -> tuple[Rosters, bool | None]:
     now, leases, unread = reading.now, reading.leases, reading.unread
     running = COORDINATOR_LEASE in reading.live
     coordinator = None if COORDINATOR_LEASE in unread else running
-    leader = leases[COORDINATOR_LEASE] if running else None
     rosters: Rosters = {}
 
     def roster_of(operator: str) -> Roster:
-        return rosters.setdefault(operator, Roster(operator, now, coordinator, shards.of(operator), leader=leader))
+        return rosters.setdefault(operator, Roster(operator, now, coordinator, shards.of(operator)))
 
     for obj in objects:
         operator, _, name = obj.meta.name.partition(".")

@@ -32,7 +32,6 @@ class Roster:
     live: set[Partition] = field(default_factory=set)  # those whose holder is alive
     unread: set[Partition] = field(default_factory=set)
     edited: datetime = _LONG_AGO  # the last write to one of the Shards
-    leader: Lease | None = None  # the coordinator's, if one is running
     conditions: dict[str, dict[str, str]] = field(default_factory=dict)  # each Shard's messages, by type
     events: dict[str, FailureEvent] = field(default_factory=dict)  # by their objects' uids, as far as they were read
     events_unread: set[str] = field(default_factory=set)  # namespaces
@@ -52,7 +51,7 @@ class Roster:
         live = dict.fromkeys(self.unread, _UNREAD)
         live |= {partition: lease for partition, lease in self.leases.items() if partition in self.live}
         lapsed = {partition: lease for partition, lease in self.leases.items() if partition not in live}
-        return Survey(self.operator, self.shards, live, self.leader, lapsed, self.missing)
+        return Survey(self.operator, self.shards, live, lapsed, self.missing)
 
     def condition(self, shard: str, type: str) -> str:
         """The message of a Shard's condition. With no coordinator it is out of date, and counts for nothing."""

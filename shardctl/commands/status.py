@@ -9,7 +9,7 @@ from shardctl.commands.holders import Holder
 from shardctl.commands.roster import Listing, Roster, last_edit, verdicts
 from shardctl.commands.work import Work
 from shardctl.health.problems import Cause, Finding, Problem, Survey, invalid_shard
-from shardctl.health.reports import holders_problems, older_instances, tallies
+from shardctl.health.reports import holders_problems, tallies
 from shardctl.health.shard_conditions import about_unseen_objects, from_conditions
 from shardctl.model.failure_event import HOOK_FAILING, event_namespace
 from shardctl.model.names import DRAINING
@@ -138,8 +138,6 @@ def status_of(roster: Roster, listing: Listing, namespace: str | None = None) ->
     for partition, bulletin in survey.bulletins.items():
         if partition.shard in held and not (bulletin.failing.complete and bulletin.refused.complete):
             unseen.append(f"More objects of {partition} fail or are refused than its Lease has room to name.")
-    if silent := [shard.name for shard in shards if not all(map(survey.reports_failures, shard.all_partitions))]:
-        unseen.append(older_instances(silent))
     if unread := [row.name for row in rows if row.instances is None]:
         unseen.append(f"You may not read the Leases of {', '.join(unread)}, so their instances are not known.")
     paused = [ObjectName.of(obj) for obj in listing.objects if is_paused(obj)]

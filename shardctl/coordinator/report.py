@@ -23,6 +23,7 @@ PROBLEMS = "Problems"  # sums up the others, for the column of `kubectl get shar
 _EVENTS_PER_ROUND = 50
 _REPEAT_SECONDS = 3000  # the API server forgets an Event after an hour
 _CAUSES = {cause.value: cause for cause in Cause}
+_OBSOLETE = "OlderHolder"  # a condition that an earlier coordinator may have left on a Shard
 _Series = tuple[Gauge, tuple[str, ...]]
 
 
@@ -155,7 +156,7 @@ def _conditions(name: str, shard: Json, diagnosis: Diagnosis) -> list[Json]:
         wanted.insert(0, (READY, "True", "Unmanaged", "What this shard wins gets no claim and no report."))
     else:
         wanted.insert(0, (READY, "True", "Served", "Every partition has a live holder."))
-    ended = {*_CAUSES, PROBLEMS} - {type for type, *_ in wanted}
+    ended = {*_CAUSES, PROBLEMS, _OBSOLETE} - {type for type, *_ in wanted}
     conditions = [old for old in conditions_of(shard) if old["type"] not in ended]
     generation, now = shard["metadata"]["generation"], datetime.now(UTC)
     for type, status, reason, message in wanted:

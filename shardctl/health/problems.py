@@ -15,7 +15,7 @@ from shardctl.model.names import DRAINING, SYSTEM_NAMESPACE, marks
 from shardctl.model.namespaces import SomeNamespaces
 from shardctl.model.objects import StoredObject
 from shardctl.model.relabel import label_command
-from shardctl.model.shard import HashBy, Partition, Shard
+from shardctl.model.shard import Partition, Shard
 
 THE_NAMESPACE = "The namespace"  # starts the message about a listed namespace that is missing
 START_COORDINATOR = (
@@ -46,7 +46,6 @@ class Cause(StrEnum):
     MISSING_NAMESPACE = "MissingNamespace"
     INVALID_SHARD = "InvalidShard"
     UNKNOWN_FIELD = "UnknownField"
-    OLDER_HOLDER = "OlderHolder"
     TOO_DEEP = "TooDeep"
     HOOK_FAILING = "HookFailing"
     HOOK_STUCK = "HookStuck"
@@ -88,7 +87,6 @@ class Survey:
     operator: str
     shards: Mapping[str, Shard]
     leases: Mapping[Partition, Lease]
-    leader: Lease | None = None  # the coordinator's
     lapsed: Mapping[Partition, Lease] = field(default_factory=dict)  # those that are free or have expired
     missing: Mapping[str, Absence] = field(default_factory=dict)  # namespaces, as far as they were looked for
 
@@ -100,14 +98,6 @@ class Survey:
     @cached_property
     def bulletins(self) -> dict[Partition, HealthReport]:
         return {partition: lease.bulletin for partition, lease in self.leases.items()}
-
-    @cached_property
-    def older_holders(self) -> list[str]:
-        """The holders whose release knows no `hashBy`, in any shard, as each assigns among all the Shards."""
-        leases = [*self.leases.values(), *filter(None, [self.leader])]
-        # A Lease that has been passed on says nothing of its new holder until that one takes it up.
-        taken = (lease for lease in leases if lease.uid and lease.holder not in (UNKNOWN_HOLDER, lease.asked_by))
-        return sorted({lease.holder for lease in taken if lease.release is None})
 
     def serving(self, partition: Partition) -> bool:
         """Whether an instance holds it, or the coordinator does for an external shard."""
@@ -127,11 +117,6 @@ class Survey:
         holders = {lease.holder for partition, lease in self.leases.items() if partition.shard == shard}
         return sorted(holder for holder in holders if not is_caretaker(holder))
 
-    def reports_failures(self, partition: Partition) -> bool:
-        """False for an instance of the release of format 1, whose hooks fail with only its log to show it."""
-        lease = self.leases.get(partition)
-        return lease is None or lease.holder not in self.older_holders or is_caretaker(lease.holder)
-
     def shard_problems(self, shard: Shard) -> list[Problem]:
         problems = []
         if idle := [str(partition) for partition in shard.all_partitions if not self.serving(partition)]:
@@ -150,8 +135,6 @@ class Survey:
             )
             remedy = "Upgrade the coordinator, every instance and this command, or take the fields out."
             problems.append(Problem(Cause.UNKNOWN_FIELD, shard.name, message, remedy))
-        if shard.hash_by is HashBy.NAMESPACE and self.older_holders:
-            problems.append(older_holder(shard.name, self.older_holders))
         return problems
 
     def how_to_serve(self, shard: Shard) -> str:
@@ -317,15 +300,6 @@ def read_log(lease: Lease) -> str:
 
 def invalid_shard(name: str, error: str) -> Problem:
     return Problem(Cause.INVALID_SHARD, name, f"Shard {name} is not valid, and matches nothing.", error)
-
-
-def older_holder(shard: str, holders: list[str]) -> Problem:
-    message = (
-        f"Shard {shard} has hashBy: Namespace, which an older release passes over, and that release still holds a "
-        f"Lease: {some(holders)}. It assigns objects otherwise, so some go unserved or move back and forth."
-    )
-    remedy = "Upgrade the coordinator and every instance of the operator, or leave hashBy out until you have."
-    return Problem(Cause.OLDER_HOLDER, shard, message, remedy)
 
 
 def too_deep(obj: StoredObject) -> tuple[str, str]:

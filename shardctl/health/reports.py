@@ -58,10 +58,6 @@ def tallies(survey: Survey, shard: Shard) -> Iterator[Problem]:
             yield Problem(cause, shard.name, f"{words} {which}.", remedy, count)
 
 
-def older_instances(shards: Iterable[str]) -> str:
-    return f"An instance of {some(shards)} is of an older release, which reports no failing hook. Read its log."
-
-
 def _refusals(survey: Survey, shard: Shard, lease: Lease, namespace: str | None) -> list[str]:
     """Leave out those in a namespace that has been deleted or has left the shard. Its RoleBindings are meant to go."""
     reached = lease.reach.namespaces if lease.problems and lease.reach else None

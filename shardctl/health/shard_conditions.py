@@ -17,7 +17,6 @@ _FROM_LEASES = (
     Cause.WATCH_FAILING,
     Cause.BACKLOG,
     Cause.HOOK_STUCK,
-    Cause.OLDER_HOLDER,
     Cause.OPERATOR_DOWN,
     Cause.DELETE_WITHHELD,
 )

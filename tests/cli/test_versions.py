@@ -1,4 +1,4 @@
-"""Where each instance runs, and which release it is, beside processes of the released version."""
+"""The pod and the version of each instance, and what the commands make of a Lease that 0.1.0 left behind."""
 
 import json
 from importlib.metadata import version
@@ -27,54 +27,48 @@ def keeps(old, new):
     return old == new
 
 
-def test_each_release_reads_what_the_other_notes(cli, cluster, ns, released, tmp_path):
-    def ready(name):
-        return kit.condition(cluster.get(*kit.SHARD, f"sites.{name}"), "Ready")["status"] == "True"
-
-    def failing(name):
-        return kit.condition(cluster.get(*kit.SHARD, f"sites.{name}"), "HookFailing")
-
-    def run(name):
-        return "run", tmp_path / "sites.py", "--shard", name, "--selector", f"team={name}"
-
+def run(tmp_path, name):
     (tmp_path / "sites.py").write_text(OPERATOR)
+    return "run", tmp_path / "sites.py", "--shard", name, "--selector", f"team={name}", "--lease-duration", "6"
+
+
+def test_an_instance_is_shown_with_its_pod_and_version_and_its_log_is_named_after_it_dies(cli, cluster, ns, tmp_path):
     pod = {"POD_NAME": "sites-a-6d5f9", "POD_NAMESPACE": "team-a"}
-    new = cluster.start(*run("a"), "--metrics-address", "127.0.0.1:0", env=pod)
-    released.start(cluster, *run("b"))
+    instance = cluster.start(*run(tmp_path, "a"), "--metrics-address", "127.0.0.1:0", env=pod)
     coordinator = kit.start_coordinator(cluster)
-    cluster.apply(kit.site("web", ns, team="a"), kit.site("blog", ns, team="b"))
-    wait_for(lambda: failing("a") and ready("a") and ready("b"))
-    for process in (new, coordinator):
+    cluster.apply(kit.site("web", ns, team="a"))
+    wait_for(lambda: kit.condition(cluster.get(*kit.SHARD, "sites.a"), "HookFailing"))
+    for process in (instance, coordinator):
         assert kit.metric(process, "shardctl_build_info", version=version("shardctl")) == 1
 
     shown = cli("explain", "site/web", "-n", ns, status=1)
     assert "held by pod team-a/sites-a-6d5f9" in shown.words
     assert "kubectl logs sites-a-6d5f9 -n team-a\n" in shown.stdout
-    words = cli("status", status=1).words
-    assert f"pod team-a/sites-a-6d5f9 a {version('shardctl')}" in words and " b older" in words
-    assert "reports no failing hook" in words and "1 problem seen" in words
-    shown = cli("explain", "site/blog", "-n", ns)
-    assert "reports no failing hook" in shown.words and "Nothing in shardctl" not in shown.words
+    assert f"pod team-a/sites-a-6d5f9 a {version('shardctl')}" in cli("status", status=1).words
+    failure = wait_for(lambda: cli.json("explain", "site/web", "-n", ns, status=1)["failure"])
+    assert failure["message"].endswith("ValueError: no title")
 
+    instance.kill()
+    wait_for(lambda: "NoLiveInstance" in cli("explain", "site/web", "-n", ns, status=1).stdout)
+    assert "    kubectl logs sites-a-6d5f9 -n team-a\n" in cli("explain", "site/web", "-n", ns, status=1).stdout
+
+
+def test_a_lease_of_0_1_0_is_read_and_the_json_keeps_the_fields_of_0_1_0(cli, cluster, ns, released, tmp_path):
+    def causes():
+        return [each["cause"] for each in cli.json("explain", "site/web", "-n", ns, status=1)["problems"]]
+
+    stopped = released.start(cluster, *run(tmp_path, "a"))
+    [web] = cluster.apply(kit.site("web", ns, team="a"))
+    wait_for(lambda: cluster.owner(web, "sites"))
+    holder = kit.holder(cluster, "sites.a.0")
+    stopped.kill()
+    wait_for(lambda: f"Read the log of {holder}" in cli("status", status=None).words)
+    assert causes() == ["NoLiveInstance"]
+
+    cluster.start(*run(tmp_path, "a"))
+    wait_for(lambda: "HookFailing" in cli("status", status=None).words)
     for command in (["status"], ["explain", "site/web", "-n", ns]):
         old = json.loads(released.shardctl(cluster, *command, "-o", "json").stdout)
         for part in old.get("operators", [old]):
             assert (part.pop("problems"), part.pop("unseen")) == ([], [])
         assert keeps(old, cli.json(*command, status=1))
-
-    # The released instance takes over a Lease that says that a hook fails, and leaves that note on it.
-    assert new.stop() == 0
-    released.start(cluster, *run("a"))
-    wait_for(lambda: kit.holder(cluster, "sites.a.0") and ready("a") and not failing("a"))
-    assert cli.json("explain", "site/web", "-n", ns)["holder"]["pod"] is None
-
-    assert coordinator.stop() == 0
-    last = cluster.start(*run("c"), "--lease-duration", "6", env=pod)
-    [wiki] = cluster.apply(kit.site("wiki", ns, team="c"))
-    wait_for(lambda: "failing" in kit.lease(cluster, "sites.c.0")["metadata"]["annotations"]["shardctl.io/bulletin"])
-    released.start(cluster, "coordinator")
-    wait_for(lambda: ready("c") and kit.events(cluster, wiki, "HookFailing"))
-    assert cli.json("explain", "site/wiki", "-n", ns, status=1)["failure"]["message"].endswith("ValueError: no title")
-    last.kill()
-    wait_for(lambda: "NoLiveInstance" in cli("explain", "site/wiki", "-n", ns, status=1).stdout)
-    assert "    kubectl logs sites-a-6d5f9 -n team-a\n" in cli("explain", "site/wiki", "-n", ns, status=1).stdout

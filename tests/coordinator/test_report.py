@@ -181,3 +181,14 @@ def test_a_shard_that_the_schema_lets_through_but_makes_no_sense_is_reported(clu
     start_coordinator(cluster)
     reported(cluster, "a", "InvalidShard", "Select on a label of your own")
     assert condition(cluster.fresh(declared), "Ready")["status"] == "False"
+
+
+def test_a_condition_that_only_an_earlier_coordinator_reports_is_removed(cluster):
+    [declared] = cluster.apply(shard("a"))
+    old = {"type": "OlderHolder", "status": "True", "reason": "OlderHolder", "message": "Upgrade."}
+    cluster.patch(
+        declared, {"status": {"conditions": [old | {"lastTransitionTime": "2030-01-01T00:00:00Z"}]}}, status=True
+    )
+    assert condition(cluster.fresh(declared), "OlderHolder")
+    start_coordinator(cluster)
+    cleared(cluster, "a", "OlderHolder")

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from shardctl.cli.terminal import Lines, count, prose, text
-from shardctl.cli.views.problems import objects, problem, unseen
+from shardctl.cli.views.problems import objects, unseen
 from shardctl.commands.preview import Preview
 from shardctl.commands.status import ObjectName
 
@@ -30,7 +30,4 @@ def plan_lines(previews: list[Preview]) -> Lines:
             yield text()
             yield from prose(f"{heading}: {count(len(refs), 'object')}", style="bold yellow" if harmful else "bold")
             yield from objects(refs, 20, "-o json")
-        if preview.older_holders:
-            message = f"These are of a release that passes over hashBy: {', '.join(preview.older_holders)}."
-            yield from problem("OlderHolder", message, "Upgrade them before you apply this.")
         yield from unseen(preview.unseen)

@@ -55,9 +55,7 @@ def _heading(operator: OperatorStatus) -> Text:
 
 def _instances(operator: OperatorStatus) -> Lines:
     rows = [
-        [str(holder), shard.name, holder.version or "older"]
-        for shard in operator.shards
-        for holder in shard.holders or ()
+        [str(holder), shard.name, holder.version or "?"] for shard in operator.shards for holder in shard.holders or ()
     ]
     if rows:
         yield text()
