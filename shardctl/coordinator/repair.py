@@ -75,7 +75,6 @@ class Repair:
 
     async def _obtain(self, partition: Partition, name: str) -> HeldLease | None:
         """Wait for the partition's Lease. Return None if its stale claims have gone meanwhile."""
-        fewest, progressed = len(self._stale(partition)), time.monotonic()
         pause, paused_until = self._view.timing.retry, 0.0  # of the releases that take no Lease, which hold up no other
 
         with self._leases.waking(asyncio.Event()) as changed:
@@ -85,20 +84,14 @@ class Repair:
                 if held_lease := await self._leases.try_take(name, notes, in_use=True):
                     return held_lease
                 now = time.monotonic()
-                if len(stale) < fewest:
-                    progressed = now
-                fewest = len(stale)
                 overdue = now - 2 * self._view.timing.retry
                 waiting = [entry for entry in stale.values() if entry.since < overdue]
-                stuck = (entry for entry in waiting if self._out_of_reach(entry, partition))
                 if sighting and (reach := sighting.lease.reach):
                     unreached = [entry.obj for entry in waiting if not _within(entry.obj, reach)]
                     if now >= paused_until:
                         freed = await each(unreached, partial(self._free_unreached, name), at_once=8)
                         pause = self._view.timing.retry if all(freed) else min(2 * pause, _LONGEST_PAUSE_UNLEASED)
                         paused_until = 0.0 if all(freed) else time.monotonic() + pause
-                elif sighting and progressed < overdue and any(stuck):
-                    await self._leases.ask(sighting.lease)  # a format 1 holder does not say where it works
                 await wait(changed, self._leases.patience(name))
         return None
 
@@ -127,15 +120,6 @@ class Repair:
             self._log.warning("cannot free an object, will retry", object=str(obj), error=str(error))
             return False
         return True
-
-    def _out_of_reach(self, entry: Unsettled, partition: Partition) -> bool:
-        """Whether a live holder may have lost its sight of the object, or its rights, along with the scope."""
-        shard, obj = self._census.shards.get(partition.shard), entry.obj
-        if shard is None or partition not in shard.all_partitions or obj.kind.group_kind not in shard.kinds:
-            return True
-        if obj.meta.namespace:
-            return obj.meta.namespace not in shard.namespaces
-        return not shard.selectors[obj.kind.group_kind]
 
     def _notes(self, partition: Partition) -> dict[str, str | None]:
         shard = self._census.shards.get(partition.shard)
