@@ -1,4 +1,7 @@
-"""The `shardctl` command. Each subcommand has a module, and imports the client only once it runs."""
+"""The `shardctl` command. Each subcommand has one module, with its options and the text that it prints.
+
+A subcommand imports the Kubernetes client inside its function, so that `--help` and offline commands start quickly.
+"""
 
 from importlib import import_module
 
@@ -39,7 +42,7 @@ class _Commands(click.Group):
             click.echo("Error: " + "\n".join(map(printable, str(error).split("\n"))), err=True)
             ctx.exit(2 if isinstance(error, BadInput) else 1)
         except MemoryError:
-            pass  # reported below, once the frames that hold the memory are gone
+            pass  # reported below, after the traceback has released the frames that hold the memory
         raise click.ClickException(
             "Out of memory. Raise the limit (`ulimit -v`, or the container's), or give less input."
         )
@@ -57,6 +60,6 @@ def main() -> None:
       shardctl status
 
     \b
-    Shell completion, with bash, zsh or fish before "_source":
+    Shell completion, for bash (write zsh_source or fish_source for those shells):
       eval "$(_SHARDCTL_COMPLETE=bash_source shardctl)"
     """

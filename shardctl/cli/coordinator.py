@@ -1,22 +1,26 @@
-"""shardctl coordinator"""
+"""`shardctl coordinator`"""
 
 from typing import Any
 
 import click
 
-from shardctl.cli.options import process_options
+from shardctl.cli.serving import process_options
 
 
 @click.command(short_help="Repair and report, for every operator in the cluster.")
 @click.option(
     "--keep-rights/--no-keep-rights",
     default=True,
-    help="Keep a team's Roles in a namespace that is being deleted, until its objects have gone. On by default.",
+    show_default=True,
+    help="In a namespace that is being deleted, keep a team's Roles and RoleBindings until its objects have been "
+    "finalized. With --no-keep-rights, the coordinator needs no permissions on Roles.",
 )
 @process_options
 def coordinator(keep_rights: bool, **flags: Any) -> None:
-    """Free the objects that no live instance can, resolve namespace selectors, claim for external shards, and report
-    problems as Shard conditions, Events and metrics. Of several coordinators one leads, and the others stand by.
+    """Remove the claims that no live instance can, resolve namespace selectors, claim objects for external shards, and
+    report problems as Shard conditions, Events and metrics.
+
+    One coordinator serves all operators. Its replicas elect a leader.
 
     \b
     Example:

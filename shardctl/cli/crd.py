@@ -1,19 +1,19 @@
-"""shardctl crd"""
+"""`shardctl crd`"""
 
 import json
 
 import click
 
-from shardctl.cli.options import output_option
+from shardctl.cli.options import operator_option, output_option, target_argument
 from shardctl.model.errors import BadInput
 
 
 @click.command(short_help="Print the CRDs of an operator, from its models.")
-@click.argument("target")
-@click.option("--operator", metavar="NAME", help="Which operator, where TARGET has several.")
+@target_argument
+@operator_option
 @output_option
 def crd(target: str, operator: str | None, output: str) -> None:
-    """Print a CRD for each kind that the operator in TARGET describes, as with `spec=`. It needs no cluster.
+    """Print a CRD for each kind that the operator in TARGET gives a model with `spec=`. It needs no cluster.
 
     \b
     Example:
@@ -28,7 +28,7 @@ def crd(target: str, operator: str | None, output: str) -> None:
 
     if is_watches_file(target):
         raise BadInput(f"{target.strip()} has no models to make a CRD from. Give a Python operator with spec=.")
-    with contextlib.redirect_stdout(sys.stderr):  # what the file prints is no part of a CRD
+    with contextlib.redirect_stdout(sys.stderr):  # keep the file's own prints out of the output
         loaded = load_operator(target, operator, complete=False)
     crds = [crd_of(resource) for resource in loaded.resources if resource.describes_crd]
     if not crds:

@@ -1,4 +1,4 @@
-"""shardctl demo"""
+"""`shardctl demo`"""
 
 import json
 import signal
@@ -12,7 +12,11 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 @click.command(short_help="Take a guided run on a real local control plane.")
-@click.option("--keep", is_flag=True, help="Leave it running until Ctrl-C, to try things on.")
+@click.option(
+    "--keep",
+    is_flag=True,
+    help="Keep the cluster running until Ctrl-C, and print how to reach it from another terminal.",
+)
 @output_option
 def demo(keep: bool, output: str) -> None:
     """Start etcd and kube-apiserver on loopback, run two shards of a small operator, and move objects between them.
@@ -26,7 +30,7 @@ def demo(keep: bool, output: str) -> None:
     finished = False
 
     def leave(number: int, _frame: object) -> NoReturn:
-        # The programs are in sessions of their own, so only this process can end them. Nothing may cut that short.
+        # The child processes have their own sessions and get no Ctrl-C, so a second signal must not stop the cleanup.
         ignore_signals()
         raise SystemExit(0 if finished else 128 + number)
 

@@ -1,4 +1,4 @@
-"""Read the Shards in what -f names."""
+"""Read the Shards in the files and folders that -f names."""
 
 import os
 import sys
@@ -23,7 +23,7 @@ def read_manifests(names: Sequence[str], operator: str | None) -> Manifests:
             manifests.add(load_documents(data, source), source)
     except OSError as error:
         raise BadInput(f"Cannot read {error.filename!r}: {error.strerror}. Check the path after -f.") from None
-    # An empty pipe is what a failed `helm template` gives, and a gate must not pass on that.
+    # A failed `helm template` gives an empty pipe, and that must not pass as a check with no overlaps.
     if not manifests.shards:
         where = ", ".join("stdin" if name == "-" else click.format_filename(name) for name in names)
         raise BadInput(f"There is no Shard in {where}. Give manifests with 'kind: Shard', or what renders them.")
@@ -43,12 +43,12 @@ def _inputs(names: Sequence[str]) -> Iterator[tuple[bytes, str]]:
                 raise BadInput("-f - reads stdin, which is closed. Pipe the manifests in, or name a file.")
             yield sys.stdin.buffer.read(MAX_BYTES + 1), "stdin"
             continue
-        for path in _within(name) if os.path.isdir(name) else [name]:
+        for path in _manifest_files(name) if os.path.isdir(name) else [name]:
             with open(path, "rb") as file:
                 yield file.read(MAX_BYTES + 1), click.format_filename(path)
 
 
-def _within(folder: str) -> Iterator[str]:
+def _manifest_files(folder: str) -> Iterator[str]:
     def fail(error: OSError) -> NoReturn:
         raise error
 

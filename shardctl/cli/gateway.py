@@ -1,4 +1,4 @@
-"""shardctl gateway"""
+"""`shardctl gateway`"""
 
 import contextlib
 from collections.abc import AsyncIterator
@@ -7,8 +7,7 @@ from typing import Any
 
 import click
 
-from shardctl.cli.options import process_options
-from shardctl.cli.serving import drain_option, shard_options, take_request
+from shardctl.cli.serving import drain_option, process_options, shard_options, take_request
 from shardctl.model.errors import BadInput
 from shardctl.model.names import check_name, marks
 
@@ -16,27 +15,61 @@ _CLAIMS_AT_ONCE = 64
 
 
 @click.command(short_help="Serve one shard with an operator that cannot be changed.")
-@click.argument("command", nargs=-1, type=click.UNPROCESSED)
-@click.option("--operator", required=True, metavar="NAME", help="The name that all of its shards share.")
-@click.option("--kind", "kinds", metavar="KIND", multiple=True, help="A kind that it reconciles. Repeatable.")
+@click.argument(
+    "command",
+    nargs=-1,
+    type=click.UNPROCESSED,
+    help="The operator's command line, after --. It is started with KUBECONFIG, KUBERNETES_SERVICE_HOST and "
+    "KUBERNETES_SERVICE_PORT set. Without a command, the gateway is a sidecar.",
+)
+@click.option("--operator", required=True, metavar="NAME", help="The name that all of the operator's shards share.")
+@click.option(
+    "--kind",
+    "kinds",
+    metavar="KIND",
+    multiple=True,
+    help="A primary kind, written as for kubectl. Required. Repeat it for each kind that the operator reconciles.",
+)
 @shard_options
-@click.option("--credentials-dir", metavar="DIR", help="Where to write its kubeconfig. Default: a temporary folder.")
-@click.option("--listen", metavar="HOST:PORT", help="An address on loopback. Default: a free port.")
-@click.option("--also-listen", metavar="HOST:PORT", help="A second one, for clients of kubernetes.default.svc.")
+@click.option(
+    "--credentials-dir",
+    metavar="DIR",
+    show_default="a private temporary folder",
+    help="Where to write the operator's credentials: token, ca.crt and namespace, as in a pod, and last kubeconfig. "
+    "They stay valid across a restart. Only those who may write to the folder can read them.",
+)
+@click.option(
+    "--listen",
+    metavar="HOST:PORT",
+    show_default="a free port",
+    help="The loopback address on which the gateway serves the operator.",
+)
+@click.option(
+    "--also-listen",
+    metavar="HOST:PORT",
+    help="A second loopback address, for clients that connect to kubernetes.default.svc. If the gateway cannot listen "
+    "there, it logs that and goes on.",
+)
 @click.option(
     "--leader-lease",
     "leader_leases",
     metavar="NAME",
     multiple=True,
-    help="Its own leader-election Lease, which the gateway then answers. Repeatable.",
+    help="The operator's own leader-election Lease, in any namespace. The gateway responds to requests for that Lease "
+    "itself, so that every shard can lead. Without this flag, a standby replica waits in its first list. Can be "
+    "repeated.",
 )
-@click.option("--restart-pod", is_flag=True, help="As a sidecar, restart it by deleting the pod that POD_NAME names.")
-@drain_option("How long it gets between SIGTERM and SIGKILL.")
+@click.option(
+    "--restart-pod",
+    is_flag=True,
+    help="As a sidecar, restart the operator by deleting the pod that the variable POD_NAME names. A controller must "
+    "replace that pod.",
+)
+@drain_option("How long the operator gets between SIGTERM and SIGKILL. Its writes are forwarded until it has exited.")
 @process_options
 def gateway(command: tuple[str, ...], operator: str, kinds: tuple[str, ...], **flags: Any) -> None:
-    """Stand between an operator and the API server, and show it a cluster that holds only one shard's objects.
+    """Proxy an operator's requests to the API server, and show it a cluster that holds only one shard's objects.
 
-    COMMAND comes after `--`, and is started with KUBECONFIG set. Without it the gateway is a sidecar.
     A move restarts the operator, so that no object ever looks deleted to it.
 
     \b

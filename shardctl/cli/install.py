@@ -1,15 +1,16 @@
-"""shardctl install"""
+"""`shardctl install`"""
 
 import json
 
 import click
 
-from shardctl.cli.options import cluster_options, output_option
+from shardctl.cli.connection import Connection, connection_options
+from shardctl.cli.options import output_option
 
 
 @click.command(short_help="Install the Shard CRD and the namespace shardctl-system.")
-@click.option("--dry-run", is_flag=True, help="Print the manifests, and touch no cluster.")
-@cluster_options
+@click.option("--dry-run", is_flag=True, help="Print the manifests, and do not contact a cluster.")
+@connection_options
 @output_option
 def install(dry_run: bool, kubeconfig: str | None, context: str | None, output: str) -> None:
     """Apply the Shard CRD and the namespace shardctl-system. It is safe to run again, and after an upgrade.
@@ -18,21 +19,13 @@ def install(dry_run: bool, kubeconfig: str | None, context: str | None, output: 
     Example:
       shardctl install --dry-run > shardctl.yaml
     """
-    import asyncio
-
     import yaml
 
-    from shardctl.kube.client import connect
-    from shardctl.kube.credentials import Source
     from shardctl.ownership import shards
 
-    async def apply() -> None:
-        async with connect(Source(kubeconfig, context)) as client:
-            await shards.install(client)
-
-    manifests = json.loads(json.dumps(shards.installation()))  # spells out the CRD's YAML aliases
+    manifests = json.loads(json.dumps(shards.installation()))  # a deep copy, so that the YAML output has no aliases
     if not dry_run:
-        asyncio.run(apply())
+        Connection(kubeconfig, context).run(shards.install)
     if output == "json":
         click.echo(json.dumps({"apiVersion": "v1", "kind": "List", "items": manifests}, indent=2))
     elif dry_run:

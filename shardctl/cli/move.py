@@ -1,32 +1,73 @@
-"""shardctl move"""
+"""`shardctl move`"""
 
+from __future__ import annotations
+
+from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from shardctl.cli.completion import shard_names
-from shardctl.cli.options import cluster_options, namespace_options, operator_option, output_option, timeout_option
+from shardctl.cli.connection import Connection, connection_options, shard_names
+from shardctl.cli.options import namespace_options, operator_option, output_option, timeout_option
+from shardctl.cli.sections import step_lines
+from shardctl.cli.terminal import Lines, count, inform, progress, prose, report, text
 from shardctl.model.errors import BadInput, ShardctlError
+from shardctl.model.relabel import label_arguments
 
 if TYPE_CHECKING:
-    from shardctl.commands.moving import Mover
+    from shardctl.commands.move import Mover
+
+
+_TOTALS = {
+    "planned": "would move",
+    "moved": "moved",
+    "unchanged": "already there",
+    "deleted": "deleted meanwhile",
+    "refused": "refused",
+    "failed": "failed",
+    "skipped": "not started",
+}
 
 
 @click.command(short_help="Give objects to another shard, and wait until it has them.")
-@click.argument("resource", nargs=-1, required=True, metavar="KIND [NAME]...")
-@click.option("--to", required=True, metavar="SHARD", shell_complete=shard_names, help="The shard that gets them.")
-@click.option("--from", "source", metavar="SHARD", shell_complete=shard_names, help="Move the objects of this shard.")
-@click.option("-l", "--selector", metavar="LABELS", help="Move the objects with these labels.")
-@click.option("--all", "everything", is_flag=True, help="Move every object of the kind in the namespace.")
-@click.option("--with-owned", is_flag=True, help="Take along the objects of primary kinds that they own.")
-@namespace_options("the context's")
+@click.argument(
+    "resource",
+    nargs=-1,
+    required=True,
+    metavar="KIND [NAME]...",
+    help="The kind, and the objects by name, also as KIND/NAME. With no name, give -l, --from or --all.",
+)
 @click.option(
-    "--at-once", type=click.IntRange(1, 256), default=10, show_default=True, metavar="N", help="Handovers under way."
+    "--to", required=True, metavar="SHARD", shell_complete=shard_names, help="The shard that gets the objects."
+)
+@click.option(
+    "--from",
+    "source",
+    metavar="SHARD",
+    shell_complete=shard_names,
+    help="Move only the objects that this shard has claimed or that are assigned to it. Used alone, it selects all "
+    "of those.",
+)
+@click.option("-l", "--selector", metavar="LABELS", help="Move the objects that match this label selector.")
+@click.option("--all", "everything", is_flag=True, help="Move every object of the kind in the namespace.")
+@click.option(
+    "--with-owned",
+    is_flag=True,
+    help="Also move the objects of the operator's primary kinds that the selected objects own, each after its owner.",
+)
+@namespace_options("the context's namespace")
+@click.option(
+    "--at-once",
+    type=click.IntRange(1, 256),
+    default=10,
+    show_default=True,
+    metavar="N",
+    help="How many handovers may be in progress at the same time.",
 )
 @timeout_option("2m", "How long to wait for one handover.")
 @click.option("--dry-run", is_flag=True, help="Show the label changes, and make none.")
 @operator_option
-@cluster_options
+@connection_options
 @output_option
 def move(
     resource: tuple[str, ...],
@@ -53,11 +94,8 @@ def move(
       shardctl move site/web -n shop --to team-b
       shardctl move sites -A --from team-a --to team-b --dry-run
     """
-    from shardctl.cli.connection import Connection
-    from shardctl.cli.terminal import note, report
-    from shardctl.cli.views.move import move_lines
     from shardctl.commands.lookup import split_resource
-    from shardctl.commands.moving import Mover, Selection
+    from shardctl.commands.move import Mover, Selection
     from shardctl.kube.client import Client
     from shardctl.model.labels import Selector
 
@@ -74,7 +112,7 @@ def move(
         where = None if all_namespaces else namespace or client.namespace
         mover = await Mover.prepare(client, Selection(kind, names, labels, source, where, with_owned), to, operator)
         if not mover.moves and not all_namespaces and namespace is None:
-            note(f"This looked in the context's namespace, {where}. Give -n or -A to look elsewhere.")
+            inform(f"Nothing was selected in the context's namespace, {where}. Give -n or -A to look elsewhere.")
         if not dry_run:
             await _carry_out(mover, at_once, timeout)
         return mover
@@ -86,7 +124,7 @@ def move(
     target = mover.target
     result: dict[str, object] = {"operator": target.operator, "to": target.name, "objects": mover.moves}
     result |= {"leftBehind": mover.left_behind, "advice": mover.advice, "unseen": mover.unseen}
-    report(output, result, move_lines(mover))
+    report(output, result, _move_lines(mover))
     if mover.advice and mover.advice.steps:
         raise ShardctlError("Nothing was changed. Follow the steps, in their order.")
     if mover.with_outcome("refused"):
@@ -95,16 +133,48 @@ def move(
         raise ShardctlError("The move is not finished. Labels that were set stay. Fix the cause, and run this again.")
 
 
-async def _carry_out(mover: "Mover", at_once: int, timeout: float) -> None:
-    from shardctl.cli.terminal import note, progress
+async def _carry_out(mover: Mover, at_once: int, timeout: float) -> None:
 
     planned = mover.with_outcome("planned")
     if planned and not mover.with_outcome("refused"):
         await mover.confirm_target()
     if planned and not mover.with_outcome("refused"):
-        if dead := mover.abandoned:
-            note(f"No instance holds {', '.join(dead)}, so its objects wait until one does or a coordinator runs.")
+        if dead := mover.dead_claims:
+            inform(f"No instance holds {', '.join(dead)}, so its objects wait until one does or a coordinator runs.")
         with progress(f"Moving to {mover.target.name}", len(planned)) as advance:
             await mover.run(at_once, timeout, advance)
     for left in mover.with_outcome("planned"):
         left.outcome = "skipped"
+
+
+def _move_lines(mover: Mover) -> Lines:
+    moves, target = mover.moves, mover.target.name
+    for move in moves:
+        whose = f", which {move.owner} owns," if move.owner else ""
+        if move.outcome in ("planned", "moved"):
+            change = " ".join(label_arguments(move.labels)) or "no change of labels"
+            yield text(f"{move.object}{whose} {_TOTALS[move.outcome]} from {move.source or 'no owner'} ({change})")
+        elif move.reason:
+            yield text(f"{move.object}{whose} {move.outcome}", "yellow")
+            yield from prose(move.reason, 2)
+    totals: Counter[str] = Counter(move.outcome for move in moves)
+    summary = ", ".join(f"{totals[outcome]:,} {words}" for outcome, words in _TOTALS.items() if totals[outcome])
+    yield from prose(f"To {target}: {summary or 'nothing is selected, so there is nothing to move'}.", style="bold")
+    if mover.left_behind:
+        yield text()
+        yield from prose(
+            "The moved objects own these, which stay in their shard. To move them too, add --with-owned.",
+            style="yellow",
+        )
+        for left in mover.left_behind:
+            yield text(f"  {left.object} ({left.claim or 'no claim'}), which {left.owner} owns")
+    if advice := mover.advice:
+        yield text()
+        if advice.obstacle:
+            yield from prose(f"Their namespace cannot move to {target} either: {advice.obstacle}", style="yellow")
+        else:
+            lead = f"These steps move {count(advice.objects, 'object')} in all, and in this order none is ever unowned."
+            yield from prose(f"{lead} An Overlap may be reported between them.", style="bold")
+            yield from step_lines(advice.steps)
+    if mover.unseen and (mover.left_behind or mover.advice or any(move.owner for move in moves)):
+        yield from prose(" ".join(mover.unseen), style="yellow")

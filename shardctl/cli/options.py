@@ -11,26 +11,48 @@ from shardctl.model.names import check_name
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def cluster_options(command: F) -> F:
-    command = click.option("--context", metavar="NAME", help="The kubeconfig context to use.")(command)
-    return click.option("--kubeconfig", metavar="FILE", help="Default: KUBECONFIG, ~/.kube/config, or in-cluster.")(
-        command
-    )
+def combine(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """One decorator that adds all of the options, in this order."""
+
+    def decorate(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
 
 
-def output_option(command: F) -> F:
-    choice = click.Choice(["text", "json"])
-    return click.option("-o", "--output", type=choice, default="text", help="The form of the result.")(command)
-
-
-def operator_option(command: F) -> F:
-    return click.option("--operator", metavar="NAME", help="Which operator, where there are several.")(command)
+output_option = click.option(
+    "-o",
+    "--output",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    show_default=True,
+    help="The format of the result.",
+)
+operator_option = click.option("--operator", metavar="NAME", help="Which operator is meant, if there are several.")
+target_argument = click.argument(
+    "target",
+    help="The operator: file.py, module:attribute or, except for crd, a watches.yaml together with --operator.",
+)
+consent_options = combine(
+    click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation. Required if there is no terminal."),
+    click.option("--dry-run", is_flag=True, help="Show what the command would do, and change nothing."),
+)
 
 
 def namespace_options(default: str) -> Callable[[F], F]:
-    one = click.option("-n", "--namespace", metavar="NAME", callback=_namespace, help=f"Default: {default}.")
-    every = click.option("-A", "--all-namespaces", is_flag=True, help="Every namespace, whatever -n says.")
-    return lambda command: one(every(command))
+    return combine(
+        click.option(
+            "-n",
+            "--namespace",
+            metavar="NAME",
+            callback=_namespace,
+            show_default=default,
+            help="The namespace to look in.",
+        ),
+        click.option("-A", "--all-namespaces", is_flag=True, help="Look in every namespace, even if -n is given."),
+    )
 
 
 def files_option(*, required: bool) -> Callable[[F], F]:
@@ -41,41 +63,14 @@ def files_option(*, required: bool) -> Callable[[F], F]:
         type=click.Path(readable=False, allow_dash=True),
         multiple=True,
         required=required,
-        help="Shard manifests: a file, a folder, or - for stdin. Repeatable.",
+        help="Read Shard manifests from a file, from - for stdin, or from a folder. A folder is searched to any depth "
+        "for .yaml, .yml and .json files whose names are not hidden. Can be repeated.",
     )
 
 
 def timeout_option(default: str, help: str) -> Callable[[F], F]:
+    help += " Write it like 90, 90s, 5m or 1h30m."
     return click.option("--timeout", metavar="TIME", default=default, show_default=True, callback=_seconds, help=help)
-
-
-def consent_options(command: F) -> F:
-    command = click.option("--dry-run", is_flag=True, help="Say what it would do, and change nothing.")(command)
-    return click.option("-y", "--yes", is_flag=True, help="Do not ask first.")(command)
-
-
-def process_options(command: F) -> F:
-    """For the commands that run until they are stopped."""
-    levels = click.Choice(["debug", "info", "warning", "error"], case_sensitive=False)
-    options = [
-        click.option(
-            "--lease-duration",
-            metavar="SECONDS",
-            type=click.IntRange(1, 3600),
-            default=15,
-            show_default=True,
-            help="How long a dead holder keeps a Lease. The renew deadline and retry scale with it.",
-        ),
-        click.option("--metrics-address", metavar="HOST:PORT", help="Serve /metrics here, such as :8080."),
-        click.option("--health-address", metavar="HOST:PORT", help="Serve /healthz and /readyz here."),
-        click.option("--log-level", type=levels, default="info", show_default=True),
-        click.option(
-            "--log-format", "-o", "--output", "log_format", type=click.Choice(["text", "json"]), default="text"
-        ),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return cluster_options(command)
 
 
 def _namespace(_ctx: click.Context, _param: click.Parameter, text: str | None) -> str | None:

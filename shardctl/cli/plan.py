@@ -1,17 +1,30 @@
-"""shardctl plan"""
+"""`shardctl plan`"""
 
-from typing import Any
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from shardctl.cli.options import cluster_options, files_option, namespace_options, operator_option, output_option
+from shardctl.cli.connection import Connection, connection_options
+from shardctl.cli.options import files_option, namespace_options, operator_option, output_option
+from shardctl.cli.sections import object_lines, unseen_lines
+from shardctl.cli.terminal import Lines, count, prose, report, text
+
+if TYPE_CHECKING:
+    from shardctl.commands.plan_report import OperatorPlan
+    from shardctl.health.problems import ObjectName
+
+
+_ACTIONS = {"create": "New", "change": "Changed", "keep": "Unchanged"}
 
 
 @click.command(short_help="Show which objects new or changed Shards would move.")
 @files_option(required=True)
 @namespace_options("every namespace")
 @operator_option
-@cluster_options
+@connection_options
 @output_option
 def plan(
     files: tuple[str, ...],
@@ -23,7 +36,7 @@ def plan(
 ) -> None:
     """Show which objects would change owner, or lose theirs, if these Shards were applied. It writes nothing.
 
-    The exit status is 1 if an object would lose its owner, or fall into a new overlap.
+    The exit status is 1 if an object would lose its owner or fall into a new overlap.
 
     \b
     Example:
@@ -33,13 +46,35 @@ def plan(
 
     proposed = read_manifests(files, operator).shards.values()
 
-    from shardctl.cli.connection import Connection
-    from shardctl.cli.terminal import report
-    from shardctl.cli.views.plan import plan_lines
-    from shardctl.commands.queries import read_previews
+    from shardctl.commands.plan import read_plans
 
     namespace = None if all_namespaces else namespace
-    previews = Connection(**cluster).run(lambda client: read_previews(client, proposed, namespace))
-    report(output, {"operators": previews}, plan_lines(previews))
-    if any(preview.harmful for preview in previews):
+    plans = Connection(**cluster).run(lambda client: read_plans(client, proposed, namespace))
+    report(output, {"operators": plans}, _plan_lines(plans))
+    if any(operator.harmful for operator in plans):
         raise SystemExit(1)
+
+
+def _plan_lines(plans: list[OperatorPlan]) -> Lines:
+    for index, operator in enumerate(plans):
+        if index:
+            yield text()
+        changes = f"{len(operator.changes):,} of {count(operator.objects, 'object')} would change owner"
+        yield text(f"Operator {operator.name}: {changes}", "bold")
+        for action, word in _ACTIONS.items():
+            if names := sorted(name for name, planned in operator.shards.items() if planned == action):
+                yield from prose(f"{word}: {', '.join(names)}", 2)
+        groups: dict[tuple[bool, str], list[ObjectName]] = defaultdict(list)  # by whether it does harm, and the heading
+        for change in operator.changes:
+            after = f"{change.unmanaged}, which is unmanaged" if change.unmanaged else change.after or "no owner"
+            way = f"From {change.before or 'no owner'} to {after}"
+            groups[change.loses_owner, way].append(change.object)
+        for overlap in operator.overlaps:
+            groups[True, f"New overlap of {', '.join(overlap.shards)}, which {overlap.shards[0]} wins"].append(
+                overlap.object
+            )
+        for (harmful, heading), objects in sorted(groups.items()):
+            yield text()
+            yield from prose(f"{heading}: {count(len(objects), 'object')}", style="bold yellow" if harmful else "bold")
+            yield from object_lines(objects, 20, "-o json")
+        yield from unseen_lines(operator.unseen)

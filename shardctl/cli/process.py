@@ -38,10 +38,10 @@ class ServingProcess:
     log_format: str
 
     def run(self, service: Service, manager: str, stop: asyncio.Event | None = None) -> None:
-        """The service may end the process too, by setting `stop`."""
+        """`manager` is the field manager of the service's writes. The service can end the process by setting `stop`."""
         logs.configure(self.log_level, self.log_format)
         build_info.labels(version("shardctl")).set(1)
-        # Each watch takes a socket, and the usual soft limit of 1,024 is a few hundred namespaces' worth.
+        # Each watch takes a socket, and the usual soft limit of 1,024 is enough for only a few hundred namespaces.
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         with contextlib.suppress(ValueError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard % 2**63, 65_536)), hard))
@@ -53,11 +53,11 @@ class ServingProcess:
             Address.parse(text) if text else None for text in (self.metrics_address, self.health_address)
         )
         loop, main = asyncio.get_running_loop(), asyncio.current_task()
-        loop.set_exception_handler(_on_unheeded)
+        loop.set_exception_handler(_on_loop_exception)
         started = False
 
         def on_signal() -> None:
-            for number in _SIGNALS:  # a second one ends the process at once
+            for number in _SIGNALS:  # a second signal ends the process at once
                 loop.remove_signal_handler(number)
                 signal.signal(number, signal.SIG_DFL)
             stop.set()
@@ -66,7 +66,7 @@ class ServingProcess:
 
         for number in _SIGNALS:
             loop.add_signal_handler(number, on_signal)
-        gc.freeze()  # what the imports made stays for good, so no collection need go over it again
+        gc.freeze()  # imported objects live as long as the process, so the collector can skip them
         async with (
             serve_endpoints(metrics, health, lambda: started and not stop.is_set()),
             connect(Source(self.kubeconfig, self.context), manager) as client,
@@ -78,7 +78,7 @@ class ServingProcess:
 
 
 async def _collect_until(stop: asyncio.Event) -> None:
-    """Python collects by the count of new containers, so the caches of a partition given up could stay for hours."""
+    """Collect on a timer. Python collects by allocation count, so an idle process could keep old caches for hours."""
     while not stop.is_set():
         try:
             await asyncio.wait_for(stop.wait(), _COLLECT_SECONDS)
@@ -86,8 +86,8 @@ async def _collect_until(stop: asyncio.Event) -> None:
             gc.collect()
 
 
-def _on_unheeded(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """Pass over what uvloop has to say of a TLS connection that was given up. Its request has had its own error."""
+def _on_loop_exception(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """Ignore uvloop's errors about an abandoned TLS connection, because its request has already failed."""
     error = context.get("exception")
     in_handshake = type(context.get("future")) is asyncio.Future and isinstance(error, ConnectionError)
     after_closing = "transport" in context and isinstance(error, RuntimeError) and "handler is closed" in str(error)

@@ -1,37 +1,36 @@
-"""shardctl rbac"""
+"""`shardctl rbac`"""
 
 import contextlib
 import json
 
 import click
 
-from shardctl.cli.options import cluster_options, output_option
+from shardctl.cli.connection import Connection, connection_options
+from shardctl.cli.options import operator_option, output_option, target_argument
 
 
-@click.command(short_help="Print the least rights that an operator needs, as chart values.")
-@click.argument("target")
-@click.option("--operator", metavar="NAME", help="Which operator, where TARGET has several.")
-@cluster_options
+@click.command(short_help="Print the least permissions that an operator needs, as chart values.")
+@target_argument
+@operator_option
+@connection_options
 @output_option
 def rbac(target: str, operator: str | None, kubeconfig: str | None, context: str | None, output: str) -> None:
     """Print `kinds` and `rbac` for the chart shardctl-shard, from what the operator in TARGET declares.
 
-    It asks the cluster for each kind's plural and scope, so the CRDs must be installed. It needs no rights there.
-    A kind that a hook uses without naming it under `owns` or `reads` is not covered.
+    It asks the cluster for each kind's plural and scope, so the CRDs must be installed. It needs no permissions
+    there. A kind that a hook uses without naming it under `owns` or `reads` is not covered.
 
     \b
     Example:
       shardctl rbac sites.py > rbac.yaml
     """
-    import asyncio
     from pathlib import Path
 
-    from shardctl.cli.permissions import Charted, chart_values, gaps
     from shardctl.cli.target import is_watches_file, load_operator
     from shardctl.cli.yaml_output import as_yaml
+    from shardctl.commands.rbac import ChartContents, chart_values, gaps
     from shardctl.drivers.helm.needs import ChartNeeds, chart_needs
-    from shardctl.kube.client import connect
-    from shardctl.kube.credentials import Source
+    from shardctl.kube.client import Client
     from shardctl.model.errors import UnknownKind
     from shardctl.model.names import marks
     from shardctl.sdk.primary import PrimaryKind
@@ -39,17 +38,16 @@ def rbac(target: str, operator: str | None, kubeconfig: str | None, context: str
     loaded = load_operator(target, operator)
     charts = chart_needs(Path(target.strip())) if is_watches_file(target) else ChartNeeds()
 
-    async def resolve() -> tuple[list[PrimaryKind], Charted]:
-        async with connect(Source(kubeconfig, context)) as client:
-            primaries = [await PrimaryKind.resolve(client, each, marks(loaded.name)) for each in loaded.resources]
-            kinds = [kind for kind in charts.defined if (kind.api_version, kind.name) in charts.kinds]
-            for api_version, name in charts.kinds:
-                with contextlib.suppress(UnknownKind):  # what a chart might make need not exist in this cluster
-                    kinds.append(await client.discovery.kind(api_version, name))
-            return primaries, Charted(kinds, installs_crds=bool(charts.defined))
+    async def resolve(client: Client) -> tuple[list[PrimaryKind], ChartContents]:
+        primaries = [await PrimaryKind.resolve(client, each, marks(loaded.name)) for each in loaded.resources]
+        kinds = [kind for kind in charts.defined if (kind.api_version, kind.name) in charts.kinds]
+        for api_version, name in charts.kinds:
+            with contextlib.suppress(UnknownKind):  # a chart may mention a kind that this cluster does not have
+                kinds.append(await client.discovery.kind(api_version, name))
+        return primaries, ChartContents(kinds, installs_crds=bool(charts.defined))
 
-    primaries, charted = asyncio.run(resolve())
-    values = chart_values(primaries, charted)
+    primaries, contents = Connection(kubeconfig, context).run(resolve)
+    values = chart_values(primaries, contents)
     click.echo(json.dumps(values, indent=2) if output == "json" else as_yaml(values))
-    for gap in dict.fromkeys([*gaps(primaries, charted), *charts.gaps]):
+    for gap in dict.fromkeys([*gaps(primaries, contents), *charts.gaps]):
         click.echo(f"Warning: {gap}", err=True)

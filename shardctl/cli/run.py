@@ -1,20 +1,29 @@
-"""shardctl run"""
+"""`shardctl run`"""
 
 from typing import Any
 
 import click
 
-from shardctl.cli.options import process_options
-from shardctl.cli.serving import drain_option, shard_options, take_request
+from shardctl.cli.options import operator_option, target_argument
+from shardctl.cli.serving import drain_option, process_options, shard_options, take_request
 
 
 @click.command(short_help="Serve one shard of an operator.")
-@click.argument("target")
-@click.option("--operator", metavar="NAME", help="Which operator, where TARGET has several.")
+@target_argument
+@operator_option
 @shard_options
-@drain_option("How long running hooks get before a Lease is given up.")
+@drain_option(
+    "How long running hooks get to finish, before they are cancelled and a Lease is given up. Keep the pod's "
+    "termination grace period at least 10 s longer."
+)
 @click.option(
-    "--workers", type=click.IntRange(1, 1024), metavar="N", default=64, show_default=True, help="Objects at once."
+    "--workers",
+    type=click.IntRange(1, 1024),
+    metavar="N",
+    default=64,
+    show_default=True,
+    help="How many objects are reconciled at the same time, over all kinds. Hooks mostly wait, and with more of them "
+    "in progress each costs less CPU.",
 )
 @click.option(
     "--inject-owner-ref",
@@ -23,13 +32,16 @@ from shardctl.cli.serving import drain_option, shard_options, take_request
     is_flag=False,
     flag_value=True,
     default=True,
-    help="With false, what a playbook creates is no child, and outlives its object.",
+    show_default=True,
+    help="With false, what an Ansible role or playbook creates is not a child: it has no ownerReference, triggers no "
+    "reconcile, and is not deleted with its object. Only for a watches.yaml.",
 )
 @process_options
 def run(target: str, operator: str | None, drain_timeout: float, workers: int, **flags: Any) -> None:
-    """Serve one shard of the operator in TARGET: file.py, module:attribute or watches.yaml.
+    """Serve one shard of the operator in TARGET, until SIGTERM or Ctrl-C.
 
-    With a scope it registers the Shard. With none it serves the Shard that exists.
+    If the flags give a scope, it registers the Shard. Otherwise it serves the Shard that already exists. It never
+    changes a Shard that another tool made.
 
     \b
     Example:
@@ -44,7 +56,7 @@ def run(target: str, operator: str | None, drain_timeout: float, workers: int, *
     from shardctl.model.names import marks
     from shardctl.telemetry import logs
 
-    logs.never_block(stdout=True)  # before the operator's code can take hold of either stream
+    logs.never_block(stdout=True)  # before the operator's code can keep a reference to stdout or stderr
     loaded = load_operator(target, operator, inject_owner_ref=flags.pop("inject_owner_ref"))
     process = ServingProcess(**flags)
     settings = Settings(Timing(process.lease_duration), drain_timeout, workers)

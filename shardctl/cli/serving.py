@@ -1,4 +1,4 @@
-"""The options of the commands that serve a shard: `run` and `gateway`."""
+"""The options of the commands that run until they are stopped: `run`, `gateway` and `coordinator`."""
 
 import gc
 import math
@@ -7,8 +7,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
-from shardctl.cli.options import F
+from shardctl.cli.connection import connection_options
+from shardctl.cli.options import F, combine
 from shardctl.model.errors import BadInput
 from shardctl.model.names import MAX_PARTITIONS, MAX_SHARD_NAME, check_name
 from shardctl.model.shard import HashBy, Scope
@@ -16,7 +18,7 @@ from shardctl.model.shard import HashBy, Scope
 if TYPE_CHECKING:
     from shardctl.instance.registration import ShardRequest
 
-# Imports and caches make many objects and few cycles. Python's default would look for some every 700.
+# Imports and caches allocate many objects and few cycles. By default Python would collect after every 700.
 _GC_THRESHOLD = 20_000
 
 
@@ -30,34 +32,113 @@ class _NumberRange(click.FloatRange):
         return number
 
 
-def shard_options(command: F) -> F:
-    options = [
-        click.option("--shard", required=True, metavar="NAME", help="The shard to serve."),
-        click.option(
-            "-l", "--selector", "--watch-label-selector", help="Labels to select. Default: WATCH_LABEL_SELECTOR."
-        ),
-        click.option("--field-selector", help="Fields to select, such as spec.region=eu."),
-        click.option("--namespaces", metavar="A,B", help="Namespaces to serve. Default: WATCH_NAMESPACE."),
-        click.option("--namespace-selector", help="Labels of the namespaces to serve. It needs the coordinator."),
-        click.option("--all", "everything", is_flag=True, help="Serve every object that no other shard wins."),
-        click.option(
-            "--priority", type=click.IntRange(-(2**31), 2**31 - 1), metavar="N", help="The highest wins an overlap."
-        ),
-        click.option(
-            "--percent", type=click.IntRange(0, 100), metavar="N", help="Take a stable sample of what matches."
-        ),
-        click.option(
-            "--partitions", type=click.IntRange(1, MAX_PARTITIONS), metavar="N", help="Buckets for replicas to share."
-        ),
-        click.option(
-            "--hash-by",
-            type=click.Choice(HashBy, case_sensitive=False),
-            help="With namespace, partitions and the sample keep a namespace's objects together.",
-        ),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+shard_options = combine(
+    click.option(
+        "--shard",
+        required=True,
+        metavar="NAME",
+        help=f"The shard to serve. The name has at most {MAX_SHARD_NAME} characters.",
+    ),
+    click.option(
+        "-l",
+        "--selector",
+        "--watch-label-selector",
+        metavar="LABELS",
+        envvar="WATCH_LABEL_SELECTOR",
+        show_envvar=True,
+        help="Serve the objects that match this label selector.",
+    ),
+    click.option(
+        "--field-selector",
+        metavar="FIELDS",
+        help="Serve the objects that match this field selector, such as spec.region=eu. It can use metadata.name, "
+        "metadata.namespace and the CRD's selectableFields.",
+    ),
+    click.option(
+        "--namespaces",
+        metavar="A,B",
+        envvar="WATCH_NAMESPACE",
+        show_envvar=True,
+        help="Serve the objects in these namespaces.",
+    ),
+    click.option(
+        "--namespace-selector",
+        metavar="LABELS",
+        help="Serve the objects in the namespaces that match this label selector. A coordinator must be running.",
+    ),
+    click.option("--all", "everything", is_flag=True, help="Serve every object that no other shard wins."),
+    # These four default to None, so that the Shard keeps its own value when the flag is not given.
+    click.option(
+        "--priority",
+        type=click.IntRange(-(2**31), 2**31 - 1),
+        metavar="N",
+        show_default="0",
+        help="If several shards select an object, the one with the highest priority wins it.",
+    ),
+    click.option(
+        "--percent",
+        type=click.IntRange(0, 100),
+        metavar="N",
+        show_default="100",
+        help="Serve only a stable sample of this percentage of the matching objects, as for a canary.",
+    ),
+    click.option(
+        "--partitions",
+        type=click.IntRange(1, MAX_PARTITIONS),
+        metavar="N",
+        show_default="1",
+        help="Split the shard's objects by hash into this many partitions, which the shard's replicas share.",
+    ),
+    click.option(
+        "--hash-by",
+        type=click.Choice(HashBy, case_sensitive=False),
+        show_default="name",
+        help="What --partitions and --percent hash. With namespace, the objects of one namespace stay together.",
+    ),
+)
+
+process_options = combine(
+    click.option(
+        "--lease-duration",
+        metavar="SECONDS",
+        type=click.IntRange(1, 3600),
+        default=15,
+        show_default=True,
+        help="How long a process that has died keeps its Leases. One that is cut off from the API server stops its "
+        "work after two thirds of this time. The coordinator's delays before it reports a problem scale with it.",
+    ),
+    click.option(
+        "--metrics-address",
+        metavar="HOST:PORT",
+        show_default="off",
+        help="Serve Prometheus metrics at /metrics on this address, such as :8080.",
+    ),
+    click.option(
+        "--health-address",
+        metavar="HOST:PORT",
+        show_default="off",
+        help="Serve the probes /healthz and /readyz on this address, such as :8081.",
+    ),
+    click.option(
+        "--log-level",
+        type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+        default="info",
+        show_default=True,
+        help="The lowest level that is logged.",
+    ),
+    click.option(
+        "--log-format",
+        "-o",
+        "--output",
+        "log_format",
+        type=click.Choice(["text", "json"]),
+        default="text",
+        show_default=True,
+        help="The format of the log, which goes to stderr. Each JSON line has time, level, event and the event's "
+        "own fields.",
+    ),
+    connection_options,
+)
 
 
 def drain_option(help: str) -> Callable[[F], F]:
@@ -66,7 +147,7 @@ def drain_option(help: str) -> Callable[[F], F]:
 
 
 def take_request(flags: dict[str, Any]) -> "ShardRequest":
-    """Take the values of `shard_options` out of the flags."""
+    """Remove the values of `shard_options` from `flags`, and return the shard that they describe."""
     name = check_name("shard", flags.pop("shard").strip(), MAX_SHARD_NAME)
     scope = _scope(*map(flags.pop, ("selector", "field_selector", "namespaces", "namespace_selector", "everything")))
     tuning = {
@@ -86,6 +167,10 @@ def _scope(
     from shardctl.model.labels import Selector
     from shardctl.model.namespaces import EVERYWHERE, SomeNamespaces
 
+    # The variables are read again here, because click ignores an empty one, and an empty scope must be an error.
+    source_of = click.get_current_context().get_parameter_source
+    labels = None if source_of("selector") is ParameterSource.ENVIRONMENT else labels
+    names = None if source_of("namespaces") is ParameterSource.ENVIRONMENT else names
     given = {"--selector": labels, "--field-selector": fields, "--namespaces": names}
     given["--namespace-selector"] = namespace_labels
     if labels is None:

@@ -12,7 +12,7 @@ from shardctl.sdk.operator import Operator, check_complete
 
 
 def load_operator(target: str, name: str | None, *, inject_owner_ref: bool = True, complete: bool = True) -> Operator:
-    """`name` is the value of --operator, which picks one where there are several, or names a watches.yaml's."""
+    """`name` is the value of --operator. It picks one of a module's operators, or names that of a watches.yaml."""
     if is_watches_file(target):
         if name is None:
             raise BadInput(f"{target.strip()} does not say what its operator is called. Give --operator NAME.")
@@ -38,7 +38,7 @@ def load_operator(target: str, name: str | None, *, inject_owner_ref: bool = Tru
         raise BadInput(
             f"{location} has these operators: {names}{lacking}. Pick one with --operator or {location}:VARIABLE."
         )
-    if complete:  # a CRD can be had before the hooks are written
+    if complete:  # `shardctl crd` works before the hooks are written
         check_complete(chosen[0])
     return chosen[0]
 
@@ -73,7 +73,7 @@ def _run_file(path: Path) -> ModuleType:
 
 
 def _where(error: Exception) -> str:
-    """The last line of the user's own code."""
+    """The place in the user's own code where the error was raised."""
     ours = str(Path(__file__).parents[1])
     frames = traceback.extract_tb(error.__traceback__)
     theirs = [each for each in frames if not each.filename.startswith((ours, "<")) and "importlib" not in each.filename]
@@ -81,4 +81,4 @@ def _where(error: Exception) -> str:
 
 
 def _what(error: Exception) -> str:
-    return str(error) if isinstance(error, BadInput) else f"{type(error).__name__}: {error}. Mend it and run again."
+    return str(error) if isinstance(error, BadInput) else f"{type(error).__name__}: {error}. Fix it and run again."

@@ -1,4 +1,7 @@
-"""Results on stdout, and progress and questions on stderr. All text passes `text`, so none is markup or an escape."""
+"""Print results on stdout, and progress and questions on stderr.
+
+All text goes through `text`, so that nothing from the cluster is read as markup or as an escape sequence.
+"""
 
 import contextlib
 import json
@@ -9,29 +12,28 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import click
 import msgspec
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
-from rich.table import Column, Table
 from rich.text import Text
 
 from shardctl.model.errors import BadInput
-from shardctl.telemetry.logs import printable
 
 Lines = Iterable[Text]
 WIDTH = 80
 
 
 def console(*, stderr: bool = False) -> Console:
-    """It never wraps a line itself, so that a command can be copied whole."""
+    """The console never wraps a line, so that a long command can be copied whole."""
     return Console(stderr=stderr, soft_wrap=True)
 
 
 def text(words: str = "", style: str = "") -> Text:
+    from shardctl.telemetry.logs import printable  # imported late, because structlog would slow down `--help`
+
     return Text(printable(words), style)
 
 
 def prose(words: str, indent: int = 0, style: str = "") -> Lines:
     margin = " " * indent
-    lines = textwrap.wrap(printable(words), WIDTH - indent, break_long_words=False, break_on_hyphens=False)
+    lines = textwrap.wrap(text(words).plain, WIDTH - indent, break_long_words=False, break_on_hyphens=False)
     return [Text(margin + line, style) for line in lines]
 
 
@@ -40,7 +42,9 @@ def command(line: str, indent: int) -> Text:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Lines:
-    """A heading that starts with ">" is of a column of numbers."""
+    """A heading that starts with ">" marks a column of numbers, which is aligned to the right."""
+    from rich.table import Column, Table
+
     columns = [
         Column(Text(each.lstrip(">")), justify="right", no_wrap=True)
         if each[0] == ">"
@@ -64,7 +68,8 @@ def show(lines: Lines, *, stderr: bool = False) -> None:
     console(stderr=stderr).print(Text("\n").join(lines))
 
 
-def note(words: str) -> None:
+def inform(words: str) -> None:
+    """Tell the user something that is not part of the result."""
     show(prose(words), stderr=True)
 
 
@@ -78,7 +83,9 @@ def report(output: str, result: object, lines: Lines, indent: int | None = 2) ->
 
 @contextlib.contextmanager
 def progress(what: str, total: int) -> Iterator[Callable[[], None]]:
-    """A bar, and the call that advances it. With no terminal it is drawn once, at the end."""
+    """Show a progress bar, and yield the function that advances it. With no terminal, it is drawn only at the end."""
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
     columns = TextColumn(what), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
     with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as bar:
         task = bar.add_task(what, total=total)
@@ -86,7 +93,7 @@ def progress(what: str, total: int) -> Iterator[Callable[[], None]]:
 
 
 def get_consent(intent: Lines, *, yes: bool) -> None:
-    """Say what is about to happen, and return only if it may."""
+    """Say what is about to happen, and return only if the user agrees."""
     show(intent, stderr=True)
     if yes:
         return

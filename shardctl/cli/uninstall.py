@@ -1,22 +1,48 @@
-"""shardctl uninstall"""
+"""`shardctl uninstall`"""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from shardctl.cli.options import cluster_options, consent_options, output_option, timeout_option
+from shardctl.cli.connection import Connection, connection_options
+from shardctl.cli.options import consent_options, output_option, timeout_option
+from shardctl.cli.sections import object_lines
+from shardctl.cli.terminal import Lines, count, get_consent, inform, prose, report, text
 from shardctl.model.errors import BadInput
 from shardctl.model.names import check_name
 
+if TYPE_CHECKING:
+    from shardctl.commands.uninstall import UninstallSummary
+
 
 @click.command(short_help="Take an operator out of shardctl, and keep its objects.")
-@click.option("--operator", metavar="NAME", help="The operator to take out.")
-@click.option("--kind", "kinds", multiple=True, metavar="KIND", help="A primary kind that no Shard lists any more.")
-@click.option("--rights-only", is_flag=True, help="Strip only the coordinator's finalizer from Roles and RoleBindings.")
-@click.option("--skip-finalize", is_flag=True, help="Let objects that are being deleted go with no finalize hook.")
+@click.option(
+    "--operator", metavar="NAME", help="The operator to take out of shardctl. Required, except with --rights-only."
+)
+@click.option(
+    "--kind",
+    "kinds",
+    multiple=True,
+    metavar="KIND",
+    help="Also clean up this primary kind, which no Shard or Lease lists any more. Can be repeated.",
+)
+@click.option(
+    "--rights-only",
+    is_flag=True,
+    help="Only strip the coordinator's finalizer from teams' Roles and RoleBindings, for every operator unless "
+    "--operator names one.",
+)
+@click.option(
+    "--skip-finalize",
+    is_flag=True,
+    help="Go on even if objects are being deleted and still have the operator's finalizer. They are then deleted "
+    "without their finalize hook.",
+)
 @consent_options
-@timeout_option("10m", "How long it may take.")
-@cluster_options
+@timeout_option("10m", "How long the cleanup may take. After a timeout, run the command again.")
+@connection_options
 @output_option
 def uninstall(
     operator: str | None,
@@ -39,11 +65,7 @@ def uninstall(
       shardctl uninstall --operator sites
       shardctl uninstall --rights-only
     """
-    from shardctl.cli.connection import Connection
-    from shardctl.cli.terminal import get_consent, note, report
-    from shardctl.cli.views.removal import rights_intent, rights_lines, uninstall_intent, uninstall_lines
-    from shardctl.commands.rbac_finalizer import kept_roles, let_go
-    from shardctl.commands.removal import Uninstallation
+    from shardctl.commands.uninstall import Uninstallation, roles_with_finalizer, strip_role_finalizers
     from shardctl.telemetry import logs
 
     connection = Connection(**cluster)
@@ -52,19 +74,57 @@ def uninstall(
         if kinds or skip_finalize:
             raise BadInput("--rights-only touches no primary object. Leave out --kind and --skip-finalize.")
         name = None if operator is None else check_name("operator", operator.strip())
-        roles = connection.run(lambda client: kept_roles(client, name))
+        roles = connection.run(lambda client: roles_with_finalizer(client, name))
         if not dry_run:
-            get_consent(rights_intent(len(roles)), yes=yes)
-            connection.run(lambda client: let_go(client, roles))
-        report(output, {"roles": len(roles), "done": not dry_run}, rights_lines(len(roles), done=not dry_run))
+            get_consent(_roles_intent(len(roles)), yes=yes)
+            connection.run(lambda client: strip_role_finalizers(client, roles))
+        report(output, {"roles": len(roles), "done": not dry_run}, _roles_lines(len(roles), done=not dry_run))
         return
     if operator is None:
         raise click.UsageError("Missing option '--operator'.")
     work = connection.run(
-        lambda client: Uninstallation.prepare(client, operator, kinds, note, skip_finalize=skip_finalize)
+        lambda client: Uninstallation.prepare(client, operator, kinds, inform, skip_finalize=skip_finalize)
     )
     if not dry_run:
         work.require_finalized(work.summary.unfinalized)
-        get_consent(uninstall_intent(work.summary), yes=yes)
-        connection.run(lambda client: work.run(client, timeout, note))
-    report(output, work.summary, uninstall_lines(work.summary))
+        get_consent(_uninstall_intent(work.summary), yes=yes)
+        connection.run(lambda client: work.run(client, timeout, inform))
+    report(output, work.summary, _uninstall_lines(work.summary))
+
+
+def _uninstall_intent(plan: UninstallSummary) -> Lines:
+    yield from prose(f"This takes the operator {plan.operator} out of shardctl. No object is deleted.", style="bold")
+    kinds = f" ({', '.join(plan.kinds)})" if plan.kinds else ""
+    yield from prose(f"Its claims and finalizers are stripped from {count(plan.objects, 'object')}{kinds}.", 2)
+    shards = f" ({', '.join(plan.shards)})" if plan.shards else ""
+    yield from prose(
+        f"It deletes {count(len(plan.shards), 'Shard')}{shards} and {count(len(plan.leases), 'Lease')}.", 2
+    )
+    if plan.roles is None:
+        words = "You may not list Roles. If no coordinator runs, have an administrator run this with --rights-only."
+        yield from prose(words, 2, "yellow")
+    elif plan.roles:
+        yield from prose(f"The coordinator's finalizer is stripped from {_count_roles(plan.roles)}.", 2)
+    if plan.terminating:
+        words = "These are being deleted. Going on needs --skip-finalize, and then their finalize hook never runs:"
+        yield from prose(words, 2, "yellow")
+        yield from object_lines(plan.unfinalized, 20, "shardctl uninstall --dry-run -o json")
+
+
+def _uninstall_lines(result: UninstallSummary) -> Lines:
+    if not result.done:
+        return _uninstall_intent(result)
+    return [text(f"Operator {result.operator} uninstalled, {count(result.objects, 'object')} freed")]
+
+
+def _roles_intent(roles: int) -> Lines:
+    yield from prose(f"This strips the coordinator's finalizer from {_count_roles(roles)}.", style="bold")
+    yield from prose("A running coordinator puts it back, unless it was started with --no-keep-rights.", 2)
+
+
+def _roles_lines(roles: int, *, done: bool) -> Lines:
+    return [text(f"Finalizer stripped from {_count_roles(roles)}")] if done else _roles_intent(roles)
+
+
+def _count_roles(number: int) -> str:
+    return "1 Role or RoleBinding" if number == 1 else f"{number:,} Roles and RoleBindings"

@@ -1,4 +1,4 @@
-"""YAML that kubectl and Helm read as it was meant."""
+"""Write YAML in which kubectl and Helm read every string as a string."""
 
 import re
 
@@ -6,7 +6,7 @@ import yaml
 
 from shardctl.model.objects import Json
 
-# They read y, n and 1e3 as booleans and numbers. PyYAML does not, and so would leave them bare.
+# They read y, n and 1e3 as booleans and numbers. PyYAML does not, and so would leave them unquoted.
 _PLAIN_WORD = re.compile(r"[A-Za-z][-\w./]+")
 
 

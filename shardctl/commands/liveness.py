@@ -1,13 +1,13 @@
 """Whether a Lease's holder is alive, for a command that has not been watching the Lease.
 
-No one clock is believed. The holder's time on the Lease is compared with this machine's clock, and the API server's
-time on it with the API server's clock. Where the two disagree, only a renewal shows that the holder is alive.
+No single clock is trusted. The Lease's renewTime is compared with this machine's clock, and the time in its
+managedFields with the API server's clock. If the results differ, only a renewal shows that the holder is alive.
 """
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from shardctl.commands.roster import last_edit
+from shardctl.commands.listing import last_edit
 from shardctl.model.lease import Lease, Timing
 from shardctl.model.objects import StoredObject
 
@@ -24,7 +24,7 @@ class Clocks:
 
 
 def is_alive(first: Lease, latest: StoredObject, clocks: Clocks, watched: float, *, prove: bool) -> bool | None:
-    """`latest` was read `watched` seconds after `first`. None means that it must be watched for longer.
+    """`latest` was read `watched` seconds after `first`. None means that the Lease must be watched for longer.
 
     With `prove`, clocks that agree are not enough, as the holder may have died since its last renewal.
     """

@@ -1,9 +1,9 @@
-"""Find the operator, shard, kind or object that was typed, as kubectl would spell it."""
+"""Find the operator, shard, kind or object that the user typed. Kinds are written as for kubectl."""
 
 from collections.abc import Callable, Collection, Sequence
 
-from shardctl.commands.reading import Rosters, list_if_allowed, served_kinds
-from shardctl.commands.roster import Roster
+from shardctl.commands.reading import Operators, list_if_allowed, served_kinds
+from shardctl.health.operator_state import OperatorState
 from shardctl.kube.client import Client, Query
 from shardctl.model.errors import BadInput, ShardctlError
 from shardctl.model.fields import FieldSelector, Term
@@ -31,49 +31,54 @@ def split_resource(words: Sequence[str]) -> tuple[str, list[str]]:
     return kinds.pop(), list(dict.fromkeys(names))
 
 
-def narrowed(rosters: Rosters, operator: str | None) -> Rosters:
-    """The rosters that --operator selects."""
+def select_operator(operators: Operators, operator: str | None) -> Operators:
+    """The operator that --operator names, or all of them if the flag was not given."""
     if operator is None:
-        return rosters
+        return operators
     name = operator.strip()
-    if name not in rosters:
-        raise BadInput(f"No operator {name!r:.100} has a Shard or a Lease in this cluster.{_hint(name, rosters)}")
-    return {name: rosters[name]}
+    if name not in operators:
+        raise BadInput(f"No operator {name!r:.100} has a Shard or a Lease in this cluster.{_hint(name, operators)}")
+    return {name: operators[name]}
 
 
-def find_shard(rosters: Rosters, typed: str, names: Callable[[Roster], Collection[str]]) -> tuple[Roster, str]:
-    """Find a shard by its name, `team-a`, or by its Shard's, `sites.team-a`."""
+def find_shard(
+    operators: Operators, typed: str, names: Callable[[OperatorState], Collection[str]]
+) -> tuple[OperatorState, str]:
+    """Find a shard by its short name, `team-a`, or by the name of its Shard, `sites.team-a`."""
     typed = typed.strip()
-    known = [(roster, name) for roster in rosters.values() for name in names(roster)]
-    found = [(roster, name) for roster, name in known if typed in (name, f"{roster.operator}.{name}")]
+    known = [(state, name) for state in operators.values() for name in names(state)]
+    found = [(state, name) for state, name in known if typed in (name, f"{state.operator}.{name}")]
     if not found:
-        spelt = {f"{roster.operator}.{name}" if "." in typed else name for roster, name in known}
-        raise BadInput(f"There is no shard {typed!r:.100}.{_hint(typed, spelt)}")
+        written = {f"{state.operator}.{name}" if "." in typed else name for state, name in known}
+        raise BadInput(f"There is no shard {typed!r:.100}.{_hint(typed, written)}")
     if len(found) > 1:
-        raise _several(f"have a shard {typed}", [roster for roster, _ in found])
+        raise _several(f"have a shard {typed}", [state for state, _ in found])
     return found[0]
 
 
-async def find_served_kind(client: Client, rosters: Rosters, typed: str) -> tuple[Kind, Rosters]:
-    """A primary kind, and the operators that have it. It wins over any other kind of the same name."""
-    kind = await find_kind(client, typed, rosters)
-    if not (serving := serving_kind(rosters, kind)):
-        raise ShardctlError(f"{unlisted(rosters, kind)} A child goes with its parent, which `shardctl explain` names.")
+async def find_served_kind(client: Client, operators: Operators, typed: str) -> tuple[Kind, Operators]:
+    """A primary kind, and the operators that serve it."""
+    kind = await find_kind(client, typed, operators)
+    if not (serving := serving_kind(operators, kind)):
+        raise ShardctlError(
+            f"{not_primary(operators, kind)} A child goes with its parent, which `shardctl explain` names."
+        )
     return kind, serving
 
 
-def serving_kind(rosters: Rosters, kind: Kind) -> Rosters:
-    return {name: roster for name, roster in rosters.items() if kind.group_kind in roster.kinds}
+def serving_kind(operators: Operators, kind: Kind) -> Operators:
+    return {name: state for name, state in operators.items() if kind.group_kind in state.kinds}
 
 
-def unlisted(rosters: Rosters, kind: Kind) -> str:
-    whose = f" of {', '.join(rosters)}" if rosters else ""
+def not_primary(operators: Operators, kind: Kind) -> str:
+    whose = f" of {', '.join(operators)}" if operators else ""
     return f"No Shard{whose} lists the kind {kind.group_kind}."
 
 
-async def find_kind(client: Client, typed: str, rosters: Rosters) -> Kind:
+async def find_kind(client: Client, typed: str, operators: Operators) -> Kind:
+    """If several kinds have the typed name, a primary kind of one of the operators is preferred."""
     spellings, wanted = client.discovery.spellings, typed.strip().lower()
-    primary = await served_kinds(client, (kind for roster in rosters.values() for kind in roster.kinds))
+    primary = await served_kinds(client, (kind for state in operators.values() for kind in state.kinds))
     found = [kind for kind in primary if wanted in spellings(kind)]
     every = [] if found else await client.discovery.everything()
     found = found or [kind for kind in every if wanted in spellings(kind)]
@@ -86,14 +91,14 @@ async def find_kind(client: Client, typed: str, rosters: Rosters) -> Kind:
     return found[0]
 
 
-def only(rosters: Rosters, kind: Kind) -> Roster:
-    if len(rosters) > 1:
-        raise _several(f"serve the kind {kind.name}", list(rosters.values()))
-    return next(iter(rosters.values()))
+def only_operator(operators: Operators, kind: Kind) -> OperatorState:
+    if len(operators) > 1:
+        raise _several(f"serve the kind {kind.name}", list(operators.values()))
+    return next(iter(operators.values()))
 
 
 async def find_object(client: Client, kind: Kind, name: str, namespace: str | None) -> StoredObject:
-    """With no namespace it takes the one object of that name in the cluster."""
+    """With no namespace, the name must be unique in the cluster."""
     named = Query(kind, fields=FieldSelector((Term("metadata.name", True, name),)))
     if kind.namespaced and namespace is None:
         found = await client.find(named)
@@ -121,6 +126,6 @@ def _hint(typed: str, names: Collection[str]) -> str:
     return did_you_mean(typed, names) or " `shardctl status` lists them."
 
 
-def _several(what: str, rosters: list[Roster]) -> BadInput:
-    names = ", ".join(roster.operator for roster in rosters)
+def _several(what: str, operators: list[OperatorState]) -> BadInput:
+    names = ", ".join(state.operator for state in operators)
     return BadInput(f"Several operators {what}: {names}. Choose one with --operator.")

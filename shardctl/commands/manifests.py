@@ -1,4 +1,4 @@
-"""The Shards among the documents of a file, as people, kubectl and Helm write them."""
+"""Find and validate the Shards among the documents of a file, for `check -f` and `plan -f`."""
 
 import dataclasses
 import re
@@ -13,7 +13,7 @@ from shardctl.model.objects import GroupKind, Json
 from shardctl.model.shard import NOT_CREATED, SHARD, Shard
 from shardctl.model.suggestions import did_you_mean
 
-MAX_SHARDS = 2000  # the proof looks at every pair
+MAX_SHARDS = 2000  # `check -f` compares every pair
 
 _TOP = ("apiVersion", "kind", "metadata", "spec", "status")
 _FIELDS = (
@@ -26,9 +26,9 @@ _NOT_TEXT = {bool: "a boolean", int: "a number", float: "a number", type(None): 
 
 @dataclass
 class Manifests:
-    shards: dict[str, Shard] = field(default_factory=dict)  # by object name, as is `places`
-    places: dict[str, str] = field(default_factory=dict)
-    namespaced: dict[GroupKind, bool] = field(default_factory=dict)  # of the kinds whose CRD came along
+    shards: dict[str, Shard] = field(default_factory=dict)  # by object name
+    places: dict[str, str] = field(default_factory=dict)  # the file and document of each Shard
+    namespaced: dict[GroupKind, bool] = field(default_factory=dict)  # for the kinds whose CRD is among the documents
 
     def add(self, documents: list[object], source: str) -> None:
         for number, document in enumerate(documents, 1):
@@ -67,7 +67,7 @@ def _mapping(value: object) -> Json:
 
 
 def _meant_as_shard(manifest: Json) -> bool:
-    """A slip in `kind` or `apiVersion` must not hide a Shard from the check."""
+    """A typo in `kind` or `apiVersion` must not hide a Shard from the check."""
     version = manifest.get("apiVersion")
     return (
         str(version).startswith("shardctl.io")
@@ -83,7 +83,7 @@ def _read(manifest: Json) -> Shard:
             raise BadInput(f"a Shard has no field {key!r:.100} at its top level.{remedy}")
     if (manifest.get("apiVersion"), manifest.get("kind")) != (SHARD.api_version, SHARD.name):
         raise BadInput(f"this looks like a Shard. Give it 'apiVersion: {SHARD.api_version}' and 'kind: {SHARD.name}'.")
-    for path, value in _texts({"metadata": manifest.get("metadata"), "spec": manifest.get("spec")}, ""):
+    for path, value in _string_fields({"metadata": manifest.get("metadata"), "spec": manifest.get("spec")}, ""):
         if type(value) in _NOT_TEXT:
             raise BadInput(f"YAML reads {path} as {_NOT_TEXT[type(value)]}, and it must be text. Put it in quotes.")
     name = _mapping(manifest.get("metadata")).get("name")
@@ -91,17 +91,19 @@ def _read(manifest: Json) -> Shard:
         raise BadInput("the Shard has no name. Set metadata.name to <operator>.<shard>.")
     check_name("shard", name.rpartition(".")[2], MAX_SHARD_NAME)
     for key in ("selector", "fieldSelector", "namespaces", "namespaceSelector"):
-        if _mapping(manifest.get("spec")).get(key, "") is None:  # the API server would drop it, and so widen the scope
+        if (
+            _mapping(manifest.get("spec")).get(key, "") is None
+        ):  # the API server would drop the null, and widen the scope
             raise BadInput(f"spec.{key} is empty. Fill it in, or leave it out if you mean to match everything.")
     try:
         shard = Shard.from_manifest({**manifest, "status": None})
     except BadInput as error:
-        raise BadInput(_plainly(str(error))) from None
+        raise BadInput(_reword(str(error))) from None
     return dataclasses.replace(shard, created=NOT_CREATED, resolved=NOWHERE)
 
 
-def _texts(node: Any, path: str) -> Iterator[tuple[str, object]]:
-    """Every label value and namespace name."""
+def _string_fields(node: Any, path: str) -> Iterator[tuple[str, object]]:
+    """Every label value and namespace name, with its path. These must be strings."""
     if isinstance(node, dict):
         children = [(f"{path}.{key}".lstrip("."), value) for key, value in node.items()]
     else:
@@ -110,11 +112,11 @@ def _texts(node: Any, path: str) -> Iterator[tuple[str, object]]:
         yield from children
     elif path != "metadata.managedFields":
         for below, value in children:
-            yield from _texts(value, below)
+            yield from _string_fields(value, below)
 
 
-def _plainly(message: str) -> str:
-    """Reword what msgspec says of a document's shape."""
+def _reword(message: str) -> str:
+    """Turn msgspec's validation error into a message with a remedy."""
     found = re.fullmatch(
         r"(Object contains unknown|Object missing required) field `(.*?)`(?: - at `\$\.(.*)`)?\.", message
     )

@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 import time
 
-from shardctl.coordinator.census import Census, Unsettled
-from shardctl.coordinator.view import View
+from shardctl.coordinator.object_index import ObjectIndex, UnsettledObject
+from shardctl.coordinator.view import ClusterView
 from shardctl.model.errors import ApiError, LeaseLost
 from shardctl.model.lease import lease_name
 from shardctl.model.shard import Partition
@@ -16,52 +16,54 @@ from shardctl.tasks import wait
 from shardctl.telemetry.logs import log
 
 
-class Externals:
-    def __init__(self, view: View, census: Census) -> None:
+class ExternalShards:
+    def __init__(self, view: ClusterView, index: ObjectIndex) -> None:
         self._view = view
-        self._census = census
-        self._wakers: dict[Partition, asyncio.Event] = {}
+        self._index = index
+        self._changes: dict[Partition, asyncio.Event] = {}
 
     @property
     def partitions(self) -> set[Partition]:
-        external = (shard for shard in self._census.shards.values() if shard.drain_seconds is not None)
+        external = (shard for shard in self._index.shards.values() if shard.drain_seconds is not None)
         return {partition for shard in external for partition in shard.all_partitions}
 
-    def review(self) -> None:
-        for event in self._wakers.values():
+    def recheck(self) -> None:
+        """Make every held partition check its objects again."""
+        for event in self._changes.values():
             event.set()
 
     async def hold(self, partition: Partition) -> None:
-        """Serve the partition for as long as its Lease is held."""
-        leases, name = self._view.leases, lease_name(self._census.operator, partition)
+        """Take the partition's Lease, and keep its claims correct for as long as the Lease is held."""
+        leases, name = self._view.leases, lease_name(self._index.operator, partition)
         if partition not in self.partitions:
             return
-        notes = shard_notes(self._census.shards[partition.shard])
-        held_lease = await leases.acquire(name, notes, ask=True, in_use=str(partition) in self._census.counts)
-        held_lease.trusted = None  # the coordinator claims without a reach note, so it leaves none
+        annotations = shard_notes(self._index.shards[partition.shard])
+        held_lease = await leases.acquire(name, annotations, ask=True, in_use=str(partition) in self._index.counts)
+        # The coordinator claims in every namespace, so it leaves no watch scope on the Lease for the next holder.
+        held_lease.trusted = None
         log.info("lease taken for an external shard", lease=name)
-        changed = self._wakers[partition] = asyncio.Event()
+        changed = self._changes[partition] = asyncio.Event()
         try:
             with contextlib.suppress(LeaseLost):
                 async with held_lease.lasting():
                     while True:
-                        again = await self._round(partition, held_lease)
+                        again = await self._reconcile_claims(partition, held_lease)
                         await wait(changed, self._view.timing.retry if again else None)
         finally:
-            del self._wakers[partition]
+            del self._changes[partition]
             await leases.leave(held_lease)
 
-    async def _round(self, partition: Partition, held_lease: HeldLease) -> bool:
+    async def _reconcile_claims(self, partition: Partition, held_lease: HeldLease) -> bool:
         """Make one pass over the partition's objects, and return True if a write failed or has to wait."""
-        census, again = self._census, False
-        shard = census.shards.get(partition.shard)
+        index, again = self._index, False
+        shard = index.shards.get(partition.shard)
         if shard is None or shard.drain_seconds is None:
             return False
         held_lease.note(shard_notes(shard))
-        for entry in [*census.stale.get(str(partition), {}).values(), *census.unclaimed.get(partition, {}).values()]:
+        for entry in [*index.stale.get(str(partition), {}).values(), *index.unclaimed.get(partition, {}).values()]:
             if entry.stripped and time.monotonic() < entry.since + self._view.timing.duration:
                 again = True
-            elif census.unsettled.get(entry.obj.meta.uid) is entry:  # or it has changed, and comes round again
+            elif index.unsettled.get(entry.obj.meta.uid) is entry:  # a changed object gets another pass
                 try:
                     await self._write(entry, partition, shard.drain_seconds, held_lease)
                 except ApiError as error:
@@ -69,10 +71,12 @@ class Externals:
                     again = True
         return again
 
-    async def _write(self, entry: Unsettled, partition: Partition, drain_seconds: int, held_lease: HeldLease) -> None:
-        client, marks = self._view.client, self._census.marks
+    async def _write(
+        self, entry: UnsettledObject, partition: Partition, drain_seconds: int, held_lease: HeldLease
+    ) -> None:
+        client, marks = self._view.client, self._index.marks
         if entry.claim is None:
-            # With no finalizer: the external operator brings its own.
+            # No finalizer is added, because the external operator has its own.
             if await claims.claim(client, entry.obj, marks, partition, held_lease.writes):
                 log.info("object claimed", object=str(entry.obj), partition=str(partition))
         elif await claims.start_draining(client, entry.obj, marks, drain_seconds, held_lease.writes):

@@ -1,11 +1,11 @@
-"""Remove the claims that no longer hold, where no live holder does."""
+"""Remove the stale claims that no live instance will remove. A claim is stale if its object is assigned elsewhere."""
 
 import asyncio
 import time
 from functools import partial
 
-from shardctl.coordinator.census import Census, Unsettled
-from shardctl.coordinator.view import View
+from shardctl.coordinator.object_index import ObjectIndex, UnsettledObject
+from shardctl.coordinator.view import ClusterView
 from shardctl.model.errors import ApiError, LeaseLost
 from shardctl.model.lease import KINDS, LEASE, Lease, Timing, lease_name
 from shardctl.model.names import DRAINING, SYSTEM_NAMESPACE
@@ -21,19 +21,19 @@ from shardctl.telemetry.logs import log
 
 # Taking a Lease may stop a healthy instance, so a sweep that keeps failing is tried less and less often.
 _LONGEST_PAUSE = 300.0
-_LONGEST_PAUSE_UNLEASED = 30.0
+_LONGEST_PAUSE_WITHOUT_LEASE = 30.0
 
 
 class Repair:
-    def __init__(self, view: View, census: Census) -> None:
+    def __init__(self, view: ClusterView, index: ObjectIndex) -> None:
         self._view = view
-        self._census = census
+        self._index = index
         self._leases = view.leases
-        self._log = log.bind(operator=census.operator)
+        self._log = log.bind(operator=index.operator)
 
     async def sweep(self, partition: Partition) -> None:
-        """Return once the partition has no stale claim. Most often its own holder removes them."""
-        name, pause = lease_name(self._census.operator, partition), self._view.timing.retry
+        """Return once the partition has no stale claim. Usually its own instance removes them first."""
+        name, pause = lease_name(self._index.operator, partition), self._view.timing.retry
         while self._stale(partition):
             try:
                 if held_lease := await self._obtain(partition, name):
@@ -46,67 +46,71 @@ class Repair:
             await asyncio.sleep(pause)
 
     async def clear(self, claim: str) -> None:
-        """Remove a claim that names no partition, and so has no Lease, from each object once its time is up."""
-        while entries := self._census.stale.get(claim):
+        """Remove a claim that names no partition, and so has no Lease, from each object after a grace period."""
+        while entries := self._index.stale.get(claim):
             pause = self._view.timing.retry
             for entry in list(entries.values()):
-                left = entry.since + self._wait_for(entry) - time.monotonic()
+                left = entry.since + self._grace_period(entry) - time.monotonic()
                 if left > 0:
                     pause = min(pause, left)
                     continue
                 try:
                     if await claims.release(
-                        self._view.client, entry.obj, self._census.marks, self._view.leadership.writes
+                        self._view.client, entry.obj, self._index.marks, self._view.leadership.writes
                     ):
                         self._log.info("object freed", object=str(entry.obj), claim=claim)
                 except ApiError as error:
                     self._log.warning("cannot free an object, will retry", object=str(entry.obj), error=str(error))
             await asyncio.sleep(pause)
 
-    def _wait_for(self, entry: Unsettled) -> float:
+    def _grace_period(self, entry: UnsettledObject) -> float:
         if entry.claim == DRAINING:
-            return drain_seconds(entry.obj, self._census.operator)
-        return self._view.timing.duration  # written by hand, so the last owner needs time to notice
+            return drain_seconds(entry.obj, self._index.operator)
+        return self._view.timing.duration  # someone edited the claim, so the last owner needs time to notice
 
-    def _stale(self, partition: Partition) -> dict[str, Unsettled]:
-        shard = self._census.shards.get(partition.shard)
+    def _stale(self, partition: Partition) -> dict[str, UnsettledObject]:
+        shard = self._index.shards.get(partition.shard)
         external = shard is not None and shard.drain_seconds is not None and partition.number < shard.partitions
-        return {} if external else self._census.stale.get(str(partition), {})
+        return {} if external else self._index.stale.get(str(partition), {})
 
     async def _obtain(self, partition: Partition, name: str) -> HeldLease | None:
-        """Wait for the partition's Lease. Return None if its stale claims have gone meanwhile."""
-        pause, paused_until = self._view.timing.retry, 0.0  # of the releases that take no Lease, which hold up no other
+        """Wait for the partition's Lease. Return None if its stale claims have gone meanwhile.
 
+        While a live instance holds the Lease, release the objects that are outside of what that instance watches.
+        """
+        # Failed releases back off without sleeping, so that the Lease is still taken as soon as it is free.
+        pause, paused_until = self._view.timing.retry, 0.0
         with self._leases.waking(asyncio.Event()) as changed:
             while stale := self._stale(partition):
-                sighting = self._leases.sightings.get(name)
-                notes = {} if sighting else self._notes(partition)
-                if held_lease := await self._leases.try_take(name, notes, in_use=True):
+                observed = self._leases.sightings.get(name)
+                annotations = {} if observed else self._lease_annotations(partition)
+                if held_lease := await self._leases.try_take(name, annotations, in_use=True):
                     return held_lease
                 now = time.monotonic()
                 overdue = now - 2 * self._view.timing.retry
                 waiting = [entry for entry in stale.values() if entry.since < overdue]
-                if sighting and (reach := sighting.lease.reach):
-                    unreached = [entry.obj for entry in waiting if not _within(entry.obj, reach)]
+                if observed and (scope := observed.lease.reach):
+                    unwatched = [entry.obj for entry in waiting if not _in_scope(entry.obj, scope)]
                     if now >= paused_until:
-                        freed = await each(unreached, partial(self._free_unreached, name), at_once=8)
-                        pause = self._view.timing.retry if all(freed) else min(2 * pause, _LONGEST_PAUSE_UNLEASED)
+                        freed = await each(unwatched, partial(self._release_unwatched, name), at_once=8)
+                        pause = self._view.timing.retry if all(freed) else min(2 * pause, _LONGEST_PAUSE_WITHOUT_LEASE)
                         paused_until = 0.0 if all(freed) else time.monotonic() + pause
                 await wait(changed, self._leases.patience(name))
         return None
 
-    async def _free_unreached(self, name: str, obj: StoredObject) -> bool:
-        """Remove a claim where the holder is not at work, with no Lease. Return False if that has failed.
+    async def _release_unwatched(self, name: str, obj: StoredObject) -> bool:
+        """Remove a claim outside the holder's watch scope, without taking the Lease. Return False on failure.
 
-        The Lease is read after the object. A holder that notes its namespace later finds it by a list, and claims it
-        anew before it starts, which outdates this write. The reading is good for as long as a renewal would be, so
-        that the write cannot land once a later note has stood for a whole duration.
+        The Lease is read after the object. If the holder adds the object's namespace to its scope after that, it
+        lists the object and claims it again before it reconciles, which makes this write fail with a conflict.
+        The write must be sent within a renew deadline of reading the Lease, so that it cannot be persisted after
+        a newer scope has been on the Lease for a whole duration, when the holder trusts its claims there.
         """
         client, read = self._view.client, time.monotonic()
         try:
             stored = await client.get(LEASE, (SYSTEM_NAMESPACE, name))
             lease = Lease.of(stored) if stored else None
-            if lease is None or lease.reach is None or _within(obj, lease.reach):
+            if lease is None or lease.reach is None or _in_scope(obj, lease.reach):
                 return True
 
             def in_time() -> None:
@@ -114,25 +118,25 @@ class Repair:
                 if time.monotonic() >= read + min(Timing(lease.duration).deadline, self._view.timing.deadline):
                     raise LeaseLost(f"The Lease {name} was read too long ago.")
 
-            if await claims.release(client, obj, self._census.marks, self._view.leadership.writes.part(in_time)):
+            if await claims.release(client, obj, self._index.marks, self._view.leadership.writes.part(in_time)):
                 self._log.info("object freed", object=str(obj), lease=name)
         except (ApiError, LeaseLost) as error:
             self._log.warning("cannot free an object, will retry", object=str(obj), error=str(error))
             return False
         return True
 
-    def _notes(self, partition: Partition) -> dict[str, str | None]:
-        shard = self._census.shards.get(partition.shard)
-        return shard_notes(shard) if shard else {KINDS: " ".join(str(kind.group_kind) for kind in self._census.kinds)}
+    def _lease_annotations(self, partition: Partition) -> dict[str, str | None]:
+        shard = self._index.shards.get(partition.shard)
+        return shard_notes(shard) if shard else {KINDS: " ".join(str(kind.group_kind) for kind in self._index.kinds)}
 
     async def _sweep(self, partition: Partition, held_lease: HeldLease) -> None:
-        operator = self._census.operator
+        operator = self._index.operator
         sweep = Sweep(self._view.client, operator, partition, lambda: list(self._view.shards.of(operator).values()))
-        await sweep.run(self._leases, held_lease, self._census.kinds)
+        await sweep.run(self._leases, held_lease, self._index.kinds)
         self._log.info("swept", partition=str(partition), freed=sweep.freed, draining=len(sweep.draining))
         if sweep.errors:
             raise sweep.errors[0]
 
 
-def _within(obj: StoredObject, reach: WatchScope) -> bool:
-    return reach.covers(obj.kind.group_kind, obj.meta.namespace)
+def _in_scope(obj: StoredObject, scope: WatchScope) -> bool:
+    return scope.covers(obj.kind.group_kind, obj.meta.namespace)

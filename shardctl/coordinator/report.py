@@ -7,10 +7,12 @@ from datetime import UTC, datetime
 
 from prometheus_client import Gauge
 
-from shardctl.coordinator.census import Census
-from shardctl.coordinator.diagnosis import Diagnosis, Diagnostician, Topic
-from shardctl.coordinator.view import View
-from shardctl.health.problems import Cause, Finding, Problem, Survey
+from shardctl.coordinator.debounce import LastingProblems, ProblemDebouncer, ProblemKey
+from shardctl.coordinator.object_index import ObjectIndex
+from shardctl.coordinator.view import ClusterView
+from shardctl.health.object_problems import Finding, describe
+from shardctl.health.operator_state import OperatorState
+from shardctl.health.problems import Cause, Problem
 from shardctl.kube.events import Recorder
 from shardctl.model.conditions import conditions_of, find_condition, with_condition
 from shardctl.model.objects import Json, StoredObject
@@ -19,117 +21,115 @@ from shardctl.telemetry import metrics
 from shardctl.telemetry.logs import log
 
 READY = "Ready"
-PROBLEMS = "Problems"  # sums up the others, for the column of `kubectl get shards`
+PROBLEMS = "Problems"  # summarizes the other conditions, for a column of `kubectl get shards`
 _EVENTS_PER_ROUND = 50
-_REPEAT_SECONDS = 3000  # the API server forgets an Event after an hour
-_CAUSES = {cause.value: cause for cause in Cause}
+_REPEAT_SECONDS = 3000  # the API server deletes an Event after an hour
+_CAUSES = frozenset(Cause)
 _OBSOLETE = "OlderHolder"  # a condition that an earlier coordinator may have left on a Shard
 _Series = tuple[Gauge, tuple[str, ...]]
 
 
 class Reporter:
-    def __init__(self, view: View, census: Census) -> None:
+    def __init__(self, view: ClusterView, index: ObjectIndex) -> None:
         self._view = view
-        self._census = census
+        self._index = index
         self._recorder = Recorder(view.client, "shardctl-coordinator")
-        self._diagnostician = Diagnostician(view, census, self._standing())
-        self._told: dict[Hashable, float] = {}
+        self._debouncer = ProblemDebouncer(view, index, self._reported_before())
+        self._recorded: dict[Hashable, float] = {}  # when the Event of each current case was last recorded
         self._series: set[_Series] = set()
 
     async def run(self) -> None:
-        """Look twice in each retry period. A look at a cluster where nothing has changed costs next to nothing."""
-        view, census = self._view, self._census
+        """Poll twice in each retry period. A poll only compares a few values unless something has changed."""
+        view, index = self._view, self._index
         reported: object = None
         try:
             while True:
-                if view.current and census.taken:
-                    live = view.live_leases(census.operator)
+                if view.current and index.ready:
+                    live = view.live_leases(index.operator)
                     holders = {partition: (lease.holder, lease.term, lease.notes) for partition, lease in live.items()}
-                    unknown = [shard.unknown for shard in census.shards.values()]
-                    state = view.revision, census.revision, holders, unknown, time.monotonic() // 60
-                    if state != reported:
-                        reported = state if await self._publish(view.survey(census.operator, census.shards)) else None
+                    unknown = [shard.unknown for shard in index.shards.values()]
+                    inputs = view.revision, index.revision, holders, unknown, time.monotonic() // 60
+                    if inputs != reported:
+                        reported = inputs if await self._publish(view.state(index.operator, index.shards)) else None
                 await asyncio.sleep(view.timing.retry / 2)
         finally:
             self._export({})
 
-    async def _publish(self, survey: Survey) -> bool:
+    async def _publish(self, state: OperatorState) -> bool:
         """Return True if nothing is left to publish."""
-        diagnosis = self._diagnostician.diagnose(survey)
-        self._export(self._gauges(diagnosis))
-        statuses = [(obj, self._status(name, obj, diagnosis)) for name, obj in self._shard_objects().items()]
+        lasting = self._debouncer.update(state)
+        self._export(self._gauges(lasting))
+        statuses = [(obj, self._status(name, obj, lasting)) for name, obj in self._shard_objects().items()]
         written = await each([pair for pair in statuses if pair[1]], lambda pair: self._view.write_status(*pair))
-        return await self._record_events(diagnosis) and all(written) and not diagnosis.unripe
+        return await self._record_events(lasting) and all(written) and not lasting.pending
 
     def _shard_objects(self) -> dict[str, StoredObject]:
         named = ((obj.meta.name.partition("."), obj) for obj in self._view.shard_objects.store)
-        return {name: obj for (operator, _, name), obj in named if operator == self._census.operator}
+        return {name: obj for (operator, _, name), obj in named if operator == self._index.operator}
 
-    def _standing(self) -> set[Topic]:
+    def _reported_before(self) -> set[ProblemKey]:
         return {
-            (shard, _CAUSES[condition["type"]])
+            (shard, condition["type"])
             for name, obj in self._shard_objects().items()
             for condition in conditions_of(obj.outline())
             for shard in (name, "")
             if condition["type"] in _CAUSES
         }
 
-    def _objects(self, shard: str) -> int:
-        return sum(count for claim, count in self._census.counts.items() if claim.rpartition(".")[0] == shard)
+    def _claimed_count(self, shard: str) -> int:
+        return sum(count for claim, count in self._index.counts.items() if claim.rpartition(".")[0] == shard)
 
-    def _status(self, name: str, obj: StoredObject, diagnosis: Diagnosis) -> Json:
+    def _status(self, name: str, obj: StoredObject, lasting: LastingProblems) -> Json:
         """What must change in a Shard's status."""
-        shard, current = diagnosis.survey.shards.get(name), obj.outline()
-        if shard != self._view.shards.of(self._census.operator).get(name):
-            return {}  # the census has yet to catch up with it
-        countable = (
-            shard is not None and not shard.unmanaged and not shard.kinds.keys() & self._census.unreadable.keys()
-        )
+        shard, current = lasting.state.shards.get(name), obj.outline()
+        if shard != self._view.shards.of(self._index.operator).get(name):
+            return {}  # the index has not caught up with this version of the Shard
+        countable = shard is not None and not shard.unmanaged and not shard.kinds.keys() & self._index.unreadable.keys()
         wanted = {
             "observedGeneration": obj.meta.generation,
             "scope": shard.summary if shard else None,
-            "instances": len(diagnosis.survey.instances(name)),
-            "objects": self._objects(name) if countable else None,
-            "conditions": _conditions(name, current, diagnosis),
+            "instances": len(lasting.state.instances(name)),
+            "objects": self._claimed_count(name) if countable else None,
+            "conditions": _conditions(name, current, lasting),
         }
         return {key: value for key, value in wanted.items() if (current.get("status") or {}).get(key) != value}
 
-    async def _record_events(self, diagnosis: Diagnosis) -> bool:
+    async def _record_events(self, lasting: LastingProblems) -> bool:
         """Return True if every case now has its Event."""
-        earlier, self._told = self._told, {}
-        now, due = time.monotonic(), []
-        for key, obj, case in self._cases(diagnosis):
+        earlier, self._recorded = self._recorded, {}
+        now, unrecorded = time.monotonic(), []
+        for key, obj, case in self._cases(lasting):
             if key in earlier and now - earlier[key] < _REPEAT_SECONDS:
-                self._told[key] = earlier[key]
+                self._recorded[key] = earlier[key]
             else:
-                due.append((key, obj, case))
-        for key, obj, case in due[:_EVENTS_PER_ROUND]:
-            if key not in self._told:
-                self._told[key] = now
-                problem = case if isinstance(case, Problem) else diagnosis.survey.describe(case)
-                log.warning("problem", operator=self._census.operator, problem=problem.cause, message=str(problem))
+                unrecorded.append((key, obj, case))
+        for key, obj, case in unrecorded[:_EVENTS_PER_ROUND]:
+            if key not in self._recorded:
+                self._recorded[key] = now
+                problem = case if isinstance(case, Problem) else describe(lasting.state, case)
+                log.warning("problem", operator=self._index.operator, problem=problem.cause, message=str(problem))
                 guard = self._view.leadership.check
                 await self._recorder.record(obj, problem.cause, str(problem), warning=True, guard=guard)
-        return len(due) <= _EVENTS_PER_ROUND
+        return len(unrecorded) <= _EVENTS_PER_ROUND
 
-    def _cases(self, diagnosis: Diagnosis) -> Iterator[tuple[Hashable, StoredObject, Problem | Finding]]:
+    def _cases(self, lasting: LastingProblems) -> Iterator[tuple[Hashable, StoredObject, Problem | Finding]]:
         shards = self._shard_objects()
-        # The first case goes on the Shard as well, as a terminating namespace takes no Event.
-        for (name, cause), cases in diagnosis.cases.items():
+        # The first case is also recorded on the Shard, because no Event can be created in a terminating namespace.
+        for (name, cause), cases in lasting.cases.items():
             if name in shards:
                 yield (shards[name].meta.uid, cause), shards[name], cases[0]
-        for findings in diagnosis.findings.values():
+        for findings in lasting.findings.values():
             for finding in findings:
                 yield (finding.obj.meta.uid, finding.cause), finding.obj, finding
 
-    def _gauges(self, diagnosis: Diagnosis) -> dict[_Series, int]:
-        operator, survey = self._census.operator, diagnosis.survey
+    def _gauges(self, lasting: LastingProblems) -> dict[_Series, int]:
+        operator, state = self._index.operator, lasting.state
         values: dict[_Series, int] = {(metrics.problems, (operator, "", Cause.UNOWNED)): 0}
-        for shard, cause in diagnosis.cases:
-            values[metrics.problems, (operator, shard, cause)] = diagnosis.count(shard, cause)
-        for name in survey.shards:
-            values[metrics.shard_objects, (operator, name)] = self._objects(name)
-            values[metrics.shard_instances, (operator, name)] = len(survey.instances(name))
+        for shard, cause in lasting.cases:
+            values[metrics.problems, (operator, shard, cause)] = lasting.count(shard, cause)
+        for name in state.shards:
+            values[metrics.shard_objects, (operator, name)] = self._claimed_count(name)
+            values[metrics.shard_instances, (operator, name)] = len(state.instances(name))
         return values
 
     def _export(self, values: dict[_Series, int]) -> None:
@@ -140,19 +140,19 @@ class Reporter:
         self._series = set(values)
 
 
-def _conditions(name: str, shard: Json, diagnosis: Diagnosis) -> list[Json]:
-    """`Ready`, a condition for each kind of problem and their summary while they last, and those of others."""
-    messages = {cause.value: message for cause in Cause if (message := diagnosis.message(name, cause))}
+def _conditions(name: str, shard: Json, lasting: LastingProblems) -> list[Json]:
+    """`Ready`, one condition for each cause, `Problems` as their summary, and any that other controllers have set."""
+    messages = {cause.value: message for cause in Cause if (message := lasting.message(name, cause))}
     wanted = [(cause, "True", cause, message) for cause, message in messages.items()]
     if messages:
-        counts = {cause: sum(diagnosis.count(each, Cause(cause)) for each in (name, "")) for cause in messages}
+        counts = {cause: sum(lasting.count(each, cause) for each in (name, "")) for cause in messages}
         summary = ",".join(f"{cause}({count})" if count > 1 else cause for cause, count in counts.items())
         wanted.append((PROBLEMS, "True", "Reported", summary))
-    unready, ready = diagnosis.unready.get(name), find_condition(shard, READY)
-    # A Lease that is between two holders does not make a ready shard unready.
+    unready, ready = lasting.unready.get(name), find_condition(shard, READY)
+    # A ready shard stays ready until the problem has lasted, as its Lease may only be passing to another instance.
     if unready and (unready.cause in messages or not ready or ready["status"] != "True"):
         wanted.insert(0, (READY, "False", unready.cause.value, str(unready)))
-    elif name in diagnosis.survey.shards and diagnosis.survey.shards[name].unmanaged:
+    elif name in lasting.state.shards and lasting.state.shards[name].unmanaged:
         wanted.insert(0, (READY, "True", "Unmanaged", "What this shard wins gets no claim and no report."))
     else:
         wanted.insert(0, (READY, "True", "Served", "Every partition has a live holder."))

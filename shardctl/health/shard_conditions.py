@@ -1,17 +1,19 @@
-"""What a Shard's conditions know, and a command cannot see for itself."""
+"""Read problems back from a Shard's conditions, where a command cannot find them with the user's permissions.
+
+The message of a condition has one line for each problem. A coordinator of another version may have written it.
+"""
 
 import re
 from collections.abc import Iterator
 
-from shardctl.commands.roster import Roster
-from shardctl.health.problems import THE_NAMESPACE, Absence, Cause, Problem
-from shardctl.health.reports import namespace_in
+from shardctl.health.operator_state import NamespaceState, OperatorState
+from shardctl.health.problems import Cause, Problem
+from shardctl.health.shard_problems import OTHER_NAMESPACES, THE_NAMESPACE, namespace_in
 from shardctl.model.shard import Shard
 
-# A condition has one line for each case. Those that start with this or THE_NAMESPACE take the coordinator to find.
-COORDINATOR_CANNOT = "The coordinator cannot"
+COORDINATOR_CANNOT = "The coordinator cannot"  # starts each line about the coordinator's own permissions
 
-_FROM_LEASES = (
+_SHARD_CAUSES = (
     Cause.NO_LIVE_INSTANCE,
     Cause.FORBIDDEN,
     Cause.WATCH_FAILING,
@@ -20,43 +22,46 @@ _FROM_LEASES = (
     Cause.OPERATOR_DOWN,
     Cause.DELETE_WITHHELD,
 )
-_FROM_OBJECTS = (Cause.UNOWNED, Cause.OVERLAP, Cause.HANDOVER_STUCK, Cause.DELETION_BLOCKED, Cause.TOO_DEEP)
-ABOUT_OBJECTS = (Cause.HOOK_FAILING, Cause.NOT_ACCEPTED)
+HOOK_CAUSES = (Cause.HOOK_FAILING, Cause.NOT_ACCEPTED)
+_OWNERSHIP_CAUSES = (Cause.UNOWNED, Cause.OVERLAP, Cause.HANDOVER_STUCK, Cause.DELETION_BLOCKED, Cause.TOO_DEEP)
 _REMEDY = "The coordinator reports this, in the Shard's conditions."
 
 
-def from_conditions(roster: Roster, shard: Shard, namespace: str | None) -> Iterator[Problem]:
-    """The problems in a Shard's conditions. With a `namespace`, those of other namespaces are left out."""
-    unread = not roster.unread.isdisjoint(shard.all_partitions)
-    for cause in (*_FROM_LEASES, *ABOUT_OBJECTS, Cause.MISSING_NAMESPACE):
-        for line in roster.condition(shard.name, cause).splitlines():
-            on_unread_lease = unread and cause is not Cause.MISSING_NAMESPACE
-            news = on_unread_lease or line.startswith((COORDINATOR_CANNOT, THE_NAMESPACE))
-            if news and (namespace is None or _concerns(line, namespace)):
-                yield Problem(cause, shard.name, line, _REMEDY)
+def from_conditions(state: OperatorState, shard: Shard, namespace: str | None) -> Iterator[Problem]:
+    """The problems that only the coordinator can find, and those on Leases that the user may not read.
+
+    With a `namespace`, the problems of other namespaces are left out.
+    """
+    unreadable = not state.can_read_leases(shard)
+    for cause in (*_SHARD_CAUSES, *HOOK_CAUSES, Cause.MISSING_NAMESPACE):
+        for line in state.condition(shard.name, cause).splitlines():
+            on_unreadable_lease = unreadable and cause is not Cause.MISSING_NAMESPACE
+            needed = on_unreadable_lease or line.startswith((COORDINATOR_CANNOT, THE_NAMESPACE))
+            if needed and (namespace is None or _concerns(line, namespace)):
+                yield Problem(cause, (shard.name,), line, _REMEDY)
 
 
-def about_unseen_objects(roster: Roster, shard: Shard) -> Iterator[Problem]:
-    """The conditions about objects, for a caller who may not list all of the shard's objects."""
-    for cause in _FROM_OBJECTS:
-        if message := roster.condition(shard.name, cause):
-            yield Problem(cause, shard.name, message, _REMEDY)
+def ownership_conditions(state: OperatorState, shard: Shard) -> Iterator[Problem]:
+    """The problems with objects' ownership, for a user who may not list all of the shard's objects."""
+    for cause in _OWNERSHIP_CAUSES:
+        if message := state.condition(shard.name, cause):
+            yield Problem(cause, (shard.name,), message, _REMEDY)
 
 
-def reported_absence(roster: Roster, namespace: str) -> Absence | None:
-    """What the coordinator says of a namespace, for a caller who may not read namespaces."""
-    for shard in roster.shards:
-        message = roster.condition(shard, Cause.MISSING_NAMESPACE)
-        for absence in Absence:
-            if f"{THE_NAMESPACE} {namespace} of shard {shard} {absence}." in message:
-                return absence
+def reported_namespace_state(state: OperatorState, namespace: str) -> NamespaceState | None:
+    """Whether the coordinator reports a namespace as missing, for a user who may not read namespaces."""
+    for shard in state.shards:
+        message = state.condition(shard, Cause.MISSING_NAMESPACE)
+        for why in NamespaceState:
+            if f"{THE_NAMESPACE} {namespace} of shard {shard} {why}." in message:
+                return why
     return None
 
 
 def _concerns(line: str, namespace: str) -> bool:
     if line.startswith(THE_NAMESPACE):
         return line.startswith(f"{THE_NAMESPACE} {namespace} ")
-    if only := re.search(r"^[^.,]* [A-Z]\w* ([a-z0-9-]+)/", line):  # a line about one object
-        return only[1] == namespace
-    others = line.partition(" The same goes for ")[2].partition(". ")[0]
+    if one_object := re.search(r"^[^.,]* [A-Z]\w* ([a-z0-9-]+)/", line):  # as in "Work keeps failing on Site shop/web."
+        return one_object[1] == namespace
+    others = line.partition(OTHER_NAMESPACES)[2].partition(". ")[0]
     return namespace_in(line) in (None, namespace) or namespace in others.split(", ") or others.endswith(" more")

@@ -7,8 +7,8 @@ from shardctl.model.objects import GroupKind, StoredObject
 from shardctl.model.shard import HashBy, Shard
 
 
-def unmet(obj: StoredObject, shard: Shard, failed: Mismatch) -> str:
-    """What follows the shard's name in a sentence about the part of its scope that the object fails."""
+def why_unmatched(obj: StoredObject, shard: Shard, failed: Mismatch) -> str:
+    """Which part of the shard's scope the object fails. The text completes a sentence that starts with the shard."""
     match failed:
         case Requirement(key=key):
             has = f"{key}={obj.meta.labels[key]}" if key in obj.meta.labels else f"no label {key}"
@@ -27,15 +27,15 @@ def unmet(obj: StoredObject, shard: Shard, failed: Mismatch) -> str:
         case Miss.NAMESPACE:
             return f"serves {shard.namespaces}, and not the namespace {obj.meta.namespace}"
         case Miss.CLUSTER_SCOPED:
-            return "is limited to namespaces, and has no label selector to take a cluster-scoped object by"
+            return "is limited to namespaces, and needs a label selector to match a cluster-scoped object"
         case Miss.SAMPLE if shard.hash_by is HashBy.NAMESPACE and obj.meta.namespace:
             return f"takes {shard.percent}% of the namespaces, and {obj.meta.namespace} is not in that sample"
         case Miss.SAMPLE:
             return f"takes {shard.percent}% of what matches, and the object is not in that sample"
 
 
-def outranked(loser: Shard, winner: Shard) -> str:
-    """What follows the name of a shard that matches, and loses."""
+def why_outranked(loser: Shard, winner: Shard) -> str:
+    """Why a shard that matches does not win. The text completes a sentence that starts with that shard."""
     if winner.priority != loser.priority:
         return f"matches, but {winner.name} has the higher priority ({winner.priority} over {loser.priority})"
     by = "is older" if winner.created != loser.created else "is as old and comes first by name"

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from shardctl.model.assign import mismatch, rank
 from shardctl.model.labels import Requirement
 from shardctl.model.objects import StoredObject
-from shardctl.model.reasons import unmet
+from shardctl.model.reasons import why_unmatched
 from shardctl.model.shard import Shard
 
 LabelEdit = dict[str, str | None]  # None removes the label
@@ -21,7 +21,7 @@ class Impossible:
 
 
 def smallest_change(obj: StoredObject, shard: Shard, shards: Iterable[Shard]) -> LabelEdit | Impossible:
-    """The fewest labels to set or remove. Where it can, it also keeps clear of an overlap that the shard would win."""
+    """The fewest labels to set or remove. A change that causes no overlap is preferred, even if it is larger."""
     kind = obj.kind.group_kind
     peers = [each for each in shards if each.name != shard.name and kind in each.kinds]
     peers = [each for each in peers if each.priority >= shard.priority]
@@ -30,12 +30,12 @@ def smallest_change(obj: StoredObject, shard: Shard, shards: Iterable[Shard]) ->
         return Impossible(f"the selector of {shard.name} contradicts itself")
     matching = relabelled(obj, alone)
     if failed := mismatch(matching, shard):
-        return Impossible(f"{shard.name} {unmet(obj, shard, failed)}")
-    betters = [each for each in peers if rank(each) < rank(shard)]
-    for rivals in (peers, betters):
+        return Impossible(f"{shard.name} {why_unmatched(obj, shard, failed)}")
+    higher_ranked = [each for each in peers if rank(each) < rank(shard)]
+    for rivals in (peers, higher_ranked):
         if (change := _Search(obj, shard, rivals).run()) is not None:
             return change
-    winner = min((each for each in betters if mismatch(matching, each) is None), key=rank)
+    winner = min((each for each in higher_ranked if mismatch(matching, each) is None), key=rank)
     return Impossible(
         f"with any labels that {shard.name} selects, a shard that outranks it wins, such as {winner.name}"
     )
@@ -46,18 +46,18 @@ def label_command(obj: StoredObject, shard: Shard, shards: Iterable[Shard]) -> s
     change = smallest_change(obj, shard, shards)
     if not change or isinstance(change, Impossible):
         return None
-    return kubectl("label", obj, *spell(change), "--overwrite")
+    return kubectl("label", obj, *label_arguments(change), "--overwrite")
 
 
 def kubectl(verb: str, obj: StoredObject, *arguments: str) -> str:
-    # With its group, as kubectl would take a bare "service" or "cluster" for whichever kind it finds first.
+    # Name the API group too. kubectl resolves a bare "service" or "cluster" to the first kind that it finds.
     kind = str(obj.kind.group_kind).lower()
     within = ["-n", obj.meta.namespace] if obj.meta.namespace else []
     return shlex.join(["kubectl", verb, kind, obj.meta.name, *within, *arguments])
 
 
-def spell(change: Mapping[str, str | None]) -> list[str]:
-    """As `kubectl label` takes it."""
+def label_arguments(change: Mapping[str, str | None]) -> list[str]:
+    """The change as arguments of `kubectl label`."""
     return [f"{key}-" if value is None else f"{key}={value}" for key, value in sorted(change.items())]
 
 
@@ -68,7 +68,7 @@ def relabelled(obj: StoredObject, change: LabelEdit) -> StoredObject:
 
 
 class _Search:
-    """Branch and bound: take a demand that the labels do not meet yet, and try each single label that meets it."""
+    """Branch and bound: take a constraint that the labels violate, and try each one-label change that fixes it."""
 
     def __init__(self, obj: StoredObject, shard: Shard, rivals: list[Shard]) -> None:
         self._obj = obj
@@ -81,7 +81,7 @@ class _Search:
         return self._best
 
     def _extend(self, change: LabelEdit) -> None:
-        steps = min(self._demands(change), key=len, default=None)
+        steps = min(self._fixes(change), key=len, default=None)
         if steps is None:
             self._best = change
             return
@@ -89,8 +89,8 @@ class _Search:
             if self._best is None or len(change) + 1 < len(self._best):
                 self._extend(change | {key: value})
 
-    def _demands(self, change: LabelEdit) -> Iterator[list[tuple[str, str | None]]]:
-        """For each thing that is still wrong, the single labels that would mend it."""
+    def _fixes(self, change: LabelEdit) -> Iterator[list[tuple[str, str | None]]]:
+        """For each constraint that is still violated, the one-label changes that would satisfy it."""
         obj = relabelled(self._obj, change)
         for wanted in self._wanted:
             if not wanted.admits(obj.meta.labels.get(wanted.key)):
@@ -102,7 +102,7 @@ class _Search:
                 yield [(each.key, value) for each in free for value in self._values(each.key) if not each.admits(value)]
 
     def _values(self, key: str) -> list[str | None]:
-        """What the shard allows for a label, with one value for all those that no rival can tell apart."""
+        """The values that the shard allows for a label. Of values that every rival treats alike, only one is kept."""
         ours = [each for each in self._wanted if each.key == key]
         theirs = [each for rival in self._rivals for each in self._requirements(rival) if each.key == key]
         named = {value for each in ours + theirs for value in each.values}

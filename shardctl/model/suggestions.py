@@ -1,4 +1,4 @@
-"""Suggestions for a name that was nearly right."""
+"""Suggest the intended name after a typo."""
 
 import difflib
 from collections.abc import Iterable

@@ -14,7 +14,7 @@ from tests import kit
 A = kit.shard("a", labels={"team": "a"}, namespaces=["shop"])
 B = kit.shard("b", labels={"tier": "web"}, fieldSelector="spec.region=eu")
 CLEAN = yaml.safe_dump_all([A, B])
-WITNESS = {
+EXAMPLE = {
     "kind": "Site.demo.shardctl.io",
     "name": "example",
     "namespace": "shop",
@@ -40,19 +40,19 @@ SECRET = yaml.safe_dump(kit.manifest(kit.SECRET, "key", stringData={"key": "hunt
     ],
     ids=["clean", "windows", "powershell", "helm", "twice", "list", "json", "array"],
 )
-def test_manifests_as_people_save_them_give_the_same_witness(offline, data):
+def test_manifests_as_people_save_them_give_the_same_example(offline, data):
     proof = offline.json("check", "-f", "-", input=data, status=1)
     assert proof["shards"] == 2
-    assert [(each["shards"], each["witness"]) for each in proof["overlaps"]] == [(["sites.a", "sites.b"], WITNESS)]
+    assert [(each["shards"], each["witness"]) for each in proof["overlaps"]] == [(["sites.a", "sites.b"], EXAMPLE)]
 
 
 def test_reads_what_kubectl_prints(cluster, offline):
     cluster.apply(A, B)
     printed = cluster.kubectl("get", "shards", "-o", "yaml", "--show-managed-fields")
-    assert offline.json("check", "-f", "-", input=printed, status=1)["overlaps"][0]["witness"] == WITNESS
+    assert offline.json("check", "-f", "-", input=printed, status=1)["overlaps"][0]["witness"] == EXAMPLE
 
 
-def test_a_folder_is_read_whole_and_each_shard_is_placed(offline, tmp_path):
+def test_a_folder_is_read_whole_and_each_shards_file_is_named(offline, tmp_path):
     for name, content in {"a.yaml": A, "deep/b.JSON": B, ".git/c.yaml": kit.shard("c"), "README.md": "{"}.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(json.dumps(content))
@@ -61,19 +61,19 @@ def test_a_folder_is_read_whole_and_each_shard_is_placed(offline, tmp_path):
     assert "1 overlap among 2 Shards" in shown
 
 
-def test_a_canary_and_a_catch_all_at_other_priorities_are_no_finding(offline):
+def test_a_canary_and_a_catch_all_at_other_priorities_are_no_overlap(offline):
     shards = [A, kit.shard("canary", labels={"team": "a"}, percent=5, priority=1), kit.shard("rest", priority=-1)]
     assert "No overlap among 3 Shards" in offline("check", "-f", "-", input=json.dumps(shards)).stdout
 
 
-def test_namespaces_do_not_part_a_cluster_scoped_kind(offline):
+def test_namespaces_do_not_separate_a_cluster_scoped_kind(offline):
     shards = [kit.shard(name, kinds=[kit.ZONE], labels={"a": "b"}, namespaces=[name]) for name in "ab"]
     offline("check", "-f", "-", input=json.dumps(shards))
     offline("check", "-f", "-", "--cluster-scoped", "zone", input=json.dumps(shards), status=1)
     offline("check", "-f", "-", input=json.dumps([*shards, kit.crd("Zone", scope="Cluster")]), status=1)
 
 
-def test_a_flood_of_overlaps_is_cut_short(offline):
+def test_only_the_first_100_overlaps_are_shown(offline):
     proof = offline.json("check", "-f", "-", input=json.dumps([kit.shard(f"s{n}") for n in range(50)]), status=1)
     assert len(proof["overlaps"]) == 100 and proof["truncated"]
 

@@ -9,14 +9,14 @@ from tests import kit
 from tests.gateways import owned_by
 from tests.probe import ClaimController, Probe, nothing
 
-STAMP = "sites.shardctl.io/parent"
+PARENT_LABEL = "sites.shardctl.io/parent"
 
 
 def causes(cli, ns, name, **options):
     return [each["cause"] for each in cli.json("explain", "site", name, "-n", ns, status=1, **options)["problems"]]
 
 
-def test_names_the_owner_what_each_other_shard_lacks_and_a_line_that_works(cli, cluster, ns):
+def test_names_the_owner_what_each_other_shard_lacks_and_a_command_that_works(cli, cluster, ns):
     probe = Probe()
     for name in "ab":
         cluster.serve(probe.operator, name, selector=f"team={name}")
@@ -128,14 +128,14 @@ def test_explains_a_child_by_its_parent(cli, cluster, ns):
     assert words.startswith(f"Secret {ns}/key belongs to ConfigMap {ns}/page, which belongs to Site {ns}/web")
 
     cluster.apply(kit.manifest(kit.CONFIG_MAP, "plain", ns))
-    cluster.apply(kit.manifest(kit.CONFIG_MAP, "copy", other, {STAMP: far["metadata"]["labels"][STAMP]}))
+    cluster.apply(kit.manifest(kit.CONFIG_MAP, "copy", other, {PARENT_LABEL: far["metadata"]["labels"][PARENT_LABEL]}))
     assert "has no parent to explain" in cli("explain", "cm/plain", "-n", ns, status=1).words
     assert "but nothing proves" in cli("explain", "cm/copy", "-n", other, status=1).words
     kit.clear_away(cluster, kit.SITE)
     assert "belongs to Site web, which is gone" in cli("explain", "cm/page", "-n", ns, status=1).words
 
 
-def test_takes_kubectls_spellings(cli, cluster, ns, tmp_path):
+def test_accepts_kinds_written_as_for_kubectl(cli, cluster, ns, tmp_path):
     cluster.apply(kit.shard("a", kinds=[kit.SITE, kit.ZONE]), kit.site("web", ns), kit.manifest(kit.ZONE, "eu"))
     cluster.patch(kit.manifest(kit.ZONE, "eu"), {"status": "of any shape"}, status=True)
     expected = {"kind": "Site", "namespace": ns, "name": "web"}

@@ -27,7 +27,7 @@ def explained(cli, ns, name, cause, words="", **options):
     return wait_for(said, what=f"{cause} on {name} with {words!r}")
 
 
-def troubles(cli, *arguments, **options):
+def status_problems(cli, *arguments, **options):
     [operator] = cli.json("status", *arguments, status=None, **options)["operators"]
     return [(each["cause"], sorted(obj["name"] for obj in each["objects"])) for each in operator["problems"]]
 
@@ -36,12 +36,12 @@ def shard_condition(cluster, type, name="a"):
     return kit.condition(cluster.get(*kit.SHARD, f"sites.{name}"), type)
 
 
-def test_a_failing_hook_is_told_to_its_own_namespace_alone_and_clears_when_it_mends(cli, cluster, ns, capfd):
+def test_a_failing_hook_is_reported_only_in_its_own_namespace_and_clears_when_it_recovers(cli, cluster, ns, capfd):
     logins = []
 
     async def log_in(obj, ctx):
         if obj["spec"].get("broken"):
-            if not logins:  # so most runs that fail have read no Secret themselves
+            if not logins:  # only the first run reads the Secret, and the later errors must be redacted too
                 logins.append(await ctx.get(*kit.SECRET, "login"))
             raise ConnectionError(f"db.internal refuses the password {PASSWORD}")
 
@@ -58,8 +58,8 @@ def test_a_failing_hook_is_told_to_its_own_namespace_alone_and_clears_when_it_me
     explained(cli, ns, "web", "HookFailing", "times since 20")
     failure = cli.json("explain", "site/web", "-n", ns, status=1)["failure"]
     assert failure["message"] == error and failure["count"] > 1 and failure["since"] <= failure["last"]
-    wait_for(lambda: troubles(cli) == [("HookFailing", ["blog", "web"])])
-    assert troubles(cli, "-n", other) == [] and cli.json("explain", "site/fine", "-n", other)["problems"] == []
+    wait_for(lambda: status_problems(cli) == [("HookFailing", ["blog", "web"])])
+    assert status_problems(cli, "-n", other) == [] and cli.json("explain", "site/fine", "-n", other)["problems"] == []
     wait_for(lambda: kit.metric(coordinator, "shardctl_problems", shard="a", problem="HookFailing") == 2)
     wait_for(lambda: "2 objects" in shard_condition(cluster, "HookFailing")["message"])
     assert shard_condition(cluster, "Ready")["status"] == "True"
@@ -74,7 +74,7 @@ def test_a_failing_hook_is_told_to_its_own_namespace_alone_and_clears_when_it_me
     for namespace in (ns, other):
         cluster.grant(developer, kit.SITE_RULES, namespace)
     assert error in explained(cli, ns, "web", "HookFailing", kubeconfig=developer.kubeconfig)
-    assert troubles(cli, "-n", other, kubeconfig=developer.kubeconfig) == []
+    assert status_problems(cli, "-n", other, kubeconfig=developer.kubeconfig) == []
     assert "which you may not list" in explained(cli, ns, "web", "HookFailing", kubeconfig=auditor.kubeconfig)
 
     events = cluster.list("v1", "Event")
@@ -83,11 +83,11 @@ def test_a_failing_hook_is_told_to_its_own_namespace_alone_and_clears_when_it_me
     assert "db.internal" not in json.dumps(shared) + coordinator.output
     assert "hunter2" not in json.dumps(events) + capfd.readouterr().err
     healthy = [each.resource for each in cluster.audit(instance) if each.is_write and each.namespace == other]
-    assert healthy == ["sites"]  # its claim
+    assert healthy == ["sites"]  # the write of the claim
 
     cluster.patch(web, {"spec": {"broken": False}})
     cluster.delete(blog)
-    wait_for(lambda: not shard_condition(cluster, "HookFailing") and troubles(cli) == [])
+    wait_for(lambda: not shard_condition(cluster, "HookFailing") and status_problems(cli) == [])
     wait_for(lambda: kit.events(cluster, web, "Mended"))
     assert kit.events(cluster, web, "HookFailing") == []
     assert cli.json("explain", "site/web", "-n", ns)["failure"] is None
@@ -96,7 +96,7 @@ def test_a_failing_hook_is_told_to_its_own_namespace_alone_and_clears_when_it_me
     assert "shardctl.io/bulletin" not in kit.lease(cluster, "sites.a.0")["metadata"]["annotations"]
 
 
-def test_each_way_to_fail_is_told_and_the_next_holder_starts_afresh(cli, cluster, ns):
+def test_each_way_to_fail_is_reported_and_the_next_holder_starts_afresh(cli, cluster, ns):
     async def reconcile(obj, ctx):
         match obj["metadata"]["name"]:
             case "permanent":
@@ -121,17 +121,17 @@ def test_each_way_to_fail_is_told_and_the_next_holder_starts_afresh(cli, cluster
         "leaving": "The finalize hook failed: KeyError: 'bucket'",
     }.items():
         explained(cli, ns, name, "HookFailing", words)
-    assert ("HookFailing", ["leaving", "permanent", "slow"]) in troubles(cli)
+    assert ("HookFailing", ["leaving", "permanent", "slow"]) in status_problems(cli)
 
     first.stop()
     assert "has no live instance" in explained(cli, ns, "permanent", "NoLiveInstance")
-    mended = Probe(nothing, finalize=nothing)
-    cluster.serve(mended.operator, "a")
-    mended.wait(name="permanent")
+    fixed = Probe(nothing, finalize=nothing)
+    cluster.serve(fixed.operator, "a")
+    fixed.wait(name="permanent")
     assert cli.json("explain", "site/permanent", "-n", ns)["problems"] == []
 
 
-def test_a_flood_of_failures_is_told_at_a_bounded_rate_and_all_are_named(cli, cluster, ns, monkeypatch):
+def test_a_flood_of_failures_is_reported_at_a_bounded_rate_and_all_are_named(cli, cluster, ns, monkeypatch):
     async def fail(obj, ctx):
         raise PermanentError("no")
 
@@ -140,7 +140,7 @@ def test_a_flood_of_failures_is_told_at_a_bounded_rate_and_all_are_named(cli, cl
     cluster.apply(kit.shard("a"), *(kit.site(f"web-{n}", ns) for n in range(100)))
     began = time.monotonic()
     cluster.serve(Probe(fail).operator, "a", kubeconfig=user.kubeconfig)
-    wait_for(lambda: len(dict(troubles(cli))["HookFailing"]) == 100)
+    wait_for(lambda: len(dict(status_problems(cli))["HookFailing"]) == 100)
     [late] = cluster.apply(kit.site("late", quiet))
     wait_for(lambda: kit.events(cluster, late, "HookFailing"))
     written = [each for each in cluster.audit(user) if each.resource == "events"]
@@ -148,7 +148,7 @@ def test_a_flood_of_failures_is_told_at_a_bounded_rate_and_all_are_named(cli, cl
     wait_for(lambda: "and 96 more" in cli("status", status=1).stdout)
 
 
-def test_hung_hooks_and_the_queue_behind_them(cli, cluster, ns, monkeypatch):
+def test_a_hung_hook_and_the_backlog_behind_it_are_reported(cli, cluster, ns, monkeypatch):
     monkeypatch.setattr("shardctl.hooks.active_reconciles._LONG_SECONDS", 1)
     monkeypatch.setattr("shardctl.hooks.active_reconciles._STUCK_SECONDS", (1, 1))
     gate = ClaimController()
@@ -163,7 +163,7 @@ def test_hung_hooks_and_the_queue_behind_them(cli, cluster, ns, monkeypatch):
     assert "has been running on Site" in explained(cli, ns, "hung", "HookStuck")
     backlog = explained(cli, ns, "waiting", "Backlog")
     assert "The longest wait is" in backlog and "Raise --workers" in backlog
-    assert troubles(cli) == [("Backlog", []), ("HookStuck", ["hung"])]
+    assert status_problems(cli) == [("Backlog", []), ("HookStuck", ["hung"])]
     wait_for(lambda: shard_condition(cluster, "Backlog") and shard_condition(cluster, "HookStuck"))
     gate.open()
     wait_for(lambda: not shard_condition(cluster, "Backlog") and not shard_condition(cluster, "HookStuck"))
@@ -184,7 +184,7 @@ def test_a_wait_at_a_drivers_own_limit_is_a_backlog_and_no_hung_hook(cli, cluste
     assert len(cli.json("explain", "site/web", "-n", ns, status=1)["problems"]) == 1
 
 
-def test_a_hook_that_blocks_the_event_loop(cli, cluster, ns, monkeypatch):
+def test_a_hook_that_blocks_the_event_loop_is_reported(cli, cluster, ns, monkeypatch):
     monkeypatch.setattr("shardctl.ownership.renewal._BLOCKED_SECONDS", 1)
     released = threading.Event()
 
@@ -197,43 +197,43 @@ def test_a_hook_that_blocks_the_event_loop(cli, cluster, ns, monkeypatch):
         assert "ctx.in_thread" in explained(cli, ns, "web", "HookStuck", "blocks its event loop")
     finally:
         released.set()
-    wait_for(lambda: troubles(cli) == [])
+    wait_for(lambda: status_problems(cli) == [])
 
 
-def test_a_namespace_whose_lists_get_no_answer(cli, cluster, ns, monkeypatch):
+def test_a_namespace_whose_lists_get_no_response_is_reported(cli, cluster, ns, monkeypatch):
     monkeypatch.setattr("shardctl.instance.posting._BLIND_SECONDS", 1)
     user = kit.team_user(cluster, "a", [ns])
     cluster.apply(kit.shard("a", namespaces=[ns]), kit.site("web", ns))
     with throttled(cluster, user, ns, hang=True):
         cluster.serve(Probe().operator, "a", kubeconfig=user.kubeconfig)
         assert f"in namespace {ns}: the API server does not answer" in explained(cli, ns, "web", "WatchFailing")
-    wait_for(lambda: troubles(cli) == [])
+    wait_for(lambda: status_problems(cli) == [])
 
 
-def test_one_missing_right_is_one_entry_and_only_where_it_is_missing(cli, cluster, ns):
+def test_one_missing_permission_is_one_entry_and_only_where_it_is_missing(cli, cluster, ns):
     barred = sorted(cluster.namespace() for _ in range(3))
     cluster.apply(kit.shard("a", namespaces=[ns, *barred]), kit.shard("elsewhere", namespaces=["default"]))
     cluster.serve(Probe(owns=[]).operator, "a", kubeconfig=kit.team_user(cluster, "a", [ns]).kubeconfig)
     wait_for(lambda: all(name in kit.problems(cluster, "sites.a.0") for name in barred))
-    assert troubles(cli) == [("Forbidden", []), ("NoLiveInstance", [])]
-    assert troubles(cli, "-n", ns) == []
+    assert status_problems(cli) == [("Forbidden", []), ("NoLiveInstance", [])]
+    assert status_problems(cli, "-n", ns) == []
     words = cli("status", "-n", barred[1], status=1).words.partition("Forbidden An instance")[2]
     assert barred[1] in words and barred[0] not in words and "elsewhere" not in words
 
 
 def test_an_external_shard_whose_kind_the_coordinator_may_not_read_is_not_ready(cli, cluster, ns):
     user = cluster.user()
-    rights = [kit.rule("shardctl.io", "shards shards/status"), kit.rule("", "namespaces events")]
-    cluster.grant(user, [*rights, kit.rule("coordination.k8s.io", "leases")])
+    rules = [kit.rule("shardctl.io", "shards shards/status"), kit.rule("", "namespaces events")]
+    cluster.grant(user, [*rules, kit.rule("coordination.k8s.io", "leases")])
     cluster.apply(kit.shard("a", namespaces=[ns, "absent"], external={"drainSeconds": 1}), kit.site("web", ns))
     kit.start_coordinator(cluster, kubeconfig=user.kubeconfig)
     wait_for(lambda: shard_condition(cluster, "Ready")["reason"] == "Forbidden")
     assert shard_condition(cluster, "Ready")["status"] == "False"
     assert "The coordinator cannot watch Site" in explained(cli, ns, "web", "Forbidden")
-    wait_for(lambda: {"Forbidden", "MissingNamespace"} <= dict(troubles(cli)).keys())
-    assert "MissingNamespace" not in dict(troubles(cli, "-n", ns))
+    wait_for(lambda: {"Forbidden", "MissingNamespace"} <= dict(status_problems(cli)).keys())
+    assert "MissingNamespace" not in dict(status_problems(cli, "-n", ns))
     cluster.grant(user, kit.SITE_RULES)
-    wait_for(lambda: shard_condition(cluster, "Ready")["status"] == "True" and troubles(cli, "-n", ns) == [])
+    wait_for(lambda: shard_condition(cluster, "Ready")["status"] == "True" and status_problems(cli, "-n", ns) == [])
 
 
 def test_a_403_behind_the_gateway_is_forbidden(cli, cluster, ns):
@@ -246,11 +246,13 @@ def test_a_403_behind_the_gateway_is_forbidden(cli, cluster, ns):
     assert f"Cannot create configmaps in namespace {ns}" in explained(cli, ns, "web", "Forbidden")
     cluster.grant(user, kit.SITE_RULES, ns)
     assert gateway.status("POST", maps_in(ns), page) == 201
-    wait_for(lambda: troubles(cli) == [])
+    wait_for(lambda: status_problems(cli) == [])
 
 
-def test_what_the_coordinator_knows_reaches_whoever_cannot_see_it(cli, cluster, ns, monkeypatch):
-    monkeypatch.setattr("shardctl.commands.status.PATIENCE_SECONDS", 3600)  # as if the object were edited all along
+def test_a_user_who_may_list_only_shards_gets_the_problems_from_their_conditions(cli, cluster, ns, monkeypatch):
+    monkeypatch.setattr(
+        "shardctl.commands.status_report.PATIENCE_SECONDS", 3600
+    )  # as if the object were edited constantly
     gate, outsider = ClaimController(), cluster.user()
     cluster.grant(outsider, [kit.rule("shardctl.io", "shards", "list")])
     probe = Probe(lambda obj, ctx: gate.passed(), timeout=3600)
@@ -260,10 +262,10 @@ def test_what_the_coordinator_knows_reaches_whoever_cannot_see_it(cli, cluster, 
     web, _ = cluster.apply(kit.site("web", ns, team="a"), kit.site("stray", ns))
     probe.wait(phase="start")
     cluster.label(web, team="b")
-    wait_for(lambda: troubles(cli) == [("HandoverStuck", ["web"]), ("Unowned", ["stray"])])
-    assert sorted(troubles(cli, kubeconfig=outsider.kubeconfig)) == [("HandoverStuck", []), ("Unowned", [])]
+    wait_for(lambda: status_problems(cli) == [("HandoverStuck", ["web"]), ("Unowned", ["stray"])])
+    assert sorted(status_problems(cli, kubeconfig=outsider.kubeconfig)) == [("HandoverStuck", []), ("Unowned", [])]
     assert coordinator.stop() == 0
-    assert troubles(cli) == [("Unowned", ["stray"])]
+    assert status_problems(cli) == [("Unowned", ["stray"])]
 
 
 def test_an_object_that_waits_for_a_coordinator_says_so(cli, cluster):

@@ -40,7 +40,7 @@ def test_a_live_instance_is_ready_whatever_its_clock_says(cli, cluster, skew):
     assert status.result()["operators"][0]["shards"][0]["instances"] == ["skewed"]
 
 
-def test_whoever_may_not_read_the_lease_goes_by_the_coordinator(cli, cluster, ns):
+def test_a_user_who_may_not_read_the_lease_relies_on_the_shards_condition(cli, cluster, ns):
     shard, site = cluster.apply(kit.shard("b", labels={"team": "b"}), kit.site("web", ns, team="a"))
     kit.start_coordinator(cluster)
     user = kit.team_user(cluster, "a", [ns])

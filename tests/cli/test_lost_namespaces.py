@@ -1,4 +1,4 @@
-"""A namespace that is deleted, or leaves a shard, takes its RoleBindings along. That is no missing permission."""
+"""A namespace that is deleted, or leaves a shard, loses its RoleBindings. That is not reported as Forbidden."""
 
 import json
 
@@ -8,7 +8,7 @@ from tests.probe import ClaimController, Probe
 
 
 def finish_deleting(cluster, namespace):
-    """As the namespace controller does last."""
+    """Remove the namespace's finalizer, which is the namespace controller's last step."""
     name = namespace["metadata"]["name"]
     emptied = json.dumps(cluster.fresh(namespace) | {"spec": {"finalizers": []}})
     cluster.kubectl("replace", "--raw", f"/api/v1/namespaces/{name}/finalize", "-f-", input=emptied)
@@ -33,7 +33,7 @@ def test_a_listed_namespace_that_is_deleted_is_missing_and_not_forbidden(cli, cl
 
     cluster.delete(namespace := cluster.get("v1", "Namespace", doomed))
     assert causes(cli) == ["MissingNamespace"]
-    assert causes(cli, "-n", doomed) == ["MissingNamespace", "Forbidden"]  # it may be why a deletion hangs
+    assert causes(cli, "-n", doomed) == ["MissingNamespace", "Forbidden"]  # the 403 may be why a deletion hangs
     finish_deleting(cluster, namespace)
     assert causes(cli) == causes(cli, "-n", doomed) == ["MissingNamespace"] and causes(cli, "-n", ns) == []
 
@@ -58,7 +58,7 @@ def test_refusals_in_a_namespace_that_the_instance_is_still_leaving_are_not_forb
     assert "Forbidden" not in causes(cli)
 
 
-def test_an_instance_that_has_lost_the_namespace_of_the_leases_is_not_to_be_started(cli):
+def test_the_remedy_for_a_deleted_shardctl_system_is_to_create_it_again(cli):
     with ControlPlane(audit=False) as plane, Cluster(plane) as own:
         own.apply(kit.crd("Site"))
         own.serve(Probe().operator, "a", namespaces=["default"])

@@ -1,4 +1,4 @@
-"""Python's collector counts containers, not bytes, so what a cycle holds can stay for hours."""
+"""Objects and caches must be freed promptly. Left to itself, Python could keep a reference cycle for hours."""
 
 import sys
 
@@ -8,8 +8,8 @@ from shardctl.testing import wait_for
 from tests.gateways import watcher
 from tests.kit import CLAIM, SITE, shard, site
 
-# It runs `shardctl` with no collections but the product's own, which come as often as the first argument says.
-TELLING = """
+# Runs `shardctl` and prints what is freed. Only its timer collects garbage, at the interval in the first argument.
+PRINT_WHEN_FREED = """
 import gc, sys
 from shardctl.kube.store import Store
 from shardctl.cli import main, process
@@ -31,7 +31,7 @@ def start(request, cluster, tmp_path):
         gateway += ["--lease-duration", "6", "--", *watcher(folder)]
         arguments = gateway if request.param == "gateway" else ["shardctl.demo.sites:operator"]
         command = [request.param, "--shard", "a", *arguments]
-        return cluster.spawn([sys.executable, "-c", TELLING, str(collect_seconds), *command])
+        return cluster.spawn([sys.executable, "-c", PRINT_WHEN_FREED, str(collect_seconds), *command])
 
     return start
 
@@ -44,7 +44,7 @@ def test_an_object_that_leaves_is_freed_at_once(cluster, ns, start):
     process.wait_for_line(f"{ns}/deleted")
     cluster.label(moved, team="b")
     cluster.delete(deleted)
-    cluster.apply(site("next", ns, team="a"))  # a loop's variable holds the last one that was worked on
+    cluster.apply(site("next", ns, team="a"))  # a loop variable keeps the most recent object alive
     process.wait_for_line("freed", f"{ns}/moved")
     process.wait_for_line("freed", f"{ns}/deleted")
 

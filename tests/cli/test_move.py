@@ -63,20 +63,20 @@ def test_selects_by_label_shard_and_namespace(cli, cluster, ns, probe):
     assert outcomes(cli.json("move", "sites", "--from", "a", "-A", "--to", "b")) == ["moved"]
 
 
-def test_no_more_than_the_limit_are_under_way_and_a_timeout_says_why(cli, cluster, ns, probe, gate):
+def test_at_once_limits_the_handovers_in_progress_and_a_timeout_says_why(cli, cluster, ns, probe, gate):
     gate.shut()
     sites = sites_of_a(cluster, probe, ns, 5)
     command = "move", "sites", "--from", "a", "-n", ns, "--to", "b", "--at-once", "2"
     result = cli.json(*command, "--timeout", "1s", status=1)
     assert outcomes(result) == ["failed"] * 2 + ["skipped"] * 3
-    assert "a.0 has not let go of it" in result["objects"][0]["reason"]
+    assert "a.0 has not released it" in result["objects"][0]["reason"]
     assert teams(cluster, sites) == "bbaaa"
     gate.open()
     cli(*command)
     wait_for(lambda: {cluster.owner(site, "sites") for site in sites} == {"b.0"})
 
 
-def test_interrupted_it_can_be_run_again(cli, cluster, ns, probe, gate):
+def test_an_interrupted_move_can_be_run_again(cli, cluster, ns, probe, gate):
     gate.shut()
     sites = sites_of_a(cluster, probe, ns, 3)
     command = "move", "sites", "--from", "a", "-n", ns, "--to", "b"
@@ -119,8 +119,8 @@ def test_names_what_an_object_owns_and_takes_it_along_when_asked(cli, cluster, n
     [parent] = cluster.apply(kit.site("parent", ns, team="a"))
     [between] = cluster.apply(owned_by(kit.manifest(kit.CONFIG_MAP, "between", ns), parent))
     [child] = cluster.apply(owned_by(kit.site("child", ns, team="a"), between))
-    stamp = {"sites.shardctl.io/parent": parent_stamp(GroupKind.of(*kit.SITE), (ns, "child"))}
-    far, copy = (kit.site(name, cluster.namespace(), team="a", **stamp) for name in ("far", "copy"))
+    tracking = {"sites.shardctl.io/parent": parent_stamp(GroupKind.of(*kit.SITE), (ns, "child"))}
+    far, copy = (kit.site(name, cluster.namespace(), team="a", **tracking) for name in ("far", "copy"))
     cluster.kubectl("apply", "--server-side", "--field-manager=sites.shardctl.io", "-f-", input=json.dumps(far))
     cluster.apply(copy)
     sites, command = [parent, child, far, copy], ("move", "site/parent", "-n", ns, "--to", "b")
@@ -133,7 +133,7 @@ def test_names_what_an_object_owns_and_takes_it_along_when_asked(cli, cluster, n
     assert outcomes(result) == ["unchanged", "moved", "moved"] and result["leftBehind"] == []
     assert [cluster.owner(site, "sites") for site in sites] == ["b.0", "b.0", "b.0", "a.0"]
 
-    # Back again, after a run that got no further than the owner.
+    # Move back, as if an earlier run had been interrupted after it moved the owner.
     cli("move", "site/parent", "-n", ns, "--to", "a")
     cli("move", "site/parent", "-n", ns, "--from", "b", "--to", "a", "--with-owned")
     assert teams(cluster, sites) == "aaaa"
@@ -156,14 +156,14 @@ def test_the_steps_for_shards_that_instances_made_name_their_flags(cli, cluster,
     assert cluster.owner(site, "sites") == "b.0"
 
 
-def test_a_missing_right_is_named(cli, cluster, ns, probe):
+def test_a_missing_permission_is_named(cli, cluster, ns, probe):
     sites_of_a(cluster, probe, ns, 1)
     user = kit.team_user(cluster, "a", [ns], rules=[kit.rule("demo.shardctl.io", "sites", "get list")])
     result = cli("move", "site/s0", "-n", ns, "--to", "b", kubeconfig=user.kubeconfig, status=1)
     assert f"Cannot patch sites.demo.shardctl.io in namespace {ns}" in result.words
 
 
-def test_a_near_miss_of_a_shard_gets_a_suggestion(cli, cluster):
+def test_a_misspelt_shard_gets_a_suggestion(cli, cluster):
     cluster.apply(kit.shard("team-blue"))
     assert "Did you mean team-blue?" in cli("move", "site/web", "--to", "team-bleu", status=2).stderr
 

@@ -10,7 +10,7 @@ def plan(cli, *shards, status=0):
     return found, {each["object"]["name"]: (each["from"], each["to"]) for each in found["changes"]}
 
 
-def test_what_it_foretells_is_what_instances_then_do(cli, cluster, ns):
+def test_the_plan_predicts_what_instances_then_do(cli, cluster, ns):
     probe = Probe()
     cluster.apply(kit.shard("a", labels={"team": "a"}))
     sites = cluster.apply(*(kit.site(f"s{n}", ns, team="a") for n in range(20)))
@@ -22,11 +22,11 @@ def test_what_it_foretells_is_what_instances_then_do(cli, cluster, ns):
     cluster.apply(canary)
     for name in ("a", "canary"):
         cluster.serve(probe.operator, name)
-    foretold = [changes.get(site["metadata"]["name"], (None, "a.0"))[1] for site in sites]
-    wait_for(lambda: [cluster.owner(site, "sites") for site in sites] == foretold)
+    predicted = [changes.get(site["metadata"]["name"], (None, "a.0"))[1] for site in sites]
+    wait_for(lambda: [cluster.owner(site, "sites") for site in sites] == predicted)
 
 
-def test_a_lost_owner_or_a_new_overlap_is_a_finding(cli, cluster, ns):
+def test_a_lost_owner_or_a_new_overlap_exits_with_1(cli, cluster, ns):
     cluster.apply(kit.shard("old", labels={"team": "a"}))
     cluster.apply(kit.site("eu", ns, {"region": "eu"}, team="a"), kit.site("us", ns, {"region": "us"}, team="a"))
     narrower = kit.shard("old", labels={"team": "a"}, fieldSelector="spec.region=eu")
@@ -34,7 +34,7 @@ def test_a_lost_owner_or_a_new_overlap_is_a_finding(cli, cluster, ns):
     shown = cli("plan", "-f", "-", input=json.dumps(narrower), status=1).stdout
     assert f"From old.0 to no owner: 1 object\n  - Site {ns}/us\n" in shown
 
-    # An edit keeps a Shard's age, so the newcomer steals nothing although it comes first by name.
+    # An edit keeps a Shard's age, so the new Shard wins nothing, although it comes first by name.
     found, changes = plan(cli, kit.shard("old"), kit.shard("new"), status=1)
     assert changes == {} and [each["shards"] for each in found["overlaps"]] == [["old", "new"]] * 2
 

@@ -30,7 +30,7 @@ kind: Banner
 metadata: {name: page}
 """
 
-# It declares one of everything, and uses all that it declares.
+# An operator that makes every sort of declaration, and uses all that it declares.
 BUSY = """
 from shardctl import Operator, Watch
 
@@ -100,7 +100,7 @@ async def reconcile(obj, ctx): ...
 """
 
 
-def test_it_prints_the_least_rights_and_needs_none_itself(cluster, target):
+def test_it_prints_the_least_permissions_and_needs_none_itself(cluster, target):
     done = cluster.shardctl("rbac", target(BUSY), "-o", "json", kubeconfig=cluster.user().kubeconfig)
     assert (done.returncode, done.stderr) == (0, "")
     licence = {"apiGroups": [""], "resources": ["secrets"], "resourceNames": ["licence"], "verbs": READ}
@@ -119,7 +119,7 @@ def test_it_prints_the_least_rights_and_needs_none_itself(cluster, target):
     }
 
 
-def test_the_printed_rights_are_enough_and_each_is_used(cluster, ns, target, deploy):
+def test_the_printed_permissions_are_enough_and_each_is_used(cluster, ns, target, deploy):
     printed, pod = deploy(target(BUSY))
     spec = {"title": "one"}
     site, *_ = objects = cluster.apply(
@@ -149,7 +149,7 @@ def test_the_printed_rights_are_enough_and_each_is_used(cluster, ns, target, dep
 
 
 @pytest.mark.parametrize("helm", ["helm3", "helm4"])
-def test_the_printed_rights_are_enough_for_a_chart_with_crds(cluster, ns, deploy, tmp_path, monkeypatch, helm):
+def test_the_printed_permissions_are_enough_for_a_chart_with_crds(cluster, ns, deploy, tmp_path, monkeypatch, helm):
     monkeypatch.setenv("PATH", str(binary(helm).parent), prepend=os.pathsep)
     group = f"{ns}.example.com"
     files = {"values.yaml": "kind: ConfigMap", "crds/banner.yaml": yaml.safe_dump(kit.crd("Banner", group=group))}
@@ -207,7 +207,7 @@ def test_helm_reads_every_label_value_as_text(cluster, target, tmp_path):
     assert shard["spec"]["kinds"][0]["selector"] == {"matchLabels": labels}
 
 
-def test_it_says_which_rights_it_cannot_know(cluster, target):
+def test_it_says_which_permissions_it_cannot_know(cluster, target):
     source = declaring("owns=[('rbac.authorization.k8s.io/v1', 'Role')], owns_any=True")
     done = cluster.shardctl("rbac", target(source))
     assert done.returncode == 0

@@ -13,11 +13,11 @@ from tests import kit
 from tests.probe import ClaimController, Probe, nothing
 
 
-def free_lease(name, **notes):
-    """As an instance leaves it."""
+def free_lease(name, **annotations):
+    """A Lease as an instance leaves it when it stops."""
     lease = kit.manifest(kit.LEASE, name, "shardctl-system", spec={"leaseDurationSeconds": 2})
-    notes = {"kinds": "Site.demo.shardctl.io", **notes}
-    lease["metadata"]["annotations"] = {f"shardctl.io/{key}": value for key, value in notes.items()}
+    annotations = {"kinds": "Site.demo.shardctl.io", **annotations}
+    lease["metadata"]["annotations"] = {f"shardctl.io/{key}": value for key, value in annotations.items()}
     return lease
 
 
@@ -52,7 +52,7 @@ def test_a_live_holder_hands_over_by_itself_after_its_reconcile(cli, cluster, ns
     ]
 
 
-def test_a_live_holder_that_may_not_let_go_is_asked_for_its_lease(cli, cluster, ns):
+def test_a_live_holder_that_may_not_release_its_objects_is_asked_for_its_lease(cli, cluster, ns):
     probe, user = Probe(), kit.team_user(cluster, "a", [])
     binding = cluster.grant(user, kit.SITE_RULES, ns)
     _, site = cluster.apply(kit.shard("a", namespaces=[ns]), kit.site("web", ns))
@@ -95,7 +95,7 @@ def test_an_external_shards_objects_drain_with_no_coordinator(cli, cluster, ns):
     wait_for(lambda: cluster.owner(site, "sites") == "draining" or removing.done())
     assert removing.result()["done"] and cluster.owner(site, "sites") is None
     writes = [entry.resource for entry in cluster.audit() if entry.verb == "patch" and entry.name == "web"]
-    assert len(writes) == 2  # to draining, and from it
+    assert len(writes) == 2  # one sets the claim to draining, and one removes it
     assert kit.lease(cluster, "coordinator") and not kit.holder(cluster, "coordinator")
 
 
@@ -113,7 +113,7 @@ def test_both_work_beside_a_coordinator(cli, cluster, ns):
 
 
 @pytest.mark.parametrize("command", [["remove", "a"], ["uninstall", "--operator", "sites"]], ids=lambda words: words[0])
-def test_nothing_changes_without_consent_or_rights(cli, cluster, ns, command):
+def test_nothing_changes_without_consent_or_permissions(cli, cluster, ns, command):
     cluster.apply(kit.shard("a"), free_lease("sites.a.0"), claimed("web", ns, "a.0"))
     user = kit.team_user(cluster, "a", [ns])
     cluster.clear_audit()
@@ -123,11 +123,11 @@ def test_nothing_changes_without_consent_or_rights(cli, cluster, ns, command):
     assert [entry for entry in cluster.audit() if entry.name in ("sites.a", "web") and entry.verb != "get"] == []
 
 
-@pytest.mark.parametrize(("answer", "status"), [(b"n\n", 1), (b"y\n", 0)])
-def test_on_a_terminal_it_asks(cluster, answer, status):
+@pytest.mark.parametrize(("reply", "status"), [(b"n\n", 1), (b"y\n", 0)])
+def test_on_a_terminal_it_asks(cluster, reply, status):
     cluster.apply(kit.shard("a"))
     keyboard, terminal = pty.openpty()
-    os.write(keyboard, answer)
+    os.write(keyboard, reply)
     command = [sys.executable, "-m", "shardctl", "remove", "a", f"--kubeconfig={cluster.kubeconfig}"]
     done = subprocess.run(command, stdin=terminal, capture_output=True, text=True)
     os.close(keyboard), os.close(terminal)

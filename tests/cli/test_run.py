@@ -16,7 +16,7 @@ HOOK = "@r.reconcile\nasync def reconcile(obj, ctx): ...\n"
 
 
 def refused(done, status, *words):
-    """One message on stderr, and so no traceback."""
+    """Assert that stderr has exactly one message, and no traceback."""
     code = done.exit_code if hasattr(done, "exit_code") else done.returncode
     assert (code, done.stdout) == (status, ""), done.stderr
     assert done.stderr.startswith("Error: ") and done.stderr.count("\n") == 1, done.stderr

@@ -60,9 +60,9 @@ def test_a_handover_is_a_problem_only_once_it_has_lasted(cli, cluster, ns, monke
     probe.wait(phase="start")
     wait_for(lambda: kit.holder(cluster, "sites.b.0"))
     cluster.label(site, team="b")
-    monkeypatch.setattr("shardctl.commands.status.PATIENCE_SECONDS", 3600)
+    monkeypatch.setattr("shardctl.commands.status_report.PATIENCE_SECONDS", 3600)
     assert rows(cli.json("status"))["b"]["waiting"] == 1
-    monkeypatch.setattr("shardctl.commands.status.PATIENCE_SECONDS", -1)
+    monkeypatch.setattr("shardctl.commands.status_report.PATIENCE_SECONDS", -1)
     assert problems(cli.json("status", status=1)) == {"HandoverStuck": ["web"]}
 
 
@@ -71,7 +71,7 @@ def test_a_claim_that_nobody_can_remove_is_a_problem_at_once(cli, cluster, ns):
     assert problems(cli.json("check", status=1))["HandoverStuck"] == ["restored"]
 
 
-def test_a_team_sees_its_own_and_is_told_what_it_cannot(cli, cluster, ns):
+def test_a_team_sees_its_own_shard_and_is_told_what_it_may_not_read(cli, cluster, ns):
     other, probe = cluster.namespace(), Probe()
     user = kit.team_user(cluster, "a", [ns])
     cluster.serve(probe.operator, "a", namespaces=[ns])
@@ -86,7 +86,7 @@ def test_a_team_sees_its_own_and_is_told_what_it_cannot(cli, cluster, ns):
     assert f"so this covers only {ns}." in words and "You may not read the Leases of b, rest" in words
 
 
-def test_no_right_on_shards_is_one_error(cli, cluster):
+def test_no_permission_on_shards_is_one_error(cli, cluster):
     result = cli("status", kubeconfig=cluster.user().kubeconfig, status=1)
     assert result.stdout == "" and "Cannot list shards.shardctl.io" in result.stderr
 
@@ -120,3 +120,11 @@ def test_watch_prints_each_change_outlives_an_outage_and_ends_on_ctrl_c(cluster,
     assert problems(json.loads(watching.wait_for_line("Unowned")))["Unowned"] == ["stray"]
     watching.signal(signal.SIGINT)
     assert watching.wait() == 0
+
+
+def test_a_problem_has_exactly_the_documented_json_fields(cli, cluster, ns):
+    cluster.apply(kit.shard("a"), kit.site("web", ns))
+    [of_status] = cli.json("status", status=1)["operators"][0]["problems"]
+    [of_explain] = cli.json("explain", "site/web", "-n", ns, status=1)["problems"]
+    assert list(of_status) == ["cause", "shards", "message", "remedy", "objects"]
+    assert list(of_explain) == ["cause", "message", "remedy"]

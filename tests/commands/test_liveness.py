@@ -30,14 +30,14 @@ def lease(age, skew=0, holder="one", duration=15):
         (lease(20, skew=600), None, 0, False, False),
         (lease(1, skew=600), None, 0, False, None),
         (lease(1, skew=-600), lease(-1, skew=-600), 2, False, True),
-        (lease(600, skew=600), None, 0, False, None),  # a dead holder's time has come round
+        (lease(600, skew=600), None, 0, False, None),  # the renewTime of a dead holder with a fast clock is now recent
         (lease(600, skew=600), None, 10, False, False),
         (lease(15, skew=1), None, 1, False, False),  # the clocks have come to agree
         (lease(1, skew=-9000, duration=3600), None, 0, True, True),
         (lease(9000, skew=9000, duration=3600), None, 0, False, False),
     ],
 )
-def test_clocks_that_disagree_are_not_believed(first, latest, watched, prove, alive):
+def test_clocks_that_disagree_are_not_trusted(first, latest, watched, prove, alive):
     assert is_alive(Lease.of(first), latest or first, Clocks(NOW, NOW), watched, prove=prove) is alive
 
 

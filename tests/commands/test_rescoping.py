@@ -1,10 +1,8 @@
-from datetime import UTC, datetime
-
 import pytest
 
 from shardctl.commands.rescoping import advise_move, advise_removal
-from shardctl.commands.roster import Roster
 from shardctl.commands.shard_edits import ShardSource
+from shardctl.health.operator_state import OperatorState
 from shardctl.model.objects import Meta, StoredObject
 from shardctl.model.shard import Shard
 from tests import kit
@@ -22,15 +20,17 @@ def site(name, region="eu", **labels):
     return StoredObject.of(SITE, manifest)
 
 
-def roster(**specs):
-    """The first is the oldest."""
-    found = Roster("sites", datetime.now(UTC), coordinator=True)
-    for name, spec in specs.items():
-        status = {"status": {"namespaces": ["shop"] if name == "a" else []}}
-        found.shards[name] = Shard.from_manifest(kit.shard(name, **spec) | status)
-        found.metadata[name] = Meta(f"sites.{name}")
-        found.unread.update(found.shards[name].all_partitions)  # so it counts as live
-    return found
+def state(**specs):
+    """The first shard is the oldest, and every shard has a live instance."""
+    statuses = {name: {"status": {"namespaces": ["shop"] if name == "a" else []}} for name in specs}
+    shards = {name: Shard.from_manifest(kit.shard(name, **spec) | statuses[name]) for name, spec in specs.items()}
+    return OperatorState(
+        "sites",
+        shards,
+        unreadable={each for shard in shards.values() for each in shard.all_partitions},  # these count as live
+        coordinator=True,
+        shard_metadata={name: Meta(f"sites.{name}") for name in specs},
+    )
 
 
 def commands(advice):
@@ -68,22 +68,22 @@ REMOVE = "shardctl remove sites.a --yes"
 )
 def test_the_target_grows_before_another_shard_shrinks(a, b, expected):
     objects = [site("web", team="a"), site("db", team="a")]
-    assert commands(advise_move(roster(a=a, b=b), "b", objects[:1], objects, NAMESPACES)) == expected
+    assert commands(advise_move(state(a=a, b=b), "b", objects[:1], objects, NAMESPACES)) == expected
 
 
 def test_there_are_no_steps_that_would_leave_an_object_unowned():
     objects = [site("web"), site("db", "us")]
-    shards = roster(a=listing("shop", "x"), b=listing("far", fieldSelector="spec.region=eu"))
+    shards = state(a=listing("shop", "x"), b=listing("far", fieldSelector="spec.region=eu"))
     advice = advise_move(shards, "b", objects[:1], objects, {})
     assert not advice.steps and "Site shop/db would be left with no owner, as b needs the field" in advice.obstacle
     assert advise_move(shards, "b", objects[1:], objects, {}) is None
     assert advise_removal(shards, "a", objects, objects, {}) is None
 
 
-def test_a_removal_chooses_the_heir_that_needs_the_fewest_steps():
+def test_a_removal_chooses_the_shard_that_needs_the_fewest_steps():
     objects, b = [site("web"), site("db")], listing("far", labels={"team": "b"})
-    assert commands(advise_removal(roster(a=listing("shop"), b=b), "a", objects, objects, {})) == [ADD, LABEL, REMOVE]
-    shards = roster(a=listing("shop"), b=b, c=listing("near"), d=listing("rest", unmanaged=True))
+    assert commands(advise_removal(state(a=listing("shop"), b=b), "a", objects, objects, {})) == [ADD, LABEL, REMOVE]
+    shards = state(a=listing("shop"), b=b, c=listing("near"), d=listing("rest", unmanaged=True))
     assert advise_removal(shards, "a", objects, objects, {}).to == "c"
 
 
@@ -98,7 +98,7 @@ def test_a_removal_chooses_the_heir_that_needs_the_fewest_steps():
         ({}, {}, "and in its manifest", "kubectl patch shard sites.b"),
     ],
 )
-def test_an_edit_is_made_where_the_shard_is_kept(labels, annotations, words, command):
+def test_an_edit_is_made_at_the_source_of_the_shard(labels, annotations, words, command):
     step = ShardSource(Meta("sites.b", labels=labels, annotations=annotations)).setting("Add", "namespaces", ["1", "x"])
     assert words in step.text and [line[: len(command)] for line in step.commands] == ([command] if command else [])
     assert ("subchart" in step.text) == command.startswith("helm")

@@ -36,7 +36,7 @@ def test_a_leader_that_is_cut_off_stays_up_and_leads_again(cluster):
     wait_for(lambda: metric(coordinator, "shardctl_problems"))
 
 
-def test_a_missing_right_at_the_start_is_one_message(cluster):
+def test_a_missing_permission_at_the_start_is_one_message(cluster):
     done = cluster.shardctl("coordinator", kubeconfig=cluster.user().kubeconfig)
     assert done.returncode == 1
     assert done.stderr.startswith("Error: Cannot list shards.shardctl.io") and done.stderr.count("\n") == 1
@@ -56,7 +56,7 @@ def test_a_leader_that_is_frozen_in_a_sweep_stops_competes_again_and_obeys_sigte
         frozen.signal(signal.SIGSTOP)
         hold.release()
         wait_for(lambda: claimed() == 600 - SWEPT_AT_ONCE)
-    # A rival takes over and does nothing, so that any later write is the first one's.
+    # A rival takes over and does nothing, so any later write must come from the frozen leader.
     wait_for(
         lambda: (
             datetime.now(UTC) - datetime.fromisoformat(lease(cluster, "coordinator")["spec"]["renewTime"])

@@ -69,16 +69,16 @@ def test_a_claim_that_names_no_known_shard_is_removed_after_a_wait(cluster, ns):
     wait_for(lambda: not holder(cluster, "sites.gone.7"))
 
 
-def test_a_holder_that_lost_its_rights_with_the_namespace_is_not_disturbed(cluster, ns):
+def test_a_holder_that_lost_its_permissions_with_the_namespace_is_not_disturbed(cluster, ns):
     dropped = cluster.namespace()
     user = team_user(cluster, "a", [ns])
-    rights = cluster.grant(user, SITE_RULES, dropped)
+    binding = cluster.grant(user, SITE_RULES, dropped)
     [declared] = cluster.apply(shard("a", namespaces=[ns, dropped]))
     probe = Probe()
     cluster.serve(probe.operator, "a", kubeconfig=user.kubeconfig, lease_duration=3600)
     kept, lost = cluster.apply(site("kept", ns), site("lost", dropped))
     probe.wait(times=2)
-    cluster.delete(rights)
+    cluster.delete(binding)
     wait_for(lambda: not cluster.allows(user, "patch", "demo.shardctl.io", "sites", dropped))
     cluster.patch(declared, {"spec": {"namespaces": [ns]}})
     start_coordinator(cluster)
@@ -108,7 +108,7 @@ def test_a_live_holder_with_a_slow_hook_is_reported_and_left_alone(cluster, ns):
         conditions = cluster.get(*SHARD, "sites.a")["status"]["conditions"]
         return next((each["message"] for each in conditions if each["type"] == "HandoverStuck"), None)
 
-    assert f"Site {ns}/web is due to b.0, but a.0 has not let go of it. A hook may still be running" in wait_for(stuck)
+    assert f"Site {ns}/web is assigned to b.0, but a.0 has not released it. A hook may still" in wait_for(stuck)
     assert lease(cluster, "sites.a.0")["spec"]["leaseTransitions"] == 1
     gate.open()
     probe.wait(shard="b")

@@ -36,12 +36,12 @@ def cleared(cluster, name, type):
 
 
 def renewals(cluster, count):
-    """Wait for the coordinator's own clock: it looks at the cluster twice between two renewals."""
+    """Wait until the coordinator has renewed its Lease `count` times. It polls twice between two renewals."""
     seen = set()
     wait_for(lambda: seen.add(lease(cluster, "coordinator")["spec"]["renewTime"]) or len(seen) > count)
 
 
-def test_an_object_that_matches_no_shard_is_reported_with_the_label_that_would_mend_it(cluster, ns):
+def test_an_object_that_matches_no_shard_is_reported_with_the_label_that_would_fix_it(cluster, ns):
     coordinator, probe = start_coordinator(cluster), Probe()
     cluster.serve(probe.operator, "alpha", selector="team=alpha")
     [web] = cluster.apply(site("web", ns, team="alpah"))
@@ -114,7 +114,7 @@ def test_a_deletion_that_no_shard_can_finish_is_reported_and_keeps_its_finalizer
     assert cluster.fresh(web)["metadata"]["finalizers"] == [FINALIZER]
 
 
-def test_a_namespace_deletion_that_took_the_rights_away_is_reported_with_the_remedy(cluster, ns):
+def test_a_namespace_deletion_that_removed_the_rolebinding_is_reported_with_the_remedy(cluster, ns):
     start_coordinator(cluster, 3)
     user = team_user(cluster, "a", [ns])
     cluster.apply(shard("a", namespaces=[ns]))
@@ -152,8 +152,8 @@ def test_a_namespace_selector_is_resolved_live(cluster, ns):
 
 def test_a_kind_that_cannot_be_read_stops_no_other_and_is_picked_up_later(cluster, ns):
     user = cluster.user()
-    rights = [rule("shardctl.io", "shards shards/status"), rule("", "namespaces events")]
-    cluster.grant(user, [*rights, rule("coordination.k8s.io", "leases"), rule("demo.shardctl.io", "sites lates")])
+    rules = [rule("shardctl.io", "shards shards/status"), rule("", "namespaces events")]
+    cluster.grant(user, [*rules, rule("coordination.k8s.io", "leases"), rule("demo.shardctl.io", "sites lates")])
     late = ("demo.shardctl.io/v1", "Late")
     cluster.apply(shard("a", kinds=[SITE, ZONE, late], labels={"team": "a"}), site("web", ns))
     start_coordinator(cluster, kubeconfig=user.kubeconfig)

@@ -1,10 +1,12 @@
-"""No remedy deletes an object or takes its finalizer away, and each fits who can act."""
+"""No remedy deletes an object or takes its finalizer away, and each names whoever is able to fix the problem."""
 
 import re
 
 import pytest
 
-from shardctl.health.problems import Survey, too_deep
+from shardctl.health.object_problems import describe, findings_for
+from shardctl.health.operator_state import OperatorState
+from shardctl.health.problems import too_deep
 from shardctl.model.lease import NOTED_IN, PROBLEMS, REACH, Lease
 from shardctl.model.namespaces import SomeNamespaces
 from shardctl.model.objects import StoredObject
@@ -21,30 +23,31 @@ def site(**metadata):
     return StoredObject.of(SITE, manifest | {"metadata": manifest["metadata"] | metadata})
 
 
-def remedy(obj, notes, **spec):
-    lease = Lease("sites.a.0", "uid", "1", "holder", 15, 1, None, {NOTED_IN: "1", **notes})
-    survey = Survey("sites", {"a": Shard.from_manifest(kit.shard("a", **spec))}, {Partition("a", 0): lease})
-    [finding] = survey.findings(obj)
-    return survey.describe(finding).remedy
+def remedy(obj, annotations, **spec):
+    lease = Lease("sites.a.0", "uid", "1", "holder", 15, 1, None, {NOTED_IN: "1", **annotations})
+    shards, leases = {"a": Shard.from_manifest(kit.shard("a", **spec))}, {Partition("a", 0): lease}
+    state = OperatorState("sites", shards, leases=leases, live=leases.keys())
+    [finding] = findings_for(state, obj)
+    return describe(state, finding).remedy
 
 
 @pytest.mark.parametrize(
-    ("notes", "spec", "words"),
+    ("annotations", "spec", "words"),
     [
         ({}, {"external": {"drainSeconds": 1}}, "a shard that runs on shardctl"),
         ({PROBLEMS: "Cannot patch sites in namespace shop: forbidden."}, {}, "ClusterRoleBinding"),
     ],
 )
-def test_a_blocked_deletion_is_left_to_finalize(notes, spec, words):
-    said = remedy(site(deletionTimestamp="2030-01-01T00:00:00Z", finalizers=[kit.FINALIZER]), notes, **spec)
+def test_the_remedy_for_a_blocked_deletion_lets_the_finalize_hook_run(annotations, spec, words):
+    said = remedy(site(deletionTimestamp="2030-01-01T00:00:00Z", finalizers=[kit.FINALIZER]), annotations, **spec)
     assert words in said and not DESTRUCTIVE.search(said)
 
 
-def test_an_object_that_is_too_deep_is_to_be_kept():
+def test_the_remedy_for_an_object_that_is_too_deep_keeps_the_object():
     assert not DESTRUCTIVE.search(too_deep(site())[1])
 
 
-@pytest.mark.parametrize(("reached", "words"), [("shop", "hook may still be running"), ("far", "coordinator frees")])
-def test_a_claim_that_its_holder_no_longer_watches_is_the_coordinators_to_remove(reached, words):
-    reach = WatchScope.of([(SITE.group_kind, SomeNamespaces.of(reached))])
-    assert words in remedy(site(), {REACH: reach.note}, namespaces=["far"])
+@pytest.mark.parametrize(("watched", "words"), [("shop", "hook may still be running"), ("far", "coordinator frees")])
+def test_a_claim_that_its_holder_no_longer_watches_is_the_coordinators_to_remove(watched, words):
+    scope = WatchScope.of([(SITE.group_kind, SomeNamespaces.of(watched))])
+    assert words in remedy(site(), {REACH: scope.note}, namespaces=["far"])

@@ -35,7 +35,7 @@ def shard(name, selector, **more):
         ({}, "team=a", shard("younger", ""), {"team": "a"}),
     ],
 )
-def test_changes(labels, wanted, rival, change):
+def test_the_smallest_change_gives_the_object_to_the_shard(labels, wanted, rival, change):
     assert smallest_change(site(labels), shard("t", wanted), [rival]) == change
 
 
@@ -49,7 +49,7 @@ def test_changes(labels, wanted, rival, change):
         ({"priority": -1}, "outranks it wins, such as all"),
     ],
 )
-def test_says_why_labels_cannot(spec, reason):
+def test_says_why_no_change_of_labels_would_work(spec, reason):
     target, others = Shard.from_manifest(kit.shard("t", labels={"team": "a"}, **spec)), [shard("all", "")]
     assert reason in smallest_change(site({}), target, others).reason
     assert label_command(site({}), target, others) is None

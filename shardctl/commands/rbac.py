@@ -1,4 +1,4 @@
-"""The least rights that an operator needs, as values of the chart shardctl-shard."""
+"""`shardctl rbac`: the least permissions that an operator needs, as values of the chart shardctl-shard."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,29 +21,29 @@ class _Need(NamedTuple):
     where: str  # the key under `rbac`
     kind: Kind
     verbs: tuple[str, ...]
-    name: str = ""  # of the one object that it is for
+    name: str = ""  # set if only one object is needed
     subresource: str = ""
 
 
-class Charted(NamedTuple):
-    """What an operator's own charts need, beyond its declaration."""
+class ChartContents(NamedTuple):
+    """What the Helm charts in a watches.yaml create, beyond the kinds that the operator declares."""
 
     kinds: Sequence[Kind] = ()
     installs_crds: bool = False
 
 
-def chart_values(primaries: Sequence[PrimaryKind], charted: Charted) -> Json:
+def chart_values(primaries: Sequence[PrimaryKind], charts: ChartContents) -> Json:
     """`kinds` and `rbac`. What the chart grants on `kinds` by itself is left out of `rbac`."""
-    needs = [*_needs(primaries), *(_Need(_where(kind), kind, _ANY) for kind in charted.kinds)]
-    if charted.installs_crds:
+    needs = [*_needs(primaries), *(_Need(_where(kind), kind, _ANY) for kind in charts.kinds)]
+    if charts.installs_crds:
         # Helm creates what is in crds/ and waits for it, but never changes or deletes it.
         needs.append(_Need("clusterRules", _CRD, (*_READ, "create")))
     rbac = {where: _rules(needs, where) for where in ("rules", "homeRules", "clusterRules")}
     return {"kinds": [_kind_entry(primary) for primary in primaries], "rbac": rbac}
 
 
-def gaps(primaries: Sequence[PrimaryKind], charted: Charted) -> list[str]:
-    """The rights that the operator's declaration does not show."""
+def gaps(primaries: Sequence[PrimaryKind], charts: ChartContents) -> list[str]:
+    """Warnings about permissions that cannot be derived from the operator's declaration."""
     found = []
     if parents := [f"{primary.kind.name}'s" for primary in primaries if primary.resource.owns_any]:
         found.append(
@@ -51,11 +51,11 @@ def gaps(primaries: Sequence[PrimaryKind], charted: Charted) -> list[str]:
             f"For each other kind that the operator creates, add {', '.join(_ANY)} to rbac.rules, or to "
             "rbac.clusterRules if the kind is cluster-scoped. Add get and list for each that it looks up."
         )
-    owned = [*charted.kinds, *(kind for primary in primaries for kind in primary.owns)]
+    owned = [*charts.kinds, *(kind for primary in primaries for kind in primary.owns)]
     if any(kind.group_kind.group == _RBAC_GROUP for kind in owned):
         found.append(
-            "The operator owns roles or bindings, and Kubernetes lets it grant only rights that it has itself. "
-            "Add the rights that they grant."
+            "The operator owns roles or bindings, and Kubernetes lets it grant only permissions that it has itself. "
+            "Add the permissions that they grant."
         )
     return found
 

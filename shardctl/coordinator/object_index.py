@@ -1,4 +1,4 @@
-"""One operator's objects: how many each partition has claimed, and which are not as they should be."""
+"""An index of one operator's objects: how many each partition has claimed, and which need the coordinator."""
 
 import asyncio
 import time
@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
-from shardctl.coordinator.view import View
+from shardctl.coordinator.view import ClusterView
 from shardctl.kube.cache import Cache, CacheGroup
 from shardctl.kube.store import Change
 from shardctl.model.assign import Verdict, judge
@@ -25,39 +25,39 @@ K = TypeVar("K")
 
 
 @dataclass(slots=True)
-class Unsettled:
-    """An object that is unclaimed, wrongly claimed, asked for twice or being deleted."""
+class UnsettledObject:
+    """An object that is unclaimed, wrongly claimed, selected by two shards of one priority, or being deleted."""
 
     obj: StoredObject
     claim: str | None
     verdict: Verdict
     since: float  # when it was first seen with this claim
-    stripped: bool  # it has no claim, and a shard that it is not assigned to may still be at work on it
+    stripped: bool  # its claim was removed without a handover, so another shard may still be reconciling it
 
 
-class Census:
-    """Each event costs one `judge`. Only a change to a Shard goes over all the objects."""
+class ObjectIndex:
+    """A watch event reassigns only its own object. Only a change to a Shard reassigns them all."""
 
-    def __init__(self, view: View, tasks: asyncio.TaskGroup, operator: str, on_work: Callable[[], None]) -> None:
+    def __init__(self, view: ClusterView, tasks: asyncio.TaskGroup, operator: str, on_work: Callable[[], None]) -> None:
         self.operator = operator
         self.marks = marks(operator)
-        self.shards: dict[str, Shard] = {}  # the Shards that the verdicts go by
-        self.revision = 0
+        self.shards: dict[str, Shard] = {}  # the Shards from which the verdicts were computed
+        self.revision = 0  # increases with every change
         self.counts: Counter[str] = Counter()  # by claim
-        self.unsettled: dict[str, Unsettled] = {}  # by uid, as are the inner dicts of the next two
-        self.stale: dict[str, dict[str, Unsettled]] = {}  # by the claim that no longer holds
-        self.unclaimed: dict[Partition, dict[str, Unsettled]] = {}  # by the partition that they are due to
+        self.unsettled: dict[str, UnsettledObject] = {}  # by uid
+        self.stale: dict[str, dict[str, UnsettledObject]] = {}  # by outdated claim, then uid
+        self.unclaimed: dict[Partition, dict[str, UnsettledObject]] = {}  # by assigned partition, then uid
         self._view = view
         self._on_work = on_work
         self._cache_group = CacheGroup(view.client, tasks, log.bind(operator=operator), self._health_changed)
         self._wanted: set[GroupKind] | None = None
         self._kinds: dict[GroupKind, Kind] = {}
-        self._unknown: dict[GroupKind, str] = {}  # with why
+        self._unknown: dict[GroupKind, str] = {}  # the error for each kind that discovery did not find
         self._caches: dict[GroupKind, Cache] = {}
 
     @property
-    def taken(self) -> bool:
-        """Whether every kind has been listed, or has failed to be."""
+    def ready(self) -> bool:
+        """Whether the first list of every kind has either succeeded or failed."""
         return self._wanted is not None and all(
             self._caches[kind].tried if kind in self._caches else kind in self._unknown for kind in self._wanted
         )
@@ -68,11 +68,11 @@ class Census:
 
     @property
     def unreadable(self) -> dict[GroupKind, str]:
-        """The kinds that cannot be watched, with why."""
+        """The kinds that cannot be watched, each with its error."""
         return self._unknown | {kind: cache.refusals[0] for kind, cache in self._caches.items() if cache.refusals}
 
     def named(self, names: Iterable[str]) -> Iterator[StoredObject]:
-        """The objects with these names, each spelt as in "Site shop/web"."""
+        """The objects with these names, each written like "Site shop/web"."""
         for kind, _, path in (name.partition(" ") for name in names):
             namespace, _, name = path.rpartition("/")
             stores = (cache.store for cache in self._caches.values() if cache.query.kind.name == kind)
@@ -80,17 +80,18 @@ class Census:
 
     async def run(self) -> None:
         """Keep the watches and the verdicts in line with the Shards."""
-        again = 0.0
+        rediscover_at = 0.0
         with self._view.waking(asyncio.Event()) as changed:
             while True:
-                wanted = self._follow()
+                wanted = self._sync_with_shards()
                 missing = wanted - self._kinds.keys() - self._unknown.keys()
-                if time.monotonic() >= again:  # its CRD may have been installed since, or have dropped a version
+                if time.monotonic() >= rediscover_at:
+                    # A CRD may have been installed since the last try, or may have dropped a version.
                     missing |= wanted & self.unreadable.keys()
-                    again = time.monotonic() + 2 * self._view.timing.retry
+                    rediscover_at = time.monotonic() + 2 * self._view.timing.retry
                 if missing:
                     await each(missing, self._discover)
-                    self._follow()
+                    self._sync_with_shards()
                 await wait(changed, 2 * self._view.timing.retry)
 
     async def _discover(self, kind: GroupKind) -> None:
@@ -103,12 +104,13 @@ class Census:
                 self._unknown[kind] = str(error)
                 self._health_changed()
 
-    def _follow(self) -> set[GroupKind]:
+    def _sync_with_shards(self) -> set[GroupKind]:
         wanted = self._wanted = self._view.kinds(self.operator)
         before, self.shards = self.shards, dict(self._view.shards.of(self.operator))
         queries = {kind: query_for(self._kinds[kind], self.shards.values()) for kind in wanted & self._kinds.keys()}
         for kind in [kind for kind, cache in self._caches.items() if cache.query != queries.get(kind)]:
-            self._caches.pop(kind).cover(NOWHERE)  # metadata that is there already would not be listed again in full
+            # Start a new cache. The old one may hold only metadata, and would not list those objects again in full.
+            self._caches.pop(kind).cover(NOWHERE)
         for kind in queries.keys() - self._caches.keys():
             self._caches[kind] = Cache(self._cache_group, "objects", queries[kind], self._changed)
             self._caches[kind].cover(EVERYWHERE)
@@ -117,40 +119,40 @@ class Census:
         if before != self.shards:
             for cache in self._caches.values():
                 for obj in cache.store:
-                    self._file(obj, self._withdraw(obj))
+                    self._add(obj, self._remove(obj))
             self._health_changed()
         return wanted
 
     def _changed(self, change: Change) -> None:
-        earlier = self._withdraw(change.old) if change.old else None
+        earlier = self._remove(change.old) if change.old else None
         if change.new:
-            self._file(change.new, earlier, change.old.meta.labels.get(self.marks.claim) if change.old else None)
+            self._add(change.new, earlier, change.old.meta.labels.get(self.marks.claim) if change.old else None)
         self.revision += 1
 
     def _health_changed(self) -> None:
         self.revision += 1
         self._on_work()
 
-    def _file(self, obj: StoredObject, earlier: Unsettled | None, last_claim: str | None = None) -> None:
+    def _add(self, obj: StoredObject, earlier: UnsettledObject | None, last_claim: str | None = None) -> None:
         claim, verdict = obj.meta.labels.get(self.marks.claim), judge(obj, self.shards.values())
-        holds = claim == str(verdict.due) if verdict.due else claim is None and verdict.unmanaged is not None
+        correct = claim == str(verdict.due) if verdict.due else claim is None and verdict.unmanaged is not None
         if claim is not None:
             self.counts[claim] += 1
-        if holds and not verdict.overlap and not obj.meta.deletion_timestamp:
+        if correct and not verdict.overlap and not obj.meta.deletion_timestamp:
             return
         if earlier and earlier.claim == claim:
             since, stripped = earlier.since, earlier.stripped
         else:
             since, unreleased = time.monotonic(), claim is None and not has_release_marker(obj, self.marks)
             stripped = unreleased and (last_claim != str(verdict.due) if last_claim else is_edited(obj))
-        entry = self.unsettled[obj.meta.uid] = Unsettled(obj, claim, verdict, since, stripped)
+        entry = self.unsettled[obj.meta.uid] = UnsettledObject(obj, claim, verdict, since, stripped)
         if claim is None and verdict.due:
             self.unclaimed.setdefault(verdict.due, {})[obj.meta.uid] = entry
-        elif claim is not None and not holds:
+        elif claim is not None and not correct:
             self.stale.setdefault(claim, {})[obj.meta.uid] = entry
         self._on_work()
 
-    def _withdraw(self, obj: StoredObject) -> Unsettled | None:
+    def _remove(self, obj: StoredObject) -> UnsettledObject | None:
         if (claim := obj.meta.labels.get(self.marks.claim)) is not None:
             self.counts[claim] -= 1
             if not self.counts[claim]:
@@ -161,8 +163,8 @@ class Census:
         return entry
 
 
-def _discard(index: dict[K, dict[str, Unsettled]], key: K | None, uid: str) -> None:
-    if key is not None and key in index:
-        index[key].pop(uid, None)
-        if not index[key]:
-            del index[key]
+def _discard(groups: dict[K, dict[str, UnsettledObject]], key: K | None, uid: str) -> None:
+    if key is not None and key in groups:
+        groups[key].pop(uid, None)
+        if not groups[key]:
+            del groups[key]

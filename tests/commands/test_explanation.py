@@ -1,6 +1,6 @@
 import pytest
 
-from shardctl.commands.object_status import ObjectStatus
+from shardctl.commands.explanation import ObjectStatus
 from shardctl.model.objects import Kind, StoredObject
 
 

@@ -1,11 +1,11 @@
-"""Which objects would change owner under other Shards."""
+"""What `shardctl plan` reports: which objects would change owner if some Shards were applied."""
 
 from collections.abc import Iterable
 
 import msgspec
 
-from shardctl.commands.roster import verdicts
-from shardctl.commands.status import ObjectName
+from shardctl.commands.listing import verdicts
+from shardctl.health.problems import ObjectName
 from shardctl.model.objects import StoredObject
 from shardctl.model.shard import Shard
 
@@ -17,37 +17,39 @@ class Reassignment(msgspec.Struct):
     unmanaged: str | None = None  # the unmanaged shard that would win it
 
     @property
-    def orphans(self) -> bool:
+    def loses_owner(self) -> bool:
         return self.after is None and self.unmanaged is None
 
 
-class TiedObject(msgspec.Struct):
+class NewOverlap(msgspec.Struct):
     object: ObjectName
     shards: list[str]  # the winner first
 
 
-class Preview(msgspec.Struct, rename="camel"):
+class OperatorPlan(msgspec.Struct, rename="camel"):
     name: str  # the operator's
-    shards: dict[str, str]  # what becomes of each: "create", "change" or "keep"
+    shards: dict[str, str]  # the action for each proposed Shard: "create", "change" or "keep"
     objects: int
     changes: list[Reassignment]
-    overlaps: list[TiedObject]  # that are not there today
+    overlaps: list[NewOverlap]  # only those that do not exist today
     unseen: list[str]
 
     @property
     def harmful(self) -> bool:
-        return bool(self.overlaps) or any(change.orphans for change in self.changes)
+        return bool(self.overlaps) or any(change.loses_owner for change in self.changes)
 
 
 def compare(
     objects: list[StoredObject], old: Iterable[Shard], new: Iterable[Shard]
-) -> tuple[list[Reassignment], list[TiedObject]]:
-    changes, ties = [], []
+) -> tuple[list[Reassignment], list[NewOverlap]]:
+    changes, overlaps = [], []
     for (obj, before), (_, after) in zip(verdicts(objects, old), verdicts(objects, new), strict=True):
         if (before.due, bool(before.unmanaged)) != (after.due, bool(after.unmanaged)):
-            was, will_be = (str(it.due) if it.due else None for it in (before, after))
+            was, will_be = (str(each.due) if each.due else None for each in (before, after))
             changes.append(Reassignment(ObjectName.of(obj), was, will_be, after.unmanaged))
-        tied, were = ([it.winner, *it.overlap] if it.winner and it.overlap else [] for it in (after, before))
-        if not set(tied) <= set(were):
-            ties.append(TiedObject(ObjectName.of(obj), tied))
-    return changes, ties
+        tied, tied_before = (
+            [each.winner, *each.overlap] if each.winner and each.overlap else [] for each in (after, before)
+        )
+        if not set(tied) <= set(tied_before):
+            overlaps.append(NewOverlap(ObjectName.of(obj), tied))
+    return changes, overlaps

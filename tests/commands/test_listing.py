@@ -1,6 +1,6 @@
 import random
 
-from shardctl.commands.roster import last_edit, verdicts
+from shardctl.commands.listing import last_edit, verdicts
 from shardctl.model.assign import judge
 from shardctl.model.objects import StoredObject
 from tests import kit

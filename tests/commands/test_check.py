@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from shardctl.commands.overlap import overlaps
+from shardctl.commands.check import overlaps
 from shardctl.model.assign import mismatch
 from shardctl.model.labels import Selector
 from shardctl.model.namespaces import NOWHERE, SomeNamespaces
@@ -27,7 +27,7 @@ def head(kind, name, namespace, labels, region):
 
 
 def resolved(shard, namespace, labels):
-    """The Shard as the coordinator would complete it, were this the only namespace."""
+    """The Shard as the coordinator would complete it, if this were the only namespace."""
     wanted = shard.scope.namespaces
     if not namespace or not isinstance(wanted, Selector):
         return shard
@@ -55,19 +55,19 @@ def brute_force(first, second):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_the_proof_agrees_with_brute_force_and_every_witness_matches_both(seed):
+def test_the_proof_agrees_with_brute_force_and_every_example_matches_both(seed):
     rng, verdicts = random.Random(seed), []
     for _ in range(250):
         pair = [random_shards.shard(rng, name, KEYS) for name in "pq"]
         result = found(*pair)
         assert bool(result) == brute_force(*pair), pair
         verdicts.append(bool(result))
-        for witness in (each.witness for each in result):
-            kind = SITE if witness.kind == str(SITE.group_kind) else ZONE
-            obj = head(kind, witness.name, witness.namespace, witness.labels, witness.fields.get("spec.region", ""))
-            assert witness.name and bool(witness.namespace) == kind.namespaced
+        for example in (each.example for each in result):
+            kind = SITE if example.kind == str(SITE.group_kind) else ZONE
+            obj = head(kind, example.name, example.namespace, example.labels, example.fields.get("spec.region", ""))
+            assert example.name and bool(example.namespace) == kind.namespaced
             for shard in pair:
-                assert mismatch(obj, resolved(shard, witness.namespace, witness.namespace_labels)) is None, pair
+                assert mismatch(obj, resolved(shard, example.namespace, example.namespace_labels)) is None, pair
     assert 30 < sum(verdicts) < 220
 
 
@@ -83,7 +83,7 @@ def test_the_proof_agrees_with_brute_force_and_every_witness_matches_both(seed):
         ({"fieldSelector": "metadata.namespace=Not_A_Name"}, {}, False),
     ],
 )
-def test_pairs(one, other, overlap):
+def test_whether_two_shards_overlap(one, other, overlap):
     assert (
         bool(found(Shard.from_manifest(kit.shard("p", **one)), Shard.from_manifest(kit.shard("q", **other)))) == overlap
     )

@@ -1,0 +1,51 @@
+"""`shardctl plan`: read the objects that the proposed Shards could affect."""
+
+import dataclasses
+from collections.abc import Iterable
+
+from shardctl.commands.plan_report import OperatorPlan, compare
+from shardctl.commands.reading import list_objects, read_operators
+from shardctl.health.operator_state import OperatorState
+from shardctl.kube.client import Client, Query
+from shardctl.model.labels import Selector
+from shardctl.model.namespaces import NAMESPACE, SomeNamespaces
+from shardctl.model.shard import Shard
+from shardctl.ownership.shards import require_selectable
+
+
+async def read_plans(client: Client, proposed: Iterable[Shard], namespace: str | None) -> list[OperatorPlan]:
+    operators, _ = await read_operators(client)
+    by_operator: dict[str, list[Shard]] = {}
+    for shard in proposed:
+        by_operator.setdefault(shard.operator, []).append(shard)
+    return [
+        await _plan(client, operators.get(operator) or OperatorState(operator), shards, namespace)
+        for operator, shards in sorted(by_operator.items())
+    ]
+
+
+async def _plan(client: Client, state: OperatorState, proposed: list[Shard], namespace: str | None) -> OperatorPlan:
+    old = state.shards
+    applied = {shard.name: await _as_applied(client, shard, old.get(shard.name)) for shard in proposed}
+    actions = {
+        name: "create" if name not in old else "keep" if new == old[name] else "change" for name, new in applied.items()
+    }
+    both = [*old.values(), *applied.values()]
+    listing = await list_objects(client, (kind for shard in both for kind in shard.kinds), both, namespace)
+    for shard in proposed:
+        for kind, seen in listing.seen.items():
+            if shard.scope.fields and kind.group_kind in shard.kinds and seen.targets:
+                await require_selectable(client, shard, kind, seen.targets[0])
+    changes, overlaps = compare(listing.objects, old.values(), {**old, **applied}.values())
+    return OperatorPlan(state.operator, actions, len(listing.objects), changes, overlaps, listing.gaps)
+
+
+async def _as_applied(client: Client, shard: Shard, existing: Shard | None) -> Shard:
+    """The Shard once applied: with the creation time of the existing one, and its namespaces resolved."""
+    if existing:
+        shard = dataclasses.replace(shard, created=existing.created, resolved=existing.resolved)
+    wanted = shard.scope.namespaces
+    if isinstance(wanted, Selector) and not (existing and existing.scope.namespaces == wanted):
+        found = await client.find(Query(NAMESPACE, wanted, metadata_only=True))
+        return dataclasses.replace(shard, resolved=SomeNamespaces(frozenset(obj.meta.name for obj in found)))
+    return shard
