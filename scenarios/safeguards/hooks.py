@@ -113,6 +113,6 @@ SAFEGUARDS = [
         "shardctl/hooks/redaction.py",
         "text_of(self.redact(error_text(error)))",
         "text_of(error_text(error))",
-        "tests/cli/test_failures.py own_namespace_alone",
+        "tests/cli/test_failures.py only_in_its_own_namespace",
     ),
 ]

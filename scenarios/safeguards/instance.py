@@ -36,7 +36,7 @@ SAFEGUARDS = [
         "shardctl/instance/partition.py",
         "PROBLEMS: lines or None",
         "PROBLEMS: None",
-        "tests/coordinator/test_report.py took_the_rights_away",
+        "tests/coordinator/test_report.py removed_the_rolebinding",
     ),
     Safeguard(
         "an edit to a Shard needs a restart",
