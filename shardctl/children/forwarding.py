@@ -22,20 +22,19 @@ from shardctl.kube.encoding import as_json, as_yaml
 from shardctl.kube.transport import Request, refusal
 from shardctl.kube.wire import ApiResponse
 from shardctl.model import decoding
-from shardctl.model.errors import ApiError, OutOfScope
+from shardctl.model.errors import ApiError, BadInput, OutOfScope
 from shardctl.model.namespaces import EVERYWHERE
 from shardctl.model.objects import Json, Kind, StoredObject, merged
 from shardctl.proxy.bodies import Body, Format, reading
-from shardctl.proxy.hiding import hidden, hidden_within, keeping_hidden
+from shardctl.proxy.hiding import hidden_within, keeping_hidden
 from shardctl.proxy.redaction import Redactor
-from shardctl.proxy.routes import Route, parse_route
+from shardctl.proxy.request_info import ImpersonationRefused, RequestInfo, Route, parse_request
 from shardctl.proxy.shallow import fields, whole
-from shardctl.proxy.streaming import JSON, only_json, outgoing, response_of, stream
-from shardctl.proxy.tunnels import tunnel, wants_tunnel
+from shardctl.proxy.streaming import JSON, only_json, response_of, stream
+from shardctl.proxy.tunnels import tunnel
 
 # To delete one of the first two is to delete other people's objects. The rest are records, and not things to keep up.
 _NEVER_CHILDREN = ("namespaces", "customresourcedefinitions.apiextensions.k8s.io", "events", "events.events.k8s.io")
-_UNSTORED_GROUPS = ("authentication.k8s.io", "authorization.k8s.io")
 _PATCHES = {
     Format.MERGE_PATCH: Write.MERGE,
     Format.STRATEGIC_PATCH: Write.STRATEGIC,
@@ -70,71 +69,59 @@ class Forwarder:
         self.on_forbidden: Callable[[ApiError], None] = lambda _: None  # by the API server, and not by the scope
 
     async def forward(self, incoming: web.Request) -> web.StreamResponse:
-        # Dropping these would run the request with more permissions than its sender meant it to have.
-        if any(name.lower().startswith("impersonate-") for name in incoming.headers):
-            raise ApiError(403, "Forbidden", "A run acts as its instance alone. Turn the program's impersonation off.")
-        route, request = parse_route(incoming.rel_url.raw_path), await outgoing(incoming)
         try:
-            response = await self._forward(incoming, route, request)
+            self._guard()
+            info = await parse_request(incoming, self._find_kind, self._state.instance.kinds)
+            if isinstance(info, Request):
+                return await stream(self._client.transport, info, incoming)
+            response = await self._forward(info)
         except ApiError as error:
-            if error.status == 403:
+            if error.status == 403 and not isinstance(error, ImpersonationRefused):
                 self.on_forbidden(error)
             raise
-        if response.status == 403 and route:  # a watch or a tunnel, whose answer has gone to the program unread
-            self.on_forbidden(refusal(request, 403, b"forbidden"))
+        if response.status == 403:  # a watch or a tunnel, whose response has gone to the program unread
+            self.on_forbidden(refusal(info.request, 403, b"forbidden"))
         return response
 
-    async def _forward(self, incoming: web.Request, route: Route | None, request: Request) -> web.StreamResponse:
-        self._guard()
+    async def _find_kind(self, route: Route) -> Kind | None:
+        return await self._client.discovery.by_plural(route.api_version, route.plural)
+
+    async def _forward(self, info: RequestInfo) -> web.StreamResponse:
+        request, kind, primary = info.request, info.kind, bool(info.primary)
         request.guard = None if request.method == "GET" else self._guard
-        tunnelled = wants_tunnel(incoming, route)
-        if route is None:
-            if request.method != "GET":
-                raise ApiError(405, "MethodNotAllowed", f"{incoming.path} names no resource, so it can only be read.")
-            return await stream(self._client.transport, request, incoming)
-        kind = await self._client.discovery.by_plural(route.api_version, route.plural)
-        if kind is None:
-            raise ApiError(404, "NotFound", f"The cluster has no {route.plural} in {route.api_version}.")
-        reads = request.method == "GET" and not tunnelled
-        primary = self._is_primary(kind)
-        in_scope = not self._is_only_home(route.namespace)
+        if info.upgrade and not info.is_tunnel:  # what is sent over an upgraded connection cannot be filtered
+            raise BadInput("Only exec, attach and port-forward can be upgraded here. Ask for the rest in plain HTTP.")
+        in_scope = not self._is_only_home(info.namespace)
         try:
             if in_scope:
-                self._check_scope(kind, route, reading=reads)
-            elif not reads or primary or route.subresource:
-                raise self._beyond_reading(kind, route)
+                self._check_scope(kind, info, reading=info.is_read)
+            elif not info.is_read or primary or info.subresource:
+                raise self._beyond_reading(kind, info)
         except OutOfScope as error:
-            if tunnelled:  # clients tell nothing of a handshake that is refused
+            if info.is_tunnel:  # clients do not show why a handshake was refused
                 self._log.warning("tunnel refused", error=str(error))
             raise
-        request.resource, request.namespace = kind.resource, route.namespace
-        if route.subresource:
-            request.resource += f"/{route.subresource}"
-        elif request.method == "GET" and not route.name:
-            request.verb = "watch" if "watch" in incoming.query else "list"
-        if tunnelled:
-            return await tunnel(self._client.transport, request, incoming, self._guard)
+        if info.is_tunnel:
+            return await tunnel(self._client.transport, request, info.incoming, self._guard)
         if "protobuf" in request.accept or "cbor" in request.accept:
             request.accept = only_json(request.accept)
         prefix = self._state.instance.marks.prefix
-        if request.method == "GET" and ("watch" in incoming.query or "follow" in incoming.query):
-            sensitive = (primary or kind.resource == "secrets") and not route.subresource
+        if info.is_watch or (info.is_read and info.subresource and (info.flag("follow") or info.flag("watch"))):
+            sensitive = info.is_watch and (primary or kind.resource == "secrets")
             rewrite = partial(self._watched, kind, primary=primary) if sensitive else None
-            return await stream(self._client.transport, request, incoming, rewrite)
-        about_one = not route.subresource and (route.name or request.method == "POST")
+            return await stream(self._client.transport, request, info.incoming, rewrite)
+        about_one = not info.subresource and (info.name or request.method == "POST")
         if primary and about_one and request.method in ("POST", "PUT", "PATCH"):
-            await self._keep_marks(request, kind, route)
-        may_be_child = in_scope and _can_be_child(kind) and not _is_dry_run(request, incoming)
-        if may_be_child and not primary and not reads and route.subresource == "status":
+            await self._keep_marks(request, kind, info)
+        may_be_child = in_scope and kind.resource not in _NEVER_CHILDREN and not (info.is_review or info.is_dry_run)
+        if may_be_child and not primary and not info.is_read and info.subresource == "status":
             with contextlib.suppress(ApiError):  # a write of the status needs no permission on the object itself
-                await self._unfenced(request, await self._client.get(kind, (route.namespace, route.name)))
+                await self._unfenced(request, await self._client.get(kind, (info.namespace, info.name)))
         if may_be_child and about_one:
-            answer = await self._about_child(request, kind, route)
+            answer = await self._about_child(request, kind, info)
         else:
             answer = await self._send(request)
-        if primary and route.subresource in ("", "status") and answer.body.startswith(b"{"):
-            answer.body = hidden(answer.body, prefix)
-        return response_of(answer)
+        return response_of(answer, prefix if primary and info.subresource in ("", "status") else None)
 
     def _is_primary(self, kind: Kind) -> bool:
         return any(kind.group_kind == each.group_kind for each in self._state.instance.kinds)
@@ -156,12 +143,12 @@ class Forwarder:
         request.body = keeping_hidden(body, self._state.instance.marks.prefix, current.meta if current else None)
 
     def _watched(self, kind: Kind, line: bytes, *, primary: bool) -> bytes:
-        """What the program is shown of a watch event, or of the list that `watch=false` asks for."""
+        """Record the Secret in a watch event for redaction, and hide the claim of a primary object."""
         if kind.resource == "secrets":
             with contextlib.suppress(msgspec.DecodeError):
                 self._redactor.learn(bytes(fields(line).get("object", line)))
         prefix = self._state.instance.marks.prefix
-        return hidden(hidden_within(line, prefix), prefix) if primary and prefix.encode() in line else line
+        return hidden_within(line, prefix) if primary and prefix.encode() in line else line
 
     def _is_only_home(self, namespace: str) -> bool:
         """Whether it is the operator's namespace, and outside the scope. Licences and credentials are kept there."""
@@ -320,16 +307,6 @@ def _move_on(request: Request, read: str, current: str) -> None:
     if isinstance(metadata, dict) and metadata.get("resourceVersion") == read:
         request.body = as_json(given | {"metadata": metadata | {"resourceVersion": current}})
         request.content_type = JSON if write is Write.PUT else request.content_type
-
-
-def _is_dry_run(request: Request, incoming: web.Request) -> bool:
-    if request.method == "DELETE" and request.body:  # then the server ignores the query
-        return bool(Body.of(request.body, request.content_type).dry_run)
-    return request.method != "GET" and "dryRun" in incoming.query
-
-
-def _can_be_child(kind: Kind) -> bool:
-    return kind.resource not in _NEVER_CHILDREN and kind.group_kind.group not in _UNSTORED_GROUPS
 
 
 class _Typed(msgspec.Struct):

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import msgspec
 
-from shardctl.gateway.request_info import RequestInfo
 from shardctl.kube.encoding import as_json
 from shardctl.kube.transport import Request
 from shardctl.model.errors import BadInput
 from shardctl.model.objects import Json
 from shardctl.proxy import protobuf
 from shardctl.proxy.bodies import Format, reading
+from shardctl.proxy.request_info import RequestInfo
 from shardctl.proxy.shallow import fields
 from shardctl.proxy.streaming import JSON
 

@@ -9,15 +9,13 @@ from aiohttp import web
 from shardctl.gateway.lifecycle import Lifecycle
 from shardctl.gateway.phases import Phase
 from shardctl.gateway.share import HeldPartitions
-from shardctl.kube.transport import Request
 from shardctl.model.errors import ApiError
 from shardctl.model.lease import LEASE
 from shardctl.model.objects import Json, merged
 from shardctl.ownership.renewal import micro_time
 from shardctl.proxy import protobuf
 from shardctl.proxy.bodies import Body, Format, reading
-from shardctl.proxy.routes import Route
-from shardctl.proxy.shallow import whole
+from shardctl.proxy.request_info import RequestInfo
 
 _STANDBY = "shardctl/standby"
 _DECISION_SECONDS = 3.0  # clients give up on a request for their lock after about 5 s
@@ -33,15 +31,15 @@ class Leadership:
         self._warned = False
         self.names = names
 
-    async def answer(self, route: Route, request: Request) -> web.Response | None:
+    async def answer(self, info: RequestInfo) -> web.Response | None:
         """Answer a request about the operator's leader Lease. Return None for any other."""
-        if (route.api_version, route.plural) != (LEASE.api_version, LEASE.plural) or route.subresource:
+        if info.kind is not LEASE or info.subresource:
             return None
-        body = Body.of(request.body, request.content_type)
-        name = route.name or (body.name if request.method == "POST" else "")
-        if name not in self.names or not route.namespace:
+        request, body = info.request, info.body
+        name = info.name or (body.name if request.method == "POST" else "")
+        if name not in self.names or not info.namespace:
             return None
-        key = route.namespace, name
+        key = info.namespace, name
         if not await self._leads():
             if request.method != "GET":
                 raise ApiError(409, "Conflict", f"This gateway holds no partition, so {name} is led elsewhere.")
@@ -91,7 +89,7 @@ def _lease_in(body: Body) -> Json:
         raise ApiError(415, "UnsupportedMediaType", "The gateway takes no JSON patch of a leader Lease. Send it whole.")
     with reading():
         if body.format is not Format.PROTOBUF:
-            return {name: whole(value) for name, value in body.top().items()}
+            return body.decoded()
         spec = protobuf.unwrap(body.data).message(2)
         numbers = {"leaseDurationSeconds": spec.integer(2), "leaseTransitions": spec.integer(5)}
         times = {"acquireTime": _time(spec.message(3)), "renewTime": _time(spec.message(4))}

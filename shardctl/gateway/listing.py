@@ -11,7 +11,6 @@ from shardctl.gateway.cursors import Source, Target, WatchCursor
 from shardctl.gateway.events import Page
 from shardctl.gateway.lifecycle import Lifecycle
 from shardctl.gateway.namespaces import Targets
-from shardctl.gateway.request_info import RequestInfo, narrowed
 from shardctl.gateway.share import HeldPartitions
 from shardctl.instance.trigger import ObjectKey
 from shardctl.kube.client import PAGE, Query
@@ -21,6 +20,7 @@ from shardctl.model.fields import FieldSelector
 from shardctl.model.labels import Selector
 from shardctl.model.objects import StoredObject
 from shardctl.proxy.hiding import hidden, hidden_within
+from shardctl.proxy.request_info import RequestInfo, narrowed
 from shardctl.proxy.shallow import fields, items, whole
 from shardctl.proxy.streaming import JSON, only_json
 from shardctl.tasks import each
@@ -46,7 +46,7 @@ class Selection:
             self._unclaimed, labels=self.view.selector(share.state.marks) if info.primary else ""
         )
         topic = (info.kind, info.namespace, self._shape, *info.selectors.items())
-        self.cursor = WatchCursor(topic, self._source, is_watch=info.request.verb == "watch")
+        self.cursor = WatchCursor(topic, self._source, is_watch=info.is_watch)
 
     @property
     def targets(self) -> Targets:

@@ -5,8 +5,8 @@ import time
 from cachetools import TTLCache
 
 from shardctl.gateway.problems import Problems
-from shardctl.gateway.request_info import RequestInfo
 from shardctl.gateway.share import HeldPartitions
+from shardctl.proxy.request_info import RequestInfo
 from shardctl.proxy.shallow import fields
 
 _LEADER = b"control-plane.alpha.kubernetes.io/leader"  # the annotation of a ConfigMap or Endpoints that is a lock
@@ -24,7 +24,7 @@ class SharedLocks:
         self._reads: TTLCache[str, tuple[int, float]] = TTLCache(1024, _LONGEST_PAUSE_SECONDS)
 
     def observe(self, info: RequestInfo, status: int, body: bytes) -> None:
-        name, plural, method = info.route.name, info.route.plural, info.request.method
+        name, plural, method = info.name, info.plural, info.request.method
         where = f" in namespace {info.namespace}" if info.namespace else ""
         if plural in _PEERINGS and method == "PATCH" and status < 300 and len(fields(fields(body).get("status"))) > 1:
             self._report(

@@ -6,7 +6,6 @@ from dataclasses import replace
 import msgspec
 from aiohttp import web
 
-from shardctl.gateway.request_info import RequestInfo
 from shardctl.kube.client import Client
 from shardctl.kube.encoding import as_json
 from shardctl.kube.wire import ApiResponse
@@ -15,11 +14,11 @@ from shardctl.model.namespaces import Namespaces, SomeNamespaces
 from shardctl.model.objects import Json, Kind, merged
 from shardctl.proxy import protobuf
 from shardctl.proxy.bodies import Body, Format, reading
+from shardctl.proxy.request_info import RequestInfo
 from shardctl.proxy.shallow import whole
 from shardctl.proxy.streaming import JSON, response_of
 from shardctl.tasks import each
 
-GROUPS = ("authentication.k8s.io", "authorization.k8s.io")
 _ACCESS = ("selfsubjectaccessreviews", "subjectaccessreviews")
 _SPEC, _ATTRIBUTES = 2, 1
 _NAMESPACE, _GROUP, _RESOURCE, _NAME = 1, 3, 5, 7
@@ -50,7 +49,7 @@ async def may_list(client: Client, kind: Kind, namespace: str | None, *more_verb
 
 async def review(info: RequestInfo, client: Client, scope: Namespaces, leader_leases: Collection[str]) -> web.Response:
     """Answer for the cluster that the operator sees: its scope is all of it, and it may use its leader Leases."""
-    request, plural, group = info.request, info.route.plural, LEASE.group_kind.group
+    request, plural, group = info.request, info.plural, LEASE.group_kind.group
     asked = _attributes(info.body) if plural in _ACCESS and request.method == "POST" else None
     if plural == "selfsubjectrulesreviews" and leader_leases:
         answer = await client.transport.exchange(replace(request, accept=JSON))
@@ -86,7 +85,7 @@ def _attributes(body: Body) -> _Attributes | None:
 
 def _about(body: Body, namespace: str) -> bytes:
     if body.format is not Format.PROTOBUF:
-        return as_json(merged({name: whole(value) for name, value in body.top().items()}, _in_namespace(namespace)))
+        return as_json(merged(body.decoded(), _in_namespace(namespace)))
     obj = protobuf.unwrap(body.data)
     attributes = obj.message(_SPEC).message(_ATTRIBUTES).replacing(_NAMESPACE, namespace)
     return protobuf.rewrap(body.data, obj.replacing(_SPEC, obj.message(_SPEC).replacing(_ATTRIBUTES, attributes)))

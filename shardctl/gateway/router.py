@@ -13,15 +13,14 @@ from shardctl.gateway.parents import Parents
 from shardctl.gateway.problems import Problems, Refused
 from shardctl.gateway.processes import Command, OperatorProcess
 from shardctl.gateway.reading import ReadHandler
-from shardctl.gateway.request_info import RequestInfo
 from shardctl.gateway.share import HeldPartitions
 from shardctl.gateway.writing import WriteHandler
 from shardctl.kube.transport import Request
 from shardctl.model.errors import ApiError, LeaseLost
+from shardctl.model.lease import LEASE
 from shardctl.model.objects import Kind
-from shardctl.proxy.routes import Route, parse_route
-from shardctl.proxy.streaming import outgoing, stream
-from shardctl.proxy.tunnels import is_tunnel
+from shardctl.proxy.request_info import ImpersonationRefused, RequestInfo, Route, parse_request
+from shardctl.proxy.streaming import stream
 
 _DECISION_SECONDS = 20.0
 
@@ -50,26 +49,20 @@ class Router:
         self.used = True
         try:
             return await self._handle(incoming)
-        except (Refused, LeaseLost) as error:
-            rule = error.rule if isinstance(error, Refused) else Rule.NO_LEASE
+        except (Refused, ImpersonationRefused, LeaseLost) as error:
+            rule = Rule.IMPERSONATION if isinstance(error, ImpersonationRefused) else Rule.NO_LEASE
+            rule = error.rule if isinstance(error, Refused) else rule
             self._problems.refused(f"{incoming.method} {incoming.path}", rule, str(error))
             raise
 
     async def _handle(self, incoming: web.Request) -> web.StreamResponse:
-        # Dropping these would run the request with more rights than its sender meant it to have.
-        if any(name.lower().startswith("impersonate-") for name in incoming.headers):
-            raise Refused(
-                Rule.IMPERSONATION, "The gateway acts as itself alone. Turn the operator's impersonation off."
-            )
-        route, request = parse_route(incoming.rel_url.raw_path), await outgoing(incoming)
+        info = await parse_request(incoming, self._find_kind, self._share.state.kinds)
+        request = info if isinstance(info, Request) else info.request
         request.agent = incoming.headers.get("User-Agent", request.agent)  # the server names field managers after it
-        if route is None:
-            if request.method != "GET":
-                raise ApiError(405, "MethodNotAllowed", f"{incoming.path} names no resource, so it can only be read.")
+        if isinstance(info, Request):
             return await stream(self._client.transport, request, incoming)
-        if (answer := await self._leadership.answer(route, request)) is not None:
+        if (answer := await self._leadership.answer(info)) is not None:
             return answer
-        info = await self._parse(incoming, request, route)
         try:
             response = await self._about_resource(info)
         except Refused:
@@ -82,13 +75,13 @@ class Router:
     async def _about_resource(self, info: RequestInfo) -> web.StreamResponse:
         share, state, lifecycle = self._share, self._share.state, self._lifecycle
         reads = info.request.method == "GET"
-        if info.kind.group_kind.group in reviews.GROUPS and not info.namespace:
+        if info.is_review and not info.namespace:
             return await reviews.review(info, self._client, state.namespaces(), self._leadership.names)
         if info.primary:
             share.notice_operator()
-        if not reads or (info.primary and info.route.name):
+        if not reads or (info.primary and info.name):
             await lifecycle.wait_while(lambda: lifecycle.undecided, _DECISION_SECONDS)
-        if not share.namespaces.allows(info.namespace) and (not info.deletes or info.is_dry_run):
+        if not share.namespaces.allows(info.namespace) and (not info.is_delete or info.is_dry_run):
             scope = f"whose scope is {state.shard.summary if state.shard else 'gone'!s:.200}. Add it to the Shard"
             joining = info.namespace in state.namespaces()
             raise Refused(
@@ -97,21 +90,18 @@ class Router:
                 if joining
                 else f"The namespace {info.namespace} is outside the shard {state.shard_name}, {scope}.",
             )
-        if info.kind.group_kind.group in reviews.GROUPS:
+        if info.is_review:
             return await reviews.review(info, self._client, state.namespaces(), ())
-        if info.kind.namespaced and not info.namespace and (info.route.name or not reads):
+        if info.kind.namespaced and not info.namespace and (info.name or not reads):
             raise ApiError(404, "NotFound", f"{info.kind.resource} are namespaced. Name the namespace in the path.")
-        if is_tunnel(info.route):
+        if info.is_tunnel:
             return await self._writer.tunnel(info)
         return await (self._reader.read(info) if reads else self._writer.write(info))
 
-    async def _parse(self, incoming: web.Request, request: Request, route: Route) -> RequestInfo:
+    async def _find_kind(self, route: Route) -> Kind | None:
+        if (route.api_version, route.plural) == (LEASE.api_version, LEASE.plural):
+            return LEASE  # without discovery, so that the leader Lease is served while the API server is down
         kind = await self._client.discovery.by_plural(route.api_version, route.plural)
-        if kind is None and route.namespace:  # some groups have subresources alone. The server will know
-            kind = Kind(route.api_version, route.plural, route.plural)
-        if kind is None or (route.namespace and not kind.namespaced):
-            raise ApiError(404, "NotFound", f"The cluster has no such {route.plural} in {route.api_version}.")
-        request.resource = "/".join(filter(None, (kind.resource, route.subresource)))
-        request.namespace = route.namespace
-        primary = next((each for each in self._share.state.kinds if each.resource == kind.resource), None)
-        return RequestInfo(incoming, request, route, kind, primary)
+        if kind is None and route.namespace:  # some API groups have only subresources, so let the API server decide
+            return Kind(route.api_version, route.plural, route.plural)
+        return kind

@@ -19,7 +19,7 @@ from shardctl.model.errors import ApiError
 from shardctl.proxy.hiding import hidden_within
 from shardctl.proxy.refusals import status_of
 from shardctl.proxy.shallow import fields
-from shardctl.proxy.streaming import JSON
+from shardctl.proxy.streaming import JSON, event_lines
 from shardctl.tasks import background, wait
 
 _DEFAULT_SECONDS = 1800
@@ -38,7 +38,7 @@ class MergedWatch:
         self._share, self._view, self._info = selection.share, selection.view, selection.info
         self._cursor = selection.cursor
         self._response = web.StreamResponse(headers={"Content-Type": JSON})
-        if self._info.incoming.headers.get("Upgrade", "").lower() == "websocket":
+        if self._info.upgrade == "websocket":
             self._response = web.WebSocketResponse(compress=False, timeout=1)
         self._sending = asyncio.Lock()
         self._opening: set[Target] = set()  # the headers wait for these, so that a refusal can be the status
@@ -143,16 +143,11 @@ class MergedWatch:
         request = self._selection.watch(target, seconds)
         async with self._share.state.client.transport.stream(request, seconds + _GRACE_SECONDS) as response:
             self._opened(target)
-            unfinished = bytearray()
-            async for chunk in response.content.iter_any():
-                unfinished += chunk
-                if b"\n" in chunk:
-                    *lines, unfinished = unfinished.split(b"\n")
-                    for line in filter(None, map(bytes, lines)):
-                        try:
-                            await self._pass_on(target, line, read_event(line, request))
-                        except msgspec.DecodeError as error:
-                            raise garbled(request, error) from None
+            async for line in event_lines(response):
+                try:
+                    await self._pass_on(target, line, read_event(line, request))
+                except msgspec.DecodeError as error:
+                    raise garbled(request, error) from None
 
     async def _pass_on(self, target: Target, line: bytes, event: WatchEvent) -> None:
         shown: bytes | None = line

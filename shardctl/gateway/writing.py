@@ -4,7 +4,6 @@ from collections.abc import Coroutine, Sequence
 from dataclasses import replace
 from urllib.parse import urlencode
 
-import msgspec
 from aiohttp import web
 
 from shardctl.gateway.authorize import (
@@ -22,7 +21,6 @@ from shardctl.gateway.authorize import (
 from shardctl.gateway.delete_options import options_in_query, pinned
 from shardctl.gateway.parents import Parents, Unreadable, references_of
 from shardctl.gateway.problems import Problems, Refused
-from shardctl.gateway.request_info import RequestInfo, narrowed
 from shardctl.gateway.share import HeldPartitions
 from shardctl.gateway.sharing import is_shared
 from shardctl.gateway.view import View
@@ -40,8 +38,9 @@ from shardctl.model.labels import Selector
 from shardctl.model.objects import Meta, StoredObject
 from shardctl.model.shard import HashBy
 from shardctl.proxy.bodies import Format
-from shardctl.proxy.hiding import hidden, keeping_hidden
-from shardctl.proxy.streaming import JSON, only_json, response_of
+from shardctl.proxy.hiding import keeping_hidden
+from shardctl.proxy.request_info import RequestInfo, narrowed
+from shardctl.proxy.streaming import JSON, response_of
 from shardctl.proxy.tunnels import tunnel
 
 _OTHER_KINDS = ("scale", "eviction", "binding", "token")  # subresources whose body is not the object
@@ -62,34 +61,35 @@ class WriteHandler:
         view = self._share.view
         if info.is_dry_run:
             answer = await self._dry_run(info)
-        elif info.request.method == "DELETE" and not info.route.name:
+        elif info.request.verb == "deletecollection":
             answer = await self._delete_collection(info, view)
-        elif info.deletes:
+        elif info.is_delete:
             answer = await self._delete(info, view)
         else:
-            decision = await self._authorize_edit(info, plain=not info.route.subresource.startswith("proxy"))
+            decision = await self._authorize_edit(info)
             answer = await self._send(self._prepared(info), info.namespace, decision, view)
         # A 403 with a cause, such as a namespace that is being deleted, is about no permission.
         if answer.status != 403 or not refusal(info.request, 403, answer.body).causes:
             self._problems.answered(info.request, answer.status)
-        return shown(answer, self._marks.prefix) if info.primary else response_of(answer)
+        return response_of(answer, self._marks.prefix if info.primary else None)
 
     async def tunnel(self, info: RequestInfo) -> web.StreamResponse:
         view = self._share.view
-        guards = self._guards(info.namespace, await self._authorize_edit(info, plain=False))
+        guards = self._guards(info.namespace, await self._authorize_edit(info))
         return await tunnel(self._client.transport, info.request, info.incoming, lambda: self._check(view, guards))
 
-    async def _authorize_edit(self, info: RequestInfo, *, plain: bool) -> Pass:
-        route, method, namespace = info.route, info.request.method, info.namespace
+    async def _authorize_edit(self, info: RequestInfo) -> Pass:
+        method, namespace = info.request.method, info.namespace
+        plain = not (info.is_tunnel or info.is_proxied)  # the body is a Kubernetes object or a patch
         itself, present = [], []
-        if info.primary and route.name:
-            itself = [await self._parents.standing(ObjectKey(info.primary, namespace, route.name))]
+        if info.primary and info.name:
+            itself = [await self._parents.standing(info.key)]
             creates = method == "PUT" or (method == "PATCH" and info.body.format is Format.APPLY)
             if itself[0].standing is Standing.GONE and not creates:
                 raise _not_found(info)
-        elif route.name and info.kind.resource not in _EVENTS:
+        elif info.name and info.kind.resource not in _EVENTS:
             try:
-                live = await self._parents.look_up(info.kind, (namespace, route.name))
+                live = await self._parents.look_up(info.kind, (namespace, info.name))
                 present = references_of(live) if live else []
             except Unreadable as error:
                 state = self._share.state
@@ -108,9 +108,9 @@ class WriteHandler:
 
     async def _delete(self, info: RequestInfo, view: View) -> ApiResponse:
         try:
-            target = await self._parents.look_up(info.kind, (info.namespace, info.route.name))
+            target = await self._parents.look_up(info.kind, (info.namespace, info.name))
         except Unreadable:
-            target = StoredObject(info.kind, Meta(info.route.name, info.namespace), b"{}")
+            target = StoredObject(info.kind, Meta(info.name, info.namespace), b"{}")
         if target is None:  # it is not sent, as another shard may create the object meanwhile
             raise _not_found(info)
         [decision] = await self._authorize_deletes(info, [target])
@@ -136,9 +136,7 @@ class WriteHandler:
             request = info.on_collection("deletecollection", info.namespace, narrowed(options, name=name))
             if not request.body:  # the server would take that version for a precondition on each object
                 request = replace(request, body=as_json(options_in_query(info)), content_type=JSON)
-            answer = await self._send(
-                replace(request, accept=only_json(request.accept)), info.namespace, decision, view
-            )
+            answer = await self._send(request, info.namespace, decision, view)
             if answer.status >= 300:
                 break
         return answer
@@ -180,8 +178,8 @@ class WriteHandler:
     async def _dry_run(self, info: RequestInfo) -> ApiResponse:
         """Pass a dry run on as a read. Its query is written anew, so that the server cannot take it for a write."""
         query = list(info.incoming.query.items())
-        if info.primary and info.route.name:
-            parent = await self._parents.standing(ObjectKey(info.primary, info.namespace, info.route.name))
+        if info.primary and info.name:
+            parent = await self._parents.standing(info.key)
             if parent.standing is Standing.HIDDEN:
                 raise Refused(Rule.NOT_OWNER, parent.why)
         elif info.primary and info.request.method == "DELETE":
@@ -192,10 +190,10 @@ class WriteHandler:
         return await self._client.transport.exchange(request)
 
     def _prepared(self, info: RequestInfo) -> Request:
-        request = replace(info.request, accept=only_json(info.request.accept))
-        is_object = info.route.subresource not in _OTHER_KINDS and not info.route.subresource.startswith("proxy")
+        request = info.accepting_json()
+        is_object = info.subresource not in _OTHER_KINDS and not info.is_proxied
         if info.primary and is_object and request.body and request.method != "DELETE":
-            found = self._share.find(ObjectKey(info.primary, info.namespace, info.route.name))
+            found = self._share.find(info.key)
             request.body = keeping_hidden(info.body, self._marks.prefix, found[1].obj.meta if found else None)
         return request
 
@@ -250,13 +248,5 @@ class WriteHandler:
         return [held for me, held in share.held.items() if me in partitions]
 
 
-def shown(answer: ApiResponse, prefix: str) -> web.Response:
-    """An answer about a primary object. One that is not JSON, such as a log, has no labels to hide."""
-    try:
-        return response_of(replace(answer, body=hidden(answer.body, prefix)))
-    except msgspec.DecodeError:
-        return response_of(answer)
-
-
 def _not_found(info: RequestInfo) -> ApiError:
-    return ApiError(404, "NotFound", f'{info.kind.resource} "{info.route.name}" not found')
+    return ApiError(404, "NotFound", f'{info.kind.resource} "{info.name}" not found')

@@ -62,6 +62,10 @@ class Body(NamedTuple):
         document = next((each for each in load_documents(self.data, "The body") if each is not None), None)
         return fields(json.dumps(document, default=str, skipkeys=True).encode())
 
+    def decoded(self) -> Json:
+        """The whole of a body that is one map, in JSON or YAML."""
+        return {name: whole(value) for name, value in self.top().items()}
+
     @property
     def name(self) -> str:
         with reading():

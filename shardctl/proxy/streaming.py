@@ -1,28 +1,18 @@
 """Carry a program's request to the API server, and the answer back."""
 
+import contextlib
 from collections.abc import AsyncIterator, Callable, Mapping
 
 import aiohttp
+import msgspec
 from aiohttp import web
 
 from shardctl.kube.transport import Request, Transport
 from shardctl.kube.wire import ApiResponse
-from shardctl.model.errors import ApiError
+from shardctl.proxy.hiding import hidden
 
 JSON = "application/json"
-_VERBS = {"GET": "get", "POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
 _PASSED_BACK = ("content-type", "retry-after", "warning", "location", "etag", "cache-control")
-
-
-async def outgoing(incoming: web.Request) -> Request:
-    """Of the headers only the two about formats go on, so none can impersonate."""
-    if incoming.method not in _VERBS:
-        raise ApiError(405, "MethodNotAllowed", f"The API server has no use for {incoming.method}.")
-    request = Request(incoming.method, incoming.rel_url.raw_path_qs, _VERBS[incoming.method], incoming.path)
-    request.body = await incoming.read() or None
-    request.content_type = incoming.headers.get("Content-Type", JSON)
-    request.accept = incoming.headers.get("Accept", JSON)
-    return request
 
 
 def only_json(accept: str) -> str:
@@ -32,8 +22,12 @@ def only_json(accept: str) -> str:
     return ",".join(dict.fromkeys(JSON + mark + rest for media, mark, rest in offers if media in known)) or JSON
 
 
-def response_of(answer: ApiResponse) -> web.Response:
-    return web.Response(status=answer.status, body=answer.body, headers=_passed_back(answer.headers))
+def response_of(response: ApiResponse, hidden_prefix: str | None = None) -> web.Response:
+    """Convert the API server's response for the program, without the labels and annotations under `hidden_prefix`."""
+    body = response.body
+    with contextlib.suppress(msgspec.DecodeError):  # a body that is not JSON, such as a log, has no labels to hide
+        body = hidden(body, hidden_prefix) if hidden_prefix else body
+    return web.Response(status=response.status, body=body, headers=_passed_back(response.headers))
 
 
 async def stream(
@@ -44,23 +38,27 @@ async def stream(
         passed = web.StreamResponse(status=response.status, headers=_passed_back(response.headers))
         try:
             await passed.prepare(incoming)
-            chunks = response.content.iter_any()
-            async for chunk in _by_line(chunks, rewrite) if rewrite and response.status < 300 else chunks:
-                await passed.write(chunk)
+            if rewrite and response.status < 300:
+                async for line in event_lines(response):
+                    await passed.write(rewrite(line) + b"\n")
+            else:
+                async for chunk in response.content.iter_any():
+                    await passed.write(chunk)
         except (aiohttp.ClientError, OSError):  # either end may hang up, and the other must not take that for the end
             if incoming.transport:
                 incoming.transport.close()
     return passed
 
 
-async def _by_line(chunks: AsyncIterator[bytes], rewrite: Callable[[bytes], bytes]) -> AsyncIterator[bytes]:
-    rest = b""
-    async for chunk in chunks:
-        *lines, rest = (rest + chunk).split(b"\n")
-        if lines:
-            yield b"".join(rewrite(line) + b"\n" for line in lines)
-    if rest:
-        yield rewrite(rest)
+async def event_lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    """The lines of a watch, each of which is one event. A last line that was cut short is dropped."""
+    unfinished = bytearray()
+    async for chunk in response.content.iter_any():
+        unfinished += chunk
+        if b"\n" in chunk:
+            *lines, unfinished = unfinished.split(b"\n")
+            for line in filter(None, lines):
+                yield bytes(line)
 
 
 def _passed_back(headers: Mapping[str, str]) -> list[tuple[str, str]]:

@@ -8,27 +8,12 @@ from aiohttp import web
 
 from shardctl.kube.transport import Request, Transport
 from shardctl.kube.wire import Guard
-from shardctl.model.errors import ApiError, BadInput, ShardctlError
-from shardctl.proxy.routes import Route
+from shardctl.model.errors import ApiError, ShardctlError
 from shardctl.tasks import wait
 
-_TUNNELS = ("exec", "attach", "portforward")
 _HANDSHAKE = ("connection", "upgrade", "x-stream-protocol-version")
 _GUARD_SECONDS = 0.1  # how often a tunnel that is silent asks its guard
 _ANSWER_SECONDS = 30
-
-
-def is_tunnel(route: Route) -> bool:
-    return (route.api_version, route.plural) == ("v1", "pods") and route.subresource in _TUNNELS
-
-
-def wants_tunnel(incoming: web.Request, route: Route | None) -> bool:
-    """Whether the request is an exec, attach or port-forward. Any other upgrade raises, as it cannot be filtered."""
-    if route and is_tunnel(route):
-        return True
-    if "Upgrade" in incoming.headers:
-        raise BadInput("Only exec, attach and port-forward can be upgraded here. Ask for the rest in plain HTTP.")
-    return False
 
 
 class _End(asyncio.Protocol):
