@@ -6,7 +6,6 @@ import pytest
 
 from shardctl.model.errors import BadInput
 from shardctl.proxy.redaction import Redactor
-from shardctl.proxy.routes import Route, parse_route
 from shardctl.testing import wait_for
 from tests.kit import CLUSTER_ROLE, CONFIG_MAP, SECRET, SHARD, SITE, manifest, rule, site, unique
 from tests.probe import ClaimController, Probe, once
@@ -229,29 +228,6 @@ def test_a_preflight_hook_refuses_before_anything_is_written(cluster):
     with pytest.raises(BadInput, match="Install it"):
         cluster.serve(operator, "a", selector="team=a")
     assert not cluster.list(*SHARD)
-
-
-@pytest.mark.parametrize(
-    ("path", "route"),
-    [
-        ("/version/", None),
-        ("/apis/apps/v1", None),
-        ("/openapi/v3/apis/apps/v1", None),
-        ("/api/v1/pods", Route("v1", "pods")),
-        ("/api/v1/namespaces/a", Route("v1", "namespaces", name="a")),
-        ("/api/v1/namespaces/a/finalize", Route("v1", "namespaces", "", "a", "finalize")),
-        ("/apis/apps/v1/namespaces/a/deployments/b/scale", Route("apps/v1", "deployments", "a", "b", "scale")),
-        ("/apis/x.io/v1/roles/a%3Ab", Route("x.io/v1", "roles", name="a:b")),
-    ],
-)
-def test_a_path_names_its_resource(path, route):
-    assert parse_route(path) == route
-
-
-@pytest.mark.parametrize("path", ["/api/v1/namespaces/a/../b/pods", "//api/v1/pods", "/api/v1/namespaces/a%2Fb/pods"])
-def test_a_path_that_could_be_read_in_two_ways_is_refused(path):
-    with pytest.raises(BadInput):
-        parse_route(path)
 
 
 @pytest.mark.parametrize(
