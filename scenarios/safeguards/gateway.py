@@ -61,14 +61,14 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "a gateway takes a Lease for an operator that has never asked",
-        "shardctl/gateway/competing.py",
+        "shardctl/gateway/lease_strategy.py",
         " or not self._share.health.present",
         "",
         "tests/gateway/test_leases.py never_asks",
     ),
     Safeguard(
         "a gateway takes the Leases of a pod that is being replaced",
-        "shardctl/gateway/competing.py",
+        "shardctl/gateway/lease_strategy.py",
         "return name in firsts or reserved[name].first in mine",
         "return True",
         "tests/gateway/test_leases.py deletes_its_pod",

@@ -27,9 +27,9 @@ from shardctl.model.namespaces import EVERYWHERE
 from shardctl.model.objects import Json, Kind, StoredObject, merged
 from shardctl.proxy.bodies import Body, Format, reading
 from shardctl.proxy.hiding import hidden_within, keeping_hidden
+from shardctl.proxy.lazy_json import fields, whole
 from shardctl.proxy.redaction import Redactor
 from shardctl.proxy.request_info import ImpersonationRefused, RequestInfo, Route, parse_request
-from shardctl.proxy.shallow import fields, whole
 from shardctl.proxy.streaming import JSON, only_json, response_of, stream
 from shardctl.proxy.tunnels import tunnel
 

@@ -9,7 +9,7 @@ from datetime import datetime
 
 import tenacity
 
-from shardctl.gateway.competing import GatewayStrategy
+from shardctl.gateway.lease_strategy import GatewayStrategy
 from shardctl.gateway.phases import Facts, Phase, next_phase
 from shardctl.gateway.processes import CannotEnd, OperatorProcess
 from shardctl.gateway.share import HeldPartitions

@@ -8,7 +8,7 @@ import msgspec
 from aiohttp import web
 
 from shardctl.gateway.cursors import Source, Target, WatchCursor
-from shardctl.gateway.events import Page
+from shardctl.gateway.entries import Page
 from shardctl.gateway.lifecycle import Lifecycle
 from shardctl.gateway.namespaces import Targets
 from shardctl.gateway.share import HeldPartitions
@@ -20,8 +20,8 @@ from shardctl.model.fields import FieldSelector
 from shardctl.model.labels import Selector
 from shardctl.model.objects import StoredObject
 from shardctl.proxy.hiding import hidden, hidden_within
+from shardctl.proxy.lazy_json import fields, items, whole
 from shardctl.proxy.request_info import RequestInfo, narrowed
-from shardctl.proxy.shallow import fields, items, whole
 from shardctl.proxy.streaming import JSON, only_json
 from shardctl.tasks import each
 

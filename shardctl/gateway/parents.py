@@ -105,7 +105,7 @@ class Parents:
                 unlisted |= {name for name in near if name not in places}
             for place in places:
                 living += (await self._client.snapshot(Query(kind, metadata_only=True), place))[0]
-        ours = view.objects | view.deleted if share.leads else {}
+        ours = {**view.objects, **view.deleted} if share.leads else {}
         # An object whose claim or Lease is lost is still in the view, but may be another's by now.
         for obj in living:
             if obj.meta.uid in ours and not share.find(ObjectKey.of(obj)):

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 import psutil
 
-from shardctl.gateway.credentials import Credentials, Watcher
+from shardctl.gateway.endpoint import Credentials, Watcher
 from shardctl.gateway.health import OperatorHealth
 from shardctl.kube.client import Client
 from shardctl.kube.transport import Request

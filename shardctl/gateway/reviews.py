@@ -14,8 +14,8 @@ from shardctl.model.namespaces import Namespaces, SomeNamespaces
 from shardctl.model.objects import Json, Kind, merged
 from shardctl.proxy import protobuf
 from shardctl.proxy.bodies import Body, Format, reading
+from shardctl.proxy.lazy_json import whole
 from shardctl.proxy.request_info import RequestInfo
-from shardctl.proxy.shallow import whole
 from shardctl.proxy.streaming import JSON, response_of
 from shardctl.tasks import each
 

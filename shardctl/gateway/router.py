@@ -6,9 +6,8 @@ from aiohttp import web
 
 from shardctl.gateway import reviews
 from shardctl.gateway.authorize import Rule
-from shardctl.gateway.leadership import Leadership
+from shardctl.gateway.leadership import Leadership, SharedLocks
 from shardctl.gateway.lifecycle import Lifecycle
-from shardctl.gateway.locks import SharedLocks
 from shardctl.gateway.parents import Parents
 from shardctl.gateway.problems import Problems, Refused
 from shardctl.gateway.processes import Command, OperatorProcess

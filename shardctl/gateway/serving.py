@@ -12,10 +12,9 @@ from pathlib import Path
 
 from yarl import URL
 
-from shardctl.gateway.competing import GatewayStrategy
-from shardctl.gateway.credentials import Credentials, open_credentials
+from shardctl.gateway.endpoint import Credentials, listen, loopback_address, open_credentials
+from shardctl.gateway.lease_strategy import GatewayStrategy
 from shardctl.gateway.lifecycle import Lifecycle, process_start
-from shardctl.gateway.listening import listen, loopback_address
 from shardctl.gateway.parents import Parents
 from shardctl.gateway.problems import Problems
 from shardctl.gateway.processes import Command, OperatorProcess, Pod, require_program

@@ -8,6 +8,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from aiohttp import web
+from cachetools import FIFOCache
 
 from shardctl.instance.trigger import ObjectKey
 from shardctl.model.conditions import read_timestamp
@@ -16,7 +17,7 @@ from shardctl.model.names import Marks
 from shardctl.model.objects import StoredObject
 from shardctl.model.shard import Shard
 
-_REMEMBERED = 10_000
+_MAX_DELETED = 10_000
 # An unmanaged shard leaves no mark on what it has served, so beside one only an object this young counts as new.
 _YOUNG_SECONDS = 5.0
 
@@ -28,7 +29,7 @@ class View:
     claims: frozenset[str] = frozenset()  # they narrow what the API server sends, and `objects` narrows the rest
     objects: dict[str, ObjectKey] = field(default_factory=dict)  # by uid
     expected: set[str] = field(default_factory=set)  # the uids of new objects whose claim is on its way
-    deleted: dict[str, ObjectKey] = field(default_factory=dict)
+    deleted: FIFOCache[str, ObjectKey] = field(default_factory=lambda: FIFOCache(_MAX_DELETED))  # by uid
     acting: bool = False  # the process has taken this view in, so it may lead
     unknown: bool = False  # the process has a cache that came from another view, so it may have any object
     listers: set[web.RequestHandler] = field(default_factory=set)  # the connections on which it has been listed
@@ -52,8 +53,6 @@ class View:
         if slot := self.objects.pop(uid, None):
             self.expected.discard(uid)
             self.deleted[uid] = slot
-        if len(self.deleted) > _REMEMBERED:
-            del self.deleted[next(iter(self.deleted))]
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import msgspec
 from aiohttp import web
 
 from shardctl.gateway.cursors import Target, newest
-from shardctl.gateway.events import WatchEvent, read_event
+from shardctl.gateway.entries import WatchEvent, read_event
 from shardctl.gateway.listing import Selection
 from shardctl.gateway.namespaces import Targets
 from shardctl.instance.trigger import ObjectKey
@@ -17,8 +17,8 @@ from shardctl.kube.transport import garbled
 from shardctl.kube.watch import WATCH_SECONDS
 from shardctl.model.errors import ApiError
 from shardctl.proxy.hiding import hidden_within
-from shardctl.proxy.refusals import status_of
-from shardctl.proxy.shallow import fields
+from shardctl.proxy.lazy_json import fields
+from shardctl.proxy.server import status_of
 from shardctl.proxy.streaming import JSON, event_lines
 from shardctl.tasks import background, wait
 

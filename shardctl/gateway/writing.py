@@ -4,6 +4,7 @@ from collections.abc import Coroutine, Sequence
 from dataclasses import replace
 from urllib.parse import urlencode
 
+import msgspec
 from aiohttp import web
 
 from shardctl.gateway.authorize import (
@@ -17,12 +18,11 @@ from shardctl.gateway.authorize import (
     Surroundings,
     Withhold,
     authorize,
+    is_shared,
 )
-from shardctl.gateway.delete_options import options_in_query, pinned
 from shardctl.gateway.parents import Parents, Unreadable, references_of
 from shardctl.gateway.problems import Problems, Refused
 from shardctl.gateway.share import HeldPartitions
-from shardctl.gateway.sharing import is_shared
 from shardctl.gateway.view import View
 from shardctl.instance.trigger import ObjectKey
 from shardctl.instance.workload import HeldPartition
@@ -32,13 +32,15 @@ from shardctl.kube.transport import Request, refusal
 from shardctl.kube.wire import ApiResponse, Guard
 from shardctl.kube.writes import InFlightWrites
 from shardctl.model.assign import partition_of_namespace
-from shardctl.model.errors import ApiError
+from shardctl.model.errors import ApiError, BadInput
 from shardctl.model.fields import FieldSelector
 from shardctl.model.labels import Selector
-from shardctl.model.objects import Meta, StoredObject
+from shardctl.model.objects import Json, Meta, StoredObject
 from shardctl.model.shard import HashBy
-from shardctl.proxy.bodies import Format
+from shardctl.proxy import protobuf
+from shardctl.proxy.bodies import Format, reading
 from shardctl.proxy.hiding import keeping_hidden
+from shardctl.proxy.lazy_json import fields
 from shardctl.proxy.request_info import RequestInfo, narrowed
 from shardctl.proxy.streaming import JSON, response_of
 from shardctl.proxy.tunnels import tunnel
@@ -47,6 +49,7 @@ _OTHER_KINDS = ("scale", "eviction", "binding", "token")  # subresources whose b
 _EVENTS = ("events", "events.events.k8s.io")  # they have no owners, and few operators may read them
 _CRDS = "customresourcedefinitions.apiextensions.k8s.io"
 _SUCCESS = b'{"kind":"Status","apiVersion":"v1","metadata":{},"status":"Success"}'
+_DELETE_OPTIONS, _PRECONDITIONS, _UID = 2, 2, 1  # in an Eviction, in DeleteOptions, and in Preconditions
 
 
 class WriteHandler:
@@ -116,7 +119,7 @@ class WriteHandler:
         [decision] = await self._authorize_deletes(info, [target])
         if decision is None:
             return ApiResponse(201 if info.request.method == "POST" else 200, {"Content-Type": JSON}, _SUCCESS)
-        request = pinned(self._prepared(info), info, target.meta.uid)
+        request = _with_uid_precondition(self._prepared(info), info, target.meta.uid)
         return await self._send(request, info.namespace, decision, view)
 
     async def _delete_collection(self, info: RequestInfo, view: View) -> ApiResponse:
@@ -135,7 +138,7 @@ class WriteHandler:
         for name, decision in passing.items():
             request = info.on_collection("deletecollection", info.namespace, narrowed(options, name=name))
             if not request.body:  # the server would take that version for a precondition on each object
-                request = replace(request, body=as_json(options_in_query(info)), content_type=JSON)
+                request = replace(request, body=as_json(_options_in_query(info)), content_type=JSON)
             answer = await self._send(request, info.namespace, decision, view)
             if answer.status >= 300:
                 break
@@ -250,3 +253,41 @@ class WriteHandler:
 
 def _not_found(info: RequestInfo) -> ApiError:
     return ApiError(404, "NotFound", f'{info.kind.resource} "{info.name}" not found')
+
+
+class _DeleteOptions(msgspec.Struct, rename="camel", omit_defaults=True):
+    dry_run: list[str] = []
+    grace_period_seconds: int | None = None
+    orphan_dependents: bool | None = None
+    propagation_policy: str | None = None
+
+
+def _options_in_query(info: RequestInfo) -> Json:
+    """They must go into the body, since the server ignores the query when there is a body."""
+    query = info.incoming.query
+    try:
+        options = msgspec.convert({**query, "dryRun": query.getall("dryRun", [])}, _DeleteOptions, strict=False)
+    except msgspec.ValidationError as error:
+        raise BadInput(f"The options of the deletion cannot be read: {error}.") from None
+    return dict(msgspec.to_builtins(options))
+
+
+def _with_uid_precondition(request: Request, info: RequestInfo, uid: str) -> Request:
+    """The delete or eviction with this uid as a precondition, unless it has one."""
+    if not uid:
+        return request
+    evicts = request.method == "POST"
+    with reading():
+        if info.body.format is Format.PROTOBUF:
+            top = protobuf.unwrap(info.body.data)
+            message = top.message(_DELETE_OPTIONS) if evicts else top
+            before = message.message(_PRECONDITIONS)
+            message = message.replacing(_PRECONDITIONS, before.replacing(_UID, before.text(_UID) or uid))
+            top = top.replacing(_DELETE_OPTIONS, message) if evicts else message
+            return replace(request, body=protobuf.rewrap(info.body.data, top))
+        body = info.body.top() if request.body else _options_in_query(info)
+        options = fields(body.get("deleteOptions")) if evicts else body
+        options |= {"preconditions": {"uid": uid} | fields(options.get("preconditions"))}
+        return replace(
+            request, body=as_json(body | {"deleteOptions": options} if evicts else options), content_type=JSON
+        )

@@ -12,7 +12,7 @@ from shardctl.model.documents import load_documents
 from shardctl.model.errors import ApiError, BadInput
 from shardctl.model.objects import Json
 from shardctl.proxy import protobuf
-from shardctl.proxy.shallow import fields, items, whole
+from shardctl.proxy.lazy_json import fields, items, whole
 
 _NAME, _OWNER_REFERENCES = 1, 13  # in the metadata
 _DRY_RUN = 5  # in DeleteOptions

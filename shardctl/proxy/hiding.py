@@ -10,7 +10,7 @@ from shardctl.model.errors import BadInput
 from shardctl.model.objects import Json, Meta
 from shardctl.proxy import protobuf
 from shardctl.proxy.bodies import Body, Format, reading
-from shardctl.proxy.shallow import fields, items, whole
+from shardctl.proxy.lazy_json import fields, items, whole
 
 _MAPS = {"labels": 11, "annotations": 12}  # with their numbers in protobuf
 _PATCH = "$patch"

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from urllib.parse import quote, quote_plus
 
 import msgspec
+from cachetools import FIFOCache
 
 Span = tuple[int, int]  # where a value starts and ends in a text
 
@@ -82,26 +83,35 @@ class HashedValues:
                     yield start, start + length
 
 
+class _RecentValues(FIFOCache[str, None]):
+    """The latest values, kept whole. One that is evicted is still remembered by its hashes."""
+
+    def __init__(self) -> None:
+        super().__init__(_WHOLE_VALUES)
+        self.evicted = HashedValues()
+
+    def popitem(self) -> tuple[str, None]:
+        item = super().popitem()
+        self.evicted.add([item[0]])
+        return item
+
+
 class Redactor:
+    """Removes from a text the values that it is given, and those of every Secret that it has been shown."""
+
     def __init__(self, values: Iterable[str]) -> None:
         self._given = list(values)
-        self._learnt: dict[str, None] = {}  # the oldest comes first
-        self._spellings: set[str] | None = None  # of those and the given ones
-        self._earlier = HashedValues()
+        self._recent = _RecentValues()
+        self._spellings: set[str] | None = None  # cached for all of `values`
 
     @property
     def values(self) -> list[str]:
-        return [*self._given, *self._learnt]
+        return [*self._given, *self._recent]
 
     def learn(self, body: bytes) -> None:
-        """Take note of the values in a request or a response about Secrets."""
+        """Remember the values in a request or a response about Secrets."""
         self._spellings = None
-        for value in values_in(body):
-            self._learnt[value] = None
-            if len(self._learnt) > _WHOLE_VALUES:
-                oldest = next(iter(self._learnt))
-                del self._learnt[oldest]
-                self._earlier.add([oldest])
+        self._recent.update(dict.fromkeys(values_in(body)))
 
     def redact(self, text: str) -> str:
         return withhold(text, self.spans(text))
@@ -109,7 +119,7 @@ class Redactor:
     def spans(self, text: str) -> Iterator[Span]:
         spellings = self._spellings = self._spellings or spellings_of(self.values)
         yield from spans_of(spellings, text)
-        yield from self._earlier.spans(text)
+        yield from self._recent.evicted.spans(text)
 
 
 def spellings_of(values: Iterable[str]) -> set[str]:

@@ -1,7 +1,8 @@
-"""Listen on loopback as an API server does, for a program that holds a token of ours and no credentials of its own."""
+"""Serve as an API server on loopback, for a program that has only a token from shardctl and no cluster credentials."""
 
 import base64
 import contextlib
+import json
 import secrets
 import socket
 import ssl
@@ -9,8 +10,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 from aiohttp import web
 
-from shardctl.model.errors import ShardctlError
-from shardctl.proxy.refusals import refusal_for, status_response
+from shardctl.model.errors import ApiError, BadInput, ShardctlError
+from shardctl.model.objects import Json
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
@@ -30,15 +31,15 @@ async def serve_api(
         scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
         given = f"{scheme.lower()} {secret.strip()}".encode(errors="replace")
         if not any(secrets.compare_digest(given, each) for each in accepted):
-            return status_response(401, "Unauthorized", "This is shardctl. Use the kubeconfig that it has written.")
+            return _status_response(401, "Unauthorized", "This is shardctl. Use the kubeconfig that it has written.")
         try:
             return await handle(request)
         except ShardctlError as error:
-            return refusal_for(error)
+            return _refusal_for(error)
         except web.HTTPRequestEntityTooLarge:
-            return status_response(413, "RequestEntityTooLarge", f"The body is over {MAX_BODY >> 20} MiB. Send less.")
+            return _status_response(413, "RequestEntityTooLarge", f"The body is over {MAX_BODY >> 20} MiB. Send less.")
         except web.RequestPayloadError:
-            return status_response(400, "BadRequest", "The body cannot be read. Check its length.")
+            return _status_response(400, "BadRequest", "The body cannot be read. Check its length.")
 
     app = web.Application(client_max_size=MAX_BODY)
     app.router.add_route("*", "/{path:.*}", guarded)
@@ -56,3 +57,35 @@ async def serve_api(
         yield
     finally:
         await runner.cleanup()
+
+
+def status_of(code: int, reason: str, message: str) -> Json:
+    """A failure, as the Status object that the API server would send."""
+    failure = {"apiVersion": "v1", "kind": "Status", "metadata": {}, "status": "Failure"}
+    return failure | {"code": code, "reason": reason, "message": message}
+
+
+def _status_response(code: int, reason: str, message: str, retry_after: float | None = None) -> web.Response:
+    headers = {"Retry-After": f"{retry_after:.0f}"} if retry_after else None
+    return web.json_response(status_of(code, reason, message), status=code, headers=headers)
+
+
+def _refusal_for(error: ShardctlError) -> web.Response:
+    if isinstance(error, ApiError):
+        return _status_response(error.status or 502, error.reason, str(error), error.retry_after)
+    if isinstance(error, BadInput):
+        return _status_response(400, "BadRequest", str(error))
+    return _status_response(403, "Forbidden", str(error))
+
+
+def kubeconfig(cluster: dict[str, str], token: str, namespace: str) -> str:
+    return json.dumps(
+        {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "run",
+            "clusters": [{"name": "run", "cluster": cluster}],
+            "users": [{"name": "run", "user": {"token": token}}],
+            "contexts": [{"name": "run", "context": {"cluster": "run", "user": "run", "namespace": namespace}}],
+        }
+    )

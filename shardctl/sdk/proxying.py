@@ -13,9 +13,8 @@ from shardctl.children.forwarding import Forwarder, Place
 from shardctl.hooks.redaction import SecretRedactor
 from shardctl.hooks.served import ServedObject
 from shardctl.hooks.state import PartitionState
-from shardctl.proxy.kubeconfig import kubeconfig
 from shardctl.proxy.redaction import Redactor
-from shardctl.proxy.server import serve_api
+from shardctl.proxy.server import kubeconfig, serve_api
 
 
 class Proxy:

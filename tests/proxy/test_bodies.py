@@ -8,8 +8,8 @@ from shardctl.model.errors import ApiError, BadInput
 from shardctl.model.objects import Meta
 from shardctl.proxy.bodies import Body, Format, Reference
 from shardctl.proxy.hiding import keeping_hidden
+from shardctl.proxy.lazy_json import fields, whole
 from shardctl.proxy.protobuf import Message, ProtobufField, unwrap
-from shardctl.proxy.shallow import fields, whole
 
 OWNER = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web", "uid": "1", "controller": True}
 REFERENCE = Reference("apps/v1", "Deployment", "web", "1", True)

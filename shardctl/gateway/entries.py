@@ -8,7 +8,7 @@ import msgspec
 from shardctl.kube.transport import Request, refusal
 from shardctl.model import decoding
 from shardctl.model.objects import Json
-from shardctl.proxy.shallow import fields, whole
+from shardctl.proxy.lazy_json import fields, whole
 
 
 class Head(msgspec.Struct, rename="camel", frozen=True, gc=False):

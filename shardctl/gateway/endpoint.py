@@ -1,10 +1,15 @@
-"""The folder through which the operator finds the gateway. What is in it stays valid when the gateway restarts."""
+"""Where the operator finds the gateway: an address on loopback, and a folder with a kubeconfig, a token and a CA.
+
+The files stay valid when the gateway restarts.
+"""
 
 import base64
 import contextlib
 import fcntl
+import ipaddress
 import os
 import secrets
+import socket
 import stat
 import tempfile
 from collections.abc import Iterator
@@ -15,7 +20,8 @@ import msgspec
 import trustme
 
 from shardctl.model.errors import BadInput, ShardctlError
-from shardctl.proxy.kubeconfig import kubeconfig
+from shardctl.proxy.server import kubeconfig
+from shardctl.telemetry.endpoints import Address
 
 # Some clients go to these names and ignore KUBERNETES_SERVICE_HOST. The chart points them at the gateway.
 _CLUSTER_NAMES = ("kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local")
@@ -143,3 +149,27 @@ def _shared_mode(folder_mode: int) -> int:
     if folder_mode & stat.S_ISVTX and not folder_mode & stat.S_ISGID:
         return 0o600  # a folder like /tmp
     return 0o600 | (0o040 if folder_mode & stat.S_IWGRP else 0) | (0o004 if folder_mode & stat.S_IWOTH else 0)
+
+
+def loopback_address(flag: str, text: str | None) -> tuple[str, int]:
+    """The host and the port of a flag. Port 0 is any that is free."""
+    host, port = Address("127.0.0.1", 0) if text is None else Address.parse(text)
+    with contextlib.suppress(ValueError):
+        if (address := ipaddress.ip_address("127.0.0.1" if host == "localhost" else host or "")).is_loopback:
+            return str(address), port
+    raise BadInput(
+        f"{flag} {text!r:.100} is not on loopback, and the gateway acts with its own rights for whoever has its "
+        f"token. Give 127.0.0.1:{port}."
+    )
+
+
+def listen(host: str, port: int, last_port: int) -> socket.socket:
+    """With no `port` it tries the last one first, which an operator that is still running knows."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    with contextlib.suppress(OSError):
+        return socket.create_server((host, port or last_port), family=family)
+    try:
+        return socket.create_server((host, port), family=family)
+    except OSError as error:
+        cause = os.strerror(error.errno or 0)
+        raise ShardctlError(f"Cannot listen on {host}:{port}: {cause}. Give --listen another port.") from None
