@@ -1,4 +1,4 @@
-"""Decide whether one of the operator's writes is sent. docs/gateway.md has the tables."""
+"""Decide whether one of the operator's writes is sent to the API server. docs/gateway.md has the rules as tables."""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -14,6 +14,8 @@ _SEPARATOR = re.compile(r"[-._:]")
 
 
 class Rule(StrEnum):
+    """Why a request was refused. The value is a metric's label."""
+
     NOT_OWNER = "not_owner"
     OUT_OF_SCOPE = "out_of_scope"
     NO_LEASE = "no_lease"
@@ -21,9 +23,9 @@ class Rule(StrEnum):
     UNREADABLE = "unreadable"
 
 
-class Standing(Enum):
-    OURS = auto()  # this process has been shown it
-    HIDDEN = auto()  # it exists, and this process has not been shown it
+class Visibility(Enum):
+    OURS = auto()  # the operator process has been shown the object
+    HIDDEN = auto()  # the object exists, and the operator process has not been shown it
     GONE = auto()
 
 
@@ -31,17 +33,17 @@ class Standing(Enum):
 class Parent:
     """A primary object that a write is about: its target, or one that the target's ownerReferences lead to."""
 
-    slot: ObjectKey
-    standing: Standing
-    why: str = ""  # a sentence that says who has a hidden one
+    key: ObjectKey
+    visibility: Visibility
+    message: str = ""  # for a hidden object: a sentence that says which shard has it
     controller: bool = False
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class PossibleParents:
     """The primary objects that could be the parent of an object that has no ownerReference to one."""
 
-    ours: Collection[ObjectKey] = ()  # living, or deleted during this process's life
+    ours: Collection[ObjectKey] = ()  # those that exist, or were deleted since the operator process started
     hidden: Collection[ObjectKey] = ()
     unlisted: Collection[str] = ()  # namespaces where the gateway may not list. "" is cluster scope, and "*" is all
     anywhere: bool = False  # the parent need not be in the target's namespace
@@ -49,22 +51,22 @@ class Surroundings:
 
 @dataclass(frozen=True)
 class Pass:
-    parents: Sequence[Parent] = ()  # those of ours on whose behalf it is sent
+    parents: Sequence[Parent] = ()  # the objects of this shard on whose behalf the write is sent
     needs_lease: bool = True
 
 
 @dataclass(frozen=True)
 class Withhold:
-    """It is answered with success, and never sent."""
+    """The delete is never sent, and the operator is told that it succeeded."""
 
-    why: str
-    may_leak: bool = False  # the target may be ours after all, and then nobody deletes it
+    message: str
+    may_leak: bool = False  # the target may belong to this shard after all, and then nobody ever deletes it
 
 
 @dataclass(frozen=True)
 class Refuse:
     rule: Rule
-    why: str
+    message: str
 
 
 Decision = Pass | Withhold | Refuse
@@ -74,9 +76,12 @@ Decision = Pass | Withhold | Refuse
 class Edit:
     """A create, an update, a patch or a tunnel."""
 
-    # The target if it is primary, the parents that it has, and the parents that the write adds. Each must agree.
+    # Up to three groups, each of which must allow the write: the target itself if it is a primary object, its current
+    # parents, and the parents that the write adds.
     parents: Sequence[Sequence[Parent]] = ()
-    setup: bool = False  # a plain write of a kind that is not primary, at cluster scope or in the operator's namespace
+    # The target is not primary, and is at cluster scope or in the operator's namespace. A standby needs such writes to
+    # start, so they need no Lease if the target has no parent.
+    setup: bool = False
 
 
 @dataclass(frozen=True)
@@ -85,8 +90,8 @@ class Delete:
 
     target: Meta
     parents: Sequence[Parent] = ()
-    surroundings: Surroundings = Surroundings()
-    takes_hidden: bool = False  # it is a Namespace or a CRD, and a hidden object may go with it
+    possible_parents: PossibleParents = PossibleParents()
+    contains_hidden: bool = False  # the target is a Namespace or a CRD that may contain a hidden object
     readable: bool = True  # if not, only the target's name is known
 
 
@@ -95,7 +100,7 @@ def authorize(write: Edit | Delete) -> Decision:
 
 
 def words_of(target: Meta, *, without: str = "") -> set[str]:
-    """Every run of whole words in the target's name and in its labels' values, but for the value `without`."""
+    """Every run of whole words in the target's name and in its label values, except in the value `without`."""
     found = set()
     for text in (target.name, *(value for value in target.labels.values() if value.lower() != without.lower())):
         cuts = [-1, *(match.start() for match in _SEPARATOR.finditer(text)), len(text)]
@@ -106,59 +111,59 @@ def words_of(target: Meta, *, without: str = "") -> set[str]:
 def _edit(write: Edit) -> Decision:
     ours: list[Parent] = []
     for parents in write.parents:
-        # Several parents may share a child. Its controller decides, or else any of them.
+        # Several parents may share a child. The controller decides. Without one, any parent can allow the write.
         deciding = [parent for parent in parents if parent.controller] or parents
-        if not (agreeing := _with(Standing.OURS, deciding)) and (hidden := _with(Standing.HIDDEN, deciding)):
-            return Refuse(Rule.NOT_OWNER, hidden[0].why)
+        if not (agreeing := _with(Visibility.OURS, deciding)) and (hidden := _with(Visibility.HIDDEN, deciding)):
+            return Refuse(Rule.NOT_OWNER, hidden[0].message)
         ours += agreeing
     return Pass(ours, needs_lease=not write.setup or any(write.parents))
 
 
 def _delete(write: Delete) -> Decision:
-    around, target = write.surroundings, write.target
-    if write.takes_hidden:
-        return Withhold("An object that this operator does not see may go with it.", may_leak=True)
-    if hidden_parents := _with(Standing.HIDDEN, write.parents):
-        return Withhold(hidden_parents[0].why)
+    possible, target = write.possible_parents, write.target
+    if write.contains_hidden:
+        return Withhold("It may also delete an object that this operator does not see.", may_leak=True)
+    if hidden_parents := _with(Visibility.HIDDEN, write.parents):
+        return Withhold(hidden_parents[0].message)
     if write.parents:
-        return Pass(_with(Standing.OURS, write.parents))
-    ours, hidden = _best_named(target, around.ours), _best_named(target, around.hidden)
+        return Pass(_with(Visibility.OURS, write.parents))
+    ours, hidden = _best_named(target, possible.ours), _best_named(target, possible.hidden)
     if hidden and (not ours or len(hidden.name) > len(ours.name)):
         return Withhold(f"It names {hidden}, which this operator does not see.")
     if hidden and ours and len(hidden.name) == len(ours.name):
         return Withhold(f"It names both {ours} and {hidden}, which this operator does not see.", may_leak=True)
     if ours and write.readable:
         return Pass()
-    hiding = {*(slot.namespace for slot in around.hidden), *around.unlisted}
-    if hiding and (around.anywhere or hiding & {target.namespace, "", "*"}):
+    hiding = {*(key.namespace for key in possible.hidden), *possible.unlisted}
+    if hiding and (possible.anywhere or hiding & {target.namespace, "", "*"}):
         return Withhold("Its parent may be an object that this operator does not see.", may_leak=True)
     return Pass()
 
 
-def _with(standing: Standing, parents: Iterable[Parent]) -> list[Parent]:
-    return [parent for parent in parents if parent.standing is standing]
+def _with(visibility: Visibility, parents: Iterable[Parent]) -> list[Parent]:
+    return [parent for parent in parents if parent.visibility is visibility]
 
 
 def _best_named(target: Meta, candidates: Collection[ObjectKey]) -> ObjectKey | None:
     """The candidate with the longest name among those that the target names."""
-    words = {kind: words_of(target, without=kind) for kind in {slot.kind.name for slot in candidates}}
+    words = {kind: words_of(target, without=kind) for kind in {key.kind.name for key in candidates}}
     named = (
-        slot
-        for slot in candidates
-        if slot.name in words[slot.kind.name]
-        and (slot.namespace in ("", target.namespace) or slot.namespace in words[slot.kind.name])
+        key
+        for key in candidates
+        if key.name in words[key.kind.name]
+        and (key.namespace in ("", target.namespace) or key.namespace in words[key.kind.name])
     )
-    return max(named, key=lambda slot: len(slot.name), default=None)
+    return max(named, key=lambda key: len(key.name), default=None)
 
 
 def is_shared(namespace: str, shards: Iterable[Shard], mine: str, held: Collection[Partition]) -> bool:
     """Whether another shard than `mine`, or another partition of it, can own an object in the namespace."""
-    taken: set[GroupKind] = set()  # the kinds of which a shard that ranks higher wins every object here
+    taken: set[GroupKind] = set()  # the kinds whose objects in this namespace all go to a shard of higher rank
     for shard in sorted(shards, key=rank):
         by_namespace = shard.hash_by is HashBy.NAMESPACE and not shard.unmanaged
         partition = partition_of_namespace(shard, namespace) if by_namespace else None
-        reaches = partition is not None if by_namespace else namespace in shard.namespaces and shard.percent > 0
-        if not reaches or shard.kinds.keys() <= taken:
+        covers = partition is not None if by_namespace else namespace in shard.namespaces and shard.percent > 0
+        if not covers or shard.kinds.keys() <= taken:
             continue
         if shard.name != mine or (partition not in held if by_namespace else shard.partitions > 1):
             return True

@@ -1,7 +1,8 @@
-"""Where each of the operator's lists and watches has got to, in each namespace.
+"""Track the resourceVersion that each of the operator's lists and watches has reached in each namespace.
 
-A merged watch is not in the order of resourceVersions, and a client resumes from the last one that it saw. A cursor
-remembers enough to work out from that one where every namespace stood at that moment.
+The gateway merges one watch for each namespace into a single stream, so its events are not in resourceVersion order. A
+client resumes from the last resourceVersion that it saw. A cursor records enough to map that one version back to the
+position of every namespace at that moment.
 """
 
 import time
@@ -9,42 +10,42 @@ from collections import deque
 from collections.abc import Hashable
 from typing import NamedTuple
 
-Target = str | None  # a namespace, or the whole cluster
-Positions = dict[Target, str]
+Target = str | None  # a namespace, or None for the whole cluster
+Positions = dict[Target, str]  # the resourceVersion that each target has reached
 
-_STEPS = 2048  # events that may have been on their way when a connection broke
+_STEPS = 2048  # how many events may have been sent and not received when a connection breaks
 _KEPT_SECONDS = 900.0
 _MAX_KEPT = 1024
 
 
 class Source(NamedTuple):
-    """What a list or a watch was answered from. A watch resumes only from the same."""
+    """The state from which a list or a watch was served. A watch can resume only from one with an equal source."""
 
-    history: int = 0  # it rises when the cluster may have gone back in time
-    view: int | None = None  # the serial number of the view, for a primary kind
+    history: int = 0  # incremented when the cluster may have been restored from a backup
+    view: int | None = None  # for a primary kind: the serial number of the `View` that filtered it
     claims: frozenset[str] = frozenset()
 
 
 class _Step(NamedTuple):
-    shown: str  # the version in the event
+    shown: str  # the resourceVersion in the event that the client was sent
     target: Target
-    before: str
+    before: str  # the target's position before that event
 
 
 class WatchCursor:
     def __init__(self, topic: Hashable, source: Source, *, is_watch: bool = False) -> None:
-        self.topic = topic
+        self.topic = topic  # what the client asked for: the kind, the namespace, the format and the selectors
         self.source = source
         self.is_watch = is_watch
         self.positions: Positions = {}
         self.origin: str | None = None  # the version that the client had before the first step
-        self.forgotten = ""  # the client may have been sent any version up to this one, with no step to show it
+        self.forgotten = ""  # the client may have been sent any version up to this one, of which no step is kept
         self.began = time.monotonic()
         self.ended: float | None = None
         self._steps: deque[_Step] = deque()
 
     def step(self, target: Target, version: str) -> None:
-        """The client has been sent an event."""
+        """Record that the client has been sent an event."""
         self._steps.append(_Step(version, target, self.positions[target]))
         self.positions[target] = version
         if len(self._steps) > _STEPS:
@@ -52,11 +53,12 @@ class WatchCursor:
             self.origin = self._steps.popleft().shown
 
     def restart(self, version: str | None, listed: str) -> None:
-        """The client is being sent a list, at the version `listed`, as events. It can resume only from `version`."""
+        """Record that a list at the version `listed` is being sent as events. Only `version` can be resumed from."""
         self._steps.clear()
         self.origin, self.forgotten = version, newest(self.forgotten, listed, *self.positions.values())
 
     def at(self, version: str) -> Positions | None:
+        """The positions at the moment when the client was sent this version, or None if that is not known."""
         positions = dict(self.positions)
         for step in reversed(self._steps):
             if step.shown == version:
@@ -79,7 +81,7 @@ class WatchCursors:
         self._all = [*kept, *(each for each in self._all if each.ended is None), cursor]
 
     def sources_of(self, cursor: WatchCursor, version: str) -> set[Source]:
-        """The sources of the earlier lists and watches on this topic that gave out the version."""
+        """The sources of the earlier lists and watches on this topic that sent the client this version."""
         return {each.source for each in self._all if each.topic == cursor.topic and each.at(version) is not None}
 
     def resume(self, cursor: WatchCursor, version: str, targets: frozenset[Target]) -> bool:
@@ -88,12 +90,13 @@ class WatchCursors:
         known = {each: positions for each in alike if (positions := each.at(version)) is not None}
         found = {each: positions for each, positions in known.items() if each.source == cursor.source}
         if found and len({frozenset(positions) for positions in found.values()}) == 1:
-            # Two clients may have seen the same version. From the earlier position neither loses an event.
+            # Two clients may have seen the same version. Neither loses an event from the earlier position.
             names = next(iter(found.values()))
             cursor.positions = {name: min((each[name] for each in found.values()), key=_order) for name in names}
             self._all = [each for each in self._all if each.ended is None or each not in found]
         else:
-            # The version of a get or a write holds in every namespace. One from a merged watch does not.
+            # A version that came from a get or a write is a valid position in every namespace. One that came from a
+            # merged watch is not, so refuse any version that a forgotten cursor may have sent.
             forgotten = newest(self.forgotten, *(each.forgotten for each in alike))
             plain = len(targets) == 1 and cursor.source.view is None
             if known or not (plain or _order(version) > _order(forgotten)):
@@ -102,8 +105,8 @@ class WatchCursors:
         cursor.origin = version
         return True
 
-    def name_list(self, cursor: WatchCursor) -> str:
-        """Choose the version of a list that has ended: its newest, or one beside it if another list has that."""
+    def choose_list_version(self, cursor: WatchCursor) -> str:
+        """Choose a finished list's resourceVersion: its newest, or an adjacent one if another list uses that."""
         alike = [each for each in self._all if each.topic == cursor.topic]
         version, same = newest("1", *cursor.positions.values()), (cursor.source, cursor.positions)
 
@@ -119,7 +122,7 @@ class WatchCursors:
         return [each.topic for each in self._all if each.source.view == view and each.is_watch and each.ended is None]
 
     def last_activity(self, view: int) -> float:
-        """When a watch of this view last began or ended, or a list that no watch has followed yet."""
+        """When a watch of this view, or a list that no watch has resumed from yet, last began or ended."""
         return max((each.ended or each.began for each in self._all if each.source.view == view), default=0.0)
 
 

@@ -29,18 +29,18 @@ _STATE, _KEY = ".gateway.json", ".gateway.pem"
 
 
 class Watcher(NamedTuple):
-    """A process that has watched a primary kind. The id 0 stands for one that the gateway cannot see."""
+    """A process that has watched a primary kind. The pid is 0 if the gateway cannot identify the process."""
 
     pid: int = 0
-    started: int = 0  # in seconds since boot, as ids are used again
+    started: int = 0  # in seconds since boot, as pids are reused
 
 
-class _State(msgspec.Struct):
+class _Saved(msgspec.Struct):
     token: str
     host: str
     authority: str
     certificate: str  # with its key
-    port: int = 0
+    port: int = 0  # on which the gateway last listened
     watchers: set[Watcher] = set()
 
 
@@ -49,49 +49,36 @@ class Credentials:
         self.kubeconfig = folder / "kubeconfig"
         self.certificate = folder / _KEY
         self._folder = folder
-        recalled = _recall(folder / _STATE, host)
-        self.reused = recalled is not None
-        self._state = recalled or _issue(host)
-
-    @property
-    def token(self) -> str:
-        return self._state.token
-
-    @property
-    def port(self) -> int:
-        """The port that the gateway last listened on, or 0."""
-        return self._state.port
-
-    @property
-    def watchers(self) -> set[Watcher]:
-        return self._state.watchers
+        loaded = _load(folder / _STATE, host)
+        self.reused = loaded is not None
+        self.saved = loaded or _issue(host)
 
     def prepare(self, port: int) -> None:
-        """Write what only the gateway reads."""
-        self._state.port = port
+        """Write the files that only the gateway reads."""
+        self.saved.port = port
         with _writing(self._folder):
-            self._write(_STATE, msgspec.json.encode(self._state).decode(), 0o600)
-            self._write(_KEY, self._state.certificate, 0o600)
+            self._write(_STATE, msgspec.json.encode(self.saved).decode(), 0o600)
+            self._write(_KEY, self.saved.certificate, 0o600)
 
     def publish(self, server: str, namespace: str) -> None:
-        """Write what the operator reads. It may wait for `kubeconfig`, so that comes last."""
-        state = self._state
+        """Write the files that the operator reads. `kubeconfig` comes last, as the operator may be waiting for it."""
+        state = self.saved
         cluster = {"server": server, "certificate-authority-data": base64.b64encode(state.authority.encode()).decode()}
         files = {"token": state.token, "ca.crt": state.authority, "namespace": namespace}
         with _writing(self._folder):
             for name, text in (files | {"kubeconfig": kubeconfig(cluster, state.token, namespace)}).items():
                 self._write(name, text, _shared_mode(self._folder.stat().st_mode))
 
-    def note_watchers(self, watchers: set[Watcher]) -> None:
-        """Raises unless they are stored, so that no watch is served which a restarted gateway would not know of."""
-        if watchers != self._state.watchers:
-            state = msgspec.structs.replace(self._state, watchers=watchers)
+    def save_watchers(self, watchers: set[Watcher]) -> None:
+        """Raises if the file cannot be written, so that no watch is served that a restarted gateway would forget."""
+        if watchers != self.saved.watchers:
+            state = msgspec.structs.replace(self.saved, watchers=watchers)
             with _writing(self._folder):
                 self._write(_STATE, msgspec.json.encode(state).decode(), 0o600)
-            self._state = state
+            self.saved = state
 
     def _write(self, name: str, text: str, mode: int) -> None:
-        """A reader sees the whole of the old file or of the new one."""
+        """Replace a file atomically."""
         with tempfile.NamedTemporaryFile("w", dir=self._folder, prefix=".new-", delete=False) as new:
             new.write(text)
         os.chmod(new.name, mode)
@@ -100,7 +87,7 @@ class Credentials:
 
 @contextlib.contextmanager
 def open_credentials(folder: Path | None, host: str) -> Iterator[Credentials]:
-    """With no folder it makes a private one, and deletes it afterwards."""
+    """Lock the folder for this gateway. If `folder` is None, use a private temporary one."""
     with contextlib.ExitStack() as stack:
         with _writing(folder or Path(tempfile.gettempdir())):
             folder = (folder or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="shardctl-")))).absolute()
@@ -128,43 +115,43 @@ def _writing(folder: Path) -> Iterator[None]:
         ) from None
 
 
-def _recall(path: Path, host: str) -> _State | None:
+def _load(path: Path, host: str) -> _Saved | None:
     with contextlib.suppress(OSError, msgspec.DecodeError):
-        state = msgspec.json.decode(path.read_bytes(), type=_State)
+        state = msgspec.json.decode(path.read_bytes(), type=_Saved)
         return state if state.host == host else None
     return None
 
 
-def _issue(host: str) -> _State:
-    """The authority's key is not kept, so it can vouch for nothing else."""
+def _issue(host: str) -> _Saved:
+    """Generate a token and a serving certificate. The CA's key is discarded, so the CA can sign nothing else."""
     authority = trustme.CA(organization_name="shardctl", organization_unit_name="gateway")
     names = dict.fromkeys((host, "127.0.0.1", "::1", "localhost", *_CLUSTER_NAMES))
     issued = authority.issue_cert(*names, organization_name="shardctl", organization_unit_name="gateway server")
     chain = issued.private_key_and_cert_chain_pem.bytes().decode()
-    return _State(secrets.token_hex(32), host, authority.cert_pem.bytes().decode(), chain)
+    return _Saved(secrets.token_hex(32), host, authority.cert_pem.bytes().decode(), chain)
 
 
 def _shared_mode(folder_mode: int) -> int:
-    """A pod's volume can be written by the other container's user, who must be able to read these."""
+    """Let whoever can write the folder read its files, as the operator's container may run as another user."""
     if folder_mode & stat.S_ISVTX and not folder_mode & stat.S_ISGID:
         return 0o600  # a folder like /tmp
     return 0o600 | (0o040 if folder_mode & stat.S_IWGRP else 0) | (0o004 if folder_mode & stat.S_IWOTH else 0)
 
 
 def loopback_address(flag: str, text: str | None) -> tuple[str, int]:
-    """The host and the port of a flag. Port 0 is any that is free."""
+    """Parse a flag's HOST:PORT, which must be on loopback. Port 0 means any free port."""
     host, port = Address("127.0.0.1", 0) if text is None else Address.parse(text)
     with contextlib.suppress(ValueError):
         if (address := ipaddress.ip_address("127.0.0.1" if host == "localhost" else host or "")).is_loopback:
             return str(address), port
     raise BadInput(
-        f"{flag} {text!r:.100} is not on loopback, and the gateway acts with its own rights for whoever has its "
-        f"token. Give 127.0.0.1:{port}."
+        f"{flag} {text!r:.100} is not on loopback, and the gateway acts with its own permissions for whoever has "
+        f"its token. Give 127.0.0.1:{port}."
     )
 
 
 def listen(host: str, port: int, last_port: int) -> socket.socket:
-    """With no `port` it tries the last one first, which an operator that is still running knows."""
+    """If `port` is 0, try `last_port` first, as an operator that is still running knows only that one."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     with contextlib.suppress(OSError):
         return socket.create_server((host, port or last_port), family=family)

@@ -1,4 +1,4 @@
-"""The entries of a list and the lines of a watch, whose object may be whole, its metadata alone, or a Table's row."""
+"""Read the entries of a list and the events of a watch. Each holds an object, its metadata alone, or a Table's row."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from shardctl.model.objects import Json
 from shardctl.proxy.lazy_json import fields, whole
 
 
-class Head(msgspec.Struct, rename="camel", frozen=True, gc=False):
+class EntryMeta(msgspec.Struct, rename="camel", frozen=True, gc=False):
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -20,7 +20,7 @@ class Head(msgspec.Struct, rename="camel", frozen=True, gc=False):
 
 class _Object(msgspec.Struct, gc=False):
     kind: str = ""
-    metadata: Head = Head()
+    metadata: EntryMeta = EntryMeta()
 
 
 class _Wrapper(msgspec.Struct, gc=False):
@@ -37,24 +37,27 @@ _OBJECT, _WRAPPER, _TABLE = msgspec.json.Decoder(_Object), msgspec.json.Decoder(
 
 @dataclass(frozen=True)
 class Page:
-    top: Json  # all but its metadata and its entries
+    """One page of a list."""
+
+    top: Json  # the list's top-level fields, except its metadata and its entries
     entries: list[bytes]  # objects, or a Table's rows
     version: str = ""
-    token: str = ""
+    token: str = ""  # the continue token
 
     @property
     def is_table(self) -> bool:
         return bool(whole(self.top.get("kind")) == "Table")
 
-    def head_of(self, entry: bytes) -> Head:
+    def meta_of(self, entry: bytes) -> EntryMeta:
         obj = decoding.decode(_WRAPPER, entry, 3).object if self.is_table else decoding.decode(_OBJECT, entry, 2)
-        return obj.metadata if obj else Head(resource_version=self.version)
+        return obj.metadata if obj else EntryMeta(resource_version=self.version)
 
     def event(self, type: str, entry: bytes) -> bytes:
+        """An entry of this page, as a watch event."""
         if self.is_table:
-            metadata = {"resourceVersion": self.head_of(entry).resource_version}
+            metadata = {"resourceVersion": self.meta_of(entry).resource_version}
             obj = self.top | {"metadata": metadata, "rows": [msgspec.Raw(entry)]}
-        else:  # the items of a list of built-in objects come without these two
+        else:  # the items of a list of built-in objects have no kind or apiVersion
             kind = str(whole(self.top.get("kind"))).removesuffix("List")
             obj = {"kind": kind, "apiVersion": self.top.get("apiVersion")} | fields(entry)
         return msgspec.json.encode({"type": type, "object": obj})
@@ -62,12 +65,12 @@ class Page:
 
 class WatchEvent(NamedTuple):
     type: str
-    head: Head
+    meta: EntryMeta
     version: str
 
 
 def read_event(line: bytes, request: Request) -> WatchEvent:
-    """Raises the error in an ERROR event, as one of `request`."""
+    """An ERROR event is raised as an `ApiError` about `request`."""
     event = decoding.decode(_WRAPPER, line, levels=3)
     if event.type == "ERROR":
         raise refusal(request, None, bytes(fields(line)["object"]))

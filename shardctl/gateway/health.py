@@ -8,30 +8,30 @@ from collections.abc import Callable, Iterator
 
 SILENCE_SECONDS = 30.0
 _EXITS, _EXITS_SECONDS = 3, 300.0
-_RESTART_SECONDS = 2.0  # a client that hangs up its last watch and is back sooner than this has not exited
+_RESTART_SECONDS = 2.0  # a client that closes its last watch and is back sooner than this has not exited
 
 
 class OperatorHealth:
     def __init__(self, now: Callable[[], float] = time.monotonic) -> None:
         self._now = now
-        self.open = 0  # watches and waiting lists of primary kinds
-        self._since = self._last = -math.inf  # the start and the end of its latest stretch of activity
-        self.hung_up = False  # it has closed its last watch itself, as a process that exits does
+        self.open = 0  # how many lists and watches of primary kinds are in progress
+        self._since = self._last = -math.inf  # the start and the end of the operator's latest period of activity
+        self.hung_up = False  # the operator has closed its last watch itself, as a process that exits does
         self._exits: deque[float] = deque(maxlen=_EXITS)
 
     @property
     def present(self) -> bool:
-        """Whether it has lately asked for its leader lock or for a primary kind."""
+        """Whether the operator has recently asked for its leader Lease or for a primary kind."""
         return bool(self.open) or self._now() < self._last + SILENCE_SECONDS
 
     @property
     def works_for(self) -> float:
-        """For how long it has been seen to work without a break."""
+        """For how many seconds the operator has been seen to work without a break."""
         return 0.0 if self.down else (self._now() if self.open else self._last) - self._since
 
     @property
     def down(self) -> str:
-        """What is wrong with it, or ""."""
+        """What is wrong, as the end of a sentence that starts with "The operator". It is empty if all is well."""
         now = self._now()
         if not self.present:
             return f"has had no list or watch of its kinds for {SILENCE_SECONDS:.0f} s"
@@ -39,6 +39,7 @@ class OperatorHealth:
         return "keeps exiting" if repeated and now < self._exits[-1] + 2 * SILENCE_SECONDS else ""
 
     def seen(self) -> None:
+        """Record a request that shows that the operator is running."""
         now = self._now()
         exited = self.hung_up and not self.open and now > self._last + _RESTART_SECONDS
         if exited:
@@ -48,7 +49,7 @@ class OperatorHealth:
         self._last, self.hung_up = now, False
 
     def restarted(self) -> None:
-        """The gateway has replaced the process, which gets time to start."""
+        """Record that the gateway has replaced the process. That is not counted as an exit."""
         self.hung_up = False
         if self.present:
             self.seen()

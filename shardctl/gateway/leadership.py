@@ -21,15 +21,15 @@ from shardctl.model.lease import LEASE
 from shardctl.model.objects import Json, merged
 from shardctl.ownership.renewal import micro_time
 from shardctl.proxy import protobuf
-from shardctl.proxy.bodies import Body, Format, reading
+from shardctl.proxy.bodies import Body, Format, refusing_malformed
 from shardctl.proxy.lazy_json import fields
 from shardctl.proxy.request_info import RequestInfo
 
 _STANDBY = "shardctl/standby"
-_DECISION_SECONDS = 3.0  # clients give up on a request for their lock after about 5 s
+_DECISION_SECONDS = 3.0  # clients give up on a request for their leader Lease after about 5 s
 _LEADER = b"control-plane.alpha.kubernetes.io/leader"  # the annotation of a ConfigMap or Endpoints that is a lock
 _PEERINGS = ("kopfpeerings", "clusterkopfpeerings")
-# A candidate reads its lock again and again, and does no work meanwhile.
+# An operator counts as waiting for a lock once it has read the lock this often, over this many seconds.
 _READS, _SECONDS = 4, 8.0
 _LONGEST_PAUSE_SECONDS = 60.0
 
@@ -38,14 +38,14 @@ class Leadership:
     def __init__(self, share: HeldPartitions, lifecycle: Lifecycle, names: Collection[str], *, sidecar: bool) -> None:
         self._share = share
         self._lifecycle = lifecycle
-        self._stored = lifecycle.lock
+        self._stored = lifecycle.leader_leases
         self._sidecar = sidecar
         self._versions = itertools.count(1)
         self._warned = False
         self.names = names
 
-    async def answer(self, info: RequestInfo) -> web.Response | None:
-        """Answer a request about the operator's leader Lease. Return None for any other."""
+    async def serve(self, info: RequestInfo) -> web.Response | None:
+        """Serve a request about the operator's leader Lease. Return None for any other request."""
         if info.kind is not LEASE or info.subresource:
             return None
         request, body = info.request, info.body
@@ -55,7 +55,7 @@ class Leadership:
         key = info.namespace, name
         if not await self._leads():
             if request.method != "GET":
-                raise ApiError(409, "Conflict", f"This gateway holds no partition, so {name} is led elsewhere.")
+                raise ApiError(409, "Conflict", f"This gateway holds no partition, so another replica holds {name}.")
             times = dict.fromkeys(("acquireTime", "renewTime"), micro_time())
             spec = {"holderIdentity": _STANDBY, "leaseDurationSeconds": 15, "leaseTransitions": 0, **times}
             return web.json_response(self._versioned(key, {"spec": spec}))
@@ -72,9 +72,9 @@ class Leadership:
         share, lifecycle = self._share, self._lifecycle
         share.notice_operator()
         await lifecycle.wait_while(lambda: lifecycle.undecided, _DECISION_SECONDS)
-        # A sidecar may be unable to end the operator, so the operator must run out of time when the gateway does.
-        faltering = share.lost_by is not None or any(held.lease.faltering for held in share.held.values())
-        if self._sidecar and (faltering or share.view.unknown):
+        # A sidecar may be unable to stop the operator, so the operator's renewals must fail whenever the gateway's do.
+        faltering = share.kill_deadline is not None or any(held.lease.faltering for held in share.held.values())
+        if self._sidecar and (faltering or share.view.cache_unknown):
             raise ApiError(503, "ServiceUnavailable", "The gateway cannot renew its own Lease.")
         # A leader that has watched nothing yet gets its next share with no restart, and goes on leading meanwhile.
         return share.leads or (share.phase is Phase.STARTING and bool(self._stored and share.kept))
@@ -91,7 +91,7 @@ class Leadership:
         if self._sidecar and not self._warned and isinstance(theirs, int) and theirs > ours:
             self._warned = True
             self._share.state.log.warning(
-                "the operator's Lease is longer than the gateway's, so it may run on after a partition has passed on",
+                "the operator's Lease is longer than the gateway's, so it may run on after another replica takes over",
                 lease=name,
                 remedy=f"--lease-duration {theirs}",
             )
@@ -100,7 +100,7 @@ class Leadership:
 def _lease_in(body: Body) -> Json:
     if body.format is Format.JSON_PATCH:
         raise ApiError(415, "UnsupportedMediaType", "The gateway takes no JSON patch of a leader Lease. Send it whole.")
-    with reading():
+    with refusing_malformed():
         if body.format is not Format.PROTOBUF:
             return body.decoded()
         spec = protobuf.unwrap(body.data).message(2)
@@ -118,10 +118,12 @@ def _time(moment: protobuf.Message) -> str | None:
 
 
 class SharedLocks:
+    """Reports an operator that waits for a lock which all teams share. Every team but one would wait for ever."""
+
     def __init__(self, share: HeldPartitions, problems: Problems) -> None:
         self._share = share
         self._problems = problems
-        self._works = False  # the operator has written a primary object, so it waits for no lock
+        self._works = False  # the operator has written a primary object, so it is not waiting for a lock
         self._reads: TTLCache[str, tuple[int, float]] = TTLCache(1024, _LONGEST_PAUSE_SECONDS)
 
     def observe(self, info: RequestInfo, status: int, body: bytes) -> None:
@@ -150,6 +152,6 @@ class SharedLocks:
                 self._report(problem)
 
     def _report(self, problem: str) -> None:
-        """The report goes on a Lease, which is taken only for an operator that has been seen."""
+        """Problems are published on the gateway's Leases, and it takes none until it has noticed the operator."""
         self._problems.report(problem)
         self._share.notice_operator()

@@ -1,4 +1,4 @@
-"""Which Leases a gateway takes and asks for. Each one that changes hands restarts two operators, so it is patient."""
+"""Choose the Leases that a gateway takes and asks for. It is slow to move one, as that restarts two operators."""
 
 import dataclasses
 import time
@@ -16,12 +16,13 @@ from shardctl.ownership.held_lease import Notes
 from shardctl.ownership.leases import Leases
 
 _MAX_DOUBLINGS = 5
-# In Lease durations. A gateway that has deleted its own pod knows that another is coming, however slowly it starts.
+# How long a reservation lasts, in Lease durations. It is longer when the gateway has deleted its own pod, because a
+# replacement is then certain to come, however slowly it starts.
 _RESERVED_AFTER_RESTART, _RESERVED_OTHERWISE = 8, 1
 
 
 class GatewayStrategy(Strategy):
-    annotations: ClassVar[Notes] = {}  # the last gateway's record stays
+    annotations: ClassVar[Notes] = {}  # taking a Lease keeps the `Record` that its last holder wrote
 
     def __init__(self, share: HeldPartitions, leases: Leases, *, in_pod: bool) -> None:
         super().__init__(leases)
@@ -36,26 +37,26 @@ class GatewayStrategy(Strategy):
         if not listed or not self._share.health.present or self._share.phase is Phase.ENDING:
             return []
         now, me = time.monotonic(), self._leases.identity
-        sightings = self._sightings()
-        mine = {name for name, sighting in sightings.items() if sighting.lease.holder == me}
-        reserved = {name: found for name, sighting in sightings.items() if (found := sighting.reservation(now))}
-        # A replica that holds nothing yet takes the place of one predecessor, and leaves the others' Leases alone.
+        observed = self._observed()
+        mine = {name for name, seen in observed.items() if seen.lease.holder == me}
+        reserved = {name: found for name, seen in observed.items() if (found := seen.reservation(now))}
+        # A replica that holds nothing yet takes the Leases that one replaced pod has reserved, and no other pod's.
         vacant = sorted(name for name, reservation in reserved.items() if reservation.first == name)
         firsts = [] if mine else vacant[:1]
 
-        def wanted(name: str, sighting: ObservedLease) -> bool:
+        def wanted(name: str, seen: ObservedLease) -> bool:
             if name in reserved:
                 return name in firsts or reserved[name].first in mine
-            if not sighting.open_to(me, now):
+            if not seen.open_to(me, now):
                 return False
-            # A pod that is at work leaves an open Lease to one that need not restart, if one comes soon.
-            opened = sighting.expires if sighting.lease.holder else sighting.since
+            # Taking a Lease would restart a pod that already has a share, so it first waits for an idle pod to take it.
+            opened = seen.expires if seen.lease.holder else seen.since
             busy = self._in_pod and self._share.phase.has_share and name not in mine
             return not busy or now > opened + self._timing.deadline
 
-        chosen = [name for name in free if name not in sightings or wanted(name, sightings[name])]
-        for name in filter(sightings.__contains__, chosen):
-            self._predecessors.add(reserved[name].holder if name in reserved else sightings[name].lease.holder)
+        chosen = [name for name in free if name not in observed or wanted(name, observed[name])]
+        for name in filter(observed.__contains__, chosen):
+            self._predecessors.add(reserved[name].holder if name in reserved else observed[name].lease.holder)
         return chosen
 
     def expects_more(self) -> bool:
@@ -64,22 +65,23 @@ class GatewayStrategy(Strategy):
         free = [name for name in self._names() if name not in taken]
         if self.to_take(free, listed=True):
             return True
-        others = [sighting.lease for name, sighting in self._sightings().items() if name in free]
+        others = [seen.lease for name, seen in self._observed().items() if name in free]
         coming = any(lease.asked_by == me or lease.holder in self._predecessors - {"", me} for lease in others)
         return coming and bool(taken)
 
     def to_ask_for(self, held: list[Lease]) -> list[Lease]:
-        """It asks for all that it needs at once, and only after the holders have been the same for a while.
+        """Ask for all the Leases that are needed at once, and only after their holders have been stable for a while.
 
-        That wait doubles whenever a Lease is given up for an operator that is down, so a crash loop dies away.
+        That wait doubles whenever a Lease is given up for an operator that is down, so that a crash loop does not
+        keep restarting the other replicas.
         """
         now, me = time.monotonic(), self._leases.identity
         if (holders := [(lease.holder, lease.term) for lease in held]) != self._holders:
             self._holders, self._holders_since = holders, now
         yields = max((lease.gateway_record or Record()).yields.times for lease in held)
-        patience = self._timing.duration * 2 ** min(yields, _MAX_DOUBLINGS)
-        calm = min(now - self._holders_since, self._share.health.works_for) >= patience
-        if not calm or self._share.phase in (Phase.GATHERING, Phase.ENDING, Phase.STUCK):
+        delay = self._timing.duration * 2 ** min(yields, _MAX_DOUBLINGS)
+        stable = min(now - self._holders_since, self._share.health.works_for) >= delay
+        if not stable or self._share.phase in (Phase.GATHERING, Phase.ENDING, Phase.STUCK):
             return []
         wanted = [lease for lease in held if lease.gateway_problems.down and lease.holder != me]
         while True:
@@ -98,7 +100,7 @@ class GatewayStrategy(Strategy):
         return True
 
     def reserve(self, *, restarting: bool) -> None:
-        """The pod is going. Its Leases are kept together for its successor, but for those that were asked for."""
+        """Reserve this pod's Leases for the pod that replaces it, except those that another replica has asked for."""
         leases = [each.lease for each in self._share.held.values() if not each.lease.asked_by]
         if self._in_pod and leases and self._share.state.shard and not self._share.was_down:
             seconds = self._timing.duration * (_RESERVED_AFTER_RESTART if restarting else _RESERVED_OTHERWISE)
@@ -110,5 +112,5 @@ class GatewayStrategy(Strategy):
         shard = self._share.state.shard
         return [lease_name(shard.operator, partition) for partition in shard.all_partitions] if shard else []
 
-    def _sightings(self) -> dict[str, ObservedLease]:
+    def _observed(self) -> dict[str, ObservedLease]:
         return {name: self._leases.sightings[name] for name in self._names() if name in self._leases.sightings}

@@ -1,4 +1,7 @@
-"""Move the operator process through its phases, and replace it when its share changes."""
+"""Move the operator process through its phases, and restart it when its share changes.
+
+The share is the primary objects that the gateway should serve now, and the view is those that the process is shown.
+"""
 
 import asyncio
 import contextlib
@@ -17,13 +20,14 @@ from shardctl.gateway.view import ProcessStart, View
 from shardctl.kube.client import Client
 from shardctl.model import phases
 from shardctl.model.errors import ApiError
+from shardctl.model.objects import Json, Key
 from shardctl.tasks import wait
 
 _POLL_SECONDS = 0.05
-_OBJECTS_PER_SECOND = 20_000  # comparing a large share with its view takes time, so that is done less often
+_OBJECTS_PER_SECOND = 20_000  # comparing a large share with the view takes time, so the poll slows down with its size
 _QUIET_SECONDS = 1.0  # a batch of changes has ended when none has come for this long
 _STALL_SECONDS = 2.0  # claims that make no progress for this long are not waited for
-_HANG_SECONDS = 5.0  # nor is a Lease that is expected, or the first list of one namespace among others
+_HANG_SECONDS = 5.0  # the longest wait for an expected Lease, or for one slow namespace's first list
 _LIST_SECONDS = 4.0  # fabric8 gives up on a list after 10 s, and its operator then exits
 _RELIST_SECONDS = 90.0  # client-go waits up to a minute before it lists again
 
@@ -36,16 +40,16 @@ class Lifecycle:
         self._strategy = strategy
         self._process = process
         self._state = share.state
-        self._since = self._changed_at = time.monotonic()  # the phase began, and the difference last changed
+        self._since = self._changed_at = time.monotonic()  # when the phase began, and `_difference` last changed
         self._difference: set[object] = set()
-        self._first_view = share.view.serial  # the first that the running process can have been shown
+        self._first_view = share.view.serial  # the earliest view that the running process can have been shown
         self._elects_leader = elects_leader
-        self._waiting_lists: list[float] = []  # when each began
+        self._waiting_lists: list[float] = []  # when each first list that is being held back began
         self.kept_waiting = False  # the operator has given up on a first list
         self.stuck = ""  # why the process cannot be ended, with the remedy
-        self.lock: dict[tuple[str, str], dict[str, object]] = {}  # the operator's leader Leases, as it wrote them
-        if process.has_cache:  # the gateway has restarted beside it
-            share.view.unknown, share.phase = True, Phase.GATHERING
+        self.leader_leases: dict[Key, Json] = {}  # as the operator wrote them
+        if process.has_cache:  # the gateway has restarted, and the operator has kept running
+            share.view.cache_unknown, share.phase = True, Phase.GATHERING
 
     @property
     def undecided(self) -> bool:
@@ -72,9 +76,12 @@ class Lifecycle:
                 self.kept_waiting = self._share.phase is Phase.STARTING and time.monotonic() > began + _LIST_SECONDS
 
     def resumed_from(self, serial: int) -> None:
-        """A watch goes on from a list of an earlier view. That list looked like kubectl's, but it filled a cache."""
+        """Handle a watch that resumes from a list of an earlier view.
+
+        That list was taken for a one-off, like kubectl's, so the view changed with no restart. But it filled a cache.
+        """
         if self._first_view <= serial < self._share.view.serial:
-            self._share.view.unknown = True
+            self._share.view.cache_unknown = True
             self._share.phase = self._share.phase if self._share.phase.has_share else Phase.GATHERING
             self._share.changes.wake()
 
@@ -85,7 +92,7 @@ class Lifecycle:
                 if share.phase.has_share:
                     share.was_down = bool(share.health.down)
                 else:
-                    share.lost_by = None
+                    share.kill_deadline = None
                     share.namespaces.show(share.namespaces.scope)
                 if (phase := next_phase(share.phase, self._facts())) is not share.phase:
                     await self._enter(phase)
@@ -95,7 +102,7 @@ class Lifecycle:
                     await wait(changed, self._state.settings.timing.retry)
 
     async def stop(self) -> None:
-        """The gateway is stopping. Unless the process has ended, its Leases are left to expire."""
+        """Called when the gateway stops. Unless the operator has ended, the gateway's Leases are left to expire."""
         share, restarting = self._share, self._share.phase is Phase.ENDING
         if await self._process.stop(self._deadline(), share.health):
             share.view = View()
@@ -110,11 +117,11 @@ class Lifecycle:
         if (difference := share.difference()) != self._difference:
             self._difference, self._changed_at = difference, now
         if not difference:
-            share.lost_by = None
+            share.kill_deadline = None
         pause = _QUIET_SECONDS * min(1 + len(difference) / 100, 3)  # a large batch has longer gaps in it
         quiet = now > max(self._changed_at, self._since) + pause
         overdue = now > self._since + self._state.settings.timing.deadline
-        urgent = share.phase is not Phase.STUCK and (share.lost_by is not None or share.view.unknown)
+        urgent = share.phase is not Phase.STUCK and (share.kill_deadline is not None or share.view.cache_unknown)
         return Facts(
             listed_again=share.view.acting or self._has_listed_again(),
             changed=bool(difference),
@@ -125,10 +132,11 @@ class Lifecycle:
     def _may_act(self) -> bool:
         """Whether a process that has not watched yet must be restarted all the same.
 
-        It has listed and is still connected, as in a sweep at its start, or it leads and has lost its last partition.
+        That is so if it has listed and is still connected, as during a cleanup at its start, or if it is the leader and
+        the gateway has lost its last partition.
         """
         share = self._share
-        return any(each.transport for each in share.view.listers) or (bool(self.lock) and not share.kept)
+        return any(each.transport for each in share.view.connections) or (bool(self.leader_leases) and not share.kept)
 
     async def _enter(self, phase: Phase) -> None:
         share, before = self._share, self._share.phase
@@ -138,7 +146,7 @@ class Lifecycle:
         if phase is Phase.STARTING:
             self._begin_view(process_ended=before is Phase.STUCK)
         elif phase.has_share and not before.has_share:
-            share.view.behind.update(share.cursors.open_watches(share.view.serial))
+            share.view.stale_watches.update(share.cursors.open_watches(share.view.serial))
             share.fill()
             self._state.log.info("share fixed", objects=len(share.view.objects), claims=sorted(share.view.claims))
         elif phase is Phase.ENDING:
@@ -168,19 +176,19 @@ class Lifecycle:
         self._process.start()
 
     def _begin_view(self, *, process_ended: bool) -> None:
-        """From here on, what has left is released."""
+        """Start an empty view. The objects that are leaving can now be released, as no process has them."""
         share = self._share
         share.view.replaced.set()
-        share.phase, share.view, share.progressed = Phase.STARTING, View(), time.monotonic()
+        share.phase, share.view, share.progressed_at = Phase.STARTING, View(), time.monotonic()
         if process_ended:
-            self.lock.clear()
+            self.leader_leases.clear()
             share.health.restarted()
         share.compete()
 
     def _deadline(self) -> Callable[[], float]:
-        """When the process is killed: after the drain timeout, or sooner if a Lease is about to pass on."""
+        """When the process is killed: after the drain timeout, or sooner if a lost Lease is about to expire."""
         drained = time.monotonic() + self._state.settings.drain_timeout
-        return lambda: min(drained, math.inf if self._share.lost_by is None else self._share.lost_by)
+        return lambda: min(drained, math.inf if self._share.kill_deadline is None else self._share.kill_deadline)
 
     def _is_share_known(self) -> bool:
         share, state = self._share, self._state
@@ -192,34 +200,40 @@ class Lifecycle:
         )
         if self._waits_to_claim():
             return False
-        if time.monotonic() < share.progressed + _HANG_SECONDS:
+        if time.monotonic() < share.progressed_at + _HANG_SECONDS:
             return not (listing or self._strategy.expects_more() or self._is_claiming())
-        # During an outage an empty share would be a lie.
+        # While lists are failing, an empty share would make the operator think that all of its objects were deleted.
         return not listing or any(share.served.values())
 
     def _waits_to_claim(self) -> bool:
-        """An edited object is claimed after one Lease duration. On a first install that may be the whole share."""
-        candidates, patience = self._state.candidates, self._state.settings.timing.duration + _STALL_SECONDS
-        return time.monotonic() < self._share.taken + patience and any(
+        """Whether older objects must still wait one Lease duration to be claimed, as their claim may have been removed.
+
+        On a first install that can be every object in the share.
+        """
+        candidates, delay = self._state.candidates, self._state.settings.timing.duration + _STALL_SECONDS
+        return time.monotonic() < self._share.taken_at + delay and any(
             candidates.stripped_since(obj) and not self._share.is_new(obj)
             for me in self._share.kept
             for obj in candidates.of(me)
         )
 
     def _is_claiming(self) -> bool:
-        """Whether older objects are being claimed. New ones can be shown at any time."""
+        """Whether objects older than the process are being claimed. Newer ones can be shown with no restart."""
         share = self._share
-        return time.monotonic() < share.progressed + _STALL_SECONDS and any(
+        return time.monotonic() < share.progressed_at + _STALL_SECONDS and any(
             any(not share.is_new(obj) for obj in self._state.candidates.of(me))
             or any(owned.phase is phases.Phase.CLAIMING for owned in share.held[me].owned)
             for me in share.kept
         )
 
     def _has_listed_again(self) -> bool:
-        """A client that watches again has taken in its list. The quiet time is for one that is just about to watch."""
+        """Whether a former standby has replaced its empty lists, which shows in its starting each watch again.
+
+        The short quiet time covers a client that has listed and is just about to watch.
+        """
         share, now = self._share, time.monotonic()
-        calm = now > share.cursors.last_activity(share.view.serial) + _QUIET_SECONDS / 2
-        return (calm and not +share.view.behind) or now > self._since + _RELIST_SECONDS
+        quiet = now > share.cursors.last_activity(share.view.serial) + _QUIET_SECONDS / 2
+        return (quiet and not +share.view.stale_watches) or now > self._since + _RELIST_SECONDS
 
 
 async def process_start(client: Client) -> ProcessStart:

@@ -1,4 +1,8 @@
-"""Answer a list from one list for each namespace. It is whole, or it fails: a gap would read as deletions."""
+"""Serve a list by merging one list for each namespace.
+
+The result is complete or it fails, because an operator takes a missing object for a deleted one. The *view* is the set
+of primary objects that the operator process is shown.
+"""
 
 import time
 from collections.abc import AsyncIterator
@@ -19,7 +23,7 @@ from shardctl.model.errors import ApiError
 from shardctl.model.fields import FieldSelector
 from shardctl.model.labels import Selector
 from shardctl.model.objects import StoredObject
-from shardctl.proxy.hiding import hidden, hidden_within
+from shardctl.proxy.hiding import hide_keys, hide_keys_within
 from shardctl.proxy.lazy_json import fields, items, whole
 from shardctl.proxy.request_info import RequestInfo, narrowed
 from shardctl.proxy.streaming import JSON, only_json
@@ -31,26 +35,26 @@ _RESTART_SECONDS = 20.0
 
 
 class Selection:
-    """What a list or a watch asks for, as requests to the API server."""
+    """Translates one of the operator's lists or watches into requests to the API server."""
 
     def __init__(self, info: RequestInfo, share: HeldPartitions, lifecycle: Lifecycle) -> None:
         self.info, self.share, self.view = info, share, share.view
         self._lifecycle = lifecycle
         self._accept = only_json(info.request.accept).replace(f"{_METADATA}List", _METADATA)
         first = self._accept.partition(",")[0]
-        self._shape = next((part[3:] for part in map(str.strip, first.split(";")) if part.startswith("as=")), "")
-        # A row with no object has no uid by which to tell whether it is shown.
+        self._format = next((part[3:] for part in map(str.strip, first.split(";")) if part.startswith("as=")), "")
+        # A Table's rows must include their objects, as the view filters by uid.
         included = info.incoming.query.get("includeObject", "")
-        self._unclaimed = info.selectors | {"includeObject": "" if info.primary and included == "None" else included}
-        self._parameters = narrowed(
-            self._unclaimed, labels=self.view.selector(share.state.marks) if info.primary else ""
-        )
-        topic = (info.kind, info.namespace, self._shape, *info.selectors.items())
+        included = "" if info.primary and included == "None" else included
+        self._without_claim = info.selectors | {"includeObject": included}
+        claims = self.view.selector(share.state.marks) if info.primary else ""
+        self._parameters = narrowed(self._without_claim, labels=claims)
+        topic = (info.kind, info.namespace, self._format, *info.selectors.items())
         self.cursor = WatchCursor(topic, self._source, is_watch=info.is_watch)
 
     @property
     def targets(self) -> Targets:
-        """The namespaces to ask now."""
+        """The namespaces that the request covers now."""
         namespaces, namespace = self.share.namespaces, self.info.namespace
         if namespace:
             return frozenset([namespace] if namespaces.allows(namespace) else [])
@@ -61,11 +65,11 @@ class Selection:
         return self.cursor.source != self._source
 
     def matches(self, obj: StoredObject) -> bool:
-        """Whether the client's own selectors take the object."""
+        """Whether the client's own selectors match the object."""
         labels, terms = (self.info.selectors.get(name, "") for name in ("labelSelector", "fieldSelector"))
         try:
             return Query(obj.kind, Selector.parse(labels), FieldSelector.parse(terms)).matches(obj)
-        except ValueError:  # the API server takes a few selectors that a Shard may not have, such as a>1
+        except ValueError:  # the API server accepts a few selectors that shardctl cannot parse, such as a>1
             return True
 
     def watch(self, target: Target, seconds: int) -> Request:
@@ -75,17 +79,17 @@ class Selection:
         return replace(request, accept=self._accept)
 
     def empty_page(self) -> Page:
-        kind, shape = self.info.kind, self._shape
+        kind, shape = self.info.kind, self._format
         if shape == "Table":
             return Page({"kind": shape, "apiVersion": "meta.k8s.io/v1", "columnDefinitions": []}, [])
         api_version = "meta.k8s.io/v1" if shape else kind.api_version
         return Page({"kind": f"{shape or kind.name}List", "apiVersion": api_version}, [])
 
     async def pages(self, targets: Targets) -> AsyncIterator[Page]:
-        """List in these namespaces, and move the cursor there. A forbidden one is left out, unless all are."""
+        """List these namespaces, and advance the cursor. A forbidden namespace is left out, unless all are."""
         kind, namespaces, positions = self.info.kind, self.share.namespaces, self.cursor.positions
         ordered, refused = sorted(targets, key=str), {}
-        missing = self._shown_in(targets)
+        missing = self._view_objects_in(targets)
         for start in range(0, len(ordered), _AT_ONCE):
             batch = ordered[start : start + _AT_ONCE]
             for target, page in zip(batch, await each(batch, self._first_page), strict=True):
@@ -93,39 +97,39 @@ class Selection:
                     refused[target or ""] = page
                     continue
                 version = page.version
-                yield self._shown(page, missing)
+                yield self._filtered(page, missing)
                 while page.token:
-                    yield self._shown(page := await self._page(target, self._parameters, page.token), missing)
+                    yield self._filtered(page := await self._page(target, self._parameters, page.token), missing)
                 positions[target] = version
         if not positions and (refused or (namespaces.forbidden(kind) and not self.info.primary)):
-            why = f"The API server forbids {kind.resource} in every namespace of this shard. Grant them with RBAC."
-            raise next(iter(refused.values()), None) or ApiError(403, "Forbidden", why)
+            message = f"The API server forbids {kind.resource} in every namespace of this shard. Grant them with RBAC."
+            raise next(iter(refused.values()), None) or ApiError(403, "Forbidden", message)
         for namespace, error in refused.items():
             namespaces.forbid(kind, namespace, error)
-        await self._require_whole()
-        # An object whose claim has been stripped is missing from a list by claim, and is still in the view.
-        for uid, slot in list(missing.items()):
-            if uid in self.view.objects and (not (found := self.share.find(slot)) or self.matches(found[1].obj)):
-                named = narrowed(self._unclaimed, name=slot.name)
-                yield self._shown(await self._page(slot.namespace, named), missing)
+        await self._require_complete()
+        # An object whose claim label was removed is still in the view, but a list by claim misses it. Fetch it by name.
+        for uid, key in list(missing.items()):
+            if uid in self.view.objects and (not (found := self.share.find(key)) or self.matches(found[1].obj)):
+                named = narrowed(self._without_claim, name=key.name)
+                yield self._filtered(await self._page(key.namespace, named), missing)
 
     @property
     def _source(self) -> Source:
         view, history = self.share.view, self.share.cursors.history
         return Source(history, view.serial, view.claims) if self.info.primary else Source(history)
 
-    def _shown_in(self, targets: Targets) -> dict[str, ObjectKey]:
+    def _view_objects_in(self, targets: Targets) -> dict[str, ObjectKey]:
         ours = self.view.objects.items() if self.info.primary else ()
-        wanted = ((uid, slot) for uid, slot in ours if slot.kind == self.info.primary)
-        return {uid: slot for uid, slot in wanted if None in targets or slot.namespace in targets}
+        wanted = ((uid, key) for uid, key in ours if key.kind == self.info.primary)
+        return {uid: key for uid, key in wanted if None in targets or key.namespace in targets}
 
-    async def _require_whole(self) -> None:
-        """A list that leaves out a namespace waits until the process is shown no primary object there."""
+    async def _require_complete(self) -> None:
+        """Hold back a list that omits a forbidden namespace until the view has no primary object in that namespace."""
         share = self.share
 
         def has_gap() -> bool:
             left_out = set() if self.info.namespace else share.namespaces.forbidden(self.info.kind)
-            return bool(left_out) and any(slot.namespace in left_out for slot in share.view.objects.values())
+            return bool(left_out) and any(key.namespace in left_out for key in share.view.objects.values())
 
         await self._lifecycle.wait_while(has_gap, _RESTART_SECONDS)
         if has_gap() or (self.info.primary and share.view is not self.view):
@@ -154,20 +158,20 @@ class Selection:
         top = {name: msgspec.Raw(msgspec.json.encode(value)) for name, value in top.items()}  # frees the body
         return Page(top, entries, metadata.get("resourceVersion", ""), metadata.get("continue", ""))
 
-    def _shown(self, page: Page, missing: dict[str, ObjectKey]) -> Page:
-        """The entries that are in the view, without shardctl's own labels. They are taken out of `missing`."""
+    def _filtered(self, page: Page, missing: dict[str, ObjectKey]) -> Page:
+        """Keep the entries that are in the view, hide shardctl's labels in them, and remove them from `missing`."""
         if not self.info.primary:
             return page
-        hide, entries = hidden_within if page.is_table else hidden, []
+        hide, entries = hide_keys_within if page.is_table else hide_keys, []
         for entry in page.entries:
-            head = page.head_of(entry)
-            missing.pop(head.uid, None)
-            if self.view.shows(head.uid, ObjectKey(self.info.primary, head.namespace, head.name)):
+            meta = page.meta_of(entry)
+            missing.pop(meta.uid, None)
+            if self.view.shows(meta.uid, ObjectKey(self.info.primary, meta.namespace, meta.name)):
                 entries.append(hide(entry, self.share.state.marks.prefix))
         return replace(page, entries=entries)
 
 
-async def answer_list(selection: Selection) -> web.StreamResponse:
+async def serve_list(selection: Selection) -> web.StreamResponse:
     """The API lets a server ignore `limit`, so the client gets no continue token."""
     incoming, cursors, cursor = selection.info.incoming, selection.share.cursors, selection.cursor
     if incoming.query.get("continue"):
@@ -189,7 +193,7 @@ async def answer_list(selection: Selection) -> web.StreamResponse:
                 await response.write(separator + b",".join(last.entries))
                 separator = b","
         await begin(last)
-        metadata = {"resourceVersion": cursors.name_list(cursor)}
+        metadata = {"resourceVersion": cursors.choose_list_version(cursor)}
         await response.write_eof(b'],"metadata":%s}\n' % msgspec.json.encode(metadata))
     except (ApiError, ConnectionError):
         if not response.prepared:

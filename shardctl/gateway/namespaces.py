@@ -23,7 +23,7 @@ class VisibleNamespaces:
         self._state = state
         self._record = record
         self._changes = changes
-        self.home = state.client.namespace
+        self.own = state.client.namespace  # the namespace in which the gateway and the operator run
         self.visible: Targets = self.scope
         self.listed: set[Kind] = set()  # the namespaced kinds that the operator has listed or watched
 
@@ -33,22 +33,25 @@ class VisibleNamespaces:
 
     @property
     def outdated(self) -> Targets:
-        """The changes of scope that a running process must not be shown."""
+        """The namespaces in which the scope has changed in a way that needs a restart of the operator."""
         return self.visible ^ self.scope if None in self.scope else self.visible - self.scope
 
     @property
-    def blind(self) -> set[str]:
-        """No primary object is shown in these, as an operator that cannot see its children makes them again."""
+    def restricted(self) -> set[str]:
+        """The namespaces in which the operator is forbidden to list some kind.
+
+        Their primary objects are hidden, as an operator that cannot see its children creates them again.
+        """
         return {denial.namespace for denial in self._record.forbidden}
 
     def allows(self, namespace: str) -> bool:
-        return namespace in ("", self.home) or None in self.visible or namespace in self.visible
+        return namespace in ("", self.own) or None in self.visible or namespace in self.visible
 
     def targets(self, kind: Kind, *, primary: bool) -> Targets:
-        """Where a request across the cluster is sent."""
+        """The namespaces to which a cluster-wide list or watch is sent. None stands for all of them in one request."""
         if not kind.namespaced or None in self.visible:
             return frozenset([None])
-        return (self.visible if primary else self.visible | {self.home}) - self.forbidden(kind)
+        return (self.visible if primary else self.visible | {self.own}) - self.forbidden(kind)
 
     def forbidden(self, kind: Kind) -> set[str]:
         return {denial.namespace for denial in self._record.forbidden if denial.resource == kind.resource}
@@ -89,9 +92,12 @@ class VisibleNamespaces:
         await each(list(self._record.forbidden), probe)
 
     async def _join(self, namespace: str, needs_restart: Callable[[StoredObject], bool]) -> None:
-        """A namespace with older objects for this shard joins when they do, so no child comes before its parent."""
+        """Show a namespace that has joined the scope, unless it has primary objects that only a restart can show.
+
+        It then waits for that restart, so that the operator never sees a child before its parent.
+        """
         state, shard = self._state, self._state.shard
-        with contextlib.suppress(ApiError):  # the partition's own watches report it
+        with contextlib.suppress(ApiError):  # the partition's own watches report the error
             for kind in state.kinds:
                 if shard and kind.namespaced and (selector := shard.selectors.get(kind.group_kind)) is not None:
                     objects, _ = await state.client.snapshot(query_for(kind, state.shards, selector), namespace)
@@ -100,7 +106,7 @@ class VisibleNamespaces:
             self.show(self.visible | ({namespace} & self.scope))
 
     async def _leave(self, namespace: str) -> None:
-        """A namespace of which the operator has nothing, as one that was deleted, leaves with no restart."""
+        """Hide a namespace that has left the scope, with no restart, if it has no object of a listed kind."""
         client = self._state.client
         with contextlib.suppress(ApiError):
             for kind in list(self.listed):

@@ -1,4 +1,4 @@
-"""Find the primary objects that a write is about: by ownerReferences, or else by what is near its target."""
+"""Find the primary objects that a write is about: its target's owners, or else all that could be its parent."""
 
 import asyncio
 import time
@@ -7,7 +7,7 @@ from dataclasses import replace
 import msgspec
 from cachetools import TTLCache
 
-from shardctl.gateway.authorize import Parent, Standing, Surroundings, words_of
+from shardctl.gateway.authorize import Parent, PossibleParents, Visibility, words_of
 from shardctl.gateway.reviews import may_list
 from shardctl.gateway.share import HeldPartitions
 from shardctl.instance.trigger import ObjectKey
@@ -23,7 +23,7 @@ from shardctl.tasks import each
 _CLAIM_SECONDS = 20.0  # how long a request waits for the claim of a new object
 _POLL_SECONDS, _READ_SECONDS = 0.005, 0.5
 _MAX_DEPTH = 8
-_FORBIDDEN_SECONDS = 60.0  # before a way of reading that was forbidden is tried again
+_FORBIDDEN_SECONDS = 60.0  # before a get or a list that was forbidden is tried again
 
 
 class Unreadable(ApiError):
@@ -52,25 +52,30 @@ class Parents:
         self._primaries = {kind.group_kind: kind for kind in share.state.kinds}
         self._forbidden: TTLCache[tuple[str, Kind, str], None] = TTLCache(4096, _FORBIDDEN_SECONDS)
 
-    async def standing(self, slot: ObjectKey, uid: str = "", *, live_first: bool = False) -> Parent:
-        """A new object that is about to be shown is waited for. With `uid`, a successor counts as gone."""
+    async def resolve(self, key: ObjectKey, uid: str = "", *, live_first: bool = False) -> Parent:
+        """Find out whether a primary object is shown to the operator, hidden from it, or gone.
+
+        This waits for a new object that is about to be claimed. If `uid` is given and another object now has the name,
+        the result is gone. `live_first` asks the API server before it trusts the gateway's cache.
+        """
         share, deadline, read_at = self._share, time.monotonic() + _CLAIM_SECONDS, 0.0
         while time.monotonic() < deadline:
-            found = share.find(slot) if share.leads and (read_at or not live_first) else None
+            found = share.find(key) if share.leads and (read_at or not live_first) else None
             if found and uid in ("", found[1].obj.meta.uid):
-                return Parent(slot, Standing.OURS)
+                return Parent(key, Visibility.OURS)
             if time.monotonic() < read_at + _READ_SECONDS:
                 await asyncio.sleep(_POLL_SECONDS)
                 continue
-            live, read_at = await self._client.get(slot.kind, slot.key), time.monotonic()
+            live, read_at = await self._client.get(key.kind, key.key), time.monotonic()
             if live is None or uid not in ("", live.meta.uid):
-                return Parent(slot, Standing.GONE)
-            if why := self._why_hidden(live):
+                return Parent(key, Visibility.GONE)
+            if message := self._explain_hidden(live):
                 held = ", ".join(map(str, sorted(share.held))) or "no partition"
-                return Parent(slot, Standing.HIDDEN, f"{why} This gateway, of {share.state.shard_name}, holds {held}.")
-        raise ApiError(503, "ServiceUnavailable", f"{slot} is assigned here, and is not claimed yet. Try again.")
+                message += f" This gateway, of {share.state.shard_name}, holds {held}."
+                return Parent(key, Visibility.HIDDEN, message)
+        raise ApiError(503, "ServiceUnavailable", f"{key} is assigned here, and is not claimed yet. Try again.")
 
-    async def above(self, references: list[Reference], namespace: str, *, nearest: bool) -> list[Parent]:
+    async def ancestors(self, references: list[Reference], namespace: str, *, nearest: bool) -> list[Parent]:
         """The primary objects that these references lead to. With `nearest`, only by the shortest chains."""
         seen: set[str] = set()
         found: list[Parent] = []
@@ -79,16 +84,16 @@ class Parents:
             kinds = {one: self._primaries.get(GroupKind.of(one.api_version, one.kind)) for one in references}
             for reference, kind in kinds.items():
                 if kind and (namespace or not kind.namespaced):  # Kubernetes allows no other reference
-                    slot = ObjectKey(kind, namespace if kind.namespaced else "", reference.name)
-                    parent = await self.standing(slot, reference.uid)
+                    key = ObjectKey(kind, namespace if kind.namespaced else "", reference.name)
+                    parent = await self.resolve(key, reference.uid)
                     found.append(replace(parent, controller=bool(reference.controller)))
             others = [] if found and nearest else [reference for reference, kind in kinds.items() if not kind]
             owners = await each(others, lambda reference: self._references_of(reference, namespace))
             references = [one for theirs in owners for one in theirs if one.uid not in seen]
         return found
 
-    async def surroundings(self, targets: list[Meta], namespace: str) -> Surroundings:
-        """Read live what is hidden, as a cache can lag behind a new child. All targets are in this one namespace."""
+    async def possible_parents(self, targets: list[Meta], namespace: str) -> PossibleParents:
+        """Find the possible parents of targets in one namespace. It lists live, as a cache may lag."""
         share, view = self._share, self._share.view
         scope = share.state.namespaces()
         anywhere = not namespace or namespace not in scope
@@ -106,12 +111,12 @@ class Parents:
             for place in places:
                 living += (await self._client.snapshot(Query(kind, metadata_only=True), place))[0]
         ours = {**view.objects, **view.deleted} if share.leads else {}
-        # An object whose claim or Lease is lost is still in the view, but may be another's by now.
+        # An object whose claim or Lease is lost is still in the view, but may belong to another shard by now.
         for obj in living:
             if obj.meta.uid in ours and not share.find(ObjectKey.of(obj)):
                 del ours[obj.meta.uid]
         hidden = [ObjectKey.of(obj) for obj in living if obj.meta.uid not in ours]
-        return Surroundings(list(ours.values()), hidden, unlisted, anywhere)
+        return PossibleParents(list(ours.values()), hidden, unlisted, anywhere)
 
     async def look_up(self, kind: Kind, key: Key) -> StoredObject | None:
         """Read an object's metadata, by a get or a list. Many roles let an operator list a kind and not get it."""
@@ -131,7 +136,7 @@ class Parents:
         raise Unreadable(403, "Forbidden", f"Cannot get {kind.resource}{where}: the gateway must, to see who owns one.")
 
     async def _references_of(self, reference: Reference, namespace: str) -> list[Reference]:
-        """The owner's own references. What the operator cannot read, it has not made."""
+        """The owner's own ownerReferences. An owner that the operator may not read is taken not to be its child."""
         try:
             kind = await self._kind_of(reference)
             if kind.namespaced and not namespace:
@@ -149,20 +154,20 @@ class Parents:
         except UnknownKind:  # the reference may be older than its kind's present version
             return await self._client.discovery.preferred(GroupKind.of(reference.api_version, reference.kind))
 
-    def _why_hidden(self, live: StoredObject) -> str:
-        """Who has the object. It is "" if the process has it, or is about to."""
-        share, due, uid = self._share, self._share.due(live), live.meta.uid
+    def _explain_hidden(self, live: StoredObject) -> str:
+        """Say why the object is hidden. Returns "" if the operator process is shown it, or is about to be."""
+        share, assigned, uid = self._share, self._share.assigned_to(live), live.meta.uid
         claim = live.meta.labels.get(share.state.marks.claim)
-        partition = Partition.parse(claim) if claim else due
+        partition = Partition.parse(claim) if claim else assigned
         if share.leads and share.find(ObjectKey.of(live)) and uid in share.view.objects:
             return ""
-        if partition is None or partition not in share.held:
-            if claim is None:
-                return f"{live} is assigned to {due}." if due else f"{live} has no owner: no shard selects it."
-            return f"{live} belongs to {claim}."
-        if partition != due:
-            return f"{live} is leaving {claim}, for {due or 'no shard'}."
-        if live.meta.namespace in share.namespaces.blind:
+        if claim is None and assigned is None:
+            return f"{live} has no owner: no shard selects it."
+        if partition not in share.held:
+            return f"{live} is assigned to {assigned}." if claim is None else f"{live} belongs to {claim}."
+        if partition != assigned:
+            return f"{live} is leaving {claim}, for {assigned or 'no shard'}."
+        if live.meta.namespace in share.namespaces.restricted:
             return f"{live} is hidden, as the operator is forbidden a kind in its namespace. See `shardctl status`."
         coming = share.needs_no_restart(live)
         return "" if coming and share.leads else f"{live} is shown to the operator once it has restarted or leads."

@@ -1,4 +1,7 @@
-"""The life of one operator process behind the gateway. docs/architecture.md has the diagram."""
+"""The phases of one operator process behind the gateway. docs/architecture.md has the diagram.
+
+The *share* is the set of primary objects that the gateway should serve. A running process never sees it change.
+"""
 
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -9,7 +12,7 @@ class Phase(Enum):
     STANDBY = auto()  # it has been given empty lists, and is told that another replica leads
     FILLING = auto()  # its share is fixed. It is told that it leads once it has listed again
     ACTING = auto()
-    GATHERING = auto()  # its share must change. More changes are waited for, so that a batch costs one restart
+    GATHERING = auto()  # its share must change. The gateway waits for more changes, so a batch costs one restart
     ENDING = auto()  # it is being ended, and its writes still pass
     STUCK = auto()  # it must end, and the gateway cannot end it
 
@@ -24,12 +27,12 @@ class Facts:
     standby_lists: bool = False  # an operator with leader election lists, and its share will not be known at once
     listed_again: bool = False  # no watch is left that began on a standby's empty list
     changed: bool = False  # the share differs from what the process is shown
-    gathered: bool = False  # no more changes are to be waited for
+    gathered: bool = False  # the gateway has waited long enough for further changes
     has_cache: bool = False  # a process that has watched a primary kind may still be running
 
 
 def next_phase(phase: Phase, facts: Facts) -> Phase:
-    """`ENDING` leads to `STARTING` or to `STUCK`, by whether the process ends. `STARTING` begins a new view."""
+    """`ENDING` leads to `STARTING` or to `STUCK`, by whether the process ends. `STARTING` begins with nothing shown."""
     match phase:
         case Phase.STARTING if facts.share_known:
             return Phase.ACTING

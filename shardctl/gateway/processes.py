@@ -36,9 +36,9 @@ class CannotEnd(ShardctlError):
 
 
 class OperatorProcess:
-    """A process that someone else has started. The gateway can only see that it has ended, by its id.
+    """A process that someone else has started. The gateway cannot end it, and can only see from its pid that it has.
 
-    The ids are kept in the credentials folder, so that they outlast a restart of the gateway.
+    The pids are kept in the credentials folder, so that they outlast a restart of the gateway.
     """
 
     can_end = False
@@ -51,12 +51,12 @@ class OperatorProcess:
         """Whether a process that has watched a primary kind may still be running."""
         return bool(self._watchers())
 
-    async def note_watch(self, client_port: int, server_port: int) -> None:
+    async def record_watch(self, client_port: int, server_port: int) -> None:
         watcher = await asyncio.to_thread(_process_at, client_port, server_port)
-        self._credentials.note_watchers({*self._watchers(), watcher})
+        self._credentials.save_watchers({*self._watchers(), watcher})
 
     def start(self) -> None:
-        """Start the next process, if that is the gateway's to do."""
+        """Start the next process, if the gateway is the one that runs it."""
 
     async def end(self, deadline: Callable[[], float]) -> None:
         """End the process for a change of share. It is killed at the `deadline`, a monotonic time."""
@@ -73,11 +73,11 @@ class OperatorProcess:
         )
 
     async def stop(self, deadline: Callable[[], float], health: OperatorHealth) -> bool:
-        """The gateway is stopping. Return whether the process has ended."""
+        """Called when the gateway stops. Return whether the operator process has ended."""
         return not self.has_cache
 
     def _watchers(self) -> set[Watcher]:
-        return {each for each in self._credentials.watchers if not each.pid or _identify(each.pid) == each}
+        return {each for each in self._credentials.saved.watchers if not each.pid or _identify(each.pid) == each}
 
 
 class Pod(OperatorProcess):
@@ -94,8 +94,8 @@ class Pod(OperatorProcess):
         self._name = name
         self._deleted = False
 
-    async def note_watch(self, client_port: int, server_port: int) -> None:
-        self._credentials.note_watchers({Watcher()})
+    async def record_watch(self, client_port: int, server_port: int) -> None:
+        self._credentials.save_watchers({Watcher()})
 
     async def end(self, deadline: Callable[[], float]) -> None:
         namespace, grace = self._client.namespace, max(1, round(deadline() - time.monotonic()))
@@ -114,8 +114,8 @@ class Pod(OperatorProcess):
 
     async def stop(self, deadline: Callable[[], float], health: OperatorHealth) -> bool:
         """The kubelet stops a sidecar last, unless the sidecar alone has failed a probe."""
-        patience = time.monotonic() + 1
-        while health.open and time.monotonic() < patience:
+        give_up_at = time.monotonic() + 1
+        while health.open and time.monotonic() < give_up_at:
             await asyncio.sleep(_POLL_SECONDS)
         return not self.has_cache or (not health.open and (self._deleted or health.hung_up))
 
@@ -139,16 +139,16 @@ class Command(OperatorProcess):
     def has_cache(self) -> bool:
         return self._watched
 
-    async def note_watch(self, client_port: int, server_port: int) -> None:
+    async def record_watch(self, client_port: int, server_port: int) -> None:
         self._watched = True
 
     def start(self) -> None:
-        stdin = subprocess.DEVNULL if os.isatty(0) else None  # a read of the terminal would stop its group
+        stdin = subprocess.DEVNULL if os.isatty(0) else None  # a background process that reads the terminal is stopped
         try:
             self._running = Supervised(self._command, self._env, stdin=stdin)
         except OSError as error:
             raise BadInput(
-                f"Cannot run {self._command[0]!r:.200}: {error.strerror}. Check that it is built for here."
+                f"Cannot run {self._command[0]!r:.200}: {error.strerror}. Check that it is built for this machine."
             ) from None
         self._watched = self._ending = False
         log.info("operator started", pid=self._running.pid)

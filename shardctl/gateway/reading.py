@@ -1,13 +1,13 @@
-"""Answer the operator's reads with its share of the cluster."""
+"""Serve the operator's gets, lists and watches, showing it only its own shard's primary objects and namespaces."""
 
 import contextlib
 
 import msgspec
 from aiohttp import web
 
-from shardctl.gateway.authorize import Rule, Standing
+from shardctl.gateway.authorize import Rule, Visibility
 from shardctl.gateway.lifecycle import Lifecycle
-from shardctl.gateway.listing import Selection, answer_list
+from shardctl.gateway.listing import Selection, serve_list
 from shardctl.gateway.parents import Parents
 from shardctl.gateway.problems import Problems, Refused
 from shardctl.gateway.processes import OperatorProcess
@@ -65,32 +65,32 @@ class ReadHandler:
         ):
             if info.is_watch and (transport := incoming.transport):
                 ports = (transport.get_extra_info(end)[1] for end in ("peername", "sockname"))
-                await self._process.note_watch(*ports)
+                await self._process.record_watch(*ports)
             await lifecycle.wait_for_first_list()
             selection = Selection(info, share, lifecycle)
-            share.view.listers = {each for each in share.view.listers if each.transport} | {incoming.protocol}
+            share.view.connections = {each for each in share.view.connections if each.transport} | {incoming.protocol}
             if info.is_watch:
                 for source in share.cursors.sources_of(selection.cursor, incoming.query.get("resourceVersion", "")):
                     lifecycle.resumed_from(source.view or 0)
-            if share.view.unknown:
+            if share.view.cache_unknown:
                 raise ApiError(503, "ServiceUnavailable", "The operator must restart before it is served.", 1)
             return await _serve(selection)
 
     async def _get(self, info: RequestInfo) -> web.StreamResponse:
-        """A hidden object is a 403, and never a 404: a controller that is told so destroys its children."""
+        """Get a primary object. A hidden one is a 403, because a controller that gets a 404 deletes its children."""
         for attempt in range(_ATTEMPTS):
-            parent = await self._parents.standing(info.key, live_first=attempt > 0)
-            if parent.standing is Standing.HIDDEN:
-                raise Refused(Rule.NOT_OWNER, parent.why)
+            parent = await self._parents.resolve(info.key, live_first=attempt > 0)
+            if parent.visibility is Visibility.HIDDEN:
+                raise Refused(Rule.NOT_OWNER, parent.message)
             if info.subresource == "log" or info.is_proxied:
                 return await stream(self._transport, info.request, info.incoming)
-            answer = await self._transport.exchange(info.accepting_json())
-            if answer.status != 200 or (parent.standing is Standing.OURS and self._is_shown(info, answer.body)):
-                return response_of(answer, self._share.state.marks.prefix)
+            response = await self._transport.exchange(info.accepting_json())
+            if response.status != 200 or (parent.visibility is Visibility.OURS and self._is_shown(info, response.body)):
+                return response_of(response, self._share.state.marks.prefix)
         raise ApiError(503, "ServiceUnavailable", f"{info.key} is changing owner. Try again.")
 
     def _is_shown(self, info: RequestInfo, body: bytes) -> bool:
-        """Another object may have taken the name since the gateway's own watch last showed it. A Table has no uid."""
+        """Check the uid, as the object may have been replaced since the gateway's cache saw it. A Table has no uid."""
         with contextlib.suppress(msgspec.DecodeError):
             uid = StoredObject.decode(info.kind, body).meta.uid
             return not uid or uid in self._share.view.objects
@@ -98,4 +98,4 @@ class ReadHandler:
 
 
 async def _serve(selection: Selection) -> web.StreamResponse:
-    return await (MergedWatch(selection).answer() if selection.info.is_watch else answer_list(selection))
+    return await (MergedWatch(selection).serve() if selection.info.is_watch else serve_list(selection))

@@ -1,4 +1,4 @@
-"""Send each of the operator's requests to the part that answers it."""
+"""Send each of the operator's requests to its handler, and refuse those outside the shard's namespaces."""
 
 from collections.abc import Collection
 
@@ -21,7 +21,7 @@ from shardctl.model.objects import Kind
 from shardctl.proxy.request_info import ImpersonationRefused, RequestInfo, Route, parse_request
 from shardctl.proxy.streaming import stream
 
-_DECISION_SECONDS = 20.0
+_DECISION_SECONDS = 20.0  # how long a request waits for a starting gateway to learn which objects are its own
 
 
 class Router:
@@ -42,7 +42,7 @@ class Router:
         self._writer = WriteHandler(share, parents, problems)
         self._leadership = Leadership(share, lifecycle, leader_leases, sidecar=not isinstance(process, Command))
         self._locks = SharedLocks(share, problems)
-        self.used = False  # the operator has found the gateway
+        self.used = False  # the operator has sent at least one request
 
     async def handle(self, incoming: web.Request) -> web.StreamResponse:
         self.used = True
@@ -60,10 +60,10 @@ class Router:
         request.agent = incoming.headers.get("User-Agent", request.agent)  # the server names field managers after it
         if isinstance(info, Request):
             return await stream(self._client.transport, request, incoming)
-        if (answer := await self._leadership.answer(info)) is not None:
-            return answer
+        if (lease := await self._leadership.serve(info)) is not None:
+            return lease
         try:
-            response = await self._about_resource(info)
+            response = await self._dispatch(info)
         except Refused:
             self._locks.observe(info, 403, b"")
             raise
@@ -71,7 +71,7 @@ class Router:
         self._locks.observe(info, response.status, body if isinstance(body, bytes) else b"")
         return response
 
-    async def _about_resource(self, info: RequestInfo) -> web.StreamResponse:
+    async def _dispatch(self, info: RequestInfo) -> web.StreamResponse:
         share, state, lifecycle = self._share, self._share.state, self._lifecycle
         reads = info.request.method == "GET"
         if info.is_review and not info.namespace:

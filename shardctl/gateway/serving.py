@@ -1,4 +1,4 @@
-"""`shardctl gateway`: an instance, an API server on loopback, and the operator's process if it is ours to run."""
+"""`shardctl gateway`: an instance, an API server on loopback, and the operator's process if COMMAND is given."""
 
 import asyncio
 import contextlib
@@ -70,7 +70,7 @@ class GatewayService:
         options = self._options
         async with contextlib.AsyncExitStack() as stack:
             credentials = stack.enter_context(open_credentials(options.credentials_dir, self._host))
-            listeners = [stack.enter_context(listen(self._host, self._port, credentials.port))]
+            listeners = [stack.enter_context(listen(self._host, self._port, credentials.saved.port))]
             listeners += map(stack.enter_context, self._second_listener())
             port = listeners[0].getsockname()[1]
             credentials.prepare(port)
@@ -91,7 +91,7 @@ class GatewayService:
             tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
             tls.load_cert_chain(credentials.certificate)
             for listener in listeners:
-                await stack.enter_async_context(serve_api(listener, credentials.token, router.handle, tls))
+                await stack.enter_async_context(serve_api(listener, credentials.saved.token, router.handle, tls))
             await stack.enter_async_context(instance.competing(partial(GatewayWorkload, share, problems), strategy))
             server = str(URL.build(scheme="https", host=self._host)) + f":{port}"
             credentials.publish(server, client.namespace)
@@ -115,7 +115,7 @@ class GatewayService:
         return Pod(credentials, client, self._pod) if self._options.restart_pod else OperatorProcess(credentials)
 
     def _second_listener(self) -> list[socket.socket]:
-        """Few clients need it, so the gateway goes on without."""
+        """Listen on --also-listen. Few clients need that address, so a failure is only a warning."""
         try:
             return [listen(*self._second, 0)] if self._second else []
         except ShardctlError as error:

@@ -1,4 +1,8 @@
-"""The objects that this gateway has claimed, beside those that its operator process is shown."""
+"""Compare the gateway's share with its view.
+
+The *share* is the set of primary objects that the gateway has claimed and should serve now. The *view* is the set that
+the running operator process is shown.
+"""
 
 import contextlib
 import time
@@ -26,7 +30,7 @@ class HeldPartitions:
     """The state that the gateway's parts have in common. Only `Lifecycle` changes `phase` or replaces `view`."""
 
     def __init__(self, state: InstanceState, start: ProcessStart, compete: Callable[[], None]) -> None:
-        """`compete` has the instance look at its Leases and partitions again."""
+        """`compete` makes the instance decide again which Leases to take, and refresh its health report."""
         self.compete = compete
         self.state = state
         self.start = start
@@ -39,9 +43,9 @@ class HeldPartitions:
         self.namespaces = VisibleNamespaces(state, self.record, self.changes)
         self.held: dict[Partition, HeldPartition] = {}
         self.served: dict[Partition, set[OwnedObject]] = {}
-        self.taken = time.monotonic()  # when a partition was last taken
-        self.progressed = self.taken  # that, or when an older object was last claimed
-        self.lost_by: float | None = None  # once a Lease is lost: when the process must have ended
+        self.taken_at = time.monotonic()  # when a partition was last taken
+        self.progressed_at = self.taken_at  # the same, or when an object that needs a restart was last claimed
+        self.kill_deadline: float | None = None  # set when a Lease is lost: when the process must have ended
         self.was_down = False  # the operator was down when it last had a share
 
     @property
@@ -52,10 +56,10 @@ class HeldPartitions:
     @property
     def leads(self) -> bool:
         """Whether the process's cache can be trusted to have its share. Until then every object counts as hidden."""
-        return self.view.acting and not self.view.unknown
+        return self.view.acting and not self.view.cache_unknown
 
     def notice_operator(self) -> None:
-        """The operator has asked for its leader lock or for a primary kind. A leader must show more: its watches."""
+        """Record a request for the leader Lease or a primary kind. A leader counts as healthy only by its watches."""
         absent = not self.health.present
         if not (self.leads and self.held):
             self.health.seen()
@@ -63,51 +67,52 @@ class HeldPartitions:
             self.compete()
 
     def forget_history(self) -> None:
-        """The cluster may have gone back in time, so every watch lists again."""
+        """Make every watch list again. Called when the cluster may have been restored from a backup."""
         self.cursors.history += 1
         self.changes.wake()
 
     def wanted(self) -> Iterator[OwnedObject]:
         """The objects that a process which started now would be shown."""
-        blind = self.namespaces.blind
+        restricted = self.namespaces.restricted
         for me in self.kept:
             for owned in self.served[me]:
-                # An object that has been dropped stays here until a read has shown whether it was deleted.
+                # An object that has left the watch by claim stays until a get has shown whether it was deleted.
                 stays = owned.phase is not phases.Phase.STOPPING and owned.obj.meta.uid in self.view.objects
-                if owned.slot.namespace not in blind and (stays or self.due(owned.obj) == me):
+                if owned.slot.namespace not in restricted and (stays or self.assigned_to(owned.obj) == me):
                     yield owned
 
     def difference(self) -> set[object]:
-        """What separates the view from the share. It is empty while the process can stay."""
+        """The objects and namespaces in which the view differs from the share. Any of them needs a restart."""
         view = self.view
         uids = {owned.obj.meta.uid for owned in self.wanted()} - view.deleted.keys()
         found: set[object] = {*(uids ^ view.objects.keys()) - view.expected, *self.namespaces.outdated}
         # A new object in a namespace that is still joining must not wait for the older ones there.
         if joining := self.namespaces.scope - self.namespaces.visible:
-            found |= {slot for slot in view.objects.values() if slot.namespace in joining}
-        return found | ({"everything"} if view.unknown or not self.kept else set())
+            found |= {key for key in view.objects.values() if key.namespace in joining}
+        return found | ({"everything"} if view.cache_unknown or not self.kept else set())
 
     def fill(self) -> None:
-        """Fix the share of the process."""
+        """Set the view to the current share. From now on it changes only by creations and deletions."""
         view = self.view
         view.shard, view.claims = self.state.shard, frozenset(map(str, self.kept))
         view.objects = {owned.obj.meta.uid: owned.slot for owned in self.wanted()}
         self.namespaces.show(self.namespaces.scope)
 
-    def find(self, slot: ObjectKey) -> tuple[HeldPartition, OwnedObject] | None:
+    def find(self, key: ObjectKey) -> tuple[HeldPartition, OwnedObject] | None:
         """The object, if the process has been shown it and may write on its behalf."""
         for held in self.held.values():
-            owned = held.owned.get(slot)
+            owned = held.owned.get(key)
             if owned and owned.phase.may_write and owned.obj.meta.uid in self.view.objects:
                 return held, owned
         return None
 
-    def due(self, obj: StoredObject) -> Partition | None:
+    def assigned_to(self, obj: StoredObject) -> Partition | None:
         return assign(obj, self.state.shards)
 
     def is_new(self, obj: StoredObject) -> bool:
+        """Whether the object can have no children yet, so that it can be shown with no restart."""
         if self.state.candidates.stripped_since(obj) and obj.status:
-            return False  # `kubectl replace` takes every sign of the last owner away, but for the status
+            return False  # `kubectl replace` removes every sign of the previous owner except the status
         unmanaged = any(shard.unmanaged for shard in self.state.shards)
         return self.start.is_new(obj, self.state.marks, beside_unmanaged=unmanaged)
 
@@ -116,12 +121,12 @@ class HeldPartitions:
         return uid in self.view.objects or uid in self.view.expected or self.is_new(obj)
 
     def arrives_by_restart(self, obj: StoredObject) -> bool:
-        return self.due(obj) in self.held and not self.needs_no_restart(obj)
+        return self.assigned_to(obj) in self.held and not self.needs_no_restart(obj)
 
-    async def check_deletion(self, slot: ObjectKey, uid: str) -> None:
-        """On a watch by claim, a stripped claim looks like a deletion. Only a read tells them apart."""
+    async def check_deletion(self, key: ObjectKey, uid: str) -> None:
+        """On a watch by claim label, the removal of that label looks like a deletion. Only a get tells them apart."""
         with contextlib.suppress(ApiError):
             if uid in self.view.objects:
-                live = await self.state.client.get(slot.kind, slot.key, metadata_only=True)
+                live = await self.state.client.get(key.kind, key.key, metadata_only=True)
                 if live is None or live.meta.uid != uid:
-                    self.view.note_deletion(uid)
+                    self.view.record_deletion(uid)

@@ -1,4 +1,7 @@
-"""Answer a watch from one watch for each namespace. Nothing is read faster than the operator takes it."""
+"""Serve a watch by merging one watch for each namespace. Events are read no faster than the operator accepts them.
+
+Events of a primary kind are filtered by the *view*: the set of primary objects that the operator process is shown.
+"""
 
 import asyncio
 import contextlib
@@ -16,7 +19,7 @@ from shardctl.instance.trigger import ObjectKey
 from shardctl.kube.transport import garbled
 from shardctl.kube.watch import WATCH_SECONDS
 from shardctl.model.errors import ApiError
-from shardctl.proxy.hiding import hidden_within
+from shardctl.proxy.hiding import hide_keys_within
 from shardctl.proxy.lazy_json import fields
 from shardctl.proxy.server import status_of
 from shardctl.proxy.streaming import JSON, event_lines
@@ -28,8 +31,8 @@ _STALL_SECONDS = 60  # an operator that reads nothing for this long is cut off
 _FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.002, 0.5
 
 
-class _Over(Exception):
-    """The watch ends, and its client can resume."""
+class _WatchEnded(Exception):
+    """Ends the watch without an error, so that its client can resume."""
 
 
 class MergedWatch:
@@ -41,17 +44,18 @@ class MergedWatch:
         if self._info.upgrade == "websocket":
             self._response = web.WebSocketResponse(compress=False, timeout=1)
         self._sending = asyncio.Lock()
-        self._opening: set[Target] = set()  # the headers wait for these, so that a refusal can be the status
-        self._stripped: set[str] = set()  # the uids of objects that come back as ADDED, and never left the client
+        self._opening: set[Target] = set()  # the response waits for these watches to open, so that it can be a 403
+        # The uids of objects whose claim label was removed. The client got no DELETED, so their ADDED is a MODIFIED.
+        self._stripped: set[str] = set()
         self._changed = asyncio.Event()
         seconds = self._info.incoming.query.get("timeoutSeconds", "")[:9]
         self._deadline = time.monotonic() + (int(seconds if seconds.isdecimal() else 0) or _DEFAULT_SECONDS)
 
-    async def answer(self) -> web.StreamResponse:
+    async def serve(self) -> web.StreamResponse:
         try:
             await self._start()
             await self._follow()
-        except _Over:
+        except _WatchEnded:
             await self._send()
         except ApiError as error:
             if error.status != 410 and not self._response.prepared:
@@ -67,24 +71,25 @@ class MergedWatch:
     async def _start(self) -> None:
         info, cursor, cursors, targets = self._info, self._cursor, self._share.cursors, self._selection.targets
         version, streaming = info.incoming.query.get("resourceVersion", ""), info.flag("sendInitialEvents")
+        stale = self._view.stale_watches
         resumes = version not in ("", "0") and not streaming
         resumed = resumes and cursors.resume(cursor, version, targets)
         cursors.begin(cursor, time.monotonic())
         if resumes and not resumed:
-            self._view.behind[cursor.topic] = max(1, self._view.behind[cursor.topic]) if info.primary else 0
-            raise _expired(f"The gateway cannot tell where each namespace stood at version {version:.40}")
+            stale[cursor.topic] = max(1, stale[cursor.topic]) if info.primary else 0
+            raise _expired(f"The gateway cannot tell each namespace's position at version {version:.40}")
         if not resumes:
             await self._catch_up(targets, quietly="sendInitialEvents" in info.incoming.query and not streaming)
         if streaming:
             metadata = {
-                "resourceVersion": cursors.name_list(cursor),
+                "resourceVersion": cursors.choose_list_version(cursor),
                 "annotations": {"k8s.io/initial-events-end": "true"},
             }
             page = self._selection.empty_page()
             entry = msgspec.json.encode({"metadata": metadata})
             await self._send(page.event("BOOKMARK", b'{"object":%s}' % entry if page.is_table else entry))
-        if self._view.behind[cursor.topic] and not self._selection.outdated:
-            self._view.behind[cursor.topic] -= 1
+        if stale[cursor.topic] and not self._selection.outdated:
+            stale[cursor.topic] -= 1
 
     async def _follow(self) -> None:
         started: set[Target] = set()
@@ -97,22 +102,22 @@ class MergedWatch:
                     if self._selection.outdated or not started | self._cursor.positions.keys() <= targets:
                         raise _expired("This shard's namespaces or partitions have changed")
                     for target in targets - started:
-                        tasks.create_task(self._source(target))
+                        tasks.create_task(self._watch_target(target))
                     started |= targets
                     if not self._opening and not reading:
                         await self._send()
                         reading = bool(tasks.create_task(self._read_socket()))
                     await wait(self._changed, left)
-        raise _Over
+        raise _WatchEnded
 
     async def _read_socket(self) -> None:
-        """Reading a WebSocket answers its pings, and shows when the client has closed it."""
+        """Reading a WebSocket replies to its pings, and shows when the client has closed it."""
         if isinstance(self._response, web.WebSocketResponse) and self._response.prepared:
             async for _ in self._response:
                 pass
-            raise _Over
+            raise _WatchEnded
 
-    async def _source(self, target: Target) -> None:
+    async def _watch_target(self, target: Target) -> None:
         try:
             if target not in self._cursor.positions:
                 await self._catch_up(frozenset([target]))
@@ -120,7 +125,7 @@ class MergedWatch:
                 began = time.monotonic()
                 await self._relay(target, min(int(left) + 1, random.randint(WATCH_SECONDS, 2 * WATCH_SECONDS)))
                 if time.monotonic() < began + 0.5:
-                    raise _Over  # a server that is shutting down ends every watch at once
+                    raise _WatchEnded  # a server that is shutting down ends every watch at once
         except ApiError as error:
             if error.status != 403 or target is None or len(self._selection.targets) == 1:
                 raise
@@ -128,14 +133,14 @@ class MergedWatch:
         self._opened(target)
 
     async def _catch_up(self, targets: Targets, *, quietly: bool = False) -> None:
-        """Send what is in namespaces that the client has not had, as events."""
+        """List namespaces that are new to the client, and send their objects as ADDED events unless `quietly`."""
         async with self._sending:
             last = None
             async for page in self._selection.pages(targets):
                 if page.entries and not quietly:
                     self._cursor.restart(None, page.version)
                     await self._write(*(page.event("ADDED", entry) for entry in page.entries))
-                    last = page.head_of(page.entries[-1]).resource_version
+                    last = page.meta_of(page.entries[-1]).resource_version
             if last:
                 self._cursor.restart(last, last)
 
@@ -154,44 +159,40 @@ class MergedWatch:
         if event.type == "BOOKMARK":
             shown = line if len(self._selection.targets) == 1 and self._info.flag("allowWatchBookmarks") else None
         elif self._info.primary:
-            shown = await self._as_shown(
-                line, event, ObjectKey(self._info.primary, event.head.namespace, event.head.name)
-            )
+            key = ObjectKey(self._info.primary, event.meta.namespace, event.meta.name)
+            shown = await self._as_shown(line, event, key)
         async with self._sending:
             if shown:
                 self._cursor.step(target, event.version)
                 await self._write(shown)
             self._cursor.positions[target] = event.version
 
-    async def _as_shown(self, line: bytes, event: WatchEvent, slot: ObjectKey) -> bytes | None:
-        uid = event.head.uid
-        if not self._view.shows(uid, slot):
+    async def _as_shown(self, line: bytes, event: WatchEvent, key: ObjectKey) -> bytes | None:
+        uid = event.meta.uid
+        if not self._view.shows(uid, key):
             return None
-        if event.type == "DELETED" and not await self._has_left(event, slot):
+        if event.type == "DELETED" and not await self._has_left(event, key):
             self._stripped.add(uid)
             return None
         if event.type == "ADDED" and uid in self._stripped:
             line = msgspec.json.encode(fields(line) | {"type": "MODIFIED"})
         self._stripped.discard(uid)
-        return hidden_within(line, self._share.state.marks.prefix)
+        return hide_keys_within(line, self._share.state.marks.prefix)
 
-    async def _has_left(self, event: WatchEvent, slot: ObjectKey) -> bool:
-        """Whether the object was deleted, or has left the client's own selectors. Otherwise its claim was stripped.
+    async def _has_left(self, event: WatchEvent, key: ObjectKey) -> bool:
+        """Whether the object was deleted, or has left the client's own selectors. If not, its claim label was removed.
 
         If the claim does not come back, this waits until the process has been ended.
         """
-        uid, pause = event.head.uid, _FIRST_POLL_SECONDS
+        uid, pause = event.meta.uid, _FIRST_POLL_SECONDS
         while uid in self._view.objects:
-            obj = found[1].obj if (found := self._share.find(slot)) else None
-            if (
-                obj
-                and obj.meta.uid == uid
-                and newest(event.version, obj.meta.resource_version) == obj.meta.resource_version
-            ):
+            obj = found[1].obj if (found := self._share.find(key)) else None
+            version = obj.meta.resource_version if obj else ""
+            if obj and obj.meta.uid == uid and newest(event.version, version) == version:
                 return not self._selection.matches(obj)
             await asyncio.sleep(pause := min(2 * pause, _LAST_POLL_SECONDS))
             if pause == _LAST_POLL_SECONDS and self._share.view is self._view:
-                await self._share.check_deletion(slot, uid)
+                await self._share.check_deletion(key, uid)
         return True
 
     def _opened(self, target: Target) -> None:
@@ -199,7 +200,7 @@ class MergedWatch:
         self._changed.set()
 
     async def _send(self, *lines: bytes) -> None:
-        with contextlib.suppress(_Over):
+        with contextlib.suppress(_WatchEnded):
             async with self._sending:
                 await self._write(*lines)
 
@@ -217,8 +218,8 @@ class MergedWatch:
         except (TimeoutError, ConnectionError):
             if transport := self._info.incoming.transport:
                 transport.abort()
-            raise _Over from None
+            raise _WatchEnded from None
 
 
-def _expired(why: str) -> ApiError:
-    return ApiError(410, "Expired", f"{why}. List again.")
+def _expired(message: str) -> ApiError:
+    return ApiError(410, "Expired", f"{message}. List again.")

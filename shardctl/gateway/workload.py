@@ -1,4 +1,8 @@
-"""An unchanged program as the workload of one partition. It finds its own work, through its watches."""
+"""The `Workload` of a partition behind a gateway. It runs nothing, as the operator finds its work by its own watches.
+
+It keeps the gateway's share (what is claimed) up to date, and delays a release while the object is in the view (what
+the operator process is shown).
+"""
 
 import asyncio
 import time
@@ -26,7 +30,7 @@ class GatewayWorkload:
         self._served = share.served[partition.me] = set[OwnedObject]()
         self._backed_off: set[ObjectKey] = set()
         share.record.merge(partition.lease.lease.gateway_record or Record())
-        share.taken = share.progressed = time.monotonic()
+        share.taken_at = share.progressed_at = time.monotonic()
         share.changes.wake()
 
     def review(self) -> Iterable[str]:
@@ -34,29 +38,29 @@ class GatewayWorkload:
         return self._problems.forbidden
 
     def delays(self) -> tuple[list[LongRun], None]:
-        """None are known, as the operator's queue is its own."""
+        """The gateway cannot see the operator's queue, so it knows of no slow reconciles."""
         return [], None
 
     def admits(self, candidate: StoredObject) -> bool:
-        share, slot, view = self._share, ObjectKey.of(candidate), self._share.view
+        share, key, view = self._share, ObjectKey.of(candidate), self._share.view
         view.expected.discard(candidate.meta.uid)
         if share.is_new(candidate):
-            if slot.namespace not in share.namespaces.blind and candidate.meta.uid not in view.objects:
+            if key.namespace not in share.namespaces.restricted and candidate.meta.uid not in view.objects:
                 view.expected.add(candidate.meta.uid)
                 if share.phase.has_share and str(self._partition.me) not in view.claims:
                     view.claims |= {str(self._partition.me)}
                     share.changes.wake()
             return True
-        left = share.record.returns_at(str(slot), share.state.settings.timing.duration) - time.time()
-        if left <= 0 or not share.record.keeps_moving(str(slot)):
+        left = share.record.returns_at(str(key), share.state.settings.timing.duration) - time.time()
+        if left <= 0 or not share.record.keeps_moving(str(key)):
             return True
-        if slot not in self._backed_off:
-            self._backed_off.add(slot)
-            self._partition.cache_group.tasks.create_task(self._claim_later(slot, left))
+        if key not in self._backed_off:
+            self._backed_off.add(key)
+            self._partition.cache_group.tasks.create_task(self._claim_later(key, left))
         return False
 
     def finalizers(self, candidate: StoredObject) -> None:
-        """None, as the operator adds its own finalizers."""
+        """The gateway adds no finalizer, as the operator adds its own."""
 
     def annotations(self, candidate: StoredObject) -> dict[str, str]:
         return {}
@@ -67,30 +71,30 @@ class GatewayWorkload:
             self._served.add(owned)
             self._partition.cache_group.log.info("claimed", object=str(owned.slot), trigger=trigger.change)
             if not share.view.shows(uid, owned.slot):
-                share.progressed = time.monotonic()
+                share.progressed_at = time.monotonic()
                 share.changes.wake()
             share.view.expected.discard(uid)
-        elif owned.phase is Phase.STOPPING:  # it may be assigned here again
+        elif owned.phase is Phase.STOPPING:  # the object may have been assigned to this partition again
             share.changes.wake()
 
     async def finish(self, owned: OwnedObject) -> None:
-        """The process's exit is the drain. It is not waited for if the object is assigned here again."""
+        """Wait until the process that was shown the object has exited, unless the object is assigned here again."""
         share, partition = self._share, self._partition
         share.changes.wake()
         while share.view.may_have(owned.obj.meta.uid):
-            if partition.draining() or share.due(owned.obj) == partition.me:
+            if partition.draining() or share.assigned_to(owned.obj) == partition.me:
                 return
             await wait(share.view.replaced, share.state.settings.timing.retry)
 
     async def stop(self, owned: OwnedObject, trigger: Trigger, deadline: float | None) -> str:
-        """The marker tells the next gateway that the object may have children."""
+        """Returns the annotation value that tells the next owner that the object may have children."""
         share, uid = self._share, owned.obj.meta.uid
         if owned.phase is Phase.DROPPED and deadline is None:
             await share.check_deletion(owned.slot, uid)
             if uid in share.view.objects:
-                share.record.note_departure(str(owned.slot), time.time())
+                share.record.add_departure(str(owned.slot), time.time())
         elif not self._partition.draining():
-            share.record.note_departure(str(owned.slot), time.time())
+            share.record.add_departure(str(owned.slot), time.time())
         elif share.view.may_have(uid) and self._partition.lease.good:
             self._partition.lease.work_left = True
         self._served.discard(owned)
@@ -102,10 +106,10 @@ class GatewayWorkload:
         share, lease = self._share, self._partition.lease
         del share.held[self._partition.me], share.served[self._partition.me]
         if not lease.good:
-            share.lost_by = min(lease.last_moment, lease.last_moment if share.lost_by is None else share.lost_by)
+            share.kill_deadline = min(each for each in (lease.last_moment, share.kill_deadline) if each is not None)
         share.changes.wake()
 
-    async def _claim_later(self, slot: ObjectKey, seconds: float) -> None:
+    async def _claim_later(self, key: ObjectKey, seconds: float) -> None:
         await asyncio.sleep(seconds)
-        self._backed_off.discard(slot)
-        self._partition.reconsider(slot, Trigger.of(slot, Reason.RETRY))
+        self._backed_off.discard(key)
+        self._partition.reconsider(key, Trigger.of(key, Reason.RETRY))

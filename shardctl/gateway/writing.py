@@ -1,4 +1,4 @@
-"""Gather the facts about a write, ask `authorize`, and send what passes with shardctl's own labels kept as they are."""
+"""Gather the facts about a write, ask `authorize`, and send the write with shardctl's own labels left unchanged."""
 
 from collections.abc import Coroutine, Sequence
 from dataclasses import replace
@@ -12,10 +12,10 @@ from shardctl.gateway.authorize import (
     Edit,
     Parent,
     Pass,
+    PossibleParents,
     Refuse,
     Rule,
-    Standing,
-    Surroundings,
+    Visibility,
     Withhold,
     authorize,
     is_shared,
@@ -38,18 +38,18 @@ from shardctl.model.labels import Selector
 from shardctl.model.objects import Json, Meta, StoredObject
 from shardctl.model.shard import HashBy
 from shardctl.proxy import protobuf
-from shardctl.proxy.bodies import Format, reading
-from shardctl.proxy.hiding import keeping_hidden
+from shardctl.proxy.bodies import Format, refusing_malformed
+from shardctl.proxy.hiding import preserve_hidden_keys
 from shardctl.proxy.lazy_json import fields
 from shardctl.proxy.request_info import RequestInfo, narrowed
 from shardctl.proxy.streaming import JSON, response_of
 from shardctl.proxy.tunnels import tunnel
 
 _OTHER_KINDS = ("scale", "eviction", "binding", "token")  # subresources whose body is not the object
-_EVENTS = ("events", "events.events.k8s.io")  # they have no owners, and few operators may read them
+_EVENTS = ("events", "events.events.k8s.io")  # Events have no owners, and few operators may read them
 _CRDS = "customresourcedefinitions.apiextensions.k8s.io"
 _SUCCESS = b'{"kind":"Status","apiVersion":"v1","metadata":{},"status":"Success"}'
-_DELETE_OPTIONS, _PRECONDITIONS, _UID = 2, 2, 1  # in an Eviction, in DeleteOptions, and in Preconditions
+_DELETE_OPTIONS, _PRECONDITIONS, _UID = 2, 2, 1  # protobuf fields of Eviction, DeleteOptions and Preconditions
 
 
 class WriteHandler:
@@ -63,18 +63,18 @@ class WriteHandler:
     async def write(self, info: RequestInfo) -> web.Response:
         view = self._share.view
         if info.is_dry_run:
-            answer = await self._dry_run(info)
+            response = await self._dry_run(info)
         elif info.request.verb == "deletecollection":
-            answer = await self._delete_collection(info, view)
+            response = await self._delete_collection(info, view)
         elif info.is_delete:
-            answer = await self._delete(info, view)
+            response = await self._delete(info, view)
         else:
             decision = await self._authorize_edit(info)
-            answer = await self._send(self._prepared(info), info.namespace, decision, view)
-        # A 403 with a cause, such as a namespace that is being deleted, is about no permission.
-        if answer.status != 403 or not refusal(info.request, 403, answer.body).causes:
-            self._problems.answered(info.request, answer.status)
-        return response_of(answer, self._marks.prefix if info.primary else None)
+            response = await self._send(self._keeping_labels(info), info.namespace, decision, view)
+        # A 403 with a cause, such as a namespace that is being deleted, is not about a missing permission.
+        if response.status != 403 or not refusal(info.request, 403, response.body).causes:
+            self._problems.answered(info.request, response.status)
+        return response_of(response, self._marks.prefix if info.primary else None)
 
     async def tunnel(self, info: RequestInfo) -> web.StreamResponse:
         view = self._share.view
@@ -86,9 +86,9 @@ class WriteHandler:
         plain = not (info.is_tunnel or info.is_proxied)  # the body is a Kubernetes object or a patch
         itself, present = [], []
         if info.primary and info.name:
-            itself = [await self._parents.standing(info.key)]
+            itself = [await self._parents.resolve(info.key)]
             creates = method == "PUT" or (method == "PATCH" and info.body.format is Format.APPLY)
-            if itself[0].standing is Standing.GONE and not creates:
+            if itself[0].visibility is Visibility.GONE and not creates:
                 raise _not_found(info)
         elif info.name and info.kind.resource not in _EVENTS:
             try:
@@ -99,31 +99,31 @@ class WriteHandler:
                 if namespace and is_shared(namespace, state.shards, state.shard_name, self._share.held):
                     self._problems.report(str(error))
                     raise Refused(Rule.UNREADABLE, f"{error} Grant that right with RBAC.") from None
-        exists = any(parent.standing is not Standing.GONE for parent in itself)
+        exists = any(parent.visibility is not Visibility.GONE for parent in itself)
         given = info.body.owners if plain and not exists else []
         added = [one for one in given if one.uid not in {each.uid for each in present}]
-        chains = [await self._parents.above(each, namespace, nearest=True) for each in (present, added) if each]
-        setup = plain and not info.primary and namespace in ("", self._share.namespaces.home)
+        chains = [await self._parents.ancestors(each, namespace, nearest=True) for each in (present, added) if each]
+        setup = plain and not info.primary and namespace in ("", self._share.namespaces.own)
         decision = authorize(Edit([itself, *chains], setup))
         if isinstance(decision, Pass):
             return decision
-        raise Refused(decision.rule if isinstance(decision, Refuse) else Rule.NOT_OWNER, decision.why)
+        raise Refused(decision.rule if isinstance(decision, Refuse) else Rule.NOT_OWNER, decision.message)
 
     async def _delete(self, info: RequestInfo, view: View) -> ApiResponse:
         try:
             target = await self._parents.look_up(info.kind, (info.namespace, info.name))
         except Unreadable:
             target = StoredObject(info.kind, Meta(info.name, info.namespace), b"{}")
-        if target is None:  # it is not sent, as another shard may create the object meanwhile
+        if target is None:  # the delete is not sent, as another shard may create the object meanwhile
             raise _not_found(info)
         [decision] = await self._authorize_deletes(info, [target])
         if decision is None:
             return ApiResponse(201 if info.request.method == "POST" else 200, {"Content-Type": JSON}, _SUCCESS)
-        request = _with_uid_precondition(self._prepared(info), info, target.meta.uid)
+        request = _with_uid_precondition(self._keeping_labels(info), info, target.meta.uid)
         return await self._send(request, info.namespace, decision, view)
 
     async def _delete_collection(self, info: RequestInfo, view: View) -> ApiResponse:
-        """It deletes the very objects that were checked, by naming the version of their list."""
+        """Delete only the objects that were authorized, by sending the resourceVersion at which they were listed."""
         labels, fields = info.selectors.get("labelSelector", ""), info.selectors.get("fieldSelector", "")
         query = Query(info.kind, Selector.parse(labels), FieldSelector.parse(fields), metadata_only=True)
         targets, version = await self._client.snapshot(query, info.namespace or None)
@@ -134,74 +134,74 @@ class WriteHandler:
         paging = ("limit", "continue", "timeoutSeconds")
         options = {name: value for name, value in info.incoming.query.items() if name not in paging}
         options |= {"resourceVersion": version, "resourceVersionMatch": "Exact"}
-        answer = ApiResponse(200, {"Content-Type": JSON}, _SUCCESS)
+        response = ApiResponse(200, {"Content-Type": JSON}, _SUCCESS)
         for name, decision in passing.items():
             request = info.on_collection("deletecollection", info.namespace, narrowed(options, name=name))
             if not request.body:  # the server would take that version for a precondition on each object
                 request = replace(request, body=as_json(_options_in_query(info)), content_type=JSON)
-            answer = await self._send(request, info.namespace, decision, view)
-            if answer.status >= 300:
+            response = await self._send(request, info.namespace, decision, view)
+            if response.status >= 300:
                 break
-        return answer
+        return response
 
     async def _authorize_deletes(self, info: RequestInfo, targets: list[StoredObject]) -> list[Pass | None]:
         """None stands for a delete that is withheld."""
-        namespace, around, decisions = info.namespace, None, list[Pass | None]()
+        namespace, possible, decisions = info.namespace, None, list[Pass | None]()
         for target in targets:
-            parents = await self._parents.above(references_of(target), namespace, nearest=False)
+            parents = await self._parents.ancestors(references_of(target), namespace, nearest=False)
             if info.primary:
-                itself = await self._parents.standing(ObjectKey(info.primary, *target.key), target.meta.uid)
-                parents = [itself, *parents] if parents or itself.standing is Standing.HIDDEN else []
-            if not parents and around is None:
-                around = await self._parents.surroundings([each.meta for each in targets], namespace)
-            takes_hidden = await self._takes_hidden(target)
-            write = Delete(target.meta, parents, around or Surroundings(), takes_hidden, bool(target.meta.uid))
+                itself = await self._parents.resolve(ObjectKey(info.primary, *target.key), target.meta.uid)
+                parents = [itself, *parents] if parents or itself.visibility is Visibility.HIDDEN else []
+            if not parents and possible is None:
+                possible = await self._parents.possible_parents([each.meta for each in targets], namespace)
+            contains_hidden = await self._contains_hidden(target)
+            write = Delete(target.meta, parents, possible or PossibleParents(), contains_hidden, bool(target.meta.uid))
             decision = authorize(write)
             if isinstance(decision, Pass):
                 try:
                     self._guards(namespace, decision)
-                except Refused as error:  # another partition's holder sees that namespace too, and has the same to send
+                except Refused as error:  # for NOT_OWNER, the replica that owns the namespace sends the same delete
                     decision = Withhold(str(error), may_leak=error.rule is not Rule.NOT_OWNER)
             if isinstance(decision, Withhold):
                 self._problems.withheld(info.kind, target.meta, decision)
             decisions.append(decision if isinstance(decision, Pass) else None)
         return decisions
 
-    async def _takes_hidden(self, target: StoredObject) -> bool:
+    async def _contains_hidden(self, target: StoredObject) -> bool:
         """Whether the target is a Namespace, or the CRD of a primary kind, that may hold a hidden object."""
         name = target.meta.name
         if target.kind.resource == "namespaces":
-            around = await self._parents.surroundings([], name)
-            return name in around.unlisted or any(slot.namespace == name for slot in around.hidden)
+            possible = await self._parents.possible_parents([], name)
+            return name in possible.unlisted or any(key.namespace == name for key in possible.hidden)
         if target.kind.resource == _CRDS and any(kind.resource == name for kind in self._share.state.kinds):
-            around = await self._parents.surroundings([], "")
-            return bool(around.unlisted) or any(slot.kind.resource == name for slot in around.hidden)
+            possible = await self._parents.possible_parents([], "")
+            return bool(possible.unlisted) or any(key.kind.resource == name for key in possible.hidden)
         return False
 
     async def _dry_run(self, info: RequestInfo) -> ApiResponse:
-        """Pass a dry run on as a read. Its query is written anew, so that the server cannot take it for a write."""
+        """A dry run needs no more than a read. Its query is encoded again, so that the server reads it as we did."""
         query = list(info.incoming.query.items())
         if info.primary and info.name:
-            parent = await self._parents.standing(info.key)
-            if parent.standing is Standing.HIDDEN:
-                raise Refused(Rule.NOT_OWNER, parent.why)
+            parent = await self._parents.resolve(info.key)
+            if parent.visibility is Visibility.HIDDEN:
+                raise Refused(Rule.NOT_OWNER, parent.message)
         elif info.primary and info.request.method == "DELETE":
             claimed = narrowed(info.selectors, labels=self._share.view.selector(self._marks))
             query = [*claimed.items(), *(pair for pair in query if pair[0] not in info.selectors)]
-        request = self._prepared(info)
+        request = self._keeping_labels(info)
         request.path = f"{request.path.partition('?')[0]}?{urlencode(query)}"
         return await self._client.transport.exchange(request)
 
-    def _prepared(self, info: RequestInfo) -> Request:
+    def _keeping_labels(self, info: RequestInfo) -> Request:
         request = info.accepting_json()
         is_object = info.subresource not in _OTHER_KINDS and not info.is_proxied
         if info.primary and is_object and request.body and request.method != "DELETE":
             found = self._share.find(info.key)
-            request.body = keeping_hidden(info.body, self._marks.prefix, found[1].obj.meta if found else None)
+            request.body = preserve_hidden_keys(info.body, self._marks.prefix, found[1].obj.meta if found else None)
         return request
 
     async def _send(self, request: Request, namespace: str, decision: Pass, view: View) -> ApiResponse:
-        """Each object and Lease that the write is made for waits for its answer before it is released."""
+        """Send the write. No object or Lease on whose behalf it is sent is released until the response has come."""
         parts = self._guards(namespace, decision)
 
         def exchange(guards: tuple[Guard, ...]) -> Coroutine[None, None, ApiResponse]:
@@ -212,12 +212,14 @@ class WriteHandler:
         return await exchange(())
 
     def _check(self, view: View, guards: Sequence[Guard]) -> None:
+        """Raise if the write is no longer allowed, as when the process that sent it has been replaced."""
         if guards and self._share.view is not view:
             raise ApiError(409, "Conflict", "This shard's share has changed since the request was made. Try again.")
         for guard in guards:
             guard()
 
     def _guards(self, namespace: str, decision: Pass) -> list[InFlightWrites]:
+        """The trackers of the objects, or else of the Lease, on whose behalf the write is sent."""
         share = self._share
         if not share.namespaces.allows(namespace):
             raise Refused(
@@ -227,7 +229,7 @@ class WriteHandler:
             return list({self._writes_of(parent) for parent in decision.parents})
         if not decision.needs_lease:
             return []
-        if namespace in share.namespaces.blind - {share.namespaces.home}:
+        if namespace in share.namespaces.restricted - {share.namespaces.own}:
             raise Refused(Rule.OUT_OF_SCOPE, f"The operator is forbidden a kind in {namespace}. See `shardctl status`.")
         leases = [held.lease for held in self._leases(namespace) if held.lease.good and not held.draining()]
         if leases and share.leads:
@@ -237,15 +239,15 @@ class WriteHandler:
         raise Refused(Rule.NO_LEASE, f"This gateway holds no Lease of {share.state.shard_name} now.")
 
     def _writes_of(self, parent: Parent) -> InFlightWrites:
-        if found := self._share.find(parent.slot):
+        if found := self._share.find(parent.key):
             return found[1].writes
-        raise ApiError(409, "Conflict", f"{parent.slot} has just been deleted, or has left this shard. Try again.")
+        raise ApiError(409, "Conflict", f"{parent.key} has just been deleted, or has left this shard. Try again.")
 
     def _leases(self, namespace: str) -> list[HeldPartition]:
-        """The partitions held here that can own objects in the namespace, now or as the process was shown it."""
+        """The held partitions that can own objects in the namespace, by the current Shard or by the view's copy."""
         share = self._share
         shards = [shard for shard in (share.state.shard, share.view.shard) if shard]
-        if namespace in ("", share.namespaces.home) or any(shard.hash_by is HashBy.NAME for shard in shards):
+        if namespace in ("", share.namespaces.own) or any(shard.hash_by is HashBy.NAME for shard in shards):
             return list(share.held.values())
         partitions = {partition_of_namespace(shard, namespace) for shard in shards}
         return [held for me, held in share.held.items() if me in partitions]
@@ -263,7 +265,7 @@ class _DeleteOptions(msgspec.Struct, rename="camel", omit_defaults=True):
 
 
 def _options_in_query(info: RequestInfo) -> Json:
-    """They must go into the body, since the server ignores the query when there is a body."""
+    """The DeleteOptions in the query. They must move into any body that is added, as the server then ignores them."""
     query = info.incoming.query
     try:
         options = msgspec.convert({**query, "dryRun": query.getall("dryRun", [])}, _DeleteOptions, strict=False)
@@ -273,11 +275,11 @@ def _options_in_query(info: RequestInfo) -> Json:
 
 
 def _with_uid_precondition(request: Request, info: RequestInfo, uid: str) -> Request:
-    """The delete or eviction with this uid as a precondition, unless it has one."""
+    """Make a delete or an eviction apply only to the object that was authorized, and not a later one of its name."""
     if not uid:
         return request
     evicts = request.method == "POST"
-    with reading():
+    with refusing_malformed():
         if info.body.format is Format.PROTOBUF:
             top = protobuf.unwrap(info.body.data)
             message = top.message(_DELETE_OPTIONS) if evicts else top

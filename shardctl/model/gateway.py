@@ -1,4 +1,4 @@
-"""What gateways write on their Leases. Every team may read it, so it names objects and quotes no error."""
+"""The annotations that gateways write on their Leases. Every team can read them, so they quote no error text."""
 
 import contextlib
 import shlex
@@ -25,12 +25,12 @@ class Reservation(msgspec.Struct, frozen=True):
     """Keeps a free Lease for the pod that replaces its last holder, as any other replica would have to restart."""
 
     holder: str
-    first: str  # the first of that holder's Leases. Whoever takes it gets the others too
+    first: str  # the name of that holder's first Lease. Whoever takes that one gets the others too
     seconds: float
 
 
 class GatewayProblems(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Each is a sentence or two, with the remedy."""
+    """Each problem is a sentence or two, with its remedy."""
 
     down: str = ""
     stuck: tuple[str, ...] = ()
@@ -60,15 +60,15 @@ class Denial(NamedTuple):
 
 
 class Withheld(msgspec.Struct, frozen=True, rename="camel"):
-    """The target of a delete that was not sent, and that nobody else may send either."""
+    """The target of a delete that the gateway did not send. It is reported, as no other shard may ever delete it."""
 
     api_version: str
     kind: str
     plural: str
     namespace: str
     name: str
-    why: str
-    at: float
+    message: str = msgspec.field(name="why")
+    at: float  # when the operator last tried, in seconds since the epoch
 
     def as_kind(self) -> Kind:
         return Kind(self.api_version, self.kind, self.plural, bool(self.namespace))
@@ -78,7 +78,7 @@ class Withheld(msgspec.Struct, frozen=True, rename="camel"):
         words = [*within, "--", self.name] if self.name.startswith("-") else [self.name, *within]
         path = "/".join(filter(None, (self.namespace, self.name)))
         return (
-            f"The operator's delete of {self.kind} {path} was not sent. {self.why} If you are sure that no team "
+            f"The operator's delete of {self.kind} {path} was not sent. {self.message} If you are sure that no team "
             f"needs it: {shlex.join(['kubectl', 'delete', self.as_kind().resource, *words])}"
         )
 
@@ -95,7 +95,7 @@ class Record(msgspec.Struct):
 
     forbidden: set[Denial] = set()
     withheld: dict[str, Withheld] = {}  # by uid
-    departures: dict[str, Repeats] = {}  # by kind and path
+    departures: dict[str, Repeats] = {}  # how often each object has left the shard, by kind, namespace and name
     yields: Repeats = Repeats()  # Leases that were given up because their operator was down
 
     def merge(self, other: "Record") -> None:
@@ -108,12 +108,12 @@ class Record(msgspec.Struct):
         # A delete that the operator has not tried again for a day is no longer reported.
         withheld = [each for each in self.withheld.items() if now < each[1].at + _DAY]
         self.withheld = dict(withheld[-_MAX_WITHHELD:])
-        calm = now - lease_duration * 10 / 3
-        departures = [each for each in self.departures.items() if calm < self.returns_at(each[0], lease_duration)]
+        cutoff = now - lease_duration * 10 / 3
+        departures = [each for each in self.departures.items() if cutoff < self.returns_at(each[0], lease_duration)]
         self.departures = dict(sorted(departures, key=lambda each: each[1])[-_MAX_DEPARTURES:])
         self.yields = self.yields if now < self.yields.at + _HOUR else Repeats()
 
-    def note_departure(self, name: str, now: float) -> None:
+    def add_departure(self, name: str, now: float) -> None:
         self.departures[name] = Repeats(self.departures.get(name, Repeats()).times + 1, now)
 
     def keeps_moving(self, name: str) -> bool:

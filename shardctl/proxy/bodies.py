@@ -14,8 +14,8 @@ from shardctl.model.objects import Json
 from shardctl.proxy import protobuf
 from shardctl.proxy.lazy_json import fields, items, whole
 
-_NAME, _OWNER_REFERENCES = 1, 13  # in the metadata
-_DRY_RUN = 5  # in DeleteOptions
+_NAME, _OWNER_REFERENCES = 1, 13  # protobuf field numbers in ObjectMeta
+_DRY_RUN = 5  # and in DeleteOptions
 
 
 class Format(Enum):
@@ -53,7 +53,7 @@ class Body(NamedTuple):
         return cls(data, Format(media_type))
 
     def top(self) -> Json:
-        """The top level of a body that is one map, in JSON or YAML."""
+        """The top-level fields of a body that is one map, in JSON or YAML. Their values are not decoded yet."""
         try:
             return fields(self.data)
         except msgspec.DecodeError:
@@ -68,15 +68,15 @@ class Body(NamedTuple):
 
     @property
     def name(self) -> str:
-        with reading():
+        with refusing_malformed():
             if self.format is Format.PROTOBUF:
                 return protobuf.unwrap(self.data).message(protobuf.METADATA).text(_NAME)
             return msgspec.convert(whole(fields(self.top().get("metadata")).get("name")), str | None) or ""
 
     @property
     def owners(self) -> list[Reference]:
-        """The ownerReferences that it sets."""
-        with reading():
+        """The ownerReferences that the body sets."""
+        with refusing_malformed():
             if self.format is Format.PROTOBUF:
                 found = protobuf.unwrap(self.data).message(protobuf.METADATA).messages(_OWNER_REFERENCES)
                 return [
@@ -87,16 +87,16 @@ class Body(NamedTuple):
 
     @property
     def dry_run(self) -> list[str]:
-        """What the options of a DELETE say."""
-        with reading():
+        """The dryRun values in the DeleteOptions of a DELETE."""
+        with refusing_malformed():
             if self.format is Format.PROTOBUF:
                 return protobuf.unwrap(self.data).texts(_DRY_RUN)
             return msgspec.convert(whole(self.top().get("dryRun")), list[str] | None) or []
 
 
 @contextlib.contextmanager
-def reading() -> Iterator[None]:
-    """The error quotes no value, which may be a Secret's."""
+def refusing_malformed() -> Iterator[None]:
+    """Turn a decoding error into `BadInput`. The message quotes no value, as the body may be a Secret."""
     try:
         yield
     except (msgspec.DecodeError, protobuf.Malformed) as error:

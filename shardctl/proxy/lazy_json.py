@@ -1,4 +1,7 @@
-"""Open JSON one level at a time. What is not opened stays as its bytes, so it costs little and cannot change."""
+"""Decode JSON one level at a time. Nested values stay as their bytes, so they cost little and are passed on unchanged.
+
+`fields` decodes one level of a map, `items` one level of a list, and `whole` all of a value.
+"""
 
 from typing import Any
 
@@ -13,7 +16,7 @@ _ANY: msgspec.json.Decoder[Any] = msgspec.json.Decoder()
 
 
 def fields(value: object) -> Json:
-    """The members of a map, unopened. None counts as empty, and anything else is a `DecodeError`."""
+    """The members of a map, still encoded. None counts as empty, and anything else is a `DecodeError`."""
     opened = _open(value, _MAP)
     if not isinstance(opened, dict | None) or not all(isinstance(key, str) for key in opened or ()):
         raise msgspec.DecodeError("Expected a map")

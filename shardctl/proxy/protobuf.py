@@ -6,9 +6,9 @@ from typing import NamedTuple
 MEDIA_TYPE = "application/vnd.kubernetes.protobuf"
 _MAGIC = b"k8s\0"
 _VARINT, _BYTES = 0, 2
-_FIXED = {1: 8, 5: 4}  # how long each of the other two wire types is
-_OBJECT = 2  # in the envelope
-METADATA = 1  # in every object
+_FIXED = {1: 8, 5: 4}  # the length in bytes of each fixed-size wire type
+_OBJECT = 2  # the field of Kubernetes' envelope (runtime.Unknown) that holds the object
+METADATA = 1  # the field of every object that holds its ObjectMeta
 
 
 class Malformed(ValueError):
@@ -17,7 +17,7 @@ class Malformed(ValueError):
 
 class ProtobufField(NamedTuple):
     number: int
-    data: bytes  # of a varint, as it is spelt
+    data: bytes  # a varint stays encoded
     wire_type: int = _BYTES
 
 
@@ -49,7 +49,7 @@ class Message:
 
     def __bytes__(self) -> bytes:
         return b"".join(
-            _spelt(number << 3 | wire_type) + (_spelt(len(data)) if wire_type == _BYTES else b"") + data
+            _encode_varint(number << 3 | wire_type) + (_encode_varint(len(data)) if wire_type == _BYTES else b"") + data
             for number, data, wire_type in self.fields
         )
 
@@ -98,6 +98,7 @@ def _envelope(body: bytes) -> Message:
 
 
 def _varint(data: bytes, position: int) -> tuple[int, int]:
+    """The number at this position, and the position after it."""
     value = 0
     for count, byte in enumerate(data[position : position + 10]):
         value |= (byte & 0x7F) << 7 * count
@@ -106,9 +107,9 @@ def _varint(data: bytes, position: int) -> tuple[int, int]:
     raise Malformed("a number is cut short, or too long")
 
 
-def _spelt(value: int) -> bytes:
-    spelt = bytearray()
+def _encode_varint(value: int) -> bytes:
+    encoded = bytearray()
     while value > 0x7F:
-        spelt.append(value & 0x7F | 0x80)
+        encoded.append(value & 0x7F | 0x80)
         value >>= 7
-    return bytes([*spelt, value])
+    return bytes([*encoded, value])

@@ -1,4 +1,4 @@
-"""Keep the values of Secrets out of what a program says."""
+"""Keep the values of Secrets out of a program's output and errors."""
 
 import base64
 import bisect
@@ -13,9 +13,9 @@ from cachetools import FIFOCache
 
 Span = tuple[int, int]  # where a value starts and ends in a text
 
-_SHORTEST = 4  # anything shorter is in every message by chance
-_WHOLE_VALUES = 4096  # a redactor keeps so many whole, and earlier ones as hashes
-_GENERATION = 65_536  # hashes, of 8 bytes each
+_SHORTEST = 4  # a shorter value would match almost any message by chance
+_WHOLE_VALUES = 4096  # a redactor keeps this many values whole, and earlier ones as hashes
+_GENERATION = 65_536  # how many hashes each of the two arrays in `HashedValues` holds, at 8 bytes each
 
 
 class _Secrets(msgspec.Struct, rename="camel"):
@@ -38,12 +38,12 @@ def values_in(body: bytes) -> Iterator[str]:
                     yield base64.b64decode(encoded).decode()
 
 
-def spans_of(spellings: Iterable[str], text: str) -> Iterator[Span]:
-    for spelling in spellings:
-        start = text.find(spelling)
+def spans_of(forms: Iterable[str], text: str) -> Iterator[Span]:
+    for form in forms:
+        start = text.find(form)
         while start >= 0:
-            yield start, start + len(spelling)
-            start = text.find(spelling, start + len(spelling))
+            yield start, start + len(form)
+            start = text.find(form, start + len(form))
 
 
 def withhold(text: str, spans: Iterable[Span]) -> str:
@@ -56,7 +56,7 @@ def withhold(text: str, spans: Iterable[Span]) -> str:
 
 
 class HashedValues:
-    """Values that can still be found in a text, at 8 bytes for each way to write one, and 1 MiB at most.
+    """Finds values in a text by their hashes alone. Each form of a value takes 8 bytes, and all of them 1 MiB at most.
 
     A Secret may rotate for months under one daemon, whose error may quote any version that it has read.
     """
@@ -66,14 +66,14 @@ class HashedValues:
         self._lengths: set[int] = set()
 
     def add(self, values: Iterable[str]) -> None:
-        for spelling in spellings_of(values):
+        for form in forms_of(values):
             if len(self._newer) == _GENERATION:
                 self._newer, self._older = array("q"), self._newer
-            hashed = hash(spelling)
+            hashed = hash(form)
             index = bisect.bisect_left(self._newer, hashed)
             if hashed not in self._newer[index : index + 1]:
                 self._newer.insert(index, hashed)
-            self._lengths.add(len(spelling))
+            self._lengths.add(len(form))
 
     def spans(self, text: str) -> Iterator[Span]:
         known = {*self._newer, *self._older}
@@ -102,7 +102,7 @@ class Redactor:
     def __init__(self, values: Iterable[str]) -> None:
         self._given = list(values)
         self._recent = _RecentValues()
-        self._spellings: set[str] | None = None  # cached for all of `values`
+        self._forms: set[str] | None = None  # cached for all of `values`
 
     @property
     def values(self) -> list[str]:
@@ -110,24 +110,24 @@ class Redactor:
 
     def learn(self, body: bytes) -> None:
         """Remember the values in a request or a response about Secrets."""
-        self._spellings = None
+        self._forms = None
         self._recent.update(dict.fromkeys(values_in(body)))
 
     def redact(self, text: str) -> str:
         return withhold(text, self.spans(text))
 
     def spans(self, text: str) -> Iterator[Span]:
-        spellings = self._spellings = self._spellings or spellings_of(self.values)
-        yield from spans_of(spellings, text)
+        forms = self._forms = self._forms or forms_of(self.values)
+        yield from spans_of(forms, text)
         yield from self._recent.evicted.spans(text)
 
 
-def spellings_of(values: Iterable[str]) -> set[str]:
-    """The ways in which a message may write these values."""
+def forms_of(values: Iterable[str]) -> set[str]:
+    """The forms in which a message may quote these values: plain, in base64, escaped, in a URL, or one line of them."""
     found = set()
     for value in values:
         encoded = base64.b64encode(value.encode(errors="replace")).decode()
         in_urls = (quoted(value, safe="", errors="replace") for quoted in (quote, quote_plus))
         found |= {value, encoded, json.dumps(value)[1:-1], repr(value)[1:-1], *in_urls}
         found.update(map(str.strip, value.splitlines()))
-    return {spelling for spelling in found if len(spelling) >= _SHORTEST}
+    return {form for form in found if len(form) >= _SHORTEST}

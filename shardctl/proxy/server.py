@@ -15,7 +15,7 @@ from shardctl.model.objects import Json
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
-MAX_BODY = 8 * 2**20  # over the API server's own limit, so that the refusal is its own
+MAX_BODY = 8 * 2**20  # over the API server's own limit, so that the API server is the one to refuse a large body
 _MAX_LINE = 256 * 1024  # an exec carries its command in the URL
 
 
@@ -23,7 +23,7 @@ _MAX_LINE = 256 * 1024  # an exec carries its command in the URL
 async def serve_api(
     listener: socket.socket, token: str, handle: Handler, tls: ssl.SSLContext | None = None
 ) -> AsyncIterator[None]:
-    """An error of shardctl's that `handle` raises becomes a Status. Leaving the block cuts every request short."""
+    """Serve until the block ends, which aborts every open request. A `ShardctlError` from `handle` becomes a Status."""
     # Go programs send no token over plain HTTP, but they do send a password that is in the server's URL.
     accepted = (f"bearer {token}".encode(), b"basic " + base64.b64encode(f"run:{token}".encode()))
 
@@ -49,7 +49,7 @@ async def serve_api(
         handler_cancellation=True,
         shutdown_timeout=0.01,
         max_line_size=_MAX_LINE,
-        auto_decompress=False,  # nor does the API server
+        auto_decompress=False,  # the API server does not decompress request bodies either
     )
     await runner.setup()
     try:

@@ -1,4 +1,4 @@
-"""Carry a program's request to the API server, and the answer back."""
+"""Pass the API server's response on to a program, whole or as a stream."""
 
 import contextlib
 from collections.abc import AsyncIterator, Callable, Mapping
@@ -9,31 +9,33 @@ from aiohttp import web
 
 from shardctl.kube.transport import Request, Transport
 from shardctl.kube.wire import ApiResponse
-from shardctl.proxy.hiding import hidden
+from shardctl.proxy.hiding import hide_keys
 
 JSON = "application/json"
 _PASSED_BACK = ("content-type", "retry-after", "warning", "location", "etag", "cache-control")
 
 
 def only_json(accept: str) -> str:
-    """Every client reads JSON, and so can we. What it asks for within JSON stays, such as a Table."""
+    """Rewrite an Accept header to JSON, which every client reads. Its parameters, such as as=Table, are kept."""
     offers = [offer.strip().partition(";") for offer in accept.split(",")]
     known = (JSON, "application/vnd.kubernetes.protobuf", "application/cbor", "*/*")
-    return ",".join(dict.fromkeys(JSON + mark + rest for media, mark, rest in offers if media in known)) or JSON
+    return (
+        ",".join(dict.fromkeys(JSON + separator + rest for media, separator, rest in offers if media in known)) or JSON
+    )
 
 
 def response_of(response: ApiResponse, hidden_prefix: str | None = None) -> web.Response:
     """Convert the API server's response for the program, without the labels and annotations under `hidden_prefix`."""
     body = response.body
     with contextlib.suppress(msgspec.DecodeError):  # a body that is not JSON, such as a log, has no labels to hide
-        body = hidden(body, hidden_prefix) if hidden_prefix else body
+        body = hide_keys(body, hidden_prefix) if hidden_prefix else body
     return web.Response(status=response.status, body=body, headers=_passed_back(response.headers))
 
 
 async def stream(
     transport: Transport, request: Request, incoming: web.Request, rewrite: Callable[[bytes], bytes] | None = None
 ) -> web.StreamResponse:
-    """Pass the answer on as it comes, and no faster than the program reads. `rewrite` is given each line."""
+    """Pass the response on as it comes, and no faster than the program reads. `rewrite` is given each watch event."""
     async with transport.stream(request, None, any_status=True) as response:
         passed = web.StreamResponse(status=response.status, headers=_passed_back(response.headers))
         try:
@@ -44,7 +46,7 @@ async def stream(
             else:
                 async for chunk in response.content.iter_any():
                     await passed.write(chunk)
-        except (aiohttp.ClientError, OSError):  # either end may hang up, and the other must not take that for the end
+        except (aiohttp.ClientError, OSError):  # close the connection, so that a cut stream does not look complete
             if incoming.transport:
                 incoming.transport.close()
     return passed

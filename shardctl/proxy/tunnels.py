@@ -12,18 +12,18 @@ from shardctl.model.errors import ApiError, ShardctlError
 from shardctl.tasks import wait
 
 _HANDSHAKE = ("connection", "upgrade", "x-stream-protocol-version")
-_GUARD_SECONDS = 0.1  # how often a tunnel that is silent asks its guard
-_ANSWER_SECONDS = 30
+_GUARD_SECONDS = 0.1  # how often an idle tunnel checks its guard
+_HANDSHAKE_SECONDS = 30
 
 
 class _End(asyncio.Protocol):
-    """What one connection receives is kept, until there is a `peer` to pass it to."""
+    """One of a tunnel's two connections. What it receives is buffered until there is a `peer` to pass it to."""
 
     transport: asyncio.Transport
 
     def __init__(self, changed: asyncio.Event, guard: Guard, former: asyncio.BaseProtocol | None = None) -> None:
         self.peer: _End | None = None
-        self.kept = b""
+        self.buffer = b""
         self.open = True
         self._changed = changed
         self._guard = guard
@@ -34,7 +34,7 @@ class _End(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         if self.peer is None:
-            self.kept += data
+            self.buffer += data
             self._changed.set()
         elif _allows(self._guard) and not self.peer.transport.is_closing():
             self.peer.transport.write(data)
@@ -62,24 +62,24 @@ async def tunnel(transport: Transport, request: Request, incoming: web.Request, 
     headers = [(name, value) for name, value in incoming.headers.items() if _is_handshake(name.lower())]
     async with transport.upgraded(request, headers, server):
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_ANSWER_SECONDS):
-                while server.open and b"\r\n\r\n" not in server.kept:
+            async with asyncio.timeout(_HANDSHAKE_SECONDS):
+                while server.open and b"\r\n\r\n" not in server.buffer:
                     await wait(changed, None)
-        if b"\r\n\r\n" not in server.kept or incoming.transport is None:
+        if b"\r\n\r\n" not in server.buffer or incoming.transport is None:
             raise ApiError(0, "NoAnswer", f"No answer from the API server to {request}. Check the pod's node.")
         program = _End(changed, guard, incoming.transport.get_protocol())
         program.connection_made(incoming.transport)
         program.transport.set_protocol(program)
         with contextlib.closing(program.transport):
-            status_line, _, rest = server.kept.partition(b"\r\n")
-            # After a refusal the connection still speaks HTTP, with our credentials, so the program may only listen.
+            status_line, _, rest = server.buffer.partition(b"\r\n")
+            # After a refusal the connection still speaks HTTP with our credentials, so the program may only read.
             switched = status_line.split()[1:2] == [b"101"]
-            program.transport.write(server.kept if switched else status_line + b"\r\nConnection: close\r\n" + rest)
+            program.transport.write(server.buffer if switched else status_line + b"\r\nConnection: close\r\n" + rest)
             server.peer, program.peer = program, server if switched else None
-            while server.open and program.open and not program.kept and _allows(guard):
+            while server.open and program.open and not program.buffer and _allows(guard):
                 await wait(changed, _GUARD_SECONDS)
     forbidden = status_line.split()[1:2] == [b"403"]
-    return web.Response(status=403 if forbidden else 200)  # it is never sent, as the connection is closed
+    return web.Response(status=403 if forbidden else 200)  # only the caller sees this, as the connection is closed
 
 
 def _is_handshake(header: str) -> bool:

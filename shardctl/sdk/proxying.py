@@ -18,11 +18,11 @@ from shardctl.proxy.server import kubeconfig, serve_api
 
 
 class Proxy:
-    """What a program needs to reach the cluster. It all stops working when the block of `ctx.proxy()` ends."""
+    """What a program needs to call the API server. It stops working when the block of `ctx.proxy()` ends."""
 
     def __init__(self, kubeconfig: Path, stamps: dict[str, str], redactor: Redactor) -> None:
         self.kubeconfig = kubeconfig  # in a private folder, which is deleted afterwards
-        self.stamps = stamps  # the labels that mark a child
+        self.stamps = stamps  # the tracking labels that identify a child
         self._redactor = redactor
 
     def redact(self, text: str) -> str:
@@ -35,7 +35,7 @@ async def serve_proxy(
     state: PartitionState,
     served: ServedObject,
     place: Place,
-    witness: SecretRedactor,
+    secret_redactor: SecretRedactor,
     withheld: Iterable[str],
     *,
     adopt: bool,
@@ -44,10 +44,10 @@ async def serve_proxy(
     token = secrets.token_hex(32)
     redactor = Redactor([token, *withheld])
     forwarder = Forwarder(state, served, place, redactor, adopt=adopt, applier=applier)
-    forwarder.on_forbidden = partial(setattr, witness, "forbidden")
+    forwarder.on_forbidden = partial(setattr, secret_redactor, "forbidden")
     namespace = served.owned.slot.namespace or state.instance.client.namespace
     with (
-        witness.hearing(redactor),
+        secret_redactor.hearing(redactor),
         socket.create_server(("127.0.0.1", 0)) as listener,
         tempfile.TemporaryDirectory(prefix="shardctl-run-", ignore_cleanup_errors=True) as folder,
     ):

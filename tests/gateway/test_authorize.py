@@ -5,9 +5,9 @@ from shardctl.gateway.authorize import (
     Edit,
     Parent,
     Pass,
+    PossibleParents,
     Refuse,
-    Standing,
-    Surroundings,
+    Visibility,
     Withhold,
     authorize,
     is_shared,
@@ -22,16 +22,16 @@ TEAM = {"team": "a"}
 DATABASE, ZONE = Kind("v1", "Database", "databases"), Kind("v1", "Zone", "zones", namespaced=False)
 
 
-def slot(path):
+def key(path):
     namespace, _, name = path.rpartition("/")
     return ObjectKey(DATABASE if namespace else ZONE, namespace, name)
 
 
-def parent(standing, controller=False):
-    return Parent(slot(f"shop/{standing.name.lower()}"), standing, "It is b's.", controller)
+def parent(visibility, controller=False):
+    return Parent(key(f"shop/{visibility.name.lower()}"), visibility, "It is b's.", controller)
 
 
-OURS, HIDDEN, GONE = map(parent, (Standing.OURS, Standing.HIDDEN, Standing.GONE))
+OURS, HIDDEN, GONE = map(parent, (Visibility.OURS, Visibility.HIDDEN, Visibility.GONE))
 
 
 def outcome(decision):
@@ -53,8 +53,8 @@ def outcome(decision):
         ([[HIDDEN]], "refused"),
         ([[HIDDEN, GONE]], "refused"),
         ([[OURS, HIDDEN]], "passes"),
-        ([[OURS, parent(Standing.HIDDEN, controller=True)]], "refused"),
-        ([[parent(Standing.OURS, controller=True), HIDDEN]], "passes"),
+        ([[OURS, parent(Visibility.HIDDEN, controller=True)]], "refused"),
+        ([[parent(Visibility.OURS, controller=True), HIDDEN]], "passes"),
         ([[OURS], [HIDDEN]], "refused"),  # it gives our child to another's object
         ([[HIDDEN], [OURS]], "refused"),  # it takes another's child
     ],
@@ -75,9 +75,9 @@ def test_only_an_operators_own_setup_needs_no_lease(edit, needs_lease):
     [([OURS], "passes"), ([GONE], "passes"), ([OURS, GONE], "passes"), ([OURS, HIDDEN], "withheld")],
 )
 def test_owner_references_decide_a_delete_whatever_it_names(parents, expected):
-    around = Surroundings(ours=[slot("shop/web")], hidden=[slot("shop/db")])
+    possible = PossibleParents(ours=[key("shop/web")], hidden=[key("shop/db")])
     for name in ("db-password", "web-password", "other"):
-        assert outcome(authorize(Delete(Meta(name, "shop"), parents, around))) == expected
+        assert outcome(authorize(Delete(Meta(name, "shop"), parents, possible))) == expected
 
 
 @pytest.mark.parametrize(
@@ -118,8 +118,8 @@ def test_owner_references_decide_a_delete_whatever_it_names(parents, expected):
 )
 def test_a_delete_with_no_owner_goes_by_the_object_that_it_names_best(target, label, ours, hidden, expected):
     namespace, _, name = target.rpartition("/")
-    around = Surroundings([*map(slot, ours.split())], [*map(slot, hidden.split())], anywhere=not namespace)
-    assert outcome(authorize(Delete(Meta(name, namespace, labels={"any": label}), [], around))) == expected
+    possible = PossibleParents([*map(key, ours.split())], [*map(key, hidden.split())], anywhere=not namespace)
+    assert outcome(authorize(Delete(Meta(name, namespace, labels={"any": label}), [], possible))) == expected
 
 
 @pytest.mark.parametrize(
@@ -133,18 +133,18 @@ def test_a_delete_with_no_owner_goes_by_the_object_that_it_names_best(target, la
     ],
 )
 def test_where_the_gateway_may_not_list_something_with_no_known_name_may_be_hidden(name, unlisted, anywhere, expected):
-    around = Surroundings([slot("shop/db")], [], {unlisted}, anywhere)
-    assert outcome(authorize(Delete(Meta(name, "shop"), [], around))) == expected
+    possible = PossibleParents([key("shop/db")], [], {unlisted}, anywhere)
+    assert outcome(authorize(Delete(Meta(name, "shop"), [], possible))) == expected
 
 
 def test_a_namespace_with_a_hidden_object_stays_though_its_parent_is_ours():
-    assert outcome(authorize(Delete(Meta("shop"), [OURS], takes_hidden=True))) == "reported"
+    assert outcome(authorize(Delete(Meta("shop"), [OURS], contains_hidden=True))) == "reported"
 
 
-@pytest.mark.parametrize(("hidden", "expected"), [([], "passes"), ([slot("shop/web")], "reported")])
+@pytest.mark.parametrize(("hidden", "expected"), [([], "passes"), ([key("shop/web")], "reported")])
 def test_a_target_that_cannot_be_read_may_have_any_parent(hidden, expected):
-    around = Surroundings([slot("shop/db")], hidden)
-    assert outcome(authorize(Delete(Meta("db-password", "shop"), [], around, readable=False))) == expected
+    possible = PossibleParents([key("shop/db")], hidden)
+    assert outcome(authorize(Delete(Meta("db-password", "shop"), [], possible, readable=False))) == expected
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ BOTH = frozenset("ab")
 def listed(cursors, positions, view=1):
     cursors.begin(cursor := WatchCursor("maps", Source(view=view)), 0)
     cursor.positions, cursor.ended = dict(positions), 0
-    return cursors.name_list(cursor)
+    return cursors.choose_list_version(cursor)
 
 
 def resumed(cursors, version, view=1):
@@ -31,9 +31,9 @@ def test_a_client_that_resumes_from_the_last_event_it_saw_gets_each_event_once(s
     while len(seen) < 289:
         cursor, sent = resumed(cursors, version), []
         for name in rng.choices("abc", k=rng.randrange(30)):
-            if due := [each for each in history[name] if each > int(cursor.positions[name])]:
-                cursor.step(name, str(due[0]))
-                sent.append(due[0])
+            if pending := [each for each in history[name] if each > int(cursor.positions[name])]:
+                cursor.step(name, str(pending[0]))
+                sent.append(pending[0])
         cursor.ended = 0
         seen += sent[: rng.randint(0, len(sent))]  # the rest is lost on the way
         version = str(seen[-1]) if seen else version

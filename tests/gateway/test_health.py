@@ -46,11 +46,11 @@ def test_one_request_is_no_proof_that_an_operator_goes_on_working(health, clock)
     assert health.present and health.works_for == 0
 
 
-def test_an_object_that_keeps_leaving_waits_twice_as_long_each_time_and_is_forgotten_once_calm():
+def test_an_object_that_keeps_leaving_waits_twice_as_long_each_time_and_is_forgotten_once_it_stays():
     record, now, waits = Record(), 0.0, []
     for _ in range(10):
         record.prune(now, 15)
-        record.note_departure("Site shop/web", now)
+        record.add_departure("Site shop/web", now)
         waits.append(record.returns_at("Site shop/web", 15) - now)
         now += waits[-1] + 20
     assert waits == [0, 0, 5, 10, 20, 40, 80, 160, 300, 300]

@@ -7,7 +7,7 @@ import pytest
 from shardctl.model.errors import ApiError, BadInput
 from shardctl.model.objects import Meta
 from shardctl.proxy.bodies import Body, Format, Reference
-from shardctl.proxy.hiding import keeping_hidden
+from shardctl.proxy.hiding import preserve_hidden_keys
 from shardctl.proxy.lazy_json import fields, whole
 from shardctl.proxy.protobuf import Message, ProtobufField, unwrap
 
@@ -17,7 +17,7 @@ CLAIM = "apps.shardctl.io/owner"
 
 
 def message(*pairs):
-    """Pairs of a number and a value. A whole number stays under 128."""
+    """Encode pairs of a field number and a value. An integer value must be under 128."""
     return b"".join(
         bytes(
             Message(
@@ -58,8 +58,10 @@ def test_the_owners_are_found_in_every_format(format, given):
     assert Body(given if isinstance(given, bytes) else json.dumps(given).encode(), format).owners == [REFERENCE]
 
 
-def test_a_claim_in_protobuf_is_put_right_and_the_rest_is_kept():
-    sent = keeping_hidden(Body(in_protobuf(METADATA), Format.PROTOBUF), "apps.shardctl.io", Meta(labels={CLAIM: "a.0"}))
+def test_a_claim_in_protobuf_is_restored_and_the_rest_is_kept():
+    sent = preserve_hidden_keys(
+        Body(in_protobuf(METADATA), Format.PROTOBUF), "apps.shardctl.io", Meta(labels={CLAIM: "a.0"})
+    )
     labels = [(entry.text(1), entry.text(2)) for entry in unwrap(sent).message(1).messages(11)]
     assert labels == [("team", "a" * 200), (CLAIM, "a.0")]
     assert unwrap(sent).message(2).integer(1) == 3
@@ -98,7 +100,7 @@ def test_a_mangled_body_is_read_or_refused_and_never_changes_the_claim(format, v
         with contextlib.suppress(BadInput):
             _ = body.owners, body.name
         with contextlib.suppress(BadInput):
-            sent = keeping_hidden(body, "apps.shardctl.io", Meta(labels={CLAIM: "a.0"}))
+            sent = preserve_hidden_keys(body, "apps.shardctl.io", Meta(labels={CLAIM: "a.0"}))
             read += 1
             if format is Format.PROTOBUF:
                 labels = {entry.text(1): entry.text(2) for entry in unwrap(sent).message(1).messages(11)}

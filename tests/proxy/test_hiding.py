@@ -5,12 +5,12 @@ import pytest
 from shardctl.model.errors import BadInput
 from shardctl.model.objects import Meta
 from shardctl.proxy.bodies import Body, Format
-from shardctl.proxy.hiding import hidden, hidden_within, keeping_hidden
+from shardctl.proxy.hiding import hide_keys, hide_keys_within, preserve_hidden_keys
 
 PREFIX = "apps.shardctl.io"
-CLAIM, MARKER = f"{PREFIX}/owner", f"{PREFIX}/restamp"
+CLAIM, ANNOTATION = f"{PREFIX}/owner", f"{PREFIX}/restamp"
 CLAIM_PATH = "/metadata/labels/" + CLAIM.replace("/", "~1")
-CURRENT = Meta(labels={CLAIM: "a.0", "team": "a"}, annotations={MARKER: "unknown"})
+CURRENT = Meta(labels={CLAIM: "a.0", "team": "a"}, annotations={ANNOTATION: "unknown"})
 
 
 def entry(manager, *labels):
@@ -41,28 +41,28 @@ SHOWN = STORED | {
 @pytest.mark.parametrize(
     ("hide", "wrap"),
     [
-        (hidden, lambda obj: obj),
-        (hidden, lambda obj: {"kind": "SiteList", "items": [obj]}),
-        (hidden, lambda obj: {"kind": "Table", "rows": [{"cells": [1], "object": obj}]}),
-        (hidden_within, lambda obj: {"type": "ADDED", "object": obj}),
-        (hidden_within, lambda obj: {"type": "ADDED", "object": {"kind": "Table", "rows": [{"object": obj}]}}),
+        (hide_keys, lambda obj: obj),
+        (hide_keys, lambda obj: {"kind": "SiteList", "items": [obj]}),
+        (hide_keys, lambda obj: {"kind": "Table", "rows": [{"cells": [1], "object": obj}]}),
+        (hide_keys_within, lambda obj: {"type": "ADDED", "object": obj}),
+        (hide_keys_within, lambda obj: {"type": "ADDED", "object": {"kind": "Table", "rows": [{"object": obj}]}}),
     ],
 )
-def test_an_answer_loses_this_operators_marks_and_nothing_else(hide, wrap):
+def test_a_response_loses_this_operators_keys_and_nothing_else(hide, wrap):
     assert json.loads(hide(json.dumps(wrap(STORED)).encode(), PREFIX)) == wrap(SHOWN)
 
 
 def test_what_is_not_metadata_keeps_its_bytes_at_any_depth():
     spec = b'{"a":' * 5000 + b"1.10" + b"}" * 5000
-    answer = b'{"metadata":{"name":"web","labels":{"%s":"a.0"}},"spec":%s}' % (CLAIM.encode(), spec)
-    assert hidden(answer, PREFIX) == b'{"metadata":{"name":"web"},"spec":%s}' % spec
+    response = b'{"metadata":{"name":"web","labels":{"%s":"a.0"}},"spec":%s}' % (CLAIM.encode(), spec)
+    assert hide_keys(response, PREFIX) == b'{"metadata":{"name":"web"},"spec":%s}' % spec
 
 
 def kept(format, given, current=CURRENT):
-    return json.loads(keeping_hidden(Body(json.dumps(given).encode(), format), PREFIX, current))
+    return json.loads(preserve_hidden_keys(Body(json.dumps(given).encode(), format), PREFIX, current))
 
 
-WHOLE = {"labels": {"x": "y", CLAIM: "a.0"}, "annotations": {MARKER: "unknown"}}
+WHOLE = {"labels": {"x": "y", CLAIM: "a.0"}, "annotations": {ANNOTATION: "unknown"}}
 
 
 @pytest.mark.parametrize(
@@ -89,9 +89,9 @@ def test_a_new_object_cannot_bring_a_claim():
 
 def test_an_apply_in_yaml_passes_as_it_is_unless_it_has_a_hidden_key():
     plain = b"metadata:\n  labels: {x: y}\nspec: {on: 010}\n"
-    assert keeping_hidden(Body(plain, Format.APPLY), PREFIX, CURRENT) == plain
+    assert preserve_hidden_keys(Body(plain, Format.APPLY), PREFIX, CURRENT) == plain
     forged = f"metadata:\n  labels: {{x: z, {CLAIM}: b.0}}\n".encode()
-    sent = keeping_hidden(Body(forged, Format.APPLY), PREFIX, CURRENT)
+    sent = preserve_hidden_keys(Body(forged, Format.APPLY), PREFIX, CURRENT)
     assert json.loads(sent) == {"metadata": {"labels": {"x": "z"}}}
 
 
