@@ -50,9 +50,9 @@ class Problems:
     def withheld(self, kind: Kind, target: Meta, decision: Withhold) -> None:
         metrics.gateway_withheld.labels(*self._labels).inc()
         where = target.namespace, target.name
-        self._log_once("delete withheld", kind=kind.name, object="/".join(filter(None, where)), why=decision.why)
+        self._log_once("delete withheld", kind=kind.name, object="/".join(filter(None, where)), why=decision.message)
         if decision.may_leak:
-            entry = Withheld(kind.api_version, kind.name, kind.plural, *where, decision.why, time.time() // 60 * 60)
+            entry = Withheld(kind.api_version, kind.name, kind.plural, *where, decision.message, time.time() // 60 * 60)
             self._share.record.withheld[target.uid or "/".join((kind.resource, *where))] = entry
 
     def answered(self, request: Request, status: int) -> None:

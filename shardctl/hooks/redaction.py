@@ -9,7 +9,7 @@ from shardctl.instance.outcomes import error_text
 from shardctl.model.errors import ApiError, PermanentError, ShardctlError
 from shardctl.model.objects import Json, Key, Kind, StoredObject
 from shardctl.model.text import text_of
-from shardctl.proxy.redaction import HashedValues, Redactor, Span, spans_of, spellings_of, values_in, withhold
+from shardctl.proxy.redaction import HashedValues, Redactor, Span, forms_of, spans_of, values_in, withhold
 
 _MAX_CAUSES = 10
 # A hook may keep a Secret's value for a later run, so the process remembers some. Each adds to the cost of a failure.
@@ -97,7 +97,7 @@ class SecretRedactor:
             for source in (process._secrets, process._kept.get("", {}), process._kept.get(self._namespace or "", {})):
                 bodies.update(source.values())
             yield from process._earlier.spans(text)
-        yield from spans_of(spellings_of({value for body in bodies for value in values_in(body)}), text)
+        yield from spans_of(forms_of({value for body in bodies for value in values_in(body)}), text)
         yield from self._earlier.spans(text)
         for redactor in (*self._running, *self._ended):
             yield from redactor.spans(text)
