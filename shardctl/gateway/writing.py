@@ -132,7 +132,8 @@ class WriteHandler:
         if len(passing) == len(targets) and targets:
             passing = {"": Pass([parent for decision in passing.values() for parent in decision.parents])}
         paging = ("limit", "continue", "timeoutSeconds")
-        options = {name: value for name, value in info.incoming.query.items() if name not in paging}
+        given = info.incoming.query  # of a repeated parameter, the first value counts, as it did for the list
+        options = {name: given[name] for name in given if name not in paging}
         options |= {"resourceVersion": version, "resourceVersionMatch": "Exact"}
         response = ApiResponse(200, {"Content-Type": JSON}, _SUCCESS)
         for name, decision in passing.items():
