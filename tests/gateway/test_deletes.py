@@ -87,6 +87,14 @@ def test_of_a_collection_only_what_may_be_deleted_is(cluster, ns, split):
     assert not cluster.fresh(split.mine) and cluster.fresh(split.theirs)
 
 
+def test_a_repeated_selector_deletes_only_what_the_first_one_selects(cluster, ns, split):
+    cluster.apply(
+        owned_by(config_map("one", ns, of="one"), split.mine), owned_by(config_map("theirs", ns), split.theirs)
+    )
+    assert split.gateway.status("DELETE", maps_in(ns) + "?labelSelector=of%3Done&labelSelector=") == 200
+    assert split.gateway.names(maps_in(ns)) == ["theirs"]
+
+
 def test_with_permissions_in_its_own_namespaces_alone_no_request_is_forbidden(cluster, ns):
     home = cluster.namespace()
     user = gateway_user(cluster, [ns], SITE_RULES, home)
