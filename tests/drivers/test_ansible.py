@@ -122,23 +122,17 @@ def seen_by(cluster, obj, folder, load, expressions, *tasks, **entry):
     return json.loads((folder / "seen").read_text())
 
 
-def test_a_key_is_found_by_its_name_or_its_alias_and_a_loop_meets_it_once(cluster, ns, load, tmp_path):
+def test_keys_have_the_operator_sdks_names_and_the_projects_jinja_extensions_stay_on(cluster, ns, load, tmp_path):
     (tmp_path / "ansible.cfg").write_text("[defaults]\njinja2_extensions = jinja2.ext.do,jinja2.ext.loopcontrols\n")
-    (tmp_path / "port.j2").write_text("{% do [].append(1) %}{{ tls.g_rpc_port }}")
+    (tmp_path / "port.j2").write_text("{% do [].append(1) %}{{ tls.grpc_port }}")
     spec = {"vCPU": 2, "tls": {"gRPCPort": 90}, "pools": [{"vCPU": 4}], "env": {"DATABASE_URL": "{{ 6 * 7 }}"}}
     expected = {
-        "[vcpu, v_cpu]": [2, 2],
-        "[tls.grpc_port, tls.g_rpc_port, tls['g_rpc_port'], tls.get('g_rpc_port', 0), tls.get('x', 0)]": [90] * 4 + [0],
-        "['g_rpc_port' in tls, 'g_rpc_port' not in tls, 'g_rpc_port' in env]": [True, False, False],
-        "[tls.g_rpc_port is defined, env.g_rpc_port is defined]": [True, False],
-        "[({'g_rpc_port': 1} | combine(tls)).g_rpc_port, {'g_rpc_port': 1}.g_rpc_port]": [90, 1],
-        "pools | map(attribute='v_cpu') | list": [4],
+        "[vcpu, tls.grpc_port, pools[0].vcpu]": [2, 90, 4],
+        "[v_cpu is defined, tls.g_rpc_port is defined]": [False, False],
         "env | dict2items": [{"key": "_database__url", "value": "{{ 6 * 7 }}"}],
-        "env._database_url": "{{ 6 * 7 }}",
-        "[from_loop | int, lookup('template', 'port.j2') | int]": [4, 90],
+        "[lookup('template', 'port.j2') | int]": [90],
     }
-    loop = {"set_fact": {"from_loop": "{{ item.v_cpu }}"}, "loop": "{{ pools }}", "when": "item.v_cpu"}
-    assert seen_by(cluster, app(ns, **spec), tmp_path, load, {each: each for each in expected}, loop) == expected
+    assert seen_by(cluster, app(ns, **spec), tmp_path, load, {each: each for each in expected}) == expected
 
 
 def test_a_run_is_set_up_as_in_the_operator_sdks_image(cluster, ns, load, tmp_path):

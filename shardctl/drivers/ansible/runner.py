@@ -72,7 +72,6 @@ class Run:
         scratch = self._scratch
         (scratch / "hosts.yaml").write_text(to_yaml(own_inventory()))
         (scratch / "vars.yaml").write_text(to_yaml(self.variables.values))
-        (scratch / "aliases.json").write_text(json.dumps(self.variables.aliases))
         if isinstance(self.content, Role):
             (scratch / "role.yaml").write_text(to_yaml([{"hosts": "localhost", "roles": [self.content.name]}]))
         options = {
@@ -84,7 +83,7 @@ class Run:
         }
         command = [sys.executable, "-P", "-m", "ansible_runner", "run", str(scratch)]
         command += (f"--{key}={value}" for key, value in options.items())
-        env = run_environment(self.project, scratch, self.verbosity, aliases=bool(self.variables.aliases))
+        env = run_environment(self.project, scratch, self.verbosity)
         return await run_program(command, self.proxy.kubeconfig, env)
 
 

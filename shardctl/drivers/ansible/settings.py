@@ -68,8 +68,8 @@ def jinja_extensions(project: Path) -> tuple[str, ...]:
     return (own,) if isinstance(own, str) else tuple(own)
 
 
-def run_environment(project: Path, scratch: Path, verbosity: int | None, *, aliases: bool) -> dict[str, str]:
-    extensions = [*jinja_extensions(project), "shardctl_empty.EmptyText", *["shardctl_aliases.Aliases"] * aliases]
+def run_environment(project: Path, scratch: Path, verbosity: int | None) -> dict[str, str]:
+    extensions = [*jinja_extensions(project), "shardctl_empty.EmptyText"]
     # Ansible looks for collections on Python's path too, which leaves its own setting to the user.
     python_path = [os.environ.get("PYTHONPATH"), collections_beside(project), Path(__file__).with_name("jinja")]
     return {
@@ -80,7 +80,6 @@ def run_environment(project: Path, scratch: Path, verbosity: int | None, *, alia
         "ANSIBLE_LOCAL_TEMP": str(scratch),
         "ANSIBLE_REMOTE_TEMP": str(scratch),
         "ANSIBLE_JINJA2_EXTENSIONS": ",".join(extensions),
-        "SHARDCTL_ALIASES": str(scratch / "aliases.json"),
         "ANSIBLE_NOCOLOR": "1",
         "ANSIBLE_VERBOSITY": str(_DEFAULT_VERBOSITY if verbosity is None else verbosity),
         # Roles that were written for ansible-core 2.18 test text and lists for truth, as in `when: secret_name`.
