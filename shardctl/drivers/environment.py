@@ -12,10 +12,10 @@ from typing import Any
 
 import yaml
 
-from shardctl.model.documents import load_documents
+from shardctl.model.documents import decode_file, load_documents
 from shardctl.model.errors import BadInput
 
-_REFERENCE = re.compile(rb"\$(?:\{\w+\}|[A-Za-z_]\w*)")
+_REFERENCE = re.compile(r"\$(?:\{\w+\}|[A-Za-z_]\w*)", re.ASCII)
 _BOOLEANS = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
 _NUMBER = re.compile(r"-?[0-9]{1,18}(\.[0-9]+)?")
 
@@ -28,16 +28,14 @@ class MarkedFile:
         self._word = re.compile(rf"{stem}[0-9]+x")
         self._references: dict[str, str] = {}
 
-        def mark(reference: re.Match[bytes]) -> bytes:
-            word = f"{stem}{len(self._references)}x"
-            self._references[word] = reference[0].decode()
-            return word.encode()
+        def placeholder_for(reference: re.Match[str]) -> str:
+            placeholder = f"{stem}{len(self._references)}x"
+            self._references[placeholder] = reference[0]
+            return placeholder
 
-        if data.startswith((b"\xff\xfe", b"\xfe\xff")):
-            data = data.decode("utf-16", errors="replace").encode()
-        marked = _REFERENCE.sub(mark, data)
-        self.documents = load_documents(marked, source)
-        scalars = (each for each in yaml.parse(marked, yaml.CSafeLoader) if isinstance(each, yaml.ScalarEvent))
+        text = _REFERENCE.sub(placeholder_for, decode_file(data, source))
+        self.documents = load_documents(text.encode(), source)
+        scalars = (each for each in yaml.parse(text, yaml.CSafeLoader) if isinstance(each, yaml.ScalarEvent))
         self._bare = {each.value for each in scalars if not each.style and not each.tag} & self._references.keys()
 
     def as_written(self, part: Any) -> Any:

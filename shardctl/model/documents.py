@@ -1,6 +1,7 @@
-"""YAML and JSON from people's files, within limits that keep a wrong file from filling memory or the stack."""
+"""Read a user's YAML or JSON file, within limits that keep a bad file from exhausting memory or the stack."""
 
 import contextlib
+import json
 import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,78 +9,76 @@ from typing import Any, NamedTuple
 import yaml
 
 from shardctl.model.errors import BadInput
+from shardctl.model.go_yaml import TAG_PREFIX, from_yaml
 
-MAX_BYTES = 8 * 2**20  # of one input, and again with its aliases spelt out. An object stops at 1.5 MiB
-# Building one value takes some 400 bytes, however short it is in the file.
+MAX_BYTES = 8 * 2**20  # for one file, both as it is and with its aliases expanded. An object is at most 1.5 MiB
+# A value takes up to 400 bytes of memory, however short it is in the file.
 MAX_DOCUMENT_VALUES = 500_000
 MAX_VALUES = 1_000_000
-MAX_DIGITS = 1000  # Python takes quadratic time over a long number
-MAX_DEPTH = 200  # libyaml builds nodes by recursion in C, where too deep a file is a crash and not an error
+MAX_DIGITS = 1000  # Python parses a long number in quadratic time
+MAX_DEPTH = 200  # values are built by recursion
 
-# Kubernetes keeps these as text: a date, and a bare "=".
-_PLAIN_TEXT = ("tag:yaml.org,2002:timestamp", "tag:yaml.org,2002:value")
-
-# JSON may spell an emoji as two surrogates, which libyaml refuses.
-_JSON = re.compile(rb'(\xef\xbb\xbf)?[\s[]*\{\s*"')
-_ESCAPE = re.compile(rb"\\\\|\\u([dD][89abAB][0-9a-fA-F]{2})\\u([dD][c-fC-F][0-9a-fA-F]{2})")
-_NUMBER = re.compile(r"[-+]?[0-9][0-9a-fA-Fx_:.]*")
-
-
-class _Loader(yaml.CSafeLoader):
-    yaml_implicit_resolvers = {  # noqa: RUF012
-        first: [(tag, pattern) for tag, pattern in resolvers if tag not in _PLAIN_TEXT]
-        for first, resolvers in yaml.CSafeLoader.yaml_implicit_resolvers.items()
-    }
+_JSON_START = re.compile(r'[\s[]*\{\s*"')
+# An escaped backslash is matched too, so that the `u` after it is not taken for the start of an escape.
+_SURROGATE_PAIR = re.compile(r"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})")
+_NUMBER = re.compile(r"[-+]?[0-9][0-9a-fA-Fox_:.]*")
+_STANDARD_TAG = re.compile(rf"!|{re.escape(TAG_PREFIX)}[a-z]+")
+_NOT_PLAIN_DATA = (
+    "this is not plain data. Put quotes around a value that starts with '!', '&', '{' or '.', "
+    "and render any template first."
+)
 
 
 def load_documents(data: bytes, source: str) -> list[object]:
-    """Every document in `data`. An empty one is None, so that document n is always at index n - 1.
+    """Every document in `data`, as kubectl reads it. An empty one is None, so document n is always at index n - 1.
 
-    No error quotes a value, which may be a Secret's.
+    Unlike kubectl, this refuses a repeated key and an unknown tag, which are mistakes that silently lose a value.
+    No error quotes a value, because it may be a Secret's.
     """
-    data = _readable(data, source)
-    try:
-        _Survey(source, unique_keys=True).run(data)
-    except yaml.reader.ReaderError as error:
-        raise BadInput(f"{source} is not text: {error.reason} at byte {error.position}. Save it as UTF-8.") from None
+    text = decode_file(data, source)
+    _Checker(source, strict=True).check(text)
     documents: list[object] = []
     try:
-        for document in yaml.load_all(data, _Loader):
+        for document in from_yaml(text):
             documents.append(document)
-    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:  # PyYAML lets the last three through
-        raise BadInput(
-            f"{_place(source, len(documents) + 1, getattr(error, 'problem_mark', None))}: this is not plain data. "
-            "Put quotes around a value that starts with '!', '&' or '{', and render any template first."
-        ) from None
+    except yaml.MarkedYAMLError as error:
+        raise BadInput(f"{_place(source, len(documents) + 1, error.problem_mark)}: {_NOT_PLAIN_DATA}") from None
     return documents
 
 
 def check_limits(data: bytes, source: str) -> None:
-    """Refuse what is past the limits, for a file that another parser is about to read. Its syntax is left to that."""
-    with contextlib.suppress(yaml.reader.ReaderError, _Malformed):
-        _Survey(source, unique_keys=False).run(_readable(data, source))
+    """Check only the encoding and the limits of a file. The caller parses it, and reports syntax errors."""
+    with contextlib.suppress(_BadSyntax):
+        _Checker(source, strict=False).check(decode_file(data, source))
 
 
-def _readable(data: bytes, source: str) -> bytes:
+def decode_file(data: bytes, source: str) -> str:
+    """The text of a UTF-8 file, ready for the YAML parser."""
     if len(data) > MAX_BYTES:
         raise BadInput(f"{source} is larger than {MAX_BYTES >> 20} MiB. Split it, or leave out what is not needed.")
-    return _ESCAPE.sub(_as_yaml_escape, data) if _JSON.match(data) else data
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise _not_text(source, error.reason, error.start) from None
+    if _JSON_START.match(text):  # JSON may escape an emoji as a surrogate pair, which libyaml refuses
+        return _SURROGATE_PAIR.sub(lambda found: json.loads(f'"{found[1]}"') if found[1] else found[0], text)
+    return text
 
 
-def _as_yaml_escape(found: re.Match[bytes]) -> bytes:
-    return b"\\U%08x" % ord(bytes.fromhex((found[1] + found[2]).decode()).decode("utf-16-be")) if found[1] else found[0]
+def _not_text(source: str, reason: str, position: int) -> BadInput:
+    return BadInput(f"{source} is not text in UTF-8: {reason} at byte {position}. Save it as UTF-8.")
 
 
 def _place(source: str, document: int, mark: Any) -> str:
     return f"{source}, document {document}" + (f", line {mark.line + 1}" if mark else "")
 
 
-class _Malformed(BadInput):
+class _BadSyntax(BadInput):
     pass
 
 
 class _Extent(NamedTuple):
-    """What a value comes to, with its aliases spelt out."""
+    """How large a value is with its aliases expanded."""
 
     size: int
     values: int
@@ -91,37 +90,41 @@ class _Collection:
     anchor: str | None
     size_before: int
     values_before: int
-    keys: set[str] | None  # None where they are not checked, as in a sequence
+    keys: set[str] | None  # the keys so far. None in a list, and if repeated keys are allowed
     items: int = 0
     depth: int = 0  # of its deepest item
 
 
-class _Survey:
-    """Reads the parser's events, which builds nothing, and refuses what must not be built."""
+class _Checker:
+    """Checks a file from the parser's events, before any value is built. Each check returns a problem, or None."""
 
-    def __init__(self, source: str, *, unique_keys: bool) -> None:
+    def __init__(self, source: str, *, strict: bool) -> None:
         self._source = source
-        self._unique_keys = unique_keys
+        self._strict = strict
         self._document = 1
         self._size = 0
         self._values = 0
-        self._allowed = MAX_DOCUMENT_VALUES  # what `_values` may reach in this document
+        self._allowed = MAX_DOCUMENT_VALUES  # the highest `_values` that this document may end with
         self._anchors: dict[str | None, _Extent] = {}
         self._open: list[_Collection] = []
 
-    def run(self, data: bytes) -> None:
+    def check(self, text: str) -> None:
         try:
-            for event in yaml.parse(data, _Loader):
-                if problem := self._repeated_key(event) or self._take(event) or self._too_many_values():
+            for event in yaml.parse(text, yaml.CSafeLoader):
+                if problem := self._likely_mistake(event) or self._count(event) or self._too_many_values():
                     raise BadInput(f"{_place(self._source, self._document, event.start_mark)}: {problem}")
+        except yaml.reader.ReaderError as error:
+            raise _not_text(self._source, error.reason, error.position) from None
         except yaml.MarkedYAMLError as error:
             place = _place(self._source, self._document, error.problem_mark)
-            remedy = "Mend it at or above that line."
-            if _character_at(data, error.problem_mark) in ("\t", "`", "@", "%"):
+            remedy = "Fix it at or above that line."
+            if error.problem_mark and text.startswith(("\t", "`", "@", "%"), error.problem_mark.index):
                 remedy = "Indent with spaces and not tabs, and put quotes around text that starts with '`', '@' or '%'."
-            raise _Malformed(f"{place}: not valid YAML or JSON: {error.problem}. {remedy}") from None
+            raise _BadSyntax(f"{place}: not valid YAML or JSON: {error.problem}. {remedy}") from None
 
-    def _repeated_key(self, event: yaml.Event) -> str | None:
+    def _likely_mistake(self, event: yaml.Event) -> str | None:
+        if self._strict and (tag := getattr(event, "tag", None)) and not _STANDARD_TAG.fullmatch(tag):
+            return _NOT_PLAIN_DATA
         parent = self._open[-1] if self._open else None
         if parent and parent.keys is not None and isinstance(event, yaml.NodeEvent):
             parent.items += 1
@@ -131,7 +134,7 @@ class _Survey:
                 parent.keys.add(event.value)
         return None
 
-    def _take(self, event: yaml.Event) -> str | None:
+    def _count(self, event: yaml.Event) -> str | None:
         match event:
             case yaml.ScalarEvent():
                 size = len(event.value) or 1
@@ -152,7 +155,7 @@ class _Survey:
                     return f"its aliases expand past {limits}. Use fewer, or nest them less."
                 return self._nested(extent.depth)
             case yaml.CollectionStartEvent():
-                checked = self._unique_keys and isinstance(event, yaml.MappingStartEvent)
+                checked = self._strict and isinstance(event, yaml.MappingStartEvent)
                 self._open.append(_Collection(event.anchor, self._size, self._values, set() if checked else None))
                 self._size += 1
                 self._values += 1
@@ -170,7 +173,7 @@ class _Survey:
         return None
 
     def _nested(self, depth: int) -> str | None:
-        """Take note that the innermost open collection has an item this deep."""
+        """Record that the innermost open collection has an item of this depth."""
         if self._open and depth > self._open[-1].depth:
             self._open[-1].depth = depth
         return (
@@ -189,9 +192,5 @@ class _Survey:
 
 
 def _is_number(event: yaml.ScalarEvent) -> bool:
-    tagged = event.tag in ("tag:yaml.org,2002:int", "tag:yaml.org,2002:float")
+    tagged = event.tag in (f"{TAG_PREFIX}int", f"{TAG_PREFIX}float")
     return tagged or (event.implicit[0] and _NUMBER.fullmatch(event.value) is not None)
-
-
-def _character_at(data: bytes, mark: Any) -> str:
-    return data.decode("utf-8-sig", "replace")[mark.index : mark.index + 1] if mark else ""

@@ -45,7 +45,7 @@ def test_a_variable_is_text_unless_it_stands_alone_and_adds_no_yaml(read, writte
     assert repr(read("vars:", f"  flag: {written}", X=value).entry.vars) == repr({"flag": result})
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_every_key_takes_variables(read, encoding):
     entry = read(
         "selector: {matchLabels: {shard: ${N}}, matchExpressions: [{key: $NAME, operator: In, values: [${OFF}]}]}",
@@ -65,6 +65,11 @@ def test_every_key_takes_variables(read, encoding):
     assert (entry.manage_status, entry.max_concurrent_reconciles, entry.snake_case_parameters) == (False, 2, True)
     assert (entry.selector.match_labels, entry.selector.match_expressions[0].values) == ({"shard": "2"}, ["false"])
     assert (entry.finalizer.name, entry.finalizer.role, entry.finalizer.vars) == ("web/last", "2", {"name": False})
+
+
+def test_a_file_in_another_encoding_is_refused(read):
+    with pytest.raises(BadInput, match=r"watches\.yaml is not text in UTF-8.* Save it as UTF-8"):
+        read(encoding="utf-16")
 
 
 def test_a_setting_whose_variable_is_not_set_is_refused(read):

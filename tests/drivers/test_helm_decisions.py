@@ -8,7 +8,6 @@ import pytest
 
 from shardctl.drivers.helm.drift import repair_of
 from shardctl.drivers.helm.drift_backoff import DriftBackoff
-from shardctl.drivers.helm.go_yaml import load_all
 from shardctl.drivers.helm.history import Move, Revision, next_move
 from shardctl.drivers.helm.manifest import objects_in
 from shardctl.model.errors import ShardctlError
@@ -41,23 +40,6 @@ def revision(number, status, inputs=""):
 )
 def test_a_releases_history_decides_the_next_move(history, move):
     assert next_move([revision(number, *each.split()) for number, each in enumerate(history, 1)], "same") is move
-
-
-@pytest.mark.parametrize(
-    ("text", "value"),
-    [
-        (
-            "[22:22, 2024-01-02, =, <<, 1.2.3, 0x, '1', !!str 1, !odd 1]",
-            ["22:22", "2024-01-02", "=", "<<", "1.2.3", "0x", "1", "1", "1"],
-        ),
-        ("[0o644, 0644, 0x1F, 0b11, 1_000, 09, 1e+06, 1.0, +1, .5]", [420, 420, 31, 3, 1000, 9, 10**6, 1, 1, 0.5]),
-        ("[y, N, Off, yEs, ~, Null, !!binary aGk=]", [True, False, False, "yEs", None, None, "hi"]),
-        ("{80: a, on: b, c: 1, c: 2, d: }", {"80": "a", "true": "b", "c": 2, "d": None}),
-        ("[&a 1, &a {x: 1, z: 1}, {<<: *a, z: 2}]", [1, {"x": 1, "z": 1}, {"x": 1, "z": 2}]),
-    ],
-)
-def test_yaml_is_read_as_helm_reads_it(text, value):
-    assert json.dumps(load_all(text)) == json.dumps([value])
 
 
 def test_a_manifest_gives_each_object_once_and_the_items_of_a_list():

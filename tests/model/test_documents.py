@@ -1,6 +1,6 @@
 import pytest
 
-from shardctl.model.documents import MAX_BYTES, MAX_DEPTH, load_documents
+from shardctl.model.documents import MAX_BYTES, MAX_DEPTH, check_limits, load_documents
 from shardctl.model.errors import BadInput
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
@@ -13,14 +13,14 @@ MERGE_BOMB = "a0: &a0 {x: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a
         (b"", []),
         (b"a: 1\r\n---\r\n---\r\nb: x\r\n", [{"a": 1}, None, {"b": "x"}]),
         ("a: é".encode("utf-8-sig"), [{"a": "é"}]),
-        ("a: é".encode("utf-16"), [{"a": "é"}]),
+        (rb'{"a": "\ud83d\ude00 \\ud83d"}', [{"a": "😀 \\ud83d"}]),
         (b'{\n\t"a": [1, "x\\/y"]\n}', [{"a": [1, "x/y"]}]),
         (b"a: 2024-13-01\nb: =", [{"a": "2024-13-01", "b": "="}]),
         (b"a: &a {x: 1}\nb: {<<: *a, x: 2}", [{"a": {"x": 1}, "b": {"x": 2}}]),
         (b"a: a\nb: [a, a, a]", [{"a": "a", "b": ["a", "a", "a"]}]),
     ],
 )
-def test_reads(data, documents):
+def test_a_file_is_read_into_its_documents(data, documents):
     assert load_documents(data, "f.yaml") == documents
 
 
@@ -48,10 +48,18 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("case", REFUSED)
-def test_refuses(case):
+def test_a_bad_file_is_refused_with_its_cause(case):
     text, message = REFUSED[case]
     with pytest.raises(BadInput, match=message):
         load_documents(text.encode(), "f.yaml")
+
+
+@pytest.mark.parametrize("read", [load_documents, check_limits])
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-32", "latin-1"])
+@pytest.mark.parametrize("text", ["a: é", "a: \x00"])
+def test_any_encoding_but_utf_8_is_refused(read, encoding, text):
+    with pytest.raises(BadInput, match=r"f\.yaml is not text in UTF-8.* Save it as UTF-8"):
+        read(text.encode(encoding), "f.yaml")
 
 
 @pytest.mark.parametrize("value", ["!hunter2", "*hunter2", "!!int hunter2", "!!bool hunter2", '"hunter2', "@hunter2"])

@@ -15,8 +15,8 @@ from shardctl.drivers.ansible.events import Task, failure_of, first_line, output
 from shardctl.drivers.ansible.settings import own_inventory, program_path, run_environment
 from shardctl.drivers.ansible.variables import Variables
 from shardctl.drivers.program import Ended, run_program
-from shardctl.drivers.quoting import to_yaml
 from shardctl.model.errors import BadInput
+from shardctl.model.go_yaml import to_yaml
 from shardctl.tasks import background
 from shardctl.telemetry.logs import Logger
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from shardctl.drivers.quoting import Unsafe
+from shardctl.model.go_yaml import Tagged
 from shardctl.model.objects import Json
 
 # Extra vars override every other variable. A spec that set these could choose where tasks run, with what program, and
@@ -78,4 +78,4 @@ def _never_evaluated(value: Any) -> Any:
     if isinstance(value, list):
         return [_never_evaluated(each) for each in value]
     # Other text gets no tag, because Ansible reads `!unsafe "42"` as a number.
-    return Unsafe(value) if isinstance(value, str) and ("{" in value or "#jinja2" in value) else value
+    return Tagged("!unsafe", value) if isinstance(value, str) and ("{" in value or "#jinja2" in value) else value

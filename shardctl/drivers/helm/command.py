@@ -16,8 +16,8 @@ from shardctl.drivers.helm.history import MADE_HERE, SECRET, Revision
 from shardctl.drivers.helm.manifest import objects_in
 from shardctl.drivers.helm.values import integer_flags
 from shardctl.drivers.program import run_program
-from shardctl.drivers.quoting import to_yaml
 from shardctl.model.errors import BadInput, PermanentError, ShardctlError
+from shardctl.model.go_yaml import to_yaml
 from shardctl.model.objects import Json
 
 if TYPE_CHECKING:

@@ -7,9 +7,8 @@ from typing import Any
 
 import yaml
 
-from shardctl.drivers.helm.go_yaml import load_all
-from shardctl.drivers.quoting import to_yaml
 from shardctl.model.errors import ShardctlError
+from shardctl.model.go_yaml import from_yaml, to_yaml
 from shardctl.model.manifests import secret_data
 from shardctl.model.objects import GroupKind, Json, merged
 
@@ -39,8 +38,8 @@ def objects_in(manifest: str, release: str, namespace: str) -> list[Json]:
 def documents_in(manifest: str) -> list[Json]:
     """The objects as they are written, with the items of a List in its place."""
     try:
-        return [obj for document in load_all(manifest) for obj in _flattened(document, {})]
-    except (yaml.YAMLError, ValueError, TypeError, LookupError):  # their messages quote the line
+        return [obj for document in from_yaml(manifest) for obj in _flattened(document, {})]
+    except yaml.YAMLError:  # its message may quote a Secret
         raise ShardctlError("The release's manifest is not plain YAML. Look at it with `helm get manifest`.") from None
 
 

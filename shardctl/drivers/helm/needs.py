@@ -59,6 +59,8 @@ def _defined_in(path: PurePath, content: bytes) -> list[Kind]:
     try:
         crds = documents_in(content.decode("utf-8-sig"))
         return [kind for crd in crds if crd["kind"] == "CustomResourceDefinition" for kind in _kinds_of(crd["spec"])]
+    except UnicodeDecodeError:
+        raise BadInput(f"The chart's file {path} is not text in UTF-8. Save it as UTF-8.") from None
     except (ShardctlError, ValueError, LookupError, TypeError):
         raise BadInput(f"The chart's file {path} is not a whole CRD in plain YAML. Fix it.") from None
 

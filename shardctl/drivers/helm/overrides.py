@@ -36,7 +36,7 @@ def check_overrides(given: Mapping[str, object]) -> None:
     with located("overrideValues"):
         for key, value in given.items():
             parse_path(key)
-            if isinstance(value, dict | list | set | bytes):
+            if isinstance(value, dict | list):
                 raise BadInput(f"{key} is not one value. Give each its path, as in image.tag: v1.")
 
 
