@@ -23,7 +23,7 @@ def crd(target: str, operator: str | None, output: str) -> None:
     import sys
 
     from shardctl.cli.target import is_watches_file, load_operator
-    from shardctl.cli.yaml_output import as_yaml
+    from shardctl.model.go_yaml import to_yaml
     from shardctl.sdk.crd import crd_of
 
     if is_watches_file(target):
@@ -36,7 +36,7 @@ def crd(target: str, operator: str | None, output: str) -> None:
     if output == "json":
         click.echo(json.dumps({"apiVersion": "v1", "kind": "List", "items": crds}, indent=2))
     else:
-        click.echo("\n---\n".join(map(as_yaml, crds)))
+        click.echo("---\n".join(to_yaml(each, compact=True) for each in crds), nl=False)
     for resource in loaded.resources:
         if not resource.describes_crd:
             click.echo(f"Warning: {resource.kind} has no spec=, so its CRD is left out.", err=True)

@@ -27,11 +27,11 @@ def rbac(target: str, operator: str | None, kubeconfig: str | None, context: str
     from pathlib import Path
 
     from shardctl.cli.target import is_watches_file, load_operator
-    from shardctl.cli.yaml_output import as_yaml
     from shardctl.commands.rbac import ChartContents, chart_values, gaps
     from shardctl.drivers.helm.needs import ChartNeeds, chart_needs
     from shardctl.kube.client import Client
     from shardctl.model.errors import UnknownKind
+    from shardctl.model.go_yaml import to_yaml
     from shardctl.model.names import marks
     from shardctl.sdk.primary import PrimaryKind
 
@@ -48,6 +48,6 @@ def rbac(target: str, operator: str | None, kubeconfig: str | None, context: str
 
     primaries, contents = Connection(kubeconfig, context).run(resolve)
     values = chart_values(primaries, contents)
-    click.echo(json.dumps(values, indent=2) if output == "json" else as_yaml(values))
+    click.echo(json.dumps(values, indent=2) if output == "json" else to_yaml(values, compact=True).rstrip())
     for gap in dict.fromkeys([*gaps(primaries, contents), *charts.gaps]):
         click.echo(f"Warning: {gap}", err=True)
