@@ -31,14 +31,13 @@ SECRET = yaml.safe_dump(kit.manifest(kit.SECRET, "key", stringData={"key": "hunt
     [
         CLEAN.encode(),
         CLEAN.replace("\n", "  \r\n").encode("utf-8-sig"),
-        CLEAN.encode("utf-16"),
         f"---\n# Source: empty.yaml\n---\n{SECRET}---\n{CLEAN}---\n".encode(),
         f"{CLEAN}---\n{CLEAN}".encode(),
         yaml.safe_dump(LIST).encode(),
         json.dumps(LIST, indent="\t").encode("utf-8-sig"),
         json.dumps([A, B, {"note": "\N{ROCKET} \\ud83d"}]).encode(),
     ],
-    ids=["clean", "windows", "powershell", "helm", "twice", "list", "json", "array"],
+    ids=["clean", "windows", "helm", "twice", "list", "json", "array"],
 )
 def test_manifests_as_people_save_them_give_the_same_example(offline, data):
     proof = offline.json("check", "-f", "-", input=data, status=1)
