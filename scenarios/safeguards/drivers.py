@@ -19,7 +19,7 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "data loss: an uninstall deletes what has become someone else's",
-        "shardctl/drivers/helm/rollback.py",
+        "shardctl/drivers/helm/uninstall.py",
         "if live and is_taken(",
         "if False and is_taken(",
         "scenarios/test_garbage_collection.py an_uninstall_spares",

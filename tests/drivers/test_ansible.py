@@ -6,7 +6,7 @@ import pytest
 from prometheus_client import REGISTRY
 
 from shardctl import Requeue
-from shardctl.drivers.ansible import receiver
+from shardctl.drivers.ansible import metrics
 from shardctl.model.errors import BadInput
 from shardctl.testing import wait_for
 from tests.drivers.apps import PARTITION, ROLE, alive, app, becomes, playbook, recorded
@@ -190,9 +190,9 @@ def test_each_task_is_logged_as_it_ends_and_its_output_only_on_request(cluster, 
 
 def test_a_task_sends_a_metric_once_the_port_is_free(cluster, ns, load, tmp_path, monkeypatch, capsys):
     with socket.create_server(("127.0.0.1", 0)) as other:
-        monkeypatch.setattr(receiver, "PORT", other.getsockname()[1])
+        monkeypatch.setattr(metrics, "PORT", other.getsockname()[1])
         body = {"name": "apps_greeted", "description": "Greetings.", "counter": {"increment": True, "add": None}}
-        send = {"url": f"http://127.0.0.1:{receiver.PORT}/metrics", "method": "POST", "body_format": "json"}
+        send = {"url": f"http://127.0.0.1:{metrics.PORT}/metrics", "method": "POST", "body_format": "json"}
         [web] = cluster.apply(app(ns, greet=False))
         task = {"uri": send | {"body": body}, "when": "greet"}
         cluster.serve(load(playbook=playbook(tmp_path, task)), "a", namespaces=[ns])

@@ -7,7 +7,7 @@ import random
 import pytest
 
 from shardctl.drivers.helm.drift import repair_of
-from shardctl.drivers.helm.drift_backoff import DriftBackoff
+from shardctl.drivers.helm.drift_correction import DriftBackoff
 from shardctl.drivers.helm.history import Move, Revision, next_move
 from shardctl.drivers.helm.manifest import objects_in
 from shardctl.model.errors import ShardctlError
@@ -144,12 +144,14 @@ def test_one_repair_is_enough_whatever_the_two_hold():
 
 
 def test_a_repair_that_keeps_being_undone_slows_down_until_it_holds():
-    contests, now, pauses = DriftBackoff(), 0, []
+    now, delays = 0, []
+    backoff = DriftBackoff(lambda: now)
     for _ in range(10):
-        contests.record("replicas", now)
-        pauses.append(contests.pause("replicas", now))
-        now += pauses[-1] + 1
-    assert pauses == [0, 0, 10, 20, 40, 80, 160, 320, 600, 600]
-    assert contests.pause("image", 0) == 0
-    contests.record("replicas", now + 60)
-    assert contests.pause("replicas", now + 60) == 0
+        backoff.record_correction("replicas")
+        delays.append(backoff.delay("replicas"))
+        assert backoff.delay("image") == 0
+        now += delays[-1] + 1
+    assert delays == [0, 0, 10, 20, 40, 80, 160, 320, 600, 600]
+    now += 60
+    backoff.record_correction("replicas")
+    assert backoff.delay("replicas") == 0

@@ -1,11 +1,9 @@
 import json
-from functools import partial
 from pathlib import Path
 
 import pytest
 
 from shardctl.drivers.helm.command import Helm
-from shardctl.drivers.helm.go_template import render_template
 from shardctl.drivers.helm.overrides import read_overrides
 from shardctl.model.errors import BadInput
 from shardctl.testing import wait_for
@@ -26,7 +24,7 @@ data:
 
 
 def overrides(**given):
-    return read_overrides(given, partial(render_template, Helm.find()))
+    return read_overrides(given, Helm.find())
 
 
 def rendered(tmp_path, expression, values, *flags):

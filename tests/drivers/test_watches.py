@@ -4,7 +4,6 @@ import sys
 import pytest
 
 from shardctl.cli.target import load_operator
-from shardctl.drivers.periods import parse_period
 from shardctl.model.errors import BadInput
 from tests.drivers.apps import APP, CHART, ROLE
 from tests.kit import SHARD
@@ -109,17 +108,6 @@ def test_a_wrong_file_is_refused(tmp_path, text, name, message):
         (tmp_path / "watches.yaml").write_text(text)
     with pytest.raises(BadInput, match=message):
         load_operator(str(tmp_path / "watches.yaml"), name)
-
-
-@pytest.mark.parametrize(("text", "seconds"), [("0", 0), ("0s", 0), ("1.5h", 5400), ("1m500ms", 60.5)])
-def test_a_period_is_read_as_go_reads_it(text, seconds):
-    assert parse_period(text) == seconds
-
-
-@pytest.mark.parametrize("text", ["", "-1s", "1d", "s", "1 m", "5m3"])
-def test_anything_else_is_no_period(text):
-    with pytest.raises(BadInput):
-        parse_period(text)
 
 
 def test_loading_a_file_needs_no_client_and_no_program(watches):

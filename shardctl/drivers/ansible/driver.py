@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from shardctl import Operator, Requeue
 from shardctl.drivers.ansible.content import Playbook, Role, find_content
-from shardctl.drivers.ansible.receiver import receive_metrics
+from shardctl.drivers.ansible.metrics import receive_metrics
 from shardctl.drivers.ansible.runner import Run, require_ansible
 from shardctl.drivers.ansible.settings import (
     VERBOSITY,
@@ -15,8 +15,7 @@ from shardctl.drivers.ansible.settings import (
     verbosity_of,
 )
 from shardctl.drivers.ansible.variables import extra_vars
-from shardctl.drivers.declaration import TIMEOUT, requeue_asked_by, resync_of, selector_of, turns_of
-from shardctl.drivers.periods import parse_period
+from shardctl.drivers.options import TIMEOUT, parse_period, requeue_asked_by, resync_of, selector_of, turns_of
 from shardctl.drivers.watches import AnsibleEntry, located
 from shardctl.model.errors import BadInput, ShardctlError
 from shardctl.model.objects import Json

@@ -1,7 +1,8 @@
 """The metrics that tasks send with operator_sdk.util.osdk_metric. They are served with the instance's own."""
 
-from collections.abc import Iterator
-from typing import Annotated
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 from prometheus_client import REGISTRY, Gauge, Histogram, Metric, Summary
@@ -9,7 +10,12 @@ from prometheus_client.core import CounterMetricFamily, UnknownMetricFamily
 from prometheus_client.registry import Collector
 
 from shardctl.model.errors import BadInput
+from shardctl.telemetry.logs import log
 
+if TYPE_CHECKING:
+    from aiohttp import web
+
+PORT = 5050  # where osdk_metric sends, unless its task gives an `address`
 _BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)  # the default of Go's client
 _TYPES = ("counter", "gauge", "histogram", "summary")
 
@@ -98,3 +104,47 @@ def _move(gauge: Gauge, change: _Change) -> None:
         gauge.set(change.set)
     elif change.set_to_current_time:
         gauge.set_to_current_time()
+
+
+class MetricsReceiver:
+    def __init__(self, runner: "web.AppRunner") -> None:
+        self._runner = runner
+        self._binding = asyncio.Lock()
+        self._warned = False
+
+    async def listen(self) -> None:
+        """Call it before each run: another instance on this machine may have had the port, and have ended since."""
+        from aiohttp import web
+
+        async with self._binding:
+            if self._runner.addresses:
+                return
+            site = web.TCPSite(self._runner, "127.0.0.1", PORT)
+            try:
+                await site.start()
+            except OSError as error:
+                await site.stop()
+                if not self._warned:
+                    log.warning("osdk_metric reaches another process", port=PORT, cause=error.strerror)
+                self._warned = True
+
+
+async def receive_metrics(_reader: object) -> AsyncIterator[MetricsReceiver]:
+    """An operator's lifespan."""
+    from aiohttp import web  # slow to import, and not needed to read a watches.yaml
+
+    async def receive(request: web.Request) -> web.Response:
+        try:
+            record(await request.read())
+        except BadInput as error:
+            return web.Response(status=400, text=str(error))
+        return web.Response()
+
+    app = web.Application()
+    app.router.add_post("/metrics", receive)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        yield MetricsReceiver(runner)
+    finally:
+        await runner.cleanup()

@@ -1,12 +1,14 @@
 """Keep the objects of a release as its manifest has them."""
 
+import math
 import time
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Hashable, Iterable, MutableMapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from cachetools import FIFOCache, TLRUCache
 
 from shardctl import ApiError
 from shardctl.drivers.helm.drift import DriftPatch, repair_of, value_at
-from shardctl.drivers.helm.drift_backoff import DriftBackoff
 from shardctl.drivers.helm.manifest import identity
 from shardctl.drivers.helm.overrides import withheld
 from shardctl.drivers.helm.retired import ServedVersions
@@ -17,19 +19,51 @@ from shardctl.model.objects import Json, digest
 if TYPE_CHECKING:
     from shardctl import Context
 
-_AFTER_A_CONFLICT = 0.2  # seconds. The write that got in first may have been to the status, which wakes nothing
-_REMEMBERED = 20_000  # about 2 MB
+_RETRY_AFTER_CONFLICT = 0.2  # seconds. The other write may have been to the status, which triggers no reconcile
+_MAX_NO_OP_PATCHES = 20_000  # about 2 MB
 _FIELDS_SHOWN = 5
+
+_REPEATS_BEFORE_BACKOFF = 3  # a person may well make the same edit this often
+_FIRST_DELAY, _LONGEST_DELAY = 10.0, 600.0
+_RESET_AFTER = 60.0  # the backoff ends if the drift has not returned this long after the delay is over
+
+
+class _Streak(NamedTuple):
+    corrections: int
+    next_allowed: float
+
+
+class DriftBackoff:
+    """Delays a correction that someone keeps undoing, so that two controllers do not write in a loop."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._streaks: MutableMapping[Hashable, _Streak] = TLRUCache(
+            math.inf, lambda _drift, streak, _now: streak.next_allowed + _RESET_AFTER, clock
+        )
+
+    def delay(self, drift: Hashable) -> float:
+        """The seconds until this drift may be corrected."""
+        streak = self._streaks.get(drift)
+        return max(streak.next_allowed - self._clock(), 0) if streak else 0
+
+    def record_correction(self, drift: Hashable) -> None:
+        streak = self._streaks.get(drift)
+        corrections = streak.corrections + 1 if streak else 1
+        doublings = corrections - _REPEATS_BEFORE_BACKOFF
+        delay = min(_FIRST_DELAY * 2 ** min(doublings, 10), _LONGEST_DELAY) if doublings >= 0 else 0
+        self._streaks[drift] = _Streak(corrections, self._clock() + delay)
 
 
 class DriftCorrector:
     def __init__(self) -> None:
-        self._contests = DriftBackoff()
-        self._harmless: dict[str, None] = {}  # digests of repairs that a dry run found to change nothing, oldest first
+        self._backoff = DriftBackoff()
+        # Digests of the patches that a dry run has shown to change nothing.
+        self._no_op_patches: FIFOCache[str, None] = FIFOCache(_MAX_NO_OP_PATCHES)
 
     async def mend(self, ctx: "Context", parent: Json, objects: Iterable[Json], secrets: Iterable[str]) -> float | None:
         """Return the seconds after which there is more to do. An object that fails holds up no other."""
-        pauses, errors, versions = [], [], ServedVersions(ctx)
+        delays, errors, versions = [], [], ServedVersions(ctx)
         for wanted in objects:
             try:
                 served = await versions.of(wanted)
@@ -38,7 +72,7 @@ class DriftCorrector:
                         f"{_name(wanted)} cannot exist: the cluster no longer has its kind. Install its CRD."
                     )
                 # What was written for a retired version must not lose the fields that the present one lacks.
-                pauses.append(await self._mend(ctx, parent["metadata"]["uid"], served, strict=served != wanted))
+                delays.append(await self._mend(ctx, parent["metadata"]["uid"], served, strict=served != wanted))
             except LeaseLost:
                 raise
             except ShardctlError as error:
@@ -46,7 +80,7 @@ class DriftCorrector:
                 errors.append(error)
         if errors:
             raise errors[0]
-        return min(filter(None, pauses), default=None)
+        return min(filter(None, delays), default=None)
 
     async def _mend(self, ctx: "Context", parent_uid: str, wanted: Json, *, strict: bool) -> float:
         if await ctx.get(*identity(wanted)) is None:
@@ -56,16 +90,16 @@ class DriftCorrector:
             return 0 if live["metadata"].get("deletionTimestamp") else await self._repair(ctx, wanted, live)
         except ApiError as error:
             if error.outdated:
-                return _AFTER_A_CONFLICT
+                return _RETRY_AFTER_CONFLICT
             raise
 
     async def _create(self, ctx: "Context", parent_uid: str, wanted: Json, *, strict: bool) -> float:
-        contest = parent_uid, identity(wanted)
-        if pause := self._contests.pause(contest, time.monotonic()):
+        drift = parent_uid, identity(wanted)
+        if delay := self._backoff.delay(drift):
             await _warn(ctx, f"{_name(wanted)} is deleted again and again")
-            return pause
+            return delay
         await ctx.ensure(wanted, adopt=True, strict=strict)
-        self._contests.record(contest, time.monotonic())
+        self._backoff.record_correction(drift)
         ctx.log.info("drift mended", child=_name(wanted), fields="all")
         return 0
 
@@ -73,13 +107,13 @@ class DriftCorrector:
         repair = await self._needed_repair(ctx, wanted, live)
         if repair is None:
             return 0
-        contest = live["metadata"]["uid"], repair.fields
+        drift = live["metadata"]["uid"], repair.fields
         fields = ", ".join(map(format_path, repair.fields[:_FIELDS_SHOWN]))
-        if pause := self._contests.pause(contest, time.monotonic()):
+        if delay := self._backoff.delay(drift):
             await _warn(ctx, f"{_name(wanted)} is changed again and again, at {fields}")
-            return pause
+            return delay
         await _patch(ctx, wanted, live, repair, dry_run=False)
-        self._contests.record(contest, time.monotonic())
+        self._backoff.record_correction(drift)
         ctx.log.info("drift mended", child=_name(wanted), fields=fields)
         await _ensure(ctx, wanted)  # a resource policy that is put back takes our ownerReference away
         return 0
@@ -88,8 +122,8 @@ class DriftCorrector:
         repair = repair_of(wanted, live)
         if not repair.patch:
             return None
-        question = digest(live["metadata"]["uid"], repair.patch, [value_at(field, live) for field in repair.fields])
-        if question in self._harmless:
+        dry_run_key = digest(live["metadata"]["uid"], repair.patch, [value_at(field, live) for field in repair.fields])
+        if dry_run_key in self._no_op_patches:
             return None
         try:
             result = await _patch(ctx, wanted, live, repair, dry_run=True)
@@ -100,9 +134,7 @@ class DriftCorrector:
             repair, result = firmer, await _patch(ctx, wanted, live, firmer, dry_run=True)
         if changed := tuple(field for field in repair.fields if value_at(field, result) != value_at(field, live)):
             return DriftPatch(repair.patch, changed)
-        self._harmless[question] = None
-        if len(self._harmless) > _REMEMBERED:
-            del self._harmless[next(iter(self._harmless))]
+        self._no_op_patches[dry_run_key] = None
         return None
 
 

@@ -2,21 +2,20 @@
 
 import contextlib
 from collections.abc import AsyncIterator
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from shardctl import NotOurs, Operator, PermanentError, Requeue
-from shardctl.drivers.declaration import TIMEOUT, requeue_asked_by, resync_of, selector_of, turns_of
 from shardctl.drivers.helm.chart import Chart
 from shardctl.drivers.helm.command import Helm, Release
 from shardctl.drivers.helm.drift_correction import DriftCorrector
-from shardctl.drivers.helm.go_template import render_template
 from shardctl.drivers.helm.history import SECRET, UNINSTALLED, Move, Revision, last_good, next_move, same_release
 from shardctl.drivers.helm.leftovers import remove_leftovers
 from shardctl.drivers.helm.overrides import Overrides, check_overrides, read_overrides
 from shardctl.drivers.helm.retired import make_resolvable, names_retired
-from shardctl.drivers.helm.rollback import roll_back, uninstall
+from shardctl.drivers.helm.uninstall import uninstall
+from shardctl.drivers.options import TIMEOUT, requeue_asked_by, resync_of, selector_of, turns_of
 from shardctl.drivers.watches import HelmEntry, located
 from shardctl.model.conditions import find_condition
 from shardctl.model.errors import LeaseLost, ShardctlError
@@ -66,7 +65,7 @@ class HelmDriver:
 
     @cached_property
     def _overrides(self) -> Overrides:
-        return read_overrides(self._entry.override_values, partial(render_template, self._helm))
+        return read_overrides(self._entry.override_values, self._helm)
 
     async def _reconcile(self, obj: Json, ctx: "Context") -> Requeue | None:
         await ctx.set_condition("Initialized", True, "Initialized")
@@ -148,7 +147,7 @@ class HelmDriver:
                 case Move.INSTALL, _:
                     await release.install()
                 case Move.ROLL_BACK, Revision() if not await names_retired(ctx, good):
-                    await roll_back(release, good, history[-1], force=_asks_for(obj, ctx, "rollback-force"))
+                    await _roll_back(release, good, history[-1], force=_asks_for(obj, ctx, "rollback-force"))
                 case Move.COMPARE, Revision() if same_release(good.release, await release.dry_run()):
                     pass
                 case _:
@@ -177,6 +176,21 @@ async def _prepare(release: Release, history: list[Revision], parent_uid: str) -
         history = [*history[:-1], Revision(await ctx.patch(*SECRET, last.name, last.as_failed(), release.namespace))]
     await remove_leftovers(release, history, parent_uid)
     return history
+
+
+async def _roll_back(release: Release, good: Revision, failed: Revision, *, force: bool) -> None:
+    try:
+        await release.roll_back(good.number, force=force)
+    except ShardctlError as error:
+        if not force or isinstance(error, LeaseLost):
+            raise
+        # Some objects can be patched but never replaced, such as a Job. Helm takes back what the last revision added,
+        # so that must be the failed upgrade again.
+        release.ctx.log.warning("forced rollback failed, patching instead", error=str(error))
+        for revision in await release.history():
+            if revision.number > failed.number:
+                await release.ctx.delete(*SECRET, revision.name, release.namespace)
+        await release.roll_back(good.number, force=False)
 
 
 def _asks_for(obj: Json, ctx: "Context", name: str) -> bool:

@@ -4,13 +4,11 @@ import os
 import tarfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from io import BytesIO
 from pathlib import Path, PurePath
 
 from shardctl.drivers.helm.chart import kinds_in
 from shardctl.drivers.helm.command import Helm
-from shardctl.drivers.helm.go_template import render_template
 from shardctl.drivers.helm.manifest import documents_in
 from shardctl.drivers.helm.overrides import read_overrides
 from shardctl.drivers.watches import HelmEntry, read_watches
@@ -45,7 +43,7 @@ def chart_needs(watches: Path) -> ChartNeeds:
 
 def _rendered_kinds(entry: HelmEntry, folder: Path) -> set[tuple[str, str]]:
     helm = Helm.find()
-    overrides = read_overrides(entry.override_values, partial(render_template, helm))
+    overrides = read_overrides(entry.override_values, helm)
     manifest = helm.template(folder, overrides.over({}), "--skip-tests")
     return {(obj["apiVersion"], obj["kind"]) for obj in documents_in(manifest)}
 

@@ -1,21 +1,42 @@
 """An entry's `overrideValues`: the environment is put in, Go templates are run, and the text is read as by --set."""
 
+import base64
 import json
 import os
+import pathlib
 import re
-from collections.abc import Callable, Iterable, Mapping
+import tempfile
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from shardctl.drivers.helm.command import Helm
 from shardctl.drivers.helm.values import Path, parse_path, unescaped, with_value
 from shardctl.drivers.watches import located
-from shardctl.model.errors import BadInput
+from shardctl.model.errors import BadInput, ShardctlError
 from shardctl.model.objects import Json
 
 _REFERENCE = re.compile(r"\$(?:\{([^{}]+)\}|([A-Za-z_]\w*))")
 _LIST_ITEM = re.compile(r"((?:\\.|[^\\,])*)[,}]", re.DOTALL)
 _SHORTEST_SECRET = 4  # anything shorter is in every message by chance
 
-Render = Callable[[str], str]  # runs a Go template
+# The Operator SDK offers sprig's functions. Helm takes out the two that read the environment, and has a fromJson that
+# reads only maps. Each stand-in takes its argument last, so it works in a pipeline too.
+_STAND_INS = {"env": 'include "sdk.env"', "expandenv": 'include "sdk.expandenv"', "fromJson": "mustFromJson"}
+_DEFINITIONS = r"""
+{{- define "sdk.env" }}{{ get ("ENVIRONMENT" | b64dec | fromJson) . }}{{ end }}
+{{- define "sdk.expandenv" }}
+  {{- $reference := `\$(\{[^}]+\}|\w+)` }}
+  {{- $references := regexFindAll $reference . -1 }}
+  {{- range $i, $text := regexSplit $reference . -1 }}
+    {{- $text }}
+    {{- if lt $i (len $references) }}{{ index $references $i | trimAll "${}" | include "sdk.env" }}{{ end }}
+  {{- end }}
+{{- end }}
+"""
+_LITERAL = r"""/\*.*?\*/|"(?:\\.|[^\\"])*"|'(?:\\.|[^\\'])*'|`[^`]*`"""
+_ACTION = re.compile(rf"\{{\{{(?>{_LITERAL}|.)*?\}}\}}", re.DOTALL)
+_WORD = re.compile(rf"{_LITERAL}|[.$]?\w+", re.DOTALL)
+_FILE = "override/templates/_value"
 
 
 @dataclass(frozen=True)
@@ -40,12 +61,12 @@ def check_overrides(given: Mapping[str, object]) -> None:
                 raise BadInput(f"{key} is not one value. Give each its path, as in image.tag: v1.")
 
 
-def read_overrides(given: Mapping[str, object], render: Render) -> Overrides:
+def read_overrides(given: Mapping[str, object], helm: Helm) -> Overrides:
     settings, fingerprint, secrets = [], [], set()
     for key, value in given.items():
         if isinstance(value, str):
             with located(f"overrideValues: {key}"):
-                value, from_environment = _evaluated(value, render)
+                value, from_environment = _evaluated(value, helm)
             secrets |= from_environment
         fingerprint.append(_fingerprint(key, value))
         settings.append((parse_path(key), _parsed(value) if isinstance(value, str) else value))
@@ -60,7 +81,7 @@ def withheld(message: str, secrets: Iterable[str]) -> str:
     return message
 
 
-def _evaluated(text: str, render: Render) -> tuple[str, set[str]]:
+def _evaluated(text: str, helm: Helm) -> tuple[str, set[str]]:
     """The final text, and the secrets that went into it."""
     expanded = _REFERENCE.sub(_value_of, text)
     names = {braced or bare for braced, bare in _REFERENCE.findall(text)}
@@ -68,10 +89,31 @@ def _evaluated(text: str, render: Render) -> tuple[str, set[str]]:
         return expanded, _values_of(names)
     secrets = _values_of(names | set(re.findall(r'["`]([^"`]+)["`]', text)))  # as in: env "NAME"
     try:
-        rendered = render(expanded)
+        rendered = _render_template(helm, expanded)
     except BadInput as error:
         raise BadInput(withheld(str(error), secrets)) from None
     return rendered, secrets | {rendered} if secrets else secrets
+
+
+def _render_template(helm: Helm, text: str) -> str:
+    """Have Helm run a Go template, as the only content of a temporary chart."""
+    adapted = _ACTION.sub(lambda action: _WORD.sub(lambda word: _STAND_INS.get(word[0], word[0]), action[0]), text)
+    environment = base64.b64encode(json.dumps(dict(os.environ) if adapted != text else {}).encode()).decode()
+    files = {
+        "override/Chart.yaml": "{apiVersion: v2, name: override, version: 1.0.0}",
+        "override/templates/_definitions": _DEFINITIONS.replace("ENVIRONMENT", environment),
+        "override/templates/result.yaml": f'result: "{{{{ include "{_FILE}" nil | b64enc }}}}"',
+        _FILE: adapted,
+    }
+    with tempfile.TemporaryDirectory(prefix="shardctl-template-") as folder:
+        for name, content in files.items():
+            pathlib.Path(folder, name).parent.mkdir(exist_ok=True)
+            pathlib.Path(folder, name).write_bytes(os.fsencode(content))
+        try:
+            manifest = helm.template(pathlib.Path(folder, "override"), {}, "--enable-dns")
+        except ShardctlError as error:
+            raise BadInput(f"its Go template fails: {error}. Mend it. Each $NAME is replaced before it runs.") from None
+    return base64.b64decode(manifest.rpartition("result: ")[2].strip('"\n')).decode(errors="replace")
 
 
 def _value_of(reference: re.Match[str]) -> str:

@@ -1,9 +1,9 @@
 """What the entries of both drivers have in common."""
 
 import os
+import re
 
 from shardctl import Requeue
-from shardctl.drivers.periods import parse_period
 from shardctl.drivers.watches import Entry, located
 from shardctl.model.errors import BadInput
 from shardctl.model.labels import Selector
@@ -12,6 +12,19 @@ from shardctl.tasks import Limit
 
 # A run waits for its turn, and then perhaps for a chart's hooks or a playbook's `until`.
 TIMEOUT = 3600.0
+
+_UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_PART = re.compile(rf"([0-9]{{1,12}}(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(_UNITS)})")
+
+
+def parse_period(given: object) -> float:
+    """Read a duration, and return its seconds."""
+    text = str(given).strip()
+    if text != "0" and (not text or _PART.sub("", text)):
+        raise BadInput(
+            f"{text!r:.100} is not a period. Give each number a unit, as in 30s, 5m or 1h30m, or 0 for none."
+        )
+    return sum(float(number) * _UNITS[unit] for number, unit in _PART.findall(text))
 
 
 def selector_of(entry: Entry) -> Json | None:

@@ -1,4 +1,4 @@
-"""Roll a release back, or uninstall it."""
+"""Uninstall a release, without deleting the objects that must outlive it."""
 
 import contextlib
 
@@ -6,22 +6,7 @@ from shardctl.drivers.helm.command import Release
 from shardctl.drivers.helm.history import SECRET, Revision
 from shardctl.drivers.helm.manifest import as_kept, identity, is_kept, is_taken, objects_in, written
 from shardctl.drivers.helm.retired import ServedVersions, resolvable_hooks
-from shardctl.model.errors import LeaseLost, NotOurs, ShardctlError
-
-
-async def roll_back(release: Release, good: Revision, failed: Revision, *, force: bool) -> None:
-    try:
-        await release.roll_back(good.number, force=force)
-    except ShardctlError as error:
-        if not force or isinstance(error, LeaseLost):
-            raise
-        # Some objects can be patched but never replaced, such as a Job. Helm takes back what the last revision added,
-        # so that must be the failed upgrade again.
-        release.ctx.log.warning("forced rollback failed, patching instead", error=str(error))
-        for revision in await release.history():
-            if revision.number > failed.number:
-                await release.ctx.delete(*SECRET, revision.name, release.namespace)
-        await release.roll_back(good.number, force=False)
+from shardctl.model.errors import NotOurs
 
 
 async def uninstall(release: Release, last: Revision, parent_uid: str, *, wait: bool) -> list[str]:
