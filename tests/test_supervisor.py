@@ -11,7 +11,8 @@ from shardctl.supervisor.supervised import Supervised
 from shardctl.testing import wait_for
 from tests.drivers.apps import alive
 
-# Each sleeper but the first escapes in two ways of three: from the group, the process tree or the environment.
+# Starts three sleeping processes. Each can be found in only one way: as a descendant, by its environment, or by its
+# process group.
 SCATTERING = """
 import os, signal, subprocess, sys, time
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -56,7 +57,7 @@ def test_nothing_outlives_a_supervisor_that_is_killed_during_the_grace_period(tm
     assert not scratch.exists()
 
 
-async def test_ending_a_program_kills_all_of_it_and_nothing_of_another(tmp_path):
+async def test_ending_a_program_kills_all_its_processes_and_none_of_another_program(tmp_path):
     first, second = (start(tmp_path / name, sys.executable, "-c", SCATTERING) for name in "ab")
     try:
         ended, spared = (processes_in(tmp_path / name) for name in "ab")
@@ -69,13 +70,13 @@ async def test_ending_a_program_kills_all_of_it_and_nothing_of_another(tmp_path)
         second.kill()
 
 
-async def test_a_program_is_asked_to_end_before_it_is_killed():
+async def test_a_program_gets_sigterm_before_it_is_killed():
     program = Supervised(["sleep", "300"], os.environ)
     await program.end(grace=300)
     assert program.status == 128 + signal.SIGTERM
 
 
-async def test_detaching_leaves_what_was_put_in_the_background(tmp_path):
+async def test_detaching_leaves_background_processes_running(tmp_path):
     program = start(tmp_path / "pids", "sh", "-c", "sleep 300 & echo $!; exit 7")
     assert await asyncio.wait_for(program.wait(), 60) == 7
     [sleeper] = processes_in(tmp_path / "pids")

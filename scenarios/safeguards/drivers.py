@@ -4,21 +4,21 @@ from scenarios.safeguards import Safeguard
 
 SAFEGUARDS = [
     Safeguard(
-        "data loss: a failed install's leftover is deleted though it is someone else's",
+        "data loss: a failed install's leftover is deleted though it belongs to another release or controller",
         "shardctl/drivers/helm/leftovers.py",
         " or is_taken(live, made, parent_uid)",
         "",
         "tests/drivers/test_helm_leftovers.py fixes_a_first_install",
     ),
     Safeguard(
-        "two owners: a run outlives its instance",
+        "two owners: a Helm or Ansible run outlives its instance",
         "shardctl/supervisor/watchdog.py",
         "kill_program(os.getpid(), sys.argv[1])",
         "pass",
         "tests/test_supervisor.py nothing_outlives",
     ),
     Safeguard(
-        "data loss: an uninstall deletes what has become someone else's",
+        "data loss: an uninstall deletes an object that another release or controller has taken",
         "shardctl/drivers/helm/uninstall.py",
         "if live and is_taken(",
         "if False and is_taken(",

@@ -1,1 +1,1 @@
-"""The demo operator."""
+"""`shardctl demo`: a small operator, and a guided tour that runs it."""

@@ -1,4 +1,4 @@
-"""What a watch on the API server shows of a Site's labels, claim and status."""
+"""Record each change to a Site's label, claim and status, from a watch on the API server."""
 
 import contextlib
 import time
@@ -24,13 +24,13 @@ class State(NamedTuple):
 
 
 class DemoHistory:
-    """Each state that each Site has been in, with when the watch showed it."""
+    """Each state that each Site has been in, with the time at which the watch reported it."""
 
     def __init__(self) -> None:
         self.states: dict[str, list[tuple[float, State]]] = {}
         self.watching = False
 
-    def now(self, name: str) -> State:
+    def latest(self, name: str) -> State:
         return self.states[name][-1][1]
 
     def listed(self, objects: list[StoredObject]) -> None:
@@ -67,13 +67,13 @@ def recording(kubeconfig: Path) -> Iterator[DemoHistory]:
 
 
 def describe(before: State | None, after: State) -> str:
-    """One step in words."""
+    """The change between two states, for the timeline."""
     if before is None:
         return "created"
     if after.team != before.team:
         return "relabelled" + (f" while {after.served_by} reconciles" if after.phase == "Building" else "")
     if after.claim != before.claim:
-        return f"{after.claim} claims it" if after.claim else f"{before.claim} lets go"
+        return f"{after.claim} claims it" if after.claim else f"{before.claim} releases it"
     return f"{after.served_by} {'starts' if after.phase == 'Building' else 'ends'} its reconcile"
 
 

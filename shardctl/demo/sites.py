@@ -1,4 +1,4 @@
-"""An operator that builds a page for each Site, as slowly as the Site asks."""
+"""An operator that builds a page for each Site, taking as long as `spec.buildSeconds` says."""
 
 import asyncio
 from typing import Any

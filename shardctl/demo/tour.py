@@ -1,4 +1,4 @@
-"""The guided run. Every command that it shows is really run, and every output is that command's."""
+"""The guided tour. It really runs each command that it shows, and prints the command's real output."""
 
 import contextlib
 import shlex
@@ -37,25 +37,25 @@ class Tour:
         self._services: dict[str, Process] = {}
 
     def run(self) -> Json:
-        self._provide_commands()
+        self._install_commands()
         self._command("shardctl install")
         self._cluster.apply(yaml.safe_load(files(__package__).joinpath("site-crd.yaml").read_bytes()))
         with recording(self._cluster.kubeconfig) as history:
             self._start_shards()
-            self._mend_a_typo(history)
+            self._fix_a_typo(history)
             return self._relabel_in_a_reconcile(history)
 
     def invite(self) -> Path:
         """Say how to use the cluster from another terminal, and return its kubeconfig."""
-        self._heading("It keeps running until Ctrl-C. In another terminal:")
-        self._say(f"export KUBECONFIG={shlex.quote(str(self._cluster.kubeconfig))}", "cyan")
-        self._say(f'export PATH={shlex.quote(str(self._bin))}:"$PATH"', "cyan")
+        self._heading("The cluster keeps running until Ctrl-C. In another terminal:")
+        self._print(f"export KUBECONFIG={shlex.quote(str(self._cluster.kubeconfig))}", "cyan")
+        self._print(f'export PATH={shlex.quote(str(self._bin))}:"$PATH"', "cyan")
         for line in (*_THINGS_TO_TRY, f"tail {shlex.quote(str(self._services['sites.team-a.0'].log))}"):
-            self._say(line, "cyan")
+            self._print(line, "cyan")
         return self._cluster.kubeconfig
 
-    def _provide_commands(self) -> None:
-        """One folder with both commands, as neither need be on the user's PATH."""
+    def _install_commands(self) -> None:
+        """Put shardctl and kubectl in one folder, because the user may have neither on PATH."""
         self._bin.mkdir()
         programs = {
             "shardctl": [sys.executable, "-P", "-m", "shardctl"],
@@ -66,7 +66,7 @@ class Tour:
             (self._bin / name).chmod(0o700)
 
     def _start_shards(self) -> None:
-        self._heading("2. Two shards of one operator, each a process of its own")
+        self._heading("2. Two shards of one operator, each in its own process")
         commands = {
             f"sites.team-{team}.0": f"shardctl run shardctl.demo.sites --shard team-{team} --selector team={team}"
             for team in "ab"
@@ -76,43 +76,43 @@ class Tour:
         for lease in self._services:
             self._await_lease(lease)
 
-    def _mend_a_typo(self, history: DemoHistory) -> None:
+    def _fix_a_typo(self, history: DemoHistory) -> None:
         self._heading("3. Four Sites, one with a typo in its label")
         teams = {"blog": "a", "docs": "a", "news": "b", "wiki": "bb"}
         self._cluster.apply(*(_site(name, team) for name, team in teams.items()))
-        wait_for(lambda: all(history.now(name).phase == "Ready" for name in ("blog", "docs", "news")), what="Sites")
+        wait_for(lambda: all(history.latest(name).phase == "Ready" for name in ("blog", "docs", "news")), what="Sites")
         self._command("shardctl status", status=1)
-        self._say()
+        self._print()
         self._command("shardctl move site/wiki --to team-b")
 
     def _relabel_in_a_reconcile(self, history: DemoHistory) -> Json:
         self._heading(f"4. A relabel in the middle of a reconcile that takes {_BUILD_SECONDS} s")
         self._cluster.apply(_site("shop", "a", buildSeconds=_BUILD_SECONDS))
-        wait_for(lambda: history.now("shop").phase, what="team-a to start on shop")
+        wait_for(lambda: history.latest("shop").phase, what="team-a to start on shop")
         self._command("kubectl label site shop team=b --overwrite")
-        wait_for(lambda: history.now("shop")[2:] == ("team-b", "Ready"), what="team-b to finish shop")
+        wait_for(lambda: history.latest("shop")[2:] == ("team-b", "Ready"), what="team-b to finish shop")
 
-        self._heading("5. Who owned it when, from a watch on the API server")
-        self._say(f"{'TIME':>7}  {'LABEL':<8}{'CLAIM':<10}WHAT HAPPENED", "bold")
+        self._heading("5. Which shard owned shop when, from a watch on the API server")
+        self._print(f"{'TIME':>7}  {'LABEL':<8}{'CLAIM':<10}WHAT HAPPENED", "bold")
         times, states = map(list, zip(*history.states["shop"], strict=True))
         timeline = []
         for moment, before, state in zip(times, [None, *states], states, strict=False):
-            seconds, words = round(moment - times[0], 3), describe(before, state)
+            seconds, text = round(moment - times[0], 3), describe(before, state)
             colour = {"team-a.0": "blue", "team-b.0": "yellow"}.get(state.claim, "")
-            self._say(f"{seconds:>5.2f} s  {f'team={state.team}':<8}{state.claim or '-':<10}{words}", colour)
-            timeline.append({"seconds": seconds, "team": state.team, "claim": state.claim or None, "event": words})
+            self._print(f"{seconds:>5.2f} s  {f'team={state.team}':<8}{state.claim or '-':<10}{text}", colour)
+            timeline.append({"seconds": seconds, "team": state.team, "claim": state.claim or None, "event": text})
         if not one_owner(states):
             raise ShardctlError("A shard worked on shop without its claim. That is a bug: please report the above.")
-        self._say("team-b started only after team-a had finished and let go.", "green")
+        self._print("team-b started only after team-a had finished and released its claim.", "green")
 
-        self._heading("6. Who owns it now, and why")
+        self._heading("6. Which shard owns shop now, and why")
         self._command("shardctl explain site/shop")
         return {"timeline": timeline}
 
     def _await_lease(self, name: str) -> None:
         def held() -> object:
             if not self._services[name].running:
-                raise ShardctlError(f"The process for {name} ended. It said:\n{self._services[name].output[-2000:]}")
+                raise ShardctlError(f"The process for {name} ended. Its output:\n{self._services[name].output[-2000:]}")
             return self._cluster.get(LEASE.api_version, LEASE.name, name, SYSTEM_NAMESPACE)["spec"]["holderIdentity"]
 
         wait_for(held, what=f"the Lease {name} to be taken")
@@ -125,19 +125,19 @@ class Tour:
             raise ShardctlError(f"`{line}` ended with status {ended}. Its output above says why.")
 
     def _start(self, line: str, suffix: str = "") -> Process:
-        self._say(f"$ {line}{suffix}", "bold cyan")
+        self._print(f"$ {line}{suffix}", "bold cyan")
         program, *arguments = shlex.split(line)
-        # The user's own scope variables are not meant for these shards. Colour is wanted, and no animation.
+        # The user's WATCH_* variables must not limit these shards. `env` asks rich for colour, without animation.
         command = ["env", "-u", "WATCH_NAMESPACE", "-u", "WATCH_LABEL_SELECTOR", str(self._bin / program), *arguments]
         env = {"TTY_COMPATIBLE": "1", "TTY_INTERACTIVE": "0", "COLUMNS": "80"}
         return self._cluster.spawn(command, env=env)
 
-    def _heading(self, words: str) -> None:
-        self._say()
-        self._say(words, "bold reverse")
+    def _heading(self, text: str) -> None:
+        self._print()
+        self._print(text, "bold reverse")
 
-    def _say(self, words: str = "", style: str = "") -> None:
-        self._console.print(Text(words, style))
+    def _print(self, text: str = "", style: str = "") -> None:
+        self._console.print(Text(text, style))
 
 
 def _site(name: str, team: str, **spec: object) -> Json:
@@ -147,7 +147,7 @@ def _site(name: str, team: str, **spec: object) -> Json:
 
 @contextlib.contextmanager
 def open_tour(console: Console) -> Iterator[Tour]:
-    """Leaving it ends every process, and deletes every file."""
+    """Start a control plane for the tour. On exit, every process is stopped and every file is deleted."""
     console.print(Text("1. A real etcd and kube-apiserver, on loopback", "bold reverse"))
     try:
         with ControlPlane(audit=False) as plane, Cluster(plane, install=False) as cluster:

@@ -1,1 +1,1 @@
-"""An Operator SDK watches.yaml as an Operator."""
+"""Run the Helm charts and Ansible roles that an Operator SDK watches.yaml lists."""

@@ -1,4 +1,4 @@
-"""Make an Operator of a watches.yaml."""
+"""Build an Operator from a watches.yaml."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from shardctl.model.errors import BadInput
 
 
 def operator_from_file(path: Path, name: str, *, inject_owner_ref: bool = True) -> Operator:
-    """It needs no cluster, and neither Helm nor Ansible. Those are looked for when the operator is served."""
+    """Needs no cluster, Helm or Ansible. The preflight checks for the two programs when the operator starts."""
     operator, folder = Operator(name), path.absolute().parent
     for listed in read_watches(path):
         place, entry = listed.place, listed.entry

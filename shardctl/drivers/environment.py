@@ -1,7 +1,7 @@
-"""$NAME and ${NAME} in a watches.yaml.
+"""Expand the environment variables, $NAME and ${NAME}, in a watches.yaml.
 
-A reference is swapped for a plain word before the file is parsed, since `{team: ${TEAM}}` is not YAML. Its value is put
-in afterwards, so that no value can add YAML.
+Each reference is replaced by a placeholder before the file is parsed, because `{team: ${TEAM}}` is not valid YAML. The
+variable's value is inserted only after parsing, so that it cannot inject YAML.
 """
 
 import os
@@ -20,12 +20,12 @@ _BOOLEANS = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false",
 _NUMBER = re.compile(r"-?[0-9]{1,18}(\.[0-9]+)?")
 
 
-class MarkedFile:
-    """A file's `documents`, with a word in place of each reference. The methods replace the words in a part of them."""
+class FileWithVariables:
+    """A parsed file. Its `documents` hold placeholders, which the methods resolve in any part of a document."""
 
     def __init__(self, data: bytes, source: str) -> None:
         stem = f"env{secrets.token_hex(4)}x"
-        self._word = re.compile(rf"{stem}[0-9]+x")
+        self._placeholder = re.compile(rf"{stem}[0-9]+x")
         self._references: dict[str, str] = {}
 
         def placeholder_for(reference: re.Match[str]) -> str:
@@ -36,19 +36,21 @@ class MarkedFile:
         text = _REFERENCE.sub(placeholder_for, decode_file(data, source))
         self.documents = load_documents(text.encode(), source)
         scalars = (each for each in yaml.parse(text, yaml.CSafeLoader) if isinstance(each, yaml.ScalarEvent))
-        self._bare = {each.value for each in scalars if not each.style and not each.tag} & self._references.keys()
+        self._unquoted = {each.value for each in scalars if not each.style and not each.tag} & self._references.keys()
 
     def as_written(self, part: Any) -> Any:
-        return _map_text(part, lambda text: self._word.sub(lambda word: self._references[word[0]], text))
+        return _map_text(part, lambda text: self._placeholder.sub(lambda found: self._references[found[0]], text))
 
     def as_text(self, part: Any) -> Any:
-        """A reference to a variable that is not set stays as it is written."""
+        """Expand each reference to text. A reference to an unset variable stays as it is written."""
         return _map_text(part, self._expand)
 
     def as_data(self, part: Any) -> Any:
-        """Like `as_text`, but a value that is one reference with no quotes may be a boolean or a number."""
+        """Like `as_text`, but a value that is a single unquoted reference may become a boolean or a number."""
         return _map_text(
-            part, lambda text: _typed(self._expand(text)) if text in self._bare else self._expand(text), self._expand
+            part,
+            lambda text: _typed(self._expand(text)) if text in self._unquoted else self._expand(text),
+            self._expand,
         )
 
     def values_in(self, part: Any) -> set[str]:
@@ -60,14 +62,14 @@ class MarkedFile:
                 raise BadInput(f"the environment has no {name}. Set that variable, or write the value in its place.")
 
     def _names_in(self, part: Any) -> list[str]:
-        return [self._references[word].strip("${}") for word in self._word.findall(repr(part))]
+        return [self._references[each].strip("${}") for each in self._placeholder.findall(repr(part))]
 
     def _expand(self, text: str) -> str:
-        def value_of(word: re.Match[str]) -> str:
-            reference = self._references[word[0]]
+        def value_of(found: re.Match[str]) -> str:
+            reference = self._references[found[0]]
             return os.environ.get(reference.strip("${}"), reference)
 
-        return self._word.sub(value_of, text)
+        return self._placeholder.sub(value_of, text)
 
 
 def is_boolean(text: str) -> bool:
@@ -75,7 +77,7 @@ def is_boolean(text: str) -> bool:
 
 
 def _typed(text: str) -> bool | int | float | str:
-    """A number that would lose a digit stays text, as 0042 and 1.10 do."""
+    """The boolean or number in `text`. A number that would lose a digit, such as 0042 or 1.10, stays text."""
     word = text.strip()
     if is_boolean(word):
         return _BOOLEANS[word.lower()]

@@ -1,4 +1,4 @@
-"""What the entries of both drivers have in common."""
+"""The options of a watches.yaml entry that the Helm and Ansible drivers share."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from shardctl.model.labels import Selector
 from shardctl.model.objects import Json
 from shardctl.tasks import Limit
 
-# A run waits for its turn, and then perhaps for a chart's hooks or a playbook's `until`.
+# Seconds for one reconcile. It may wait for maxConcurrentReconciles, and then for a chart's hooks or a task's `until`.
 TIMEOUT = 3600.0
 
 _UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
@@ -18,7 +18,7 @@ _PART = re.compile(rf"([0-9]{{1,12}}(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(_UNITS)})"
 
 
 def parse_period(given: object) -> float:
-    """Read a duration, and return its seconds."""
+    """The seconds in a Go duration, such as 1h30m."""
     text = str(given).strip()
     if text != "0" and (not text or _PART.sub("", text)):
         raise BadInput(
@@ -38,12 +38,12 @@ def resync_of(entry: Entry, default: str) -> float | None:
         return parse_period(default if given is None else f"{given:g}" if isinstance(given, float) else given) or None
 
 
-def turns_of(entry: Entry) -> Limit:
+def run_limit_of(entry: Entry) -> Limit:
     return Limit(entry.max_concurrent_reconciles or os.cpu_count() or 1, "maxConcurrentReconciles")
 
 
 def requeue_asked_by(obj: Json, annotation: str) -> Requeue | None:
-    """An object may ask for a period of its own."""
+    """The requeue that the object's reconcile-period annotation asks for, if it has one."""
     text = obj["metadata"].get("annotations", {}).get(annotation)
     try:
         seconds = parse_period(text or 0)

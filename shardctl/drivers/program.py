@@ -1,4 +1,7 @@
-"""Run a program against a proxy. All of it is killed if its hook is cancelled or the instance dies."""
+"""Run Helm or Ansible with the kubeconfig of `ctx.proxy()`.
+
+The program and its child processes are killed if the hook is cancelled or the instance dies.
+"""
 
 import os
 import tempfile
@@ -8,24 +11,27 @@ from pathlib import Path
 
 from shardctl.supervisor.supervised import Supervised
 
-# Each of these would send the program past the proxy, or make it print or keep things elsewhere.
+# Variables with these prefixes would bypass the proxy, change where Helm stores releases, or make Helm print values.
 _DROPPED = ("K8S_AUTH_", "HELM_KUBE", "HELM_NAMESPACE", "HELM_DRIVER", "HELM_DEBUG", "KUBERNETES_MASTER")
-# These stay, for the proxy to refuse. Without them the program would have more permissions than it was meant to.
+# These are kept, so that the proxy refuses the request. Dropping them would give the program more permissions than
+# the user intended.
 _IMPERSONATING = ("K8S_AUTH_IMPERSONATE_", "HELM_KUBEAS")
 # kubectl sends the proxy's token only as a password in the URL, and its WebSocket client refuses such a URL.
 _SPDY = {"KUBECTL_REMOTE_COMMAND_WEBSOCKETS": "false", "KUBECTL_PORT_FORWARD_WEBSOCKETS": "false"}
 
 
 @dataclass(frozen=True)
-class Ended:
+class ProgramResult:
     status: int
     stdout: bytes
     stderr: str
 
 
-async def run_program(command: Sequence[str | Path], kubeconfig: Path, env: Mapping[str, str] | None = None) -> Ended:
+async def run_program(
+    command: Sequence[str | Path], kubeconfig: Path, env: Mapping[str, str] | None = None
+) -> ProgramResult:
     folder = kubeconfig.parent
-    # Files, not pipes, which a process that the program leaves behind would hold open.
+    # Output goes to files, because a background process of the program would hold a pipe open.
     with tempfile.TemporaryFile(dir=folder) as stdout, tempfile.TemporaryFile(dir=folder) as stderr:
         environment = {**_environment(kubeconfig), **(env or {})}
         program = Supervised(command, environment, stdout=stdout, stderr=stderr, scratch=folder)
@@ -37,7 +43,7 @@ async def run_program(command: Sequence[str | Path], kubeconfig: Path, env: Mapp
         program.detach()  # a task with `poll: 0`, or a shared SSH connection, is meant to outlast the run
         stdout.seek(0)
         stderr.seek(0)
-        return Ended(status, stdout.read(), stderr.read().decode(errors="replace"))
+        return ProgramResult(status, stdout.read(), stderr.read().decode(errors="replace"))
 
 
 def _environment(kubeconfig: Path) -> dict[str, str]:
@@ -47,7 +53,8 @@ def _environment(kubeconfig: Path) -> dict[str, str]:
         if name.startswith(_IMPERSONATING) or not name.startswith(_DROPPED)
     }
     direct = ",".join(filter(None, ("127.0.0.1", "localhost", env.get("no_proxy") or env.get("NO_PROXY"))))
-    # Clients cache discovery by the server's port, which is new each time, so the caches go when the run does.
+    # Clients cache discovery by the server's port, which is new for each run. So the caches go in the run's folder,
+    # which is deleted afterwards.
     scratch = {"TMPDIR": str(kubeconfig.parent), "KUBECACHEDIR": str(kubeconfig.parent)}
     cluster = {"KUBECONFIG": str(kubeconfig), "K8S_AUTH_KUBECONFIG": str(kubeconfig)}
     return env | scratch | cluster | _SPDY | {"no_proxy": direct, "NO_PROXY": direct}

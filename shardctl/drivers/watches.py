@@ -10,7 +10,7 @@ from typing import Annotated, Any, cast
 
 import msgspec
 
-from shardctl.drivers.environment import MarkedFile, is_boolean
+from shardctl.drivers.environment import FileWithVariables, is_boolean
 from shardctl.model.documents import MAX_BYTES
 from shardctl.model.errors import BadInput
 from shardctl.model.labels import LabelSelector
@@ -18,7 +18,7 @@ from shardctl.model.objects import GroupKind, Json
 
 _Name = Annotated[str, msgspec.Meta(min_length=1)]
 _NAMES = ("group", "version", "kind", "chart", "role", "playbook", "name")
-_TEXT = (*_NAMES, "selector", "blacklist")  # where a variable's value is text, whatever it looks like
+_TEXT = (*_NAMES, "selector", "blacklist")  # keys under which a variable never becomes a number or boolean
 _SOURCES = ("chart", "role", "playbook")
 
 
@@ -46,7 +46,7 @@ class Entry(KindName, kw_only=True):
 class HelmEntry(Entry, kw_only=True):
     chart: _Name
     override_values: dict[_Name, Any] = {}
-    dry_run_option: str | bool = ""  # accepted, and not needed
+    dry_run_option: str | bool = ""  # accepted for compatibility, and ignored
 
 
 class Finalizer(_Strict, kw_only=True):
@@ -66,29 +66,30 @@ class AnsibleEntry(Entry, kw_only=True):
     delete_all_children: bool = False
     blacklist: list[KindName] = []
     finalizer: Finalizer | None = None
-    # Accepted, and not needed: a spec is always unsafe, an annotation always wakes, and no artifact is kept.
+    # Accepted for compatibility, and ignored: a spec is always marked unsafe, a changed annotation always triggers a
+    # reconcile, and no artifacts are kept.
     mark_unsafe: bool = False
     watch_annotations_changes: bool = False
     max_runner_artifacts: int = 0
 
 
 @dataclass(frozen=True)
-class Listed:
-    place: str  # the words that point to the entry in an error
+class LocatedEntry:
+    place: str  # the prefix for errors, such as "watches.yaml, entry 2 (App)"
     entry: HelmEntry | AnsibleEntry
-    secrets: set[str]  # what its `vars` took from the environment, which a pod often fills from Secrets
+    secrets: set[str]  # the values that `vars` took from the environment, which may come from Secrets
 
 
 @contextlib.contextmanager
 def located(place: str) -> Iterator[None]:
-    """Say where in the file a `BadInput` from the block is."""
+    """Put `place` in front of the message of any `BadInput` that the block raises."""
     try:
         yield
     except BadInput as error:
         raise BadInput(f"{place}: {error}") from None
 
 
-def read_watches(path: Path) -> list[Listed]:
+def read_watches(path: Path) -> list[LocatedEntry]:
     file = _read(path)
     lists = [each for each in file.documents if each is not None]
     if not all(isinstance(each, list) for each in lists) or not any(lists):
@@ -106,24 +107,24 @@ def read_watches(path: Path) -> list[Listed]:
                 raise BadInput(
                     f"kind: entry {first} lists {entry.kind} already. Keep one entry for it, at one version."
                 )
-        entries.append(Listed(place, entry, _secrets(item, file)))
+        entries.append(LocatedEntry(place, entry, _secrets(item, file)))
     return entries
 
 
-def _read(path: Path) -> MarkedFile:
+def _read(path: Path) -> FileWithVariables:
     try:
         with path.open("rb") as file:
-            return MarkedFile(file.read(MAX_BYTES + 1), str(path))
+            return FileWithVariables(file.read(MAX_BYTES + 1), str(path))
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}. Give the path of a watches.yaml.") from None
 
 
-def _expanded(mapping: dict[object, object], file: MarkedFile) -> Json:
-    """An entry or its finalizer, with the environment put in. A key with nothing after it is as good as absent."""
+def _expanded(mapping: dict[object, object], file: FileWithVariables) -> Json:
+    """An entry or its finalizer, with environment variables expanded. A key with no value is dropped."""
     expanded = {}
-    for marked, part in mapping.items():
-        key = str(file.as_text(marked))
-        if key == "overrideValues":  # the Helm driver has rules of its own for these
+    for raw_key, part in mapping.items():
+        key = str(file.as_text(raw_key))
+        if key == "overrideValues":  # the Helm driver expands these by other rules
             value = file.as_written(part)
         elif key == "finalizer" and isinstance(part, dict):
             value = _expanded(part, file)
@@ -142,7 +143,7 @@ def _expanded(mapping: dict[object, object], file: MarkedFile) -> Json:
     return expanded
 
 
-def _secrets(item: dict[object, object], file: MarkedFile) -> set[str]:
+def _secrets(item: dict[object, object], file: FileWithVariables) -> set[str]:
     finalizer = item.get("finalizer")
     variables = [item.get("vars"), finalizer.get("vars") if isinstance(finalizer, dict) else None]
     return {value for value in file.values_in(variables) if not is_boolean(value)}

@@ -1,1 +1,1 @@
-"""Run another program, so that nothing of it outlives this process."""
+"""Run another program so that none of its processes outlives this one."""

@@ -1,4 +1,4 @@
-"""One run of a program, with all that it starts."""
+"""Start, stop and wait for a program, together with every process that it starts."""
 
 import asyncio
 import contextlib
@@ -13,15 +13,15 @@ from typing import IO
 
 from shardctl.supervisor import watchdog
 
-_POLL_SECONDS = 0.02  # uvloop cannot start a process in a given group, so it cannot wait for one either
+_POLL_SECONDS = 0.02  # uvloop cannot start a process in a given group, so this module uses Popen and polls it
 
 _Stream = IO[bytes] | int | None
 
 
 class Supervised:
-    """The program dies with this process, even on SIGKILL. Its owner must call `kill`, `end` or `detach`.
+    """A running program that dies with this process, even on SIGKILL. The caller must call `kill`, `end` or `detach`.
 
-    It has a process group of its own, so Ctrl-C does not reach it. If it cannot start, `OSError` is raised.
+    The program has its own process group, so it does not receive Ctrl-C. Raises `OSError` if it cannot be started.
     """
 
     def __init__(
@@ -80,7 +80,7 @@ class Supervised:
         """Kill the program, and whatever it has started. A second call does nothing."""
         if self._watchdog.returncode is None:
             watchdog.kill_program(self._watchdog.pid, self._marker)
-            self._process.kill()  # it may have left the group and cleared its environment
+            self._process.kill()  # in case the program has left the group and cleared its environment
             self._process.wait()
             self.detach()
 
@@ -91,7 +91,7 @@ class Supervised:
 
 
 def _start_watchdog(marker: str, scratch: Path | None) -> subprocess.Popen[bytes]:
-    # It inherits the mask, so a signal to the group does not end it, even before Python has started.
+    # The watchdog inherits the blocked signals, so a signal to the group cannot end it, even while Python is starting.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     try:
         command = [sys.executable, "-P", watchdog.__file__, marker, *([str(scratch)] if scratch else [])]

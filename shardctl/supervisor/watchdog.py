@@ -1,7 +1,7 @@
 """Kill a supervised program when its supervisor dies.
 
-It runs as a script, in a process that leads the program's process group. It imports nothing of shardctl, so that it
-starts quickly. Its standard input is a pipe from the supervisor, which closes however the supervisor ends.
+This file runs as a script, in the process that leads the program's process group. It imports nothing of shardctl, so
+that it starts quickly. Its standard input is a pipe from the supervisor, which closes however the supervisor ends.
 """
 
 import contextlib
@@ -13,12 +13,12 @@ import psutil
 
 
 def kill_program(watchdog: int, marker: str) -> None:
-    """Kill the processes that are in the watchdog's group or have the variable `marker`, and their descendants.
+    """Kill the processes that are in the watchdog's group or have `marker` in their environment, and descendants.
 
     The group alone is not enough: Ansible's workers leave it, and an `async` task leaves the process tree too.
     """
     stopped: list[psutil.Process] = []
-    # Each is stopped first, so that it cannot start another unseen.
+    # Suspend every process first, so that none can start a new one between the search and the kill.
     while found := [process for process in _processes_of(watchdog, marker) if process not in stopped]:
         for process in found:
             with contextlib.suppress(psutil.Error):
@@ -32,9 +32,9 @@ def kill_program(watchdog: int, marker: str) -> None:
 def _processes_of(watchdog: int, marker: str) -> list[psutil.Process]:
     since = psutil.Process(watchdog).create_time()
     found: list[psutil.Process] = []
-    others: dict[int, list[psutil.Process]] = {}  # by their parent
+    others: dict[int, list[psutil.Process]] = {}  # by the parent's pid
     for pid in set(psutil.pids()) - {watchdog}:
-        with contextlib.suppress(psutil.Error, OSError):  # it has ended, or is another user's
+        with contextlib.suppress(psutil.Error, OSError):  # the process has ended, or is another user's
             process = psutil.Process(pid)
             if os.getpgid(pid) == watchdog:
                 found.append(process)
@@ -43,7 +43,7 @@ def _processes_of(watchdog: int, marker: str) -> list[psutil.Process]:
                 siblings.append(process)
                 if marker in process.environ():
                     found.append(siblings.pop())
-    for process in found:  # the list grows, down to the last descendant
+    for process in found:  # the list grows during the loop, until it has every descendant
         found += others.pop(process.pid, [])
     return found
 

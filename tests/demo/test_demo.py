@@ -35,24 +35,24 @@ def demo(tmp_path, monkeypatch):
         process.stop()
 
 
-def test_it_tells_its_story_can_be_used_from_another_shell_and_leaves_nothing(demo):
+def test_the_demo_shows_a_handover_can_be_used_from_another_shell_and_cleans_up(demo):
     process, folder = demo
     process.wait_for_line('"kubeconfig"', timeout=240)
-    story, brace, result = wait_for(lambda: process.output.endswith("}\n") and process.output).partition("\n{")
+    tour, brace, result = wait_for(lambda: process.output.endswith("}\n") and process.output).partition("\n{")
     claims = [step["claim"] for step in json.loads(brace + result)["timeline"]]
     assert [claim for claim, before in zip(claims, [0, *claims], strict=False) if claim != before] == [
         *(None, "team-a.0"),
         *(None, "team-b.0"),
     ]
-    assert "Site default/wiki moved" in story
+    assert "Site default/wiki moved" in tour
 
-    script = "\n".join([*re.findall(r"^export .*", story, re.MULTILINE), "kubectl get sites && shardctl check"])
+    script = "\n".join([*re.findall(r"^export .*", tour, re.MULTILINE), "kubectl get sites && shardctl check"])
     shell = subprocess.run(["/bin/sh", "-c", script], env={"PATH": "/nowhere"}, capture_output=True, text=True)
     assert "shop" in shell.stdout and "5 objects, no problems" in shell.stdout, shell.stderr
 
-    picture = draw(story)
+    picture = draw(tour)
     drawn = "".join(ElementTree.fromstring(picture).itertext()).replace("\xa0", " ")
-    assert "team-a.0 lets go" in drawn and str(folder) not in drawn
+    assert "team-a.0 releases it" in drawn and str(folder) not in drawn
     assert re.findall(r"https?://[^\"]+", picture) == ["http://www.w3.org/2000/svg"]
 
     started = children(process.pid)
@@ -64,14 +64,14 @@ def test_it_tells_its_story_can_be_used_from_another_shell_and_leaves_nothing(de
             os.kill(pid, 0)
 
 
-def test_sigterm_while_it_starts_leaves_nothing(demo):
+def test_sigterm_during_startup_leaves_no_process_or_file(demo):
     process, folder = demo
     wait_for(lambda: any(log.stat().st_size for log in folder.glob("*/kube-apiserver.log")), 240)
     assert process.stop() == 128 + signal.SIGTERM
     assert left_behind(folder) == [] and "Traceback" not in process.output
 
 
-def test_its_verdict_fails_when_a_claim_moves_during_a_reconcile():
+def test_the_ownership_check_fails_when_a_claim_moves_during_a_reconcile():
     building = State("a", "team-a.0", "team-a", "Building")
     assert one_owner([building, building._replace(phase="Ready"), State("b", "", "team-a", "Ready")])
     assert not one_owner([building, building._replace(claim="team-b.0")])

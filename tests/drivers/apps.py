@@ -1,4 +1,4 @@
-"""The kind that the drivers' tests serve, and ways to see what a driver does."""
+"""The kind that the drivers' tests serve, and functions that observe a driver."""
 
 from pathlib import Path
 
@@ -25,7 +25,7 @@ def playbook(folder, *tasks):
 
 
 def becomes(cluster, obj, type, status="True"):
-    """Wait for a condition that is about the object's present spec."""
+    """Wait for a condition whose observedGeneration is the object's current generation."""
 
     def reached():
         live = cluster.fresh(obj)

@@ -1,4 +1,4 @@
-"""Charts for the Helm driver's tests, and ways to see its releases."""
+"""Charts for the Helm driver's tests, and a function that lists a release's revisions."""
 
 import pytest
 
@@ -7,7 +7,7 @@ from tests.kit import SECRET
 DEPLOYMENT = ("apps/v1", "Deployment")
 SERVICE = ("v1", "Service")
 JOB = ("batch/v1", "Job")
-both = pytest.mark.parametrize("helm", ["helm3", "helm4"], indirect=True)
+both_helms = pytest.mark.parametrize("helm", ["helm3", "helm4"], indirect=True)
 
 
 def revisions(cluster, ns):

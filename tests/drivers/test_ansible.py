@@ -95,7 +95,7 @@ def test_a_playbook_that_does_not_load_says_why(cluster, ns, load, tmp_path):
     assert "nonesuch" in becomes(cluster, web, "Failure")["message"]
 
 
-def test_losing_the_lease_ends_the_run_and_all_that_it_started(cluster, ns, load, tmp_path):
+def test_losing_the_lease_kills_every_process_of_the_run(cluster, ns, load, tmp_path):
     relay, kubeconfig = cluster.relay()
     task = {"shell": "echo $$ > {{ pidFile }}.new; mv {{ pidFile }}.new {{ pidFile }}; exec sleep 300"}
     operator = load(playbook=playbook(tmp_path, task), snakeCaseParameters=False, manageStatus=False)
@@ -150,7 +150,7 @@ def test_a_run_is_set_up_as_in_the_operator_sdks_image(cluster, ns, load, tmp_pa
     assert seen["metadata"]["labels"] == {"team": "a"} and "apps.shardctl.io" not in json.dumps(seen["metadata"])
 
 
-def test_ansible_inventory_takes_the_place_of_the_local_one(cluster, ns, load, tmp_path, monkeypatch):
+def test_ansible_inventory_replaces_the_default_inventory(cluster, ns, load, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("ANSIBLE_INVENTORY", "inventory")
     with pytest.raises(BadInput, match="ANSIBLE_INVENTORY names inventory, which does not exist"):
@@ -197,7 +197,7 @@ def test_a_task_sends_a_metric_once_the_port_is_free(cluster, ns, load, tmp_path
         task = {"uri": send | {"body": body}, "when": "greet"}
         cluster.serve(load(playbook=playbook(tmp_path, task)), "a", namespaces=[ns])
         becomes(cluster, web, "Successful")
-    assert "osdk_metric reaches another process" in capsys.readouterr().err
+    assert "osdk_metric's port is in use by another process" in capsys.readouterr().err
     cluster.patch(web, {"spec": {"greet": True}})
     becomes(cluster, web, "Successful")
     assert REGISTRY.get_sample_value("apps_greeted") == 1

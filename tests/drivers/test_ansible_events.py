@@ -3,7 +3,7 @@ import json
 import pytest
 
 from shardctl.drivers.ansible.events import Task, failure_of, output_of
-from shardctl.drivers.program import Ended
+from shardctl.drivers.program import ProgramResult
 
 FORBIDDEN = 'pods "db" is forbidden'
 STATUS = json.dumps({"kind": "Status", "message": FORBIDDEN})
@@ -22,8 +22,8 @@ def redact(text):
     ],
 )
 def test_a_refused_exec_fails_with_the_reason_for_the_refusal(body, cause):
-    said = f"Failed: (0)\nReason: Handshake status 403 Forbidden -+-+- {{'date': 'today'}} -+-+- {body}\n"
-    failure = failure_of([Task("Dump", "failed", "k8s_exec", {"msg": said})], Ended(2, b"", ""), redact)
+    output = f"Failed: (0)\nReason: Handshake status 403 Forbidden -+-+- {{'date': 'today'}} -+-+- {body}\n"
+    failure = failure_of([Task("Dump", "failed", "k8s_exec", {"msg": output})], ProgramResult(2, b"", ""), redact)
     assert failure == f'The task "Dump" failed: Failed: {cause}'
 
 
@@ -31,7 +31,7 @@ HEADERS = "\nReason: Forbidden\nHTTP response headers: {'Date': 'today'}"
 
 
 @pytest.mark.parametrize(
-    ("said", "cause"),
+    ("output", "cause"),
     [
         (
             f"Exception '403{HEADERS}\nHTTP response body: {STATUS.encode()}\nOriginal traceback: \n x' raised",
@@ -44,14 +44,14 @@ HEADERS = "\nReason: Forbidden\nHTTP response headers: {'Date': 'today'}"
         ('It answers {"message": "no", "code": 7}', 'It answers {"message": "no", "code": 7}'),
     ],
 )
-def test_a_refused_request_fails_with_the_servers_message(said, cause):
-    failure = failure_of([Task("Read", "failed", "k8s_info", {"msg": said})], Ended(2, b"", ""), redact)
+def test_a_refused_request_fails_with_the_servers_message(output, cause):
+    failure = failure_of([Task("Read", "failed", "k8s_info", {"msg": output})], ProgramResult(2, b"", ""), redact)
     assert failure == f'The task "Read" failed: {cause}'
 
 
-def test_an_exec_that_gets_no_answer_fails_with_its_reason():
+def test_an_exec_that_gets_no_response_fails_with_its_reason():
     task = Task("Dump", "failed", "k8s_exec", {"msg": "Failed: (0)\nReason: Invalid WebSocket Header\n"})
-    assert failure_of([task], Ended(2, b"", ""), redact).endswith("failed: Failed: Invalid WebSocket Header")
+    assert failure_of([task], ProgramResult(2, b"", ""), redact).endswith("failed: Failed: Invalid WebSocket Header")
 
 
 def test_a_tasks_output_has_no_secret_and_no_arguments():

@@ -52,6 +52,6 @@ def test_a_wrong_change_is_refused_and_changes_nothing(name, types, message):
 
 
 @pytest.mark.parametrize("type", ["counter", "gauge"])
-def test_a_name_of_the_instances_own_is_refused(type):
+def test_the_name_of_one_of_shardctls_own_metrics_is_refused(type):
     with pytest.raises(BadInput, match="cannot name a metric"):
         send("python_info", **{type: {}})

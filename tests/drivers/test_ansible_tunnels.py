@@ -57,7 +57,7 @@ def test_a_refused_tunnel_says_why_in_the_failure(cluster, ns, load, kubelet, tm
     assert not kubelet.sessions
 
 
-def test_a_tunnel_is_closed_when_its_object_leaves(cluster, ns, load, kubelet, tmp_path):
+def test_a_tunnel_is_closed_when_its_object_leaves_the_shard(cluster, ns, load, kubelet, tmp_path):
     [web] = cluster.apply(app(ns, labels={"team": "a"}))
     operator = load(playbook=playbook(tmp_path, on_pod("k8s_exec", ns, command="sleep 300")))
     cluster.serve(operator, "a", selector="team=a", namespaces=[ns])

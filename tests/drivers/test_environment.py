@@ -41,7 +41,7 @@ def read(tmp_path, monkeypatch):
         ("${NOT_SET} $NOT_SET $1 $", "", "${NOT_SET} $NOT_SET $1 $"),
     ],
 )
-def test_a_variable_is_text_unless_it_stands_alone_and_adds_no_yaml(read, written, value, result):
+def test_a_variable_cannot_inject_yaml_and_is_text_unless_it_is_alone_and_unquoted(read, written, value, result):
     assert repr(read("vars:", f"  flag: {written}", X=value).entry.vars) == repr({"flag": result})
 
 
@@ -77,11 +77,11 @@ def test_a_setting_whose_variable_is_not_set_is_refused(read):
         read("selector: {matchLabels: {shard: ${NOT_SET}}}")
 
 
-def test_what_vars_take_from_the_environment_is_a_secret(read):
+def test_values_that_vars_take_from_the_environment_count_as_secrets(read):
     lines = ["vars: {a: $A, flag: $FLAG}", "finalizer: {name: $NAME, vars: {b: x$B}}"]
     assert read(*lines, A="hunter2", B="123456", FLAG="false", NAME="last").secrets == {"hunter2", "123456"}
 
 
-def test_override_values_reach_the_helm_driver_as_written(read):
+def test_override_values_are_passed_to_the_helm_driver_as_written(read):
     entry = read("overrideValues: {a: ${X}, b: '$X$X'}", head=f"{KIND}  chart: $X\n", X="web").entry
     assert (entry.chart, entry.override_values) == ("web", {"a": "${X}", "b": "$X$X"})

@@ -1,4 +1,4 @@
-"""A 403 inside a run is the shard's `Forbidden`, and the run's error is the object's Event."""
+"""A 403 in a Helm or Ansible run is reported as the shard's `Forbidden` problem, and in an Event on the object."""
 
 import json
 
@@ -12,7 +12,7 @@ NEEDS = [rule("drivers.shardctl.io", "apps apps/status"), rule("", "events secre
 
 
 @pytest.mark.parametrize("driver", ["helm", "ansible"])
-def test_a_run_that_lacks_a_right(cluster, ns, load, helm, tmp_path, driver):
+def test_a_missing_permission_is_reported_until_it_is_granted(cluster, ns, load, helm, tmp_path, driver):
     task = {"name": "Publish", "kubernetes.core.k8s": {"definition": manifest(CONFIG_MAP, "web", ns)}}
     operator = load(chart=CHART) if driver == "helm" else load(playbook=playbook(tmp_path, task))
     user = cluster.user()

@@ -7,7 +7,7 @@ import pytest
 
 from shardctl.testing import binary, wait_for
 from tests.drivers.apps import CHART, PARTITION, alive, app, becomes, recorded
-from tests.drivers.releases import DEPLOYMENT, JOB, both, revisions
+from tests.drivers.releases import DEPLOYMENT, JOB, both_helms, revisions
 from tests.kit import CLUSTER_ROLE, CONFIG_MAP, SECRET, condition, manifest
 
 pytestmark = pytest.mark.usefixtures("helm")
@@ -22,8 +22,8 @@ def by_hand(helm, cluster, ns, *arguments):
     subprocess.run(command, check=True, capture_output=True)
 
 
-@both
-def test_a_release_is_installed_mended_upgraded_and_uninstalled(cluster, ns, load, monkeypatch, collector):
+@both_helms
+def test_a_release_is_installed_corrected_upgraded_and_uninstalled(cluster, ns, load, monkeypatch, collector):
     monkeypatch.setenv("TAG", "2")
     operator = load(chart=CHART, overrideValues={"image.tag": "v$TAG", "debug": False, "hosts": "a,b=c"})
     ended = recorded(operator)
@@ -83,8 +83,8 @@ def test_a_restart_and_a_resync_write_nothing_but_a_new_chart_is_deployed(cluste
     wait_for(lambda: data(cluster, ns)["greeting"] == "next")
 
 
-@both
-def test_a_failed_upgrade_is_retried_and_rolled_back_once_the_spec_is(cluster, ns, load):
+@both_helms
+def test_a_failed_upgrade_is_retried_and_rolled_back_once_the_spec_is_reverted(cluster, ns, load):
     operator = load(chart=CHART)
     ended = recorded(operator)
     [web] = cluster.apply(app(ns))
@@ -95,7 +95,7 @@ def test_a_failed_upgrade_is_retried_and_rolled_back_once_the_spec_is(cluster, n
     assert failed["reason"] == "UpgradeError"
     assert "spec.replicas" in failed["message"]
     wait_for(lambda: len(ended) >= 3)
-    assert [each.change for each in ended[1:3]] == ["modified", "retry"]  # and not the echo of Helm's own writes
+    assert [each.change for each in ended[1:3]] == ["modified", "retry"]  # Helm's own writes trigger nothing
     assert data(cluster, ns)["extra"] == "half done"
 
     cluster.patch(web, {"spec": {"replicas": None, "extra": None}})
@@ -131,7 +131,7 @@ def test_losing_the_lease_ends_helm_and_the_next_owner_recovers_the_release(clus
     assert pending not in revisions(cluster, ns).values()
 
 
-@both
+@both_helms
 def test_a_release_of_the_operator_sdk_is_taken_over_in_place(cluster, ns, load):
     by_hand(binary("helm3"), cluster, ns, "install", "web", CHART, "--set=greeting=hi")
     old = app(ns, greeting="hi")
@@ -162,8 +162,8 @@ def test_a_release_of_another_chart_is_neither_upgraded_nor_uninstalled(cluster,
     before = cluster.list(*SECRET, ns)
     web, long = cluster.apply(app(ns), app(ns, "x" * 70))
     cluster.serve(load(chart=CHART), "a", namespaces=[ns])
-    assert "is of the chart other" in becomes(cluster, web, "ReleaseFailed")["message"]
-    assert "stops at 53 characters" in becomes(cluster, long, "ReleaseFailed")["message"]
+    assert "but its chart is other" in becomes(cluster, web, "ReleaseFailed")["message"]
+    assert "at most 53 characters" in becomes(cluster, long, "ReleaseFailed")["message"]
     cluster.delete(web)
     cluster.delete(long)
     wait_for(lambda: not cluster.fresh(web) and not cluster.fresh(long))

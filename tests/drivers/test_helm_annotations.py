@@ -2,7 +2,7 @@ import pytest
 
 from shardctl.testing import wait_for
 from tests.drivers.apps import CHART, PARTITION, app, becomes
-from tests.drivers.releases import DEPLOYMENT, both, revisions, write_chart
+from tests.drivers.releases import DEPLOYMENT, both_helms, revisions, write_chart
 from tests.kit import CONFIG_MAP, condition
 
 pytestmark = pytest.mark.usefixtures("helm")
@@ -29,7 +29,7 @@ def annotate(cluster, obj, name, value, **spec):
     cluster.patch(obj, {"metadata": {"annotations": {f"{SDK}/{name}": value}}, "spec": spec})
 
 
-@both
+@both_helms
 def test_upgrade_force_replaces_objects(cluster, ns, load):
     [web] = cluster.apply(app(ns))
     cluster.serve(load(chart=CHART), "a", namespaces=[ns])
@@ -44,7 +44,7 @@ def test_upgrade_force_replaces_objects(cluster, ns, load):
     assert live["metadata"]["labels"][PARTITION] == "a.0"
 
 
-@both
+@both_helms
 def test_a_rollback_replaces_objects_only_if_rollback_force_is_true(cluster, ns, load):
     [web] = cluster.apply(app(ns))
     cluster.serve(load(chart=CHART), "a", namespaces=[ns])
@@ -69,8 +69,8 @@ def test_a_rollback_patches_what_cannot_be_replaced(cluster, ns, load, tmp_path)
     assert cluster.get(*CONFIG_MAP, "web", ns)["data"] == {"a": "1"}
 
 
-@both
-def test_uninstall_wait_holds_the_object_until_its_release_is_gone_through_a_restart(cluster, ns, load, collector):
+@both_helms
+def test_uninstall_wait_holds_the_object_until_its_release_is_gone_even_across_a_restart(cluster, ns, load, collector):
     waiting, hasty = cluster.apply(app(ns, far=True), app(ns, "hasty"))
     annotate(cluster, waiting, "uninstall-wait", "true")
     first = cluster.serve(load(chart=CHART), "a", namespaces=[ns])

@@ -6,9 +6,9 @@ import random
 
 import pytest
 
-from shardctl.drivers.helm.drift import repair_of
+from shardctl.drivers.helm.drift import drift_patch
 from shardctl.drivers.helm.drift_correction import DriftBackoff
-from shardctl.drivers.helm.history import Move, Revision, next_move
+from shardctl.drivers.helm.history import Action, Revision, next_action
 from shardctl.drivers.helm.manifest import objects_in
 from shardctl.model.errors import ShardctlError
 from shardctl.model.objects import merged
@@ -21,25 +21,25 @@ def revision(number, status, inputs=""):
 
 
 @pytest.mark.parametrize(
-    ("history", "move"),
+    ("history", "action"),
     [
-        ([], Move.INSTALL),
-        (["failed"], Move.INSTALL),
-        (["pending-install"], Move.INSTALL),
-        (["superseded", "uninstalled"], Move.INSTALL),
-        (["deployed 1.same"], Move.STAY),
-        (["deployed 1.other"], Move.UPGRADE),
-        (["deployed"], Move.COMPARE),
-        (["superseded 1.same", "deployed 1.same"], Move.COMPARE),  # upgraded by hand, so the label is inherited
-        (["deployed 1.other", "failed"], Move.UPGRADE),
-        (["superseded 1.other", "pending-upgrade"], Move.UPGRADE),
-        (["deployed 1.same", "failed"], Move.ROLL_BACK),
-        (["deployed 1.same", "failed", "pending-rollback"], Move.ROLL_BACK),
-        (["deployed 1.same", "superseded", "failed"], Move.ROLL_BACK),  # as a failed rollback leaves it
+        ([], Action.INSTALL),
+        (["failed"], Action.INSTALL),
+        (["pending-install"], Action.INSTALL),
+        (["superseded", "uninstalled"], Action.INSTALL),
+        (["deployed 1.same"], Action.NOTHING),
+        (["deployed 1.other"], Action.UPGRADE),
+        (["deployed"], Action.COMPARE),
+        (["superseded 1.same", "deployed 1.same"], Action.COMPARE),  # upgraded by hand, so the label is inherited
+        (["deployed 1.other", "failed"], Action.UPGRADE),
+        (["superseded 1.other", "pending-upgrade"], Action.UPGRADE),
+        (["deployed 1.same", "failed"], Action.ROLL_BACK),
+        (["deployed 1.same", "failed", "pending-rollback"], Action.ROLL_BACK),
+        (["deployed 1.same", "superseded", "failed"], Action.ROLL_BACK),  # as a failed rollback leaves it
     ],
 )
-def test_a_releases_history_decides_the_next_move(history, move):
-    assert next_move([revision(number, *each.split()) for number, each in enumerate(history, 1)], "same") is move
+def test_a_releases_history_decides_the_next_action(history, action):
+    assert next_action([revision(number, *each.split()) for number, each in enumerate(history, 1)], "same") is action
 
 
 def test_a_manifest_gives_each_object_once_and_the_items_of_a_list():
@@ -65,7 +65,7 @@ def test_a_manifest_that_cannot_be_read_is_not_quoted():
 
 
 def repaired(wanted, live, refused=()):
-    repair = repair_of({"metadata": {}, "spec": wanted}, {"metadata": {}, "spec": live}, refused)
+    repair = drift_patch({"metadata": {}, "spec": wanted}, {"metadata": {}, "spec": live}, refused)
     assert bool(repair.patch) == bool(repair.fields)
     return merged(live, repair.patch.get("spec", {}))
 
@@ -87,7 +87,7 @@ TCP, UDP = {"port": 53, "protocol": "TCP"}, {"port": 53, "protocol": "UDP"}
     ],
 )
 def test_what_others_add_or_fill_in_needs_no_repair(wanted, live):
-    assert not repair_of({"metadata": {}, "spec": wanted}, {"metadata": {}, "spec": live}).patch
+    assert not drift_patch({"metadata": {}, "spec": wanted}, {"metadata": {}, "spec": live}).patch
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,7 @@ def test_a_repair_puts_back_what_the_chart_sets_and_no_more(wanted, live, after)
     assert json.dumps(repaired(wanted, live), sort_keys=True) == json.dumps(after or wanted, sort_keys=True)
 
 
-def test_a_field_that_excludes_the_charts_goes_only_once_the_server_refuses_it():
+def test_a_field_that_conflicts_with_the_chart_is_removed_only_after_the_api_server_rejects_it():
     wanted, live = {"strategy": {"type": "Recreate"}}, {"strategy": {"type": "Rolling", "rolling": {}}, "replicas": 7}
     assert "rolling" in repaired(wanted, live)["strategy"]
     assert repaired(wanted, live, ["spec.strategy.rolling", "spec.replicas"]) == wanted | {"replicas": 7}
@@ -133,7 +133,7 @@ def random_map(rng, depth):
     return {key: random_value(rng, depth) for key in rng.sample("xyz", rng.randrange(4))}
 
 
-def test_one_repair_is_enough_whatever_the_two_hold():
+def test_a_second_repair_changes_nothing_for_any_manifest_and_live_object():
     rng = random.Random(1)
     for _ in range(3000):
         wanted, live = random_map(rng, 2), random_map(rng, 2)
@@ -143,7 +143,7 @@ def test_one_repair_is_enough_whatever_the_two_hold():
         assert (wanted, live) == before
 
 
-def test_a_repair_that_keeps_being_undone_slows_down_until_it_holds():
+def test_a_repair_that_keeps_being_undone_backs_off_until_the_drift_stops():
     now, delays = 0, []
     backoff = DriftBackoff(lambda: now)
     for _ in range(10):

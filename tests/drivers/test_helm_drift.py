@@ -4,13 +4,14 @@ import pytest
 
 from shardctl.testing import wait_for
 from tests.drivers.apps import app, becomes, recorded
-from tests.drivers.releases import DEPLOYMENT, SERVICE, both, revisions, write_chart
+from tests.drivers.releases import DEPLOYMENT, SERVICE, both_helms, revisions, write_chart
 from tests.kit import CONFIG_MAP, SECRET, SITE, condition, events
 
 pytestmark = pytest.mark.usefixtures("helm")
 
 WEBHOOKS = ("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration")
-# Helm installs all of it. A server-side apply would refuse the Deployment, and the server respells much of the rest.
+# Helm installs this chart, though a server-side apply would refuse its Deployment. The API server normalizes many of
+# the other values.
 UNTIDY = """
 apiVersion: apps/v1
 kind: Deployment
@@ -122,8 +123,8 @@ def edit(cluster, obj, *operations):
     return json.loads(cluster.kubectl("patch", *where, "--type=json", "--patch", json.dumps(patch), *shown))
 
 
-@both
-def test_whatever_helm_installs_is_deployed_and_its_drift_is_mended(cluster, ns, deploy):
+@both_helms
+def test_whatever_helm_installs_is_deployed_and_its_drift_is_corrected(cluster, ns, deploy):
     web, settle = deploy(UNTIDY)
     deployment, service, secret, site = (cluster.get(*kind, "web", ns) for kind in (DEPLOYMENT, SERVICE, SECRET, SITE))
     patched = {
@@ -186,7 +187,7 @@ def test_what_others_fill_in_or_add_stays_through_a_repair(cluster, ns, deploy):
     cluster.delete(hooks)
 
 
-def test_a_controller_that_insists_is_reported_and_not_fought_in_a_loop(cluster, ns, deploy):
+def test_a_controller_that_keeps_undoing_a_repair_is_reported_and_not_fought_in_a_loop(cluster, ns, deploy):
     web, settle = deploy(SETTINGS)
     settings = cluster.get(*CONFIG_MAP, "web", ns)
     for _ in range(3):
@@ -200,7 +201,7 @@ def test_a_controller_that_insists_is_reported_and_not_fought_in_a_loop(cluster,
     settle()
 
 
-def test_drift_that_cannot_be_mended_is_reported_and_holds_up_no_other(cluster, ns, deploy):
+def test_drift_that_cannot_be_corrected_is_reported_and_blocks_no_other_object(cluster, ns, deploy):
     web, _ = deploy(f"{SETTINGS}\n---\n{SETTINGS.replace('web', 'second')}")
     first, second = (cluster.get(*CONFIG_MAP, name, ns) for name in ("web", "second"))
     cluster.patch(first, {"data": {"a": "theirs"}, "immutable": True})
@@ -227,8 +228,8 @@ def test_a_refused_repair_shows_nothing_from_the_environment(cluster, ns, deploy
     assert "<withheld>" in message and "from-the-environment" not in message
 
 
-@both
-def test_a_kept_object_outlives_its_parent_and_a_hook_is_not_kept_up(cluster, ns, deploy, collector):
+@both_helms
+def test_a_kept_object_outlives_its_parent_and_a_hooks_drift_is_not_corrected(cluster, ns, deploy, collector):
     def settings(name, annotation="x: z"):
         return f"{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}, annotations: {{helm.sh/{annotation}}}}}}}"
 

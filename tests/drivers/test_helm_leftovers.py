@@ -1,13 +1,13 @@
-"""What a failed install or upgrade has made goes once the spec no longer asks for it."""
+"""Objects and fields that a failed install or upgrade added are removed once the spec no longer asks for them."""
 
 import subprocess
 
 import pytest
 
-from shardctl.drivers.helm.drift import removal_of
+from shardctl.drivers.helm.drift import removal_patch
 from shardctl.testing import wait_for
 from tests.drivers.apps import app, becomes
-from tests.drivers.releases import DEPLOYMENT, both, revisions, write_chart
+from tests.drivers.releases import DEPLOYMENT, both_helms, revisions, write_chart
 from tests.kit import CONFIG_MAP, events, rule
 from tests.webhook import webhook
 
@@ -59,7 +59,7 @@ def variables(cluster, ns):
     return [each["name"] for each in container["env"]]
 
 
-@both
+@both_helms
 def test_the_edit_that_fixes_a_first_install_removes_only_what_it_drops(cluster, ns, load, chart):
     [web] = cluster.apply(app(ns, debug=True, schedule="never", maps=["data", "kept", "taken"]))
     cluster.serve(load(chart=chart), "a", namespaces=[ns])
@@ -104,14 +104,14 @@ def test_a_leftover_that_cannot_be_removed_is_reported_and_blocks_nothing(cluste
     becomes(cluster, web, "ReleaseFailed")
     cluster.patch(web, {"spec": {"a": {"debug": None}, "other": "good"}})
     becomes(cluster, web, "Deployed")
-    [said] = events(cluster, web, "LeftoverKept")
-    assert "ConfigMap web" in said and "immutable" in said
+    [output] = events(cluster, web, "LeftoverKept")
+    assert "ConfigMap web" in output and "immutable" in output
 
 
-def test_a_removal_that_is_cut_short_is_finished_before_the_next_upgrade(cluster, ns, load, chart):
+def test_an_interrupted_removal_is_finished_before_the_next_upgrade(cluster, ns, load, chart):
     def review(new, old):
         if "DEBUG" in str(old["spec"]) and "DEBUG" not in str(new["spec"]):
-            new["metadata"] = "broken"  # which the API server answers with a 500
+            new["metadata"] = "broken"  # the API server responds to this with a 500
 
     [web] = cluster.apply(app(ns, debug=True, schedule="never"))
     instance = cluster.serve(load(chart=chart), "a", namespaces=[ns])
@@ -179,4 +179,4 @@ A, B = {"name": "a"}, {"name": "b"}
     ],
 )
 def test_only_what_the_failed_attempt_has_written_is_removed(dropped, wanted, live, patch):
-    assert removal_of({"spec": dropped}, [{"spec": wanted}], {"spec": live}) == ({"spec": patch} if patch else {})
+    assert removal_patch({"spec": dropped}, [{"spec": wanted}], {"spec": live}) == ({"spec": patch} if patch else {})

@@ -4,7 +4,7 @@ import pytest
 
 from shardctl.testing import wait_for
 from tests.drivers.apps import app, becomes
-from tests.drivers.releases import both, revisions, write_chart
+from tests.drivers.releases import both_helms, revisions, write_chart
 from tests.kit import CONFIG_MAP, crd, manifest, unique
 
 pytestmark = pytest.mark.usefixtures("helm")
@@ -66,7 +66,7 @@ def deploy(cluster, ns, operator, *names):
     return objects
 
 
-@both
+@both_helms
 def test_a_release_is_upgraded_and_uninstalled_after_a_version_is_retired(cluster, ns, load, widgets):
     grown, shrunk, deleted = deploy(cluster, ns, load(chart=widgets.chart), "grown", "shrunk", "deleted")
     uid = cluster.get(f"{widgets.group}/v1", "Widget", "grown")["metadata"]["uid"]
@@ -105,7 +105,7 @@ def test_an_object_is_not_created_again_at_a_version_that_lacks_its_fields(clust
     assert widgets.sizes() == {}
 
 
-def test_a_kind_that_has_gone_blocks_nothing_and_is_kept_up_again_if_it_returns(cluster, ns, load, widgets):
+def test_a_removed_kind_blocks_nothing_and_its_objects_are_recreated_if_it_returns(cluster, ns, load, widgets):
     operator = load(chart=widgets.chart, reconcilePeriod="1s")
     plain, deleted, stays = deploy(cluster, ns, operator, "plain", "deleted", "stays")
     widgets.remove()

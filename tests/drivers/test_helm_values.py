@@ -8,7 +8,7 @@ from shardctl.drivers.helm.overrides import read_overrides
 from shardctl.model.errors import BadInput
 from shardctl.testing import wait_for
 from tests.drivers.apps import app, becomes, recorded
-from tests.drivers.releases import both, revisions, write_chart
+from tests.drivers.releases import both_helms, revisions, write_chart
 from tests.kit import CONFIG_MAP, SECRET
 
 pytestmark = pytest.mark.usefixtures("helm")
@@ -32,8 +32,8 @@ def rendered(tmp_path, expression, values, *flags):
     return json.loads(Helm.find().template(Path(chart), values, *flags).partition("result: ")[2])
 
 
-@both
-def test_an_integer_stays_one_wherever_it_is(tmp_path):
+@both_helms
+def test_an_integer_stays_an_integer_at_any_path(tmp_path):
     deep = {"k": -2_000_000}
     for _ in range(29):
         deep = {"k": deep}
@@ -49,14 +49,14 @@ def test_an_integer_stays_one_wherever_it_is(tmp_path):
     assert json.loads(rendered(tmp_path, "toJson .Values", values)) == values
 
 
-def test_an_integer_that_helm_cannot_be_pointed_to_still_arrives(tmp_path):
+def test_an_integer_at_a_path_that_set_cannot_express_still_arrives(tmp_path):
     values = {"": 1, "a\0": 2}
     for _ in range(40):
         values = values | {"k": values}
     assert json.loads(rendered(tmp_path, "toJson .Values", values)) == values
 
 
-@both
+@both_helms
 def test_an_override_is_read_as_helm_reads_set_string(tmp_path):
     given = {
         "comma": r"a\,b",
@@ -87,8 +87,8 @@ def test_an_override_replaces_only_what_its_path_names(tmp_path):
     assert overrides(**{"proxy.port": 80}).over({"proxy": "none"}) == {"proxy": {"port": 80}}
 
 
-@both
-def test_a_go_template_in_an_override_is_run_after_the_environment_is_put_in(monkeypatch):
+@both_helms
+def test_a_go_template_in_an_override_is_run_after_the_environment_is_expanded(monkeypatch):
     variables = {"IMAGE": "quay.io/app:v2", "ODD": 'a"b\nc', "NESTED": "${IMAGE}/$NONE.", "BRACES": "{{ x", "a.b": "c"}
     for name, value in variables.items():
         monkeypatch.setenv(name, value)

@@ -1,4 +1,4 @@
-"""A run that outlived its instance would go on beside the next owner's."""
+"""A run that outlived its instance would overlap with the run of the object's next owner."""
 
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from tests.drivers.releases import JOB
 
 
 @pytest.mark.parametrize("driver", ["helm", "ansible"])
-def test_a_run_and_its_files_go_when_its_instance_is_killed(cluster, ns, watches, helm, tmp_path, driver):
+def test_a_run_and_its_files_are_removed_when_its_instance_is_killed(cluster, ns, watches, helm, tmp_path, driver):
     task = {"shell": f"touch {tmp_path}/started; exec sleep 300"}
     file = watches(chart=CHART) if driver == "helm" else watches(playbook=playbook(tmp_path, task))
     cluster.apply(app(ns, hook=True))

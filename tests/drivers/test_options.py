@@ -11,7 +11,7 @@ def test_a_period_is_read_as_go_reads_it(text, seconds):
 
 
 @pytest.mark.parametrize("text", ["", "-1s", "1d", "s", "1 m", "5m3"])
-def test_anything_else_is_no_period(text):
+def test_text_that_is_not_a_go_duration_is_refused(text):
     with pytest.raises(BadInput):
         parse_period(text)
 

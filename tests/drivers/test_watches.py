@@ -21,13 +21,13 @@ CLEAN = f"{KIND}  chart: {CHART}\n  reconcilePeriod: 1m30s\n  selector:\n    mat
         CLEAN.replace("App", '" App "').replace("1m30s", "' 90s '"),
     ],
 )
-def test_a_file_as_people_save_it_gives_the_clean_result(tmp_path, text):
+def test_a_bom_crlf_comments_and_padding_do_not_change_the_result(tmp_path, text):
     (tmp_path / "watches.yaml").write_bytes(text.encode())
     [resource] = load_operator(str(tmp_path / "watches.yaml"), "apps").resources
     assert (resource.api_version, resource.kind, str(resource.selector), resource.resync) == (*APP, "team=a", 90)
 
 
-def test_a_chart_tells_what_it_may_own_and_a_role_cannot(load):
+def test_child_kinds_are_declared_for_a_chart_but_not_for_a_role(load):
     [helm], [ansible] = load(chart=CHART).resources, load(role=ROLE).resources
     kinds = "Secret Deployment Job ServiceMonitor ClusterRole ConfigMap ServiceAccount"
     assert [each.kind for each in helm.owns] == kinds.split()

@@ -1,1 +1,1 @@
-"""A playbook or a role as the hooks of a kind."""
+"""The Ansible driver, which reconciles an object by running a playbook or a role."""

@@ -15,7 +15,7 @@ class Playbook:
 
 @dataclass(frozen=True)
 class Role:
-    name: str  # a path, or a name in a collection
+    name: str  # a path, or namespace.collection.role
 
 
 def find_content(role: str | None, playbook: str | None, folder: Path) -> Playbook | Role | None:
@@ -34,7 +34,7 @@ def roles_path(folder: Path) -> list[Path]:
 
 
 def collections_beside(folder: Path) -> Path:
-    """The Operator SDK's Dockerfile installs collections in the home that holds watches.yaml. A pod has another."""
+    """Where the Operator SDK's Dockerfile installs collections. Ansible misses them if the pod's $HOME is elsewhere."""
     return folder / ".ansible/collections"
 
 

@@ -15,7 +15,7 @@ from shardctl.drivers.ansible.settings import (
     verbosity_of,
 )
 from shardctl.drivers.ansible.variables import extra_vars
-from shardctl.drivers.options import TIMEOUT, parse_period, requeue_asked_by, resync_of, selector_of, turns_of
+from shardctl.drivers.options import TIMEOUT, parse_period, requeue_asked_by, resync_of, run_limit_of, selector_of
 from shardctl.drivers.watches import AnsibleEntry, located
 from shardctl.model.errors import BadInput, ShardctlError
 from shardctl.model.objects import Json
@@ -32,17 +32,17 @@ class AnsibleDriver:
         self._folder = folder
         self._secrets = secrets
         self._adopt = adopt
-        self._turns = turns_of(entry)
+        self._run_limit = run_limit_of(entry)
         content = find_content(entry.role, entry.playbook, folder)
         assert content is not None
-        self._content = self._last_content = content
-        self._vars = self._last_vars = entry.vars
+        self._content = self._finalizer_content = content
+        self._vars = self._finalizer_vars = entry.vars
         if finalizer := entry.finalizer:
             with located("finalizer"):
-                own = find_content(finalizer.role, finalizer.playbook, folder)
-                if not own and not finalizer.vars:
+                finalizer_content = find_content(finalizer.role, finalizer.playbook, folder)
+                if not finalizer_content and not finalizer.vars:
                     raise BadInput("it would only run the same thing again. Give it a role, a playbook or vars.")
-            self._last_content, self._last_vars = own or content, entry.vars | finalizer.vars
+            self._finalizer_content, self._finalizer_vars = finalizer_content or content, entry.vars | finalizer.vars
 
     def declare(self, operator: Operator) -> None:
         entry = self._entry
@@ -71,29 +71,31 @@ class AnsibleDriver:
 
     def _is_watched(self, api_version: str, kind: str, namespaced: bool) -> bool:
         entry = self._entry
-        barred = any((each.api_version, each.kind) == (api_version, kind) for each in entry.blacklist)
-        return entry.watch_dependent_resources and (namespaced or entry.watch_cluster_scoped_resources) and not barred
+        blacklisted = any((each.api_version, each.kind) == (api_version, kind) for each in entry.blacklist)
+        return (
+            entry.watch_dependent_resources and (namespaced or entry.watch_cluster_scoped_resources) and not blacklisted
+        )
 
     async def _reconcile(self, obj: Json, ctx: "Context") -> Requeue | None:
         return await self._run(obj, ctx, self._content, self._vars) or requeue_asked_by(obj, _PERIOD)
 
     async def _finalize(self, obj: Json, ctx: "Context") -> Requeue | None:
-        return await self._run(obj, ctx, self._last_content, self._last_vars)
+        return await self._run(obj, ctx, self._finalizer_content, self._finalizer_vars)
 
-    async def _run(self, obj: Json, ctx: "Context", content: Playbook | Role, own: Json) -> Requeue | None:
+    async def _run(self, obj: Json, ctx: "Context", content: Playbook | Role, entry_vars: Json) -> Requeue | None:
         variables = extra_vars(
-            obj, own, snake=self._entry.snake_case_parameters, propagation_policy=ctx.propagation_policy
+            obj, entry_vars, snake=self._entry.snake_case_parameters, propagation_policy=ctx.propagation_policy
         )
         if left_out := ", ".join(variables.left_out):
-            message = f"Ansible reserves {left_out:.500}, so that is not passed on. Read it from the _spec variable."
+            message = f"Ansible reserves {left_out:.500}, so the run does not get it. Read it from the _spec variable."
             await ctx.event("ReservedVariable", message, warning=True)
         verbosity = await self._verbosity(obj, ctx)
-        async with self._turns:
+        async with self._run_limit:
             if self._entry.manage_status:
                 await ctx.set_condition("Running", True, "Running", "Running reconciliation")
             await ctx.state.listen()
             async with ctx.proxy(secrets=self._secrets, adopt=self._adopt) as proxy:
-                result = await Run(content, variables, self._folder, verbosity, proxy, ctx.log).to_its_end()
+                result = await Run(content, variables, self._folder, verbosity, proxy, ctx.log).execute()
         if self._entry.manage_status:
             await _set_conditions(ctx, result.failure)
         if result.failure:
@@ -111,7 +113,7 @@ class AnsibleDriver:
 
 
 async def _set_conditions(ctx: "Context", failure: str | None) -> None:
-    """The condition that turns true is set last, so that whoever waits for it finds the others settled."""
+    """Successful or Failure becomes True last, so a client that waits for it finds the other conditions up to date."""
     if failure:
         await ctx.set_condition("Running", False, "Failed")
         await ctx.set_condition("Successful", False, "Failed")

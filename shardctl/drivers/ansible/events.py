@@ -1,4 +1,4 @@
-"""What the events of one run say: how each task went, and how the run did."""
+"""Read ansible-runner's events: the outcome of each task, and why a run failed."""
 
 import ast
 import json
@@ -7,21 +7,21 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from shardctl.drivers.program import Ended
+from shardctl.drivers.program import ProgramResult
 from shardctl.model.objects import Json
 
 _OUTCOMES = {f"runner_on_{each}": each for each in ("ok", "skipped", "failed", "unreachable")}
 _MAX_MESSAGE = 1000
 _MAX_OUTPUT = 16_000
-# A module's arguments, and a diff, may be a Secret's data with nothing that says so.
+# Never logged: a module's arguments and a diff can hold a Secret's data that cannot be recognized as such.
 _NOT_SHOWN = re.compile(r"invocation|diff|_ansible_.*")
-# How the `kubernetes` package words a refused exec and a refused request. The first line of either says nothing.
+# The errors of the `kubernetes` package for a refused exec and a refused request. The cause is not in the first line.
 _REFUSED_TUNNEL = re.compile(r"\(0\)\nReason: (Handshake status [\w ]*\w).* -\+-\+- (.*)\s*")
 _REFUSED_REQUEST = re.compile(
     r"(?:Exception ')?\(?([1-5]\d\d\)?\nReason: .*)"
     r"(?:\nHTTP response headers: .*)?(?:\nHTTP response body: (.*))?[\s\S]*"
 )
-# `kubernetes.core` quotes the Status whole.
+# `kubernetes.core` puts the API server's whole Status in its message.
 _QUOTED_STATUS = re.compile(r"""(b'\{.*\}(?:\\n)?'|\{.*\})\s*$""")
 
 Redact = Callable[[str], str]
@@ -37,7 +37,7 @@ class Task:
     result: Json
 
     @classmethod
-    def ended_by(cls, event: Json) -> "Task | None":
+    def from_event(cls, event: Json) -> "Task | None":
         if not (outcome := _OUTCOMES.get(event.get("event", ""))):
             return None
         data = event.get("event_data") or {}
@@ -50,18 +50,18 @@ class Task:
 
 
 def first_line(text: object, redact: Redact) -> str:
-    """The later lines of Ansible's errors quote the source, which may be a rendered Secret."""
+    """Only the first line is safe to show: later lines of an Ansible error quote the source, which may be a Secret."""
     return redact(str(text)).strip().partition("\n")[0].strip()[:_MAX_MESSAGE]
 
 
-def failure_of(tasks: list[Task], ended: Ended, redact: Redact) -> str | None:
+def failure_of(tasks: list[Task], ended: ProgramResult, redact: Redact) -> str | None:
     if not ended.status:
         return None
     if failed := [task for task in tasks if task.outcome in ("failed", "unreachable")]:
         name, cause = first_line(failed[-1].name, redact), first_line(_cause(failed[-1].result), redact)
         return f'The task "{name}" failed: {cause}'
-    said = re.search(r"(?:\[ERROR\]:|ERROR!)(.*)", ended.stdout.decode(errors="replace") + ended.stderr)
-    return f"Ansible ended with status {ended.status}" + (f": {first_line(said[1], redact)}" if said else ".")
+    output = re.search(r"(?:\[ERROR\]:|ERROR!)(.*)", ended.stdout.decode(errors="replace") + ended.stderr)
+    return f"Ansible ended with status {ended.status}" + (f": {first_line(output[1], redact)}" if output else ".")
 
 
 def period_asked_by(tasks: list[Task]) -> str | None:
@@ -83,11 +83,11 @@ def _cause(result: Json) -> object:
     result = items[0] if items else result
     if "censored" in result:
         return "no_log hides why."
-    said = str(result.get("msg") or "it gave no reason.")
-    said = _REFUSED_TUNNEL.sub(lambda found: _message_in(found[2]) or found[1], said)
-    said = _REFUSED_REQUEST.sub(lambda found: _message_in(found[2]) or re.sub(r"\)?\nReason:", "", found[1]), said)
-    said = _QUOTED_STATUS.sub(lambda found: _message_in(found[1]) or found[0], said)
-    return said.replace("(0)\nReason: ", "")  # an exec that fails in any other way
+    output = str(result.get("msg") or "it gave no reason.")
+    output = _REFUSED_TUNNEL.sub(lambda found: _message_in(found[2]) or found[1], output)
+    output = _REFUSED_REQUEST.sub(lambda found: _message_in(found[2]) or re.sub(r"\)?\nReason:", "", found[1]), output)
+    output = _QUOTED_STATUS.sub(lambda found: _message_in(found[1]) or found[0], output)
+    return output.replace("(0)\nReason: ", "")  # an exec that fails in any other way
 
 
 def _message_in(body: str | None) -> str | None:

@@ -1,4 +1,4 @@
-"""The metrics that tasks send with operator_sdk.util.osdk_metric. They are served with the instance's own."""
+"""Receive the metrics that tasks send with operator_sdk.util.osdk_metric, and serve them with the instance's own."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
@@ -30,7 +30,7 @@ class _Change(msgspec.Struct):
     observe: float | None = None
 
 
-class _Sent(msgspec.Struct):
+class _Request(msgspec.Struct):
     name: Annotated[str, msgspec.Meta(min_length=1, max_length=500)]
     description: str = ""
     counter: _Change | None = None
@@ -40,7 +40,7 @@ class _Sent(msgspec.Struct):
 
 
 class _Counter(Collector):
-    """A counter under its exact name, to which prometheus_client would add _total. Without that it is untyped."""
+    """A counter that keeps its name, where prometheus_client would add _total. Without that suffix it is untyped."""
 
     def __init__(self, name: str, description: str) -> None:
         self._name = name
@@ -49,8 +49,8 @@ class _Counter(Collector):
         REGISTRY.register(self)
 
     def collect(self) -> Iterator[Metric]:
-        family = CounterMetricFamily if self._name.endswith("_total") else UnknownMetricFamily
-        yield family(self._name, self._description, value=self.value)
+        metric_class = CounterMetricFamily if self._name.endswith("_total") else UnknownMetricFamily
+        yield metric_class(self._name, self._description, value=self.value)
 
 
 _Metric = _Counter | Gauge | Histogram | Summary
@@ -58,9 +58,9 @@ _metrics: dict[str, tuple[str, _Metric]] = {}  # by name, with its type
 
 
 def record(body: bytes) -> None:
-    """A name's first use makes the metric."""
+    """Apply one request from osdk_metric. The first request for a name creates the metric."""
     try:
-        sent = msgspec.json.decode(body, type=_Sent)
+        sent = msgspec.json.decode(body, type=_Request)
     except msgspec.DecodeError as error:
         raise BadInput(f"This is not a metric: {error}. Send it with operator_sdk.util.osdk_metric.") from None
     changes = [(each, getattr(sent, each)) for each in _TYPES if getattr(sent, each) is not None]
@@ -79,7 +79,7 @@ def record(body: bytes) -> None:
                 raise BadInput(f"{sent.name} is a counter, and cannot go down. Use a gauge.")
             metric.value += step
         case Gauge():
-            _move(metric, change)
+            _change_gauge(metric, change)
         case _:
             metric.observe(change.observe or 0)
 
@@ -95,7 +95,7 @@ def _register(type: str, name: str, description: str) -> _Metric:
         raise BadInput(f"{name} cannot name a metric: {error}. Choose another name.") from None
 
 
-def _move(gauge: Gauge, change: _Change) -> None:
+def _change_gauge(gauge: Gauge, change: _Change) -> None:
     if change.increment or change.decrement:
         gauge.inc(1 if change.increment else -1)
     elif change.add or change.subtract:
@@ -113,7 +113,7 @@ class MetricsReceiver:
         self._warned = False
 
     async def listen(self) -> None:
-        """Call it before each run: another instance on this machine may have had the port, and have ended since."""
+        """Bind the port if it is free. Called before each run, as the instance that had the port may have exited."""
         from aiohttp import web
 
         async with self._binding:
@@ -125,12 +125,12 @@ class MetricsReceiver:
             except OSError as error:
                 await site.stop()
                 if not self._warned:
-                    log.warning("osdk_metric reaches another process", port=PORT, cause=error.strerror)
+                    log.warning("osdk_metric's port is in use by another process", port=PORT, cause=error.strerror)
                 self._warned = True
 
 
 async def receive_metrics(_reader: object) -> AsyncIterator[MetricsReceiver]:
-    """An operator's lifespan."""
+    """The operator's lifespan hook. The receiver becomes `ctx.state`."""
     from aiohttp import web  # slow to import, and not needed to read a watches.yaml
 
     async def receive(request: web.Request) -> web.Response:

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 
 from shardctl.drivers.ansible.content import Playbook, Role
 from shardctl.drivers.ansible.events import Task, failure_of, first_line, output_of, period_asked_by
-from shardctl.drivers.ansible.settings import own_inventory, program_path, run_environment
+from shardctl.drivers.ansible.settings import default_inventory, program_path, run_environment
 from shardctl.drivers.ansible.variables import Variables
-from shardctl.drivers.program import Ended, run_program
+from shardctl.drivers.program import ProgramResult, run_program
 from shardctl.model.errors import BadInput
 from shardctl.model.go_yaml import to_yaml
 from shardctl.tasks import background
@@ -46,19 +46,20 @@ class Run:
     proxy: "Proxy"
     log: Logger
 
-    async def to_its_end(self) -> RunResult:
+    async def execute(self) -> RunResult:
         tasks: list[Task] = []
         try:
             async with background() as group:
                 running = group.create_task(self._run())
-                over = False
-                while not over:
-                    over = running in (await asyncio.wait([running], timeout=_POLL_SECONDS))[0]
+                finished = False
+                while not finished:
+                    finished = running in (await asyncio.wait([running], timeout=_POLL_SECONDS))[0]
                     for task in await asyncio.to_thread(_take_tasks, self._scratch / "artifacts/run/job_events"):
                         tasks.append(task)
                         self.log.info("task", task=first_line(task.name, self.proxy.redact), outcome=task.outcome)
         finally:
-            # Only here, as a task may show a password that a later one puts in a Secret.
+            # Output is logged only at the end: a task may print a password before a later task stores it in a Secret,
+            # and only then can the proxy redact it.
             for task in tasks if self.verbosity else ():
                 output = await asyncio.to_thread(output_of, task, self.proxy.redact)
                 self.log.info("task output", task=first_line(task.name, self.proxy.redact), output=output)
@@ -68,9 +69,9 @@ class Run:
     def _scratch(self) -> Path:
         return self.proxy.kubeconfig.parent
 
-    async def _run(self) -> Ended:
+    async def _run(self) -> ProgramResult:
         scratch = self._scratch
-        (scratch / "hosts.yaml").write_text(to_yaml(own_inventory()))
+        (scratch / "hosts.yaml").write_text(to_yaml(default_inventory()))
         (scratch / "vars.yaml").write_text(to_yaml(self.variables.values))
         if isinstance(self.content, Role):
             (scratch / "role.yaml").write_text(to_yaml([{"hosts": "localhost", "roles": [self.content.name]}]))
@@ -88,12 +89,12 @@ class Run:
 
 
 def _take_tasks(folder: Path) -> list[Task]:
-    """The tasks that have ended since the last call. An event's file is named <counter>-<uuid> once it is whole."""
+    """The tasks that have ended since the last call. A complete event's file is named <counter>-<uuid>.json."""
     files = [file for file in folder.glob("*.json") if "partial" not in file.name]
     tasks = []
     for file in sorted(files, key=lambda file: int(file.name.partition("-")[0])):
         # Not msgspec's parser, which refuses the NaN and the lone surrogates that a task's result may hold.
-        if task := Task.ended_by(json.loads(file.read_bytes())):
+        if task := Task.from_event(json.loads(file.read_bytes())):
             tasks.append(task)
         file.unlink()
     return tasks

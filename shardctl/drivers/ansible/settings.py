@@ -1,4 +1,4 @@
-"""How Ansible is set up for a run: as in the Operator SDK's image, and writing only in the run's folder."""
+"""Configure Ansible as the Operator SDK's image does, and keep its temporary files in the run's folder."""
 
 import json
 import os
@@ -16,12 +16,12 @@ from shardctl.model.errors import BadInput
 from shardctl.model.objects import Json
 
 VERBOSITY = "ansible.sdk.operatorframework.io/verbosity"
-_DEFAULT_VERBOSITY = 2  # a `debug` task with `verbosity: 2` runs
+_DEFAULT_VERBOSITY = 2  # as in the Operator SDK, so a `debug` task with `verbosity: 2` runs
 _MAX_VERBOSITY = 7
 
 
 def program_path() -> str:
-    """A virtual environment's programs are found even if it was not activated."""
+    """PATH with this Python's scripts first, so that Ansible is found in a virtual environment that is not active."""
     return os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
 
 
@@ -33,7 +33,7 @@ def given_inventories() -> list[Path]:
     return [path.expanduser().absolute() for path in paths]
 
 
-def own_inventory() -> Json:
+def default_inventory() -> Json:
     """Local tasks run on this Python, which has the `kubernetes` package, unless a given inventory names another."""
     if given_inventories():
         python = "{{ ansible_playbook_python if ansible_connection | default('') == 'local' else 'auto' }}"
@@ -43,7 +43,7 @@ def own_inventory() -> Json:
 
 
 def parse_verbosity(text: str | None) -> int | None:
-    """None unless it is a whole number."""
+    """The verbosity, clamped to Ansible's range. None if `text` is not an integer."""
     number = re.fullmatch(r"[-+]?[0-9]{1,9}", (text or "").strip())
     return min(max(int(number[0]), 0), _MAX_VERBOSITY) if number else None
 
@@ -56,7 +56,10 @@ def verbosity_of(kind: KindName) -> int | None:
 
 @cache
 def jinja_extensions(project: Path) -> tuple[str, ...]:
-    """The project's Jinja extensions, which setting ours would hide. The call blocks, so a preflight caches it."""
+    """The Jinja extensions that the user has configured, which ANSIBLE_JINJA2_EXTENSIONS would otherwise replace.
+
+    This blocks, so the preflight makes the first call and later calls use the cache.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         env = os.environ | {"PATH": program_path(), "ANSIBLE_LOCAL_TEMP": scratch, "ANSIBLE_VERBOSITY": "0"}
         command = ["ansible-config", "dump", "--only-changed", "--format=json"]
@@ -70,7 +73,7 @@ def jinja_extensions(project: Path) -> tuple[str, ...]:
 
 def run_environment(project: Path, scratch: Path, verbosity: int | None) -> dict[str, str]:
     extensions = [*jinja_extensions(project), "shardctl_empty.EmptyText"]
-    # Ansible looks for collections on Python's path too, which leaves its own setting to the user.
+    # Ansible also finds collections on PYTHONPATH, so ANSIBLE_COLLECTIONS_PATH stays as the user set it.
     python_path = [os.environ.get("PYTHONPATH"), collections_beside(project), Path(__file__).with_name("jinja")]
     return {
         "PATH": program_path(),
@@ -82,6 +85,6 @@ def run_environment(project: Path, scratch: Path, verbosity: int | None) -> dict
         "ANSIBLE_JINJA2_EXTENSIONS": ",".join(extensions),
         "ANSIBLE_NOCOLOR": "1",
         "ANSIBLE_VERBOSITY": str(_DEFAULT_VERBOSITY if verbosity is None else verbosity),
-        # Roles that were written for ansible-core 2.18 test text and lists for truth, as in `when: secret_name`.
+        # Roles that were written for ansible-core 2.18 use text and lists as conditions, as in `when: secret_name`.
         "ANSIBLE_ALLOW_BROKEN_CONDITIONALS": os.environ.get("ANSIBLE_ALLOW_BROKEN_CONDITIONALS", "true"),
     }

@@ -1,1 +1,1 @@
-"""A chart as the hooks of a kind."""
+"""The Helm driver, which reconciles an object by deploying a chart."""

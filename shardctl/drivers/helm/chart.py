@@ -1,4 +1,4 @@
-"""What can be told from a chart's folder, without Helm."""
+"""Read a chart's name, digest and kinds from its folder, without running Helm."""
 
 import hashlib
 import os
@@ -18,7 +18,7 @@ class Chart:
     folder: Path
     name: str
     digest: str
-    kinds: list[tuple[str, str]]  # those that its templates spell out, whether or not the values turn them on
+    kinds: list[tuple[str, str]]  # each apiVersion and kind written in a template, even one that the values disable
 
     @classmethod
     def read(cls, folder: Path) -> "Chart":
@@ -41,7 +41,7 @@ class Chart:
 
 
 def kinds_in(path: PurePath, content: bytes) -> set[tuple[str, str]]:
-    """The kinds that a file of a chart spells out, if it is a template."""
+    """Each apiVersion and kind that is written literally in a chart's file, if the file is a template."""
     if "templates" not in path.parts or "tests" in path.parts:
         return set()
     documents = re.split(r"^---", content.decode("utf-8-sig", errors="replace"), flags=re.MULTILINE)

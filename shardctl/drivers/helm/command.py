@@ -1,4 +1,4 @@
-"""The helm program, version 3 or 4."""
+"""Run the commands of Helm 3 or 4."""
 
 import errno
 import json
@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from shardctl.drivers.helm.chart import Chart
-from shardctl.drivers.helm.history import MADE_HERE, SECRET, Revision
+from shardctl.drivers.helm.history import BY_DRIVER, SECRET, Revision
 from shardctl.drivers.helm.manifest import objects_in
 from shardctl.drivers.helm.values import integer_flags
 from shardctl.drivers.program import run_program
@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from shardctl import Context, Proxy
 
 _OLDEST = (3, 13)  # the first with --labels and --dry-run=server
-# Each revision holds the whole chart and is cached, and each retry of a failed upgrade makes one.
+# The history is short because each revision's Secret holds the whole chart and is kept in the instance's cache, and
+# each retry of a failed upgrade adds a revision.
 _HISTORY = "--history-max=3"
 _MAX_MESSAGE = 2000
 
@@ -40,12 +41,12 @@ class Helm:
         if path is None:
             raise BadInput("chart: there is no helm on PATH. Install Helm 3 or 4.")
         try:
-            said = subprocess.run([path, "version", "--short"], capture_output=True, text=True, timeout=60).stdout
+            output = subprocess.run([path, "version", "--short"], capture_output=True, text=True, timeout=60).stdout
         except (OSError, subprocess.TimeoutExpired) as error:
             raise BadInput(f"chart: cannot run {path}: {error}. Install Helm 3 or 4.") from None
-        found = re.match(r"v?(\d+)\.(\d+)", said)
+        found = re.match(r"v?(\d+)\.(\d+)", output)
         if not found or (int(found[1]), int(found[2])) < _OLDEST:
-            raise BadInput(f"chart: {path} gives its version as {said.strip()!r:.60}. Install Helm 3.13 or later.")
+            raise BadInput(f"chart: {path} gives its version as {output.strip()!r:.60}. Install Helm 3.13 or later.")
         return cls(path, int(found[1]))
 
     def template(self, chart: Path, values: Json, *flags: str) -> str:
@@ -82,7 +83,7 @@ class Release:
         return objects_in(revision.manifest, self.name, self.namespace)
 
     async def install(self) -> None:
-        # With --replace it follows a failed install, whose record stays until its leftovers have been removed.
+        # --replace allows an install after a failed one, whose revision stays until its leftovers have been removed.
         await self._render("install", "--replace")
 
     async def upgrade(self, *, force: bool) -> None:
@@ -108,15 +109,15 @@ class Release:
 
     @property
     def _client_side(self) -> list[str]:
-        """Helm 4 would apply on the server, where a field that we have mended is a conflict, or is never removed."""
+        """With Helm 4's server-side apply, a field that drift correction has patched conflicts, or stays forever."""
         return ["--server-side=false"] if self.helm.major >= 4 else []
 
     async def _render(self, verb: str, *flags: str) -> bytes:
         async with self.ctx.proxy(secrets=self.secrets) as proxy:
             values = proxy.kubeconfig.with_name("values.yaml")
             values.write_text(to_yaml(self.values))
-            # Helm rewrites a revision's Secret whole, with only the labels that it knows of.
-            labels = ",".join(f"{key}={value}" for key, value in (proxy.stamps | {MADE_HERE: "true"}).items())
+            # Helm replaces a revision's Secret whole, and would drop the tracking labels unless they are in --labels.
+            labels = ",".join(f"{key}={value}" for key, value in (proxy.stamps | {BY_DRIVER: "true"}).items())
             given = [
                 *flags,
                 *self._client_side,
@@ -130,7 +131,7 @@ class Release:
                 if error.errno != errno.E2BIG:
                     raise
                 raise PermanentError(
-                    "The spec has more integers than fit on Helm's command line. Give a large table as one text."
+                    "The spec has more integers than fit on Helm's command line. Put a large table in one string."
                 ) from None
 
     async def _run(self, proxy: "Proxy", verb: str, flags: list[str], *more: str) -> bytes:
@@ -142,7 +143,7 @@ class Release:
 
 
 def _failure(verb: str, status: int, stderr: str) -> ShardctlError:
-    # What comes before the error is warnings, which may quote values.
+    # The warnings before the error are dropped, because they may quote values.
     _, *errors = re.split(r"^Error: ", stderr, maxsplit=1, flags=re.MULTILINE)
     cause = " ".join(errors[0].split())[:_MAX_MESSAGE] if errors else f"it ended with status {status}"
     return ShardctlError(f"helm {verb}: {cause}")

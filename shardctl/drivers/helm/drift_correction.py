@@ -1,4 +1,4 @@
-"""Keep the objects of a release as its manifest has them."""
+"""Correct drift: create a release's missing objects again, and patch those that differ from its manifest."""
 
 import math
 import time
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from cachetools import FIFOCache, TLRUCache
 
 from shardctl import ApiError
-from shardctl.drivers.helm.drift import DriftPatch, repair_of, value_at
+from shardctl.drivers.helm.drift import DriftPatch, drift_patch, value_at
 from shardctl.drivers.helm.manifest import identity
 from shardctl.drivers.helm.overrides import withheld
 from shardctl.drivers.helm.retired import ServedVersions
@@ -61,8 +61,10 @@ class DriftCorrector:
         # Digests of the patches that a dry run has shown to change nothing.
         self._no_op_patches: FIFOCache[str, None] = FIFOCache(_MAX_NO_OP_PATCHES)
 
-    async def mend(self, ctx: "Context", parent: Json, objects: Iterable[Json], secrets: Iterable[str]) -> float | None:
-        """Return the seconds after which there is more to do. An object that fails holds up no other."""
+    async def correct(
+        self, ctx: "Context", parent: Json, objects: Iterable[Json], secrets: Iterable[str]
+    ) -> float | None:
+        """Return the seconds until a retry is needed, if one is. An error for one object does not block the others."""
         delays, errors, versions = [], [], ServedVersions(ctx)
         for wanted in objects:
             try:
@@ -71,18 +73,20 @@ class DriftCorrector:
                     raise UnknownKind(
                         f"{_name(wanted)} cannot exist: the cluster no longer has its kind. Install its CRD."
                     )
-                # What was written for a retired version must not lose the fields that the present one lacks.
-                delays.append(await self._mend(ctx, parent["metadata"]["uid"], served, strict=served != wanted))
+                # An object written for a retired API version is validated strictly, so that no field is silently lost.
+                delays.append(
+                    await self._correct_object(ctx, parent["metadata"]["uid"], served, strict=served != wanted)
+                )
             except LeaseLost:
                 raise
             except ShardctlError as error:
-                error.args = (withheld(str(error), secrets),)  # the server quotes the values that it refuses
+                error.args = (withheld(str(error), secrets),)  # the API server quotes the values that it rejects
                 errors.append(error)
         if errors:
             raise errors[0]
         return min(filter(None, delays), default=None)
 
-    async def _mend(self, ctx: "Context", parent_uid: str, wanted: Json, *, strict: bool) -> float:
+    async def _correct_object(self, ctx: "Context", parent_uid: str, wanted: Json, *, strict: bool) -> float:
         if await ctx.get(*identity(wanted)) is None:
             return await self._create(ctx, parent_uid, wanted, strict=strict)
         live = await _ensure(ctx, wanted)
@@ -100,7 +104,7 @@ class DriftCorrector:
             return delay
         await ctx.ensure(wanted, adopt=True, strict=strict)
         self._backoff.record_correction(drift)
-        ctx.log.info("drift mended", child=_name(wanted), fields="all")
+        ctx.log.info("drift corrected", child=_name(wanted), fields="all")
         return 0
 
     async def _repair(self, ctx: "Context", wanted: Json, live: Json) -> float:
@@ -114,12 +118,12 @@ class DriftCorrector:
             return delay
         await _patch(ctx, wanted, live, repair, dry_run=False)
         self._backoff.record_correction(drift)
-        ctx.log.info("drift mended", child=_name(wanted), fields=fields)
-        await _ensure(ctx, wanted)  # a resource policy that is put back takes our ownerReference away
+        ctx.log.info("drift corrected", child=_name(wanted), fields=fields)
+        await _ensure(ctx, wanted)  # if the patch restored `resource-policy: keep`, this removes our ownerReference
         return 0
 
     async def _needed_repair(self, ctx: "Context", wanted: Json, live: Json) -> DriftPatch | None:
-        repair = repair_of(wanted, live)
+        repair = drift_patch(wanted, live)
         if not repair.patch:
             return None
         dry_run_key = digest(live["metadata"]["uid"], repair.patch, [value_at(field, live) for field in repair.fields])
@@ -128,10 +132,10 @@ class DriftCorrector:
         try:
             result = await _patch(ctx, wanted, live, repair, dry_run=True)
         except ApiError as error:
-            firmer = repair_of(wanted, live, [cause.field for cause in error.causes])
-            if firmer == repair:
+            stricter = drift_patch(wanted, live, [cause.field for cause in error.causes])
+            if stricter == repair:
                 raise
-            repair, result = firmer, await _patch(ctx, wanted, live, firmer, dry_run=True)
+            repair, result = stricter, await _patch(ctx, wanted, live, stricter, dry_run=True)
         if changed := tuple(field for field in repair.fields if value_at(field, result) != value_at(field, live)):
             return DriftPatch(repair.patch, changed)
         self._no_op_patches[dry_run_key] = None
@@ -143,14 +147,14 @@ async def _ensure(ctx: "Context", wanted: Json) -> Json:
 
 
 async def _patch(ctx: "Context", wanted: Json, live: Json, repair: DriftPatch, *, dry_run: bool) -> Json:
-    """The patch has lists whole, so it holds only for the version that it was made from."""
+    """A merge patch replaces whole lists, so it is valid only for the resourceVersion that it was computed from."""
     api_version, kind, name, namespace = identity(wanted)
     metadata = repair.patch.get("metadata", {}) | {"resourceVersion": live["metadata"]["resourceVersion"]}
     return await ctx.patch(api_version, kind, name, repair.patch | {"metadata": metadata}, namespace, dry_run=dry_run)
 
 
 async def _warn(ctx: "Context", what: str) -> None:
-    message = f"{what}, so it is put back less and less often. Find what does that, and stop it."
+    message = f"{what}, so it is restored less and less often. Find the other writer, and stop it."
     ctx.log.warning("drift contested", detail=message)
     await ctx.event("DriftContested", message, warning=True)
 

@@ -10,12 +10,20 @@ from shardctl import NotOurs, Operator, PermanentError, Requeue
 from shardctl.drivers.helm.chart import Chart
 from shardctl.drivers.helm.command import Helm, Release
 from shardctl.drivers.helm.drift_correction import DriftCorrector
-from shardctl.drivers.helm.history import SECRET, UNINSTALLED, Move, Revision, last_good, next_move, same_release
+from shardctl.drivers.helm.history import (
+    SECRET,
+    UNINSTALLED,
+    Action,
+    Revision,
+    last_successful,
+    next_action,
+    same_release,
+)
 from shardctl.drivers.helm.leftovers import remove_leftovers
 from shardctl.drivers.helm.overrides import Overrides, check_overrides, read_overrides
-from shardctl.drivers.helm.retired import make_resolvable, names_retired
+from shardctl.drivers.helm.retired import replace_retired_versions, uses_retired_version
 from shardctl.drivers.helm.uninstall import uninstall
-from shardctl.drivers.options import TIMEOUT, requeue_asked_by, resync_of, selector_of, turns_of
+from shardctl.drivers.options import TIMEOUT, requeue_asked_by, resync_of, run_limit_of, selector_of
 from shardctl.drivers.watches import HelmEntry, located
 from shardctl.model.conditions import find_condition
 from shardctl.model.errors import LeaseLost, ShardctlError
@@ -28,17 +36,17 @@ _SDK_FINALIZERS = ("helm.sdk.operatorframework.io/uninstall-release", "uninstall
 _ANNOTATIONS = "helm.sdk.operatorframework.io"
 _BOOLEANS = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
 _MAX_NAME = 53
-_UNINSTALL_POLL = 5.0  # seconds. The deletion of a child that is watched wakes its parent sooner
+_UNINSTALL_POLL = 5.0  # seconds. The deletion of a watched child triggers a reconcile sooner
 
 
 class HelmDriver:
     def __init__(self, entry: HelmEntry, folder: Path) -> None:
         self._entry = entry
-        self._turns = turns_of(entry)
+        self._run_limit = run_limit_of(entry)
         with located("chart"):
             self._chart = Chart.read(folder / entry.chart)
         check_overrides(entry.override_values)
-        self._mender = DriftCorrector()
+        self._drift_corrector = DriftCorrector()
 
     def declare(self, operator: Operator) -> None:
         entry = self._entry
@@ -70,35 +78,35 @@ class HelmDriver:
     async def _reconcile(self, obj: Json, ctx: "Context") -> Requeue | None:
         await ctx.set_condition("Initialized", True, "Initialized")
         release = self._release(obj, ctx)
-        async with _reported(ctx, "ReleaseFailed", "InstallError"):
+        async with _errors_in_condition(ctx, "ReleaseFailed", "InstallError"):
             if len(release.name) > _MAX_NAME:
                 raise PermanentError(
-                    f"A release's name stops at {_MAX_NAME} characters. Give the object a shorter one."
+                    f"A release's name can have at most {_MAX_NAME} characters. Give the object a shorter name."
                 )
             history = await self._take_over(release)
         deployed = await self._deploy(obj, release, history)
         await _clear(obj, ctx, "ReleaseFailed")
         try:
-            async with _reported(ctx, "Irreconcilable", "ReconcileError"):
-                pause = await self._mender.mend(ctx, obj, release.objects_of(deployed), release.secrets)
+            async with _errors_in_condition(ctx, "Irreconcilable", "ReconcileError"):
+                delay = await self._drift_corrector.correct(ctx, obj, release.objects_of(deployed), release.secrets)
                 period = requeue_asked_by(obj, f"{_ANNOTATIONS}/reconcile-period")
         except ShardctlError:
             await _report_deployed(release, deployed)
             raise
         await _clear(obj, ctx, "Irreconcilable")
         await _report_deployed(release, deployed)
-        return Requeue(min(pause, period.after if period else pause)) if pause else period
+        return Requeue(min(delay, period.after if period else delay)) if delay else period
 
     async def _finalize(self, obj: Json, ctx: "Context") -> Requeue | None:
         release, left = self._release(obj, ctx), []
         if ctx.propagation_policy in ("Orphan", "Unknown"):
             await _leave_installed(release)
             return None
-        async with _reported(ctx, "ReleaseFailed", "UninstallError"):
-            with contextlib.suppress(NotOurs):  # the release of that name was never this object's
+        async with _errors_in_condition(ctx, "ReleaseFailed", "UninstallError"):
+            with contextlib.suppress(NotOurs):  # a release that belongs to something else stays installed
                 if len(release.name) <= _MAX_NAME and (history := await self._take_over(release)):
-                    async with self._turns:
-                        wait = _asks_for(obj, ctx, "uninstall-wait")
+                    async with self._run_limit:
+                        wait = _boolean_annotation(obj, ctx, "uninstall-wait")
                         left = await uninstall(release, history[-1], obj["metadata"]["uid"], wait=wait)
         await _clear(obj, ctx, "ReleaseFailed")
         if left:
@@ -116,54 +124,54 @@ class HelmDriver:
         return Release(self._helm, ctx, name, namespace, self._chart, values, self._overrides.secrets)
 
     async def _take_over(self, release: Release) -> list[Revision]:
-        """The release's history, once all of it is stamped as this object's."""
+        """Adopt the release's Secrets as children of this object, and return the release's history."""
         history = await release.history()
         if history and (chart := history[-1].release["chart"]["metadata"]["name"]) != self._chart.name:
             raise NotOurs(
-                f"The release {release.name} exists, and is of the chart {chart}. If this chart was renamed, put that "
-                "name back in its Chart.yaml. If not, create an object of another name."
+                f"The release {release.name} exists, but its chart is {chart}. If this chart was renamed, put that "
+                "name back in its Chart.yaml. If not, create the object under another name."
             )
         for revision in history:
             await release.ctx.ensure(revision.secret, adopt=True)
         return history
 
     async def _deploy(self, obj: Json, release: Release, history: list[Revision]) -> Revision:
-        """The revision that has the object's values, which is made if need be."""
+        """Install, upgrade or roll back as needed, and return the revision that has the object's values."""
         ctx, inputs = release.ctx, digest(self._chart.digest, obj.get("spec") or {}, self._overrides.fingerprint)
-        move, uid = next_move(history, inputs), obj["metadata"]["uid"]
-        if move is Move.STAY:
-            async with _reported(ctx, "Irreconcilable", "ReconcileError"):
+        action, uid = next_action(history, inputs), obj["metadata"]["uid"]
+        if action is Action.NOTHING:
+            async with _errors_in_condition(ctx, "Irreconcilable", "ReconcileError"):
                 await remove_leftovers(release, history, uid)
             return history[-1]
         async with (
-            self._turns,
-            _reported(ctx, "ReleaseFailed", "InstallError" if move is Move.INSTALL else "UpgradeError"),
+            self._run_limit,
+            _errors_in_condition(ctx, "ReleaseFailed", "InstallError" if action is Action.INSTALL else "UpgradeError"),
         ):
             history = await _prepare(release, history, uid)
-            if good := last_good(history):  # Helm starts from one of these two
+            if good := last_successful(history):  # Helm reads the stored manifest of one of these two revisions
                 for revision in {each.name: each for each in (good, history[-1])}.values():
-                    await make_resolvable(ctx, revision)
-            match move, good:
-                case Move.INSTALL, _:
+                    await replace_retired_versions(ctx, revision)
+            match action, good:
+                case Action.INSTALL, _:
                     await release.install()
-                case Move.ROLL_BACK, Revision() if not await names_retired(ctx, good):
-                    await _roll_back(release, good, history[-1], force=_asks_for(obj, ctx, "rollback-force"))
-                case Move.COMPARE, Revision() if same_release(good.release, await release.dry_run()):
+                case Action.ROLL_BACK, Revision() if not await uses_retired_version(ctx, good):
+                    await _roll_back(release, good, history[-1], force=_boolean_annotation(obj, ctx, "rollback-force"))
+                case Action.COMPARE, Revision() if same_release(good.release, await release.dry_run()):
                     pass
                 case _:
-                    await release.upgrade(force=_asks_for(obj, ctx, "upgrade-force"))
+                    await release.upgrade(force=_boolean_annotation(obj, ctx, "upgrade-force"))
             history = await release.history()
-            deployed = last_good(history)
+            deployed = last_successful(history)
             if deployed is None:
-                raise ShardctlError(f"The Secrets of the release {release.name} have gone. Find who deletes them.")
+                raise ShardctlError(f"The Secrets of the release {release.name} were deleted. Find what deletes them.")
             await remove_leftovers(release, history, uid)
-            await ctx.patch(*SECRET, deployed.name, deployed.made_from(inputs), release.namespace)
+            await ctx.patch(*SECRET, deployed.name, deployed.inputs_patch(inputs), release.namespace)
         ctx.log.info("release deployed", release=release.name, revision=deployed.number)
         return deployed
 
 
 async def _prepare(release: Release, history: list[Revision], parent_uid: str) -> list[Revision]:
-    """Bring the history into a state from which Helm can go on, and return it."""
+    """Clean up after an uninstall or an interrupted operation, so that Helm can run. Returns the new history."""
     if not history:
         return history
     ctx, last = release.ctx, history[-1]
@@ -171,9 +179,12 @@ async def _prepare(release: Release, history: list[Revision], parent_uid: str) -
         for revision in history:
             await ctx.delete(*SECRET, revision.name, release.namespace)
         return []
-    # Only the owner runs Helm, so nothing is pending any more, whatever the record says.
+    # Only the instance that holds the object runs Helm for it, so a pending revision is from an interrupted run.
     if last.status.startswith("pending"):
-        history = [*history[:-1], Revision(await ctx.patch(*SECRET, last.name, last.as_failed(), release.namespace))]
+        history = [
+            *history[:-1],
+            Revision(await ctx.patch(*SECRET, last.name, last.failure_patch(), release.namespace)),
+        ]
     await remove_leftovers(release, history, parent_uid)
     return history
 
@@ -184,8 +195,8 @@ async def _roll_back(release: Release, good: Revision, failed: Revision, *, forc
     except ShardctlError as error:
         if not force or isinstance(error, LeaseLost):
             raise
-        # Some objects can be patched but never replaced, such as a Job. Helm takes back what the last revision added,
-        # so that must be the failed upgrade again.
+        # Some objects, such as a Job, can be patched but never replaced. A rollback removes what the newest revision
+        # added, so delete the failed rollback's revision to make the failed upgrade the newest again.
         release.ctx.log.warning("forced rollback failed, patching instead", error=str(error))
         for revision in await release.history():
             if revision.number > failed.number:
@@ -193,7 +204,7 @@ async def _roll_back(release: Release, good: Revision, failed: Revision, *, forc
         await release.roll_back(good.number, force=False)
 
 
-def _asks_for(obj: Json, ctx: "Context", name: str) -> bool:
+def _boolean_annotation(obj: Json, ctx: "Context", name: str) -> bool:
     """The value of one of the Operator SDK's boolean annotations."""
     annotation = f"{_ANNOTATIONS}/{name}"
     text = obj["metadata"].get("annotations", {}).get(annotation, "").strip().lower()
@@ -217,14 +228,14 @@ async def _leave_installed(release: Release) -> None:
 
 
 async def _report_deployed(release: Release, deployed: Revision) -> None:
-    # The Operator SDK leaves the rendered manifest there, Secrets and all.
+    # Clear the manifest that the Operator SDK stores in the status, because it includes Secrets.
     await release.ctx.set_status({"deployedRelease": {"name": release.name, "manifest": None}})
     reason = "InstallSuccessful" if deployed.is_install else "UpgradeSuccessful"
     await release.ctx.set_condition("Deployed", True, reason)
 
 
 @contextlib.asynccontextmanager
-async def _reported(ctx: "Context", condition: str, reason: str) -> AsyncIterator[None]:
+async def _errors_in_condition(ctx: "Context", condition: str, reason: str) -> AsyncIterator[None]:
     try:
         yield
     except LeaseLost:

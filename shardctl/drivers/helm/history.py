@@ -1,4 +1,4 @@
-"""A release's revisions, as Helm keeps them in Secrets, and what they call for."""
+"""Read a release's revisions from Helm's Secrets, and decide whether to install, upgrade or roll back."""
 
 import base64
 import enum
@@ -10,16 +10,16 @@ from functools import cached_property
 
 import msgspec
 
-from shardctl.drivers.helm.manifest import without_stand_ins
+from shardctl.drivers.helm.manifest import with_originals
 from shardctl.model.errors import ShardctlError
 from shardctl.model.objects import Json
 
 SECRET = ("v1", "Secret")
 UNINSTALLED = ("uninstalling", "uninstalled")
-# A digest of the chart and values that made a revision. It is a label, as Helm drops annotations when it rewrites the
-# Secret, and starts with the revision's number, as the next revision inherits labels.
+# A digest of the chart and values that made a revision. It is a label because Helm drops annotations when it rewrites
+# the Secret. It starts with the revision's number because the next revision inherits the label.
 _INPUTS = "shardctl.io/helm-inputs"
-MADE_HERE = "shardctl.io/helm-run"  # a label on the revisions that this driver has installed or upgraded
+BY_DRIVER = "shardctl.io/helm-run"  # a label on the revisions that this driver has installed or upgraded
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ class Revision:
         return str(self.secret["metadata"]["namespace"])
 
     @property
-    def made_here(self) -> bool:
-        return MADE_HERE in self.secret["metadata"]["labels"]
+    def by_driver(self) -> bool:
+        return BY_DRIVER in self.secret["metadata"]["labels"]
 
     @property
     def is_install(self) -> bool:
@@ -46,8 +46,8 @@ class Revision:
 
     @property
     def manifest(self) -> str:
-        """As the chart rendered it."""
-        return without_stand_ins(self.release.get("manifest", ""))
+        """The manifest as the chart rendered it, even if retired API versions have been replaced in the stored one."""
+        return with_originals(self.release.get("manifest", ""))
 
     @property
     def hooks(self) -> list[Json]:
@@ -74,62 +74,62 @@ class Revision:
         except (KeyError, ValueError, OSError, EOFError, zlib.error):
             raise ShardctlError(f"The Secret {self.name} holds no Helm release. Restore it from a backup.") from None
 
-    def made_from(self, inputs: str) -> Json:
+    def inputs_patch(self, inputs: str) -> Json:
         """The patch to a revision's Secret that records its inputs."""
         return {"metadata": {"labels": {_INPUTS: f"{self.number}.{inputs}"}}}
 
-    def as_failed(self) -> Json:
-        """The patch to a revision's Secret that lets Helm move on from an operation that was cut short."""
-        info = self.release["info"] | {"status": "failed", "description": "Cut short"}
-        return {"metadata": {"labels": {"status": "failed"}}, **self.with_parts({"info": info})}
+    def failure_patch(self) -> Json:
+        """The patch to a revision's Secret that marks an interrupted operation as failed, so Helm can run again."""
+        info = self.release["info"] | {"status": "failed", "description": "Interrupted"}
+        return {"metadata": {"labels": {"status": "failed"}}, **self.record_patch({"info": info})}
 
-    def with_parts(self, parts: Json) -> Json:
+    def record_patch(self, parts: Json) -> Json:
         """The patch to a revision's Secret that replaces parts of its record, such as the manifest."""
         packed = base64.b64encode(gzip.compress(msgspec.json.encode(self.release | parts)))
         return {"data": {"release": base64.b64encode(packed).decode()}}
 
 
-class Move(enum.Enum):
+class Action(enum.Enum):
     INSTALL = enum.auto()  # no revision has succeeded, or the release was uninstalled
     UPGRADE = enum.auto()
     ROLL_BACK = enum.auto()
-    COMPARE = enum.auto()  # someone else deployed it, so only a dry run can tell
-    STAY = enum.auto()
+    COMPARE = enum.auto()  # someone else deployed the revision, so only a dry run shows whether an upgrade is needed
+    NOTHING = enum.auto()
 
 
-def last_good(history: Sequence[Revision]) -> Revision | None:
+def last_successful(history: Sequence[Revision]) -> Revision | None:
     """`history` has the oldest first."""
-    # A rollback that fails marks the failed revision before it as superseded, so one that is deployed goes first.
+    # A failed rollback marks the failed revision before it as superseded, so a deployed revision takes precedence.
     good = [each for status in ("superseded", "deployed") for each in history if each.status == status]
     return good[-1] if good else None
 
 
-def abandoned(history: Sequence[Revision]) -> list[Revision]:
-    """The attempts that the newest revision has replaced: those since the last success, and this driver's older ones.
+def abandoned_attempts(history: Sequence[Revision]) -> list[Revision]:
+    """The earlier revisions that may have leftovers: all since the last success, and this driver's older failed ones.
 
-    A release that is only taken over has none, so that it stays as it is.
+    If someone else deployed the newest revision there are none, so that taking a release over changes nothing.
     """
-    if history[-1].status == "deployed" and not history[-1].made_here:
+    if history[-1].status == "deployed" and not history[-1].by_driver:
         return []
     earlier = history[:-1]
-    good = last_good(earlier)
+    good = last_successful(earlier)
     return [
         each
         for each in earlier
-        if good is None or each.number > good.number or (each.made_here and each.status == "failed")
+        if good is None or each.number > good.number or (each.by_driver and each.status == "failed")
     ]
 
 
-def next_move(history: Sequence[Revision], inputs: str) -> Move:
-    good = last_good(history)
+def next_action(history: Sequence[Revision], inputs: str) -> Action:
+    good = last_successful(history)
     if good is None or history[-1].status in UNINSTALLED:
-        return Move.INSTALL
+        return Action.INSTALL
     if history[-1].status != "deployed":
-        # Unlike an upgrade, a rollback also takes back what the failed attempt added.
-        return Move.ROLL_BACK if good.inputs == inputs else Move.UPGRADE
+        # Unlike an upgrade, a rollback also removes what the failed attempt added.
+        return Action.ROLL_BACK if good.inputs == inputs else Action.UPGRADE
     if good.inputs is None:
-        return Move.COMPARE
-    return Move.STAY if good.inputs == inputs else Move.UPGRADE
+        return Action.COMPARE
+    return Action.NOTHING if good.inputs == inputs else Action.UPGRADE
 
 
 def same_release(deployed: Json, candidate: Json) -> bool:

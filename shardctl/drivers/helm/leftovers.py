@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from shardctl import ApiError
 from shardctl.drivers.helm.command import Release
-from shardctl.drivers.helm.drift import removal_of
-from shardctl.drivers.helm.history import SECRET, Revision, abandoned, last_good
+from shardctl.drivers.helm.drift import removal_patch
+from shardctl.drivers.helm.history import SECRET, Revision, abandoned_attempts, last_successful
 from shardctl.drivers.helm.manifest import describes, identity, is_kept, is_taken
 from shardctl.drivers.helm.overrides import withheld
 from shardctl.drivers.helm.retired import ServedVersions
@@ -19,12 +19,12 @@ _REFUSED = (400, 403, 422)  # an admission webhook's refusal is a 400 unless it 
 
 
 async def remove_leftovers(release: Release, history: Sequence[Revision], parent_uid: str) -> None:
-    """An attempt's Secret is the only record of what it has made, so it is deleted last."""
-    if not (attempts := abandoned(history)):
+    """A failed revision's Secret is the only record of what the revision created, so the Secret is deleted last."""
+    if not (attempts := abandoned_attempts(history)):
         return
     ctx, versions = release.ctx, ServedVersions(release.ctx)
     wanted = []
-    for revision in filter(None, (history[-1], last_good(history))):
+    for revision in filter(None, (history[-1], last_successful(history))):
         wanted += await versions.of_all(release.objects_of(revision))
     for attempt in attempts:
         refusals = []
@@ -50,16 +50,16 @@ async def _remove(release: Release, made: Json, wanted: list[Json], parent_uid: 
         return
     try:
         live = await ctx.get(*identity(made))
-    except OutOfScope:  # the proxy has refused it too
+    except OutOfScope:  # the proxy refused Helm's write too, so the object was never created
         return
     if live is None or is_taken(live, made, parent_uid):
         return
-    if not (still := [each for each in wanted if describes(each, live)]):
+    if not (still_wanted := [each for each in wanted if describes(each, live)]):
         if not is_kept(made) and not is_kept(live):
             await ctx.delete(*identity(made))
             ctx.log.info("leftover deleted", child=f"{made['kind']} {made['metadata']['name']}")
-    elif patch := removal_of(made, still, live):
+    elif patch := removal_patch(made, still_wanted, live):
         api_version, kind, name, namespace = identity(made)
-        # The patch has lists whole, so it holds only for the version that it was made from.
+        # A merge patch replaces whole lists, so it is valid only for the resourceVersion that it was computed from.
         metadata = patch.get("metadata", {}) | {"resourceVersion": live["metadata"]["resourceVersion"]}
         await ctx.patch(api_version, kind, name, patch | {"metadata": metadata}, namespace)

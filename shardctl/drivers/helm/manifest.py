@@ -1,4 +1,4 @@
-"""The objects in a release's manifest."""
+"""Read and write the objects in a release's manifest."""
 
 import base64
 import re
@@ -15,12 +15,12 @@ from shardctl.model.objects import GroupKind, Json, merged
 _RELEASE_NAME, _RELEASE_NAMESPACE = "meta.helm.sh/release-name", "meta.helm.sh/release-namespace"
 _POLICY = "helm.sh/resource-policy"
 _ORIGINAL = "# shardctl.io/original: "  # part of the stored format
-_STAND_IN = re.compile(rf"^{re.escape(_ORIGINAL)}(\S+)\n(?:(?!---).*\n)*", re.MULTILINE)
+_SUBSTITUTED = re.compile(rf"^{re.escape(_ORIGINAL)}(\S+)\n(?:(?!---).*\n)*", re.MULTILINE)
 
 
 def objects_in(manifest: str, release: str, namespace: str) -> list[Json]:
-    """The manifest's objects, with the marks that Helm adds. Helm then accepts one that we have created again."""
-    helms = {
+    """The manifest's objects, with the metadata that Helm adds. Helm rejects a recreated object that lacks it."""
+    added_by_helm = {
         "labels": {"app.kubernetes.io/managed-by": "Helm"},
         "annotations": {_RELEASE_NAME: release, _RELEASE_NAMESPACE: namespace},
     }
@@ -28,35 +28,35 @@ def objects_in(manifest: str, release: str, namespace: str) -> list[Json]:
     for document in documents_in(manifest):
         obj = {key: value for key, value in document.items() if key != "status"}
         place = {"namespace": obj["metadata"].get("namespace") or namespace}
-        obj["metadata"] = merged(obj["metadata"], helms | place)
+        obj["metadata"] = merged(obj["metadata"], added_by_helm | place)
         if (obj["apiVersion"], obj["kind"]) == ("v1", "Secret") and (text := obj.pop("stringData", None)):
             obj["data"] = secret_data(obj, {key: str(value or "") for key, value in text.items()})
-        objects[identity(obj)] = obj  # an upgrade accepts an object twice, and the last one stays
+        objects[identity(obj)] = obj  # a manifest may list an object twice, and the last one counts
     return list(objects.values())
 
 
 def documents_in(manifest: str) -> list[Json]:
-    """The objects as they are written, with the items of a List in its place."""
+    """The objects as they are written, with each List replaced by its items."""
     try:
         return [obj for document in from_yaml(manifest) for obj in _flattened(document, {})]
     except yaml.YAMLError:  # its message may quote a Secret
         raise ShardctlError("The release's manifest is not plain YAML. Look at it with `helm get manifest`.") from None
 
 
-def written(objects: Iterable[Json]) -> str:
+def as_manifest(objects: Iterable[Json]) -> str:
     return "".join(f"---\n{to_yaml(obj)}" for obj in objects)
 
 
-def with_stand_in(obj: Json, stand_in: Json | None) -> str:
-    """A document that Helm reads as `stand_in`, or as empty, and that `without_stand_ins` turns back into `obj`."""
-    if stand_in == obj:
-        return written([obj])
+def with_substitute(obj: Json, substitute: Json | None) -> str:
+    """A document that Helm reads as `substitute`, or as empty, and that `with_originals` turns back into `obj`."""
+    if substitute == obj:
+        return as_manifest([obj])
     original = base64.b64encode(to_yaml(obj).encode()).decode()
-    return f"---\n{_ORIGINAL}{original}\n{to_yaml(stand_in) if stand_in else ''}"
+    return f"---\n{_ORIGINAL}{original}\n{to_yaml(substitute) if substitute else ''}"
 
 
-def without_stand_ins(manifest: str) -> str:
-    return _STAND_IN.sub(lambda found: base64.b64decode(found[1]).decode(), manifest)
+def with_originals(manifest: str) -> str:
+    return _SUBSTITUTED.sub(lambda found: base64.b64decode(found[1]).decode(), manifest)
 
 
 def identity(obj: Json) -> tuple[str, str, str, str]:
@@ -83,7 +83,7 @@ def as_kept(obj: Json) -> Json:
 
 
 def is_taken(live: Json, wanted: Json, parent_uid: str) -> bool:
-    """Whether the object that has the name of `wanted` is not its release's, or has a controller that is new to it."""
+    """Whether the live object no longer belongs to the release of `wanted`, or has gained another controller."""
     if any(_annotations(live).get(key) != _annotations(wanted)[key] for key in (_RELEASE_NAME, _RELEASE_NAMESPACE)):
         return True
     return bool(_controllers(live) - _controllers(wanted) - {parent_uid})
@@ -102,7 +102,7 @@ def _flattened(document: Any, defaults: Json) -> Iterator[Json]:
         return
     document = defaults | document
     api_version, kind, metadata = document.get("apiVersion"), document.get("kind"), document.get("metadata")
-    if isinstance(document.get("items"), list):  # a kind's name says nothing: an AccessList is one object
+    if isinstance(document.get("items"), list):  # the kind's name cannot decide this: an AccessList is one object
         for item in document["items"]:
             yield from _flattened(item, {"apiVersion": api_version, "kind": str(kind).removesuffix("List")})
     elif api_version and kind and isinstance(metadata, dict) and metadata.get("name"):

@@ -1,4 +1,4 @@
-"""The kinds that the charts of a watches.yaml make, as far as that can be told with no object, for `shardctl rbac`."""
+"""For `shardctl rbac`: the kinds that the charts of a watches.yaml create, as far as that is known without a spec."""
 
 import os
 import tarfile
@@ -19,8 +19,8 @@ from shardctl.model.objects import Json, Kind
 @dataclass
 class ChartNeeds:
     kinds: set[tuple[str, str]] = field(default_factory=set)  # apiVersion and kind
-    defined: list[Kind] = field(default_factory=list)  # by a file in crds/, so the cluster may not have them yet
-    gaps: list[str] = field(default_factory=list)
+    defined: list[Kind] = field(default_factory=list)  # kinds from crds/, which the cluster may not have yet
+    gaps: list[str] = field(default_factory=list)  # warnings that `kinds` may be incomplete
 
 
 def chart_needs(watches: Path) -> ChartNeeds:
@@ -33,7 +33,7 @@ def chart_needs(watches: Path) -> ChartNeeds:
                 needs.defined += _defined_in(path, content)
             try:
                 needs.kinds |= _rendered_kinds(entry, folder)
-            except ShardctlError:  # Helm's words may quote a value from the environment
+            except ShardctlError:  # Helm's error is not shown, because it may quote a value from the environment
                 needs.gaps.append(
                     f"The chart {entry.chart} could not be rendered with its default values, so a kind that its "
                     "templates compute is missing. `helm template` shows why. It needs helm on PATH."

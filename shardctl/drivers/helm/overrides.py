@@ -1,4 +1,4 @@
-"""An entry's `overrideValues`: the environment is put in, Go templates are run, and the text is read as by --set."""
+"""Evaluate `overrideValues`: expand environment variables, run Go templates, and parse the result as --set does."""
 
 import base64
 import json
@@ -17,11 +17,11 @@ from shardctl.model.objects import Json
 
 _REFERENCE = re.compile(r"\$(?:\{([^{}]+)\}|([A-Za-z_]\w*))")
 _LIST_ITEM = re.compile(r"((?:\\.|[^\\,])*)[,}]", re.DOTALL)
-_SHORTEST_SECRET = 4  # anything shorter is in every message by chance
+_SHORTEST_SECRET = 4  # shorter text would match most messages by chance
 
-# The Operator SDK offers sprig's functions. Helm takes out the two that read the environment, and has a fromJson that
-# reads only maps. Each stand-in takes its argument last, so it works in a pipeline too.
-_STAND_INS = {"env": 'include "sdk.env"', "expandenv": 'include "sdk.expandenv"', "fromJson": "mustFromJson"}
+# The Operator SDK offers sprig's functions. Helm removes the two that read the environment, and its fromJson reads
+# only maps. Each substitute takes its argument last, so it works in a pipeline too.
+_SUBSTITUTE_FUNCTIONS = {"env": 'include "sdk.env"', "expandenv": 'include "sdk.expandenv"', "fromJson": "mustFromJson"}
 _DEFINITIONS = r"""
 {{- define "sdk.env" }}{{ get ("ENVIRONMENT" | b64dec | fromJson) . }}{{ end }}
 {{- define "sdk.expandenv" }}
@@ -43,17 +43,17 @@ _FILE = "override/templates/_value"
 class Overrides:
     settings: list[tuple[Path, object]]
     fingerprint: list[str]  # goes into the digest that is stored with each revision
-    secrets: set[str]  # what came from the environment, which a pod often takes from Secrets
+    secrets: set[str]  # the values taken from the environment, which may come from Secrets
 
     def over(self, values: Json) -> Json:
-        """As `helm --set` does, each replaces only what its path names, so the rest of a list stays."""
+        """As `helm --set` does, an override replaces only what its path names, so the rest of a list stays."""
         for path, value in self.settings:
             values = with_value(values, path, value)
         return values
 
 
 def check_overrides(given: Mapping[str, object]) -> None:
-    """Refuse what is wrong whatever the environment holds. It needs no helm."""
+    """The checks that need neither Helm nor the environment."""
     with located("overrideValues"):
         for key, value in given.items():
             parse_path(key)
@@ -74,10 +74,10 @@ def read_overrides(given: Mapping[str, object], helm: Helm) -> Overrides:
 
 
 def withheld(message: str, secrets: Iterable[str]) -> str:
-    spellings = {spelling for secret in secrets for spelling in (secret, json.dumps(secret)[1:-1])}
-    for spelling in sorted(spellings, key=len, reverse=True):
-        if len(spelling) >= _SHORTEST_SECRET:
-            message = message.replace(spelling, "<withheld>")
+    forms = {form for secret in secrets for form in (secret, json.dumps(secret)[1:-1])}
+    for form in sorted(forms, key=len, reverse=True):
+        if len(form) >= _SHORTEST_SECRET:
+            message = message.replace(form, "<withheld>")
     return message
 
 
@@ -85,7 +85,7 @@ def _evaluated(text: str, helm: Helm) -> tuple[str, set[str]]:
     """The final text, and the secrets that went into it."""
     expanded = _REFERENCE.sub(_value_of, text)
     names = {braced or bare for braced, bare in _REFERENCE.findall(text)}
-    if "{{" not in text:  # braces in a variable's value are no template
+    if "{{" not in text:  # braces that come from a variable's value are not run as a template
         return expanded, _values_of(names)
     secrets = _values_of(names | set(re.findall(r'["`]([^"`]+)["`]', text)))  # as in: env "NAME"
     try:
@@ -97,7 +97,9 @@ def _evaluated(text: str, helm: Helm) -> tuple[str, set[str]]:
 
 def _render_template(helm: Helm, text: str) -> str:
     """Have Helm run a Go template, as the only content of a temporary chart."""
-    adapted = _ACTION.sub(lambda action: _WORD.sub(lambda word: _STAND_INS.get(word[0], word[0]), action[0]), text)
+    adapted = _ACTION.sub(
+        lambda action: _WORD.sub(lambda word: _SUBSTITUTE_FUNCTIONS.get(word[0], word[0]), action[0]), text
+    )
     environment = base64.b64encode(json.dumps(dict(os.environ) if adapted != text else {}).encode()).decode()
     files = {
         "override/Chart.yaml": "{apiVersion: v2, name: override, version: 1.0.0}",
@@ -112,13 +114,13 @@ def _render_template(helm: Helm, text: str) -> str:
         try:
             manifest = helm.template(pathlib.Path(folder, "override"), {}, "--enable-dns")
         except ShardctlError as error:
-            raise BadInput(f"its Go template fails: {error}. Mend it. Each $NAME is replaced before it runs.") from None
+            raise BadInput(f"its Go template fails: {error}. Fix it. Each $NAME is replaced before it runs.") from None
     return base64.b64decode(manifest.rpartition("result: ")[2].strip('"\n')).decode(errors="replace")
 
 
 def _value_of(reference: re.Match[str]) -> str:
     name = reference[1] or reference[2]
-    # Unless it is set, ${a.b} is more likely a placeholder of the application's.
+    # An unset ${a.b} is probably a placeholder for the application to expand, so it stays.
     return os.environ.get(name, "" if re.fullmatch(r"\w+", name) else reference[0])
 
 
@@ -137,7 +139,7 @@ def _is_list(text: str) -> bool:
 
 
 def _fingerprint(key: str, value: object) -> str:
-    """This spelling is part of the stored format. Any other would upgrade every release that has overrides."""
+    """A digest of this text is stored. Changing the format would upgrade every release that has overrides."""
     if not isinstance(value, str):
         return f"--set-json={key}={json.dumps(value)}"
     return f"--set-string={key}=" + (value if _is_list(value) else re.sub(r"[\\,{]", r"\\\g<0>", value))

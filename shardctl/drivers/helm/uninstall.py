@@ -4,28 +4,28 @@ import contextlib
 
 from shardctl.drivers.helm.command import Release
 from shardctl.drivers.helm.history import SECRET, Revision
-from shardctl.drivers.helm.manifest import as_kept, identity, is_kept, is_taken, objects_in, written
-from shardctl.drivers.helm.retired import ServedVersions, resolvable_hooks
+from shardctl.drivers.helm.manifest import as_kept, as_manifest, identity, is_kept, is_taken, objects_in
+from shardctl.drivers.helm.retired import ServedVersions, hooks_at_served_versions
 from shardctl.model.errors import NotOurs
 
 
 async def uninstall(release: Release, last: Revision, parent_uid: str, *, wait: bool) -> list[str]:
-    """Return the objects to wait for. Until they are gone the history stays, so that any owner can tell which."""
+    """Return the objects to wait for. The history stays until they are gone, so that any instance can resume."""
     if last.status != "uninstalled":
-        await _spare(release, last, parent_uid)
+        await _protect_from_uninstall(release, last, parent_uid)
         if wait:
             await release.uninstall(keep_history=True)
-    if wait and (left := await _delete_leftovers(release, last, parent_uid)):
+    if wait and (left := await _delete_remaining(release, last, parent_uid)):
         return left
     await release.uninstall()
     return []
 
 
-async def _spare(release: Release, last: Revision, parent_uid: str) -> None:
-    """Helm's uninstall deletes by name, whoever's the object has become.
+async def _protect_from_uninstall(release: Release, last: Revision, parent_uid: str) -> None:
+    """Rewrite the stored manifest so that Helm's uninstall deletes only what it should.
 
-    It also overlooks a resource policy that is on the live object alone, or on an item of a List, and stops at an API
-    version that is no longer served.
+    Helm deletes by name, even an object that now belongs to something else. It also overlooks a resource policy that is
+    only on the live object or on an item of a List, and fails at an API version that is no longer served.
     """
     objects = await ServedVersions(release.ctx).of_all(release.objects_of(last))
     for index, wanted in enumerate(objects):
@@ -38,19 +38,19 @@ async def _spare(release: Release, last: Revision, parent_uid: str) -> None:
         elif live and is_kept(live):
             objects[index] = as_kept(wanted)
             with contextlib.suppress(NotOurs):
-                await release.ctx.ensure(wanted, strict=False)  # takes our ownerReference away
-    hooks, stored = await resolvable_hooks(release.ctx, last), last.release.get("manifest", "")
+                await release.ctx.ensure(wanted, strict=False)  # removes our ownerReference
+    hooks, stored = await hooks_at_served_versions(release.ctx, last), last.release.get("manifest", "")
     if (
         any(map(is_kept, objects))
         or hooks != last.hooks
         or objects != objects_in(stored, release.name, release.namespace)
     ):
-        patch = last.with_parts({"manifest": written(objects), "hooks": hooks})
+        patch = last.record_patch({"manifest": as_manifest(objects), "hooks": hooks})
         await release.ctx.patch(*SECRET, last.name, patch, release.namespace)
 
 
-async def _delete_leftovers(release: Release, last: Revision, parent_uid: str) -> list[str]:
-    """Delete again what is still there after an uninstall, and name it."""
+async def _delete_remaining(release: Release, last: Revision, parent_uid: str) -> list[str]:
+    """Delete the objects that still exist after an uninstall, and return their names."""
     left = []
     for wanted in await ServedVersions(release.ctx).of_all(release.objects_of(last)):
         live = None if is_kept(wanted) else await release.ctx.get(*identity(wanted))

@@ -12,9 +12,9 @@ Path = tuple[str | int, ...]  # the keys of maps, and the indexes of lists
 _KEY = r"(?:\\.|[^\\.\[=,])+"
 _STEP = re.compile(rf"\[([0-9]+)\]|({_KEY})", re.DOTALL)
 _PATH = re.compile(rf"{_KEY}(?:\[[0-9]{{1,5}}\]|\.{_KEY})*", re.DOTALL)
-# What `helm --set` can reach.
+# The limits of `helm --set`.
 _MAX_KEYS, _MAX_INDEX = 31, 65_536
-_MAX_FLAG = 30_000  # characters of up to four bytes. Linux stops one argument at 128 KiB
+_MAX_FLAG = 30_000  # characters of up to four bytes. Linux limits one argument to 128 KiB
 
 
 def parse_path(text: str) -> Path:
@@ -72,5 +72,5 @@ def _integers(value: object, path: Path) -> Iterator[tuple[Path, int]]:
 
 def _settable(path: Path) -> bool:
     keys = [step for step in path if isinstance(step, str)]
-    in_reach = len(keys) <= _MAX_KEYS and all(step <= _MAX_INDEX for step in path if isinstance(step, int))
-    return in_reach and all(key and "\0" not in key for key in keys)
+    within_limits = len(keys) <= _MAX_KEYS and all(step <= _MAX_INDEX for step in path if isinstance(step, int))
+    return within_limits and all(key and "\0" not in key for key in keys)

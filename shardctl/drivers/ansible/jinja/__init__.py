@@ -1,1 +1,1 @@
-"""What runs inside ansible-playbook, which finds this folder on its PYTHONPATH. It imports nothing of shardctl."""
+"""Code that runs inside ansible-playbook, which has this folder on its PYTHONPATH. It must not import shardctl."""

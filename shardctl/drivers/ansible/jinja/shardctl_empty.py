@@ -1,4 +1,4 @@
-"""A Jinja extension by which a template that renders nothing gives empty text, as it does up to ansible-core 2.18.
+"""A Jinja extension that makes a template with no output give empty text, as it does up to ansible-core 2.18.
 
 Later versions give None, which fails in a role's `lookup('template', 'optional.j2') | indent`.
 """
@@ -18,13 +18,13 @@ class EmptyText(Extension):
         def concat(parts: Iterable[Any]) -> Any:
             rendered = False
 
-            def noted() -> Iterator[Any]:  # lazily, as Ansible catches what the rendering raises
+            def tracked() -> Iterator[Any]:  # stays lazy, because Ansible's concat catches the errors of rendering
                 nonlocal rendered
                 for part in parts:
                     rendered = True
                     yield part
 
-            whole = join(noted())
+            whole = join(tracked())
             return "" if whole is None and not rendered else whole
 
         vars(environment).update(concat=concat)
