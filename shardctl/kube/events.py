@@ -9,7 +9,6 @@ from shardctl.model.conditions import timestamp
 from shardctl.model.errors import ApiError
 from shardctl.model.failure_event import EVENT, MAX_EVENT_MESSAGE, event_namespace, involved
 from shardctl.model.objects import StoredObject, digest
-from shardctl.model.text import text_of
 from shardctl.telemetry.logs import log
 
 _REMEMBERED = 4096
@@ -26,7 +25,9 @@ class Recorder:
         self, obj: StoredObject, reason: str, message: str, *, warning: bool, guard: Guard | None = None
     ) -> None:
         """An Event that cannot be written is logged, and fails nothing."""
-        reason, message = text_of(reason), text_of(message)[:MAX_EVENT_MESSAGE]
+        # An exception's text can hold a lone surrogate, which UTF-8 cannot encode.
+        reason, message = (str(text).encode(errors="backslashreplace").decode() for text in (reason, message))
+        message = message[:MAX_EVENT_MESSAGE]
         name = f"{obj.kind.name.lower()}.{digest(self._salt, obj.meta.uid, reason, message, warning)}"
         key = event_namespace(obj), name
         count = self._counts[name] = self._counts.pop(name, 0) + 1

@@ -3,7 +3,6 @@
 from datetime import datetime
 
 from shardctl.model.objects import Json
-from shardctl.model.text import text_of
 
 ACCEPTED = "Accepted"  # the type of a condition, and its reason when it is true
 MAX_MESSAGE = 32_768  # the limit in Kubernetes' own Condition schema
@@ -42,7 +41,7 @@ def with_condition(
         "type": type,
         "status": status,
         "reason": reason,
-        "message": text_of(message)[:MAX_MESSAGE],
+        "message": str(message).encode(errors="backslashreplace").decode()[:MAX_MESSAGE],
         "observedGeneration": generation,
         "lastTransitionTime": since or timestamp(now),
     }

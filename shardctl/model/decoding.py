@@ -1,36 +1,37 @@
-"""Read any JSON that the API server stores.
+"""Decode any JSON that the API server stores.
 
-The server takes 10,000 levels of nesting, and keeps broken text and any number in a raw field. msgspec recurses and is
-strict, so what it refuses is read again here, slowly, with a stack.
+The server accepts 10,000 levels of nesting, and keeps invalid text in a RawExtension. msgspec refuses both, even in a
+value that it skips or keeps as `Raw`, so one such object would fail a whole list. `json` refuses the nesting too.
+So the deep values are cut out before decoding, and come back undecoded, as `msgspec.Raw`. They are encoded again byte
+for byte, so whoever writes the object back loses nothing.
 """
 
 import json
 import re
 from array import array
 from itertools import accumulate
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import msgspec
 
 T = TypeVar("T")
 
-# Python compares, copies and encodes by recursion, and stops at 1,000 frames, its callers' included.
+# Python compares, copies and encodes by recursion, and stops at 1,000 frames, including those of the callers.
 MAX_NESTING = 800
-_REFUSED = (RecursionError, msgspec.DecodeError, UnicodeDecodeError)
+_DECODED_LEVELS = 200  # of an object that nests deeper than MAX_NESTING
 
-_STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
-_TOKEN = re.compile(rb"[\s,:]*+(" + _STRING + rb'|[][{}]|[^][{}\s,:"]++)')
-_BRACKET = re.compile(rb'(?:[^][{}"]++|' + _STRING + rb")*+([][{}])")
-_SURROGATE = re.compile("[\ud800-\udfff]")
-_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes, 1 and -1
+_NEXT_BRACKET = re.compile(rb'(?:[^][{}"]++|"(?:[^"\\]++|\\.?)*+"?)*+([][{}]|\Z)')  # that is not inside a string
+_ESCAPE = re.compile(rb"(?i)\\(?:ud[89ab]..\\ud[c-f]..|(?P<lone_surrogate>ud[89a-f]..)|.)")
+_DEPTH_CHANGES = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes, 1 and -1
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 
-def decode(decoder: msgspec.json.Decoder[T], raw: bytes, levels: int | None = None) -> T:
-    """`decoder.decode(raw)`, for any JSON. `levels` is how far down the decoder's type looks, where that is known."""
+def decode(decoder: msgspec.json.Decoder[T], raw: bytes, levels: int = _DECODED_LEVELS) -> T:
+    """`decoder.decode(raw)`, for any JSON. If the decoder's type has a `Raw`, `levels` says how deep that lies."""
     try:
         return decoder.decode(raw)
-    except _REFUSED:
+    except (RecursionError, msgspec.DecodeError, UnicodeDecodeError):
         converted: T = msgspec.convert(parse(raw, levels), decoder.type)
         return converted
 
@@ -39,61 +40,32 @@ def too_deep(raw: bytes) -> bool:
     """Whether maps and lists nest more than `MAX_NESTING` levels deep."""
     if raw.count(b"{") + raw.count(b"[") <= MAX_NESTING:
         return False
-    structure = raw.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _NOT_STRUCTURE)
+    structure = raw.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_DEPTH_CHANGES, _NOT_STRUCTURE)
     outside_strings = b"".join(structure.split(b'"')[::2])
     return max(accumulate(array("b", outside_strings)), default=0) > MAX_NESTING
 
 
-def parse(raw: bytes, levels: int | None = None) -> Any:
-    """Decode with no recursion. A map or a list below `levels` others stays a `msgspec.Raw`.
-
-    Broken text becomes U+FFFD, as it does in Go, and a number that is out of range an infinite one.
-    """
-    top: list[Any] = []
-    stack = [top]  # the items so far of each open collection. A map's keys and values take turns
-    position = 0
+def parse(raw: bytes, levels: int = _DECODED_LEVELS) -> Any:
+    """Decode the top `levels` of maps and lists, and keep deeper ones as `Raw`. Invalid text is U+FFFD, as in Go."""
+    outer, deep = [], []
+    depth = start = 0
+    for found in filter(itemgetter(1), _NEXT_BRACKET.finditer(raw)):
+        opens = found[1] in (b"[", b"{")
+        depth += 1 if opens else -1
+        if opens and depth == levels + 1:
+            outer.append(raw[start : found.start(1)])
+            start = found.start(1)
+        elif not opens and depth == levels:
+            deep.append(msgspec.Raw(raw[start : found.end()]))
+            start = found.end()
+    # NaN is not valid JSON, so it can stand for the values that were cut out. `json` asks for each of them in order.
+    text = _ESCAPE.sub(lambda it: rb"\ufffd" if it["lone_surrogate"] else it[0], b"NaN".join([*outer, raw[start:]]))
+    deep.reverse()
     try:
-        while len(stack) > 1 or not top:
-            token, position = _next(_TOKEN, raw, position)
-            if token in (b"{", b"[") and levels is not None and len(stack) > levels:
-                start, position = position - 1, _end_of_collection(raw, position)
-                stack[-1].append(msgspec.Raw(raw[start:position]))
-            elif token in (b"{", b"["):
-                stack.append([])
-            elif token in (b"}", b"]"):
-                items = stack.pop()
-                stack[-1].append(dict(zip(items[::2], items[1::2], strict=True)) if token == b"}" else items)
-            else:
-                stack[-1].append(_scalar(token))
-        if raw[position:].strip():
-            raise ValueError
-    except (ValueError, IndexError, TypeError):
-        raise msgspec.DecodeError(f"JSON is malformed at byte {position}") from None
-    return top[0]
+        return json.loads(text.decode(errors="replace"), parse_constant=lambda _: deep.pop(), parse_int=_integer)
+    except (ValueError, IndexError, RecursionError):
+        raise msgspec.DecodeError("JSON is malformed") from None
 
 
-def well_formed(text: str) -> str:
-    """Text that UTF-8 can hold: each lone surrogate becomes U+FFFD."""
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
-
-
-def _next(pattern: re.Pattern[bytes], raw: bytes, position: int) -> tuple[bytes, int]:
-    found = pattern.match(raw, position)
-    if not found:
-        raise ValueError
-    return found[1], found.end()
-
-
-def _end_of_collection(raw: bytes, position: int) -> int:
-    depth = 1
-    while depth:
-        bracket, position = _next(_BRACKET, raw, position)
-        depth += 1 if bracket in b"[{" else -1
-    return position
-
-
-def _scalar(token: bytes) -> object:
-    try:
-        return msgspec.json.decode(token)
-    except _REFUSED:
-        return well_formed(json.loads(token.decode(errors="replace"))) if token.startswith(b'"') else float(token)
+def _integer(digits: str) -> int | float:
+    return int(digits) if len(digits) <= 4300 else float(digits)  # `int` refuses more digits than this

@@ -47,11 +47,10 @@ class _Envelope(msgspec.Struct):
 
 
 _ENVELOPE = msgspec.json.Decoder(_Envelope)
-_WRITERS_LEVELS = 8  # down to the keys under f:labels
 
 
 def writers_of(obj: StoredObject) -> Writers:
-    return decoding.decode(_ENVELOPE, obj.raw, _WRITERS_LEVELS).metadata
+    return decoding.decode(_ENVELOPE, obj.raw).metadata
 
 
 def is_apply_by(entry: Json, manager: str) -> bool:

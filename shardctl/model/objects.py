@@ -85,8 +85,6 @@ class _WithStatus(msgspec.Struct, gc=False):
 _ENVELOPE = msgspec.json.Decoder(_Envelope)
 _WITH_STATUS = msgspec.json.Decoder(_WithStatus)
 _WHOLE = msgspec.json.Decoder(Json)
-_META_LEVELS = 4  # the object, its metadata, ownerReferences and one of those
-_OUTLINE_LEVELS = 64
 
 
 class StoredObject(msgspec.Struct, frozen=True, gc=False):
@@ -98,7 +96,7 @@ class StoredObject(msgspec.Struct, frozen=True, gc=False):
 
     @classmethod
     def decode(cls, kind: Kind, raw: bytes) -> "StoredObject":
-        return cls(kind, decoding.decode(_ENVELOPE, raw, _META_LEVELS).metadata, raw)
+        return cls(kind, decoding.decode(_ENVELOPE, raw).metadata, raw)
 
     @classmethod
     def of(cls, kind: Kind, obj: Json) -> "StoredObject":
@@ -119,16 +117,15 @@ class StoredObject(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def too_deep(self) -> bool:
-        """Whether Python would run out of stack in comparing, copying or encoding `to_dict()`."""
+        """Whether Python would run out of stack in comparing, copying or encoding the whole object."""
         return decoding.too_deep(self.raw)
 
     def to_dict(self) -> Json:
-        """A private copy of the whole object."""
-        return self._typed(decoding.decode(_WHOLE, self.raw))
-
-    def outline(self) -> Json:
-        """`to_dict()` that is safe to compare and encode: the depths of an object that is `too_deep` stay as bytes."""
-        return self._typed(decoding.parse(self.raw, _OUTLINE_LEVELS)) if self.too_deep else self.to_dict()
+        """A private copy of the object. If it is `too_deep`, its deepest values stay undecoded, as `msgspec.Raw`."""
+        obj: Json = decoding.parse(self.raw) if self.too_deep else decoding.decode(_WHOLE, self.raw)
+        # The items of a list of built-in objects come without these two fields.
+        obj["apiVersion"], obj["kind"] = self.kind.api_version, self.kind.name
+        return obj
 
     def field(self, path: str) -> str:
         """A field's value as a field selector sees it: text, and "" when it is absent."""
@@ -136,17 +133,12 @@ class StoredObject(msgspec.Struct, frozen=True, gc=False):
             return self.meta.name
         if path == "metadata.namespace":
             return self.meta.namespace
-        value: Any = self.outline()
+        value: Any = self.to_dict()
         for part in path.split("."):
             value = value.get(part) if isinstance(value, dict) else None
         if value is None:
             return ""
         return value if isinstance(value, str) else msgspec.json.encode(value).decode()
-
-    def _typed(self, obj: Json) -> Json:
-        # The items of a list of built-in objects come without these two.
-        obj["apiVersion"], obj["kind"] = self.kind.api_version, self.kind.name
-        return obj
 
     def __str__(self) -> str:
         return f"{self.kind.name} {self.path}"

@@ -28,12 +28,11 @@ class _Envelope(msgspec.Struct, gc=False):
 
 
 _ENVELOPE = msgspec.json.Decoder(_Envelope)
-_ENTRY_LEVELS = 4  # the object, its metadata, managedFields and one entry
 
 
 def write_times(obj: StoredObject) -> list[datetime]:
     """When each field manager last changed the object, by the API server's clock."""
-    entries = decoding.decode(_ENVELOPE, obj.raw, _ENTRY_LEVELS).metadata.managed_fields
+    entries = decoding.decode(_ENVELOPE, obj.raw).metadata.managed_fields
     return [time for entry in entries if (time := read_timestamp(entry.time))]
 
 

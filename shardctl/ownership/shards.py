@@ -53,7 +53,7 @@ async def require_selectable(client: Client, shard: Shard, kind: Kind, namespace
 
 
 def read_shard(obj: StoredObject) -> Shard:
-    return Shard.from_manifest(obj.outline(), strict=False)
+    return Shard.from_manifest(obj.to_dict(), strict=False)
 
 
 class Shards:

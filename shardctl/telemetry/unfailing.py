@@ -10,8 +10,6 @@ from typing import Any
 import structlog
 from structlog.typing import FilteringBoundLogger
 
-from shardctl.model.text import text_of
-
 _LEVELS = logging.getLevelNamesMapping()
 _FILTERS = {structlog.make_filtering_bound_logger(level): level for level in _LEVELS.values()}
 _Base: Any = structlog.make_filtering_bound_logger(logging.NOTSET)
@@ -34,27 +32,34 @@ def _unfailing(name: str, level: int) -> Callable[..., None]:
         except (Exception, SystemExit):
             pass  # it is said again below, outside this handler, so that `exc_info=True` means the caller's error
         with contextlib.suppress(Exception, SystemExit):  # if this fails too, the stream is closed or full
-            plain = {text_of(key): _plain(value) for key, value in (structlog.get_context(self) | values).items()}
+            plain = {_text(key): _plain(value) for key, value in (structlog.get_context(self) | values).items()}
             if raised := values.get("exc_info"):
                 plain["exception"] = _traceback(raised)
                 del plain["exc_info"]
             words = [*args, plain.pop("event")] if "event" in plain else args
-            method(_bare(self), " ".join(map(text_of, words)), **plain)
+            method(_bare(self), " ".join(map(_text, words)), **plain)
 
     return write
+
+
+def _text(value: object) -> str:
+    try:
+        return str(value).encode(errors="backslashreplace").decode()
+    except (Exception, SystemExit):
+        return f"<{type(value).__name__} that cannot be shown>"
 
 
 def _plain(value: object) -> object:
     return (
         value
         if type(value) in (bool, float, type(None)) or (type(value) is int and abs(value) < 2**63)
-        else text_of(value)
+        else _text(value)
     )
 
 
 def _traceback(exc_info: object) -> str:
     error = exc_info[1] if isinstance(exc_info, tuple) else exc_info
-    return text_of("".join(format_exception(error if isinstance(error, BaseException) else sys.exception())))
+    return _text("".join(format_exception(error if isinstance(error, BaseException) else sys.exception())))
 
 
 def _bare(logger: FilteringBoundLogger) -> FilteringBoundLogger:
