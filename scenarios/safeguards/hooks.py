@@ -111,8 +111,8 @@ SAFEGUARDS = [
     Safeguard(
         "a Secret's value reaches an Event",
         "shardctl/hooks/redaction.py",
-        "text_of(self.redact(error_text(error)))",
-        "text_of(error_text(error))",
+        "self.redact(error_text(error)).encode",
+        "error_text(error).encode",
         "tests/cli/test_failures.py only_in_its_own_namespace",
     ),
 ]

@@ -8,7 +8,6 @@ import msgspec
 from shardctl.instance.outcomes import error_text
 from shardctl.model.errors import ApiError, PermanentError, ShardctlError
 from shardctl.model.objects import Json, Key, Kind, StoredObject
-from shardctl.model.text import text_of
 from shardctl.proxy.redaction import HashedValues, Redactor, Span, forms_of, spans_of, values_in, withhold
 
 _MAX_CAUSES = 10
@@ -67,7 +66,7 @@ class SecretRedactor:
 
     def tell(self, error: BaseException) -> str:
         """The failure, in words that are fit for an Event on the object."""
-        text, name = text_of(self.redact(error_text(error))), type(error).__name__
+        text, name = self.redact(error_text(error)).encode(errors="backslashreplace").decode(), type(error).__name__
         if not isinstance(error, ShardctlError | PermanentError) and text != name:
             text = f"{name}: {text}"
         if self.work and text.startswith(self.work):  # as when it has timed out

@@ -11,7 +11,6 @@ from shardctl.model.errors import ShardctlError
 from shardctl.model.labels import format_labels
 from shardctl.model.objects import StoredObject
 from shardctl.model.shard import Partition
-from shardctl.model.text import text_of
 from shardctl.telemetry import metrics
 from shardctl.telemetry.logs import Logger
 
@@ -47,7 +46,7 @@ class Outcome:
 
 def trace_of(error: BaseException) -> str:
     """Empty for an error of shardctl's, whose message says all."""
-    return "" if isinstance(error, ShardctlError) else text_of("".join(traceback.format_exception(error))).rstrip()
+    return "" if isinstance(error, ShardctlError) else "".join(traceback.format_exception(error)).rstrip()
 
 
 def error_text(error: BaseException) -> str:
