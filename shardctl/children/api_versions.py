@@ -31,7 +31,7 @@ def entries_due(obj: StoredObject, manager: str, retired: Collection[str]) -> Js
 
     An apply at a version that is still served stays, as the API server converts its paths.
     """
-    stored: list[Json] = obj.outline()["metadata"].get("managedFields") or []
+    stored: list[Json] = obj.to_dict()["metadata"].get("managedFields") or []
     due: dict[tuple[object, ...], Json] = {}
     for entry in stored:
         ours = (entry.get("manager"), entry.get("operation")) == (manager, "Update")

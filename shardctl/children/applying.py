@@ -74,7 +74,7 @@ class ApplyRequest:
 
     def _fit(self, live: StoredObject | None) -> None:
         if self._copies:
-            self._wanted = self._copies.fitted(self._given, live.outline() if live else None)
+            self._wanted = self._copies.fitted(self._given, live.to_dict() if live else None)
         self._digest = digest(self._served.parent, None if self._once else self._wanted)
 
     def _may_take(self, live: StoredObject, verdict: Parentage, *, adopt: bool) -> bool:

@@ -60,7 +60,7 @@ class Children:
         return [child for cache in self.caches.values() for child in cache.store.labelled(self.served.parent)]
 
     def workloads(self) -> list[Json]:
-        return [child.outline() for child in self.cached() if b'"template"' in child.raw and self.is_ours(child)]
+        return [child.to_dict() for child in self.cached() if b'"template"' in child.raw and self.is_ours(child)]
 
     def is_ours(self, obj: StoredObject) -> bool:
         return self.judge(obj).tie is ChildOwnership.OURS

@@ -210,7 +210,7 @@ class Forwarder:
             result
             and (labeled := await self._labeled(result, edit, request, created=response.status == 201)) is not result
         ):
-            response.body = msgspec.json.encode(labeled.outline())
+            response.body = msgspec.json.encode(labeled.to_dict())
         return response
 
     async def _labeled(self, obj: StoredObject, edit: Edit | None, request: Request, *, created: bool) -> StoredObject:
@@ -244,7 +244,7 @@ class Forwarder:
     async def _label_body(self, request: Request, kind: Kind, namespace: str) -> None:
         """Add the tracking labels to a create in JSON. A create in another format is labeled right afterwards."""
         if request.body and (given := _object_in(request.body, kind)):
-            body = given.outline()
+            body = given.to_dict()
             body["metadata"] = merged(body.get("metadata"), await self._tracking_metadata(given, namespace))
             request.body = msgspec.json.encode(body)
 

@@ -94,7 +94,7 @@ def references_at(child: StoredObject, uid: str, version: str) -> Json:
     """The patch to its metadata after which its reference to that owner names this API version. It may be empty."""
     if all(owner.api_version == version for owner in child.meta.owner_references if owner.uid == uid):
         return {}
-    stored = child.outline()["metadata"]["ownerReferences"]
+    stored = child.to_dict()["metadata"]["ownerReferences"]
     return {"ownerReferences": [each | {"apiVersion": version} if each["uid"] == uid else each for each in stored]}
 
 
@@ -108,7 +108,7 @@ def marks_due(child: StoredObject, parent: Parent, *, proven: bool, let_go: bool
     has_one = parent.is_owner_of(child)
     # Under format 1 a release's record got a reference, and an upgrade of shardctl does not rewrite it.
     if not has_one or hold is Hold.NONE or not parent.is_near(child):
-        references = child.outline()["metadata"].get("ownerReferences") or [] if child.meta.owner_references else []
+        references = child.to_dict()["metadata"].get("ownerReferences") or [] if child.meta.owner_references else []
         if (due := references_due(references, parent, hold, has_one=has_one)) != references:
             metadata["ownerReferences"] = due
     else:

@@ -87,7 +87,7 @@ def replacement(body: Json, child: StoredObject, parent: Parent, labels: Json, l
     merged = (metadata.get("labels") or {}) | {key: child.meta.labels.get(key) for key in keys} | labels
     metadata["labels"] = {key: value for key, value in merged.items() if value is not None}
     if let_go is not False or not parent.is_near(child):
-        stored = _maps_in(child.outline()["metadata"].get(_REFERENCES))
+        stored = _maps_in(child.to_dict()["metadata"].get(_REFERENCES))
         stays = let_go is None and not is_let_go(child, parent)
         ours = [each for each in stored if stays and each.get("uid") == parent.obj.meta.uid]
         metadata[_REFERENCES] = [*without_parent(_maps_in(metadata.get(_REFERENCES)), parent), *ours]

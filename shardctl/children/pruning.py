@@ -149,7 +149,7 @@ async def _orphan(family: Children, child: StoredObject) -> None:
     """The collector misses a child that a running hook made just as the parent was deleted."""
     parent = family.served.as_parent
     if parent.is_owner_of(child) and family.judge(child).tie is not ChildOwnership.FOREIGN:
-        references = without_parent(child.outline()["metadata"]["ownerReferences"], parent)
+        references = without_parent(child.to_dict()["metadata"]["ownerReferences"], parent)
         patch = {"metadata": {"resourceVersion": child.meta.resource_version, "ownerReferences": references}}
         try:
             await family.client.patch(child.kind, child.key, patch, family.guard)

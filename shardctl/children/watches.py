@@ -140,7 +140,7 @@ class ChildCaches:
 
 
 def _content(obj: StoredObject) -> Json:
-    whole = obj.outline()
+    whole = obj.to_dict()
     whole.pop("status", None)
     for name in ("resourceVersion", "managedFields", "generation"):
         whole["metadata"].pop(name, None)

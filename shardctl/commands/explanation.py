@@ -45,7 +45,7 @@ class ObjectStatus(msgspec.Struct, rename="camel"):
     @classmethod
     def of(cls, obj: StoredObject) -> "ObjectStatus":
         """A CRD may give the status any shape, so no field is assumed to have the usual type."""
-        outline = obj.outline()
+        outline = obj.to_dict()
         conditions = [
             Condition(
                 _text(each.get("type")),
@@ -160,7 +160,7 @@ def _problems_in_object(obj: StoredObject) -> Iterator[Problem]:
     if is_paused(obj):
         remedy = f"To resume it: {kubectl('annotate', obj, f'{PAUSED}-')}"
         yield Problem(ExplainCause.PAUSED, (), f"{obj} has the annotation {PAUSED}, so it is not reconciled.", remedy)
-    for each in conditions_of(obj.outline()):
+    for each in conditions_of(obj.to_dict()):
         if (each.get("type"), each.get("status")) == ("Accepted", "False"):
             message = f"{obj} is not accepted ({each.get('reason')}): {each.get('message', '')}"
             yield Problem(Cause.NOT_ACCEPTED, (), message, "Correct the object.")

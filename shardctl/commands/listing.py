@@ -40,7 +40,7 @@ def verdicts(objects: Iterable[StoredObject], shards: Iterable[Shard]) -> Iterat
 
 def last_edit(obj: StoredObject) -> datetime:
     """When the object was last written, not counting writes to a subresource such as its status."""
-    entries = obj.outline()["metadata"].get("managedFields") or ()
+    entries = obj.to_dict()["metadata"].get("managedFields") or ()
     times = [entry.get("time") for entry in entries if not entry.get("subresource")]
     times += [obj.meta.creation_timestamp, obj.meta.deletion_timestamp]
     return max(filter(None, map(read_timestamp, times)), default=LONG_AGO)

@@ -72,7 +72,7 @@ def _state_of(operator: str, objects: list[StoredObject], shards: Shards, readin
     named = ((obj.meta.name.partition("."), obj) for obj in objects)
     own = {name: obj for (its_operator, _, name), obj in named if its_operator == operator}
     conditions = {
-        name: {condition["type"]: condition.get("message", "") for condition in conditions_of(obj.outline())}
+        name: {condition["type"]: condition.get("message", "") for condition in conditions_of(obj.to_dict())}
         for name, obj in own.items()
     }
     return OperatorState(
@@ -165,7 +165,7 @@ async def read_events(
         found = await list_if_allowed(client, query, namespace)
         if found is None:
             events.forbidden_in.add(namespace)
-        for event in (obj.outline() for obj in found or ()):
+        for event in (obj.to_dict() for obj in found or ()):
             if event.get("reason") in (HOOK_FAILING, CLAIM_FAILING) and event.get("reportingInstance"):
                 events.by_uid[event["involvedObject"].get("uid", "")] = FailureEvent.read(event)
 

@@ -71,7 +71,7 @@ class Reporter:
         return {
             (shard, condition["type"])
             for name, obj in self._shard_objects().items()
-            for condition in conditions_of(obj.outline())
+            for condition in conditions_of(obj.to_dict())
             for shard in (name, "")
             if condition["type"] in _CAUSES
         }
@@ -81,7 +81,7 @@ class Reporter:
 
     def _status(self, name: str, obj: StoredObject, lasting: LastingProblems) -> Json:
         """What must change in a Shard's status."""
-        shard, current = lasting.state.shards.get(name), obj.outline()
+        shard, current = lasting.state.shards.get(name), obj.to_dict()
         if shard != self._view.shards.of(self._index.operator).get(name):
             return {}  # the index has not caught up with this version of the Shard
         countable = shard is not None and not shard.unmanaged and not shard.kinds.keys() & self._index.unreadable.keys()

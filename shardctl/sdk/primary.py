@@ -115,5 +115,5 @@ def _lost(annotation: str, old: StoredObject, new: StoredObject) -> bool:
 
 def _body(obj: StoredObject) -> dict[str, object]:
     return {
-        key: value for key, value in obj.outline().items() if key not in ("apiVersion", "kind", "metadata", "status")
+        key: value for key, value in obj.to_dict().items() if key not in ("apiVersion", "kind", "metadata", "status")
     }
