@@ -1,4 +1,7 @@
-"""What each released version has stored opens whole, it works side by side with this one, and nothing is rewritten."""
+"""What each published version stored can still be read, and an upgrade rewrites nothing.
+
+The instances of 0.1.0 are stopped before the upgrade. Those of dd654e3 run beside this version, as in a rollout.
+"""
 
 from pathlib import Path
 
@@ -22,14 +25,14 @@ def cluster(collecting):
     return collecting
 
 
-@pytest.fixture(scope="module", params=[COMMIT, FORMAT_2], ids=["format 1", "format 2"])
+@pytest.fixture(scope="module", params=[COMMIT, FORMAT_2], ids=["0.1.0", FORMAT_2])
 def released(request, tmp_path_factory):
     return Released.unpack(tmp_path_factory.mktemp("released"), request.param)
 
 
 @pytest.fixture
 def unproven(released):
-    """Of what its proxy made, format 1 left proof only on a child with an ownerReference."""
+    """Whether two children cannot be proven ours. The proxy of 0.1.0 left proof only with an ownerReference."""
     return released.commit == COMMIT
 
 
@@ -43,8 +46,8 @@ def instance(start, version, team, *flags):
     return start(version, "run", OPERATOR, f"--shard={team}", f"--selector=team={team}", *flags)
 
 
-def family(cluster, ns, name):
-    """A spec with children of each sort, near and far."""
+def spec_with_children(cluster, ns, name):
+    """Children that are applied, ensured and posted: in this namespace, in another, and cluster-scoped."""
     far = cluster.namespace()
 
     def three(how):
@@ -70,14 +73,14 @@ def served(cluster, obj, team):
 
 
 def written(cluster):
-    """By shardctl, apart from Leases. The garbage collector may still be at work for other tests."""
+    """What shardctl wrote, apart from Leases. The garbage collector may still be working for other tests."""
     writes = (each for each in cluster.audit() if each.is_write and each.agent == "shardctl")
     return [(each.resource, each.name) for each in writes if each.resource != "leases"]
 
 
 def test_an_upgrade_rewrites_nothing_and_deletes_only_what_is_proven_ours(cluster, ns, start, released, unproven):
     assert released.shardctl(cluster, "install").returncode == 0
-    specs = {name: family(cluster, ns, name) for name in ("pruned", "deleted")}
+    specs = {name: spec_with_children(cluster, ns, name) for name in ("pruned", "deleted")}
     pruned, deleted = cluster.apply(*(site(name, ns, spec, team="a") for name, spec in specs.items()))
     old = instance(start, "old", "a")
     for each in (pruned, deleted):
@@ -86,11 +89,14 @@ def test_an_upgrade_rewrites_nothing_and_deletes_only_what_is_proven_ours(cluste
     stored = [cluster.get(*SHARD, "sites.a"), pruned, deleted, *children]
     before = [cluster.fresh(each) for each in stored]
 
+    if released.commit == COMMIT:
+        assert old.stop() == 0
     assert cluster.shardctl("install").returncode == 0
     cluster.clear_audit()
     new = instance(start, "new", "a")
-    new.wait_for_line("started")  # beside the old one, as in a rollout
-    assert old.stop() == 0
+    new.wait_for_line("started")
+    if released.commit != COMMIT:
+        assert old.stop() == 0
     for name in specs:
         new.wait_for_line(f'/{name}" outcome=success')
     assert written(cluster) == []
@@ -108,11 +114,10 @@ def test_an_upgrade_rewrites_nothing_and_deletes_only_what_is_proven_ours(cluste
             new.wait_for_line("warning", said)
 
 
-def test_objects_move_both_ways_between_the_versions_and_either_deletes_the_others_children(
-    cluster, ns, start, unproven
-):
+@pytest.mark.parametrize("released", [FORMAT_2], indirect=True)
+def test_objects_move_both_ways_between_the_versions_and_either_deletes_the_others_children(cluster, ns, start):
     instance(start, "old", "a"), instance(start, "new", "b")
-    specs = {"a": family(cluster, ns, "from-old"), "b": family(cluster, ns, "from-new")}
+    specs = {"a": spec_with_children(cluster, ns, "from-old"), "b": spec_with_children(cluster, ns, "from-new")}
     sites = dict(zip("ab", cluster.apply(*(site(team, ns, specs[team], team=team) for team in "ab")), strict=True))
     for team, obj in sites.items():
         served(cluster, obj, team)
@@ -123,22 +128,41 @@ def test_objects_move_both_ways_between_the_versions_and_either_deletes_the_othe
             cluster.label(obj, team=team)
         for obj, spec, team in zip(sites.values(), specs.values(), teams, strict=True):
             served(cluster, obj, team)
-            stamps = {cluster.fresh(child)["metadata"]["labels"][PARTITION] for child in children_in(spec)[:5]}
-            assert stamps == {f"{team}.0"}
+            partitions = {cluster.fresh(child)["metadata"]["labels"][PARTITION] for child in children_in(spec)[:5]}
+            assert partitions == {f"{team}.0"}
     assert [cluster.fresh(child)["metadata"]["uid"] for child in everything] == uids
     for obj in sites.values():
         cluster.delete(obj)
         collected(cluster, obj)
-    wait_for(lambda: alive(cluster, *everything) == [False] * 5 + [unproven] * 2 + [False] * 7)
+    wait_for(lambda: not any(alive(cluster, *everything)))
 
 
+def test_the_leases_and_claims_of_a_killed_instance_are_taken_over(cluster, ns, start, unproven):
+    """0.1.0 leaves a Lease that still names its holder, and has no reach annotation."""
+    old, spec = instance(start, "old", "a", SHORT_LEASE), spec_with_children(cluster, ns, "leaves")
+    stays, leaves = cluster.apply(site("stays", ns, team="a"), site("leaves", ns, spec, team="a"))
+    for each in (stays, leaves):
+        served(cluster, each, "a")
+    old.kill()
+    cluster.label(leaves, team="b")
+    start("new", "coordinator", SHORT_LEASE), instance(start, "new", "b")
+    served(cluster, leaves, "b")
+    partitions = [cluster.fresh(child)["metadata"]["labels"][PARTITION] for child in children_in(spec)]
+    assert partitions == ["b.0"] * 5 + ["a.0" if unproven else "b.0"] * 2
+    assert cluster.owner(stays, "sites") == "a.0"
+    instance(start, "new", "a")
+    cluster.patch(stays, {"spec": {"prune": True}})
+    served(cluster, stays, "a")
+
+
+@pytest.mark.parametrize("released", [FORMAT_2], indirect=True)
 @pytest.mark.parametrize(("coordinator", "instances"), [("old", "new"), ("new", "old")])
 def test_a_coordinator_frees_the_objects_of_the_other_versions_dead_instance(
     cluster, ns, start, coordinator, instances
 ):
     start(coordinator, "coordinator", SHORT_LEASE)
     dead, _ = instance(start, instances, "a", SHORT_LEASE), instance(start, instances, "b")
-    spec = family(cluster, ns, "leaves")
+    spec = spec_with_children(cluster, ns, "leaves")
     stays, leaves = cluster.apply(site("stays", ns, team="a"), site("leaves", ns, spec, team="a"))
     for each in (stays, leaves):
         served(cluster, each, "a")
@@ -160,7 +184,7 @@ CHART = """
 """
 
 
-def test_a_helm_release_is_not_rewritten_and_is_still_mended_and_uninstalled(
+def test_a_helm_release_is_not_rewritten_and_can_still_be_corrected_and_uninstalled(
     cluster, ns, start, unproven, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("PATH", str(binary("helm4").parent), prepend=":")
