@@ -2,6 +2,8 @@
 
 from collections.abc import Awaitable, Callable
 
+from cachetools import FIFOCache
+
 from shardctl.model.objects import GroupKind, Key, Kind, StoredObject
 
 _REMEMBERED = 4096
@@ -9,14 +11,11 @@ _REMEMBERED = 4096
 
 class Deletions:
     def __init__(self) -> None:
-        # Oldest first. Each has the uids that have been read alive under that name since.
-        self._successors: dict[tuple[GroupKind, Key], set[str]] = {}
+        # For each deleted name, the uid of the object that a later live read found under that name, if any.
+        self._successors: FIFOCache[tuple[GroupKind, Key], set[str]] = FIFOCache(_REMEMBERED)
 
     def note(self, kind: Kind, key: Key) -> None:
-        self._successors.pop((kind.group_kind, key), None)
         self._successors[kind.group_kind, key] = set()
-        if len(self._successors) > _REMEMBERED:
-            del self._successors[next(iter(self._successors))]
 
     def cast_doubt_on(self, cached: StoredObject) -> bool:
         """Whether this copy may be from before a deletion, so that only the API server can be believed."""

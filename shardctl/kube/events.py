@@ -3,6 +3,8 @@
 import secrets
 from datetime import UTC, datetime
 
+from cachetools import LRUCache
+
 from shardctl.kube.client import Client
 from shardctl.kube.wire import Guard
 from shardctl.model.conditions import timestamp
@@ -19,7 +21,7 @@ class Recorder:
         self._client = client
         self._component = component
         self._salt = secrets.token_hex(8)  # keeps two processes from counting in one Event
-        self._counts: dict[str, int] = {}  # the least recently used comes first
+        self._counts: LRUCache[str, int] = LRUCache(_REMEMBERED)
 
     async def record(
         self, obj: StoredObject, reason: str, message: str, *, warning: bool, guard: Guard | None = None
@@ -30,9 +32,7 @@ class Recorder:
         message = message[:MAX_EVENT_MESSAGE]
         name = f"{obj.kind.name.lower()}.{digest(self._salt, obj.meta.uid, reason, message, warning)}"
         key = event_namespace(obj), name
-        count = self._counts[name] = self._counts.pop(name, 0) + 1
-        if len(self._counts) > _REMEMBERED:
-            del self._counts[next(iter(self._counts))]
+        count = self._counts[name] = self._counts.get(name, 0) + 1
         now = timestamp(datetime.now(UTC))
         tally = {"count": count, "lastTimestamp": now}
         event = {
