@@ -13,11 +13,11 @@ from urllib.parse import quote, urlencode
 import msgspec
 
 from shardctl.kube.credentials import Source
-from shardctl.kube.deletions import Deletions
 from shardctl.kube.discovery import Discovery, group_path
 from shardctl.kube.encoding import as_json, as_yaml
 from shardctl.kube.joint_lists import JointLists, Snapshot
 from shardctl.kube.restore_detector import RestoreDetector
+from shardctl.kube.store import Deletions
 from shardctl.kube.transport import CUT_SHORT, Request, Transport, garbled
 from shardctl.kube.wire import Guard
 from shardctl.kube.writes import InFlightWrites

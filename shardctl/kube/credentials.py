@@ -1,11 +1,14 @@
 """Find a cluster and its credentials as kubectl does."""
 
 import base64
+import contextlib
+import ipaddress
 import math
 import os
 import ssl
 import tempfile
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,9 +18,9 @@ from yarl import URL
 
 from shardctl.kube.kubeconfig import BadCredentials, Choice, ClusterEntry, UserEntry, choose
 from shardctl.kube.plugins import Issued, ask_provider, run_plugin
-from shardctl.kube.proxies import SOCKS, proxy_for
 from shardctl.model.errors import ShardctlError
 
+SOCKS = ("socks5", "socks5h")
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 # Token files and client certificates are rotated on disk. client-go reads them again this often.
 _REREAD_SECONDS = 60
@@ -173,3 +176,42 @@ def _tls(authority: bytes, pair: bytes, cluster: ClusterEntry, proxy: URL | None
             file.write(pair)
             tls.load_cert_chain(file.name)
     return tls
+
+
+def proxy_for(server: URL, named: str, environment: Mapping[str, str]) -> URL | None:
+    """`named` is the kubeconfig's proxy-url, which nothing overrides."""
+
+    def variable(name: str) -> str:
+        return environment.get(name.upper(), "").strip() or environment.get(name, "").strip()
+
+    if named.strip():
+        return _proxy_url(named.strip(), "proxy-url")
+    name = f"{server.scheme}_proxy"
+    exempt = ["localhost", "127.0.0.0/8", "::1", *variable("no_proxy").lower().split(",")]
+    if not variable(name) or any(_matches_no_proxy(entry.strip(), server) for entry in exempt):
+        return None
+    return _proxy_url(variable(name), name.upper())
+
+
+def _proxy_url(text: str, source: str) -> URL:
+    with contextlib.suppress(ValueError):
+        url = URL(text if "://" in text else f"http://{text}")
+        if url.host and url.scheme in ("http", "https", *SOCKS):
+            return url
+    raise BadCredentials(f"{source} is not the address of an http, https or socks5 proxy")  # it may hold a password
+
+
+def _matches_no_proxy(entry: str, server: URL) -> bool:
+    host = server.raw_host or ""
+    if entry == "*":
+        return True
+    name, colon, port = entry.rpartition(":")
+    if not colon or (":" in name and not name.endswith("]")):  # an IPv6 address needs brackets to take a port
+        name, port = entry, ""
+    if not name or port not in ("", str(server.port)):
+        return False
+    with contextlib.suppress(ValueError):
+        return ipaddress.ip_address(host) in ipaddress.ip_network(name.strip("[]"), strict=False)
+    if name.startswith((".", "*.")):
+        return host.endswith(name.removeprefix("*"))
+    return host == name or host.endswith(f".{name}")

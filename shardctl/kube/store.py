@@ -4,7 +4,11 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from shardctl.model.objects import Key, StoredObject
+from cachetools import FIFOCache
+
+from shardctl.model.objects import GroupKind, Key, Kind, StoredObject
+
+_DELETIONS_REMEMBERED = 4096
 
 
 @dataclass(slots=True)
@@ -201,3 +205,28 @@ class Store:
                 del self._index[before]
         if after:
             self._index.setdefault(after, set()).add(key)
+
+
+class Deletions:
+    """The names that one client has recently deleted, which a store may still show until its watch catches up."""
+
+    def __init__(self) -> None:
+        # For each deleted name, the uid of the object that a later live read found under that name, if any.
+        self._successors: FIFOCache[tuple[GroupKind, Key], set[str]] = FIFOCache(_DELETIONS_REMEMBERED)
+
+    def note(self, kind: Kind, key: Key) -> None:
+        self._successors[kind.group_kind, key] = set()
+
+    def cast_doubt_on(self, cached: StoredObject) -> bool:
+        """Whether this copy may be from before a deletion, so that only the API server can be believed."""
+        successors = self._successors.get((cached.kind.group_kind, cached.key))
+        return successors is not None and cached.meta.uid not in successors
+
+    async def learn(self, kind: Kind, key: Key, read: Callable[[], Awaitable[StoredObject]]) -> StoredObject:
+        """Make a live read. If the name has been taken again, copies of the new object are believed from then on."""
+        successors = self._successors.get((kind.group_kind, key))  # a deletion during the read replaces this set
+        found = await read()
+        if successors is not None and not found.meta.deletion_timestamp:
+            successors.clear()
+            successors.add(found.meta.uid)
+        return found

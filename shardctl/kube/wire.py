@@ -13,8 +13,7 @@ from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError
 from yarl import URL
 
-from shardctl.kube.credentials import Access
-from shardctl.kube.proxies import SOCKS
+from shardctl.kube.credentials import SOCKS, Access
 
 _NO_SOCKS = (aiohttp_socks.ProxyError, aiohttp_socks.ProxyConnectionError, aiohttp_socks.ProxyTimeoutError)
 NO_ANSWER = (aiohttp.ClientError, HttpProcessingError, OSError, asyncio.IncompleteReadError, *_NO_SOCKS)

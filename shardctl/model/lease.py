@@ -5,14 +5,15 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 import msgspec
 
 from shardctl.model.conditions import read_timestamp
 from shardctl.model.gateway import GatewayProblems, Record, Reservation, parse_annotation
 from shardctl.model.health_report import HealthReport
+from shardctl.model.names import is_name
 from shardctl.model.objects import GroupKind, Kind, StoredObject
-from shardctl.model.pod import Pod
 from shardctl.model.shard import Partition, Shard
 from shardctl.model.stripped_claims import write_times
 from shardctl.model.watch_scope import WatchScope
@@ -77,6 +78,28 @@ def holder_pod(holder: str) -> str | None:
     """The name of a holder's pod, or of its host if it runs in none. None if no process of shardctl's is so named."""
     found = re.fullmatch(r"(.+)_\d+_[0-9a-f]{4}", holder.removeprefix(CARETAKER))
     return found[1] if found else None
+
+
+class Pod(NamedTuple):
+    """Where the holder of a Lease runs."""
+
+    namespace: str
+    name: str
+
+    @classmethod
+    def parse(cls, note: str) -> "Pod | None":
+        """None unless each part is a name, as they go into a command."""
+        parts = note.split("/")
+        named = all(is_name(word) for part in parts for word in part.split("."))
+        return cls(*parts) if named and len(parts) == 2 else None
+
+    @property
+    def note(self) -> str:
+        return "/".join(self)
+
+    @property
+    def logs(self) -> str:
+        return f"kubectl logs {self.name} -n {self.namespace}"
 
 
 class _Spec(msgspec.Struct, rename="camel"):

@@ -4,9 +4,11 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cache
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
+from msgspec import inspect
 
 from shardctl.model.errors import BadInput
 from shardctl.model.fields import FieldSelector
@@ -14,14 +16,14 @@ from shardctl.model.labels import LabelSelector, Selector
 from shardctl.model.names import MAX_PARTITIONS, MAX_SHARD_NAME, check_name, marks
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces, SomeNamespaces
 from shardctl.model.objects import GroupKind, Json, Kind, StoredObject
-from shardctl.model.unknown_fields import split_unknown
 
 SHARD = Kind("shardctl.io/v1alpha1", "Shard", "shards", namespaced=False, has_status=True)
 # Sorts after every timestamp: a Shard that is not in the cluster yet will be the youngest.
 NOT_CREATED = "~"
 _DRAIN_SECONDS = 30
+_type_info = cache(inspect.type_info)
 # Stands in for a selector of which no field is known. Read as empty, it would take every object.
-_NOTHING: Json = {"matchExpressions": [{"key": "shardctl.io/unknown-selector", "operator": "Exists"}]}
+_MATCHES_NOTHING: Json = {"matchExpressions": [{"key": "shardctl.io/unknown-selector", "operator": "Exists"}]}
 
 
 class Partition(NamedTuple):
@@ -115,7 +117,7 @@ class Shard:
         """Read a Shard. One from a cluster is read with `strict=False`, which passes over fields of later releases."""
         unknown: list[str] = []
         if not strict:
-            known, unknown = split_unknown(manifest | {"metadata": None}, _Document, {LabelSelector: _NOTHING})
+            known, unknown = _split_unknown(manifest | {"metadata": None})
             manifest = known | {"metadata": manifest.get("metadata")}
         try:
             return _from_document(msgspec.convert(manifest, _Document), tuple(unknown))
@@ -266,3 +268,24 @@ def _selector(where: str, given: LabelSelector | None) -> Selector:
 
 def _empty(where: str) -> BadInput:
     return BadInput(f"spec.{where} is empty. Fill it in, or leave it out if you mean to match everything.")
+
+
+def _split_unknown(manifest: Json) -> tuple[Json, list[str]]:
+    """The manifest with only the fields that this version knows, and the paths of the fields that were left out."""
+    unknown: list[str] = []
+
+    def known(node: Any, shape: inspect.Type, path: str) -> Any:
+        match shape, node:
+            case inspect.UnionType(types=(inner, _)), _:  # each is optional, with None last
+                return known(node, inner, path)
+            case inspect.ListType(item_type=inner), list():
+                return [known(item, inner, f"{path}[{index}]") for index, item in enumerate(node)]
+            case inspect.StructType(cls=cls, fields=fields), dict():
+                types = {each.encode_name: each.type for each in fields}
+                unknown.extend(f"{path}.{key}"[1:] for key in node if key not in types)
+                kept = {key: known(item, types[key], f"{path}.{key}") for key, item in node.items() if key in types}
+                emptied = len(kept) < len(node) and not any(kept.values())
+                return _MATCHES_NOTHING if emptied and cls is LabelSelector else kept
+        return node
+
+    return known(manifest, _type_info(_Document), ""), unknown

@@ -34,6 +34,7 @@ from shardctl.model.lease import (
     VERSION,
     Lease,
     ObservedLease,
+    Pod,
     Timing,
     holder_pod,
     is_caretaker,
@@ -41,7 +42,6 @@ from shardctl.model.lease import (
 from shardctl.model.names import SYSTEM_NAMESPACE
 from shardctl.model.namespaces import SomeNamespaces
 from shardctl.model.objects import Json, StoredObject
-from shardctl.model.pod import Pod
 from shardctl.model.shard import Shard
 from shardctl.model.watch_scope import WatchScope
 from shardctl.ownership.held_lease import HeldLease, Notes

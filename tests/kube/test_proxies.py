@@ -1,7 +1,7 @@
 import pytest
 from yarl import URL
 
-from shardctl.kube.proxies import proxy_for
+from shardctl.kube.credentials import proxy_for
 
 PROXY = URL("http://proxy.invalid:3128")
 

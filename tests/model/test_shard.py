@@ -8,8 +8,7 @@ from shardctl.kube.credentials import Source
 from shardctl.kube.transport import Request
 from shardctl.model.errors import ApiError, BadInput
 from shardctl.model.namespaces import NOWHERE, SomeNamespaces
-from shardctl.model.shard import Partition, Shard, _Document
-from shardctl.model.unknown_fields import split_unknown
+from shardctl.model.shard import Partition, Shard, _split_unknown
 from shardctl.ownership.shards import installation
 from tests import kit
 
@@ -163,7 +162,7 @@ def test_no_field_of_the_crd_is_unknown():
         return [filled(schema["items"])] if "items" in schema else None
 
     whole = filled(installation()[0]["spec"]["versions"][0]["schema"]["openAPIV3Schema"])
-    assert split_unknown(whole, _Document, {})[1] == []
+    assert _split_unknown(whole)[1] == []
 
 
 def test_a_namespace_selector_covers_nothing_until_it_is_resolved():
