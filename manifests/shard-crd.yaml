@@ -23,7 +23,7 @@ spec:
       schema:
         openAPIV3Schema:
           type: object
-          description: A slice of an operator's objects. Every part of the scope must match.
+          description: A subset of an operator's objects. An object must match every selector that the spec sets.
           required: [spec]
           x-kubernetes-validations:
             - rule: self.metadata.name.startsWith(self.spec.operator + '.')
@@ -54,7 +54,7 @@ spec:
                   pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?$'
                 selector: &selector
                   type: object
-                  description: A label selector. In spec it selects objects, in an entry of kinds those of that kind, and as namespaceSelector their namespaces.
+                  description: A label selector. spec.selector selects objects of every kind, spec.kinds[].selector selects objects of one kind, and spec.namespaceSelector selects namespaces.
                   properties:
                     matchLabels:
                       type: object
@@ -94,7 +94,7 @@ spec:
                       message: the selector is empty. Fill it in, or leave it out if you mean to match everything
                 kinds:
                   type: array
-                  description: The operator's primary kinds.
+                  description: The kinds that the operator reconciles.
                   minItems: 1
                   maxItems: 32
                   x-kubernetes-list-type: map
@@ -113,7 +113,7 @@ spec:
                   pattern: '^\s*[\w.-]+\s*(=|==|!=)([^\\,=]|\\[\\,=])*(,\s*[\w.-]+\s*(=|==|!=)([^\\,=]|\\[\\,=])*)*$'
                 namespaces:
                   type: array
-                  description: The namespaces in scope. With neither this nor namespaceSelector, all are.
+                  description: The namespaces in scope. If neither this nor namespaceSelector is set, every namespace is in scope.
                   minItems: 1
                   items:
                     type: string
@@ -122,33 +122,33 @@ spec:
                 namespaceSelector: *selector
                 percent:
                   type: integer
-                  description: The share of matching objects to take. The sample only grows as this rises.
+                  description: The percentage of matching objects to take. Raising it adds objects and removes none.
                   default: 100
                   minimum: 0
                   maximum: 100
                 priority:
                   type: integer
                   format: int32
-                  description: Where shards overlap the highest wins, then the oldest, then the first by name.
+                  description: If several shards match an object, the one with the highest priority wins, then the oldest, then the first by name.
                   default: 0
                   minimum: -2147483648
                   maximum: 2147483647
                 partitions:
                   type: integer
-                  description: The number of hash buckets, each with a Lease, that replicas share.
+                  description: The number of hash buckets that the shard's objects are divided into. Each has a Lease, and the replicas share them out.
                   default: 1
                   minimum: 1
                   maximum: 256
                 hashBy:
                   type: string
-                  description: What partitions and percent go by. Name, the default, spreads objects one by one. Namespace keeps a namespace's objects together.
+                  description: The key that is hashed for partitions and percent. Name, the default, places each object separately. Namespace keeps a namespace's objects together.
                   enum: [Name, Namespace]
                 unmanaged:
                   type: boolean
-                  description: What this shard wins gets no claim and no report. It has no instance and no Lease.
+                  description: If true, the objects that this shard wins are not claimed and not reported as unowned. The shard has no instance and no Lease.
                 external:
                   type: object
-                  description: Set for an operator that is not built on shardctl. The coordinator claims for it.
+                  description: Set for an operator that is not built on shardctl. The coordinator claims objects on its behalf.
                   properties:
                     drainSeconds:
                       type: integer

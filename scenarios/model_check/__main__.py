@@ -103,14 +103,15 @@ def spin(folder: Path, variant: Variant, *options: str) -> str:
 
 def search(folder: Path, variant: Variant, *, shortest: bool) -> Search:
     spin(folder, variant, "-a")
-    # A mutant stops early, so compiling is most of its cost. Breadth first is slower, but its trail is fit to read.
+    # A mutant stops early, so compiling is most of its cost.
+    # Breadth first is slower, but its counterexample is short enough to read.
     mode = ["-O1", "-DBFS"] if shortest else ["-O0"] if variant.breaks else ["-O1"]
     run(folder, COMPILER, "-w", *mode, "-DSAFETY", "-DNOREDUCE", f"-DMEMLIM={MEMORY_MEGABYTES}", "-o", "pan", "pan.c")
     return Search.of(run(folder, "./pan", "-n", "-w20", f"-m{MAX_DEPTH}"))
 
 
 def counterexample(folder: Path, variant: Variant) -> list[str]:
-    """The steps of the last search's trail, in the model's own words."""
+    """The steps of the last search's counterexample, as the model's printf calls describe them."""
     replay = spin(folder, variant, "-t", "-T", "-B").partition("spin: " + MODEL.name)[0]
     return [line for line in replay.splitlines() if line.startswith(("actor", "shard", "someone", "faults"))]
 

@@ -2,19 +2,30 @@
  * The ownership protocol, for one object and two shards of one partition each.
  *
  *   one_hook   No hook starts on the object while another process runs one, or has a hook's write on its way.
- *   settled    From any state, once faults stop, the object ends with its due owner.
+ *   settled    From any state, once faults stop, the object ends with the owner that it is assigned to.
+ *
+ * Terms:
+ *
+ *   held watch    an instance's watch of the objects that carry its partition's claim
+ *   gate          the check that an instance makes before it starts a hook
+ *   note          the Lease's reach annotation, which lists the kinds and namespaces where the holder may be working
+ *   caretaker     the coordinator or a command, which removes stale claims and runs no hooks
+ *   in doubt      said of a write that got no response, and so may still be persisted
+ *   strip         someone other than the holder removes the claim, as `kubectl replace` does
+ *   marker        the annotation that a release leaves on the object
+ *   mutant        a variant of the protocol with one safeguard removed
  *
  * Nothing is counted, so a run may hold any number of faults. Three abstractions make that finite:
  *
- *   - `assign` gives any answer at each call. That covers every Shard edit and relabel, and every lagging view of them.
+ *   - `assign` gives any result at each call. That covers every Shard edit and relabel, and every lagging view of them.
  *   - A resourceVersion is only compared for equality. A write that carries an old one is a 409, so it is dropped as
  *     soon as the object changes. For the same reason a stale candidate, or a stale list of the caretaker's, needs no
  *     state of its own.
- *   - A write to a Lease is one step, since it tests the version or the tenure that it was decided on. One that lands
- *     unanswered is that step followed by `lapse`.
+ *   - A write to a Lease is one step, since it tests the version or the term that it was decided on. One that is
+ *     persisted with no response is that step followed by `lapse`.
  *
  * There are three searches. In `protocol` both shards meet every fault. `protocol_in_depth` adds, for shard 0, the writes
- * of hooks and the note of where the holder is at work. To make room, shard 1 is one replica that keeps its Lease.
+ * of hooks and the reach annotation. To keep the search small, shard 1 is one replica that keeps its Lease.
  * `protocol_with_strips` adds to that a claim that anyone may strip at any time, and hooks that cannot be cancelled.
  */
 
@@ -32,12 +43,12 @@ mtype = {
     gate_ignores_lease,           /* one_hook: the gate does not check the Lease */
     gate_ignores_claim,           /* one_hook: the gate does not wait for the held watch to show the claim */
     gate_ignores_assign,          /* settled: the gate does not run assign again */
-    gate_opens_on_answer,         /* one_hook: the handover's answer, not the held watch, reopens the gate */
+    gate_opens_on_answer,         /* one_hook: the handover's response, not the held watch, reopens the gate */
     handover_without_drain,       /* one_hook: a handover does not wait for the running hook */
     handover_without_version,     /* one_hook: a handover carries no resourceVersion */
     handover_abandoned,           /* one_hook: a handover that timed out is forgotten */
-    refusal_in_doubt,             /* one_hook: a refusal ends a handover while an earlier try may still land */
-    refusal_without_look,         /* one_hook: a refusal ends a handover with no look at the object */
+    refusal_in_doubt,             /* one_hook: a refusal ends a handover while an earlier try may still be persisted */
+    refusal_without_look,         /* one_hook: a refusal ends a handover without reading the object */
     handover_not_retried,         /* settled: a handover is sent only once */
     free_without_drain,           /* one_hook: a Lease is freed or passed on while a hook runs */
     free_in_doubt,                /* one_hook: a Lease is freed or passed on with a handover in doubt */
@@ -51,8 +62,8 @@ mtype = {
     limit_blind_create,           /* one_hook: a new process recreates a Lease before the old holder notices */
     protocol_in_depth,            /* nothing: from here on, hooks write, and holders note where they work */
     handover_before_writes,       /* one_hook: a handover does not wait for the hook's writes */
-    free_before_writes,           /* one_hook: a Lease is freed or passed on while a hook's write can land */
-    retake_before_writes,         /* one_hook: a lapsed holder takes its Lease back while a hook's write can land */
+    free_before_writes,           /* one_hook: a Lease is freed or passed on while a hook's write can be persisted */
+    retake_before_writes,         /* one_hook: a lapsed holder takes its Lease back while a hook's write can be persisted */
     watch_before_note,            /* one_hook: a holder works in a namespace before the Lease notes it */
     note_dropped_early,           /* one_hook: a namespace leaves the note before the work there has ended */
     unleased_ignores_note,        /* one_hook: the caretaker removes a claim, with no Lease, where the holder works */
@@ -63,7 +74,7 @@ mtype = {
     free_keeps_note,              /* one_hook: a freed Lease notes a namespace that its holder never listed */
     retake_trusts_note,           /* one_hook: a lapsed holder trusts its own fresh note */
     caretaker_drops_note,         /* one_hook: the caretaker frees a Lease without the note that it found */
-    no_unleased_release,          /* settled: nobody removes a claim where a live holder does not look */
+    no_unleased_release,          /* settled: nobody removes a claim where a live holder does not watch */
     protocol_with_strips,         /* nothing: from here on, the claim can be stripped, and hooks can start threads */
     no_wait,                      /* one_hook: an edited object with no marker is claimed at once */
     wait_one_deadline,            /* one_hook: it is claimed after a renew deadline, not a whole duration */
@@ -106,7 +117,7 @@ mtype = {
 #define STRANGER 254 /* a holder that will never renew: a dead process, or the placeholder */
 #define MISSING 253  /* no Lease */
 
-typedef Flight { /* identical writes that have been sent and may still land */
+typedef Flight { /* identical writes that have been sent and may still be persisted */
     byte copies;
     byte age;
     bit versioned
@@ -114,13 +125,13 @@ typedef Flight { /* identical writes that have been sent and may still land */
 
 typedef Partition {
     byte holder = MISSING;
-    byte age; /* since the Lease last changed. No observer's clock can show more */
+    byte age; /* since the Lease last changed. No observer can have waited longer than this */
     bit excluded; /* the Lease has a note, which leaves out the object's namespace */
     Flight claiming;
     Flight releasing;
     Flight restoring; /* it tests the claim and the marker, and carries no resourceVersion */
     bit saw_released; /* the marker that it tests for */
-    Flight writing; /* a hook's */
+    Flight writing; /* a hook's write */
     byte writer = NONE
 };
 
@@ -130,13 +141,13 @@ typedef Actor {
     bit good;         /* it believes that it holds the Lease */
     bit watching;     /* its informers and queue are alive */
     bit held;         /* its held cache shows the claim */
-    bit running;      /* a hook */
-    bit thread;       /* which cannot be cancelled. It ends by itself, or with the process when the Lease lapses */
+    bit running;      /* a hook is running */
+    bit thread;       /* a thread is running. It ends by itself, or with the process when the Lease lapses */
     bit missing;      /* its held watch has dropped the object, and it is putting the claim back */
-    bit tried;        /* and has sent that write. A try that is refused counts as not sent */
+    bit tried;        /* it has sent the write that puts the claim back. A try that is refused counts as not sent */
     bit leaving;      /* it has begun a handover */
-    bit sent;         /* and has sent it, so that only a refusal leads back */
-    bit doubt;        /* for all it knows, a write to remove the claim may still land */
+    bit sent;         /* it has sent the release, so only a refusal lets it serve the object again */
+    bit doubt;        /* for all it knows, a write to remove the claim may still be persisted */
     byte unsure;      /* for how much longer that write may be a caretaker's */
     bit noted;        /* it knows that its note has the object's namespace */
     bit wary;         /* it does not trust a claim in that namespace, and has yet to list it */
@@ -148,7 +159,7 @@ typedef Actor {
 
 byte claim = NONE;
 bit released = 1;  /* it is new, or has the marker of a release that no claim has followed. Only with STRIPS */
-byte unclaimed_for; /* no observer's clock can show more */
+byte unclaimed_for; /* no observer can have waited longer than this */
 byte react_within;  /* what is left of the renew deadline that followed the last strip */
 bit once_claimed[SHARDS]; /* only for stale_list */
 Partition partition[SHARDS];
@@ -156,7 +167,7 @@ Actor actor[ACTORS];
 
 bool one_hook = true, settled = true;
 
-/* One indivisible step, which does nothing unless its condition holds. The loop counters must tell no states apart. */
+/* One indivisible step, which does nothing unless its condition holds. Loop counters are reset, so that they add no states. */
 byte k, n;
 #define STEP(body) d_step { body; k = 0; n = 0 }
 
@@ -173,7 +184,7 @@ inline forget(flight) {
     flight.copies = 0; flight.age = 0; flight.versioned = 0
 }
 
-/* Of the writes that carry one version at most one lands, so one copy stands for all. */
+/* Of the writes that carry the same resourceVersion at most one is persisted, so one copy stands for all. */
 inline send(flight, with_version) {
     flight.versioned = with_version;
     flight.copies = (flight.copies > 0 && !flight.versioned -> 2 : 1);
@@ -187,11 +198,11 @@ inline consume(flight) {
 
 #define MAX_BEHIND 3
 
-/* The object gets a new resourceVersion. Whoever had a write in doubt can now learn that it will not land. */
+/* The object gets a new resourceVersion. Whoever had a write in doubt can now learn that it will not be persisted. */
 inline store(value) {
     EACH_ACTOR(k) {
         WHEN(actor[k].watching && (claim == SHARD(k)) != (value == SHARD(k)), actor[k].behind++);
-        /* Only a mutant gets this far behind, and then it relists. The protocol's lag is not cut short. */
+        /* Only a mutant's watch lags this far, and then it relists. The bound never limits the real protocol. */
         WHEN(actor[k].behind > MAX_BEHIND,
              assert(!IS(protocol) && !IS(protocol_in_depth)); actor[k].behind = actor[k].behind - 2);
         WHEN(partition[SHARD(k)].releasing.copies == 0 || partition[SHARD(k)].releasing.versioned, actor[k].doubt = 0);
@@ -233,7 +244,7 @@ inline land_put_back(s) {
 inline land_claim(s) {
     if
     :: partition[s].claiming.copies > 0 ->
-       printf("shard %d: the claim lands\n", s);
+       printf("shard %d: the claim is persisted\n", s);
        once_claimed[s] = IS(stale_list);
        consume(partition[s].claiming);
        store_claim(s)
@@ -244,7 +255,7 @@ inline land_claim(s) {
 inline land_release(s) {
     if
     :: partition[s].releasing.copies > 0 ->
-       printf("shard %d: the removal of the claim lands\n", s);
+       printf("shard %d: the removal of the claim is persisted\n", s);
        consume(partition[s].releasing);
        EACH_OF_SHARD(k, s) { actor[k].doubt = 0 };
        store(NONE);
@@ -256,7 +267,7 @@ inline land_release(s) {
 inline land_write(s) {
     if
     :: partition[s].writing.copies > 0 ->
-       printf("shard %d: the hook's write lands\n", s);
+       printf("shard %d: the hook's write is persisted\n", s);
        forget(partition[s].writing);
        partition[s].writer = NONE
     :: else
@@ -282,7 +293,7 @@ inline end_tenure(i) {
     stop_watching(i)
 }
 
-/* The first list. A claim that it does not trust is handed over, and so has to be made anew. */
+/* The first list. The holder releases a claim that it does not trust, and so has to claim the object again. */
 inline list(i) {
     if
     :: ME.good && !ME.watching && !CARETAKER(i) && (ME.noted || IS(watch_before_note)) ->
@@ -297,7 +308,7 @@ inline list(i) {
     fi
 }
 
-/* `in_scope` says whether the note that it takes the Lease with has the object's namespace. A caretaker makes none. */
+/* `in_scope` says whether the new holder's note has the object's namespace. A caretaker writes no note. */
 inline begin_tenure(i, in_scope) {
     ME.wary = LEASE.excluded || (LEASE.holder == i && ME.wary && !IS(retake_trusts_note));
     ME.good = 1; ME.age = 0; ME.saw_open = 0;
@@ -329,7 +340,7 @@ inline widen(i) {
 
 #define WRITING (LEASE.writer == i)
 
-/* With nothing left there, or with an object that has stopped and that it may not release. */
+/* A holder drops the namespace once it has no object there, or only a stopped one that it may not release. */
 inline narrow(i) {
     if
     :: ME.noted && (!ME.running && !WRITING || IS(note_dropped_early)) ->
@@ -355,7 +366,7 @@ inline take(i, in_scope) {
 
 #define NOBODY_GOOD(s) (!actor[FIRST(s)].good && !actor[FIRST(s) + 1].good && !actor[FIRST(s) + 2].good)
 #define QUIET (NOBODY_GOOD(SHARD(i)) && LEASE.writer == NONE)
-/* It looks for claims only in its scope. */
+/* The creator of a Lease looks for claims only in its own scope. */
 #define IN_USE(in_scope) ((OURS && in_scope && !IS(create_ignores_claims)) || (!ME.newcomer && !IS(create_ignores_memory)))
 /* An assumption, not a check that a process could make: see limit_blind_create. */
 #define BLIND(in_scope) (ME.newcomer && !(OURS && in_scope) && !QUIET && !IS(limit_blind_create))
@@ -377,7 +388,7 @@ inline lapse(i) {
     if
     :: ME.good ->
        printf("actor %d stops holding, and leaves the Lease as it is\n", i);
-       /* With a write in doubt it must wait like everyone else, although the Lease still names it. */
+       /* With a write in doubt the holder must wait like everyone else, although the Lease still names it. */
        WHEN(ME.doubt && LEASE.holder == i && !IS(retake_in_doubt), LEASE.holder = STRANGER);
        WHEN(WRITING && LEASE.holder == i && !IS(retake_before_writes), LEASE.holder = STRANGER);
        ME.running = ME.running && IS(no_cancel); ME.thread = 0;
@@ -394,7 +405,7 @@ inline lapse(i) {
 #define KEEPS_NOTE (CARETAKER(i) -> IS(caretaker_drops_note) : IS(free_keeps_note))
 #define CERTAIN (!ME.doubt || (CARETAKER(i) -> IS(caretaker_frees_in_doubt) : IS(free_in_doubt)))
 
-/* On SIGTERM, or when asked. Anyone may have asked at any time, so the ask itself needs no state. */
+/* On SIGTERM, or when asked. Anyone may have asked at any time, so the request itself needs no state. */
 inline give_up(i, heir) {
     if
     :: ME.good && LEASE.holder == i && DRAINED && CERTAIN ->
@@ -402,7 +413,7 @@ inline give_up(i, heir) {
        :: heir == NONE -> printf("actor %d frees the Lease\n", i)
        :: else -> printf("actor %d passes the Lease to actor %d\n", i, heir)
        fi;
-       /* The next holder starts at once, so the note that is left has only what this one vouches for. */
+       /* The next holder starts at once, so the note that is left has only what this holder trusts. */
        n = (KEEPS_NOTE -> LEASE.excluded : ME.wary);
        end_tenure(i);
        set_holder(SHARD(i), heir);
@@ -411,7 +422,7 @@ inline give_up(i, heir) {
     fi
 }
 
-/* It comes back under a new identity. What it has sent is still on its way. */
+/* A process restarts under a new identity. The writes that it has sent are still in flight. */
 inline crash(i) {
     printf("actor %d crashes\n", i);
     end_tenure(i);
@@ -421,7 +432,7 @@ inline crash(i) {
     WHEN(LEASE.holder == i, LEASE.holder = STRANGER)
 }
 
-/* A write that has not landed within DELAY never does. */
+/* A write that has not been persisted within DELAY never is. */
 inline age_flight(flight) {
     WHEN(flight.copies > 0, flight.age++);
     WHEN(flight.age > DELAY, forget(flight))
@@ -490,7 +501,7 @@ inline put_back(i) {
     fi
 }
 
-/* An assumption: if the try has failed, a thread does not outlast the wait of the other shards. */
+/* An assumption: if the claim cannot be put back, a thread does not outlast the wait of the other shards. */
 inline stop_putting_back(i) {
     if
     :: ME.missing && (ME.tried || !ME.thread) ->
@@ -552,7 +563,7 @@ inline start_thread(i) {
     fi
 }
 
-/* It carries no resourceVersion, and outlives a hook that is cancelled. */
+/* A hook's write carries no resourceVersion, and outlives a hook that is cancelled. */
 inline send_write(i) {
     if
     :: ME.running && ME.good ->
@@ -594,7 +605,7 @@ inline send_handover(i) {
 }
 
 /*
- * The object is due here after all. A first try that is refused changes nothing, so it counts as not sent. A later
+ * The object is assigned here again. A first try that is refused changes nothing, so it counts as not sent. A later
  * refusal says nothing of the earlier tries.
  */
 #define NONE_LANDS ((!ME.doubt || IS(refusal_in_doubt)) && (OURS || IS(refusal_without_look)))
@@ -610,7 +621,7 @@ inline recall(i) {
 
 /* ---- The caretaker ---- */
 
-/* It has read the object, and now reads the Lease. */
+/* The caretaker has read the object, and now reads the Lease. */
 inline read_note(i) {
     if
     :: CARETAKER(i) && (OURS || IS(lease_read_first)) && (LEASE.excluded || IS(unleased_ignores_note)) ->
@@ -717,7 +728,7 @@ byte a, round;
 #define WANTS_LEASE (CARETAKER(a) -> abandoned && !DUE && claim == SHARD(a) : true)
 
 inline settle(owner, abandoned) {
-    printf("faults stop, and the object is due to shard %d\n", owner);
+    printf("faults stop, and the object is assigned to shard %d\n", owner);
     EACH_ACTOR(a) { WHEN(PRESENT(a) && !ALIVE, crash(a)) };
     for (round : 1 .. ROUNDS) {
         EACH_ACTOR(a) {
@@ -741,7 +752,7 @@ inline settle(owner, abandoned) {
     a = 0; round = 0
 }
 
-/* Where the shards are alike, it is enough to make shard 0 the due owner. */
+/* Where the shards are alike, it is enough to make shard 0 the assigned owner. */
 active proctype Calm() {
     do
     :: STEP(settle(0, false))

@@ -14,7 +14,7 @@ from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces
 from shardctl.model.objects import Key, StoredObject
 from shardctl.telemetry.logs import Logger
 
-# How long a namespace that has been listed waits for the others.
+# How long work in a namespace that has been listed waits for the lists of the other namespaces.
 _PATIENCE_SECONDS = 3.0
 
 
@@ -37,7 +37,7 @@ class CacheGroup:
 
 
 class Cache:
-    """It is empty until `cover` says where to watch. No read ever starts an informer."""
+    """The cache is empty until `cover` says where to watch. Reading from it never starts an informer."""
 
     def __init__(
         self,
@@ -55,10 +55,10 @@ class Cache:
         self._running: dict[str | None, tuple[Informer, asyncio.Task[None]]] = {}
         self._untried: list[Informer] = []
         self._last_started = 0.0
-        self._namespaced = query.kind.namespaced  # a CRD can come back with the other scope
+        self._namespaced = query.kind.namespaced  # a CRD can be deleted and created again with the other scope
 
     def cover(self, namespaces: Namespaces, query: Query | None = None) -> None:
-        """Watch in just these namespaces. Those that stay keep their watch, unless the query is new."""
+        """Watch exactly these namespaces. One that is already watched keeps its watch, unless the query has changed."""
         if not self.query.kind.namespaced and namespaces != NOWHERE:
             namespaces = EVERYWHERE
         self.namespaces = namespaces
@@ -78,7 +78,7 @@ class Cache:
                 self._start(target)
 
     async def settle(self) -> None:
-        """Wait until every informer has had its first list, or has failed to. One that fails holds up no other."""
+        """Wait until every informer's first list has succeeded or failed."""
         while self._untried:
             informer = self._untried[-1]
             await informer.tried.wait()
@@ -92,12 +92,15 @@ class Cache:
                 await self.settle()
 
     def listing(self, namespace: str) -> bool:
-        """Whether the first list of this namespace has neither come in nor failed."""
+        """Whether the first list of this namespace is still in progress."""
         running = self._running.get(None) or self._running.get(namespace)
         return running is not None and not running[0].tried.is_set()
 
     def ready(self, namespace: str) -> bool:
-        """Whether work in a namespace may start: it has been listed, and the others have too, or have had time to."""
+        """Whether work in a namespace may start.
+
+        Its first list must have ended, and the lists of the other namespaces must have ended or had time to.
+        """
         if self.listing(namespace):
             return False
         return time.monotonic() >= self._last_started + _PATIENCE_SECONDS or self.tried
@@ -117,7 +120,7 @@ class Cache:
 
     @property
     def refusals(self) -> list[str]:
-        """Why some of the watches are refused, by the server or for want of a socket. An outage is no refusal."""
+        """The errors of the watches that the server refuses or that have no socket. Outages are left out."""
         return [str(informer.error) for informer, _ in self._running.values() if informer.refused]
 
     @property
@@ -126,7 +129,7 @@ class Cache:
         return any(informer.error and informer.error.status == 404 for informer, _ in self._running.values())
 
     async def write(self, key: Key, send: Awaitable[StoredObject | None], *, quiet: bool) -> StoredObject | None:
-        """Await a write, so that reads see it before the watch does. With `quiet`, its echo is not reported."""
+        """Await a write, and show its result before the watch does. With `quiet`, its watch event is not reported."""
         if not self.synced(key[0]):
             return await send
         return await self.store.write(key, send, self.query.matches, quiet=quiet)

@@ -30,9 +30,9 @@ from shardctl.model.objects import Json, Key, Kind, StoredObject, merged
 from shardctl.tasks import TimedSemaphore, each
 
 PAGE = 500
-# A start over hundreds of namespaces must not send all its lists at once.
+# An instance that starts with hundreds of namespaces must not send all its lists at once.
 _LISTS_AT_ONCE = 16
-_LIST_SECONDS = 2.0  # one that takes longer no longer counts, so that a namespace which hangs holds up no other
+_LIST_SECONDS = 2.0  # a slower list no longer counts toward that limit, so a namespace that hangs blocks no other
 _METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1"
 
 
@@ -44,10 +44,10 @@ class Query:
     labels: Selector = field(default_factory=Selector)
     fields: FieldSelector = field(default_factory=FieldSelector)
     metadata_only: bool = False
-    part: tuple[str, str] | None = None  # one of `labels`, in whose value alone other queries differ
+    part: tuple[str, str] | None = None  # the label and value that set this query apart from similar ones
 
     def of_part(self, label: str, value: str) -> "Query":
-        """Narrow it to one value of a label. Lists of different values are then sent together where they can be."""
+        """Narrow the query to one value of a label. Lists that differ only in that value can share one request."""
         return replace(self, labels=self.labels & Selector.equal(label, value), part=(label, value))
 
     def matches(self, obj: StoredObject) -> bool:
@@ -76,21 +76,22 @@ _PAGE = msgspec.json.Decoder(_Page)
 
 
 class Client:
-    """Every write takes a `guard`, which is asked just before each attempt to send it."""
+    """Every write takes a `guard`, which is called just before each attempt to send it, and raises to stop it."""
 
     def __init__(self, transport: Transport, manager: str) -> None:
         self.transport = transport
         self.discovery = Discovery(transport)
         self.history = RestoreDetector()
         self.deletions = Deletions()
-        # Otherwise the server parses each body twice, for warnings that nobody reads. An apply is checked regardless.
+        # With field validation, the server parses each body twice to make warnings that nobody reads. It validates an
+        # apply in any case.
         self._writing = urlencode({"fieldManager": manager, "fieldValidation": "Ignore"})
         self._lists = TimedSemaphore(_LISTS_AT_ONCE, _LIST_SECONDS)
         self._joint_lists = JointLists()
         self._guards: tuple[Guard, ...] = ()
 
     def under(self, guard: Guard) -> "Client":
-        """The same client, whose every write asks this guard as well as its own."""
+        """A copy of this client whose writes must pass this guard as well as their own."""
         guarded = copy.copy(self)
         guarded._guards = (*self._guards, guard)
         return guarded
@@ -112,7 +113,7 @@ class Client:
             raise
 
     async def snapshot(self, query: Query, namespace: str | None = None) -> Snapshot:
-        """A consistent list, never from a stale cache, and the version to watch from."""
+        """A consistent list, never from a stale cache, and the resourceVersion to watch from."""
         if query.part:
             return await self._joint_snapshot(query, namespace, *query.part)
         found: list[StoredObject] = []
@@ -140,20 +141,20 @@ class Client:
         return [obj for found, _ in snapshots for obj in found]
 
     async def is_behind(self, query: Query, namespace: str | None, version: str) -> bool:
-        """Whether the server is at an earlier version than one which it once gave."""
+        """Whether the server's resourceVersion is lower than one that it returned earlier, as after a restore."""
         now = (await self._page(query, namespace, 1, ""))[1].resource_version
         return now.isdecimal() and version.isdecimal() and int(now) < int(version)
 
     async def server_time(self) -> datetime:
-        """The time by the API server's clock, which stamps objects. This machine's stands in if a proxy hides it."""
-        answer = await self.transport.exchange(Request("GET", "/version", "get", "/version"))
+        """The time by the clock that sets objects' timestamps, or by ours if a proxy drops the Date header."""
+        response = await self.transport.exchange(Request("GET", "/version", "get", "/version"))
         try:
-            return datetime.fromtimestamp(parsedate_to_datetime(answer.headers.get("Date", "")).timestamp(), UTC)
+            return datetime.fromtimestamp(parsedate_to_datetime(response.headers.get("Date", "")).timestamp(), UTC)
         except ValueError:
             return datetime.now(UTC)
 
     async def require_watchable(self, query: Query, namespace: str | None) -> None:
-        """Raises unless it can be both listed and watched."""
+        """Raise unless the query can be both listed and watched."""
         version = (await self._page(query, namespace, 1, ""))[1].resource_version
         request = query.request("watch", namespace, watch="true", resourceVersion=version, timeoutSeconds=1)
         async with self.transport.stream(request, _LIST_SECONDS):
@@ -197,25 +198,29 @@ class Client:
         return await self._patch(kind, key, below, "&dryRun=All" if dry_run else "", format, as_json(patch), guard)
 
     async def set_status(self, obj: StoredObject, status: Json, metadata: Json, guard: Guard) -> StoredObject:
-        """Merge into the status. A write that does not show may have gone where the kind no longer keeps it."""
+        """Merge fields into the status.
+
+        A CRD can gain or lose its status subresource while we run. A write to the old place is then ignored or gets a
+        404, so it is sent again after discovery.
+        """
         kind, patch = obj.kind, {"metadata": {"uid": obj.meta.uid, **metadata}, "status": status}
 
-        async def moved(had_status: bool) -> bool:
+        async def crd_changed(had_status: bool) -> bool:
             await self.discovery.refresh(kind)
             return kind.has_status != had_status
 
         had_status = kind.has_status
         try:
-            answer = await self.patch(kind, obj.key, patch, guard, status=True)
-            if had_status or merged(answer.status, status) == answer.status or not await moved(had_status):
-                return answer
+            response = await self.patch(kind, obj.key, patch, guard, status=True)
+            if had_status or merged(response.status, status) == response.status or not await crd_changed(had_status):
+                return response
         except ApiError as error:
-            if error.status != 404 or not await moved(had_status):
+            if error.status != 404 or not await crd_changed(had_status):
                 raise
         return await self.patch(kind, obj.key, patch, guard, status=True)
 
     async def apply(self, kind: Kind, obj: Json, guard: Guard | None = None, *, dry_run: bool = False) -> StoredObject:
-        """Server-side apply, forced. With a uid in `obj` it never creates."""
+        """Server-side apply, forced. If `obj` has a uid, this never creates an object."""
         key = obj["metadata"].get("namespace", ""), obj["metadata"]["name"]
         options = "&force=true&dryRun=All" if dry_run else "&force=true"
         return await self._patch(kind, key, "", options, "apply-patch+yaml", as_yaml(obj), guard)
@@ -223,7 +228,7 @@ class Client:
     async def apply_new(self, kind: Kind, obj: Json, guard: Guard | None = None) -> StoredObject | None:
         """Create by server-side apply, or return None if the name is taken.
 
-        Unlike a POST, it lets later applies drop fields, and RBAC can confine it by name.
+        Unlike a POST, an apply lets later applies remove fields, and RBAC can limit it by resourceNames.
         """
         try:
             return await self.apply(kind, {**obj, "metadata": {**obj["metadata"], "resourceVersion": "1"}}, guard)
@@ -241,7 +246,7 @@ class Client:
         uid: str | None = None,
         propagation: str = "Background",
     ) -> StoredObject | None:
-        """Delete if it is there. Return the object if finalizers or a grace period keep it for now."""
+        """Delete the object if it exists. Return it if finalizers or a grace period keep it for now."""
         options = {"propagationPolicy": propagation, **({"preconditions": {"uid": uid}} if uid else {})}
         body = msgspec.json.encode(options)
         request = Request("DELETE", _item(kind, key), "delete", kind.resource, key[0], body, guard=guard)
@@ -252,8 +257,8 @@ class Client:
                 return None
             raise
         finally:
-            self.deletions.note(kind, key)
-        # Some kinds answer with the object as it was at its end, as a Pod that no node runs does.
+            self.deletions.record(kind, key)
+        # For some objects, such as a Pod that is on no node, the response is the last state of what is already gone.
         ended = not left.meta.finalizers and left.field("metadata.deletionGracePeriodSeconds") == "0"
         return left if left.meta.deletion_timestamp and not ended else None
 
@@ -279,7 +284,7 @@ class Client:
             request = Request(method, path, verb, resource, key[0], as_json(body), f"application/{format}")
             request.guard = guard
         try:
-            answer = await self._object(kind, request)
+            response = await self._object(kind, request)
         except ApiError as error:
             # A subresource that the kind lacks is a 404 too.
             if missing_ok and error.status == 404 and await self.get(kind, key) is None:
@@ -287,8 +292,8 @@ class Client:
             raise
         finally:
             if name == "eviction":
-                self.deletions.note(kind, key)
-        return msgspec.json.decode(answer.raw, type=Json)
+                self.deletions.record(kind, key)
+        return msgspec.json.decode(response.raw, type=Json)
 
     async def _joint_snapshot(self, query: Query, namespace: str | None, label: str, value: str) -> Snapshot:
         own = Requirement(label, "In", (value,))
@@ -316,7 +321,7 @@ class Client:
 
     async def _object(self, kind: Kind, request: Request) -> StoredObject:
         if self._guards and request.method != "GET":
-            check = partial(_ask_all, *self._guards, request.guard)
+            check = partial(_check_all, *self._guards, request.guard)
             request.guard = request.guard.part(check) if isinstance(request.guard, InFlightWrites) else check
         try:
             return StoredObject.decode(kind, await self.transport.send(request))
@@ -338,7 +343,7 @@ async def connect(source: Source, manager: str = "shardctl", timeout: float = 30
         yield Client(transport, manager)
 
 
-def _ask_all(*guards: Guard | None) -> None:
+def _check_all(*guards: Guard | None) -> None:
     for guard in filter(None, guards):
         guard()
 

@@ -28,7 +28,7 @@ _REREAD_SECONDS = 60
 
 @dataclass(frozen=True)
 class Access:
-    """All that it takes to send a request, good until `expires` on the wall clock."""
+    """Everything that is needed to send a request. It is valid until `expires`, a wall-clock time."""
 
     server: str
     context: str | None  # None in a pod
@@ -179,7 +179,7 @@ def _tls(authority: bytes, pair: bytes, cluster: ClusterEntry, proxy: URL | None
 
 
 def proxy_for(server: URL, named: str, environment: Mapping[str, str]) -> URL | None:
-    """`named` is the kubeconfig's proxy-url, which nothing overrides."""
+    """The proxy for a server, by kubectl's rules. `named` is the kubeconfig's proxy-url, which always wins."""
 
     def variable(name: str) -> str:
         return environment.get(name.upper(), "").strip() or environment.get(name, "").strip()
@@ -198,7 +198,8 @@ def _proxy_url(text: str, source: str) -> URL:
         url = URL(text if "://" in text else f"http://{text}")
         if url.host and url.scheme in ("http", "https", *SOCKS):
             return url
-    raise BadCredentials(f"{source} is not the address of an http, https or socks5 proxy")  # it may hold a password
+    # The address is not quoted, because it may contain a password.
+    raise BadCredentials(f"{source} is not the address of an http, https or socks5 proxy")
 
 
 def _matches_no_proxy(entry: str, server: URL) -> bool:

@@ -12,8 +12,8 @@ from shardctl.model.errors import ApiError, UnknownKind
 from shardctl.model.objects import GroupKind, Kind
 from shardctl.tasks import each
 
-# A kind that is in use and not watched is asked about again this often. A watch notices a change at once.
-_TRUSTED_SECONDS = 60.0
+# How often discovery is repeated for a kind that is in use and not watched. A watch notices a change at once.
+_REFRESH_SECONDS = 60.0
 
 
 class _Resource(msgspec.Struct, rename="camel"):
@@ -47,7 +47,10 @@ def group_path(api_version: str) -> str:
 
 
 def kinds_in(api_version: str, body: bytes) -> list[tuple[Kind, str]]:
-    """The kinds in a discovery answer, with their singular names. Of two resources, the listable one counts."""
+    """The kinds in a discovery response, with their singular names.
+
+    If two resources have the same kind, the one that can be listed is used.
+    """
     resources = msgspec.json.decode(body, type=_Resources).resources or []
     names = {resource.name for resource in resources}
     chosen: dict[str, _Resource] = {}
@@ -64,13 +67,13 @@ def kinds_in(api_version: str, body: bytes) -> list[tuple[Kind, str]]:
 
 
 class Discovery:
-    """Remembers what it has found, and asks again about what it has not. A `Kind` is kept up to date in place."""
+    """Caches the kinds that it finds, and looks again for those that are missing. Each `Kind` is updated in place."""
 
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
         self._known: dict[tuple[str, str], Kind] = {}
         self._singulars: dict[GroupKind, str] = {}
-        self._asked: dict[str, float] = {}  # when, by apiVersion
+        self._discovered_at: dict[str, float] = {}  # when each apiVersion was last discovered
 
     async def kind(self, api_version: str, name: str) -> Kind:
         if known := self._known.get((api_version, name)):
@@ -95,7 +98,7 @@ class Discovery:
         return None
 
     async def refresh(self, kind: Kind) -> bool:
-        """Ask again, and return True if the kind has changed. One that has gone stays as it was last known."""
+        """Repeat discovery, and return True if the kind has changed. A kind that is gone keeps its last description."""
         before = kind.plural, kind.namespaced, kind.has_status
         with contextlib.suppress(ApiError):
             await self._served(kind.api_version)
@@ -110,7 +113,7 @@ class Discovery:
         raise UnknownKind(f"The cluster has no kind {wanted}. Install its CRD, or check the spelling.")
 
     async def serving(self, api_version: str, name: str) -> Kind | None:
-        """The kind as it is served now: at that version if possible, and else at the best. None if it has gone."""
+        """The kind at this version if that is still served, or else at its best version. None if the kind is gone."""
         if kind := next((kind for kind in await self._served(api_version) if kind.name == name), None):
             return kind
         try:
@@ -132,7 +135,7 @@ class Discovery:
         return list(best.values())
 
     def spellings(self, kind: Kind) -> set[str]:
-        """What kubectl takes for a kind that was found here, in lower case."""
+        """The names that kubectl accepts for a discovered kind, in lower case."""
         names = {kind.name.lower(), kind.plural, self._singulars.get(kind.group_kind, ""), *kind.short_names} - {""}
         group, _, version = kind.api_version.rpartition("/")
         parts = group.split(".") if group else []
@@ -140,7 +143,7 @@ class Discovery:
         return names | {f"{name}.{rest}" for name in names for rest in (*groups, f"{version}.{group}")}
 
     async def _recent(self, kind: Kind) -> Kind:
-        if time.monotonic() > self._asked[kind.api_version] + _TRUSTED_SECONDS:
+        if time.monotonic() > self._discovered_at[kind.api_version] + _REFRESH_SECONDS:
             await self.refresh(kind)
         return kind
 
@@ -150,7 +153,7 @@ class Discovery:
         return {"": ["v1"]} | {group.name: [version.group_version for version in group.versions] for group in groups}
 
     async def _served(self, api_version: str) -> list[Kind]:
-        self._asked[api_version] = time.monotonic()
+        self._discovered_at[api_version] = time.monotonic()
         try:
             body = await self._transport.send(Request("GET", group_path(api_version), "discover", api_version))
         except ApiError as error:

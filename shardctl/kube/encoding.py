@@ -1,4 +1,4 @@
-"""The bodies of writes."""
+"""Encode the bodies of write requests."""
 
 import re
 
@@ -18,19 +18,19 @@ def as_json(value: object) -> bytes:
         return msgspec.json.encode(value)
     except UnicodeEncodeError:
         raise BadInput(
-            "Cannot send text that holds a lone surrogate, which UTF-8 cannot spell. "
-            "Mend it where it was decoded, or send the bytes as base64."
+            "Cannot send text that holds a lone surrogate, which UTF-8 cannot encode. "
+            "Fix the code that decoded the text, or send the bytes as base64."
         ) from None
     except RecursionError:
         raise BadInput("Cannot send a value that contains itself, or nests too deep for Python. Flatten it.") from None
 
 
 def as_yaml(value: object) -> bytes:
-    """JSON that means the same when it is read as YAML, as the body of an apply is."""
+    """JSON that means the same when it is parsed as YAML, which is how the server parses an apply."""
     body = as_json(value)
     if not body.isascii() or b"\x7f" in body:
         body = _NOT_YAML.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), body)
-    return _STRING.sub(_marked_if_long_key, body) if _may_have_long_key(body) else body
+    return _STRING.sub(_explicit_if_long_key, body) if _may_have_long_key(body) else body
 
 
 def _may_have_long_key(body: bytes) -> bool:
@@ -40,5 +40,5 @@ def _may_have_long_key(body: bytes) -> bool:
     )
 
 
-def _marked_if_long_key(found: re.Match[bytes]) -> bytes:
+def _explicit_if_long_key(found: re.Match[bytes]) -> bytes:
     return b"? " + found[0] if found[2] and len(found[1]) > _LONGEST_PLAIN_KEY else found[0]

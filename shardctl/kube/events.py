@@ -1,4 +1,4 @@
-"""Kubernetes Events. A repeat raises the count of the first."""
+"""Record Kubernetes Events. Repeating an Event raises its count instead of creating another."""
 
 import secrets
 from datetime import UTC, datetime
@@ -26,7 +26,7 @@ class Recorder:
     async def record(
         self, obj: StoredObject, reason: str, message: str, *, warning: bool, guard: Guard | None = None
     ) -> None:
-        """An Event that cannot be written is logged, and fails nothing."""
+        """If the Event cannot be written, log that and raise nothing."""
         # An exception's text can hold a lone surrogate, which UTF-8 cannot encode.
         reason, message = (str(text).encode(errors="backslashreplace").decode() for text in (reason, message))
         message = message[:MAX_EVENT_MESSAGE]

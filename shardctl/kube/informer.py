@@ -31,19 +31,19 @@ class Informer:
         self._on_health = on_health
         self.synced = False
         self.error: ApiError | None = None
-        self.tried = asyncio.Event()  # the first list has come in, or has failed
+        self.tried = asyncio.Event()  # the first list has succeeded or failed
 
     @property
     def refused(self) -> bool:
-        """Whether the server refuses the watch, or there is no socket for it. An outage is no refusal."""
+        """Whether the server refuses the watch, or there is no socket for it. False during an outage."""
         error = self.error
         return error is not None and (error.reason == TOO_MANY_FILES or not (error.in_doubt or error.status == 429))
 
     @property
     def outage(self) -> str:
-        """The failure as a sentence, without the server's words: a conversion webhook's can quote an object."""
+        """The failure as a sentence. It omits the server's message, in which a conversion webhook can quote objects."""
         where = f" in namespace {self._namespace}" if self._namespace else ""
-        why = f"answers {self.error.status}" if self.error and self.error.status else "does not answer in time"
+        why = f"responds with {self.error.status}" if self.error and self.error.status else "does not respond in time"
         return f"Cannot {'watch' if self.synced else 'list'} {self._resource}{where}: the API server {why}."
 
     def listed(self, objects: list[StoredObject]) -> None:
@@ -61,7 +61,7 @@ class Informer:
         if self.error:
             self.error = None
             self._unhealthy.pop(self, None)
-            self._log.info("watch mended")
+            self._log.info("watch recovered")
             self._on_health()
 
     def failed(self, error: ApiError) -> None:

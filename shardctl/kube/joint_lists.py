@@ -1,6 +1,6 @@
-"""Lists that differ only in the value of one label, sent as one.
+"""Combine lists that differ only in the value of one label into one request.
 
-The API server reads every object of a kind to answer a list with a selector, so a list for each partition would read
+The API server reads every object of a kind to serve a list with a selector, so one list for each partition would read
 the kind many times over.
 """
 
@@ -11,53 +11,55 @@ from dataclasses import dataclass, field
 from shardctl.model.errors import ApiError
 from shardctl.model.objects import StoredObject
 
-Snapshot = tuple[list[StoredObject], str]  # and the version to watch from
+Snapshot = tuple[list[StoredObject], str]  # the objects, and the resourceVersion to watch from
 
 
 @dataclass(eq=False)
 class _Request:
     value: str
-    answer: Snapshot | ApiError | None = None
+    result: Snapshot | ApiError | None = None
 
 
 @dataclass
-class _Line:
+class _Queue:
     requests: list[_Request] = field(default_factory=list)
     sending: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class JointLists:
-    """A request never joins a list that is under way, so its answer is as fresh as a list of its own would be."""
+    """A caller never joins a list that is already in flight, so its result is as fresh as its own list would be."""
 
     def __init__(self) -> None:
-        self._lines: dict[Hashable, _Line] = {}
+        self._queues: dict[Hashable, _Queue] = {}
 
     async def share(
         self, common: Hashable, label: str, value: str, send: Callable[[list[str]], Awaitable[Snapshot]]
     ) -> Snapshot:
-        """The objects whose label has this value. `send` lists several values, for all who have `common` in common."""
-        line, mine = self._lines.setdefault((common, label), _Line()), _Request(value)
-        line.requests.append(mine)
+        """The objects whose label has this value. Callers with equal `common` share one call of `send`."""
+        queue, mine = self._queues.setdefault((common, label), _Queue()), _Request(value)
+        queue.requests.append(mine)
         try:
-            async with line.sending:
-                if mine.answer is None:
-                    await _answer([each for each in line.requests if each.answer is None], label, send)
+            async with queue.sending:
+                if mine.result is None:
+                    await _send_together([each for each in queue.requests if each.result is None], label, send)
         finally:
-            line.requests.remove(mine)
-            if not line.requests:
-                del self._lines[common, label]
-        if isinstance(mine.answer, ApiError):
-            raise mine.answer.with_traceback(None)
-        assert mine.answer is not None
-        return mine.answer
+            queue.requests.remove(mine)
+            if not queue.requests:
+                del self._queues[common, label]
+        if isinstance(mine.result, ApiError):
+            raise mine.result.with_traceback(None)
+        assert mine.result is not None
+        return mine.result
 
 
-async def _answer(requests: list[_Request], label: str, send: Callable[[list[str]], Awaitable[Snapshot]]) -> None:
+async def _send_together(
+    requests: list[_Request], label: str, send: Callable[[list[str]], Awaitable[Snapshot]]
+) -> None:
     try:
         objects, version = await send([each.value for each in requests])
     except ApiError as error:
         for each in requests:
-            each.answer = error
+            each.result = error
     else:
         for each in requests:
-            each.answer = [obj for obj in objects if obj.meta.labels.get(label) == each.value], version
+            each.result = [obj for obj in objects if obj.meta.labels.get(label) == each.value], version

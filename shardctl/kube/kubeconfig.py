@@ -67,7 +67,7 @@ class UserEntry(_Entry):
 
     @property
     def has_own_credentials(self) -> bool:
-        """Whether kubectl would leave its exec plugin unused."""
+        """Whether the entry has credentials that kubectl prefers to its exec plugin."""
         certificate = self.client_certificate or self.client_certificate_data
         key = self.client_key or self.client_key_data
         return bool(self.token_file or self.token or self.username or (certificate and key))
@@ -81,7 +81,7 @@ class _ContextEntry(_Entry):
 
 @dataclass(frozen=True, repr=False)
 class Found:
-    """An entry as it was read, in its file."""
+    """A kubeconfig entry, with the document and the file that it came from."""
 
     path: Path
     document: Json
@@ -112,7 +112,7 @@ class Choice:
 
 
 def choose(paths: list[str], context: str | None) -> Choice:
-    """Where several files set one thing, the first wins."""
+    """Choose a context. If several files set the same thing, the first file wins."""
     files = {Path(path): _read(path) for path in paths}
     context = context or next((each["current-context"] for each in files.values() if each.get("current-context")), None)
     if not context:

@@ -24,7 +24,7 @@ class Issued(msgspec.Struct, rename="camel"):
     expiration_timestamp: datetime | None = None
 
 
-class _Answer(msgspec.Struct):
+class _ExecCredential(msgspec.Struct):
     status: Issued
 
 
@@ -32,7 +32,7 @@ async def run_plugin(plugin: PluginEntry, cluster: ClusterEntry) -> Issued:
     """Run an exec plugin. It shares our standard error, where it may ask the user to log in."""
     interactive = plugin.interactive_mode != "Never" and os.isatty(0)
     if plugin.interactive_mode == "Always" and not interactive:
-        raise BadCredentials(f"the exec plugin {plugin.command} needs a terminal, and standard input is none")
+        raise BadCredentials(f"the exec plugin {plugin.command} needs a terminal, and standard input is not one")
     spec = {"interactive": interactive} | ({"cluster": _described(cluster)} if plugin.provide_cluster_info else {})
     request = msgspec.json.encode({"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec})
     env = os.environ | {each.name: each.value for each in plugin.env} | {"KUBERNETES_EXEC_INFO": request.decode()}
@@ -51,7 +51,7 @@ async def run_plugin(plugin: PluginEntry, cluster: ClusterEntry) -> Issued:
     if process.returncode:
         raise BadCredentials(f"the exec plugin {plugin.command} ended with status {process.returncode}")
     try:
-        issued = msgspec.json.decode(output, type=_Answer).status
+        issued = msgspec.json.decode(output, type=_ExecCredential).status
     except msgspec.DecodeError as error:
         raise BadCredentials(f"the exec plugin {plugin.command} printed no ExecCredential: {error}") from None
     if not issued.token and not (issued.client_certificate_data and issued.client_key_data):
@@ -76,7 +76,8 @@ def _described(cluster: ClusterEntry) -> Json:
 
 async def ask_provider(user: Found) -> str:
     """The Authorization header, if `kubernetes` knows the provider. A token that it refreshes is saved in the file."""
-    from kubernetes.aio import client, config  # this takes longer than all else that a process imports
+    # Imported here, because it takes longer than all our other imports together.
+    from kubernetes.aio import client, config
 
     provider = user.entry["auth-provider"]
     before, configuration = copy.deepcopy(provider), client.Configuration()
@@ -88,7 +89,7 @@ async def ask_provider(user: Found) -> str:
     try:
         await config.load_kube_config_from_dict(one, "one", configuration)
     except (config.ConfigException, aiohttp.ClientError, KeyError, TypeError) as error:
-        cause = str(error).partition("/{")[0]  # it names an entry by printing it whole, with its token
+        cause = str(error).partition("/{")[0]  # the rest of the message prints the whole entry, including its token
         raise BadCredentials(f"the auth-provider gave no token: {cause}") from None
     if provider != before:
         user.save()

@@ -1,4 +1,4 @@
-"""Who must hear of it when the cluster goes back in time, as it does when etcd is restored."""
+"""Tell watches and Lease holders when the cluster's state goes back in time, as after a restore of etcd."""
 
 import contextlib
 from collections.abc import Awaitable, Callable, Iterator
@@ -13,35 +13,35 @@ Check = Callable[[float], Awaitable[None]]
 
 class RestoreDetector:
     def __init__(self) -> None:
-        self._on_doubt: set[Listener] = set()
-        self._on_rewind: set[Listener] = set()
+        self._on_suspected: set[Listener] = set()
+        self._on_confirmed: set[Listener] = set()
         self._checks: set[Check] = set()
 
     def on_doubt(self, listener: Listener) -> contextlib.AbstractContextManager[None]:
-        return _listening(self._on_doubt, listener)
+        return _listening(self._on_suspected, listener)
 
-    def on_rewind(self, listener: Listener) -> contextlib.AbstractContextManager[None]:
-        return _listening(self._on_rewind, listener)
+    def on_restore_confirmed(self, listener: Listener) -> contextlib.AbstractContextManager[None]:
+        return _listening(self._on_confirmed, listener)
 
     def checked_by(self, check: Check) -> contextlib.AbstractContextManager[None]:
         return _listening(self._checks, check)
 
     async def checked_since(self, moment: float) -> None:
-        """Wait until the Leases have been renewed since this monotonic time. A restored cluster refuses that."""
+        """Wait until our Leases have been renewed after this monotonic time. In a restored cluster, a renewal fails."""
         for check in list(self._checks):
             await check(moment)
 
-    def doubted(self) -> None:
-        """The cluster may have gone back. Every watch lists again, as one that is ahead of it waits in silence."""
-        for listener in list(self._on_doubt):
+    def restore_suspected(self) -> None:
+        """Report a possible restore. Every watch lists again, because a watch from a future version hangs silently."""
+        for listener in list(self._on_suspected):
             listener()
 
-    def rewound(self) -> None:
-        """The cluster has gone back. Every watch lists again, and every Lease is lost."""
+    def restore_confirmed(self) -> None:
+        """Report a confirmed restore. Every watch lists again, and every Lease counts as lost."""
         log.warning("the cluster has gone back in time, so everything is listed again")
-        for listener in list(self._on_rewind):
+        for listener in list(self._on_confirmed):
             listener()
-        self.doubted()
+        self.restore_suspected()
 
 
 @contextlib.contextmanager

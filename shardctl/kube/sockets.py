@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from shardctl.model.errors import ShardctlError
 
-# For the log, the event loops, the probes, the renewal of Leases, 16 lists and a few other requests at once.
+# Files reserved for the log, the event loops, the probes, Lease renewal, 16 lists and a few other requests.
 _SPARE = 48
 _REMEDY = "Raise it with `ulimit -n`, or the container runtime's nofile limit"
 
@@ -26,7 +26,7 @@ def require_room_for(watches: int) -> None:
 
 
 class Streams:
-    """Counts the responses that stay open, so that a scope which outgrows the limit leaves sockets for writes."""
+    """Counts open streaming responses, and refuses new ones before they use up the sockets that writes need."""
 
     def __init__(self) -> None:
         self._open = 0
@@ -43,7 +43,7 @@ class Streams:
 
 
 def shortage(error: BaseException) -> str | None:
-    """The cause and the remedy, if `error` comes of the limit."""
+    """The cause and the remedy, if `error` was caused by the limit on open files."""
     if not isinstance(error, OSError) or error.errno != errno.EMFILE:
         return None
     return f"this process has reached its limit of {_limit():,} open files. {_REMEDY}."

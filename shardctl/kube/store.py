@@ -1,4 +1,7 @@
-"""The objects of one kind, as the watch shows them plus this process's own later writes."""
+"""The objects of one kind as the watch shows them, plus this process's own writes that it has yet to show.
+
+The echo of a write is the watch event that the write causes.
+"""
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -15,7 +18,7 @@ _DELETIONS_REMEMBERED = 4096
 class Change:
     old: StoredObject | None
     new: StoredObject | None  # None: deleted, or no longer selected
-    listed: bool = False  # found by a list, and so maybe long ago
+    listed: bool = False  # found by a list, so the change may have happened long ago
 
     @property
     def obj(self) -> StoredObject:
@@ -36,26 +39,26 @@ class _Written(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Lead:
-    """How far this process is ahead of the watch on one object."""
+class _Pending:
+    """This process's writes to one object that the watch has not shown yet."""
 
     watched: StoredObject | None
-    unseen: dict[str, _Written] = field(default_factory=dict)  # by version
+    unseen: dict[str, _Written] = field(default_factory=dict)  # by resourceVersion
     writes: int = 0
-    # An event can overtake the answer to the write that caused it, so events wait here for the answer.
+    # A watch event can arrive before the response to the write that caused it, so events wait here for the response.
     waiting: list[StoredObject] = field(default_factory=list)
 
 
 class Store:
-    """Versions are only ever compared for equality: a write is ahead until the watch shows that very version."""
+    """resourceVersions are only compared for equality, so a write is pending until the watch shows its version."""
 
     def __init__(self, on_change: Callable[[Change], None], index: str | None = None) -> None:
         self._on_change = on_change
         self._index_label = index
         self._objects: dict[str, dict[str, StoredObject]] = {}
         self._index: dict[str, set[Key]] = {}
-        self._leads: dict[Key, _Lead] = {}
-        self._deleting: set[str] = set()  # uids whose deletion has been sent, and not yet answered
+        self._pending: dict[Key, _Pending] = {}
+        self._deleting: set[str] = set()  # uids whose deletion is waiting for its response
         self._deleted: set[str] = set()  # uids that this process has deleted, and the watch still shows
 
     def get(self, key: Key) -> StoredObject | None:
@@ -77,28 +80,28 @@ class Store:
         return iter([obj for names in self._objects.values() for obj in names.values()])
 
     def observe(self, obj: StoredObject, *, deleted: bool) -> None:
-        """Take an event from the watch."""
+        """Apply an event from the watch."""
         key = obj.key
-        lead = self._leads.get(key)
+        pending = self._pending.get(key)
         if deleted:
-            if lead and lead.writes:
-                self._drop_lead(key)  # a lost claim must be heard of at once
-            elif lead:
-                # The watch may have no more to say of this uid, so none of its versions is waited for.
-                lead.unseen = {version: it for version, it in lead.unseen.items() if it.uid != obj.meta.uid}
+            if pending and pending.writes:
+                self._drop_pending(key)  # the claim may be gone, which must be reported at once
+            elif pending:
+                # The watch may send no more events for this uid, so stop waiting for its echoes.
+                pending.unseen = {version: it for version, it in pending.unseen.items() if it.uid != obj.meta.uid}
             quiet = obj.meta.uid in self._deleted or obj.meta.uid in self._deleting
             self._deleted.discard(obj.meta.uid)
             self._advance(key, None, quiet=quiet)
-        elif lead and lead.writes:
-            lead.waiting.append(obj)
+        elif pending and pending.writes:
+            pending.waiting.append(obj)
         else:
-            written = lead.unseen.pop(obj.meta.resource_version, None) if lead else None
+            written = pending.unseen.pop(obj.meta.resource_version, None) if pending else None
             self._advance(key, obj, quiet=bool(written and written.quiet) or obj.meta.uid in self._deleted)
 
     def replace(self, namespace: str | None, objects: Iterable[StoredObject]) -> None:
-        """Swap in a list of one namespace, or of all, and then report the differences."""
-        for key in [key for key in self._leads if namespace in (None, key[0])]:
-            self._drop_lead(key)
+        """Replace the objects of one namespace, or of all, with a new list, and then report the differences."""
+        for key in [key for key in self._pending if namespace in (None, key[0])]:
+            self._drop_pending(key)
         before = {obj.key: obj for obj in (self if namespace is None else self.within(namespace))}
         changes = []
         for obj in objects:
@@ -123,36 +126,36 @@ class Store:
         self, key: Key, send: Awaitable[StoredObject | None], selected: Callable[[StoredObject], bool], *, quiet: bool
     ) -> StoredObject | None:
         """Await a write, and show its result from then on. With `quiet`, its echo is not reported."""
-        lead = self._leads.get(key) or self._leads.setdefault(key, _Lead(self._stored(key)))
-        lead.writes += 1
+        pending = self._pending.get(key) or self._pending.setdefault(key, _Pending(self._stored(key)))
+        pending.writes += 1
         try:
             result = await send
-            if result and self._leads.get(key) is lead and selected(result):
+            if result and self._pending.get(key) is pending and selected(result):
                 known = self._stored(key)
                 if known is None or known.meta.resource_version != result.meta.resource_version:
-                    lead.unseen[result.meta.resource_version] = _Written(result.meta.uid, quiet)
+                    pending.unseen[result.meta.resource_version] = _Written(result.meta.uid, quiet)
                     self._put(key, result)
             return result
         finally:
-            lead.writes -= 1
-            if not lead.writes and self._leads.get(key) is lead:
-                waiting, lead.waiting = lead.waiting, []
+            pending.writes -= 1
+            if not pending.writes and self._pending.get(key) is pending:
+                waiting, pending.waiting = pending.waiting, []
                 for obj in waiting:
                     self.observe(obj, deleted=False)
-                if not lead.unseen and self._leads.get(key) is lead:
-                    del self._leads[key]
-                    self._put(key, lead.watched)
+                if not pending.unseen and self._pending.get(key) is pending:
+                    del self._pending[key]
+                    self._put(key, pending.watched)
 
     async def delete(self, obj: StoredObject, send: Awaitable[StoredObject | None]) -> None:
         """Await a deletion, and hide the object from then on. If it goes at once, its echo is not reported."""
         uid = obj.meta.uid
 
         def stored(_: object = None) -> bool:
-            """Whether the store has this uid. If not, no event may come that would clear a note about it."""
+            """Whether the store has this uid. If not, no event may ever come to remove it from `_deleted`."""
             known = self._stored(obj.key)
             return known is not None and known.meta.uid == uid
 
-        async def noted() -> StoredObject | None:
+        async def send_and_record() -> StoredObject | None:
             left = await send
             if left is None and stored():
                 self._deleted.add(uid)
@@ -160,26 +163,26 @@ class Store:
 
         self._deleting.add(uid)
         try:
-            await self.write(obj.key, noted(), stored, quiet=True)
+            await self.write(obj.key, send_and_record(), stored, quiet=True)
         finally:
             self._deleting.discard(uid)
 
     def _advance(self, key: Key, new: StoredObject | None, *, quiet: bool) -> None:
-        lead = self._leads.get(key)
-        old = lead.watched if lead else self._stored(key)
-        if lead:
-            lead.watched = new
-        if not lead or not lead.unseen:
-            self._leads.pop(key, None)
+        pending = self._pending.get(key)
+        old = pending.watched if pending else self._stored(key)
+        if pending:
+            pending.watched = new
+        if not pending or not pending.unseen:
+            self._pending.pop(key, None)
             self._put(key, new)
         if not quiet and (old or new):
             self._on_change(Change(old, new))
 
-    def _drop_lead(self, key: Key) -> None:
-        """Go back to what the watch shows. The echoes still to come then count as changes, which is safe."""
-        lead = self._leads.pop(key)
-        self._put(key, lead.watched)
-        for obj in lead.waiting:
+    def _drop_pending(self, key: Key) -> None:
+        """Go back to what the watch shows. Later echoes are then reported as changes, which is safe."""
+        pending = self._pending.pop(key)
+        self._put(key, pending.watched)
+        for obj in pending.waiting:
             self._advance(key, obj, quiet=False)
 
     def _stored(self, key: Key) -> StoredObject | None:
@@ -214,16 +217,16 @@ class Deletions:
         # For each deleted name, the uid of the object that a later live read found under that name, if any.
         self._successors: FIFOCache[tuple[GroupKind, Key], set[str]] = FIFOCache(_DELETIONS_REMEMBERED)
 
-    def note(self, kind: Kind, key: Key) -> None:
+    def record(self, kind: Kind, key: Key) -> None:
         self._successors[kind.group_kind, key] = set()
 
     def cast_doubt_on(self, cached: StoredObject) -> bool:
-        """Whether this copy may be from before a deletion, so that only the API server can be believed."""
+        """Whether this cached copy may predate a deletion, so that the object must be read from the API server."""
         successors = self._successors.get((cached.kind.group_kind, cached.key))
         return successors is not None and cached.meta.uid not in successors
 
     async def learn(self, kind: Kind, key: Key, read: Callable[[], Awaitable[StoredObject]]) -> StoredObject:
-        """Make a live read. If the name has been taken again, copies of the new object are believed from then on."""
+        """Read from the API server. If a new object has a deleted name, trust its cached copies from then on."""
         successors = self._successors.get((kind.group_kind, key))  # a deletion during the read replaces this set
         found = await read()
         if successors is not None and not found.meta.deletion_timestamp:

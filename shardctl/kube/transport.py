@@ -1,4 +1,4 @@
-"""HTTP to the API server: credentials that stay fresh, retries, and refusals as `ApiError`."""
+"""HTTP to the API server. It refreshes credentials, retries requests, and raises `ApiError` for failures."""
 
 import asyncio
 import contextlib
@@ -22,8 +22,8 @@ from shardctl.telemetry import metrics
 
 _Pause = Callable[[tenacity.RetryCallState], float]
 
-TOO_MANY_FILES = "TooManyOpenFiles"  # the reason of an error
-CUT_SHORT = "CutShort"  # the reason of an error: the response to a read broke off part of the way
+TOO_MANY_FILES = "TooManyOpenFiles"  # an `ApiError.reason`
+CUT_SHORT = "CutShort"  # an `ApiError.reason`: the response to a read broke off part of the way
 _ATTEMPTS = 4
 _RELOAD_PAUSE_SECONDS = 10
 _BACKOFF = tenacity.wait_random_exponential(0.2, max=2)
@@ -33,7 +33,7 @@ _BACKOFF = tenacity.wait_random_exponential(0.2, max=2)
 class Request:
     method: str
     path: str  # encoded, with its query
-    verb: str  # these three say, in an error, what was tried
+    verb: str  # an error message describes the request by its verb, resource and namespace
     resource: str
     namespace: str | None = None
     body: bytes | None = None
@@ -41,7 +41,7 @@ class Request:
     accept: str = "application/json"
     guard: Guard | None = None
     agent: str = "shardctl"
-    divisible: bool = False  # if the response is cut short, the sender asks for less
+    divisible: bool = False  # if the response is cut short, the caller asks for a smaller page instead of a retry
 
     def __str__(self) -> str:
         return f"{self.verb} {self.resource}" + (f" in namespace {self.namespace}" if self.namespace else "")
@@ -52,8 +52,8 @@ class Request:
 class Transport:
     """The connections to one server, for use on one event loop.
 
-    A write has `timeout` seconds in all, which bounds how late it can be persisted. A read ends only after so many
-    seconds of silence.
+    A write times out after `timeout` seconds in total, which limits how late it can be persisted. A read times out only
+    after that many seconds of silence.
     """
 
     def __init__(self, source: Source, access: Access, timeout: float, *, retries: bool = True) -> None:
@@ -62,7 +62,7 @@ class Transport:
         self._timeout = timeout
         self._refreshing = asyncio.Lock()
         self._session = open_session(access.proxy)
-        # A TLS connection's buffers grow to fit its largest answer and never shrink, so lists keep to their own few.
+        # A TLS connection's buffers grow to fit its largest response and never shrink, so lists have their own pool.
         self._list_session = open_session(access.proxy)
         self._use(access)
         self._streams = Streams()
@@ -93,7 +93,7 @@ class Transport:
         return await retrying(self._send, request)
 
     async def exchange(self, request: Request) -> ApiResponse:
-        """Send it once, and return the answer whatever its status."""
+        """Send the request once, and return the response whatever its status."""
         if isinstance(request.guard, InFlightWrites):
             return await request.guard.follow(partial(self._exchange, request))
         return await self._exchange(request, request.guard)
@@ -112,24 +112,24 @@ class Transport:
                             raise refusal(request, response.status, body, response.headers.get("Retry-After"))
                         yield response
         except NO_ANSWER as error:
-            raise self._no_answer(request, error) from None
+            raise self._no_response(request, error) from None
 
     @contextlib.asynccontextmanager
     async def upgraded(self, request: Request, headers: Headers, reader: asyncio.Protocol) -> AsyncIterator[None]:
-        """Ask to switch protocols, on a connection that is `reader`'s while the block runs."""
+        """Request a protocol upgrade. `reader` owns the connection while the block runs."""
         await self._keep_fresh()
         headers = [*headers, ("User-Agent", request.agent)]
         try:
             async with self._wire.upgraded(request.method, request.path, headers, request.guard, reader):
                 yield
         except NO_ANSWER as error:
-            raise self._no_answer(request, error) from None
+            raise self._no_response(request, error) from None
 
     async def _send(self, request: Request) -> bytes:
-        answer = await self.exchange(request)
-        if answer.status >= 300:
-            raise refusal(request, answer.status, answer.body, answer.headers.get("Retry-After"))
-        return answer.body
+        response = await self.exchange(request)
+        if response.status >= 300:
+            raise refusal(request, response.status, response.body, response.headers.get("Retry-After"))
+        return response.body
 
     async def _exchange(self, request: Request, guard: Guard | None) -> ApiResponse:
         try:
@@ -138,10 +138,10 @@ class Transport:
                 body = await (self._read(request, response, limit) if request.method == "GET" else response.read())
                 return ApiResponse(response.status, response.headers, body)
         except NO_ANSWER as error:
-            raise self._no_answer(request, error) from None
+            raise self._no_response(request, error) from None
 
     async def _read(self, request: Request, response: aiohttp.ClientResponse, limit: asyncio.Timeout) -> bytes:
-        """Read the body, and start `limit` afresh whenever more of it arrives."""
+        """Read the body, and restart the timeout `limit` whenever more of it arrives."""
         chunks, loop = [], asyncio.get_running_loop()
         try:
             async with response:
@@ -149,13 +149,13 @@ class Transport:
                     limit.reschedule(loop.time() + self._timeout)
                     chunks.append(await response.content.readany())
         except NO_ANSWER as error:
-            raise self._no_answer(request, error, CUT_SHORT) from None
+            raise self._no_response(request, error, CUT_SHORT) from None
         return b"".join(chunks)
 
     async def _open(
         self, request: Request, guard: Guard | None, limit: asyncio.Timeout, seconds: float | None, again: bool = True
     ) -> aiohttp.ClientResponse:
-        """`limit` runs only once the credentials are in hand, as a plugin may take long to give them."""
+        """The timeout `limit` starts only once the credentials are loaded, because an exec plugin can be slow."""
         await self._keep_fresh()
         wire = self._list_wire if request.verb == "list" else self._wire
         limit.reschedule(seconds and asyncio.get_running_loop().time() + seconds)
@@ -171,7 +171,7 @@ class Transport:
 
     async def _keep_fresh(self) -> None:
         if time.time() >= self.access.expires:
-            # What we have may well be good still. If it is not, a 401 brings the cause to light.
+            # The old credentials may still work. If they do not, the 401 triggers a refresh that reports the error.
             with contextlib.suppress(ApiError):
                 await self._refresh(self.access)
 
@@ -180,41 +180,41 @@ class Transport:
             if self.access is not stale:
                 return
             try:
-                # A running process stays with its context, whichever is the current one by now.
+                # A running process keeps its context, even if the kubeconfig's current-context has changed.
                 fresh = await dataclasses.replace(self.source, context=stale.context).load()
             except ShardctlError as error:
                 later = time.time() + _RELOAD_PAUSE_SECONDS
                 self._use(dataclasses.replace(stale, expires=later))
                 raise ApiError(401, "Unauthorized", str(error)) from None
             if (fresh.server, fresh.proxy) != (stale.server, stale.proxy):
-                # The kubeconfig has been written anew, for another cluster.
+                # The kubeconfig now points to another cluster, so keep the old server and credentials.
                 fresh = dataclasses.replace(stale, expires=fresh.expires)
-            # Connections are pooled by TLS context, so keep the old one while it is still right.
+            # Connections are pooled by TLS context, so keep the old one while it is still valid.
             tls = stale.tls if fresh.tls_identity == stale.tls_identity else fresh.tls
             self._use(dataclasses.replace(fresh, tls=tls, namespace=stale.namespace))
 
     def _use(self, access: Access) -> None:
         self._wire, self._list_wire = Wire(self._session, access), Wire(self._list_session, access)
 
-    def _no_answer(self, request: Request, error: BaseException, reason: str = "NoAnswer") -> ApiError:
+    def _no_response(self, request: Request, error: BaseException, reason: str = "NoAnswer") -> ApiError:
         _counter("<error>", request.method, self.access.server).inc()
         if lacking := shortage(error):
             return ApiError(0, TOO_MANY_FILES, f"Cannot {request}: {lacking}")
-        if isinstance(error, aiohttp.ClientConnectorError):  # its own text has the address of a Python object
+        if isinstance(error, aiohttp.ClientConnectorError):  # its own message includes the address of a Python object
             error = error.os_error
         cause = "timed out" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
         if isinstance(error, aiohttp.ClientResponseError):
             cause = error.message
-        way, remedy = (
+        route, remedy = (
             self.access.server,
             "Check that the cluster is up, and that the kubeconfig's context is the right one",
         )
         if proxy := self.access.proxy:
-            way, remedy = (
-                f"{way}, through the proxy {proxy.origin()},",
+            route, remedy = (
+                f"{route}, through the proxy {proxy.origin()},",
                 "Check the proxy, or add the server to NO_PROXY",
             )
-        return ApiError(0, reason, f"No answer from the API server at {way} to {request}: {cause}. {remedy}.")
+        return ApiError(0, reason, f"No response from the API server at {route} to {request}: {cause}. {remedy}.")
 
 
 class _Cause(msgspec.Struct):
@@ -234,7 +234,7 @@ class _Status(msgspec.Struct):
 
 
 def refusal(request: Request, code: int | None, body: bytes, retry_after: str | None = None) -> ApiError:
-    """Make an error of a Status. One that comes inside a watch has no `code` but its own."""
+    """Convert a Status to an error. For an ERROR event in a watch, `code` is None and the Status gives the code."""
     try:
         status = msgspec.json.decode(body, type=_Status)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
@@ -250,20 +250,20 @@ def refusal(request: Request, code: int | None, body: bytes, retry_after: str | 
     if code == 401:
         remedy = " Log in again, or check the kubeconfig's user."
     elif code == 403 and not causes:
-        # Nothing but its words tells RBAC's refusal of a write from a quota's or an admission plugin's.
+        # Only the message tells a write that RBAC refused from one that a quota or an admission plugin refused.
         unless = "" if request.method == "GET" else ", unless a quota or a policy refused it"
-        remedy = f" Grant that right with RBAC{unless}."
+        remedy = f" Grant that permission with RBAC{unless}."
     pause = min(float(retry_after), 60) if retry_after and retry_after.isdecimal() else None
-    public = f"Cannot {request}: the API server {'forbids it' if code == 403 else f'answers {code}'}.{remedy}"
+    public = f"Cannot {request}: the API server {'forbids it' if code == 403 else f'responds with {code}'}.{remedy}"
     return ApiError(code, status.reason, f"Cannot {request}: {message}.{remedy}", pause, causes, public)
 
 
 def garbled(request: Request, error: msgspec.DecodeError) -> ApiError:
-    """Make an error of a success whose body is not what was asked for. A write may have landed."""
+    """The error for a successful response whose body cannot be decoded. A write may have been persisted."""
     return ApiError(
         502,
         "BadAnswer",
-        f"Cannot {request}: the answer is not a Kubernetes object ({error}). "
+        f"Cannot {request}: the response is not a Kubernetes object ({error}). "
         "Check the kubeconfig's server, and any proxy or aggregated API server on the way.",
     )
 
@@ -271,7 +271,7 @@ def garbled(request: Request, error: msgspec.DecodeError) -> ApiError:
 def _worth_retrying(request: Request, error: BaseException) -> bool:
     if not isinstance(error, ApiError) or (error.reason == CUT_SHORT and request.divisible):
         return False
-    # A write that got no answer may have landed. Whoever sent it must look before sending it again.
+    # A write that got no response may have been persisted, so its caller must read the object before it retries.
     return error.status == 429 or (error.in_doubt and request.method == "GET")
 
 

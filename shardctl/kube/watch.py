@@ -18,7 +18,7 @@ from shardctl.model import decoding
 from shardctl.model.errors import ApiError
 from shardctl.model.objects import StoredObject
 
-# The server ends a watch after one to two times this long. One that outlives that has gone silent.
+# The server ends a watch after one to two times this long. A watch that stays open longer has a dead connection.
 WATCH_SECONDS = 120
 _GRACE_SECONDS = 5
 _PAUSE = as_the_server_asks(otherwise=tenacity.wait_random_exponential(0.8, min=0.8, max=30))
@@ -39,9 +39,9 @@ class _Event(msgspec.Struct, gc=False):
 _EVENT = msgspec.json.Decoder(_Event)
 
 
-def _cut_short(spell: asyncio.Timeout) -> None:
-    if not spell.expired():
-        spell.reschedule(0)
+def _expire(timeout: asyncio.Timeout) -> None:
+    if not timeout.expired():
+        timeout.reschedule(0)
 
 
 class ListWatch:
@@ -54,41 +54,41 @@ class ListWatch:
         self._sink = sink
         self._seconds = seconds
         self._version: str | None = None  # None: a list must come first
-        self._cut_off: float | None = None  # when the connection last broke. A restore may have come since
-        self._connected = math.inf  # when this round's watch got going
+        self._disconnected_at: float | None = None  # when the connection last broke. etcd may have been restored since
+        self._connected = math.inf  # when the current attempt's watch was established
 
     async def run(self) -> None:
         while True:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(None) as spell:
-                    with self._client.history.on_doubt(partial(_cut_short, spell)):
-                        await self._follow()
+                async with asyncio.timeout(None) as timeout:
+                    with self._client.history.on_doubt(partial(_expire, timeout)):
+                        await self._keep_watching()
             self._version = None
 
-    async def _follow(self) -> None:
+    async def _keep_watching(self) -> None:
         while True:
-            # Each round starts the backoff afresh. It grows only while no watch gets going.
-            await tenacity.AsyncRetrying(retry=tenacity.retry_if_exception_type(ApiError), wait=_PAUSE)(self._round)
+            # The backoff restarts after each successful watch. It grows only while no watch can be established.
+            await tenacity.AsyncRetrying(retry=tenacity.retry_if_exception_type(ApiError), wait=_PAUSE)(self._attempt)
 
-    async def _round(self) -> None:
+    async def _attempt(self) -> None:
         self._connected = math.inf
         resumed = self._version is not None
         try:
-            if self._cut_off:
-                await self._client.history.checked_since(self._cut_off)
-            if self._cut_off and self._version and await self._is_ahead(self._version):
+            if self._disconnected_at:
+                await self._client.history.checked_since(self._disconnected_at)
+            if self._disconnected_at and self._version and await self._is_ahead(self._version):
                 self._version = None
-                self._client.history.rewound()
+                self._client.history.restore_confirmed()
             if self._version is None:
                 objects, self._version = await self._client.snapshot(self._query, self._namespace)
                 if objects:
                     self._check_scope(objects[0])
                 self._sink.listed(objects)
                 del objects
-            self._cut_off = None
+            self._disconnected_at = None
             await self._watch(self._version)
         except ApiError as error:
-            self._cut_off = time.monotonic() if error.in_doubt else self._cut_off
+            self._disconnected_at = time.monotonic() if error.in_doubt else self._disconnected_at
             if error.status == 404 and await self._client.discovery.refresh(self._query.kind):
                 self._version = None
             if error.status == 410 or error.caused_by("ResourceVersionTooLarge"):
@@ -104,7 +104,7 @@ class ListWatch:
             raise tenacity.TryAgain  # a server that is shutting down ends every watch at once
 
     async def _is_ahead(self, version: str) -> bool:
-        """A watch from a version that the server has not reached waits for it in silence."""
+        """Whether our resourceVersion is ahead of the server's. A watch from there would hang with no error."""
         return await self._client.is_behind(replace(self._query, metadata_only=True), self._namespace, version)
 
     async def _watch(self, version: str) -> None:
@@ -124,15 +124,15 @@ class ListWatch:
             async for chunk in response.content.iter_any():
                 lines, _, unfinished = (unfinished + chunk).rpartition(b"\n")
                 for line in filter(None, lines.split(b"\n")):
-                    self._take(request, line)
+                    self._handle_event(request, line)
 
     def _check_scope(self, obj: StoredObject) -> None:
-        """A CRD can come back with the other scope, and a watch across the cluster then gets no 404."""
+        """A CRD can be created again with the other scope, and a cluster-wide watch then gets no 404."""
         if bool(obj.meta.namespace) != self._query.kind.namespaced:
             self._version = None
             raise ApiError(404, "NotFound", f"The scope of {self._query.kind.resource} has changed.")
 
-    def _take(self, request: Request, line: bytes) -> None:
+    def _handle_event(self, request: Request, line: bytes) -> None:
         try:
             event = decoding.decode(_EVENT, line, levels=1)
             if event.type == "ERROR":

@@ -1,4 +1,4 @@
-"""One HTTP exchange. It is sent at most once, and only if its guard agrees when the connection is in hand."""
+"""Send one HTTP request, at most once, and only if its guard passes after the connection has been made."""
 
 import asyncio
 import contextlib
@@ -42,11 +42,12 @@ _attempt: ContextVar[_Attempt] = ContextVar("attempt")
 
 
 class _Pool(aiohttp.TCPConnector):
-    """Connecting can take seconds, in which a Lease can end, so the guard is asked afterwards."""
+    """Connecting can take seconds, in which a Lease can be lost, so the guard is called afterwards."""
 
     async def connect(self, *arguments: Any, **options: Any) -> Connection:
         attempt = _attempt.get()
-        if attempt.sent:  # aiohttp repeats a PUT or a DELETE whose connection broke, though the first may have landed
+        # Aiohttp repeats a PUT or a DELETE whose connection broke, though the first may have been persisted.
+        if attempt.sent:
             raise aiohttp.ServerDisconnectedError
         connection = await super().connect(*arguments, **options)
         try:
@@ -72,7 +73,7 @@ def _is_socks(proxy: URL | None) -> bool:
 
 
 def open_session(proxy: URL | None) -> aiohttp.ClientSession:
-    """Its pool has no limit: each watch keeps a connection, and no write may wait behind them."""
+    """The session's pool has no limit, because each watch keeps a connection and no write may wait behind them."""
     if proxy and _is_socks(proxy):
         pool: _Pool = _SocksPool(
             proxy.host or "", proxy.port or 1080, username=proxy.user, password=proxy.password, rdns=True, limit=0
@@ -85,7 +86,7 @@ def open_session(proxy: URL | None) -> aiohttp.ClientSession:
 
 
 class Wire:
-    """The way to one server, with one set of credentials. A `path` is encoded already."""
+    """Sends requests to one server with one set of credentials. A `path` must already be URL-encoded."""
 
     def __init__(self, session: aiohttp.ClientSession, access: Access) -> None:
         self.access = access
@@ -104,7 +105,7 @@ class Wire:
     async def upgraded(
         self, method: str, path: str, headers: Headers, guard: Guard | None, reader: asyncio.Protocol
     ) -> AsyncIterator[None]:
-        """Ask to switch protocols. While the block runs, `reader` gets all that comes back, the head too."""
+        """Request a protocol upgrade. While the block runs, `reader` gets the whole response, including headers."""
         taken: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
         def take(transport: asyncio.Transport) -> None:
@@ -112,17 +113,17 @@ class Wire:
             reader.connection_made(transport)
             taken.set_result(None)
 
-        # aiohttp sends the request, and never sees the answer. Cancelling its wait closes the connection.
-        asking = asyncio.create_task(self._request(method, path, headers, None, _Attempt(guard, take)))
+        # aiohttp sends the request, and never sees the response. Cancelling its task closes the connection.
+        sending = asyncio.create_task(self._request(method, path, headers, None, _Attempt(guard, take)))
         try:
-            either: list[asyncio.Future[Any]] = [asking, taken]
+            either: list[asyncio.Future[Any]] = [sending, taken]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-            if asking.done():
-                asking.result()
+            if sending.done():
+                sending.result()
             yield
         finally:
-            asking.cancel()
-            await asyncio.gather(asking, return_exceptions=True)
+            sending.cancel()
+            await asyncio.gather(sending, return_exceptions=True)
 
     async def _request(
         self, method: str, path: str, headers: Headers, body: bytes | None, attempt: _Attempt
@@ -141,5 +142,6 @@ class Wire:
             )
         finally:
             _attempt.reset(token)
-            # A new connection keeps this context for life, and a guard refers to a whole partition.
+            # A new connection keeps a reference to this context, and through the guard would keep a whole partition in
+            # memory.
             attempt.guard = attempt.take = None

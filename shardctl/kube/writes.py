@@ -1,4 +1,7 @@
-"""Which writes can still land: those that wait for an answer, and for a while those that never got one."""
+"""Track the writes that the API server may still persist.
+
+Those are the writes that are waiting for a response and, for a while, the writes that never got one.
+"""
 
 import asyncio
 import time
@@ -8,67 +11,68 @@ from shardctl.kube.wire import ApiResponse, Guard
 
 
 class InFlightWrites:
-    """A guard that also follows each write that it lets through, even when whoever sent it is cancelled.
+    """A guard that also tracks each write that it allows, even if the task that sent the write is cancelled.
 
-    A write that ends with no answer counts for `doubt` seconds more. What counts here counts in `within` too.
+    A write that ends with no response counts as in flight for `doubt` more seconds. Every write that is tracked here is
+    also tracked in `parent`.
     """
 
-    __slots__ = ("_doubt", "_doubted_until", "_unanswered", "_within", "check", "unseen")
+    __slots__ = ("_doubt", "_in_doubt_until", "_parent", "_pending", "check", "unseen")
 
-    def __init__(self, check: Guard, doubt: float, within: "InFlightWrites | None" = None) -> None:
+    def __init__(self, check: Guard, doubt: float, parent: "InFlightWrites | None" = None) -> None:
         self.check = check
         self._doubt = doubt
-        self._within = within
-        self._unanswered: tuple[asyncio.Task[ApiResponse], ...] = ()
-        self._doubted_until = 0.0
-        self.unseen = 0  # how many writes may have landed without their sender seeing the answer
+        self._parent = parent
+        self._pending: tuple[asyncio.Task[ApiResponse], ...] = ()
+        self._in_doubt_until = 0.0
+        self.unseen = 0  # how many writes may have been persisted without their sender seeing the response
 
     def __call__(self) -> None:
         self.check()
 
     def part(self, check: Guard) -> "InFlightWrites":
-        """A share of these writes, with a guard of its own."""
+        """A tracker for a subset of these writes, with its own guard."""
         return InFlightWrites(check, self._doubt, self)
 
     @property
     def in_doubt(self) -> float:
-        """For how many more seconds a write that got no answer may land."""
-        return max(self._doubted_until - time.monotonic(), 0.0)
+        """For how many more seconds a write that got no response may still be persisted."""
+        return max(self._in_doubt_until - time.monotonic(), 0.0)
 
     @property
     def unanswered(self) -> bool:
-        return bool(self._unanswered)
+        return bool(self._pending)
 
     @property
     def on_their_way(self) -> tuple[asyncio.Task[ApiResponse], ...]:
-        """The writes that are unanswered now. Each task ends with its answer."""
-        return self._unanswered
+        """The writes that are waiting for a response. Each task returns its response."""
+        return self._pending
 
     @property
     def can_land(self) -> bool:
-        return bool(self._unanswered or self.in_doubt)
+        return bool(self._pending or self.in_doubt)
 
     async def answered(self) -> None:
-        """Wait until each write has its answer, or has failed to get one."""
-        while self._unanswered:
-            await asyncio.wait(self._unanswered)
+        """Wait until each write has got its response or has failed."""
+        while self._pending:
+            await asyncio.wait(self._pending)
 
     async def settled(self) -> None:
-        """Wait until no write can land."""
+        """Wait until no write can still be persisted."""
         while self.can_land:
             await self.answered()
             await asyncio.sleep(self.in_doubt)
 
-    def break_off(self) -> None:
-        """Close the connections of the unanswered writes. The API server then drops those that it has yet to store."""
-        for task in self._unanswered:
+    def abort(self) -> None:
+        """Close the connections of pending writes. The API server then drops those that it has not stored yet."""
+        for task in self._pending:
             task.cancel()
 
     async def follow(self, exchange: Callable[[Guard], Coroutine[None, None, ApiResponse]]) -> ApiResponse:
-        """Run one exchange, which asks the guard that it is given just before it sends."""
+        """Send and track one write. `exchange` must call the guard that it is given just before it sends."""
         sent = False
         counted = [self]
-        while whole := counted[-1]._within:
+        while whole := counted[-1]._parent:
             counted.append(whole)
 
         def guard() -> None:
@@ -77,19 +81,20 @@ class InFlightWrites:
             sent = True
 
         def ended(task: asyncio.Task[ApiResponse]) -> None:
-            answered = not task.cancelled() and task.exception() is None and task.result().status < 500
+            responded = not task.cancelled() and task.exception() is None and task.result().status < 500
             for writes in counted:
-                at = writes._unanswered.index(task)
-                writes._unanswered = writes._unanswered[:at] + writes._unanswered[at + 1 :]
-                if sent and not answered:
-                    writes._doubted_until = time.monotonic() + writes._doubt
+                at = writes._pending.index(task)
+                writes._pending = writes._pending[:at] + writes._pending[at + 1 :]
+                if sent and not responded:
+                    writes._in_doubt_until = time.monotonic() + writes._doubt
                     writes.unseen += 1
 
-        # It belongs to these Writes, whose owner waits for it. The transport's timeout, or its closing, ends it.
+        # The task is in no task group, because it must outlive a cancelled sender. The owner of this tracker waits for
+        # it, and it ends at the latest when the transport times out or closes.
         task = asyncio.create_task(exchange(guard))
         task.add_done_callback(ended)
         for writes in counted:
-            writes._unanswered += (task,)
+            writes._pending += (task,)
         try:
             return await asyncio.shield(task)
         except asyncio.CancelledError:

@@ -1,4 +1,4 @@
-"""Which partition an object is due to. Instances, the coordinator and the CLI all ask here.
+"""Assign an object to a partition. Instances, the coordinator and the CLI all use these functions.
 
 The two hashes are part of the stored format: a change to either would move objects on an upgrade.
 """
@@ -51,7 +51,7 @@ def rank(shard: Shard) -> tuple[int, str, str]:
 class Verdict:
     due: Partition | None
     overlap: tuple[str, ...] = ()  # the shards that match at the winner's priority, and lose
-    unmanaged: str | None = None  # the winner, if it is unmanaged. The object is then due to no partition
+    unmanaged: str | None = None  # the winner, if it is unmanaged. The object is then assigned to no partition
 
     @property
     def winner(self) -> str | None:
@@ -59,7 +59,7 @@ class Verdict:
 
 
 def judge(obj: StoredObject, shards: Iterable[Shard]) -> Verdict:
-    """Assign an object among the shards of one operator, and name those that tie for it."""
+    """Assign an object among the shards of one operator, and name the shards that tie with the winner."""
     matching = sorted((shard for shard in shards if mismatch(obj, shard) is None), key=rank)
     if not matching:
         return Verdict(None)
@@ -71,7 +71,7 @@ def judge(obj: StoredObject, shards: Iterable[Shard]) -> Verdict:
 
 
 def contend(one: Shard, other: Shard) -> bool:
-    """Whether an object that both shards match is an overlap. Between two unmanaged shards it makes no difference."""
+    """Whether an object that both shards match counts as an overlap. Two unmanaged shards never overlap."""
     return one.priority == other.priority and not (one.unmanaged and other.unmanaged)
 
 
@@ -91,7 +91,7 @@ def partition_of_namespace(shard: Shard, namespace: str) -> Partition | None:
 
 
 def _hash_key(obj: StoredObject, shard: Shard) -> str:
-    # A cluster-scoped object goes by its name either way, so a Namespace falls where its contents do.
+    # A cluster-scoped object is always hashed by its name, so a Namespace is in the same partition as its contents.
     return (obj.meta.namespace or obj.meta.name) if shard.hash_by is HashBy.NAMESPACE else obj.path
 
 

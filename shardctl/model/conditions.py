@@ -13,7 +13,7 @@ def timestamp(moment: datetime) -> str:
 
 
 def read_timestamp(text: str | None) -> datetime | None:
-    """None also for a time that Python cannot hold. The API server takes the years 0 and 10000."""
+    """None if the time is absent or invalid, or in a year such as 0 or 10000 that only the API server accepts."""
     try:
         return datetime.fromisoformat(text or "")
     except ValueError:

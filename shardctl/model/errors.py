@@ -8,7 +8,7 @@ class ShardctlError(Exception):
 
 
 class BadInput(ShardctlError, ValueError):
-    """A wrong call: a flag, a file or a declaration that cannot be right. Exit status 2."""
+    """A flag, a file or a declaration that is not valid. A command exits with status 2."""
 
 
 class StatusCause(NamedTuple):
@@ -19,7 +19,7 @@ class StatusCause(NamedTuple):
 
 
 class ApiError(ShardctlError):
-    """The API server refused a request. `status` is the HTTP status, or 0 if no answer came."""
+    """A request to the API server failed. `status` is the HTTP status, or 0 if there was no response."""
 
     def __init__(
         self,
@@ -35,7 +35,8 @@ class ApiError(ShardctlError):
         self.reason = reason
         self.retry_after = retry_after
         self.causes = causes
-        # What other teams may be told. The server's own words can quote an object, as an admission policy's do.
+        # A message that is safe to show other teams. The server's own message can quote an object, for example when an
+        # admission policy refuses it.
         self.public = public or f"The API server refuses a request, with the status {status}."
 
     def caused_by(self, reason: str) -> bool:
@@ -43,12 +44,12 @@ class ApiError(ShardctlError):
 
     @property
     def in_doubt(self) -> bool:
-        """Whether a write that failed this way may still land."""
+        """Whether a write that failed this way may still be persisted."""
         return self.status == 0 or self.status >= 500
 
     @property
     def outdated(self) -> bool:
-        """Whether the object is no longer the one, or at the version, that the write named."""
+        """Whether the write failed because the object has been changed, deleted or replaced."""
         return self.status in (404, 409) or StatusCause("FieldValueInvalid", "metadata.uid") in self.causes
 
 

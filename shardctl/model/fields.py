@@ -50,7 +50,7 @@ class FieldSelector:
 
     @property
     def needs_body(self) -> bool:
-        """Whether an object's metadata is too little to decide on."""
+        """Whether the selector uses a field that a metadata-only request does not return."""
         return any(term.path not in METADATA_FIELDS for term in self.terms)
 
     def unmet(self, obj: StoredObject) -> Term | None:

@@ -141,7 +141,7 @@ class Selector:
         return self.unmet(labels) is None
 
     def implies(self, other: "Selector") -> bool:
-        """Whether all that this selects, the other does too. It errs toward no."""
+        """Whether `other` selects everything that this selector does. It may return False for a complex true case."""
         return all(any(_implies(mine, theirs) for mine in self.requirements) for theirs in other.requirements)
 
     def __and__(self, other: "Selector") -> "Selector":

@@ -1,4 +1,4 @@
-"""What a Lease says, and what to do about it."""
+"""Read a Lease and its annotations, and decide when it can be taken or asked for."""
 
 import re
 from collections import Counter
@@ -23,10 +23,11 @@ COORDINATOR_LEASE = "coordinator"
 
 ASKED_BY = "shardctl.io/asked-by"
 PROBLEMS = "shardctl.io/problems"  # one to a line
-# These two outlive the Shard, so that its objects can still be found and drained.
+# The next two annotations outlive the Shard, so that its objects can still be found and drained.
 KINDS = "shardctl.io/kinds"
 DRAIN_SECONDS = "shardctl.io/drain-seconds"
-# These speak for one holder. Format 1 takes a Lease and leaves them as they are, so they count only in their term.
+# The next annotations describe one holder. They count only in the term that NOTED_IN names, because 0.1.0 did not clear
+# them when it took a Lease.
 REACH = "shardctl.io/reach"
 VERSION = "shardctl.io/version"
 TOO_DEEP = "shardctl.io/too-deep"  # objects, one to a line
@@ -39,15 +40,16 @@ GATEWAY = "shardctl.io/gateway"
 GATEWAY_PROBLEMS = "shardctl.io/gateway-problems"
 RESERVED = "shardctl.io/reserved"
 
-# The holder of a Lease that was made anew while its last holder may still be at work. Nobody renews it.
+# The placeholder holder of a Lease that was deleted and created again while its last holder may still be working.
+# Nobody renews such a Lease.
 UNKNOWN_HOLDER = "shardctl/unknown"
-# Starts the identity of a holder that serves no objects: the coordinator, or a command.
+# The prefix of the identity of a holder that serves no objects: the coordinator, or a command.
 CARETAKER = "shardctl/"
 
 
 @dataclass(frozen=True, slots=True)
 class Timing:
-    """A holder gives up at `deadline`, a third of the duration before anyone else may start."""
+    """A holder stops work at `deadline`, a third of the duration before anyone else may take the Lease."""
 
     duration: float = 15.0
 
@@ -75,7 +77,7 @@ def is_caretaker(holder: str) -> bool:
 
 
 def holder_pod(holder: str) -> str | None:
-    """The name of a holder's pod, or of its host if it runs in none. None if no process of shardctl's is so named."""
+    """The name of a holder's pod, or of its host if it is in no pod. None if the identity is not in our format."""
     found = re.fullmatch(r"(.+)_\d+_[0-9a-f]{4}", holder.removeprefix(CARETAKER))
     return found[1] if found else None
 
@@ -88,7 +90,7 @@ class Pod(NamedTuple):
 
     @classmethod
     def parse(cls, note: str) -> "Pod | None":
-        """None unless each part is a name, as they go into a command."""
+        """Parse `namespace/name`. None unless both are valid names, because they are shown in a command to run."""
         parts = note.split("/")
         named = all(is_name(word) for part in parts for word in part.split("."))
         return cls(*parts) if named and len(parts) == 2 else None
@@ -142,7 +144,7 @@ class Lease:
 
     @property
     def pulse(self) -> object:
-        """Changes when the holder shows life. Somebody's annotation leaves it as it is."""
+        """A value that changes when the Lease is renewed or taken, and not when it is only annotated."""
         return self.uid, self.holder, self.term, self.renewed
 
     @property
@@ -165,23 +167,26 @@ class Lease:
 
     @property
     def release(self) -> str | None:
-        """The version of shardctl that took the Lease last. None is format 1, which notes none."""
-        return self._holders_note(VERSION)
+        """The version of shardctl that last took the Lease. None if it is not recorded, as 0.1.0 left it."""
+        return self._holder_annotation(VERSION)
 
     @property
     def reach(self) -> WatchScope | None:
-        """Where whoever took the Lease last may be at work. None is everywhere."""
-        note = self._holders_note(REACH)
+        """The kinds and namespaces in which the last holder may be working. None means all.
+
+        The coordinator, a command and the placeholder holder record no scope, and neither did 0.1.0.
+        """
+        note = self._holder_annotation(REACH)
         return WatchScope.parse(note) if note else None
 
     @property
     def too_deep(self) -> list[str]:
-        """Objects that the holder has and does not reconcile, each as its kind and path."""
-        return (self._holders_note(TOO_DEEP) or "").splitlines()
+        """The holder's objects that nest too deep to be reconciled, each as its kind and path."""
+        return (self._holder_annotation(TOO_DEEP) or "").splitlines()
 
     @property
     def bulletin(self) -> HealthReport:
-        return HealthReport.parse(self._holders_note(BULLETIN))
+        return HealthReport.parse(self._holder_annotation(BULLETIN))
 
     @property
     def gateway_record(self) -> Record | None:
@@ -190,11 +195,11 @@ class Lease:
 
     @property
     def gateway_problems(self) -> GatewayProblems:
-        return parse_annotation(self._holders_note(GATEWAY_PROBLEMS), GatewayProblems) or GatewayProblems()
+        return parse_annotation(self._holder_annotation(GATEWAY_PROBLEMS), GatewayProblems) or GatewayProblems()
 
     @property
     def blocked_since(self) -> str | None:
-        return self._holders_note(BLOCKED)
+        return self._holder_annotation(BLOCKED)
 
     @property
     def stays_blocked(self) -> bool:
@@ -204,21 +209,21 @@ class Lease:
 
     @property
     def pod(self) -> Pod | None:
-        """The holder's pod. A Lease that has been passed on has the last holder's note until it is taken up."""
-        pod = Pod.parse(self._holders_note(POD) or "")
+        """The holder's pod. A Lease that was passed on names the previous pod until the new holder takes it."""
+        pod = Pod.parse(self._holder_annotation(POD) or "")
         return pod if pod and pod.name == holder_pod(self.holder) else None
 
-    def _holders_note(self, key: str) -> str | None:
+    def _holder_annotation(self, key: str) -> str | None:
         return self.notes.get(key) if self.notes.get(NOTED_IN) == str(self.term) else None
 
     def looks_held(self, now: datetime) -> bool:
-        """A guess from two machines' clocks. It is good for a report, and never for taking the Lease."""
+        """A guess that compares two machines' clocks. Use it for reports, and never to decide on taking the Lease."""
         return bool(self.holder and self.renewed and abs(now - self.renewed).total_seconds() < self.duration)
 
 
 @dataclass(frozen=True, slots=True)
 class ObservedLease:
-    """A Lease, and when its pulse last changed on the observer's monotonic clock."""
+    """A Lease, and when the observer last saw it renewed or taken, on the observer's monotonic clock."""
 
     lease: Lease
     since: float
@@ -245,7 +250,10 @@ class ObservedLease:
 
 
 def lease_to_ask_for(me: str, leases: list[Lease]) -> Lease | None:
-    """Among a shard's held Leases, one from a replica that stays blocked, or has at least two more than `me`."""
+    """Choose which of a shard's held Leases `me` should ask for, if any.
+
+    It is one whose holder's event loop stays blocked, or else one whose holder has at least two more than `me`.
+    """
     if any(lease.asked_by == me for lease in leases):
         return None
     shares = Counter(lease.asked_by or lease.holder for lease in leases)

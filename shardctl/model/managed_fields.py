@@ -74,7 +74,7 @@ def still_applied(manifest: Json, live: Json, manager: str) -> bool:
 
 
 def _covers(owned: Json, wanted: Any, live: Any, others: list[Json]) -> bool:
-    """`others` is what the other managers own at the same place."""
+    """Whether `owned` has every field of `wanted`. `others` is what the other managers own at the same path."""
     if isinstance(wanted, dict):
         if not owned:
             # Either the map is owned as one value, or it is a free-form map that has lost every field.
@@ -90,7 +90,7 @@ def _covers(owned: Json, wanted: Any, live: Any, others: list[Json]) -> bool:
             for name, below in owned.items()
             if name != "."
         ]
-        # Two items can match one entry, as a port with no protocol does its UDP twin's.
+        # Two items can match one entry: a port with no protocol also matches the UDP port with the same number.
         return len(entries) >= len(wanted) and all(
             any(_covers_item(*entry, item, live or []) for entry in entries) for item in wanted
         )
@@ -100,7 +100,8 @@ def _covers(owned: Json, wanted: Any, live: Any, others: list[Json]) -> bool:
 def _covers_field(owned: Json | None, wanted: Any, live: Any, others: list[Json]) -> bool:
     if owned is not None:
         return _covers(owned, wanted, live, others)
-    # An empty value may never have been owned. It has been taken if someone owns another in its place, as a whole.
+    # An empty value may never have had an owner. It counts as changed only if another manager owns a non-empty value
+    # there as a whole.
     return _is_empty(wanted) and (wanted is None or _is_empty(live) or {} not in others)
 
 

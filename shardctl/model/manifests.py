@@ -13,7 +13,7 @@ _SET_BY_THE_SERVER = ("uid", "resourceVersion", "generation", "creationTimestamp
 
 
 def cleaned(kind: Kind, namespace: str, manifest: Json, marks: Marks) -> Json:
-    """Without what the server or shardctl sets. A digest of the result is part of the stored format."""
+    """The manifest without the fields that the server or shardctl sets. Its digest is part of the stored format."""
     metadata = {key: value for key, value in manifest["metadata"].items() if key not in _SET_BY_THE_SERVER}
     metadata.pop("namespace", None)
     if namespace:
@@ -24,7 +24,7 @@ def cleaned(kind: Kind, namespace: str, manifest: Json, marks: Marks) -> Json:
             metadata[part] = {key: value for key, value in metadata[part].items() if not key.startswith(own)}
     wanted = {**manifest, "metadata": metadata}
     if kind.resource == "secrets" and (text := wanted.pop("stringData", None)):
-        # The server would move these to `data`, where an edit would no longer show against what we own.
+        # The server moves stringData to `data`, where we would own no field and so could not detect an edit.
         if not all(isinstance(value, str) for value in text.values()):
             raise BadInput(f"Secret {metadata['name']} has a value in stringData that is not text. Use str().")
         wanted["data"] = secret_data(wanted, text)
@@ -38,7 +38,7 @@ def secret_data(secret: Json, string_data: dict[str, str]) -> Json:
 
 
 def outline_of(kind: Kind, manifest: Json) -> StoredObject:
-    """An object with just the manifest's name, annotations and owners. The server says whether they are valid."""
+    """An object with only the manifest's name, annotations and owners, which are not validated here."""
     metadata = manifest["metadata"]
     references = metadata.get("ownerReferences") or ()
     meta = Meta(

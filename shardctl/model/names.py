@@ -14,7 +14,7 @@ MAX_PARTITIONS = 256
 # A claim is a label value, 63 characters at most, and ends in up to ".255".
 MAX_SHARD_NAME = 59
 
-_ANY_MARK = re.compile(r"[-a-z0-9]+\.shardctl\.io/(owner|partition|parent|seal|let-go|shared)")
+_ANY_OPERATOR_LABEL = re.compile(r"[-a-z0-9]+\.shardctl\.io/(owner|partition|parent|seal|let-go|shared)")
 _DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?")
 
 
@@ -34,7 +34,7 @@ def check_name(what: str, name: str, limit: int = 63) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Marks:
-    """The keys of what one operator writes on objects."""
+    """The label, annotation and finalizer names that one operator writes on objects."""
 
     prefix: str  # also the operator's field manager
     claim: str
@@ -59,4 +59,4 @@ def marks(operator: str) -> Marks:
 
 def without_marks(labels: dict[str, str]) -> dict[str, str]:
     """The labels that shardctl has not written, for any operator."""
-    return {key: value for key, value in labels.items() if not _ANY_MARK.fullmatch(key)}
+    return {key: value for key, value in labels.items() if not _ANY_OPERATOR_LABEL.fullmatch(key)}

@@ -1,4 +1,4 @@
-"""Kinds, and objects as they are kept in memory: JSON bytes and a small decoded head."""
+"""Kinds, and objects as they are kept in memory: JSON bytes and decoded metadata."""
 
 import hashlib
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ class GroupKind(NamedTuple):
 
 @dataclass(eq=False)
 class Kind:
-    """A kind as discovery last described it. Its apiVersion and name say which it is, and the rest follows its CRD."""
+    """A kind as discovery last described it. The apiVersion and name identify it, and the rest can change."""
 
     api_version: str
     name: str
@@ -88,7 +88,7 @@ _WHOLE = msgspec.json.Decoder(Json)
 
 
 class StoredObject(msgspec.Struct, frozen=True, gc=False):
-    """One version of one object. Nothing that the API server can store makes a method fail."""
+    """One version of one object. Every method works on anything that the API server can store."""
 
     kind: Kind
     meta: Meta
@@ -157,7 +157,7 @@ def digest(*parts: object) -> str:
 
 
 def merged(target: Any, patch: Any) -> Any:
-    """What a JSON merge patch makes of `target`."""
+    """The result of applying a JSON merge patch to `target`."""
     if not isinstance(patch, dict):
         return patch
     result = dict(target) if isinstance(target, dict) else {}

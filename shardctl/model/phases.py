@@ -4,14 +4,14 @@ from enum import Enum, auto
 
 
 class Phase(Enum):
-    CLAIMING = auto()  # the claim has been sent, and the watch has yet to show it
+    CLAIMING = auto()  # the claim has been sent, and the watch has not shown it yet
     SERVING = auto()
-    STOPPING = auto()  # no work starts. What runs may end, and may still write
-    SETTLING = auto()  # no write is sent. Those that were sent are waited for
-    STOPPED = auto()  # nothing runs, and nothing can land
-    RELEASING = auto()  # the release has been sent. It may land at any time, so there is no way back
-    RELEASED = auto()  # an answer has shown the claim gone, and the watch has yet to
-    DROPPED = auto()  # it was deleted, or its claim could not be put back. Its work is being cancelled
+    STOPPING = auto()  # no new work starts. Running work may finish, and may still write
+    SETTLING = auto()  # no new write is sent. Pending writes are waited for
+    STOPPED = auto()  # nothing runs, and no write can still be persisted
+    RELEASING = auto()  # the release has been sent, and may be persisted at any time
+    RELEASED = auto()  # a response has shown that the claim is gone, and the watch has not yet
+    DROPPED = auto()  # the object was deleted, or its claim could not be restored. Its work is being cancelled
     GONE = auto()
 
     @property
@@ -20,7 +20,7 @@ class Phase(Enum):
 
     @property
     def needs_claim(self) -> bool:
-        """Whether work may run, or a write may be persisted, so that a stripped claim must be put back."""
+        """Whether work may run, or a write may be persisted, so that a stripped claim must be restored."""
         return self in _WRITING or self is Phase.SETTLING
 
 
@@ -28,16 +28,16 @@ _WRITING = (Phase.SERVING, Phase.STOPPING)
 
 
 class Event(Enum):
-    NOT_CLAIMED = auto()  # the claim has not landed, and will not
+    NOT_CLAIMED = auto()  # the claim has not been persisted, and will not be
     SEEN = auto()  # the watch shows the object with our claim
-    SEEN_UNNOTED = auto()  # the same, but a caretaker may be removing that claim: see Reach
-    UNSEEN = auto()  # the watch has dropped the object, and its claim is not being put back
-    DUE_ELSEWHERE = auto()  # or the partition is being drained
+    SEEN_UNNOTED = auto()  # the same, but the coordinator may be removing that claim. See `HeldLease.trusted`
+    UNSEEN = auto()  # the watch has dropped the object, and its claim is not being restored
+    DUE_ELSEWHERE = auto()  # the object is assigned elsewhere, or the partition is being drained
     DUE_HERE = auto()
     WORK_ENDED = auto()
     WRITES_SETTLED = auto()
     RELEASE_SENT = auto()
-    RELEASE_REFUSED = auto()  # an answer shows that no release has landed, and none can
+    RELEASE_REFUSED = auto()  # a response shows that no release has been persisted, and none can be
     RELEASE_SHOWN = auto()
 
 
@@ -58,12 +58,12 @@ _NEXT = {
     (Phase.RELEASING, Event.RELEASE_REFUSED): Phase.STOPPED,
     (Phase.RELEASING, Event.RELEASE_SHOWN): Phase.RELEASED,
     (Phase.RELEASING, Event.UNSEEN): Phase.GONE,
-    (Phase.RELEASED, Event.SEEN): Phase.RELEASING,  # by a list, so someone may have put the claim back
+    (Phase.RELEASED, Event.SEEN): Phase.RELEASING,  # seen in a list, so someone may have restored the claim
     (Phase.RELEASED, Event.UNSEEN): Phase.GONE,
     (Phase.DROPPED, Event.WRITES_SETTLED): Phase.GONE,
 }
 
 
 def next_phase(phase: Phase, event: Event) -> Phase:
-    """Answers and watch events overtake each other, so an event that means nothing in a phase leaves it as it is."""
+    """Responses and watch events arrive in any order, so an event that does not apply to a phase is ignored."""
     return _NEXT.get((phase, event), phase)

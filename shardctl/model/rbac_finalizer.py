@@ -1,6 +1,6 @@
 """The finalizer that keeps a team's Role and RoleBinding in force while their namespace is being deleted.
 
-Without it the rights go first, the instance cannot finalize its objects, and the namespace hangs.
+Without it they are deleted first, the instance cannot finalize its objects, and the namespace stays Terminating.
 """
 
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ ROLE_KINDS = (
     Kind("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings"),
 )
 KEEPING = "shardctl.io/rights"
-# These two labels say whose rights they are. A Shard's name is too long for one.
+# These two labels name the shard that a Role or RoleBinding is for. A Shard's full name is too long for one label.
 OPERATOR = "shardctl.io/operator"
 SHARD = "shardctl.io/shard"
 
@@ -32,7 +32,7 @@ def kept_for(role: StoredObject, shards: Mapping[str, Mapping[str, Shard]]) -> S
 def finalizer_patch(*, kept: bool) -> Json:
     """A strategic merge patch that adds or removes the finalizer, and leaves any others.
 
-    It names no resourceVersion. The API server takes a stale one for an attempt to gain the role's rights, and answers
-    403 where it would answer 409.
+    It has no resourceVersion, because the API server treats a stale one as an attempt at privilege escalation, and
+    returns 403 instead of 409.
     """
     return {"metadata": {"finalizers" if kept else "$deleteFromPrimitiveList/finalizers": [KEEPING]}}

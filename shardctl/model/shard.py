@@ -22,7 +22,7 @@ SHARD = Kind("shardctl.io/v1alpha1", "Shard", "shards", namespaced=False, has_st
 NOT_CREATED = "~"
 _DRAIN_SECONDS = 30
 _type_info = cache(inspect.type_info)
-# Stands in for a selector of which no field is known. Read as empty, it would take every object.
+# Replaces a selector that has only unknown fields. Read as empty, that selector would match every object.
 _MATCHES_NOTHING: Json = {"matchExpressions": [{"key": "shardctl.io/unknown-selector", "operator": "Exists"}]}
 
 
@@ -32,7 +32,7 @@ class Partition(NamedTuple):
 
     @classmethod
     def parse(cls, claim: str) -> "Partition | None":
-        """The partition that a claim names, if it is spelt as one."""
+        """The partition that a claim names, or None if the claim is not of the form `<shard>.<number>`."""
         found = re.fullmatch(r"([a-z0-9](?:[-a-z0-9]*[a-z0-9])?)\.(0|[1-9][0-9]*)", claim)
         return cls(found[1], int(found[2])) if found else None
 
@@ -41,9 +41,9 @@ class Partition(NamedTuple):
 
 
 class HashBy(StrEnum):
-    """What `partitions` and `percent` go by."""
+    """The key that is hashed for `partitions` and `percent`."""
 
-    NAME = "Name"  # with its namespace, so each object falls by itself
+    NAME = "Name"  # the namespace and name, so each object is placed separately
     NAMESPACE = "Namespace"
 
 
@@ -75,11 +75,12 @@ class Shard:
     partitions: int = 1
     drain_seconds: int | None = None  # set for an external shard
     created: str = NOT_CREATED
-    resolved: SomeNamespaces = NOWHERE  # what the coordinator made of a namespace selector
+    resolved: SomeNamespaces = NOWHERE  # the namespaces that the coordinator found for a namespace selector
     hash_by: HashBy = HashBy.NAME
-    unmanaged: bool = False  # what it wins gets no claim
-    unknown: tuple[str, ...] = field(default=(), compare=False)  # the paths of the stored fields that were passed over
-    selectors: Mapping[GroupKind, Selector] = field(init=False, compare=False, repr=False)  # the scope's and the kind's
+    unmanaged: bool = False  # the objects that it wins get no claim
+    unknown: tuple[str, ...] = field(default=(), compare=False)  # the paths of the stored fields that were ignored
+    # For each kind, the scope's selector combined with the kind's own.
+    selectors: Mapping[GroupKind, Selector] = field(init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         check_name("operator", self.operator)
@@ -114,7 +115,7 @@ class Shard:
 
     @classmethod
     def from_manifest(cls, manifest: Json, *, strict: bool = True) -> "Shard":
-        """Read a Shard. One from a cluster is read with `strict=False`, which passes over fields of later releases."""
+        """Read a Shard. Use `strict=False` for one from a cluster, to ignore fields that a later version added."""
         unknown: list[str] = []
         if not strict:
             known, unknown = _split_unknown(manifest | {"metadata": None})
@@ -195,7 +196,7 @@ class _Condition(msgspec.Struct, rename="camel"):
 
 
 class _Status(msgspec.Struct, rename="camel"):
-    """Only `namespaces` is read. The rest is named so that it is not taken for unknown."""
+    """Only `namespaces` is read. The other fields are declared so that they are not reported as unknown."""
 
     namespaces: list[str] = []
     observed_generation: Any = None
@@ -276,7 +277,7 @@ def _split_unknown(manifest: Json) -> tuple[Json, list[str]]:
 
     def known(node: Any, shape: inspect.Type, path: str) -> Any:
         match shape, node:
-            case inspect.UnionType(types=(inner, _)), _:  # each is optional, with None last
+            case inspect.UnionType(types=(inner, _)), _:  # every union here is `X | None`
                 return known(node, inner, path)
             case inspect.ListType(item_type=inner), list():
                 return [known(item, inner, f"{path}[{index}]") for index, item in enumerate(node)]

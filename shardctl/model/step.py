@@ -45,7 +45,7 @@ Step = Claim | Reconcile | Finalize | Pause | HandOver | Skip
 def next_step(
     obj: StoredObject, me: Partition, shards: Iterable[Shard], marks: Marks, *, leaving: bool = False
 ) -> Step:
-    """`leaving` says that a handover has been sent. It may yet land, so it is never abandoned."""
+    """`leaving` means that a release has been sent. It may still be persisted, so the handover must go on."""
     due = assign(obj, shards)
     claim = obj.meta.labels.get(marks.claim)
     if claim is None:

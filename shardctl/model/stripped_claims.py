@@ -1,4 +1,8 @@
-"""Tell an object whose claim may have been stripped from one that is new, or that its last owner has released."""
+"""Tell an object whose claim may have been stripped from one that is new, or that its last owner released.
+
+A claim is stripped when someone else removes the label, as `kubectl replace` does. The last owner may then still be
+working. A release, in contrast, leaves an annotation on the object: the marker.
+"""
 
 from datetime import datetime, timedelta
 
@@ -9,7 +13,7 @@ from shardctl.model.conditions import read_timestamp
 from shardctl.model.names import Marks
 from shardctl.model.objects import StoredObject
 
-# A claim puts this before the marker's value. From then on the marker no longer shows that the object is released.
+# Claiming an object adds this prefix to the marker's value, so that the marker no longer says that it is released.
 CLAIMED = "claimed:"
 # How long after its creation a watch may deliver a new object.
 _WATCH_LAG = timedelta(seconds=10)
@@ -37,7 +41,7 @@ def write_times(obj: StoredObject) -> list[datetime]:
 
 
 def has_release_marker(obj: StoredObject, marks: Marks) -> bool:
-    """Whether the object has a marker that no claim has followed."""
+    """Whether the object was released, and has not been claimed since."""
     return not obj.meta.annotations.get(marks.restamp, CLAIMED).startswith(CLAIMED)
 
 
@@ -48,9 +52,10 @@ def marked_children(obj: StoredObject, marks: Marks) -> str | None:
 
 
 def is_edited(obj: StoredObject, appeared: datetime | None = None) -> bool:
-    """Whether the object shows a write since its creation.
+    """Whether the object has been written since its creation.
 
-    `appeared` is when a watch added it, by the API server's clock. Only an edit makes a watch add an old object.
+    `appeared` is when a watch reported it as ADDED, by the API server's clock. If the object was already old by then,
+    an edit must have made it match the watch's selector.
     """
     meta, created = obj.meta, read_timestamp(obj.meta.creation_timestamp)
     if meta.generation > 1 or meta.deletion_timestamp or created is None:

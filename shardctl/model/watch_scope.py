@@ -1,4 +1,8 @@
-"""Where the holder of a Lease may be at work. It notes that on the Lease before it starts there."""
+"""The kinds and namespaces in which the holder of a Lease may be working.
+
+The holder writes them to the Lease's reach annotation before it starts work there. The coordinator may remove claims
+outside that scope without taking the Lease.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,11 +12,11 @@ import msgspec
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces, SomeNamespaces
 from shardctl.model.objects import GroupKind
 
-# Every renewal stores the note again, and all of an object's annotations must fit in 256 kB.
-_MAX_NOTE = 64 * 1024
+# Every renewal stores the annotation again, and all of an object's annotations must fit in 256 kB.
+_MAX_ANNOTATION_BYTES = 64 * 1024
 
 
-class _Note(msgspec.Struct):
+class _Annotation(msgspec.Struct):
     kinds: list[GroupKind]
     namespaces: list[str] | None  # None is all of them
 
@@ -37,9 +41,9 @@ class WatchScope:
 
     @classmethod
     def parse(cls, text: str) -> "WatchScope | None":
-        """None if it cannot be read, which stands for everywhere."""
+        """None if the annotation cannot be parsed. Callers treat None as every kind and namespace."""
         try:
-            note = msgspec.json.decode(text, type=_Note)
+            note = msgspec.json.decode(text, type=_Annotation)
         except (msgspec.DecodeError, RecursionError):
             return None
         names = note.namespaces
@@ -48,9 +52,9 @@ class WatchScope:
     @property
     def note(self) -> str:
         names = sorted(self.namespaces.names) if isinstance(self.namespaces, SomeNamespaces) else None
-        if names and sum(map(len, names)) + 3 * len(names) > _MAX_NOTE:
+        if names and sum(map(len, names)) + 3 * len(names) > _MAX_ANNOTATION_BYTES:
             names = None
-        return msgspec.json.encode(_Note(sorted(self.kinds), names)).decode()
+        return msgspec.json.encode(_Annotation(sorted(self.kinds), names)).decode()
 
     def covers(self, kind: GroupKind, namespace: str) -> bool:
         return kind in self.kinds and (not namespace or namespace in self.namespaces)
@@ -59,7 +63,10 @@ class WatchScope:
         return (self | other) == self
 
     def without(self, kind: GroupKind, namespace: str | None) -> "WatchScope":
-        """Leave out a kind in one namespace, or in all. More may go with it, where no note could say just that."""
+        """Remove a kind in one namespace, or in all.
+
+        A scope is a set of kinds times a set of namespaces, so a whole namespace or a whole kind is removed.
+        """
         if namespace and isinstance(self.namespaces, SomeNamespaces):
             return WatchScope(self.kinds, SomeNamespaces(self.namespaces.names - {namespace}))
         return WatchScope(self.kinds - {kind}, self.namespaces)

@@ -1,1 +1,1 @@
-"""What instances and the coordinator both do: follow Shards, hold Leases and write claims."""
+"""What instances, the coordinator and commands share: watching Shards, holding Leases and writing claims."""

@@ -1,4 +1,4 @@
-"""Remove claims that no longer hold, in place of a holder that cannot."""
+"""Remove a partition's stale claims when no instance can. The coordinator and commands do this under its Lease."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -20,25 +20,26 @@ _AT_ONCE = 8
 
 
 def query_for(kind: Kind, shards: Iterable[Shard], labels: Selector | None = None) -> Query:
-    """Ask for metadata alone, unless `assign` needs more of this kind."""
+    """A query for metadata only, unless a Shard selects this kind by a field outside the metadata."""
     needs_body = any(shard.scope.fields.needs_body for shard in shards if kind.group_kind in shard.kinds)
     return Query(kind, labels or Selector(), metadata_only=not needs_body)
 
 
 @dataclass
 class Sweep:
-    """One pass over the objects that carry a partition's claim. Those that are still its own stay."""
+    """One pass over the objects that a partition has claimed. Those that are still assigned to it keep the claim."""
 
     client: Client
     operator: str
     partition: Partition
     shards: Callable[[], list[Shard]]
     freed: int = 0
-    draining: list[StoredObject] = field(default_factory=list)  # they came from an external shard, and must wait
-    errors: list[ApiError] = field(default_factory=list)  # one kind or object that fails stops no other
+    # Objects of an external shard, which wait before their release.
+    draining: list[StoredObject] = field(default_factory=list)
+    errors: list[ApiError] = field(default_factory=list)  # a kind or an object that fails does not stop the others
 
     async def run(self, leases: Leases, held_lease: HeldLease, kinds: Iterable[Kind]) -> None:
-        """Sweep under the partition's Lease, then give it up. Raises `LeaseLost` if that comes first."""
+        """Sweep while holding the partition's Lease, then give it up. Raises `LeaseLost` if the Lease is lost first."""
         claimed = Selector.equal(marks(self.operator).claim, str(self.partition))
         seconds = held_lease.lease.drain_seconds
         try:
@@ -54,7 +55,7 @@ class Sweep:
             await leases.leave(held_lease)
 
     async def _free(self, listed: StoredObject, guard: Guard, drain_seconds: int | None) -> None:
-        """Remove the object's claim, unless it holds. With `drain_seconds` it becomes `draining` instead."""
+        """Remove the claim if the object is assigned elsewhere. With `drain_seconds`, set it to `draining` instead."""
         names = marks(self.operator)
         obj: StoredObject | None = listed
         try:

@@ -1,7 +1,10 @@
 """The writes that add and remove a claim. Only the holder of the partition's Lease makes them.
 
-Each carries the uid and the version that its decision was made on, so it fails if the object has changed since.
-A write has happened when the returned object shows it: admission may undo one and still answer 200.
+Each write carries the uid and resourceVersion that it was decided on, so it fails if the object has changed since. A
+write counts as done only if the returned object shows it, because admission can undo a write and still return 200.
+
+The marker is an annotation that a release leaves on the object. It tells the next owner that the claim was removed on
+purpose, and which children to relabel.
 """
 
 from collections.abc import Sequence
@@ -20,15 +23,15 @@ _NEARLY_FULL = 1_000_000  # bytes
 
 
 class Undone(ApiError):
-    """The API server took a write, but the object that it returned does not show it."""
+    """The API server accepted a write, but the object that it returned does not show the change."""
 
     def __init__(self, obj: StoredObject, what: str, key: str) -> None:
         where = f"in namespace {obj.meta.namespace}" if obj.meta.namespace else f"of {obj.kind.resource}"
         super().__init__(
             403,
             "Undone",
-            f"Cannot {what} {obj.kind.name} {obj.meta.name} {where}: the API server took the write, but an admission "
-            f"policy or webhook undid it. Have it let changes to {key} through.",
+            f"Cannot {what} {obj.kind.name} {obj.meta.name} {where}: the API server accepted the write, but an "
+            f"admission policy or webhook undid it. Make it allow changes to {key}.",
         )
         self.public = str(self)
 
@@ -49,15 +52,16 @@ async def claim(
     if finalizers is not None:
         metadata["finalizers"] = finalizers
     if not has_release_marker(obj, marks):
-        return _showing(await edit_metadata(client, obj, metadata, guard), marks, str(partition))
+        return _require_claim(await edit_metadata(client, obj, metadata, guard), marks, str(partition))
     marker = CLAIMED + obj.meta.annotations[marks.restamp]
-    return _showing(await _edit_with_marker(client, obj, metadata, marks, marker, guard), marks, str(partition))
+    return _require_claim(await _edit_with_marker(client, obj, metadata, marks, marker, guard), marks, str(partition))
 
 
 async def restore(client: Client, live: StoredObject, last: StoredObject, marks: Marks, guard: Guard) -> bool:
-    """Put back the claim that `last` had, with its finalizer and annotations. False means that `live` has changed.
+    """Restore the claim that `last` had, with its finalizer and annotations. False means that `live` has changed.
 
-    It tests the metadata that it writes, and not the resourceVersion, which a running hook may change at any rate.
+    The patch tests the metadata that it writes. It does not test the resourceVersion, because a running hook may change
+    that faster than we can retry.
     """
     meta, partition = live.meta, last.meta.labels[marks.claim]
     ours = (marks.restamp, marks.kinds, marks.propagation)
@@ -71,13 +75,13 @@ async def restore(client: Client, live: StoredObject, last: StoredObject, marks:
     patch = [{"op": "test", "path": f"/metadata/{key}", "value": value} for key, value in _tested(live).items()]
     patch += [{"op": "add", "path": f"/metadata/{key}", "value": value} for key, value in wanted.items()]
     try:
-        _showing(await client.patch(live.kind, live.key, patch, guard), marks, partition)
+        _require_claim(await client.patch(live.kind, live.key, patch, guard), marks, partition)
     except ApiError as error:
         if error.status not in (404, 409, 422):
             raise
         now = await client.get(live.kind, live.key, metadata_only=True)
         if error.status != 409 and now and _tested(now) == _tested(live):
-            raise  # no test has failed, so a policy has refused it
+            raise  # none of the patch's tests failed, so an admission policy refused it
         return False
     return True
 
@@ -86,20 +90,22 @@ async def release(
     client: Client, obj: StoredObject, marks: Marks, guard: Guard, children: str = CHILDREN_UNKNOWN
 ) -> bool:
     """Remove the claim and leave the marker. False means that the object has changed."""
-    # A marker that is still there is for children that nobody has restamped yet.
+    # An earlier marker that is still there lists children that have not been relabeled, which our list may not include.
     marker = children if marked_children(obj, marks) in (None, children) else CHILDREN_UNKNOWN
     unclaimed = {"labels": {marks.claim: None}, "annotations": {marks.drain_seconds: None}}
-    return _showing(await _edit_with_marker(client, obj, unclaimed, marks, marker, guard), marks, None) is not None
+    return (
+        _require_claim(await _edit_with_marker(client, obj, unclaimed, marks, marker, guard), marks, None) is not None
+    )
 
 
 async def start_draining(client: Client, obj: StoredObject, marks: Marks, seconds: int, guard: Guard) -> bool:
     """Hide an object from an external operator, which cannot say when it has stopped work on it."""
     metadata = {"labels": {marks.claim: DRAINING}, "annotations": {marks.drain_seconds: str(seconds)}}
-    return _showing(await edit_metadata(client, obj, metadata, guard), marks, DRAINING) is not None
+    return _require_claim(await edit_metadata(client, obj, metadata, guard), marks, DRAINING) is not None
 
 
 async def edit_metadata(client: Client, obj: StoredObject, metadata: Json, guard: Guard | None) -> StoredObject | None:
-    """Patch just this version of the object. None means that it has changed."""
+    """Patch exactly this version of the object. None means that the object has changed."""
     exactly = {"uid": obj.meta.uid, "resourceVersion": obj.meta.resource_version}
     try:
         return await client.patch(obj.kind, obj.key, {"metadata": metadata | exactly}, guard)
@@ -112,7 +118,10 @@ async def edit_metadata(client: Client, obj: StoredObject, metadata: Json, guard
 async def _edit_with_marker(
     client: Client, obj: StoredObject, metadata: Json, marks: Marks, marker: str, guard: Guard
 ) -> StoredObject | None:
-    """An object that has no room for the marker gets none. Its next owner treats it as one whose claim was stripped."""
+    """Patch the metadata and set the marker, or leave the marker out if the object is too large for it.
+
+    Without a marker, the next owner treats the object as one whose claim was stripped.
+    """
 
     def marked(value: str | None) -> Json:
         return metadata | {"annotations": metadata.get("annotations", {}) | {marks.restamp: value}}
@@ -120,7 +129,7 @@ async def _edit_with_marker(
     try:
         return await edit_metadata(client, obj, marked(marker), guard)
     except ApiError as error:
-        # etcd's limit on an object's size comes as a 500, so that alone cannot be told from an outage.
+        # An object that is too large for etcd gets a 500, so only the object's size tells that from an outage.
         if error.status not in (413, 422) and not (error.status == 500 and len(obj.raw) > _NEARLY_FULL):
             raise
     return await edit_metadata(client, obj, marked(None), guard)
@@ -138,7 +147,7 @@ def _tested(obj: StoredObject) -> Json:
     }
 
 
-def _showing(answer: StoredObject | None, marks: Marks, claim: str | None) -> StoredObject | None:
-    if answer and answer.meta.labels.get(marks.claim) != claim:
-        raise Undone(answer, "set the claim on" if claim else "remove the claim from", f"the label {marks.claim}")
-    return answer
+def _require_claim(response: StoredObject | None, marks: Marks, claim: str | None) -> StoredObject | None:
+    if response and response.meta.labels.get(marks.claim) != claim:
+        raise Undone(response, "set the claim on" if claim else "remove the claim from", f"the label {marks.claim}")
+    return response

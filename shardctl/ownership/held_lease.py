@@ -1,4 +1,4 @@
-"""One spell of holding a Lease."""
+"""One term of holding a Lease, from taking it to losing it or giving it up."""
 
 import asyncio
 import contextlib
@@ -11,47 +11,49 @@ from shardctl.model.lease import Lease, Timing
 from shardctl.model.watch_scope import WatchScope
 from shardctl.tasks import background, wait
 
-Notes = Mapping[str, str | None]  # a Lease's annotations. None takes one away
+Notes = Mapping[str, str | None]  # a Lease's annotations. A value of None removes the annotation
 
 # The API server gives up on any request within a minute.
 _LONGEST_DOUBT = 60.0
 
 
 class HeldLease:
-    """It is good until the renew deadline passes or the Lease is seen in other hands, and never good again after."""
+    """A Lease is valid until the renew deadline passes or it is seen with another holder. It is never valid again."""
 
     def __init__(self, lease: Lease, trusted: WatchScope | None, sent: float, timing: Timing) -> None:
         self.lease = lease  # as it was last seen
-        # Where no release that was sent without the Lease can land. None is everywhere. The next holder inherits it.
+        # Kinds and namespaces in which the coordinator cannot still be removing our claims. None means all. The next
+        # holder inherits this through the reach annotation.
         self.trusted = trusted
-        # A write that got no answer is waited out for as long as a holder that has gone silent.
+        # After a write that got no response, wait as long as others would wait for a holder that stopped renewing.
         self.writes = InFlightWrites(self.check, min(timing.duration, _LONGEST_DOUBT))
-        self.failure: ApiError | None = None  # of the last renewal
-        self.cause = ""  # of its loss, where a renewal or a watch has shown one
-        self.work_left = False  # some work under it could not be stopped in time, so it must not be freed
-        self.on_change: Callable[[], None] = lambda: None  # an ask, a note that has landed, or a change of `failure`
+        self.failure: ApiError | None = None  # the error of the last renewal, if it failed
+        self.cause = ""  # why the Lease was lost, if a renewal or a watch has shown that
+        self.work_left = False  # some work did not stop in time, so the Lease must expire instead of being freed
+        # Called when someone asks for the Lease, a new annotation is persisted, or `failure` changes.
+        self.on_change: Callable[[], None] = lambda: None
         self.hurry: Callable[[], None] = lambda: None  # brings the next renewal forward
-        self.wanted: tuple[int, Notes] = 0, {}  # what the next renewal should note, and its serial number
+        self.wanted: tuple[int, Notes] = 0, {}  # a serial number, and the annotations that the next renewal writes
         self.parting: dict[str, str] = {}  # annotations to write as the Lease is given up
-        self._changed_in: dict[str, int] = {}
-        self._landed = 0
-        self._hurried = sent
+        self._serial_of_change: dict[str, int] = {}
+        self._persisted_serial = 0
+        self._renewal_requested_at = sent
         self._timing = timing
         self._deadline = sent + timing.deadline
         self._over = self._passed_on = False
         self._ended = asyncio.Event()
-        self._decided = asyncio.Event()  # a renewal has landed, or none will
+        self._renewed_or_ended = asyncio.Event()  # set when a renewal has succeeded, or the term has ended
 
     def note(self, notes: Notes) -> None:
-        """Have the next renewal bring these annotations about."""
+        """Have the next renewal write these annotations."""
         serial, wanted = self.wanted
         if changed := [key for key in notes if key not in wanted or wanted[key] != notes[key]]:
-            self._changed_in |= dict.fromkeys(changed, serial + 1)
+            self._serial_of_change |= dict.fromkeys(changed, serial + 1)
             self.wanted = serial + 1, {**wanted, **notes}
 
     def noted(self, key: str) -> bool:
-        """Whether the last value given for this note has landed. No earlier value can land after it."""
-        return self._changed_in.get(key, 0) <= self._landed
+        """Whether this annotation's latest value has been persisted. No earlier value can overwrite it afterwards."""
+        return self._serial_of_change.get(key, 0) <= self._persisted_serial
 
     @property
     def asked_by(self) -> str:
@@ -69,7 +71,7 @@ class HeldLease:
 
     @property
     def last_moment(self) -> float:
-        """By this monotonic time all work must have ended. It is one retry before anyone else may start."""
+        """The monotonic time by which all work must have ended: one retry period before others may take the Lease."""
         renewed = self._deadline - self._timing.deadline
         return 0.0 if self._passed_on else renewed + self._timing.duration - self._timing.retry
 
@@ -80,22 +82,22 @@ class HeldLease:
         return self.failure is not None or time.monotonic() > renewed + 2 * self._timing.retry
 
     def check(self) -> None:
-        """The guard of every write."""
+        """Raise unless the Lease is still valid. Every write passes this guard."""
         if not self.good:
             raise LeaseLost(f"The Lease {self.lease.name} is no longer held, so nothing more is written under it.")
 
     def renewed(self, sent: float) -> None:
-        """Called from the renewal thread. The time counts from when the renewal was sent, not answered."""
+        """Extend the deadline, counting from when the renewal was sent. The renewal thread calls this."""
         if self.good:
             self._deadline = sent + self._timing.deadline
 
-    def answered(self, lease: Lease, serial: int) -> None:
-        """A renewal has landed, with the notes of this serial number."""
-        news = self.failure is not None or serial > self._landed
-        self.failure, self._landed = None, serial
+    def renewal_succeeded(self, lease: Lease, serial: int) -> None:
+        """Record a successful renewal, which wrote the annotations with this serial number."""
+        changed = self.failure is not None or serial > self._persisted_serial
+        self.failure, self._persisted_serial = None, serial
         self.saw(lease)
-        self._decided.set()
-        if news:
+        self._renewed_or_ended.set()
+        if changed:
             self.on_change()
 
     def failed(self, error: ApiError) -> None:
@@ -103,7 +105,7 @@ class HeldLease:
         self.on_change()
 
     def saw(self, lease: Lease | None) -> None:
-        """Take note of the Lease as a watch, which may lag, or a renewal shows it. None means that it is gone."""
+        """Record the Lease as a renewal or a possibly lagging watch shows it. None means that it was deleted."""
         mine = self.lease
         if lease is None or lease.uid != mine.uid:
             self.end("it was deleted")
@@ -120,19 +122,19 @@ class HeldLease:
             self.cause = cause
         self._over = True
         self._ended.set()
-        self._decided.set()
+        self._renewed_or_ended.set()
 
     async def renewed_since(self, moment: float) -> None:
-        """Wait until a renewal that was sent after this monotonic time has landed, or the Lease is lost."""
+        """Wait until a renewal that was sent after this monotonic time has succeeded, or the Lease is lost."""
         while self.good and self._deadline - self._timing.deadline < moment:
-            if self._hurried < moment:
-                self._hurried = time.monotonic()
+            if self._renewal_requested_at < moment:
+                self._renewal_requested_at = time.monotonic()
                 self.hurry()
-            await wait(self._decided, self._deadline - time.monotonic())
+            await wait(self._renewed_or_ended, self._deadline - time.monotonic())
 
     @contextlib.asynccontextmanager
     async def lasting(self) -> AsyncIterator[asyncio.TaskGroup]:
-        """Run a block and its tasks while the Lease is good. Losing it cancels them all, and raises `LeaseLost`."""
+        """Run a block and its tasks while the Lease is valid. Losing it cancels them all, and raises `LeaseLost`."""
         async with background() as tasks:
             tasks.create_task(self._raise_when_lost())
             yield tasks
@@ -140,5 +142,5 @@ class HeldLease:
     async def _raise_when_lost(self) -> None:
         while self.good:
             await wait(self._ended, self._deadline - time.monotonic())
-        self.writes.break_off()  # their answers can no longer be waited for, as others may soon start
+        self.writes.abort()  # we cannot wait for their responses, because another holder may soon start
         self.check()

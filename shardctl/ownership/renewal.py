@@ -30,7 +30,7 @@ def micro_time(moment: datetime | None = None) -> str:
 
 
 def as_holder(lease: Lease, *changes: tuple[str, object]) -> list[Json]:
-    """A JSON patch of the spec that lands only while this very holder has it. An ask in between does not fail it."""
+    """A JSON patch of the spec that succeeds only in this holder's term, even if annotations have changed."""
     held = {"/metadata/uid": lease.uid, "/spec/holderIdentity": lease.holder, "/spec/leaseTransitions": lease.term}
     return [
         *({"op": "test", "path": path, "value": value} for path, value in held.items()),
@@ -38,32 +38,36 @@ def as_holder(lease: Lease, *changes: tuple[str, object]) -> list[Json]:
     ]
 
 
-def note_path(key: str) -> str:
+def annotation_path(key: str) -> str:
     return pointer("metadata", "annotations", key)
 
 
 def _renewal(lease: Lease, now: str, notes: Notes) -> list[Json]:
-    """It lands only on the renewal before it, so a late one undoes nothing, and a Lease from a backup refuses it."""
+    """A patch that succeeds only on top of the previous renewal.
+
+    So a delayed renewal overwrites nothing, and the patch fails on a Lease that was restored from a backup.
+    """
     patch: list[Json] = [{"op": "test", "path": "/spec/renewTime", "value": micro_time(lease.renewed)}]
     patch += as_holder(lease, ("renewTime", now))
     changed = {key: value for key, value in notes.items() if lease.notes.get(key) != value}
     if changed and not lease.notes:
         patch.append({"op": "add", "path": "/metadata/annotations", "value": {}})
     for key, value in changed.items():
-        patch.append({"op": "add", "path": note_path(key), "value": value or ""})
+        patch.append({"op": "add", "path": annotation_path(key), "value": value or ""})
         if value is None:
-            patch.append({"op": "remove", "path": note_path(key)})
+            patch.append({"op": "remove", "path": annotation_path(key)})
     return patch
 
 
 class Renewer:
     def __init__(self, client: Client, timing: Timing) -> None:
         self._main = asyncio.get_running_loop()
-        self._history = client.history
+        self._restore_detector = client.history
         self._source, self._access = client.transport.source, client.transport.access
         self._timing = timing
         self._started: concurrent.futures.Future[None] = concurrent.futures.Future()
-        self._called: tuple[float, datetime] | None = None  # the main loop, which has not answered yet
+        # When we sent the main loop a ping that it has not yet handled.
+        self._pinged: tuple[float, datetime] | None = None
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -88,8 +92,8 @@ class Renewer:
 
     async def _serve(self) -> None:
         self._loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
-        # Half the deadline, so that one request which hangs leaves time for another. A pause that the server asks
-        # for would cost the Lease, so the pace is ours.
+        # The timeout is half the deadline, so that a request which hangs leaves time for another. The transport must
+        # not retry, because waiting for a Retry-After could cost us the Lease.
         transport = Transport(self._source, self._access, self._timing.deadline / 2, retries=False)
         self._client = Client(transport, "shardctl")
         async with contextlib.aclosing(transport), background() as self._tasks:
@@ -97,9 +101,9 @@ class Renewer:
             await self._stop.wait()
 
     async def _keep(self, held_lease: HeldLease, lease: Lease, hurry: asyncio.Event) -> None:
-        """`lease` is as the last answer showed it."""
+        """Renew in a loop. `lease` is the Lease as the last response showed it."""
         sent = time.monotonic()
-        unanswered: set[str] = set()  # the times in renewals that may have landed since
+        in_doubt: set[str] = set()  # the renewTime of each later renewal that may have been persisted
         while True:
             await wait(hurry, sent + self._timing.retry - time.monotonic())
             if not held_lease.good:
@@ -110,28 +114,28 @@ class Renewer:
                 log.error("lease not renewed, as the event loop is blocked", lease=lease.name, asked_by=lease.asked_by)
                 continue
             try:
-                renewed = await self._renew(held_lease, lease, {**notes, BLOCKED: blocked_since}, unanswered)
+                renewed = await self._renew(held_lease, lease, {**notes, BLOCKED: blocked_since}, in_doubt)
             except ApiError as error:
                 log.warning("lease not renewed, will retry", lease=lease.name, error=str(error))
                 self._main.call_soon_threadsafe(held_lease.failed, error)
                 continue
             if renewed is None:
                 return
-            lease, unanswered = renewed, set()
+            lease, in_doubt = renewed, set()
             held_lease.renewed(sent)
-            self._main.call_soon_threadsafe(held_lease.answered, lease, serial)
+            self._main.call_soon_threadsafe(held_lease.renewal_succeeded, lease, serial)
 
     def _blocked_since(self) -> str | None:
-        """A blocked event loop can report nothing, so this thread says it."""
-        if (called := self._called) is None:
-            self._called = time.monotonic(), datetime.now(UTC)
+        """Since when the main event loop has been blocked, if it is. It cannot report that itself."""
+        if (pinged := self._pinged) is None:
+            self._pinged = time.monotonic(), datetime.now(UTC)
             self._main.call_soon_threadsafe(setattr, self, "_called", None)
-        return timestamp(called[1]) if called and time.monotonic() - called[0] >= _BLOCKED_SECONDS else None
+        return timestamp(pinged[1]) if pinged and time.monotonic() - pinged[0] >= _BLOCKED_SECONDS else None
 
-    async def _renew(self, held_lease: HeldLease, lease: Lease, notes: Notes, unanswered: set[str]) -> Lease | None:
-        """None means that the Lease is lost."""
+    async def _renew(self, held_lease: HeldLease, lease: Lease, notes: Notes, in_doubt: set[str]) -> Lease | None:
+        """Renew once. None means that the Lease is lost."""
         key, now = (SYSTEM_NAMESPACE, lease.name), micro_time()
-        unanswered.add(now)
+        in_doubt.add(now)
         try:
             return Lease.of(await self._client.patch(LEASE, key, _renewal(lease, now, notes)))
         except ApiError as error:
@@ -140,14 +144,15 @@ class Renewer:
             obj = await self._client.get(LEASE, key)
             live = Lease.of(obj) if obj else None
             if live and live.pulse == lease.pulse:
-                raise  # no test has failed, so a policy has refused it
+                raise  # none of the patch's tests failed, so an admission policy refused it
         if live is None or live.uid != lease.uid:
             self._main.call_soon_threadsafe(held_lease.saw, live)
-            self._main.call_soon_threadsafe(self._history.doubted)  # a backup may be older than the Lease
+            # Etcd may have been restored from a backup that predates the Lease.
+            self._main.call_soon_threadsafe(self._restore_detector.restore_suspected)
         elif live.term > lease.term or (live.term == lease.term and live.holder != lease.holder):
             self._main.call_soon_threadsafe(held_lease.saw, live)
-        elif live.term == lease.term and live.renewed and micro_time(live.renewed) in unanswered:
-            return await self._renew(held_lease, live, notes, unanswered)
+        elif live.term == lease.term and live.renewed and micro_time(live.renewed) in in_doubt:
+            return await self._renew(held_lease, live, notes, in_doubt)
         else:
-            self._main.call_soon_threadsafe(self._history.rewound)
+            self._main.call_soon_threadsafe(self._restore_detector.restore_confirmed)
         return None

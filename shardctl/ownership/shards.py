@@ -48,7 +48,7 @@ async def require_selectable(client: Client, shard: Shard, kind: Kind, namespace
                 f"{kind.name} cannot be selected by '{shard.scope.fields}', as the Shard {shard.object_name} asks. "
                 f"{error} Use metadata.name, metadata.namespace, or a field under selectableFields in its CRD."
             ) from None
-        if error.status != 403:  # a missing right is reported where it is needed
+        if error.status != 403:  # a missing permission is reported by the watch that needs it
             raise
 
 
@@ -57,7 +57,7 @@ def read_shard(obj: StoredObject) -> Shard:
 
 
 class Shards:
-    """Shards by operator and name. One that cannot be read matches nothing, and is kept in `broken` with the reason."""
+    """Shards by operator and name. An invalid Shard matches nothing, and `broken` has its error."""
 
     def __init__(self, objects: Iterable[StoredObject] = ()) -> None:
         self.by_operator: dict[str, dict[str, Shard]] = {}
@@ -89,16 +89,16 @@ class Shards:
         return shards.get(name) != old
 
     def follow(self, cache_group: CacheGroup, on_change: Callable[[str, bool], None]) -> Cache:
-        """Keep current. `on_change` gets the operator, and whether it makes a difference to who owns what."""
+        """Watch the Shards. `on_change` gets the operator's name, and whether the change can move an object."""
 
         def changed(change: Change) -> None:
             name = change.obj.meta.name
-            was_broken, passed_over = name in self.broken, self._unknown_fields(name)
+            was_broken, already_unknown = name in self.broken, self._unknown_fields(name)
             matters = self.update(name, change.new)
             if name in self.broken and not was_broken:
                 log.warning("ignoring a Shard that is not valid", shard=name, error=self.broken[name])
-            if (unknown := self._unknown_fields(name)) and unknown != passed_over:
-                log.warning("passing over unknown fields of a Shard", shard=name, fields=",".join(unknown))
+            if (unknown := self._unknown_fields(name)) and unknown != already_unknown:
+                log.warning("ignoring unknown fields of a Shard", shard=name, fields=",".join(unknown))
             on_change(name.partition(".")[0], matters)
 
         cache = Cache(cache_group, "shards", Query(SHARD), changed)

@@ -35,7 +35,7 @@ async def serve_endpoints(
 async def _listen(
     stack: contextlib.AsyncExitStack, address: Address, metrics: bool, ready: Callable[[], bool] | None
 ) -> None:
-    from aiohttp import web  # slow to import, and off by default
+    from aiohttp import web  # imported here, because it is slow to import and the endpoints are off by default
     from prometheus_client.aiohttp import make_aiohttp_handler
 
     async def probe(request: web.Request) -> web.Response:

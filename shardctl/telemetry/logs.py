@@ -38,7 +38,7 @@ def _unfailing(name: str, level: int) -> Callable[..., None]:
             method(self, *args, **values)
             return
         except (Exception, SystemExit):
-            pass  # it is said again below, outside this handler, so that `exc_info=True` means the caller's error
+            pass  # the retry is outside this handler, so that `exc_info=True` still means the caller's exception
         with contextlib.suppress(Exception, SystemExit):  # if this fails too, the stream is closed or full
             plain = {_text(key): _plain(value) for key, value in (structlog.get_context(self) | values).items()}
             if raised := values.get("exc_info"):
@@ -129,16 +129,16 @@ def configure(level: str = "info", format: str = "text") -> None:
 
 
 def never_block(*, stdout: bool = False) -> None:
-    """Have no write to stderr wait for its reader. A handler of the `logging` module must be made after this."""
+    """Make writes to stderr non-blocking. Create any handler of the `logging` module after calling this."""
     if sys.__stderr__ and sys.stderr is sys.__stderr__:
         sys.stderr = spooled(sys.__stderr__, partial(_report_dropped, "stderr"))
-    # On a terminal, a debugger's output must keep its place among its prompts.
+    # A terminal's stdout stays as it is, so that a debugger's output and prompts stay in order.
     if stdout and sys.__stdout__ and sys.stdout is sys.__stdout__ and not sys.__stdout__.isatty():
         sys.stdout = spooled(sys.__stdout__, partial(_report_dropped, "stdout"))
 
 
 def drain(patience: float) -> None:
-    """Wait until the log is written, or its reader has taken nothing for `patience` seconds."""
+    """Wait until the log is written, or its reader has read nothing for `patience` seconds."""
     if isinstance(spool := getattr(sys.stderr, "buffer", None), Spool):
         spool.drain(patience)
 
@@ -148,7 +148,7 @@ def _report_dropped(stream: str, lines: int) -> None:
 
 
 class _Stderr:
-    """Looks stderr up for each line, as a test runner swaps it."""
+    """Looks up `sys.stderr` for each line, because a test runner replaces it."""
 
     def msg(self, line: str) -> None:
         try:
@@ -160,7 +160,7 @@ class _Stderr:
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, so that text from a cluster cannot drive a terminal or forge a line."""
+    """Escape control characters, so that text from a cluster cannot control a terminal or forge a log line."""
     return text if text.isprintable() else _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
@@ -168,7 +168,8 @@ def _as_json(_logger: object, _method: str, entry: MutableMapping[str, Any]) -> 
     line = msgspec.json.encode(entry, enc_hook=str).decode()
     if line.isascii() or str(sys.stderr.encoding).lower() == "utf-8":
         return line
-    return json.dumps(json.loads(line), separators=(",", ":"))  # in ASCII, as the stream's own escapes are not JSON's
+    # Escape to ASCII here, because the stream's own escapes are not valid JSON.
+    return json.dumps(json.loads(line), separators=(",", ":"))
 
 
 def _as_text(_logger: object, _method: str, entry: MutableMapping[str, Any]) -> str:

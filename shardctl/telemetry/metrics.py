@@ -18,18 +18,18 @@ queue_seconds = Histogram(
     "workqueue_queue_duration_seconds", "How long an object waited for a worker.", ["name"], buckets=_SECONDS
 )
 work_seconds = Histogram(
-    "workqueue_work_duration_seconds", "How long a worker took over an object.", ["name"], buckets=_SECONDS
+    "workqueue_work_duration_seconds", "How long a worker spent on an object.", ["name"], buckets=_SECONDS
 )
-unfinished_work = Gauge("workqueue_unfinished_work_seconds", "How long all work under way has run, in sum.", ["name"])
+unfinished_work = Gauge("workqueue_unfinished_work_seconds", "How long all running work has run, in total.", ["name"])
 longest_running = Gauge(
-    "workqueue_longest_running_processor_seconds", "How long the oldest work under way has run.", ["name"]
+    "workqueue_longest_running_processor_seconds", "How long the oldest running work has run.", ["name"]
 )
 _active_workers = Gauge("controller_runtime_active_workers", "Workers that are busy.", ["controller"])
 max_workers = Gauge(
     "controller_runtime_max_concurrent_reconciles", "Workers, which all the kinds share.", ["controller"]
 )
 longest_wait = Gauge("shardctl_longest_wait_seconds", "How long the oldest object in the queue has waited.", ["name"])
-build_info = Gauge("shardctl_build_info", "Always 1. Its label is the release of shardctl.", ["version"])
+build_info = Gauge("shardctl_build_info", "Always 1. Its label is the version of shardctl.", ["version"])
 requests = Counter("rest_client_requests_total", "Requests to the API server.", ["code", "method", "host"])
 leases_held = Gauge("shardctl_leases_held", "Partitions whose Lease this instance holds.", ["operator", "shard"])
 objects_held = Gauge("shardctl_objects_held", "Objects that this instance owns.", ["operator", "shard", "kind"])
@@ -46,7 +46,7 @@ gateway_refusals = Counter(
 )
 gateway_withheld = Counter(
     "shardctl_gateway_withheld_deletes_total",
-    "The operator's deletes that the gateway answered with success and did not send.",
+    "The operator's deletes that the gateway reported as successful and did not send.",
     ["operator", "shard"],
 )
 

@@ -40,7 +40,7 @@ class Spool(io.RawIOBase):
         return os.isatty(self._descriptor)
 
     def write(self, data: Buffer, /) -> int:
-        if os.getpid() != self._pid:  # a fork has no copy of the thread
+        if os.getpid() != self._pid:  # a forked process does not have the thread
             return os.write(self._descriptor, data)
         lines = bytes(data)
         with self._changed:
@@ -52,7 +52,7 @@ class Spool(io.RawIOBase):
         return len(lines)
 
     def drain(self, patience: float) -> None:
-        """Wait until all is written, or the reader has taken nothing for `patience` seconds."""
+        """Wait until everything is written, or the reader has read nothing for `patience` seconds."""
         if os.getpid() == self._pid:
             with self._changed:
                 while self._pending and self._await_progress(patience):
@@ -66,7 +66,7 @@ class Spool(io.RawIOBase):
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._pending)
-                # Whole lines, as another process may write to the same pipe.
+                # Write whole lines, because another process may write to the same pipe.
                 chunk = bytes(self._pending[: self._pending.rfind(b"\n", 0, _CHUNK) + 1 or _CHUNK])
             written = self._send(chunk)
             with self._changed:
@@ -78,7 +78,7 @@ class Spool(io.RawIOBase):
                 self._changed.notify_all()
 
     def _send(self, chunk: bytes) -> int:
-        """Return how many bytes are done with. Those for a reader that has gone are."""
+        """Return how many bytes were written. If the reader has closed the pipe, they all count as written."""
         with contextlib.suppress(OSError):
             try:
                 return os.write(self._descriptor, chunk)
@@ -89,7 +89,7 @@ class Spool(io.RawIOBase):
 
 
 def spooled(stream: TextIO, on_dropped: Callable[[int], None]) -> TextIO:
-    """The stream, made never to block. A file has no reader to wait for, so it stays as it is."""
+    """A non-blocking version of the stream. A regular file has no reader to wait for, so it is returned as it is."""
     if stream.seekable():
         return stream
     stream.flush()

@@ -45,7 +45,7 @@ def user(cluster):
     cluster.delete(binding)
 
 
-async def test_cover_adds_and_drops_namespaces_and_leaves_the_rest_alone(cluster, user):
+async def test_changing_the_namespaces_keeps_the_watches_of_those_that_stay(cluster, user):
     a, b, c = (cluster.namespace() for _ in range(3))
     cluster.apply(kit.site("a", a), kit.site("b", b), kit.site("c", c))
     async with caching(user.kubeconfig, Query(SITES)) as (cache, changes, _):
@@ -61,7 +61,7 @@ async def test_cover_adds_and_drops_namespaces_and_leaves_the_rest_alone(cluster
     assert sorted(lists(cluster, user)) == sorted([a, b, c])
 
 
-async def test_what_stays_is_not_reported_when_the_cover_changes_shape(cluster, user, ns):
+async def test_objects_that_stay_in_scope_are_not_reported_when_the_namespaces_change(cluster, user, ns):
     cluster.apply(kit.site("stays", ns), kit.site("other", cluster.namespace()))
     async with caching(user.kubeconfig, Query(SITES)) as (cache, changes, _):
         for namespaces in (SomeNamespaces.of(ns), EVERYWHERE, SomeNamespaces.of(ns)):
@@ -69,7 +69,7 @@ async def test_what_stays_is_not_reported_when_the_cover_changes_shape(cluster, 
     assert changes == [("listed", "stays"), ("listed", "other"), ("deleted", "other")]
 
 
-async def test_a_new_query_swaps_what_it_holds(cluster, user, ns):
+async def test_a_new_query_replaces_the_cached_objects(cluster, user, ns):
     cluster.apply(*(kit.site(team, ns, team=team) for team in "abc"))
     async with caching(user.kubeconfig, Query(SITES, Selector.parse("team in (a,b)"))) as (cache, changes, _):
         assert await covering(cache, SomeNamespaces.of(ns)) == ["a", "b"]
@@ -86,7 +86,7 @@ async def test_a_cluster_scoped_kind_has_one_informer_whatever_the_namespaces(cl
     await until(lambda: lists(cluster, user) == [None])
 
 
-async def test_a_forbidden_namespace_holds_up_no_other_and_is_picked_up_when_it_mends(cluster):
+async def test_a_forbidden_namespace_holds_up_no_other_and_is_listed_once_it_is_allowed(cluster):
     user, allowed, forbidden = cluster.user(), cluster.namespace(), cluster.namespace()
     cluster.grant(user, kit.SITE_RULES, allowed)
     cluster.apply(kit.site("allowed", allowed), kit.site("forbidden", forbidden))
@@ -100,7 +100,7 @@ async def test_a_forbidden_namespace_holds_up_no_other_and_is_picked_up_when_it_
         assert cache.store.get((forbidden, "forbidden")) and cache.refusals == []
 
 
-async def test_an_outage_is_no_refusal_and_keeps_the_objects(cluster, ns):
+async def test_an_outage_is_not_a_refusal_and_keeps_the_objects(cluster, ns):
     cluster.apply(kit.site("web", ns))
     relay, kubeconfig = cluster.relay()
     async with caching(kubeconfig, Query(SITES)) as (cache, _, _):
@@ -110,7 +110,7 @@ async def test_an_outage_is_no_refusal_and_keeps_the_objects(cluster, ns):
         assert cache.store.get((ns, "web")) and cache.refusals == []
 
 
-async def test_a_write_is_read_back_at_once_and_only_anothers_is_reported(cluster, user, ns):
+async def test_a_write_is_read_back_at_once_and_only_other_writers_changes_are_reported(cluster, user, ns):
     key = ns, "web"
     async with caching(user.kubeconfig, Query(SITES)) as (cache, changes, client):
         await covering(cache, SomeNamespaces.of(ns))

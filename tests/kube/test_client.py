@@ -92,7 +92,7 @@ async def test_a_refusal_never_quotes_a_secret(client, ns):
     assert "hunter2" not in str(raised.value)
 
 
-async def test_a_refusal_is_known_by_its_causes_and_not_its_words(cluster, client, ns):
+async def test_a_refusal_is_known_by_its_causes_and_not_its_message(cluster, client, ns):
     cluster.apply(kit.site("web", ns))
     with pytest.raises(ApiError, match=r"metadata\.uid") as raised:
         await client.patch(SITES, (ns, "web"), {"metadata": {"labels": {"team": "not metadata.uid"}}})
@@ -105,7 +105,7 @@ async def test_a_refusal_is_known_by_its_causes_and_not_its_words(cluster, clien
     assert raised.value.caused_by("ResourceVersionTooLarge")
 
 
-async def test_a_copy_from_before_a_deletion_is_doubted_and_its_successor_is_not(client, ns):
+async def test_a_copy_from_before_a_deletion_is_not_trusted_and_a_new_object_of_that_name_is(client, ns):
     manifest = kit.manifest(kit.CONFIG_MAP, "web", ns)
     first = await client.apply(CONFIG_MAPS, manifest)
     assert not client.deletions.cast_doubt_on(first)
@@ -115,7 +115,7 @@ async def test_a_copy_from_before_a_deletion_is_doubted_and_its_successor_is_not
     assert client.deletions.cast_doubt_on(first) and not client.deletions.cast_doubt_on(second)
 
 
-async def test_a_client_under_a_guard_reads_on_but_sends_no_write(client, ns):
+async def test_a_client_under_a_guard_still_reads_but_sends_no_write(client, ns):
     def lost():
         raise LeaseLost
 

@@ -119,7 +119,7 @@ async def test_a_token_file_is_read_again_on_a_401(control_plane, tmp_path):
         assert await whoami(client) == "admin"
 
 
-async def test_good_credentials_outlive_their_file(cluster, always_reread):
+async def test_loaded_credentials_still_work_after_their_file_is_deleted(cluster, always_reread):
     user = cluster.user()
     async with connect(Source(str(user.kubeconfig))) as client:
         user.kubeconfig.unlink()
@@ -203,7 +203,7 @@ async def test_a_plugin_that_gives_no_credentials_is_an_error(plugin):
         await identity(plugin.kubeconfig)
 
 
-async def test_a_plugin_that_fails_later_fails_requests_until_it_mends(control_plane, plugin):
+async def test_a_plugin_that_fails_later_fails_requests_until_it_recovers(control_plane, plugin):
     plugin.answer(token="revoked")
     async with connect(Source(str(plugin.kubeconfig))) as client:
         plugin.fail()

@@ -9,7 +9,7 @@ from tests import kit
 from tests.kube.watching import SITES
 
 
-async def test_it_tells_plural_scope_and_status(client):
+async def test_discovery_gives_plural_scope_and_status(client):
     assert await client.discovery.kind(*kit.SITE) == SITES
     assert not (await client.discovery.kind(*kit.ZONE)).namespaced
     assert not (await client.discovery.kind(*kit.NOTE)).has_status
@@ -18,7 +18,7 @@ async def test_it_tells_plural_scope_and_status(client):
 @pytest.mark.parametrize(
     ("group", "kind", "version"), [("", "Secret", "v1"), ("autoscaling", "HorizontalPodAutoscaler", "autoscaling/v2")]
 )
-async def test_it_finds_the_preferred_version(client, group, kind, version):
+async def test_discovery_finds_the_preferred_version(client, group, kind, version):
     assert (await client.discovery.preferred(GroupKind(group, kind))).api_version == version
 
 

@@ -14,7 +14,7 @@ from tests.kube.watching import SITES
 
 
 class Sender:
-    """Each list waits until the test answers it."""
+    """Each list waits until the test gives it a response."""
 
     def __init__(self):
         self.lists = JointLists()
@@ -34,7 +34,7 @@ def told(snapshots):
     return [([obj.meta.name for obj in objects], version) for objects, version in snapshots]
 
 
-async def test_a_request_never_takes_the_answer_of_a_list_that_was_sent_before_it():
+async def test_a_request_never_takes_the_response_of_a_list_that_was_sent_before_it():
     sender = Sender()
     asked = sender.ask("a")
     _, first = await sender.sent.get()
@@ -72,7 +72,7 @@ async def test_when_the_sender_is_cancelled_the_others_list_without_it():
     assert told(await asyncio.gather(*others)) == [(["c"], "3"), (["d"], "3")]
 
 
-async def test_parts_share_a_list_only_with_those_that_agree_in_all_else(cluster, client, ns):
+async def test_queries_share_a_list_only_if_they_differ_in_one_label_value(cluster, client, ns):
     cluster.apply(*(kit.site(f"{team}{part}", ns, team=team, part=part) for team in "ab" for part in "1234"))
     queries = [Query(SITES, Selector.equal("team", team)).of_part("part", part) for team in "ab" for part in "123"]
     snapshots = await asyncio.gather(*(client.snapshot(query, ns) for query in queries))

@@ -1,4 +1,4 @@
-"""A server that forgets: it compacts its history all the time, and is restarted."""
+"""Lists and watches against a server that compacts its history all the time, and is restarted."""
 
 import pytest
 
@@ -23,7 +23,7 @@ def cluster(forgetful):
 
 
 async def compacted(cluster, path):
-    """Wait until the server has forgotten the version that a list asks for."""
+    """Wait until the server has compacted the version that a list asks for."""
 
     def gone():
         try:

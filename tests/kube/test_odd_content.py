@@ -73,7 +73,7 @@ async def test_a_lone_surrogate_is_refused_before_it_is_sent(client, ns):
         await client.apply(CONFIG_MAPS, kit.manifest(kit.CONFIG_MAP, "text", ns, data={"text": "\ud83d"}))
 
 
-async def test_an_event_and_a_condition_spell_out_a_lone_surrogate(cluster, client, ns):
+async def test_an_event_and_a_condition_escape_a_lone_surrogate(cluster, client, ns):
     site = StoredObject.of(SITES, *cluster.apply(kit.site("web", ns)))
     await Recorder(client, "sites").record(site, "Bad\udcff", "half \ud83d", warning=True)
     assert [(each["reason"], each["message"]) for each in cluster.list("v1", "Event", ns)] == [

@@ -1,4 +1,4 @@
-"""A read ends on silence, and never for being slow. A write has its time in all."""
+"""A read times out only on silence, however slow it is. A write has a limit on its total time."""
 
 import asyncio
 import contextlib

@@ -25,7 +25,7 @@ class Watched(Store):
         self.changes()
 
     def changes(self):
-        """Those since the last call."""
+        """The changes since the last call."""
         pairs = [tuple(obj and obj.meta.resource_version for obj in (each.old, each.new)) for each in self._changes]
         self._changes.clear()
         return pairs
@@ -102,7 +102,7 @@ async def test_a_write_shows_at_once_and_its_echo_can_be_quiet(store, quiet, rep
     assert (store.version, store.changes()) == ("3", [("2", "3")])
 
 
-async def test_an_echo_that_overtakes_the_answer_is_quiet_too(store):
+async def test_an_echo_that_arrives_before_the_response_is_quiet_too(store):
     await store.send(at("2"), meanwhile=lambda: store.see(at("2"), at("3")))
     assert (store.version, store.changes()) == ("3", [("2", "3")])
 
@@ -129,7 +129,7 @@ async def test_a_write_that_will_have_no_echo_awaits_none(store, write):
     assert (store.version, store.changes()) == ("3", [("1", "3")])
 
 
-async def test_a_failed_write_lets_through_what_came_meanwhile(store):
+async def test_a_failed_write_reports_the_events_that_came_meanwhile(store):
     with pytest.raises(ApiError):
         await store.send(ApiError(409, "Conflict", ""), meanwhile=lambda: store.see(at("2")))
     assert (store.version, store.changes()) == ("2", [("1", "2")])
@@ -182,7 +182,7 @@ async def test_an_object_that_we_delete_and_make_again_shows_throughout_the_echo
     assert (store.version, store.changes()) == ("3", [])
 
 
-async def test_two_writes_whose_answers_cross_end_at_what_the_watch_shows(store):
+async def test_two_writes_whose_responses_are_reordered_end_at_what_the_watch_shows(store):
     slow = asyncio.get_running_loop().create_future()
     first = asyncio.ensure_future(store.write(KEY, slow, lambda _: True, quiet=True))
     await asyncio.ensure_future(store.send(at("3")))

@@ -20,9 +20,11 @@ from tests.kube.watching import CONFIG_MAPS
 FLOW_CONTROL = "flowcontrol.apiserver.k8s.io/v1"
 
 
-async def test_a_missing_right_names_verb_resource_and_namespace(cluster, ns):
+async def test_a_missing_permission_names_verb_resource_and_namespace(cluster, ns):
     async with connect(Source(str(cluster.user().kubeconfig))) as client:
-        with pytest.raises(ApiError, match=f"Cannot list configmaps in namespace {ns}: .* Grant that right") as raised:
+        with pytest.raises(
+            ApiError, match=f"Cannot list configmaps in namespace {ns}: .* Grant that permission"
+        ) as raised:
             await client.snapshot(Query(CONFIG_MAPS), ns)
     assert raised.value.status == 403
 
@@ -31,21 +33,21 @@ async def test_an_unreachable_server_is_named(cluster):
     relay, kubeconfig = cluster.relay()
     relay.cut()
     async with connect(Source(str(kubeconfig))) as client:
-        with pytest.raises(ApiError, match=f"No answer from the API server at https://127.0.0.1:{relay.port} "):
+        with pytest.raises(ApiError, match=f"No response from the API server at https://127.0.0.1:{relay.port} "):
             await client.get(CONFIG_MAPS, ("default", "any"))
 
 
 async def test_a_read_is_sent_again_when_the_link_is_back(cluster, ns):
     relay, kubeconfig = cluster.relay()
     request = Query(CONFIG_MAPS).request("list", ns)
-    steps = [lambda: None, *[lambda: (relay.cut(), relay.mend())] * 2]  # each cuts the connection that is in hand
+    steps = [lambda: None, *[lambda: (relay.cut(), relay.mend())] * 2]  # each step cuts the current connection
     request.guard = lambda: steps.pop()()
     async with connect(Source(str(kubeconfig))) as client:
         assert b"ConfigMapList" in await client.transport.send(request)
     assert steps == []
 
 
-async def test_a_write_with_no_answer_is_in_doubt_and_is_not_sent_again(cluster, ns):
+async def test_a_write_with_no_response_is_in_doubt_and_is_not_sent_again(cluster, ns):
     relay, kubeconfig = cluster.relay()
     attempts = []
 
@@ -72,7 +74,7 @@ async def test_a_write_whose_connection_breaks_is_not_sent_again(cluster, ns, me
     assert raised.value.in_doubt and len(attempts) == 1
 
 
-async def test_a_guard_is_asked_after_a_slow_connection_is_made_and_not_before(cluster, ns):
+async def test_a_guard_is_called_after_a_slow_connection_is_made_and_not_before(cluster, ns):
     relay, kubeconfig = cluster.relay()
     relay.freeze()
     asked = []
@@ -82,7 +84,7 @@ async def test_a_guard_is_asked_after_a_slow_connection_is_made_and_not_before(c
     assert not asked
 
 
-async def test_an_answer_that_is_given_up_on_is_not_taken_for_the_next(cluster, ns):
+async def test_an_abandoned_response_is_not_returned_for_the_next_request(cluster, ns):
     cluster.apply(*(kit.manifest(kit.CONFIG_MAP, name, ns) for name in ("first", "second")))
     relay, kubeconfig = cluster.relay()
     async with connect(Source(str(kubeconfig))) as client:
@@ -133,7 +135,7 @@ async def test_a_connection_does_not_keep_the_guard_of_the_write_that_opened_it(
 
 
 @pytest.mark.parametrize(("header", "seconds"), [("7", 7), ("86400", 60), ("soon", 0.5), (None, 0.5)])
-def test_the_pause_before_a_retry_is_the_servers_within_reason(header, seconds):
+def test_the_pause_before_a_retry_follows_retry_after_up_to_a_limit(header, seconds):
     error = refusal(Request("GET", "/", "get", "sites"), 429, b"Too many requests", header)
     state = tenacity.RetryCallState(tenacity.Retrying(), None, (), {})
     state.set_exception((ApiError, error, None))
@@ -155,7 +157,8 @@ async def test_a_throttled_write_is_sent_again(cluster, ns, request):
 
     metrics = partial(cluster.kubectl, "get", "--raw", "/metrics")
     async with connect(Source(str(user.kubeconfig))) as client:
-        # Even a level with no seats runs one request at a time. This one's body never comes, so it keeps its place.
+        # Even a priority level with no seats runs one request at a time. This request's body never comes, so it blocks
+        # the level.
         slow = http.client.HTTPSConnection("127.0.0.1", cluster.control_plane.port, context=client.transport.access.tls)
         request.addfinalizer(slow.close)
         wait_for(lambda: f'current_limit_seats{{priority_level="{ns}"}} 0' in metrics())

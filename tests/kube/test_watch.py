@@ -8,7 +8,7 @@ def config_map(name, namespace, **labels):
     return kit.manifest(kit.CONFIG_MAP, name, namespace, labels)
 
 
-async def test_it_lists_and_then_follows_and_a_relabel_looks_like_a_deletion(cluster, ns):
+async def test_a_watch_lists_and_then_follows_and_a_relabel_looks_like_a_deletion(cluster, ns):
     old, _ = cluster.apply(config_map("old", ns, team="a"), config_map("other", ns, team="b"))
     async with watching(cluster.kubeconfig, ns, Query(CONFIG_MAPS, Selector.parse("team=a"))) as seen:
         cluster.apply(config_map("new", ns, team="a"))
@@ -26,7 +26,7 @@ async def test_an_event_over_a_mebibyte_arrives_whole(cluster, ns):
     assert len(seen.last.raw) > 2**20 and seen.last.to_dict()["spec"]["title"] == title
 
 
-async def test_it_resumes_after_a_cut_with_no_list_and_no_loss(cluster, ns):
+async def test_a_watch_resumes_after_a_cut_with_no_list_and_no_loss(cluster, ns):
     relay, kubeconfig = cluster.relay()
     async with watching(kubeconfig, ns) as seen:
         relay.cut()
@@ -49,7 +49,7 @@ async def test_a_silent_socket_is_given_up_and_reported(cluster, ns):
     assert (seen.lists, seen.events) == ([[]], [("meanwhile", "changed")])
 
 
-async def test_it_goes_on_when_the_server_ends_a_watch(cluster, ns):
+async def test_a_watch_resumes_when_the_server_ends_it(cluster, ns):
     async with watching(cluster.kubeconfig, ns, seconds=1) as seen:
         await until(lambda: seen.connections > 1)
         cluster.apply(config_map("later", ns))

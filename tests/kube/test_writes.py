@@ -19,7 +19,7 @@ def refuse():
 
 
 class Exchange:
-    """It sends once it has `connected`, and ends as `result` does."""
+    """A write that is sent once `connected` is set, and that ends with `result`."""
 
     def __init__(self, *, connected=True):
         self.connected, self.begun = asyncio.Event(), asyncio.Event()
@@ -54,7 +54,7 @@ class Exchange:
         (False, NO_ANSWER, False),
     ],
 )
-async def test_a_write_can_still_land_if_it_was_sent_and_got_no_clear_answer(sent, ending, can_land):
+async def test_a_write_can_still_be_persisted_if_it_was_sent_and_got_no_clear_response(sent, ending, can_land):
     async def exchange(guard):
         if sent:
             guard()
@@ -75,7 +75,7 @@ async def test_a_write_that_its_guard_refuses_is_not_sent():
     assert not exchange.sent and not writes.can_land
 
 
-async def test_a_write_outlives_its_sender_and_counts_in_every_whole_that_it_is_part_of():
+async def test_a_write_outlives_its_sender_and_counts_in_every_parent_tracker():
     lease = InFlightWrites(allow, 3600)
     one, other = lease.part(allow), lease.part(allow)
     share, exchange = one.part(allow), Exchange()
@@ -94,7 +94,7 @@ async def test_a_write_that_is_cancelled_before_it_is_sent_never_is():
     assert not exchange.sent and not writes.unseen
 
 
-async def test_doubt_ends_with_time():
+async def test_a_write_with_no_response_stops_counting_after_a_while():
     writes, exchange = InFlightWrites(allow, 0.01), Exchange()
     await exchange.abandoned_in(writes)
     exchange.result.set_exception(NO_ANSWER)

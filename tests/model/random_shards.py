@@ -10,7 +10,7 @@ from shardctl.model.shard import Scope, Shard
 
 SITE = Kind("demo.shardctl.io/v1", "Site", "sites")
 ZONE = Kind("demo.shardctl.io/v1", "Zone", "zones", namespaced=False)
-NAMED = ("example", "true", "")  # what a witness or a relabel would make up, and the value that is not absence
+NAMED = ("example", "true", "")  # values that an example object or a relabel would use, and the empty value
 
 
 def every_labelling(keys, values=(None, *NAMED, "unnamed")):

@@ -32,9 +32,9 @@ def test_a_long_message_is_cut():
 
 
 @pytest.mark.parametrize("obj", [{}, {"status": None}, {"status": {"conditions": None}}])
-def test_an_object_may_have_none(obj):
+def test_an_object_may_have_no_conditions(obj):
     assert (conditions_of(obj), find_condition(obj, "Ready")) == ([], None)
 
 
-def test_one_is_found_by_its_type():
+def test_a_condition_is_found_by_its_type():
     assert find_condition({"status": {"conditions": [OTHER, READY]}}, "Ready") == READY

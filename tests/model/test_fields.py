@@ -23,14 +23,14 @@ from tests import kit
         ("a=west europe", [("a", True, "west europe")]),
     ],
 )
-def test_parse_and_spell_again(text, terms):
+def test_a_selector_is_parsed_and_formatted_again(text, terms):
     selector = FieldSelector.parse(text)
     assert selector.terms == tuple(Term(*each) for each in terms)
     assert FieldSelector.parse(str(selector)) == selector
 
 
 @pytest.mark.parametrize("text", ["a", "=b", "a=b=c", "a in (b)", "a>1", r"a=\b", "a=b,c", "spec.region: eu"])
-def test_a_wrong_selector_shows_a_right_one(text):
+def test_a_wrong_selector_gets_a_valid_example(text):
     with pytest.raises(BadInput, match=r"does not parse.*Write it like"):
         FieldSelector.parse(text)
 

@@ -28,7 +28,7 @@ from tests import kit
         ("example.com/Team=A\r\n", "example.com/Team=A"),
     ],
 )
-def test_a_selector_has_one_spelling_in_text_and_survives_a_manifest(text, canonical):
+def test_a_selector_has_one_text_form_and_survives_a_manifest(text, canonical):
     selector = Selector.parse(text)
     assert str(selector) == canonical
     assert Selector.parse(canonical) == Selector.coerce(selector.to_manifest()) == selector
@@ -96,7 +96,7 @@ NOISE = [*KEYS, *VALUES, *"=!(),, \t/-_.A'", "==", "!=", " in ", " notin ", "k" 
 
 
 def random_selector(rng):
-    """Well-formed requirements, half the time with a slip or two."""
+    """Well-formed requirements, half the time with a typo or two."""
     tokens = []
     for _ in range(rng.randint(1, 3)):
         key, value = rng.choice(KEYS), rng.choice(VALUES)
@@ -136,7 +136,7 @@ async def test_we_accept_and_match_what_the_api_server_does(cluster, ns):
     async with connect(Source(str(cluster.kubeconfig))) as client:
         answers = {text: await theirs(text) for text in texts}
         assert [text for text in texts if ours(text) != answers[text]] == []
-        # What we send is our own spelling of it.
+        # We send the selector as we format it, not as it was given.
         for text in [text for text in texts if answers[text]][::3]:
             assert await theirs(str(Selector.parse(text))) == answers[text], text
     assert list(answers.values()).count(None) > 200 and sum(map(bool, answers.values())) > 200

@@ -29,7 +29,7 @@ def lease(holder="one", name="sites.a.0", asked_by=None):
     return Lease(name, "uid", "1", holder, 15, 1, NOON, {ASKED_BY: asked_by} if asked_by else {})
 
 
-def test_the_three_times_scale_together():
+def test_the_deadline_and_retry_scale_with_the_duration():
     assert (Timing().duration, Timing().deadline, Timing().retry) == (15, 10, 2)
     assert (Timing(3).deadline, Timing(3).retry) == (2, 0.4)
 
@@ -40,7 +40,7 @@ def test_a_name_tells_operator_and_partition():
     assert parse_lease_name("coordinator") is parse_lease_name("sites.team-a") is None
 
 
-def test_a_lease_is_read_with_its_notes():
+def test_a_lease_is_read_with_its_annotations():
     notes = {KINDS: "Site.demo.shardctl.io Secret", PROBLEMS: "one\ntwo", DRAIN_SECONDS: "0", ASKED_BY: "two"}
     spec = {"holderIdentity": "one", "leaseDurationSeconds": 3, "renewTime": "2030-01-01T12:00:00.000000Z"}
     read = Lease.of(StoredObject.of(LEASE, {"metadata": {"annotations": notes}, "spec": spec}))
@@ -66,7 +66,7 @@ def test_a_bare_lease_is_free():
         ({"uid": "another"}, 125),
     ],
 )
-def test_expiry_counts_from_when_the_observer_last_saw_life(change, expires):
+def test_expiry_counts_from_when_the_observer_last_saw_a_renewal(change, expires):
     first = ObservedLease.after(None, lease(), 100)
     assert ObservedLease.after(first, replace(lease(), **change), 110).expires == expires
 
@@ -97,7 +97,7 @@ def test_a_report_goes_by_the_wall_clock():
     ],
 )
 def test_a_replica_asks_one_that_has_two_more(holders, asked):
-    """`one>me` is a Lease of one's that me has asked for."""
+    """`one>me` is a Lease that `one` holds and that `me` has asked for."""
     pairs = (each.partition(">") for each in holders.split())
     chosen = lease_to_ask_for("me", [lease(holder, str(n), asker) for n, (holder, _, asker) in enumerate(pairs)])
     assert (chosen and chosen.holder) == asked

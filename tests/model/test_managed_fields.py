@@ -1,4 +1,4 @@
-"""What `managedFields` shows is the server's doing, so these run against it."""
+"""The API server computes `managedFields`, so these tests run against a real one."""
 
 import json
 

@@ -88,7 +88,7 @@ async def admit(cluster):
         yield admit
 
 
-async def test_we_and_the_server_accept_sense_and_give_it_the_same_defaults(admit):
+async def test_we_and_the_server_accept_valid_shards_and_give_them_the_same_defaults(admit):
     for summary, manifest in SENSE.items():
         read = Shard.from_manifest(manifest)
         assert read.summary == summary
@@ -98,12 +98,12 @@ async def test_we_and_the_server_accept_sense_and_give_it_the_same_defaults(admi
 
 
 @pytest.mark.parametrize("name", NONSENSE)
-def test_we_refuse_nonsense(name):
+def test_we_refuse_invalid_shards(name):
     with pytest.raises(BadInput):
         Shard.from_manifest(NONSENSE[name])
 
 
-async def test_the_server_refuses_the_same_nonsense(admit):
+async def test_the_server_refuses_the_same_invalid_shards(admit):
     admitted = []
     for name, manifest in NONSENSE.items():
         try:
@@ -119,7 +119,7 @@ def test_a_shard_cannot_select_on_its_operators_claim():
         Shard.from_manifest(shard(selector={"matchLabels": {kit.CLAIM: "a.0"}}))
 
 
-def test_a_field_of_a_later_release_is_passed_over_in_a_cluster():
+def test_a_field_of_a_later_version_is_ignored_in_a_cluster():
     assert Shard.from_manifest(shard(weight=2), strict=False) == Shard.from_manifest(shard())
 
 

@@ -33,7 +33,7 @@ def covered(reach):
         ([(SITE, EVERYWHERE), (SITE, A)], SITE, "c", True),
     ],
 )
-def test_what_it_covers(places, kind, namespace, expected):
+def test_a_scope_covers_its_kinds_in_its_namespaces(places, kind, namespace, expected):
     assert WatchScope.of(places).covers(kind, namespace) is expected
 
 
@@ -51,22 +51,22 @@ def test_a_place_that_is_left_out_is_not_covered_and_nothing_is_gained():
     assert WatchScope.of([(SITE, AB)]).without(SITE, "b") == WatchScope.of([(SITE, A)])
 
 
-def test_a_note_is_read_back_as_it_was():
+def test_an_annotation_is_read_back_as_it_was():
     assert [WatchScope.parse(reach.note) for reach in REACHES] == REACHES
 
 
-def test_too_many_namespaces_are_noted_as_all_of_them():
+def test_too_many_namespaces_are_recorded_as_all_of_them():
     many = SomeNamespaces.of(*(f"namespace-{number}" for number in range(10_000)))
     assert WatchScope.parse(WatchScope.of([(SITE, many)]).note) == WatchScope.of([(SITE, EVERYWHERE)])
 
 
 @pytest.mark.parametrize("text", ["", "a,b", "[]", '{"kinds": []}', '{"kinds": [1], "namespaces": []}', "[" * 10_000])
-def test_a_note_that_cannot_be_read_stands_for_everywhere(text):
+def test_an_annotation_that_cannot_be_read_stands_for_everywhere(text):
     assert WatchScope.parse(text) is None
 
 
 @pytest.mark.parametrize(("noted_in", "counts"), [("7", True), ("6", False), (None, False)])
-def test_a_note_counts_only_in_the_term_that_made_it(noted_in, counts):
+def test_an_annotation_counts_only_in_the_term_that_wrote_it(noted_in, counts):
     reach = WatchScope.of([(SITE, A)])
     notes = {REACH: reach.note} | ({NOTED_IN: noted_in} if noted_in else {})
     assert Lease("sites.a.0", "uid", "1", "me", 15, 7, None, notes).reach == (reach if counts else None)

@@ -15,7 +15,7 @@ from tests.kit import LEASE, manifest
 NAME = "sites.a.0"
 
 
-async def test_the_late_answer_to_an_ask_does_not_hide_that_the_lease_was_passed_on(cluster, monkeypatch):
+async def test_a_late_response_to_our_request_does_not_hide_that_the_lease_was_passed_on(cluster, monkeypatch):
     spec = {"holderIdentity": "other", "leaseDurationSeconds": 3600}
     [held] = cluster.apply(manifest(LEASE, NAME, "shardctl-system", spec=spec))
     async with (
@@ -41,11 +41,11 @@ async def test_the_late_answer_to_an_ask_does_not_hide_that_the_lease_was_passed
 
 @pytest.mark.parametrize("prefix", ["", CARETAKER])
 @pytest.mark.parametrize(("given", "pod"), [("team-a-7d9f.x\n", "team-a-7d9f.x"), ("", socket.gethostname())])
-def test_an_identity_leads_to_its_pod(monkeypatch, prefix, given, pod):
+def test_an_identity_names_its_pod(monkeypatch, prefix, given, pod):
     monkeypatch.setenv("POD_NAME", given)
     assert holder_pod(new_identity(prefix)) == pod
 
 
 @pytest.mark.parametrize("holder", ["", UNKNOWN_HOLDER, "someone"])
-def test_another_holder_has_no_pod(holder):
+def test_an_identity_in_another_format_names_no_pod(holder):
     assert holder_pod(holder) is None

@@ -12,7 +12,7 @@ from tests.probe import Probe
 
 
 class Restored(ControlPlane):
-    """A second control plane, from a copy of the first one's data. It is up already when a relay is turned to it."""
+    """A second control plane, from a copy of the first one's data. It is running before the relay switches to it."""
 
     def __init__(self, original):
         super().__init__(audit=False)

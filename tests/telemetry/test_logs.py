@@ -51,7 +51,7 @@ def test_a_traceback_is_indented_and_shows_no_variable():
 
 
 @pytest.mark.parametrize(("text", "shown"), [("\x1b[2J", r"\x1b[2J"), ("a\r\nb", r"a\r\nb"), ("é 日本", "é 日本")])
-def test_control_characters_are_spelt_out(text, shown):
+def test_control_characters_are_escaped(text, shown):
     assert printable(text) == shown
 
 
