@@ -98,7 +98,7 @@ class WriteHandler:
                 state = self._share.state
                 if namespace and is_shared(namespace, state.shards, state.shard_name, self._share.held):
                     self._problems.report(str(error))
-                    raise Refused(Rule.UNREADABLE, f"{error} Grant that right with RBAC.") from None
+                    raise Refused(Rule.UNREADABLE, f"{error} Grant that permission with RBAC.") from None
         exists = any(parent.visibility is not Visibility.GONE for parent in itself)
         given = info.body.owners if plain and not exists else []
         added = [one for one in given if one.uid not in {each.uid for each in present}]

@@ -66,7 +66,7 @@ async def tunnel(transport: Transport, request: Request, incoming: web.Request, 
                 while server.open and b"\r\n\r\n" not in server.buffer:
                     await wait(changed, None)
         if b"\r\n\r\n" not in server.buffer or incoming.transport is None:
-            raise ApiError(0, "NoAnswer", f"No answer from the API server to {request}. Check the pod's node.")
+            raise ApiError(0, "NoAnswer", f"No response from the API server to {request}. Check the pod's node.")
         program = _End(changed, guard, incoming.transport.get_protocol())
         program.connection_made(incoming.transport)
         program.transport.set_protocol(program)

@@ -206,7 +206,7 @@ def test_a_namespace_whose_lists_get_no_response_is_reported(cli, cluster, ns, m
     cluster.apply(kit.shard("a", namespaces=[ns]), kit.site("web", ns))
     with throttled(cluster, user, ns, hang=True):
         cluster.serve(Probe().operator, "a", kubeconfig=user.kubeconfig)
-        assert f"in namespace {ns}: the API server does not answer" in explained(cli, ns, "web", "WatchFailing")
+        assert f"in namespace {ns}: the API server does not respond" in explained(cli, ns, "web", "WatchFailing")
     wait_for(lambda: status_problems(cli) == [])
 
 

@@ -114,7 +114,7 @@ def test_watch_prints_each_change_outlives_an_outage_and_ends_on_ctrl_c(cluster,
     watching = cluster.start("status", "--watch", "-o", "json", kubeconfig=kubeconfig)
     watching.wait_for_line("NoLiveInstance")
     relay.cut()
-    watching.wait_for_line("No answer")
+    watching.wait_for_line("No response")
     cluster.apply(kit.site("stray", ns))
     relay.mend()
     assert problems(json.loads(watching.wait_for_line("Unowned")))["Unowned"] == ["stray"]
