@@ -1,10 +1,9 @@
 """Objects in one namespace refer to each other, so one replica must have them all.
 
-Hashed one by one they scatter over the partitions. So they do under a release that does not know `hashBy`.
+Hashed one by one they scatter over the partitions.
 """
 
 import json
-from functools import partial
 
 import pytest
 
@@ -50,40 +49,6 @@ def test_a_namespace_falls_whole_and_the_commands_agree(cluster, tmp_path, exter
     reason = f"takes 70% of the namespaces, and {outside} is not in that sample"
     assert reported(cluster, "explain", "site/s0", "-n", outside)["shards"][0]["reason"] == reason
     assert reason in reported(cluster, "move", "site/s0", "-n", outside, "--to", "a")["objects"][0]["reason"]
-
-
-def test_holders_of_the_released_version_are_reported_until_they_are_upgraded(cluster, released, tmp_path):
-    def older():
-        problems = reported(cluster, "status")["operators"][0]["problems"]
-        return " ".join(each["message"] for each in problems if each["cause"] == "OlderHolder")
-
-    def served_by(start):
-        before = kit.holder(cluster, "sites.a.0")
-        process = start("run", SITES, "--shard=a")
-        return process, wait_for(lambda: (now := kit.holder(cluster, "sites.a.0")) != before and now)
-
-    cluster.apply(kit.shard("a"))
-    current, _ = served_by(cluster.start)  # it leaves its version on the Lease
-    assert current.stop() == 0
-    old_coordinator = released.start(cluster, "coordinator")
-    old, identity = served_by(partial(released.start, cluster))
-    holders = sorted([identity, wait_for(lambda: kit.holder(cluster, "coordinator"))])
-    assert not older()
-
-    manifest = kit.shard("a", hashBy="Namespace")
-    (tmp_path / "a.json").write_text(json.dumps(manifest))
-    plan = reported(cluster, "plan", "-f", tmp_path / "a.json")
-    assert (plan["exit"], plan["operators"][0]["olderHolders"]) == (1, holders)
-    [shard] = cluster.apply(manifest)
-    assert ", ".join(holders) in older()
-
-    old_coordinator.stop()
-    kit.start_coordinator(cluster)
-    assert identity in wait_for(lambda: kit.condition(cluster.fresh(shard), "OlderHolder"))["message"]
-    old.stop()
-    served_by(cluster.start)
-    assert not older()
-    wait_for(lambda: not kit.condition(cluster.fresh(shard), "OlderHolder"))
 
 
 def test_a_crd_that_would_drop_the_field_is_named(cluster, released):

@@ -35,10 +35,6 @@ UnknownField:
   severity: warning
   summary: "The Shard {{ $labels.operator }}.{{ $labels.shard }} has a field that the coordinator does not know."
   description: It is passed over. `shardctl status` names it. Upgrade shardctl everywhere, or take the field out.
-OlderHolder:
-  severity: critical
-  summary: "The shard {{ $labels.shard }} of {{ $labels.operator }} hashes by namespace, and an older release holds a Lease."
-  description: The two assign objects differently. `shardctl status` names the holder. Upgrade it, or take hashBy out.
 TooDeep:
   severity: warning
   summary: "{{ $value }} objects of {{ $labels.operator }} nest too deep to be reconciled."
