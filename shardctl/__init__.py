@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from shardctl.sdk.operator import Operator
     from shardctl.sdk.proxying import Proxy
     from shardctl.sdk.reader import Reader
-    from shardctl.sdk.typed import Object
+    from shardctl.sdk.resource import Object
 
 __all__ = [
     "ApiError",
@@ -35,7 +35,7 @@ def __getattr__(name: str) -> object:
             "model.errors",
             "sdk.declaration",
             "sdk.operator",
-            "sdk.typed",
+            "sdk.resource",
             "sdk.proxying",
             "sdk.context",
         ):

@@ -160,8 +160,8 @@ class Pace:
     def __init__(self) -> None:
         self._next = 0.0
 
-    async def turn(self, seconds: float) -> None:
-        """Wait for a turn, after which the next comes no sooner than in `seconds`."""
+    async def wait(self, seconds: float) -> None:
+        """Wait for the earlier callers. The next caller goes on no sooner than `seconds` after this one."""
         now = time.monotonic()
         start = max(self._next, now)
         self._next = start + seconds
@@ -171,24 +171,24 @@ class Pace:
 class Limit:
     """A semaphore that shows who waits at it. `setting` is what a user raises to let more in."""
 
-    _standings: ClassVar["WeakKeyDictionary[object, tuple[Limit | None, float]]"] = WeakKeyDictionary()
+    _waiters: ClassVar["WeakKeyDictionary[object, tuple[Limit | None, float]]"] = WeakKeyDictionary()
 
     def __init__(self, at_once: int, setting: str) -> None:
         self.setting = setting
         self._places = asyncio.Semaphore(at_once)
 
     @classmethod
-    def standing(cls, task: asyncio.Task[None]) -> "tuple[Limit | None, float] | None":
+    def state_of(cls, task: asyncio.Task[None]) -> "tuple[Limit | None, float] | None":
         """The limit at which a task waits, and since when. Once it has been let in: None, and since when."""
-        return cls._standings.get(task)
+        return cls._waiters.get(task)
 
     async def __aenter__(self) -> None:
         task = asyncio.current_task()
-        self._standings[task] = self, time.monotonic()
+        self._waiters[task] = self, time.monotonic()
         try:
             await self._places.acquire()
         finally:
-            self._standings[task] = None, time.monotonic()
+            self._waiters[task] = None, time.monotonic()
 
     async def __aexit__(self, *_: object) -> None:
         self._places.release()

@@ -75,7 +75,7 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "data loss: an apply from a stale cache puts a reference back",
-        "shardctl/children/converging.py",
+        "shardctl/children/applying.py",
         ', "resourceVersion": live.meta.resource_version',
         "",
         "scenarios/test_garbage_collection.py watches_lag",

@@ -1,12 +1,15 @@
-"""`ctx.apply` and `ctx.ensure`: create a child, or bring it in line with its manifest."""
+"""`ctx.apply`, `ctx.ensure` and `ctx.create`: create a child, or bring it in line with its manifest."""
 
+import contextlib
+import random
 from collections.abc import Callable
 
 from shardctl.children.api_versions import may_be_retired
 from shardctl.children.children import ATTEMPTS, Children, keeps_changing
-from shardctl.children.converging import converge
+from shardctl.children.convergence import Path, edited_items, in_the_way, refused_fields, seized
 from shardctl.children.label_copies import LabelCopies, has_labels
 from shardctl.children.metadata import (
+    KEEP_ANNOTATION,
     Hold,
     applied_by_key,
     created_mark,
@@ -24,6 +27,10 @@ from shardctl.model.manifests import cleaned, outline_of, places_of_label
 from shardctl.model.objects import Json, Kind, StoredObject, digest
 
 CopiesIn = Callable[[Kind], LabelCopies]
+# The API server's own recipe. The name is chosen here, because a cache must know a write's key before it is sent.
+_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
+_LONGEST_PREFIX = 58
+_RANDOM = random.SystemRandom()
 
 
 class ApplyRequest:
@@ -46,7 +53,7 @@ class ApplyRequest:
         family, kind, key = self._family, self._kind, self._outline.key
         await family.admit(kind)
         await self._warn_of_claim()
-        unlisted = self._served.primary.resource.owns_any or family.caches[kind].listing(key[0])
+        unlisted = self._served.primary.owns_any or family.caches[kind].listing(key[0])
         live = await family.find(kind, key) if unlisted else family.caches[kind].store.get(key)
         for attempt in range(ATTEMPTS):
             self._fit(live)
@@ -75,7 +82,7 @@ class ApplyRequest:
     def _fit(self, live: StoredObject | None) -> None:
         if self._copies:
             self._wanted = self._copies.fitted(self._given, live.to_dict() if live else None)
-        self._digest = digest(self._served.parent, None if self._once else self._wanted)
+        self._digest = digest(self._served.parent_label, None if self._once else self._wanted)
 
     def _may_take(self, live: StoredObject, verdict: Parentage, *, adopt: bool) -> bool:
         if verdict.tie is not ChildOwnership.FREE:
@@ -123,7 +130,7 @@ class ApplyRequest:
                     return None
                 live = prepared
             try:
-                applied = await converge(family, live, self._stamped(wanted, live), drifted=unchanged)
+                applied = await _converge(family, live, self._stamped(wanted, live), drifted=unchanged)
             except ApiError as error:
                 if error.outdated:
                     return None
@@ -167,3 +174,67 @@ class ApplyRequest:
             f"overwrite it and it will share its parent's deletion. Then {adopting}hand it over with: "
             f"{command_to_give(live, parent)}"
         )
+
+
+async def create(family: Children, kind: Kind, namespace: str, manifest: Json, copies: CopiesIn) -> StoredObject:
+    """Create a new child each time, such as a Job. `prune` leaves it alone."""
+    metadata = manifest["metadata"]
+    for _ in range(1 if metadata.get("name") else ATTEMPTS):
+        suffix = "".join(_RANDOM.choices(_LETTERS, k=5))
+        name = metadata.get("name") or str(metadata["generateName"])[:_LONGEST_PREFIX] + suffix
+        named = manifest | {"metadata": metadata | {"name": name}}
+        if created := await ApplyRequest(family, kind, namespace, named, copies, once=True).create():
+            return created
+    raise ApiError(409, "AlreadyExists", f"{kind.name} {name} exists already. Use generateName, or ctx.ensure.")
+
+
+async def _converge(family: Children, live: StoredObject, manifest: Json, *, drifted: bool) -> StoredObject:
+    """Apply a manifest to a stored child, and first clear away what a forced apply would leave in its way.
+
+    `drifted` says that this very manifest was applied before. If `live` is out of date, the error is `outdated`.
+    """
+    whole, manager = live.to_dict(), family.marks.prefix
+    paths = edited_items(manifest, whole, manager) if drifted else set()
+    current = live
+    while True:
+        if paths:
+            current = await _set_owners(family, current, seized(whole, manager, paths))
+        try:
+            return await _apply(family, current, manifest)
+        except ApiError as error:
+            more = in_the_way(manifest, whole, manager, error.causes) - paths if error.status == 422 else set[Path]()
+            if more:
+                paths |= more
+                continue
+            if paths:  # or a later apply would drop fields that were not in its way
+                with contextlib.suppress(ApiError):
+                    await _set_owners(family, current, whole["metadata"].get("managedFields") or [{}])
+            if error.status == 422 and not error.outdated and (fields := refused_fields(manifest, whole, error.causes)):
+                advice = _advice(live, fields)
+                await family.warn("ChildRefused", advice)
+                error.args = (f"{advice} {error}",)
+            raise
+
+
+async def _apply(family: Children, live: StoredObject, manifest: Json) -> StoredObject:
+    # At any other version the child may have been let go, orphaned, or adopted by another parent.
+    exactly = {"uid": live.meta.uid, "resourceVersion": live.meta.resource_version}
+    send = family.client.apply(live.kind, {**manifest, "metadata": manifest["metadata"] | exactly}, family.guard)
+    result = await family.write(live.kind, live.key, send)
+    assert result is not None
+    return result
+
+
+async def _set_owners(family: Children, live: StoredObject, entries: list[Json]) -> StoredObject:
+    result = await family.edit(live, {"managedFields": entries})
+    if result is None:
+        raise ApiError(409, "Conflict", f"{live} has changed.")
+    return result
+
+
+def _advice(live: StoredObject, fields: list[str]) -> str:
+    return (
+        f"{live} does not take the manifest's {', '.join(fields):.400}. If the value is valid, the field is immutable: "
+        f"put the old value back. Or annotate this one {KEEP_ANNOTATION}=keep, so that it is never pruned, and then "
+        "give the child another name and copy its data over."
+    )

@@ -9,8 +9,8 @@ from shardctl.children.kinds import declared_kinds, note_of_found
 from shardctl.children.metadata import Hold, applied_by_key, hold_on, marks_due
 from shardctl.children.parentage import ChildOwnership, Parent, Parentage, whose
 from shardctl.children.propagation import Propagation, propagation_of
-from shardctl.hooks.served import ServedObject
-from shardctl.hooks.state import PartitionState
+from shardctl.children.served_parent import ServedParent
+from shardctl.children.watches import ChildWatches
 from shardctl.kube.cache import Cache
 from shardctl.kube.client import Query
 from shardctl.model.errors import ApiError, BadInput, UnknownKind
@@ -26,25 +26,27 @@ Applier = Literal["reconcile", "timer", "daemon"] | None
 
 
 class Children:
-    def __init__(self, state: PartitionState, served: ServedObject, applier: Applier = None) -> None:
-        self.applier = applier
-        self.state = state
+    def __init__(self, watches: ChildWatches, served: ServedParent, applier: Applier = None) -> None:
+        self.watches = watches
         self.served = served
-        self.client = state.instance.client
-        self.marks = state.instance.marks
+        self.applier = applier
+        self.instance = served.partition.instance
+        self.client = served.partition.client
+        self.log = served.partition.log
+        self.marks = served.partition.marks
         self.guard = served.owned.writes
 
     @property
     def caches(self) -> dict[Kind, Cache]:
-        return self.served.children
+        return self.served.child_caches
 
     @property
     def scope(self) -> Namespaces:
-        return self.state.instance.namespaces()
+        return self.instance.namespaces()
 
     async def listed(self, kind: Kind, namespaces: Namespaces) -> list[StoredObject]:
         """The objects with the parent's stamp, from the API server, whichever partition has stamped them."""
-        stamp = Selector.equal(self.marks.parent, self.served.parent)
+        stamp = Selector.equal(self.marks.parent, self.served.parent_label)
         try:
             return await self.client.find(Query(kind, stamp, metadata_only=True), namespaces)
         except ApiError as error:
@@ -57,7 +59,7 @@ class Children:
 
     def cached(self) -> list[StoredObject]:
         """The watched objects that have the parent's stamp."""
-        return [child for cache in self.caches.values() for child in cache.store.labelled(self.served.parent)]
+        return [child for cache in self.caches.values() for child in cache.store.labelled(self.served.parent_label)]
 
     def workloads(self) -> list[Json]:
         return [child.to_dict() for child in self.cached() if b'"template"' in child.raw and self.is_ours(child)]
@@ -68,7 +70,7 @@ class Children:
     def judge(self, obj: StoredObject) -> Parentage:
         parent = self.served.as_parent
         stamped = obj.meta.labels.get(self.marks.parent) == parent.stamp
-        return whose(obj, parent, () if stamped else self.state.instance.shards)
+        return whose(obj, parent, () if stamped else self.instance.shards)
 
     async def find(self, kind: Kind, key: Key) -> StoredObject | None:
         cache = self.caches.get(kind)
@@ -115,7 +117,7 @@ class Children:
         await (cache.store.delete(child, send) if cache else send)
 
     def write(self, kind: Kind, key: Key, send: Awaitable[StoredObject | None]) -> Awaitable[StoredObject | None]:
-        send, cache = self.state.operator.reads.through(kind, key, send, self.served), self.caches.get(kind)
+        send, cache = self.watches.write_through(kind, key, send, self.served), self.caches.get(kind)
         return cache.write(key, send, quiet=True) if cache else send
 
     async def admit(self, kind: Kind) -> None:
@@ -123,18 +125,18 @@ class Children:
 
         Under `owns_any` no kind stays declared, or a return to `owns` would prune what is made now.
         """
-        owns_any = self.served.primary.resource.owns_any
+        owns_any = self.served.primary.owns_any
         if kind in self.caches and not (owns_any and declared_kinds(self.served.kinds_note)):
             return
-        parent, child_caches = self.served.obj, self.state.children
+        parent = self.served.obj
         if not owns_any:
             raise BadInput(
                 f"{kind.name} is not under `owns` of {parent.kind.name}. "
                 f"Add ({kind.api_version!r}, {kind.name!r}) there, so that it is watched and cleaned up."
             )
-        async with child_caches.admitting:
+        async with self.watches.admitting:
             await self.annotate_parent({self.marks.kinds: note_of_found([*self.caches, kind])})
-            cache = child_caches.add(self.served, kind)
+            cache = self.watches.add(self.served, kind)
         await cache.settle_briefly()
 
     async def note_kinds(self, *, new_child: bool) -> None:
@@ -154,7 +156,7 @@ class Children:
         """A child that only the finalizer can delete is never created before the finalizer is in place."""
         if hold is not Hold.FINALIZER:
             return
-        primary, key = self.served.primary, self.served.owned.slot.key
+        primary, key = self.served.primary, self.served.owned.slot.namespaced_name
         parent: StoredObject | None = self.served.obj
         while parent and parent.meta.uid == self.served.obj.meta.uid:
             finalizers = primary.finalizers_due(parent, needed=True)
@@ -173,9 +175,9 @@ class Children:
         if hash(message) in served.warned:
             return
         served.warned = (*served.warned[-999:], hash(message))
-        self.state.partition.cache_group.log.warning(message, object=str(served.obj), reason=reason)
+        self.log.warning(message, object=str(served.obj), reason=reason)
         if event:
-            await self.state.instance.recorder.record(served.obj, reason, message, warning=True, guard=self.guard)
+            await self.instance.recorder.record(served.obj, reason, message, warning=True, guard=self.guard)
 
     async def report_kept(self, child: StoredObject, verdict: Parentage) -> None:
         unsure = verdict.tie is ChildOwnership.UNPROVEN

@@ -3,9 +3,10 @@
 from typing import Any
 
 from shardctl.children.children import ATTEMPTS, Children, keeps_changing
-from shardctl.children.metadata import Hold, hold_on, is_let_go
+from shardctl.children.metadata import Hold, hold_on, is_fenced_off, is_let_go, shared_key
 from shardctl.children.orphaning import Write, lets_go, recorded, replacement, shown_by, touches_marks, unstamped
 from shardctl.children.parentage import ChildOwnership
+from shardctl.model.errors import ApiError
 from shardctl.model.objects import Json, Key, Kind, StoredObject
 
 
@@ -62,7 +63,7 @@ async def make_child(
     family: Children, child: StoredObject, *, let_go: bool | None = None, seal: bool = False
 ) -> StoredObject:
     """Give its marks to an object that is known to be the parent's, whatever its labels say at present."""
-    if family.served.primary.resource.owns_any:
+    if family.served.primary.owns_any:
         await family.admit(child.kind)
     live: StoredObject | None = child
     for _ in range(ATTEMPTS):
@@ -88,3 +89,34 @@ async def follow(family: Children, child: StoredObject, *, let_go: bool | None =
     patch = {"metadata": {"uid": child.meta.uid, "labels": labels}}
     send = family.client.patch(child.kind, child.key, patch, family.guard)
     return await family.write(child.kind, child.key, send) or child
+
+
+async def unfence(family: Children, obj: StoredObject, tie: ChildOwnership | None) -> StoredObject:
+    """Let a program's write through the chart's fence, which keeps each child to the partition in its labels.
+
+    The parent's own child is relabeled. Another object's child, for which `tie` is None, is labeled as shared: Ansible
+    roles make one ClusterRole or ServiceAccount for many objects. It stays the child of the first, which watches it.
+    """
+    if not is_fenced_off(obj, family.served.as_parent):
+        return obj
+    try:
+        if tie is None:
+            return await _share(family, obj)
+        return await (follow(family, obj) if tie is ChildOwnership.UNPROVEN else make_child(family, obj))
+    except ApiError as error:
+        if error.status not in (403, 404):  # the program's own request needs no permission to patch
+            raise
+        return obj
+
+
+async def _share(family: Children, obj: StoredObject) -> StoredObject:
+    """Return the labelled object only if nothing else has changed since `obj`."""
+    parent = family.served.as_parent
+    live: StoredObject | None = obj
+    for _ in range(ATTEMPTS):
+        if live is None or not is_fenced_off(live, parent):
+            return obj
+        if shared := await family.edit(live, {"labels": {shared_key(parent): "true"}}):
+            return shared if live is obj else obj
+        live = await family.client.get(obj.kind, obj.key)
+    raise keeps_changing(obj)

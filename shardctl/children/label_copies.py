@@ -1,16 +1,18 @@
-"""Fit the copies of a parent's labels in a child's manifest to the children that exist.
+"""Choose which of a parent's labels may be copied to children, and fit those copies to the children that exist.
 
 What `ctx.labels` leaves out changes as Shards come and go, and a move changes the object's own labels. But a workload's
 selector is immutable, a change to its pod template restarts it, and a Service must go on selecting its pods.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from shardctl.children.parent_labels import ParentLabels, is_tools_own, is_tracking
 from shardctl.model.managed_fields import writers_of
-from shardctl.model.objects import Json, StoredObject
+from shardctl.model.objects import GroupKind, Json, StoredObject
+from shardctl.model.shard import Shard
 
 Labels = dict[str, str]
 _Path = tuple[str | int, ...]
@@ -19,6 +21,43 @@ _OWN: _Path = ("metadata", "labels")
 _SELECTOR: _Path = ("spec", "selector", "matchLabels")
 _POD_LABELS: _Path = ("spec", "template", *_OWN)
 _POD_SELECTORS = {"Service": "selector", "PodDisruptionBudget": "selector", "NetworkPolicy": "podSelector"}
+# A deploy tool prunes what has its tracking label and is not among its manifests. No operator means to set these.
+_TOOLS_OWN = re.compile(
+    r"argocd\.argoproj\.io/instance"
+    r"|(kustomize|helm)\.toolkit\.fluxcd\.io/(name|namespace)"
+    r"|fluxcd\.io/sync-gc-mark"
+    r"|(applyset\.kubernetes\.io|kapp\.k14s\.io|objectset\.rio\.cattle\.io|(configmanagement|configsync)\.gke\.io"
+    r"|skaffold\.dev|tanka\.dev|qbec\.io)/.*"
+)
+# Argo CD, Helm and Config Sync track by these, and operators also set them for themselves.
+_RECOMMENDED = ("app.kubernetes.io/instance", "app.kubernetes.io/managed-by", "helm.sh/chart")
+
+
+def _is_tools_own(key: str) -> bool:
+    return bool(_TOOLS_OWN.fullmatch(key))
+
+
+def _is_tracking(key: str) -> bool:
+    return key in _RECOMMENDED or _is_tools_own(key)
+
+
+def keys_selected_by(shards: Iterable[Shard], kind: GroupKind) -> frozenset[str]:
+    selectors = (shard.selectors[kind] for shard in shards if kind in shard.selectors)
+    return frozenset(requirement.key for selector in selectors for requirement in selector.requirements)
+
+
+@dataclass(frozen=True)
+class ParentLabels:
+    all: dict[str, str]  # without shardctl's
+    selected: frozenset[str]  # the keys that Shards select on, whose values change on a move
+
+    def leaves_out(self, key: str) -> bool:
+        return key in self.selected or _is_tracking(key)
+
+    @cached_property
+    def copyable(self) -> dict[str, str]:
+        """What `ctx.labels` has."""
+        return {key: value for key, value in self.all.items() if not self.leaves_out(key)}
 
 
 @dataclass(frozen=True)
@@ -33,7 +72,7 @@ class LabelCopies:
         result = manifest
         for path, given in _label_maps(manifest):
             whole = bool(self.parent.all) and self.parent.all.items() <= given.items()
-            labels = {key: value for key, value in given.items() if not (whole and is_tools_own(key))}
+            labels = {key: value for key, value in given.items() if not (whole and _is_tools_own(key))}
             copied = self.read or whole
             if path == _OWN:
                 labels = self._own(labels) if copied else labels
@@ -50,7 +89,7 @@ class LabelCopies:
 
     def stale_tracking_labels(self, manifest: Json, live: StoredObject, manager: str) -> list[str]:
         """The parent's tracking labels that `manager` has copied to a child, and that its manifest no longer has."""
-        given, tracks = _labels_at(manifest, _OWN), is_tracking if self.read else is_tools_own
+        given, tracks = _labels_at(manifest, _OWN), _is_tracking if self.read else _is_tools_own
         copied = (key for key, value in live.meta.labels.items() if self.parent.all.get(key) == value)
         return [key for key in copied if key not in given and tracks(key) and manager in writers_of(live).of_label(key)]
 
@@ -92,7 +131,7 @@ class LabelCopies:
     @property
     def _stand_in(self) -> Labels:
         """What such a selector gets instead. It keeps these values from then on."""
-        return {key: value for key, value in self.parent.all.items() if not is_tools_own(key)}
+        return {key: value for key, value in self.parent.all.items() if not _is_tools_own(key)}
 
     def _moving(self, labels: Labels) -> list[str]:
         """The keys whose values the hook has taken from the object itself, and which change on a move."""

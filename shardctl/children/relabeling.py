@@ -13,10 +13,11 @@ import msgspec
 
 from shardctl.children.children import keeps_changing
 from shardctl.children.parentage import ChildOwnership, whose
+from shardctl.children.served_parent import ServedParent, TooEarly
 from shardctl.children.versions import versions_due
-from shardctl.hooks.served import ServedObject, TooEarly
+from shardctl.instance.backoff import Backoff
+from shardctl.instance.partition import HeldPartition
 from shardctl.instance.trigger import Reason, Trigger
-from shardctl.instance.workload import HeldPartition
 from shardctl.kube.cache import Cache
 from shardctl.kube.client import Query
 from shardctl.model.errors import ApiError, LeaseLost
@@ -29,53 +30,54 @@ from shardctl.tasks import each, wait
 
 Child = tuple[Kind, Key]
 
-_RESTAMP = "restamp"  # as a source of failures
+_RESTAMP = "relabeling"  # as a source of failures
 _MAX_NAMED = 50
 _PARENTS_PER_LIST = 200  # keeps the URL under the 8 kB that proxies allow
 # The caretaker frees objects in a stream. Listing waits for a gap in it, so that one list serves many.
 _GAP_SECONDS = 0.1
 _MAX_GAPS = 20
 _PATIENCE_SECONDS = 10.0  # how long an object's first reconcile waits for its children to be found
-_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 300.0
+_BACKOFF = Backoff(1.0, 300.0)
 
 
 @dataclass(slots=True)
 class _Pending:
     waits_until: float  # when its object's reconcile goes ahead regardless
     next_try: float = 0.0
-    pause: float = _FIRST_PAUSE
+    failures: int = 0
 
 
 class ChildRelabeler:
     def __init__(self, partition: HeldPartition) -> None:
         self._partition = partition
-        self._client = partition.state.client
-        self._marks = partition.state.marks
-        self._log = partition.cache_group.log
-        self._pending: dict[ServedObject, _Pending] = {}
+        self._client = partition.client
+        self._marks = partition.marks
+        self._log = partition.log
+        self._pending: dict[ServedParent, _Pending] = {}
         self._arrived = asyncio.Event()
 
-    def marker(self, served: ServedObject) -> str:
-        """What to tell the next owner about this object's children."""
-        if served.primary.resource.owns_any:
+    def hand_over(self, served: ServedParent) -> str:
+        """Stop relabeling the object's children, and return the marker that tells its next owner about them."""
+        self._forget(served)
+        if served.primary.owns_any:
             return CHILDREN_UNKNOWN  # a program's writes reach the caches late, and some kinds are not watched at all
-        caches, owned = served.children, served.owned
+        caches, owned = served.child_caches, served.owned
         named = [
             (str(kind.group_kind), *child.key)
             for kind, cache in caches.items()
-            for child in cache.store.labelled(served.parent)
+            for child in cache.store.labelled(served.parent_label)
             if _is_ours(child, served)
         ]
         sure = served.children_known and not owned.unmarked and owned.writes.unseen == served.unseen_writes
         sure = sure and not served.former_kinds and all(cache.complete for cache in caches.values())
         return msgspec.json.encode(sorted(named)).decode() if sure and len(named) <= _MAX_NAMED else CHILDREN_UNKNOWN
 
-    def forget(self, served: ServedObject) -> None:
+    def _forget(self, served: ServedParent) -> None:
         self._pending.pop(served, None)
-        self._partition.failures.mended(served.owned.slot, _RESTAMP)
+        served.recovered(_RESTAMP)
 
-    async def see_to(self, served: ServedObject) -> None:
-        """Raises `TooEarly` while the object should wait for its children to be found. It is woken when they are."""
+    async def relabel_children(self, served: ServedParent) -> None:
+        """Raises `TooEarly` while the object should wait for its children to be found. It is enqueued when they are."""
         if self._marks.restamp not in served.obj.meta.annotations and not served.owned.unmarked:
             return
         if served not in self._pending:
@@ -102,30 +104,32 @@ class ChildRelabeler:
             for start in range(0, len(due), _PARENTS_PER_LIST):
                 await self._catch_up(due[start : start + _PARENTS_PER_LIST])
 
-    async def _catch_up(self, parents: list[ServedObject]) -> None:
+    async def _catch_up(self, parents: list[ServedParent]) -> None:
         named = {served: self._named(served) for served in parents if served in self._pending}
-        found, errors = await self._look_for([served for served in named if named[served] is None])
+        found, errors = await self._find_children([served for served in named if named[served] is None])
 
-        async def finish(served: ServedObject) -> None:
+        async def finish(served: ServedParent) -> None:
             if pending := self._pending.get(served):
                 waited = pending.waits_until > time.monotonic()
                 children = named[served]
-                error = next((errors[kind] for kind in served.children if kind in errors and children is None), None)
+                error = next(
+                    (errors[kind] for kind in served.child_caches if kind in errors and children is None), None
+                )
                 await self._finish(served, found[served] if children is None else children, error)
                 if waited or served not in self._pending:
-                    served.wake(Trigger.of(served.owned.slot, Reason.CLAIMED))
+                    served.enqueue(Trigger.of(served.owned.slot, Reason.CLAIMED))
 
-        await each(named, finish, self._partition.state.settings.workers)
+        await each(named, finish, self._partition.instance.settings.workers)
 
-    async def _look_for(
-        self, parents: list[ServedObject]
-    ) -> tuple[dict[ServedObject, list[Child]], dict[Kind, ApiError]]:
+    async def _find_children(
+        self, parents: list[ServedParent]
+    ) -> tuple[dict[ServedParent, list[Child]], dict[Kind, ApiError]]:
         """One list that fails stops no other."""
-        by_stamp = {served.parent: served for served in parents}
-        found: dict[ServedObject, list[Child]] = {served: [] for served in parents}
+        by_stamp = {served.parent_label: served for served in parents}
+        found: dict[ServedParent, list[Child]] = {served: [] for served in parents}
         errors: dict[Kind, ApiError] = {}
 
-        async def look(place: tuple[Kind, str | None]) -> None:
+        async def list_in(place: tuple[Kind, str | None]) -> None:
             kind, target = place
             query = Query(kind, Selector.equal(self._marks.parent, *by_stamp), metadata_only=True)
             try:
@@ -136,40 +140,43 @@ class ChildRelabeler:
                 return
             for child in children:
                 served = by_stamp[child.meta.labels[self._marks.parent]]
-                if kind in served.children and not self._is_stamped(child) and _is_ours(child, served):
+                if kind in served.child_caches and not self._is_stamped(child) and _is_ours(child, served):
                     found[served].append((kind, child.key))
 
-        kinds, scope = {kind for served in parents for kind in served.children}, self._partition.state.namespaces()
+        kinds, scope = (
+            {kind for served in parents for kind in served.child_caches},
+            self._partition.instance.namespaces(),
+        )
         await each(
-            [(kind, target) for kind in kinds for target in (scope.targets if kind.namespaced else [None])], look
+            [(kind, target) for kind in kinds for target in (scope.targets if kind.namespaced else [None])], list_in
         )
         return found, errors
 
-    async def _finish(self, served: ServedObject, children: list[Child], error: ApiError | None) -> None:
+    async def _finish(self, served: ServedParent, children: list[Child], error: ApiError | None) -> None:
         """Restamp these, and clear the marker unless there is an `error`, or one comes."""
-        scope = self._partition.state.namespaces()
+        scope = self._partition.instance.namespaces()
         try:
             for kind, key in children:
                 if key[0] and key[0] not in scope:
                     self._log.warning("a child is outside the scope", object=str(served.obj), child="/".join(key))
                 else:
-                    error = await self._restamp(served, served.children[kind], key) or error
+                    error = await self._restamp(served, served.child_caches[kind], key) or error
             error = error or await self._clear_marker(served)
         except LeaseLost:
             error = None  # the next owner finds the marker
         if error is None:
-            self.forget(served)
+            self._forget(served)
             return
         pending = self._pending.setdefault(served, _Pending(0))
         self._log.warning("cannot restamp children, will retry", object=str(served.obj), error=str(error))
         if served.owned.phase is Phase.SERVING:
             told = f"Its children are not under its new owner's watch, so their drift goes unseen: {error}"
-            self._partition.failures.failed(served.obj, _RESTAMP, told)
-        pending.waits_until, pending.next_try = 0, time.monotonic() + pending.pause
-        pending.pause = min(2 * pending.pause, _LONGEST_PAUSE)
+            served.failed(_RESTAMP, told)
+        pending.waits_until, pending.next_try = 0, time.monotonic() + _BACKOFF.delay(pending.failures)
+        pending.failures += 1
         self._arrived.set()
 
-    async def _restamp(self, served: ServedObject, cache: Cache, key: Key) -> ApiError | None:
+    async def _restamp(self, served: ServedParent, cache: Cache, key: Key) -> ApiError | None:
         kind = cache.query.kind
         try:
             # Anyone who can edit the parent can edit the marker, and format 1 names copies in it.
@@ -184,10 +191,11 @@ class ChildRelabeler:
                     return keeps_changing(live)
                 if self._is_stamped(renewed):
                     return None
+            me = str(self._partition.me)
             patch = [
                 {"op": "test", "path": "/metadata/uid", "value": live.meta.uid},
-                {"op": "test", "path": pointer("metadata", "labels", self._marks.parent), "value": served.parent},
-                {"op": "add", "path": pointer("metadata", "labels", self._marks.partition), "value": served.partition},
+                {"op": "test", "path": pointer("metadata", "labels", self._marks.parent), "value": served.parent_label},
+                {"op": "add", "path": pointer("metadata", "labels", self._marks.partition), "value": me},
             ]
             child = await cache.write(key, self._client.patch(kind, key, patch, served.owned.writes), quiet=True)
         except ApiError as error:
@@ -198,7 +206,7 @@ class ChildRelabeler:
             else None
         )
 
-    async def _clear_marker(self, served: ServedObject) -> ApiError | None:
+    async def _clear_marker(self, served: ServedParent) -> ApiError | None:
         obj, marker = served.obj, self._marks.restamp
         if marker in obj.meta.annotations:
             patch = {"metadata": {"uid": obj.meta.uid, "annotations": {marker: None}}}
@@ -215,9 +223,9 @@ class ChildRelabeler:
     def _is_stamped(self, child: StoredObject) -> bool:
         return child.meta.labels.get(self._marks.partition) == str(self._partition.me)
 
-    def _named(self, served: ServedObject) -> list[Child] | None:
+    def _named(self, served: ServedParent) -> list[Child] | None:
         """The children that the marker names. None if it names none."""
-        by_name = {str(kind.group_kind): kind for kind in served.children}
+        by_name = {str(kind.group_kind): kind for kind in served.child_caches}
         if not by_name:
             return []
         marker = marked_children(served.obj, self._marks) or CHILDREN_UNKNOWN
@@ -232,5 +240,5 @@ class ChildRelabeler:
         return [(by_name[kind], (namespace, name)) for kind, namespace, name in named if kind in by_name]
 
 
-def _is_ours(child: StoredObject, served: ServedObject) -> bool:
+def _is_ours(child: StoredObject, served: ServedParent) -> bool:
     return whose(child, served.as_parent).tie is ChildOwnership.OURS

@@ -9,8 +9,9 @@ import asyncio
 from shardctl.children.children import Children
 from shardctl.children.editing import make_child
 from shardctl.children.parentage import ChildOwnership, outlives_under_sdk
-from shardctl.hooks.served import ServedObject
-from shardctl.hooks.state import PartitionState
+from shardctl.children.served_parent import ServedParent
+from shardctl.children.watches import ChildWatches
+from shardctl.instance.backoff import Backoff
 from shardctl.kube.client import Query
 from shardctl.model.errors import ApiError, ShardctlError
 from shardctl.model.labels import Selector
@@ -18,45 +19,44 @@ from shardctl.model.namespaces import SomeNamespaces
 from shardctl.model.objects import Kind, StoredObject
 
 _AT_ONCE = 16
-_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
+_BACKOFF = Backoff(1.0, 60.0)
 
 
 class Orphaner:
-    def __init__(self, state: PartitionState) -> None:
-        self._state = state
-        self._places = asyncio.Semaphore(_AT_ONCE)
-        self._pending: dict[ServedObject, tuple[asyncio.Lock, asyncio.Task[None]]] = {}
+    def __init__(self, watches: ChildWatches) -> None:
+        self._watches = watches
+        self._workers = asyncio.Semaphore(_AT_ONCE)
 
-    def start(self, served: ServedObject) -> None:
+    def start(self, served: ServedParent) -> None:
         """Called as an object begins to be served."""
-        if served.primary.resource.sdk_ownership:
-            task = self._state.partition.cache_group.tasks.create_task(self._keep_trying(served))
-            self._pending[served] = asyncio.Lock(), task
+        if served.primary.sdk_ownership:
+            served.orphaning = asyncio.Lock(), served.partition.tasks.create_task(self._keep_trying(served))
 
-    def forget(self, served: ServedObject) -> None:
-        if pending := self._pending.pop(served, None):
-            pending[1].cancel()
+    def cancel(self, served: ServedParent) -> None:
+        if served.orphaning:
+            served.orphaning[1].cancel()
+            served.orphaning = None
 
-    async def see_to(self, served: ServedObject) -> None:
+    async def ensure_done(self, served: ServedParent) -> None:
         """Return once the references are gone. A hook, or a repair of their API version, must not come first."""
-        if served not in self._pending:
+        if served.orphaning is None:
             return
-        async with self._pending[served][0]:
-            if served in self._pending:
-                await self._state.children.recall(served)
-                await _orphan_outliving(Children(self._state, served))
-                self._pending.pop(served, None)
+        async with served.orphaning[0]:
+            if served.orphaning:
+                await self._watches.recall(served)
+                await _orphan_outliving(Children(self._watches, served))
+                served.orphaning = None
 
-    async def _keep_trying(self, served: ServedObject) -> None:
-        pause, log = _FIRST_PAUSE, self._state.partition.cache_group.log
-        while served in self._pending:
+    async def _keep_trying(self, served: ServedParent) -> None:
+        failures, log = 0, served.partition.log
+        while served.orphaning:
             try:
-                async with self._places:
-                    await self.see_to(served)
+                async with self._workers:
+                    await self.ensure_done(served)
             except ShardctlError as error:
                 log.warning("cannot orphan children, will retry", object=str(served.owned.slot), error=str(error))
-                await asyncio.sleep(pause)
-                pause = min(2 * pause, _LONGEST_PAUSE)
+                await asyncio.sleep(_BACKOFF.delay(failures))
+                failures += 1
 
 
 async def _orphan_outliving(family: Children) -> None:
@@ -70,7 +70,7 @@ async def _orphan_outliving(family: Children) -> None:
 
 async def _beside_parent(family: Children, kind: Kind) -> list[StoredObject]:
     """The stamped children that may have a reference."""
-    namespace, cache, stamp = family.served.obj.meta.namespace, family.caches[kind], family.served.parent
+    namespace, cache, stamp = family.served.obj.meta.namespace, family.caches[kind], family.served.parent_label
     if namespace and not kind.namespaced:
         return []
     # Until they are restamped, the children of an object that has moved are not under this partition's watch.
@@ -81,7 +81,7 @@ async def _beside_parent(family: Children, kind: Kind) -> list[StoredObject]:
         if cache.synced(namespace):
             return list(cache.store.labelled(stamp))
     query = Query(kind, Selector.equal(family.marks.parent, stamp), metadata_only=True)
-    places = SomeNamespaces.of(namespace) if namespace else family.state.instance.namespaces()
+    places = SomeNamespaces.of(namespace) if namespace else family.scope
     try:
         return await family.client.find(query, places)
     except ApiError as error:

@@ -34,7 +34,7 @@ async def renew_versions(family: Children) -> None:
             done = await served.owned.cache.write(parent.key, send, quiet=False) is not None
     except ApiError as error:
         done = False
-        family.state.partition.cache_group.log.warning("API versions not renewed", object=str(parent), error=str(error))
+        family.log.warning("API versions not renewed", object=str(parent), error=str(error))
     served.versions_renewed = done
 
 

@@ -1,4 +1,4 @@
-"""One partition's watches on children, and whom a change to a child wakes.
+"""One partition's watches on children, and which parent a change to a child enqueues.
 
 With `owns_any` the kinds are only known at run time. A parent then lists them in an annotation, so that the next
 owner can restamp, watch and delete its children.
@@ -6,37 +6,41 @@ owner can restamp, watch and delete its children.
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Iterable
 
 from shardctl.children.kinds import noted_kinds
-from shardctl.children.metadata import is_let_go
-from shardctl.children.parentage import ChildOwnership, whose
-from shardctl.children.stranded import Stranded
-from shardctl.hooks.served import ServedObject
+from shardctl.children.metadata import Hold, hold_on, is_let_go, references_at
+from shardctl.children.parentage import ChildOwnership, Parent, parent_stamp, whose
+from shardctl.children.served_parent import ParentKind, ServedParent
+from shardctl.instance.partition import HeldPartition
 from shardctl.instance.trigger import Trigger
-from shardctl.instance.workload import HeldPartition
 from shardctl.kube.cache import Cache
 from shardctl.kube.client import Query
 from shardctl.kube.store import Change
-from shardctl.model.errors import UnknownKind
+from shardctl.model.errors import ShardctlError, UnknownKind
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces
-from shardctl.model.objects import GroupKind, Json, Kind, StoredObject
-from shardctl.sdk.primary import PrimaryKind
+from shardctl.model.objects import GroupKind, Json, Key, Kind, Owner, StoredObject
+from shardctl.ownership.claims import edit_metadata
+from shardctl.tasks import wait
+
+# Wraps a parent's write, so that the caches of the kinds under `reads` show it at once.
+WriteThrough = Callable[[Kind, Key, Awaitable[StoredObject | None], ServedParent], Awaitable[StoredObject | None]]
+_RETRY_SECONDS = 60.0
 
 
-class ChildCaches:
+class ChildWatches:
     def __init__(
         self,
         partition: HeldPartition,
-        primaries: Collection[PrimaryKind],
-        wake: Callable[[ServedObject, Trigger], None],
+        primaries: Collection[ParentKind],
+        write_through: WriteThrough,
     ) -> None:
+        self.write_through = write_through
         self._cache_group = partition.cache_group
-        self._marks = partition.state.marks
+        self._marks = partition.marks
         self._me = partition.me
-        self._wake = wake
         self._stranded = Stranded(partition, primaries)
-        partition.cache_group.tasks.create_task(self._stranded.run())
+        partition.tasks.create_task(self._stranded.run())
         self._namespaces: Namespaces = NOWHERE
         self._declared: dict[Query, Cache] = {}
         self._found: dict[tuple[Kind, bool], Cache] = {}  # by kind, and whether it is watched
@@ -44,11 +48,11 @@ class ChildCaches:
             primary: {kind: self._declare(query) for kind, query in primary.watched_from_the_start.items()}
             for primary in primaries
         }
-        self.parents: dict[str, ServedObject] = {}  # by the stamp that their children carry
+        self.parents: dict[str, ServedParent] = {}  # by the stamp that their children carry
         self.admitting = asyncio.Lock()  # a program may create several kinds at once, and each rewrites the annotation
         self.discarded: set[str] = set()  # uids that a parent's own program has deleted, and the watch still shows
 
-    def of(self, primary: PrimaryKind) -> dict[Kind, Cache]:
+    def of(self, primary: ParentKind) -> dict[Kind, Cache]:
         return self._of[primary]
 
     @property
@@ -62,34 +66,34 @@ class ChildCaches:
         for cache in (*self._declared.values(), *(cache for (_, watched), cache in self._found.items() if watched)):
             cache.cover(namespaces if cache.query.kind.namespaced else EVERYWHERE)
 
-    def add(self, served: ServedObject, kind: Kind) -> Cache:
-        watch_if = served.primary.resource.watch_if
+    def add(self, served: ServedParent, kind: Kind) -> Cache:
+        watch_if = served.primary.watch_if
         key = kind, watch_if is None or watch_if(kind.api_version, kind.name, kind.namespaced)
         if key not in self._found:
             self._found[key] = self._cache(Query(kind), self._found_child_changed)
             self.cover(self._namespaces)
-        served.children = served.children | {kind: self._found[key]}
+        served.child_caches = served.child_caches | {kind: self._found[key]}
         return self._found[key]
 
-    async def recall(self, served: ServedObject) -> None:
+    async def recall(self, served: ServedParent) -> None:
         """Watch the kinds that the object lists."""
-        if not served.primary.resource.owns_any:
+        if not served.primary.owns_any:
             return
         for api_version, name in noted_kinds(served.kinds_note):
             with contextlib.suppress(UnknownKind):  # its CRD has gone, and the children with it
                 kind = await self._served_as(served, api_version, name)
-                if kind not in served.children:
+                if kind not in served.child_caches:
                     self.add(served, kind)
 
-    async def _served_as(self, served: ServedObject, api_version: str, name: str) -> Kind:
+    async def _served_as(self, served: ServedParent, api_version: str, name: str) -> Kind:
         """A kind whose version is no longer served may live on at another."""
         discovery = self._cache_group.client.discovery
         with contextlib.suppress(UnknownKind):
             kind = await discovery.kind(api_version, name)
-            if kind not in served.children or not served.children[kind].gone:
+            if kind not in served.child_caches or not served.child_caches[kind].gone:
                 return kind
         wanted = GroupKind.of(api_version, name)
-        watched = (kind for kind, cache in served.children.items() if kind.group_kind == wanted and not cache.gone)
+        watched = (kind for kind, cache in served.child_caches.items() if kind.group_kind == wanted and not cache.gone)
         return next(watched, None) or await discovery.preferred(wanted)
 
     def _declare(self, query: Query) -> Cache:
@@ -113,12 +117,12 @@ class ChildCaches:
             if served and any(self._matters(served, obj) for obj in (change.old, change.new) if obj):
                 if stamp != after and not is_let_go(change.obj, served.as_parent):
                     served.strays = (*served.strays[-999:], change.obj.meta.uid)
-                self._wake(served, Trigger.of_change(change))
+                served.enqueue(Trigger.of_change(change))
 
-    def _matters(self, served: ServedObject, obj: StoredObject) -> bool:
+    def _matters(self, served: ServedParent, obj: StoredObject) -> bool:
         """A copy of a child's labels wakes nobody. What a program made under format 1 has no seal to tell it by."""
         tie = whose(obj, served.as_parent).tie
-        unsealed = served.primary.resource.owns_any and self._marks.seal not in obj.meta.labels
+        unsealed = served.primary.owns_any and self._marks.seal not in obj.meta.labels
         return (
             tie is ChildOwnership.OURS
             or obj.meta.uid == served.awaited
@@ -145,3 +149,50 @@ def _content(obj: StoredObject) -> Json:
     for name in ("resourceVersion", "managedFields", "generation"):
         whole["metadata"].pop(name, None)
     return whole
+
+
+class Stranded:
+    """Children whose parent has gone, and whose ownerReference names an API version that is no longer served.
+
+    Only the version is corrected. The garbage collector then does what it would have done.
+    """
+
+    def __init__(self, partition: HeldPartition, primaries: Iterable[ParentKind]) -> None:
+        self._partition = partition
+        self._client = partition.client
+        self._primaries = {primary.kind.group_kind: primary for primary in primaries}
+        self._suspects: dict[str, tuple[StoredObject, Owner, ParentKind]] = {}  # by uid
+        self._added = asyncio.Event()
+
+    def notice(self, child: StoredObject) -> None:
+        for owner in child.meta.owner_references:
+            primary = self._primaries.get(GroupKind.of(owner.api_version, owner.kind))
+            if primary and primary.kind.api_version != owner.api_version:
+                self._suspects[child.meta.uid] = child, owner, primary
+                self._added.set()
+
+    async def run(self) -> None:
+        while True:
+            await wait(self._added, _RETRY_SECONDS if self._suspects else None)
+            for uid in list(self._suspects):
+                suspect = self._suspects.pop(uid)
+                try:
+                    await self._correct(*suspect)
+                except ShardctlError as error:  # an owner's name may be anything
+                    self._suspects.setdefault(uid, suspect)
+                    log = self._partition.log
+                    log.warning("ownerReference not renewed", child=str(suspect[0]), error=str(error))
+
+    async def _correct(self, child: StoredObject, owner: Owner, primary: ParentKind) -> None:
+        """A child that has changed is noticed again."""
+        kind = primary.kind
+        key = child.meta.namespace if kind.namespaced else "", owner.name
+        gone = StoredObject.of(kind, {"metadata": {"namespace": key[0], "name": owner.name, "uid": owner.uid}})
+        stamp, me = parent_stamp(kind.group_kind, key), str(self._partition.me)
+        parent = Parent(gone, primary.marks, stamp, me, sdk_ownership=primary.sdk_ownership)
+        if hold_on(child, parent) is Hold.NONE:
+            return
+        # A parent of that name sees to its children itself, even if it was made again and has another uid.
+        if await self._client.get(kind, key, metadata_only=True) is None:
+            due = references_at(child, owner.uid, kind.api_version)
+            await edit_metadata(self._client, child, due, self._partition.lease.writes)

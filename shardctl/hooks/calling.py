@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 from typing import Any
 
-from shardctl.hooks.served import ServedObject
 from shardctl.model.errors import BadInput, Invalid, ShardctlError
 from shardctl.model.names import without_marks
 from shardctl.model.objects import Json, StoredObject
 from shardctl.sdk.context import Context
 from shardctl.sdk.declaration import AnyHook, HookName, Requeue
-from shardctl.sdk.typed import Object
+from shardctl.sdk.resource import Object
+from shardctl.sdk.served import ServedObject
 
 
 async def run_hook(
@@ -19,7 +19,7 @@ async def run_hook(
     try:
         return await _run(name, served, obj, ctx, seconds)
     except Exception:
-        ctx.witness.work, served.witness = f"The {name} hook", ctx.witness
+        ctx.witness.work, served.failed_hook = f"The {name} hook", ctx.witness
         raise
 
 
@@ -30,7 +30,7 @@ async def _run(
     hook = resource.hooks.get(name)
     if hook is None:
         return None
-    await served.unfinished.ended()  # `validate` may have left a thread in this very turn
+    await served.unfinished.ended()  # `validate` may have left a thread in this very reconcile
     given = argument(served, obj, ctx, leaving=name in ("finalize", "handover"))
     return await call_hook(f"{name} hook", hook, given, ctx, min(resource.timeout, seconds or resource.timeout))
 

@@ -1,21 +1,27 @@
-"""Gives jobs to the process's workers, so that no two jobs of one object ever overlap."""
+"""Give a partition's jobs to the process's workers, so that no two jobs of one object ever overlap."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+import time
+from collections.abc import Callable, Coroutine, Iterable
+from datetime import UTC, datetime, timedelta
 from functools import cache, partial
 
-from shardctl.hooks.active_reconciles import ActiveReconciles
-from shardctl.hooks.jobs import Job, served_by
-from shardctl.hooks.served import ServedObject
+from shardctl.instance.partition import HeldPartition
 from shardctl.instance.queue import Queue
 from shardctl.instance.trigger import Trigger
-from shardctl.instance.workload import HeldPartition
 from shardctl.kube.cache import Cache
+from shardctl.model.conditions import timestamp
 from shardctl.model.health_report import Backlog, LongRun
 from shardctl.model.phases import Phase
-from shardctl.tasks import wait
+from shardctl.sdk.served import Job, ServedObject
+from shardctl.tasks import Limit, wait
+from shardctl.telemetry import metrics
 
-_LOOK_AGAIN_SECONDS = 0.05
+_POLL_SECONDS = 0.05  # for parked objects
+_LONG_SECONDS = 10.0  # of a run, or of a wait for one
+# A hook is stuck after a fifth of its timeout, which is a minute by default, and within these bounds.
+_STUCK_SECONDS = 30.0, 600.0
+_MAX_LONG_RUNS = 100
 
 
 class Dispatcher:
@@ -25,103 +31,122 @@ class Dispatcher:
         workers: asyncio.Semaphore,
         run: Callable[[Job, Trigger], Coroutine[None, None, None]],
     ) -> None:
-        self.queue: Queue[Job, Trigger] = Queue(partition.state.operator)
+        self.queue: Queue[Job, Trigger] = Queue(partition.instance.operator)
         self.reviewed = asyncio.Event()  # the Lease may have changed
         self._partition = partition
         self._workers = workers
         self._run = run
-        self._turns = ActiveReconciles(self.queue)
-        # Jobs that came up while their object was busy. They go in order, so a timer and reconcile cannot starve each
-        # other. The first of a line is in the queue again, unless its object has a turn or is parked.
-        self._lines: dict[ServedObject, dict[Job, Trigger]] = {}
-        self._parked: set[ServedObject] = set()  # they wait for a first list, an answer or a thread, with no worker
+        self._running: dict[ServedObject, tuple[asyncio.Task[None], float, datetime]] = {}
+        # The objects that wait, without a worker, for a first list, a response or a thread. The dict keeps their order.
+        self._parked: dict[ServedObject, None] = {}
         self._parking = asyncio.Event()
         for loop in (self._dispatch(), self._unpark()):
-            partition.cache_group.tasks.create_task(loop)
+            partition.tasks.create_task(loop)
 
-    def delays(self, stopping: set[ServedObject]) -> tuple[list[LongRun], Backlog | None]:
-        return self._turns.delays(self._parked | stopping)
-
-    def put_off(self, served: ServedObject, trigger: Trigger) -> bool:
-        """Called in the object's turn. Unless the object is still ready, arrange another turn and return True."""
-        if _ready(served, Cache.ready):
-            return False
-        self._lines.setdefault(served, {}).setdefault(served, trigger)
-        return True
-
-    def forget(self, served: ServedObject) -> None:
-        self._lines.pop(served, None)
-        self._parked.discard(served)
+    def delays(self, stopping: Iterable[ServedObject]) -> tuple[list[LongRun], Backlog | None]:
+        """A thread or a cancelled daemon that holds up a parked or `stopping` object counts as a running hook."""
+        now, runs = time.monotonic(), []
+        waiting, longest, setting = self.queue.lined_up, self.queue.longest_wait, "--workers"
+        for served, (task, began, wall) in self._running.items():
+            # A hook that waits at a driver's own limit is still in a queue, and its run begins when it is let in.
+            limit, since = Limit.state_of(task) or (None, began)
+            if limit:
+                waiting, longest, setting = waiting + 1, max(longest, now - since), limit.setting
+            elif now - since >= _LONG_SECONDS:
+                runs.append(_long_run(served, wall + timedelta(seconds=since - began), now - since))
+        for served in self._parked.keys() | stopping:
+            oldest = next(iter(served.unfinished.blocking), None)
+            if oldest and served not in self._running and now - oldest.since >= _LONG_SECONDS:
+                runs.append(_long_run(served, oldest.wall, now - oldest.since))
+        return runs[:_MAX_LONG_RUNS], Backlog(waiting, int(longest), setting) if longest >= _LONG_SECONDS else None
 
     async def _dispatch(self) -> None:
-        """The workers are the process's. A job is chosen only once one is free, so that the freshest goes first."""
+        """A job is chosen only once a worker is free, so that the freshest goes first."""
         lease = self._partition.lease
         while True:
             await self.queue.waiting()
-            while lease.failure and lease.failure.status == 429:  # leave the server's seats to the renewal
+            while lease.failure and lease.failure.status == 429:  # leave the API server's capacity to the renewal
                 await wait(self.reviewed, None)
             await self._workers.acquire()
             job, trigger = self.queue.take()
-            served = served_by(job)
-            if self._admit(served, job, trigger):
-                served.turn = self._partition.cache_group.tasks.create_task(self._run(job, trigger))
-                served.turn.add_done_callback(partial(self._turn_ended, served, job))
-                self._turns.began(served, served.turn)
+            if self._admit(job, trigger):
+                self._start(job, trigger)
             else:
                 self._release(job)
 
-    def _admit(self, served: ServedObject, job: Job, trigger: Trigger) -> bool:
-        """Return True if the job may start now. If not, it joins its object's line."""
-        if served.unfinished.closed or served.owned.phase is not Phase.SERVING:
-            self.forget(served)
+    def _admit(self, job: Job, trigger: Trigger) -> bool:
+        """Return True if the job may start now. If not, it joins its object's `waiting` jobs."""
+        served, timer = job
+        if served.closed or served.owned.phase is not Phase.SERVING:
+            served.waiting.clear()
+            self._parked.pop(served, None)
             return False
-        line = self._lines.setdefault(served, {})
-        line.setdefault(job, trigger)
-        if served.turn or next(iter(line)) != job:
+        served.waiting.setdefault(timer, trigger)
+        if served.running or next(iter(served.waiting)) is not timer:
             return False
         if not _ready(served, Cache.ready):
-            self._parked.add(served)
+            self._parked[served] = None
             self._parking.set()
             return False
-        self._parked.discard(served)
-        del line[job]
-        if not line:
-            del self._lines[served]
+        self._parked.pop(served, None)
+        del served.waiting[timer]
         return True
 
-    def _turn_ended(self, served: ServedObject, job: Job, _: object) -> None:
-        served.turn = served.witness = None
+    def _start(self, job: Job, trigger: Trigger) -> None:
+        task = job.served.running = self._partition.tasks.create_task(self._run(job, trigger))
+        task.add_done_callback(partial(self._ended, job))
+        self._running[job.served] = task, time.monotonic(), datetime.now(UTC)
+        metrics.active_workers_of(job.served.primary.kind.name).inc()
+
+    def _ended(self, job: Job, _: object) -> None:
+        served = job.served
+        served.running = served.failed_hook = None
         served.left_writes = served.owned.writes.on_their_way
-        self._turns.ended(served)
+        del self._running[served]
+        metrics.active_workers_of(served.primary.kind.name).dec()
         self._release(job)
-        self._call_next(served)
+        self._queue_next(served)
 
     def _release(self, job: Job) -> None:
         self.queue.done(job)
         self._workers.release()
 
-    def _call_next(self, served: ServedObject) -> None:
-        if line := self._lines.get(served):
-            self.queue.add(*next(iter(line.items())))
+    def _queue_next(self, served: ServedObject) -> None:
+        if served.waiting and not served.closed:
+            timer, trigger = next(iter(served.waiting.items()))
+            self.queue.add(Job(served, timer), trigger)
 
     async def _unpark(self) -> None:
         while True:
             await wait(self._parking, None)
             while self._parked:
-                await asyncio.sleep(_LOOK_AGAIN_SECONDS)
+                await asyncio.sleep(_POLL_SECONDS)
                 listed = cache(Cache.ready)
-                for served in [each for each in self._lines if each in self._parked and _ready(each, listed)]:
-                    self._parked.remove(served)
-                    self._call_next(served)
+                for served in [each for each in self._parked if each.closed or _ready(each, listed)]:
+                    del self._parked[served]
+                    self._queue_next(served)
+
+
+def wait_unless_ready(served: ServedObject, trigger: Trigger) -> bool:
+    """Called during a reconcile. If the object is no longer ready, arrange another reconcile and return True."""
+    if _ready(served, Cache.ready):
+        return False
+    served.waiting.setdefault(None, trigger)
+    return True
 
 
 def _ready(served: ServedObject, listed: Callable[[Cache, str], bool]) -> bool:
-    """Whether its children have been listed, and all that its last turn has left behind has ended."""
+    """Whether the object's children have been listed, and all that its last job has left behind has ended."""
     namespace, unfinished = served.owned.slot.namespace, served.unfinished
-    # A daemon may always have a write on its way.
+    # A daemon may always have a write in flight.
     writes = served.left_writes if unfinished.daemons else served.owned.writes.on_their_way
     if served.owned.restoring:  # it may have been deleted
         return False
     if unfinished.blocking or not all(write.done() for write in writes):
         return False
-    return all(listed(each, namespace) for each in served.children.values())
+    return all(listed(each, namespace) for each in served.child_caches.values())
+
+
+def _long_run(served: ServedObject, started: datetime, seconds: float) -> LongRun:
+    patience = min(max(served.primary.resource.timeout / 5, _STUCK_SECONDS[0]), _STUCK_SECONDS[1])
+    return LongRun(str(served.owned.slot), timestamp(started), seconds >= patience)

@@ -1,22 +1,25 @@
 """Serve one shard of an `Operator`: an instance whose workload is its hooks."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 from functools import partial
 
-from shardctl.hooks.state import OperatorState
-from shardctl.hooks.watchdog import Abort, end_process
+from shardctl.hooks.acceptance import Singleton
 from shardctl.hooks.workload import HookWorkload
-from shardctl.instance.instance import open_instance
+from shardctl.instance.competing import competing
+from shardctl.instance.instance import Settings, open_instance
 from shardctl.instance.registration import ShardRequest
-from shardctl.instance.state import Settings
+from shardctl.instance.watchdog import Abort, end_process
 from shardctl.kube.client import Client
 from shardctl.model.names import marks
 from shardctl.ownership.shards import require_installed
 from shardctl.sdk.operator import Operator, check_complete
 from shardctl.sdk.primary import PrimaryKind
 from shardctl.sdk.reader import Reader
+from shardctl.sdk.runtime import Runtime
 from shardctl.tasks import each
+from shardctl.telemetry import metrics
 
 
 @contextlib.asynccontextmanager
@@ -38,13 +41,28 @@ async def serve_shard(
         instance = await stack.enter_async_context(
             open_instance(client, operator.name, kinds, request, settings, children)
         )
-        state = OperatorState(instance.state, primaries, abort)
-        instance.on_change = state.cover
-        state.cover()
-        await each(instance.state.caches, lambda cache: cache.settle_briefly())
+        runtime = Runtime(instance, primaries, abort)
+        singletons = {
+            primary: Singleton(instance.cache_group, primary, runtime.dependents)
+            for primary in primaries
+            if primary.resource.singleton
+        }
+        instance.workload_caches += [*runtime.reads.caches, *(singleton.cache for singleton in singletons.values())]
+        for primary in primaries:
+            metrics.max_workers.labels(primary.kind.name.lower()).set(settings.workers)
+            metrics.active_workers_of(primary.kind.name)
+
+        def follow_scope() -> None:
+            runtime.reads.cover(instance.namespaces())
+            for singleton in singletons.values():
+                singleton.cover(instance.namespaces())
+
+        instance.on_change = follow_scope
+        follow_scope()
+        await each(instance.workload_caches, lambda cache: cache.settle_briefly())
         if operator.lifespan_hook:
-            reader = Reader(client, state.reads, state.waker, request.name, instance.state.namespaces, state.witness)
             lifespan = contextlib.asynccontextmanager(operator.lifespan_hook)
-            state.lifespan = await stack.enter_async_context(lifespan(reader))
-        async with instance.competing(partial(HookWorkload, state)):
+            runtime.lifespan = await stack.enter_async_context(lifespan(Reader(runtime, runtime.witness)))
+        workers = asyncio.Semaphore(settings.workers)  # all partitions share them
+        async with competing(instance, partial(HookWorkload, runtime, workers, singletons)):
             yield

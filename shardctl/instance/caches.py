@@ -1,17 +1,17 @@
-"""A partition's watch on the objects that carry its claim, and where it looks."""
+"""A partition's watch on the objects that carry its claim, and the namespaces that it covers."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from shardctl.instance.candidates import scope_of
 from shardctl.instance.owned import Place
-from shardctl.instance.state import InstanceState
-from shardctl.kube.cache import Cache, CacheGroup
+from shardctl.instance.partition import HeldPartition
+from shardctl.kube.cache import Cache
 from shardctl.kube.client import Query
 from shardctl.kube.store import Change
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces, SomeNamespaces
 from shardctl.model.objects import Kind
-from shardctl.model.shard import Partition, Shard
+from shardctl.model.shard import Shard
 from shardctl.model.watch_scope import WatchScope
 
 Coverage = dict[Kind, Namespaces]
@@ -32,12 +32,11 @@ def reach_of(covered: Coverage) -> WatchScope:
 
 
 class PartitionCaches:
-    def __init__(
-        self, state: InstanceState, cache_group: CacheGroup, me: Partition, on_held: Callable[[Change], None]
-    ) -> None:
-        claimed = {kind: Query(kind).of_part(state.marks.claim, str(me)) for kind in state.kinds}
-        self.held = {kind: Cache(cache_group, "held", query, on_held) for kind, query in claimed.items()}
-        self.all = [*self.held.values(), *state.candidates.caches.values()]
+    def __init__(self, partition: HeldPartition, on_held: Callable[[Change], None]) -> None:
+        instance, claim = partition.instance, partition.marks.claim
+        claimed = {kind: Query(kind).of_part(claim, str(partition.me)) for kind in instance.kinds}
+        self.held = {kind: Cache(partition.cache_group, "held", query, on_held) for kind, query in claimed.items()}
+        self.all = [*self.held.values(), *instance.candidates.caches.values()]
 
     @property
     def namespaces(self) -> Namespaces:

@@ -1,9 +1,10 @@
 """The objects in a shard's scope that have no claim. One watch on each kind serves all of an instance's partitions."""
 
 import time
-from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+
+from cachetools import FIFOCache
 
 from shardctl.kube.cache import Cache, CacheGroup
 from shardctl.kube.client import Query
@@ -31,7 +32,7 @@ def scope_of(shard: Shard | None, kind: Kind) -> Namespaces:
 
 @dataclass
 class _Claimant:
-    scope: dict[Kind, Namespaces]  # no wider than its Lease's reach note, so it can lag behind the watches
+    scope: dict[Kind, Namespaces]  # no wider than the watch scope on its Lease, so it can lag behind the watches
     lease: HeldLease
     on_change: Callable[[Change], None]
 
@@ -46,17 +47,17 @@ class Candidates:
         shard_name: str,
         kinds: list[Kind],
         marks: Marks,
-        due: Callable[[StoredObject], Partition | None],
+        assign: Callable[[StoredObject], Partition | None],
     ) -> None:
         self.caches = {kind: Cache(cache_group, "candidates", Query(kind), self._changed) for kind in kinds}
         self._shard_name = shard_name
         self._marks = marks
         self._unclaimed = Selector((Requirement(marks.claim, "DoesNotExist"),))
-        self._due = due
+        self._assign = assign
         self._claimants: dict[Partition, _Claimant] = {}
         self._stripped_since: dict[str, float] = {}  # by uid
         # The uids that last left the watch. One that comes back has been edited, even if it is too young to show it.
-        self._departed: OrderedDict[str, None] = OrderedDict()
+        self._departed: FIFOCache[str, None] = FIFOCache(_DEPARTURES_REMEMBERED)
 
     def cover(self, me: Partition, shard: Shard, lease: HeldLease, on_change: Callable[[Change], None]) -> None:
         """Show a partition the candidates in this Shard's scope, which its Lease must name already."""
@@ -88,10 +89,10 @@ class Candidates:
         return self._stripped_since.get(candidate.meta.uid)
 
     def of(self, me: Partition) -> Iterator[StoredObject]:
-        """The candidates that are due to a partition, and that it may claim."""
+        """The candidates that are assigned to a partition, and that it may claim."""
         if claimant := self._claimants.get(me):
             everything = (obj for cache in self.caches.values() for obj in cache.store)
-            yield from (obj for obj in everything if claimant.sees(obj) and self._due(obj) == me)
+            yield from (obj for obj in everything if claimant.sees(obj) and self._assign(obj) == me)
 
     def listed(self, me: Partition, shard: Shard | None) -> bool:
         """Whether the partition is shown all of this Shard's scope, and every first list has come in or has failed."""
@@ -105,9 +106,9 @@ class Candidates:
         self._judge(change)
         if change.new is None:
             return
-        due = self._due(change.new)
-        # One that is due to another shard, or to none, goes to any one partition, which logs that it was skipped.
-        for each in [due] if due and due.shard == self._shard_name else self._claimants:
+        assigned = self._assign(change.new)
+        # One that is assigned to another shard, or to none, goes to any one partition, which logs it as skipped.
+        for each in [assigned] if assigned and assigned.shard == self._shard_name else self._claimants:
             if (claimant := self._claimants.get(each)) and claimant.sees(change.new):
                 claimant.on_change(change)
                 return
@@ -121,8 +122,6 @@ class Candidates:
         if change.new is None:
             if not change.listed:
                 self._departed[uid] = None
-                if len(self._departed) > _DEPARTURES_REMEMBERED:
-                    self._departed.popitem(last=False)
         elif not has_release_marker(obj, self._marks):
             watched = None if change.listed else next(iter(self._claimants.values()), None)
             if uid in self._departed or is_edited(obj, watched.lease.lease.written if watched else None):

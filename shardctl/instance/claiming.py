@@ -1,33 +1,40 @@
-"""Write an object's claim and its release, and move its phase by what the answer shows."""
+"""Add an object's claim, remove it or put it back, and change the object's phase by what the response shows."""
 
+import asyncio
 import time
+from collections.abc import Callable
 
 from shardctl.instance.owned import OwnedObject
+from shardctl.instance.partition import HeldPartition
 from shardctl.instance.trigger import ObjectKey
-from shardctl.instance.workload import HeldPartition
-from shardctl.model.errors import ApiError
+from shardctl.kube.cache import Cache
+from shardctl.model.errors import ApiError, LeaseLost
 from shardctl.model.managed_fields import written_by
 from shardctl.model.objects import StoredObject
 from shardctl.model.phases import Event, Phase
 from shardctl.ownership import claims
 from shardctl.telemetry import metrics
 
+_RESTORE_RETRY_SECONDS = 0.2
+
 
 class ClaimWriter:
     def __init__(self, partition: HeldPartition) -> None:
         self._partition = partition
-        self._client = partition.state.client
-        self._marks = partition.state.marks
+        self._client = partition.client
+        self._marks = partition.marks
         self._owned = partition.owned
         self._writes = partition.lease.writes
 
-    async def claim(self, obj: StoredObject, finalizers: list[str] | None, annotations: dict[str, str]) -> bool:
+    async def claim(
+        self, obj: StoredObject, cache: Cache, finalizers: list[str] | None, annotations: dict[str, str]
+    ) -> bool:
         """Return False if the object had changed, so that nothing was written."""
         slot, marks = ObjectKey.of(obj), self._marks
         first = self._owned.get(slot) is None
-        owned = self._owned.begin(slot, self._partition.caches.held[slot.kind])
+        owned = self._owned.begin(slot, cache)
         owned.unmarked = marks.restamp not in obj.meta.annotations and (
-            self._partition.state.candidates.stripped_since(obj) is not None
+            self._partition.instance.candidates.stripped_since(obj) is not None
             or marks.finalizer in obj.meta.finalizers
             or (marks.prefix.encode() in obj.raw and written_by(obj.to_dict(), marks.prefix))
         )
@@ -54,34 +61,81 @@ class ClaimWriter:
     async def check_claim(self, slot: ObjectKey) -> None:
         """Stop waiting for the watch to show a claim, if the object does not have it."""
         if (owned := self._owned.get(slot)) and owned.phase is Phase.CLAIMING:
-            live = await self._client.get(slot.kind, slot.key)
+            live = await self._client.get(slot.kind, slot.namespaced_name)
             if not (live and self._is_ours(live)):
                 self._owned.advance(owned, Event.NOT_CLAIMED)
 
-    async def release(self, owned: OwnedObject, marker: str) -> None:
+    async def release(self, owned: OwnedObject) -> None:
         uid = owned.obj.meta.uid
         live: StoredObject | None = owned.obj
         first = owned.phase is Phase.STOPPED
         self._owned.advance(owned, Event.RELEASE_SENT)
         try:
             while live and live.meta.uid == uid and self._is_ours(live):
-                if await claims.release(self._client, live, self._marks, self._writes, marker):
+                if await claims.release(self._client, live, self._marks, self._writes, owned.marker):
                     break
                 live = await self._client.get(live.kind, live.key)
         except ApiError as error:
-            if not error.in_doubt and (first or await self._none_has_landed(owned)):
+            if not error.in_doubt and (first or await self._no_release_was_persisted(owned)):
                 self._owned.advance(owned, Event.RELEASE_REFUSED)
             raise
         self._owned.advance(owned, Event.RELEASE_SHOWN)
         seconds = time.monotonic() - owned.since
-        metrics.handover_seconds.labels(self._partition.state.operator, self._partition.me.shard).observe(seconds)
+        metrics.handover_seconds.labels(self._partition.instance.operator, self._partition.me.shard).observe(seconds)
 
-    async def _none_has_landed(self, owned: OwnedObject) -> bool:
-        """A refusal says nothing of an earlier release, ours or a caretaker's. Wait that out, and then look."""
-        if self._writes.in_doubt or time.monotonic() < owned.since + self._partition.state.settings.timing.duration:
+    async def _no_release_was_persisted(self, owned: OwnedObject) -> bool:
+        """A refusal says nothing of an earlier release, ours or a caretaker's, so wait that out and read the object."""
+        if self._writes.in_doubt or time.monotonic() < owned.since + self._partition.instance.settings.timing.duration:
             return False
-        live = await self._client.get(owned.slot.kind, owned.slot.key)
+        live = await self._client.get(owned.slot.kind, owned.slot.namespaced_name)
         return live is not None and live.meta.uid == owned.obj.meta.uid and self._is_ours(live)
 
     def _is_ours(self, obj: StoredObject) -> bool:
         return obj.meta.labels.get(self._marks.claim) == str(self._partition.me)
+
+
+async def restore(partition: HeldPartition, owned: OwnedObject, on_lost: Callable[[OwnedObject], None]) -> None:
+    """Find out why the watch has dropped an object that is in use, and put its claim back if it was stripped.
+
+    A watch drops a deleted object just as it does one without the claim. Other shards wait one Lease duration before
+    they claim such an object, so the holder has one renew deadline to put the claim back, and then cancels the work.
+    This runs until the object is lost. The task is cancelled when the watch shows the object again.
+    """
+    try:
+        await _keep_claimed(partition, owned)
+    except LeaseLost:
+        pass
+    except (ApiError, TimeoutError) as error:
+        log, cause = partition.log, str(error) or "timed out"
+        log.warning("cannot put the claim back, so work is cancelled", object=str(owned.slot), error=cause)
+    on_lost(owned)
+
+
+async def _keep_claimed(partition: HeldPartition, owned: OwnedObject) -> None:
+    """Return once the object is gone or has another claim. It polls, as a watch that lists again skips events.
+
+    The claim is put back at most once for each time that the watch drops the object. Otherwise a watch that lags
+    could show the claim once more after the object has been handed over.
+    """
+    instance, last, me = partition.instance, owned.obj, str(partition.me)
+    client, marks, timing = partition.client, partition.marks, instance.settings.timing
+    # The object's own guard refuses all writes once its work has ended.
+    writes = owned.writes.part(partition.lease.check)
+    was_back = False
+    async with asyncio.timeout(timing.deadline) as patience:
+        while True:
+            try:
+                async with instance.restore_workers.turn():
+                    read_at = asyncio.get_running_loop().time()
+                    live = await client.get(last.kind, last.key, metadata_only=True)
+                    if live is None or live.meta.uid != last.meta.uid or live.meta.labels.get(marks.claim, me) != me:
+                        return
+                    if marks.claim in live.meta.labels:
+                        was_back = True
+                        patience.reschedule(read_at + timing.deadline)
+                    elif not was_back and not writes.in_doubt:
+                        was_back = await claims.restore(client, live, last, marks, writes)
+            except ApiError as error:
+                if not error.in_doubt and error.status != 429:
+                    raise
+            await asyncio.sleep(timing.retry if was_back else _RESTORE_RETRY_SECONDS)

@@ -1,4 +1,4 @@
-"""How a turn at an object ended, as a log line and a metric."""
+"""How a reconcile, a claim or a release ended, as a log line and a metric."""
 
 import time
 import traceback
@@ -34,9 +34,9 @@ class Outcome:
     trace: str = ""  # of an error that needs its traceback
 
     @classmethod
-    def skipped(cls, obj: StoredObject, due: Partition | None, **details: str) -> "Outcome":
+    def skipped(cls, obj: StoredObject, assigned: Partition | None, **details: str) -> "Outcome":
         labels = format_labels(obj.meta.labels)
-        return cls(Result.SKIPPED, {"labels": labels, "due": due.shard if due else "<none>", **details})
+        return cls(Result.SKIPPED, {"labels": labels, "due": assigned.shard if assigned else "<none>", **details})
 
     @classmethod
     def failed(cls, error: BaseException, pause: float, redact: Callable[[str], str] = str) -> "Outcome":
@@ -56,7 +56,7 @@ def error_text(error: BaseException) -> str:
         return type(error).__name__
 
 
-def report(log: Logger, slot: ObjectKey, trigger: Trigger, started: float, outcome: Outcome) -> None:
+def log_outcome(log: Logger, slot: ObjectKey, trigger: Trigger, started: float, outcome: Outcome) -> None:
     seconds = time.monotonic() - started
     metrics.reconciled(slot.kind.name.lower(), outcome.result.value, seconds)
     (log.error if outcome.result is Result.ERROR else log.info)(

@@ -11,6 +11,7 @@ from shardctl.kube.cache import Cache
 from shardctl.model.errors import LeaseLost
 from shardctl.model.objects import Kind, StoredObject
 from shardctl.model.phases import Event, Phase, next_phase
+from shardctl.ownership.claims import CHILDREN_UNKNOWN
 from shardctl.ownership.held_lease import HeldLease
 from shardctl.telemetry import metrics
 
@@ -27,9 +28,11 @@ class OwnedObject:
         "_last",
         "_phase",
         "cache",
+        "marker",
         "restoring",
         "since",
         "slot",
+        "stopping",
         "unmarked",
         "writes",
     )
@@ -42,6 +45,8 @@ class OwnedObject:
         self.unmarked = False  # it may have had an earlier owner, who left no marker
         # From when the watch drops the object until it shows it again, or the object is known to be lost.
         self.restoring: asyncio.Task[None] | None = None
+        self.stopping: asyncio.Task[None] | None = None  # waits for its work and its writes, as it leaves
+        self.marker = CHILDREN_UNKNOWN  # what its release tells the next owner about its children
         self._held_lease = held_lease
         self._phase = Phase.CLAIMING
         self._last: StoredObject | None = None
@@ -53,7 +58,7 @@ class OwnedObject:
     @property
     def obj(self) -> StoredObject:
         """The store's copy, which has this process's own writes. While the watch lacks it, its last version."""
-        obj = self._last or self.cache.store.get(self.slot.key)
+        obj = self._last or self.cache.store.get(self.slot.namespaced_name)
         assert obj is not None, "an object that is being claimed is a candidate still"
         return obj
 
@@ -88,7 +93,7 @@ class OwnedObjects:
         return iter(list(self._by_slot.values()))
 
     def begin(self, slot: ObjectKey, cache: Cache) -> OwnedObject:
-        """The object in this slot, which is new and `CLAIMING` if there was none."""
+        """The object with this key, which is new and `CLAIMING` if there was none."""
         if slot not in self._by_slot:
             self._by_slot[slot] = OwnedObject(slot, cache, self._held_lease)
             self.places[slot.kind, slot.namespace] += 1

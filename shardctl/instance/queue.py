@@ -7,18 +7,12 @@ from collections.abc import Hashable
 from functools import cache
 from typing import Any, Generic, TypeVar
 
-from shardctl.model.errors import ApiError
 from shardctl.telemetry import metrics
 
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
 
-# The same curve as client-go's, which people who run operators know.
-FIRST_BACKOFF = 0.005
-MAX_BACKOFF = 1000.0
-# While a claim or a handover fails nobody serves the object, and a missing right is mended by hand and then waited for.
-URGENT_BACKOFF = 10.0
-# However many fresh changes come, the backlog gets one turn after this many of them.
+# However many fresh changes come, the backlog gets one key taken after this many of them.
 _FRESH_IN_A_ROW = 8
 
 
@@ -34,7 +28,6 @@ class Queue(Generic[K, T]):
         self._active: dict[K, bool] = {}  # and whether what has come for it meanwhile can wait
         self._taken: dict[K, float] = {}  # and when
         self._timers: dict[K, asyncio.TimerHandle] = {}
-        self._failures: dict[K, int] = {}
         self._depth = metrics.queue_depth.labels(name)
         self._adds = metrics.queue_adds.labels(name)
         self._retries = metrics.queue_retries.labels(name)
@@ -71,27 +64,18 @@ class Queue(Generic[K, T]):
 
     def add_after(self, key: K, cause: T, seconds: float) -> None:
         """Add it to the backlog later, unless it is worked on before then."""
-        self._cancel_timer(key)
+        self.cancel_timer(key)
         self._timers[key] = asyncio.get_running_loop().call_later(seconds, lambda: self.add(key, cause, backlog=True))
 
-    def retry(self, key: K, cause: T, longest: float = MAX_BACKOFF, error: BaseException | None = None) -> float:
-        """Add it after a pause that doubles until `succeeded`, or that the server has asked for. Return the pause."""
-        failures = self._failures.get(key, 0)
-        self._failures[key] = failures + 1
-        pause: float = min(FIRST_BACKOFF * 2 ** min(failures, 32), longest)
-        if isinstance(error, ApiError) and error.status == 429:
-            pause = max(pause, error.retry_after or 1.0)
+    def retry(self, key: K, cause: T, seconds: float) -> None:
+        """Like `add_after`, and it counts as a retry in the metrics."""
         self._retries.inc()
-        self.add_after(key, cause, pause)
-        return pause
+        self.add_after(key, cause, seconds)
 
-    def succeeded(self, key: K) -> None:
-        self._failures.pop(key, None)
-
-    def forget(self, key: K) -> None:
-        """Drop its timer and its failures. If it is waiting, it still comes out."""
-        self._cancel_timer(key)
-        self.succeeded(key)
+    def cancel_timer(self, key: K) -> None:
+        """Undo `add_after`. A key that is waiting already still comes out."""
+        if timer := self._timers.pop(key, None):
+            timer.cancel()
 
     async def waiting(self) -> None:
         """Return once there is a key to take."""
@@ -105,7 +89,7 @@ class Queue(Generic[K, T]):
         if not self._fresh and not self._backlog:
             self._ready.clear()
         self._active[key], self._taken[key] = True, time.monotonic()
-        self._cancel_timer(key)
+        self.cancel_timer(key)
         cause, since = self._causes.pop(key)
         self._depth.dec()
         self._waited.observe(time.monotonic() - since)
@@ -129,10 +113,6 @@ class Queue(Generic[K, T]):
         else:
             (self._backlog if backlog else self._fresh)[key] = time.monotonic()
             self._ready.set()
-
-    def _cancel_timer(self, key: K) -> None:
-        if timer := self._timers.pop(key, None):
-            timer.cancel()
 
 
 @cache

@@ -1,19 +1,19 @@
-"""End the work on an object that is leaving, or on all of a partition's, until nothing of it can land."""
+"""End the work on an object that is leaving, or on a whole partition, and wait until no write is in doubt."""
 
 import asyncio
 import contextlib
 import time
-from weakref import WeakKeyDictionary
 
 from shardctl.instance.owned import OwnedObject
+from shardctl.instance.partition import HeldPartition
 from shardctl.instance.trigger import Reason, Trigger
-from shardctl.instance.workload import HeldPartition, Workload
+from shardctl.instance.workload import Workload
 from shardctl.model.assign import assign
 from shardctl.model.phases import Event, Phase
 from shardctl.ownership.claims import CHILDREN_UNKNOWN
 from shardctl.tasks import each
 
-# What tidying up and the last answers get after a drain that took all its time. By default it fits a pod's 30 s.
+# The time for handover hooks and the last responses after a drain has timed out. By default it fits a pod's 30 s.
 _CLOSING_SECONDS = 5.0
 _AT_WORK = (Phase.SERVING, Phase.STOPPING, Phase.DROPPED)
 
@@ -23,34 +23,28 @@ class Stopper:
         self._partition = partition
         self._workload = workload
         self._owned = partition.owned
-        self._tasks: dict[OwnedObject, asyncio.Task[None]] = {}
-        self._markers: WeakKeyDictionary[OwnedObject, str] = WeakKeyDictionary()
         self._closing = False  # all that is left is being stopped together
-        self.draining = False
 
     def begin(self, owned: OwnedObject, trigger: Trigger) -> None:
-        """The object comes back to the gate when it is `STOPPED`."""
+        """The object comes back to the claim controller when it is `STOPPED`."""
         self._owned.advance(owned, Event.DUE_ELSEWHERE)
         self._start(owned, trigger)
 
     def drop(self, owned: OwnedObject, trigger: Trigger) -> None:
         """The object is no longer ours, so its work is not waited for, but cancelled."""
-        if earlier := self._tasks.get(owned):
-            earlier.cancel()
+        if owned.stopping:
+            owned.stopping.cancel()
         self._start(owned, trigger)
 
     def recall(self, owned: OwnedObject, trigger: Trigger) -> None:
-        """Serve a stopped object again, as it is due here after all."""
+        """Serve a stopped object again, as it is assigned here after all."""
         self._owned.advance(owned, Event.DUE_HERE)
         self._workload.serve(owned, trigger, None)
 
-    def marker(self, owned: OwnedObject) -> str:
-        return self._markers.get(owned, CHILDREN_UNKNOWN)
-
     async def drain(self) -> None:
-        """Stop all work, and release nothing. When it returns, the Lease's `writes` say whether one can still land."""
-        self.draining = True
-        patience = self._partition.state.settings.drain_timeout
+        """Stop all work, and release nothing. Afterwards the Lease's `writes` say whether any is still in doubt."""
+        self._partition.draining = True
+        patience = self._partition.instance.settings.drain_timeout
         deadline = time.monotonic() + patience
         for owned in self._owned:
             self._owned.advance(owned, Event.DUE_ELSEWHERE)
@@ -59,10 +53,10 @@ class Stopper:
                 for owned in self._owned:
                     if owned.phase is Phase.STOPPING:
                         await self._workload.finish(owned)
-                if self._tasks:
-                    await asyncio.wait(self._tasks.values())
+                if leaving := self._stopping_tasks():
+                    await asyncio.wait(leaving)
         self._closing = True
-        if leaving := list(self._tasks.values()):
+        if leaving := self._stopping_tasks():
             for task in leaving:
                 task.cancel()
             await asyncio.wait(leaving)
@@ -79,15 +73,21 @@ class Stopper:
             await self._workload.stop(owned, Trigger.of(owned.slot, why), deadline)
             self._owned.advance(owned, Event.WORK_ENDED)
 
-        self.draining = self._closing = True
+        self._partition.draining = self._closing = True
         at_work = [owned for owned in self._owned if owned.phase in _AT_WORK]
         await each(at_work, stop, at_once=len(at_work))
 
+    def _stopping_tasks(self) -> list[asyncio.Task[None]]:
+        return [owned.stopping for owned in self._owned if owned.stopping]
+
     def _start(self, owned: OwnedObject, trigger: Trigger) -> None:
+        def clear(task: asyncio.Task[None]) -> None:
+            if owned.stopping is task:
+                owned.stopping = None
+
         if not self._closing:
-            task = self._partition.cache_group.tasks.create_task(self._stop(owned, trigger, self._tasks.get(owned)))
-            self._tasks[owned] = task
-            task.add_done_callback(lambda _: self._tasks.get(owned) is task and self._tasks.pop(owned))
+            owned.stopping = self._partition.tasks.create_task(self._stop(owned, trigger, owned.stopping))
+            owned.stopping.add_done_callback(clear)
 
     async def _stop(self, owned: OwnedObject, trigger: Trigger, earlier: asyncio.Task[None] | None) -> None:
         if earlier:
@@ -95,10 +95,13 @@ class Stopper:
         if owned.phase is Phase.STOPPING:
             await self._workload.finish(owned)
             await owned.restored()
-            if not self.draining and assign(owned.obj, self._partition.state.shards) == self._partition.me:
+            if (
+                not self._partition.draining
+                and assign(owned.obj, self._partition.instance.shards) == self._partition.me
+            ):
                 self.recall(owned, trigger)
                 return
-        self._markers[owned] = await self._workload.stop(owned, trigger, None) or CHILDREN_UNKNOWN
+        owned.marker = await self._workload.stop(owned, trigger, None) or CHILDREN_UNKNOWN
         self._owned.advance(owned, Event.WORK_ENDED)
         await owned.writes.settled()
         await owned.restored()

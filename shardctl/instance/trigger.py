@@ -1,9 +1,8 @@
 """An object's place in a queue, and what put it there."""
 
 from enum import StrEnum
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from shardctl.kube.store import Change
 from shardctl.model.objects import Key, Kind, StoredObject, path_of
 
 
@@ -19,11 +18,11 @@ class ObjectKey(NamedTuple):
         return cls(obj.kind, obj.meta.namespace, obj.meta.name)
 
     @property
-    def key(self) -> Key:
+    def namespaced_name(self) -> Key:
         return self.namespace, self.name
 
     def __str__(self) -> str:
-        return f"{self.kind.name} {path_of(self.key)}"
+        return f"{self.kind.name} {path_of(self.namespaced_name)}"
 
 
 class Reason(StrEnum):
@@ -44,6 +43,16 @@ class Reason(StrEnum):
     LEASE_GIVEN_UP = "lease given up"
 
 
+class _Change(Protocol):
+    """A store's `Change`. Importing that would bring the client into the modules that must stay pure."""
+
+    @property
+    def obj(self) -> StoredObject: ...
+
+    @property
+    def verb(self) -> str: ...
+
+
 class Trigger(NamedTuple):
     """Which object changed, and how."""
 
@@ -54,11 +63,11 @@ class Trigger(NamedTuple):
 
     @classmethod
     def of(cls, obj: StoredObject | ObjectKey, why: Reason) -> "Trigger":
-        namespace, name = obj.key
+        namespace, name = obj.namespaced_name if isinstance(obj, ObjectKey) else obj.key
         return cls(obj.kind.name, namespace or None, name, why.value)
 
     @classmethod
-    def of_change(cls, change: Change) -> "Trigger":
+    def of_change(cls, change: _Change) -> "Trigger":
         return cls.of(change.obj, Reason(change.verb))
 
     def __str__(self) -> str:

@@ -8,16 +8,11 @@ from datetime import UTC, datetime
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
-from shardctl.children.applying import ApplyRequest
-from shardctl.children.children import Applier, Children
-from shardctl.children.creating import create
+from shardctl.children.applying import ApplyRequest, create
+from shardctl.children.children import Applier
 from shardctl.children.editing import before_patch
-from shardctl.children.label_copies import LabelCopies
-from shardctl.children.parent_labels import ParentLabels, keys_selected_by
+from shardctl.children.label_copies import LabelCopies, ParentLabels, keys_selected_by
 from shardctl.children.pruning import prune
-from shardctl.hooks.redaction import SecretRedactor
-from shardctl.hooks.served import ServedObject
-from shardctl.hooks.state import PartitionState
 from shardctl.instance.trigger import Reason, Trigger
 from shardctl.kube.cache import Cache
 from shardctl.model.assign import assign
@@ -27,6 +22,9 @@ from shardctl.model.names import without_marks
 from shardctl.model.objects import GroupKind, Json, Key, Kind, StoredObject, merged
 from shardctl.sdk.manifests import manifest_of, plain
 from shardctl.sdk.reader import Reader
+from shardctl.sdk.redaction import SecretRedactor
+from shardctl.sdk.runtime import Runtime
+from shardctl.sdk.served import ServedObject
 from shardctl.sdk.status_edits import StatusEdits
 from shardctl.sdk.subresources import create_below, evict, patch_below
 from shardctl.sdk.threads import in_thread
@@ -46,11 +44,11 @@ _CONFLICTS = 5
 class Context(Reader):
     """Reads and writes on behalf of one object. Every write fails once the object is no longer this instance's."""
 
-    _quiet = True  # its patch of its own object, or of a child, wakes no reconcile
+    _quiet = True  # its patch of its own object, or of a child, triggers no reconcile
 
     def __init__(
         self,
-        state: PartitionState,
+        runtime: Runtime,
         served: ServedObject,
         obj: StoredObject,
         trigger: Trigger,
@@ -59,15 +57,11 @@ class Context(Reader):
         accepting: bool = False,
     ) -> None:
         """With `accepting`, `set_status` also sets Accepted=True, which saves a write."""
-        instance = state.instance
-        operator, shard = state.operator, instance.shard_name
-        witness = SecretRedactor(operator.witness)
-        super().__init__(instance.client, operator.reads, operator.waker, shard, instance.namespaces, witness)
-        self._state = state
+        super().__init__(runtime, SecretRedactor(runtime.witness))
         self._served = served
         self._accepting = accepting
         self._own_cache = served.owned.cache
-        self._children = Children(state, served, applier)
+        self._children = served.children(applier)
         self.pruned = False
         self.wanted: set[tuple[GroupKind, Key]] = set()  # what this run has applied or ensured
         self._labels = obj.meta.labels
@@ -76,14 +70,14 @@ class Context(Reader):
         self._generation = obj.meta.generation
         self._daemon: asyncio.Task[None] | None = None  # the one that it was given to
         self.status_edits = StatusEdits(served.primary.resource)
-        self.partition = str(state.partition.me)
+        self.partition = str(served.partition.me)
         self.trigger = trigger
-        self.state: Any = state.operator.lifespan
+        self.state: Any = runtime.lifespan
 
     @cached_property
     def log(self) -> Logger:
         """A structlog logger that names the partition and the object."""
-        return self._state.partition.cache_group.log.bind(object=str(self._served.obj))
+        return self._served.partition.log.bind(object=str(self._served.obj))
 
     @property
     def labels(self) -> dict[str, str]:
@@ -107,15 +101,14 @@ class Context(Reader):
             raise BadInput("A program behind ctx.proxy() may create any kind. Declare the resource with owns_any=True.")
         from shardctl.sdk.proxying import serve_proxy  # slow to import, and few operators need it
 
-        applier = self._children.applier
-        return serve_proxy(self._state, self._served, self._place, self.witness, secrets, adopt=adopt, applier=applier)
+        return serve_proxy(self._children, self._place, self.witness, secrets, adopt=adopt)
 
     async def in_thread(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run a blocking call. It cannot be cancelled, so the object's next hook and its next owner wait for it."""
         if not callable(function):
             raise BadInput("in_thread takes the function, and then its arguments: ctx.in_thread(f, x), not (f(x)).")
         return await in_thread(
-            self._state, self._served, self.witness, self._daemon, partial(function, *args, **kwargs)
+            self._runtime.watchdog, self._served, self.witness, self._daemon, partial(function, *args, **kwargs)
         )
 
     async def create(self, manifest: "Json | BaseModel", *, subresource: str | None = None) -> Json:
@@ -175,7 +168,7 @@ class Context(Reader):
         cache = self._own_cache if itself else self._children.caches.get(resolved)
         known = cache.store.get(key) if cache else None
         if cache and known:
-            mine = itself or known.meta.labels.get(self._state.instance.marks.parent) == self._served.parent
+            mine = itself or known.meta.labels.get(self._instance.marks.parent) == self._served.parent_label
             # A patch that changes nothing answers with somebody else's version, whose event must not be swallowed.
             before = known.to_dict()
             send = cache.write(key, send, quiet=self._quiet and mine and merged(before, patch) != before)
@@ -184,9 +177,9 @@ class Context(Reader):
         if itself:
             self._generation = result.meta.generation
             if result.meta.deletion_timestamp and not self._served.seen_propagation:
-                self._served.wake(Trigger.of(result, Reason.DELETED))  # the watch's word of it may pass for our echo
-            if assign(result, self._state.instance.shards) != self._state.partition.me:
-                self._state.partition.reconsider(self._served.owned.slot, Trigger.of(result, Reason.MODIFIED))
+                self._served.enqueue(Trigger.of(result, Reason.DELETED))  # the watch event may be taken for our echo
+            if assign(result, self._instance.shards) != self._served.partition.me:
+                self._served.partition.reconsider(self._served.owned.slot, Trigger.of(result, Reason.MODIFIED))
         return self.witness.read(await edit.settle(result) if edit else result)
 
     async def delete(
@@ -200,7 +193,7 @@ class Context(Reader):
             return
         cache = self._children.caches.get(resolved)
         child = cache.store.get(key) if cache else None
-        if child and child.meta.labels.get(self._state.instance.marks.parent) == self._served.parent:
+        if child and child.meta.labels.get(self._instance.marks.parent) == self._served.parent_label:
             await self._children.delete(child)
         else:
             await self._client.delete(resolved, key, self._guard)
@@ -235,17 +228,15 @@ class Context(Reader):
 
     async def event(self, reason: str, message: str, *, warning: bool = False) -> None:
         """Record an Event on the object. A repeat raises the count of the first."""
-        await self._state.instance.recorder.record(
-            self._served.obj, reason, message, warning=warning, guard=self._guard
-        )
+        await self._instance.recorder.record(self._served.obj, reason, message, warning=warning, guard=self._guard)
 
     @property
     def _parent_labels(self) -> ParentLabels:
-        selected = keys_selected_by(self._state.instance.shards, self._served.primary.kind.group_kind)
+        selected = keys_selected_by(self._instance.shards, self._served.primary.kind.group_kind)
         return ParentLabels(without_marks(self._labels), selected)
 
     def _label_copies(self, kind: Kind) -> LabelCopies:
-        by_operator = self._state.instance.all_shards.by_operator
+        by_operator = self._instance.all_shards.by_operator
         assigning = keys_selected_by((it for shards in by_operator.values() for it in shards.values()), kind.group_kind)
         return LabelCopies(self._parent_labels, self._labels_read, assigning, self._children.workloads)
 

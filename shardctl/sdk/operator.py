@@ -17,8 +17,8 @@ if TYPE_CHECKING:  # declaring an operator needs neither the client nor pydantic
     from pydantic import BaseModel
 
     from shardctl.sdk.reader import Reader
+    from shardctl.sdk.resource import Object
     from shardctl.sdk.schema.codec import Codec
-    from shardctl.sdk.typed import Object
 
 # A handover waits for the running hook, so one that hangs must end some time. Five minutes is what Helm allows a
 # release, and ten times the limit on one API request.

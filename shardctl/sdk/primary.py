@@ -1,27 +1,21 @@
 """A primary kind, once discovery has said what its declaration means in this cluster."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
-from shardctl.children.kinds import with_declared
+from shardctl.children.served_parent import ParentKind
 from shardctl.kube.client import Client, Query
 from shardctl.model.errors import BadInput, UnknownKind
 from shardctl.model.fields import FieldSelector
 from shardctl.model.labels import Selector
 from shardctl.model.names import Marks
-from shardctl.model.objects import Kind, StoredObject
+from shardctl.model.objects import StoredObject
 from shardctl.model.step import is_paused
 from shardctl.sdk.declaration import Declaration, Watch
 
-_ROOM_FOR_ANNOTATIONS, _ROOM_FOR_OBJECT = 250_000, 1_400_000  # bytes, a little short of Kubernetes' limits
-
 
 @dataclass(frozen=True, eq=False)
-class PrimaryKind:
+class PrimaryKind(ParentKind):
     resource: Declaration
-    kind: Kind
-    marks: Marks
-    owns: dict[Kind, Query]
     reads: tuple[Query, ...]
 
     @classmethod
@@ -43,25 +37,18 @@ class PrimaryKind:
             except UnknownKind:
                 if not resource.owns_any:  # what a chart might make need not exist in this cluster
                     raise
-        return cls(resource, kind, marks, owns, tuple([await query(watch) for watch in resource.reads]))
-
-    @property
-    def watched_from_the_start(self) -> dict[Kind, Query]:
-        return {} if self.resource.owns_any else self.owns
-
-    @cached_property
-    def kinds_note(self) -> str:
-        return with_declared("", self.watched_from_the_start)
-
-    def annotations_due(self, obj: StoredObject) -> dict[str, str]:
-        """What makes the object list the kinds under `owns`, for a version of the operator that lacks one of them."""
-        note = obj.meta.annotations.get(self.marks.kinds, "")
-        if not self.kinds_note or note == self.kinds_note:
-            return {}
-        due = with_declared(note, self.watched_from_the_start)
-        others = sum(len(key.encode()) + len(value.encode()) for key, value in obj.meta.annotations.items())
-        has_room = others + len(due) < _ROOM_FOR_ANNOTATIONS and len(obj.raw) < _ROOM_FOR_OBJECT
-        return {self.marks.kinds: due} if due != note and has_room else {}
+        return cls(
+            kind,
+            marks,
+            owns,
+            resource.owns_any,
+            resource.watch_if,
+            resource.sdk_ownership,
+            "finalize" in resource.hooks,
+            resource.previous_finalizers,
+            resource,
+            tuple([await query(watch) for watch in resource.reads]),
+        )
 
     @property
     def has_rules(self) -> bool:
@@ -75,20 +62,6 @@ class PrimaryKind:
     def halted(self, obj: StoredObject) -> bool:
         """Whether it is paused or being deleted, so that no daemon may run for it."""
         return bool(obj.meta.deletion_timestamp) or is_paused(obj)
-
-    def our_finalizers(self, obj: StoredObject) -> list[str]:
-        ours = (self.marks.finalizer, *self.resource.previous_finalizers)
-        return [name for name in obj.meta.finalizers if name in ours]
-
-    def finalizers_due(self, obj: StoredObject, *, needed: bool = False) -> list[str] | None:
-        """What a living object's finalizers should be changed to, if anything."""
-        ours = self.our_finalizers(obj)
-        needed = needed or bool(ours) or "finalize" in self.resource.hooks
-        # Garbage collection does not reach from a namespaced parent to a cluster-scoped child.
-        needed = needed or (self.kind.namespaced and not all(kind.namespaced for kind in self.watched_from_the_start))
-        if not needed or obj.meta.deletion_timestamp or ours == [self.marks.finalizer]:
-            return None
-        return [name for name in obj.meta.finalizers if name not in ours] + [self.marks.finalizer]
 
     def wakes(self, old: StoredObject, new: StoredObject) -> bool:
         if self.edited(old, new) or (self.kinds_note and _lost(self.marks.kinds, old, new)):

@@ -1,39 +1,37 @@
 """Reads that keep to the shard's scope."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Generator, Iterable, Mapping, Sequence
 from typing import Any
 
-from shardctl.hooks.redaction import SecretRedactor
 from shardctl.kube.cache import Cache
-from shardctl.kube.client import Client, Query
+from shardctl.kube.client import Query
 from shardctl.model.errors import BadInput, OutOfScope
 from shardctl.model.labels import Selector
 from shardctl.model.namespaces import EVERYWHERE, Namespaces, SomeNamespaces
 from shardctl.model.objects import Json, Kind, StoredObject
 from shardctl.sdk.declaration import check_subresource
-from shardctl.sdk.reads import Reads
-from shardctl.sdk.wake import Waker, Woken
+from shardctl.sdk.redaction import SecretRedactor
+from shardctl.sdk.runtime import Runtime
+
+
+class _NothingToAwait:
+    """What `wake` returns. A reader's other methods are awaited, so `wake` may be too."""
+
+    def __await__(self) -> Generator[None, None, None]:
+        yield from ()
 
 
 class Reader:
     """`get`, `list` and `wake`, for the lifespan's background jobs. A hook's `Context` has them too."""
 
-    def __init__(
-        self,
-        client: Client,
-        reads: Reads,
-        waker: Waker,
-        shard: str,
-        scope: Callable[[], Namespaces],
-        witness: SecretRedactor,
-    ) -> None:
+    def __init__(self, runtime: Runtime, witness: SecretRedactor) -> None:
         self.witness = witness
-        self._client = client
-        self._reads = reads
-        self._waker = waker
-        self._scope = scope
-        self.shard = shard
-        self.home = reads.home
+        self._runtime = runtime
+        self._instance = runtime.instance
+        self._client = runtime.instance.client
+        self._reads = runtime.reads
+        self.shard = runtime.instance.shard_name
+        self.home = self._client.namespace
 
     async def get(
         self, api_version: str, kind: str, name: str, namespace: str | None = None, *, subresource: str | None = None
@@ -65,7 +63,7 @@ class Reader:
         within = None if namespace is None else self._place(resolved, namespace, reading=True) or None
         self._note_read(resolved, within, None)
         query = Query(resolved, Selector.coerce(labels))
-        namespaces = SomeNamespaces.of(within) if within else self._scope()
+        namespaces = SomeNamespaces.of(within) if within else self._instance.namespaces()
         found = self._from_a_watch(query, namespaces if resolved.namespaced else EVERYWHERE) if cached else None
         return [
             self.witness.read(obj) for obj in (await self._client.find(query, namespaces) if found is None else found)
@@ -78,8 +76,8 @@ class Reader:
 
     def wake(self, api_version: str, kind: str, name: str, namespace: str | None = None) -> Awaitable[None]:
         """Have an object reconciled, if this instance serves it. Any thread may call it, and it need not be awaited."""
-        self._waker.wake(api_version, kind, name, namespace or self._own_namespace())
-        return Woken()
+        self._runtime.wake(api_version, kind, name, namespace or self._own_namespace())
+        return _NothingToAwait()
 
     def _from_a_watch(self, query: Query, namespaces: Namespaces) -> Sequence[StoredObject] | None:
         targets = namespaces.targets
@@ -100,8 +98,9 @@ class Reader:
         namespace = namespace or own
         if not namespace:
             raise BadInput(f"{kind.name} is namespaced, and there is no namespace to default to here. Name one.")
-        scope = self._scope()
-        if namespace == own or namespace in scope or (reading and namespace == self.home and self._reads.at_home(kind)):
+        scope = self._instance.namespaces()
+        readable = namespace == self.home and self._reads.readable_in_operator_namespace(kind)
+        if namespace == own or namespace in scope or (reading and readable):
             return namespace
         remedy = "Add the namespace to the Shard."
         if namespace == self.home:
@@ -118,4 +117,4 @@ class Reader:
         return self._reads.of(kind)
 
     def _note_read(self, kind: Kind, namespace: str | None, name: str | None) -> None:
-        """A background job has nothing to be woken."""
+        """A background job has no object to enqueue when what it has read changes."""

@@ -1,10 +1,14 @@
-"""A primary kind, as its author registers hooks on it."""
+"""A primary kind, as its author registers hooks on it, and the typed object that those hooks may be given."""
 
 import inspect
 from collections.abc import Awaitable, Callable, Collection
-from typing import TYPE_CHECKING, Generic, TypeVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Generic
+
+from typing_extensions import TypeVar
 
 from shardctl.model.errors import BadInput
+from shardctl.model.objects import Json
 from shardctl.sdk.declaration import AnyHook, Declaration, HookName, Requeue, Timer, check_seconds
 
 if TYPE_CHECKING:  # declaring an operator needs no client, which is slow to import
@@ -13,6 +17,8 @@ if TYPE_CHECKING:  # declaring an operator needs no client, which is slow to imp
 ObjT = TypeVar("ObjT")  # what its hooks get: a dict, or an `Object`
 _R = TypeVar("_R", bound=Awaitable[Requeue | None])
 Hook = Callable[[ObjT, "Context"], _R]
+SpecT = TypeVar("SpecT", covariant=True)
+StatusT = TypeVar("StatusT", covariant=True, default=Json)
 
 
 class Resource(Declaration, Generic[ObjT]):
@@ -86,3 +92,19 @@ def check_arguments(hook: Callable[..., object], what: str, *arguments: str) -> 
 def _unique(name: str, taken: Collection[str]) -> str:
     """A name that no other hook has, as hooks that are made in a loop share theirs."""
     return f"{name}-{len(taken) + 1}" if name in taken else name
+
+
+@dataclass(frozen=True)
+class Object(Generic[SpecT, StatusT]):
+    """A primary object, read with its resource's models."""
+
+    name: str
+    namespace: str  # "" if it is cluster-scoped
+    uid: str
+    labels: dict[str, str]  # without shardctl's. Copy `ctx.labels`, which leaves out more
+    annotations: dict[str, str] = field(repr=False)
+    spec: SpecT = field(repr=False)
+    # None only while the model refuses it, as when a required field is unwritten. With `Any` for that None, a status
+    # whose fields all have defaults needs no check, and its fields are checked all the same.
+    status: StatusT | Any = field(repr=False)
+    raw: Json = field(repr=False)

@@ -14,28 +14,28 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-from shardctl.hooks.redaction import SecretRedactor
-from shardctl.hooks.served import ServedObject
-from shardctl.hooks.state import PartitionState
 from shardctl.instance.outcomes import error_text
+from shardctl.instance.watchdog import Watchdog
 from shardctl.model.errors import BadInput, LeaseLost
+from shardctl.sdk.redaction import SecretRedactor
+from shardctl.sdk.served import ServedObject
 
 T = TypeVar("T")
 
 
 async def in_thread(
-    state: PartitionState,
+    watchdog: Watchdog,
     served: ServedObject,
     witness: SecretRedactor,
     daemon: asyncio.Task[None] | None,
     call: "partial[T]",
 ) -> T:
     """Cancelling this leaves the thread running, and among the object's `unfinished` work."""
-    lease, slot = state.partition.lease, served.owned.slot
+    lease, slot = served.partition.lease, served.owned.slot
     function = getattr(call.func, "__name__", type(call.func).__name__)
     if inspect.iscoroutinefunction(call):
         raise BadInput(f"{function} is async, so it needs no thread. Await it.")
-    if served.unfinished.closed or time.monotonic() >= lease.last_moment:
+    if served.closed or time.monotonic() >= lease.last_moment:
         raise LeaseLost(f"{slot} has left this instance, so no thread is started for it.")
     loop = asyncio.get_running_loop()
     ended: asyncio.Future[None] = loop.create_future()
@@ -50,14 +50,14 @@ async def in_thread(
         with contextlib.suppress(RuntimeError):  # the event loop has closed
             loop.call_soon_threadsafe(ended.set_result, None)
 
-    def log_unheard(_: object) -> None:
+    def log_abandoned_error(_: object) -> None:
         if error := outcome.exception():
-            log, text = state.partition.cache_group.log, witness.redact(error_text(error))
+            log, text = served.partition.log, witness.redact(error_text(error))
             log.warning("an abandoned thread failed", object=str(slot), function=function, error=text)
 
     name = f"the thread {function}"
     guard = contextlib.ExitStack()
-    guard.enter_context(state.operator.watchdog.guarding(lease, f"{name} of {slot}", cancellable=False))
+    guard.enter_context(watchdog.guarding(lease, f"{name} of {slot}", cancellable=False))
     work = partial(contextvars.copy_context().run, call)
     try:
         # A daemon thread, because the process must be able to end while one hangs.
@@ -69,6 +69,6 @@ async def in_thread(
     try:
         await asyncio.wait([ended])
     except asyncio.CancelledError:
-        ended.add_done_callback(log_unheard)
+        ended.add_done_callback(log_abandoned_error)
         raise
     return outcome.result()

@@ -1,7 +1,6 @@
 import pytest
 
-from shardctl.children.label_copies import LabelCopies
-from shardctl.children.parent_labels import ParentLabels
+from shardctl.children.label_copies import LabelCopies, ParentLabels
 
 PART_OF = "applyset.kubernetes.io/part-of"
 APP, TEAM_A, TEAM_B, TRACKED = {"app": "web"}, {"team": "a"}, {"team": "b"}, {PART_OF: "x"}

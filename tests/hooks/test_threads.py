@@ -90,7 +90,7 @@ def test_what_comes_next_waits_for_a_thread_whose_hook_has_ended(cluster, ns, ca
 
 
 def test_a_thread_that_holds_its_object_is_reported_and_ends_only_the_instance_of_a_test(cluster, ns, monkeypatch):
-    monkeypatch.setattr("shardctl.hooks.active_reconciles._LONG_SECONDS", 0)
+    monkeypatch.setattr("shardctl.hooks.dispatcher._LONG_SECONDS", 0)
     gate, (relay, kubeconfig) = ClaimController(), cluster.relay()
     probe = Probe(lambda obj, ctx: ctx.in_thread(gate.block), timeout=0.05)
     cluster.apply(site("web", ns))

@@ -1,7 +1,6 @@
 import asyncio
 
 from shardctl.instance.queue import Queue
-from shardctl.model.errors import ApiError
 
 
 async def drain(queue, count):
@@ -63,27 +62,19 @@ async def test_the_backlog_gets_turns_while_fresh_changes_keep_coming():
     assert "old" in [key for key, _ in await drain(queue, 10)]
 
 
-async def test_a_retry_waits_as_long_as_a_server_that_throttles_asks():
-    queue = Queue("test")
-    assert queue.retry("a", "", error=ApiError(429, "TooManyRequests", "", 4)) == 4
-    queue.close()
-
-
-async def test_backoff_doubles_for_each_key_up_to_a_limit_and_starts_afresh_on_success():
-    queue = Queue("test")
-    pauses = [queue.retry("a", "") for _ in range(2000)]
-    assert pauses[:3] == [0.005, 0.01, 0.02] and pauses[-1] == 1000
-    assert queue.retry("b", "") == 0.005
-    assert queue.retry("a", "", longest=10) == 10
-    queue.succeeded("a")
-    assert queue.retry("a", "") == 0.005
-    queue.close()
-
-
 async def test_a_timer_fires_unless_the_key_is_worked_on_first():
     queue = Queue("test")
     queue.add_after("a", "timer", 0.001)
     queue.add("a", "change")
     queue.add_after("b", "timer", 0.002)
     assert await asyncio.wait_for(drain(queue, 2), 60) == [("a", "change"), ("b", "timer")]
+    assert await is_empty(queue)
+
+
+async def test_a_timer_that_is_cancelled_does_not_fire():
+    queue = Queue("test")
+    queue.retry("a", "retry", 0.001)
+    queue.cancel_timer("a")
+    queue.retry("b", "retry", 0.002)
+    assert await asyncio.wait_for(drain(queue, 1), 60) == [("b", "retry")]
     assert await is_empty(queue)

@@ -117,7 +117,7 @@ def test_no_hook_starts_or_ends_while_the_claim_is_being_put_back(cluster, ns):
 
 
 def test_a_deleted_object_is_not_reconciled_while_its_holder_has_yet_to_read_it(cluster, ns, monkeypatch):
-    monkeypatch.setattr("shardctl.instance.state._RESTORES_AT_ONCE", 0)  # the read never gets its turn
+    monkeypatch.setattr("shardctl.instance.instance._RESTORES_AT_ONCE", 0)  # the read never gets its turn
     probe = Probe()
     serve(cluster, probe, "a")
     [web] = cluster.apply(site("web", ns, team="a"))

@@ -1,13 +1,13 @@
-"""What a workload with no restamp step, such as the gateway, sees of a stripped claim."""
+"""What a workload with no step that relabels children, such as the gateway, sees of a stripped claim."""
 
 import asyncio
 import contextlib
 
 import pytest
 
-from shardctl.instance.instance import open_instance
+from shardctl.instance.competing import competing
+from shardctl.instance.instance import Settings, open_instance
 from shardctl.instance.registration import ShardRequest
-from shardctl.instance.state import Settings
 from shardctl.kube.client import connect
 from shardctl.kube.credentials import Source
 from shardctl.model.labels import Selector
@@ -27,8 +27,8 @@ class Recorder:
         self.owned, self.changes, self.stopped = {}, [], []
         self.finished = ClaimController()
 
-    def review(self):
-        return []
+    def review(self, namespaces):
+        pass
 
     def delays(self):
         return [], None
@@ -65,7 +65,10 @@ def workload(cluster):
         request, settings = ShardRequest("a", Scope(Selector.parse("team=a"))), Settings(Timing(3600), 20, 8)
         async with connect(Source(str(cluster.kubeconfig))) as client:
             kinds = {await client.discovery.kind(*SITE): Selector()}
-            async with open_instance(client, "sites", kinds, request, settings) as it, it.competing(lambda _: recorder):
+            async with (
+                open_instance(client, "sites", kinds, request, settings) as it,
+                competing(it, lambda _: recorder),
+            ):
                 await asyncio.Event().wait()
 
     with contextlib.closing(LoopThread()) as thread:

@@ -4,34 +4,34 @@ import asyncio
 from typing import Any
 
 from shardctl.hooks.calling import argument
-from shardctl.hooks.served import ServedObject
-from shardctl.hooks.state import PartitionState
 from shardctl.instance.trigger import Reason, Trigger
 from shardctl.model.errors import BadInput
 from shardctl.model.objects import Json, Kind, StoredObject
 from shardctl.sdk.context import Context
+from shardctl.sdk.runtime import Runtime
+from shardctl.sdk.served import ServedObject
 
 
-class SideContext(Context):
-    _quiet = False  # what it changes of its object is news to reconcile
+class BackgroundContext(Context):
+    _quiet = False  # what it changes of its object triggers a reconcile
 
-    def __init__(self, state: PartitionState, served: ServedObject, why: Reason) -> None:
+    def __init__(self, runtime: Runtime, served: ServedObject, why: Reason) -> None:
         trigger = Trigger.of(served.owned.slot, why)
-        super().__init__(state, served, served.obj, trigger, applier="timer" if why is Reason.TIMER else "daemon")
+        super().__init__(runtime, served, served.obj, trigger, applier="timer" if why is Reason.TIMER else "daemon")
 
     async def prune(self) -> None:
         raise BadInput("prune() in a timer or a daemon would delete the children of reconcile. Call it in reconcile.")
 
     def _note_read(self, kind: Kind, namespace: str | None, name: str | None) -> None:
-        """Only what `reconcile` has read wakes it."""
+        """Only what `reconcile` has read triggers a reconcile."""
 
 
-class DaemonContext(SideContext):
+class DaemonContext(BackgroundContext):
     """It keeps the object that its daemon was given up to date, in place."""
 
-    def __init__(self, state: PartitionState, served: ServedObject, keeper: asyncio.Task[None]) -> None:
-        super().__init__(state, served, Reason.DAEMON)
-        self._daemon = keeper
+    def __init__(self, runtime: Runtime, served: ServedObject, supervisor: asyncio.Task[None]) -> None:
+        super().__init__(runtime, served, Reason.DAEMON)
+        self._daemon = supervisor
         self.witness.lasting = True
         self._given: dict[str, Any] = {}  # the dict itself, or the attributes of the `Object`
 

@@ -1,9 +1,10 @@
 """Records the Secrets and 403s that a hook saw, to redact and explain its error."""
 
 import contextlib
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 
 import msgspec
+from cachetools import FIFOCache
 
 from shardctl.instance.outcomes import error_text
 from shardctl.model.errors import ApiError, PermanentError, ShardctlError
@@ -13,8 +14,29 @@ from shardctl.proxy.redaction import HashedValues, Redactor, Span, forms_of, spa
 _MAX_CAUSES = 10
 # A hook may keep a Secret's value for a later run, so the process remembers some. Each adds to the cost of a failure.
 _KEPT_NAMESPACES, _KEPT_IN_EACH, _KEPT_BYTES = 256, 32, 16_384
-_WHOLE_SECRETS = 1024  # that a lasting witness keeps. It keeps hashes of the others
+_WHOLE_SECRETS = 1024  # that a lasting redactor keeps. It keeps hashes of the others
 _ENDED_PROGRAMS = 4  # likewise
+
+
+class _KeptSecrets:
+    """The Secrets that earlier runs have read. Past a limit, the one that was read longest ago is dropped."""
+
+    def __init__(self) -> None:
+        self._shared: FIFOCache[Key, bytes] = FIFOCache(_KEPT_IN_EACH)
+        self._by_namespace: FIFOCache[str, FIFOCache[Key, bytes]] = FIFOCache(_KEPT_NAMESPACES)
+
+    def add(self, secret: StoredObject, namespace: str) -> None:
+        """With no `namespace`, the hooks of any object may have its value."""
+        kept = self._shared
+        if namespace:
+            kept = self._by_namespace.pop(namespace) if namespace in self._by_namespace else FIFOCache(_KEPT_IN_EACH)
+            self._by_namespace[namespace] = kept
+        kept.pop(secret.key, None)
+        kept[secret.key] = secret.raw
+
+    def bodies(self, namespace: str) -> list[bytes]:
+        own: Mapping[Key, bytes] = self._by_namespace.get(namespace, {})
+        return [*self._shared.values(), *own.values()]
 
 
 class SecretRedactor:
@@ -30,7 +52,7 @@ class SecretRedactor:
         self._secrets: dict[Hashable, bytes] = {}  # the one that was seen longest ago comes first
         self._earlier = HashedValues()
         self._namespace: str | None = None  # of the hook's own object, which is the first that it is shown
-        self._kept: dict[str, dict[Key, bytes]] = {}  # the process's: what earlier runs have read, by namespace
+        self._kept: _KeptSecrets = process._kept if process else _KeptSecrets()
 
     def read(self, obj: StoredObject) -> Json:
         """Return the object for a hook."""
@@ -39,7 +61,7 @@ class SecretRedactor:
         if obj.kind.resource == "secrets":
             if self._process and len(obj.raw) <= _KEPT_BYTES:
                 # One from outside the object's namespace may be shared by all objects.
-                self._process._keep(obj, self._namespace if obj.meta.namespace == self._namespace else "")
+                self._kept.add(obj, self._namespace if obj.meta.namespace == self._namespace else "")
             self._saw(obj.key, obj.raw)
         return obj.to_dict()
 
@@ -93,20 +115,9 @@ class SecretRedactor:
     def _spans(self, text: str) -> Iterator[Span]:
         bodies = set(self._secrets.values())
         if process := self._process:
-            for source in (process._secrets, process._kept.get("", {}), process._kept.get(self._namespace or "", {})):
-                bodies.update(source.values())
+            bodies.update(process._secrets.values(), self._kept.bodies(self._namespace or ""))
             yield from process._earlier.spans(text)
         yield from spans_of(forms_of({value for body in bodies for value in values_in(body)}), text)
         yield from self._earlier.spans(text)
         for redactor in (*self._running, *self._ended):
             yield from redactor.spans(text)
-
-    def _keep(self, secret: StoredObject, namespace: str) -> None:
-        """Remember a Secret. Past the limit, the one that was read longest ago is dropped."""
-        kept = self._kept[namespace] = self._kept.pop(namespace, {})
-        kept.pop(secret.key, None)
-        kept[secret.key] = secret.raw
-        if len(kept) > _KEPT_IN_EACH:
-            del kept[next(iter(kept))]
-        if len(self._kept) > _KEPT_NAMESPACES:
-            del self._kept[next(name for name in self._kept if name)]

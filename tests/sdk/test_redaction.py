@@ -7,9 +7,9 @@ import sys
 import msgspec
 import pytest
 
-from shardctl.hooks.redaction import SecretRedactor
 from shardctl.model.objects import Kind, StoredObject
 from shardctl.proxy.redaction import HashedValues, Redactor, withhold
+from shardctl.sdk.redaction import SecretRedactor
 from shardctl.testing import wait_for
 from tests import kit
 from tests.probe import Probe, nothing

@@ -1,0 +1,148 @@
+"""Write an instance's problems to the cluster: as annotations on a partition's Lease, and as an Event on each object.
+
+While nothing is wrong it writes nothing. Annotations go with the next renewal of the Lease, which news brings forward.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable
+
+import msgspec
+
+from shardctl.health.problems import Cause
+from shardctl.health.store import FailureStreak, HealthStore
+from shardctl.kube.client import Client
+from shardctl.model.errors import ApiError, LeaseLost
+from shardctl.model.failure_event import EVENT, MENDED
+from shardctl.model.gateway import GatewayProblems
+from shardctl.model.health_report import HealthReport
+from shardctl.model.lease import BULLETIN, GATEWAY, GATEWAY_PROBLEMS, PROBLEMS, TOO_DEEP
+from shardctl.ownership.held_lease import HeldLease
+from shardctl.tasks import Pace, wait
+from shardctl.telemetry.logs import log
+
+_POLL_SECONDS = 1.0
+_BACKLOG_SECONDS = 10.0  # how old the backlog's figures may get, where renewals are further apart than that
+_MAX_LINES, _MAX_LINE_LENGTH, _MAX_TOO_DEEP = 50, 500, 100
+
+_REWRITE_SECONDS = 5.0
+_REFUSED_SECONDS = 60.0  # before an Event that the API server has refused is tried again
+_EXPIRY_SECONDS = 1500.0  # the API server deletes an Event after an hour
+# For the whole process: so many Events a second that bring news, or so many that only update a count.
+_NEWS_PER_SECOND, _UPDATES_PER_SECOND = 20, 5
+
+
+class HealthPublisher:
+    def __init__(
+        self, client: Client, operator: str, lease: HeldLease, store: HealthStore, shared: HealthStore, pace: Pace
+    ) -> None:
+        """`store` is the partition's. `shared` and `pace` are the instance's."""
+        self._client = client
+        self._operator = operator
+        self._lease = lease
+        self._store = store
+        self._shared = shared
+        self._pace = pace
+
+    def start(self, tasks: asyncio.TaskGroup, poll: Callable[[], None]) -> None:
+        """`poll` reports the problems that arise by time passing, such as a hook that runs for long."""
+        tasks.create_task(self._write_events())
+        tasks.create_task(self._annotate_health(poll))
+        tasks.create_task(self._annotate_gateway())
+
+    def annotate_problems(self) -> None:
+        """Call it after the `on_change` of either store."""
+        forbidden = self._store.messages(Cause.FORBIDDEN) + self._shared.messages(Cause.FORBIDDEN)
+        lines = "\n".join(_first_lines(" ".join(text.split())[:_MAX_LINE_LENGTH] for text in forbidden))
+        too_deep = "\n".join(sorted(self._store.messages(Cause.TOO_DEEP))[:_MAX_TOO_DEEP])
+        self._lease.note({PROBLEMS: lines or None, TOO_DEEP: too_deep or None})
+
+    async def _annotate_health(self, poll: Callable[[], None]) -> None:
+        lease, store = self._lease, self._store
+        published = _news(HealthReport(), None, None)
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            poll()
+            outages = tuple(_first_lines(sorted(store.messages(Cause.WATCH_FAILING))))
+            report = HealthReport(store.failing, store.not_accepted, tuple(store.long_runs), store.backlog, outages)
+            lease.note({BULLETIN: report.note})
+            if (news := _news(report, *map(lease.wanted[1].get, (PROBLEMS, TOO_DEEP)))) != published:
+                published = news
+                lease.hurry()
+
+    async def _annotate_gateway(self) -> None:
+        lease, shared = self._lease, self._shared
+        with shared.gateway_updates.including(asyncio.Event()) as updated:
+            while True:
+                await wait(updated, None)
+                problems = GatewayProblems(
+                    "".join(shared.messages(Cause.OPERATOR_DOWN)),
+                    tuple(shared.messages(Cause.HANDOVER_STUCK)),
+                    tuple(shared.messages(Cause.DELETE_WITHHELD)),
+                )
+                record = msgspec.json.encode(shared.gateway_record, order="deterministic").decode()
+                encoded = msgspec.json.encode(problems).decode() if problems != GatewayProblems() else None
+                serial = lease.wanted[0]
+                lease.note({GATEWAY: record, GATEWAY_PROBLEMS: encoded})
+                if lease.wanted[0] != serial:
+                    lease.hurry()
+
+    async def _write_events(self) -> None:
+        streaks = self._store.streaks
+        while True:
+            now = time.monotonic()
+            outdated = [
+                streak
+                for streak in streaks.values()
+                if now >= streak.next_write and (streak.event is not streak.written or now >= streak.expires)
+            ]
+            news = _in_fair_order(streak for streak in outdated if streak.is_news)[:_NEWS_PER_SECOND]
+            updates = sorted((streak for streak in outdated if not streak.is_news), key=lambda streak: streak.expires)
+            for streak in news + updates[: 1 if news else _UPDATES_PER_SECOND]:
+                await self._pace.wait(1 / (_NEWS_PER_SECOND if streak.is_news else _UPDATES_PER_SECOND))
+                if streaks.get(streak.key) is streak:
+                    await self._write_event(streak)
+            if not streaks:
+                await wait(self._store.streak_began, None)
+            elif len(news) < _NEWS_PER_SECOND:
+                await asyncio.sleep(0.5)
+
+    async def _write_event(self, streak: FailureStreak) -> None:
+        """The write is not among the object's `InFlightWrites`, so that no handover waits for it."""
+        event, pause = streak.event, _REWRITE_SECONDS
+        before, streak.written = streak.written, event  # the object may recover while the write is in flight
+        try:
+            await self._client.apply(EVENT, event.manifest(streak.obj, self._operator), self._lease.check)
+            streak.expires = time.monotonic() + _EXPIRY_SECONDS
+        except LeaseLost:
+            pass
+        except ApiError as error:
+            log.warning("event not recorded", object=str(streak.key), reason=event.reason, error=str(error))
+            streak.written = before
+            pause = _REWRITE_SECONDS if error.in_doubt or error.status == 429 else _REFUSED_SECONDS
+        streak.next_write = time.monotonic() + pause
+        if event.reason == MENDED and self._store.streaks.get(streak.key) is streak:
+            del self._store.streaks[streak.key]
+
+
+def _first_lines(lines: Iterable[str]) -> list[str]:
+    """As many lines as a Lease has room for. The line for the rest names no namespace, so every team is shown it."""
+    unique = list(dict.fromkeys(lines))
+    more = [f"There are {len(unique) - _MAX_LINES} more cases, which its log has."] if len(unique) > _MAX_LINES else []
+    return unique[:_MAX_LINES] + more
+
+
+def _news(report: HealthReport, *annotations: str | None) -> object:
+    """What is worth an early renewal when it changes. A hook that is slow but not stuck is healthy."""
+    stuck = [run for run in report.running if run.stuck]
+    backlog = report.backlog and time.monotonic() // _BACKLOG_SECONDS
+    return report.failing, report.refused, report.blind, stuck, backlog, annotations
+
+
+def _in_fair_order(streaks: Iterable[FailureStreak]) -> list[FailureStreak]:
+    """Alternate between namespaces, newest first, so that a flood of failures does not delay a later one's Event."""
+    by_namespace: dict[str, list[FailureStreak]] = {}
+    for streak in reversed(list(streaks)):
+        by_namespace.setdefault(streak.obj.meta.namespace, []).append(streak)
+    ranked = ((rank, streak) for each in by_namespace.values() for rank, streak in enumerate(each[:_NEWS_PER_SECOND]))
+    return [streak for _, streak in sorted(ranked, key=lambda pair: pair[0])]

@@ -1,0 +1,196 @@
+"""Timers and daemons: the work on an object that goes on between its reconciles.
+
+A timer waits in the queue as a job of its own, so it never overlaps another job of its object. A daemon has a task.
+"""
+
+import asyncio
+import time
+
+from shardctl.hooks import retry
+from shardctl.hooks.background_context import BackgroundContext, DaemonContext
+from shardctl.hooks.calling import argument, call_hook
+from shardctl.hooks.retry import Action, Failed, Interrupted, RunResult, Succeeded, next_action
+from shardctl.instance.outcomes import Outcome, error_text
+from shardctl.instance.trigger import Reason, Trigger
+from shardctl.model.errors import LeaseLost
+from shardctl.model.step import Reconcile, next_step
+from shardctl.sdk.context import Context
+from shardctl.sdk.declaration import AnyHook, Requeue, Timer
+from shardctl.sdk.runtime import Runtime
+from shardctl.sdk.served import Job, ServedObject
+from shardctl.tasks import background
+
+_STEADY_SECONDS = 10.0  # a daemon that has run for this long no longer counts as failing
+_CANCELLED_ITSELF = "It cancelled its own task."
+
+
+def start_timers(served: ServedObject) -> None:
+    """Start each timer that is stopped. Its first run is at once, so that moves cannot starve a long period."""
+    for timer in served.primary.resource.timers:
+        if timer not in served.timers:
+            served.timers[timer] = 0
+            served.queue.add(Job(served, timer), Trigger.of(served.owned.slot, Reason.TIMER), backlog=True)
+
+
+def stop_timers(served: ServedObject) -> None:
+    for timer in served.primary.resource.timers:
+        _stop_timer(served, timer)
+        _report_success(served, f"timer {timer.name}")
+
+
+async def run_timer(runtime: Runtime, served: ServedObject, timer: Timer, trigger: Trigger) -> None:
+    if timer not in served.timers or not _timer_may_run(served):
+        _stop_timer(served, timer)
+        return
+    started, source, ctx = time.monotonic(), f"timer {timer.name}", BackgroundContext(runtime, served, Reason.TIMER)
+
+    def conclude(result: RunResult) -> None:
+        action = next_action(result, retry.timer_policy(timer.every), served.timers.get(timer, 0))
+        _report(served, source, ctx, result, action)
+        if action.delay is None:
+            _stop_timer(served, timer)
+        elif timer in served.timers:  # it may have been stopped while it ran
+            served.timers[timer] = action.failures
+            (served.queue.retry if action.is_retry else served.queue.add_after)(
+                Job(served, timer), trigger, action.delay
+            )
+
+    try:
+        with runtime.watchdog.guarding(
+            served.partition.lease, f"the {source} of {served.owned.slot}", cancellable=True
+        ):
+            obj = argument(served, served.obj, ctx)
+            requeue = await call_hook(source, timer.hook, obj, ctx, served.primary.resource.timeout)
+    except Exception as error:
+        leaving = isinstance(error, LeaseLost) and not served.stays
+        conclude(Interrupted() if leaving else Failed(error, forbidden=ctx.witness.refusal(error) is not None))
+    except asyncio.CancelledError:
+        conclude(Failed(RuntimeError(_CANCELLED_ITSELF)) if served.stays else Interrupted())
+        raise
+    else:
+        ctx.log.debug("timer", name=timer.name, seconds=round(time.monotonic() - started, 3))
+        conclude(Succeeded(requeue.after if requeue else timer.every))
+
+
+def _timer_may_run(served: ServedObject) -> bool:
+    """If it may not, the next reconcile starts it again."""
+    partition, obj = served.partition, served.obj
+    if not served.stays or obj.too_deep:
+        return False
+    if not isinstance(next_step(obj, partition.me, partition.instance.shards, partition.marks), Reconcile):
+        served.enqueue(Trigger.of(obj, Reason.MODIFIED))  # the watch may never show the change, if it is soon undone
+        return False
+    if not served.is_accepted:
+        served.enqueue(Trigger.of(obj, Reason.MODIFIED))  # a reconcile's patch of its own object triggers nothing
+    return served.is_accepted
+
+
+def _stop_timer(served: ServedObject, timer: Timer) -> None:
+    served.timers.pop(timer, None)
+    served.queue.cancel_timer(Job(served, timer))
+
+
+def start_daemons(runtime: Runtime, served: ServedObject) -> None:
+    unfinished = served.unfinished
+    for name, hook in served.primary.resource.daemons.items():
+        if name not in unfinished.daemons and _daemon_may_run(served):
+            supervisor = served.partition.tasks.create_task(_supervise_daemon(runtime, served, name, hook))
+            unfinished.daemons = {**unfinished.daemons, name: supervisor}
+
+
+def stop_daemons(served: ServedObject) -> None:
+    """Cancel them. They are among the object's `unfinished` work until they have ended."""
+    served.unfinished.cancel_daemons()
+    for name in served.primary.resource.daemons:
+        _report_success(served, f"daemon {name}")
+
+
+def update_daemons(served: ServedObject) -> None:
+    """Bring the object that each daemon was given up to date."""
+    for supervisor, update in served.daemon_updates:
+        if supervisor in served.unfinished.daemons.values():
+            update()
+
+
+def _daemon_may_run(served: ServedObject) -> bool:
+    return served.stays and not served.primary.halted(served.obj)
+
+
+async def _supervise_daemon(runtime: Runtime, served: ServedObject, name: str, hook: AnyHook) -> None:
+    me, unfinished, source, failures = asyncio.current_task(), served.unfinished, f"daemon {name}", 0
+    assert me is not None
+    while _daemon_may_run(served):
+        started, ctx = time.monotonic(), DaemonContext(runtime, served, me)
+        async with background() as tasks:  # in a task of its own, so that it cannot swallow this one's cancellation
+            run = tasks.create_task(_run_daemon(runtime, served, source, hook, ctx, me))
+            if not (await asyncio.wait([run], timeout=_STEADY_SECONDS))[0]:
+                _report_success(served, source)
+                await asyncio.wait([run])
+        ended = RuntimeError(_CANCELLED_ITSELF) if run.cancelled() else run.result()
+        if isinstance(ended, Exception):
+            result: RunResult = Failed(ended, ran_for=time.monotonic() - started)
+        else:
+            result = Succeeded(ended.after if ended else None)
+        action = next_action(result, retry.DAEMON, failures)
+        _report(served, source, ctx, result, action)
+        if ended is None:
+            ctx.log.debug("daemon returned", name=name)
+            return
+        if action.delay is None:
+            break
+        failures = action.failures
+        await asyncio.sleep(action.delay)
+        while threads := unfinished.threads_of(me):
+            await asyncio.wait(threads)
+    # The next successful reconcile starts it again.
+    unfinished.daemons = {other: task for other, task in unfinished.daemons.items() if task is not me}
+
+
+async def _run_daemon(
+    runtime: Runtime,
+    served: ServedObject,
+    source: str,
+    hook: AnyHook,
+    ctx: DaemonContext,
+    supervisor: asyncio.Task[None],
+) -> Exception | Requeue | None:
+    if not _daemon_may_run(served):  # the object may have been paused or moved since this task was made
+        return Requeue()
+    try:
+        with runtime.watchdog.guarding(
+            served.partition.lease, f"the {source} of {served.owned.slot}", cancellable=True
+        ):
+            given = ctx.first_argument()
+            served.daemon_updates += ((supervisor, ctx.follow),)
+            return await call_hook(source, hook, given, ctx, None)
+    except Exception as error:
+        if supervisor.cancelling() and not isinstance(error, LeaseLost):
+            ctx.log.error(f"{source} failed as it was stopped", error=ctx.witness.redact(error_text(error)))
+        return error
+    finally:
+        served.daemon_updates = tuple(each for each in served.daemon_updates if each[0] is not supervisor)
+
+
+def _report(served: ServedObject, source: str, ctx: Context, result: RunResult, action: Action) -> None:
+    """`source` is a role and a name, such as "timer measure"."""
+    if isinstance(result, Succeeded):
+        _report_success(served, source)
+    if not isinstance(result, Failed):
+        return
+    error, witness = result.error, ctx.witness
+    witness.work = f"The {source}"
+    served.failed(source, witness.tell(error))
+    forbidden = witness.refusal(error)
+    served.report_forbidden(source, forbidden.public if forbidden else None)
+    if action.delay is None:
+        details = {"error": witness.redact(error_text(error)), "retry": "after the next reconcile"}
+    else:
+        outcome = Outcome.failed(error, action.delay, witness.redact)
+        details = outcome.details | ({"exception": outcome.trace} if outcome.trace else {})
+    role, _, name = source.partition(" ")
+    served.partition.log.error(f"{role} failed", object=str(served.owned.slot), name=name, **details)
+
+
+def _report_success(served: ServedObject, source: str) -> None:
+    served.recovered(source)
+    served.report_forbidden(source, None)

@@ -1,0 +1,154 @@
+"""Run a partition while its Lease is held: keep its watches and annotations up to date, and drain it at the end."""
+
+import asyncio
+import contextlib
+import time
+from collections import Counter
+
+from shardctl.health.problems import Cause
+from shardctl.health.publisher import HealthPublisher
+from shardctl.health.store import CLAIM, WATCHES
+from shardctl.instance.caches import coverage, reach_of
+from shardctl.instance.claim_controller import ClaimController
+from shardctl.instance.instance import Instance
+from shardctl.instance.owned import Place
+from shardctl.instance.partition import HeldPartition
+from shardctl.instance.trigger import Reason
+from shardctl.instance.workload import OpenWorkload, Strategy, Workload
+from shardctl.model.errors import LeaseLost
+from shardctl.model.lease import REACH
+from shardctl.model.namespaces import NOWHERE, Namespaces
+from shardctl.model.phases import Phase
+from shardctl.model.shard import Partition, Shard
+from shardctl.model.watch_scope import WatchScope
+from shardctl.ownership.held_lease import HeldLease
+from shardctl.ownership.leases import shard_notes
+from shardctl.tasks import wait
+from shardctl.telemetry import metrics
+
+_OUTAGE_SECONDS = 10.0  # for which a watch must fail before it is reported
+
+
+class PartitionRunner:
+    # These exist once `serve` has begun, because they need the task group that ends with the Lease.
+    _partition: HeldPartition
+    _workload: Workload
+    _claims: ClaimController
+    _publisher: HealthPublisher
+
+    def __init__(
+        self, instance: Instance, me: Partition, lease: HeldLease, strategy: Strategy, scope: WatchScope
+    ) -> None:
+        """`scope` is the watch scope that was written on the Lease as it was taken."""
+        self._instance = instance
+        self._leases = instance.leases
+        self._me = me
+        self._lease = lease
+        self._strategy = strategy
+        self._log = instance.log.bind(partition=str(me))
+        self._changed = asyncio.Event()
+        self._shard_changes = instance.shard_changes  # the count at which objects were last assigned
+        self._stop_reason: str | None = None
+        self._stored = self._requested = scope  # what the Lease is known to have, and what it has been asked to have
+        self._covered = scope  # where the watches are
+        lease.on_change = self._changed.set
+
+    def stop(self, reason: str) -> None:
+        """Drain, and give the Lease up."""
+        self._stop_reason = self._stop_reason or reason
+        self._changed.set()
+
+    async def serve(self, open_workload: OpenWorkload, former: Namespaces) -> None:
+        """`former` are namespaces that the Shard once covered. They are listed once, to find our claims there."""
+        instance, held_lease = self._instance, self._lease
+        self._log.info("lease taken", lease=held_lease.lease.name)
+        gauge = metrics.leases_held.labels(instance.operator, self._me.shard)
+        with gauge.track_inprogress(), instance.reviews.including(self._changed), contextlib.ExitStack() as stack:
+            try:
+                async with held_lease.lasting() as tasks:
+                    self._start(tasks, open_workload)
+                    stack.callback(self._claims.close)
+                    self._review(former)
+                    while self._stop_reason is None:
+                        await wait(self._changed, None)
+                        self._review(NOWHERE)
+                    self._log.info("draining", reason=self._stop_reason)
+                    await self._claims.stopper.drain()
+                    if held_lease.work_left:  # leaving the block waits for its tasks, and no renewal should go on
+                        self._leases.let_expire(held_lease)
+            except LeaseLost:
+                self._log.warning("lease lost, work cancelled", lease=held_lease.lease.name, cause=held_lease.why_lost)
+                # Two retries are what is left of the time before anyone else may start.
+                deadline = time.monotonic() + 2 * instance.settings.timing.retry
+                await self._claims.stopper.stop_all(Reason.LEASE_LOST, deadline)
+            held_lease.trusted = self._claims.caches.vouched(self._covered, self._claims.trusted)
+            releasing = any(owned.phase is Phase.RELEASING for owned in self._partition.owned)
+        if held_lease.work_left:
+            self._log.warning("some work has not ended, so the lease is left to expire", lease=held_lease.lease.name)
+            self._leases.let_expire(held_lease)
+        elif releasing or held_lease.writes.can_land:
+            self._log.warning("a write may yet land, so the lease is left to expire", lease=held_lease.lease.name)
+            self._leases.let_expire(held_lease)
+        elif held_lease.good:
+            await self._leases.give_up(held_lease)
+            self._log.info("lease given up", lease=held_lease.lease.name, reason=self._stop_reason)
+
+    def _start(self, tasks: asyncio.TaskGroup, open_workload: OpenWorkload) -> None:
+        instance, lease = self._instance, self._lease
+        partition = self._partition = HeldPartition(instance, self._me, lease, tasks, self._changed.set)
+        self._workload = open_workload(partition)
+        self._claims = ClaimController(partition, self._workload, lease.trusted or self._covered)
+        tasks.create_task(self._claims.run())
+        self._publisher = HealthPublisher(
+            instance.client, instance.operator, lease, partition.report, instance.report, instance.failure_event_pace
+        )
+        self._publisher.start(tasks, self._report_delays)
+
+    def _report_delays(self) -> None:
+        report, groups = self._partition.report, (self._partition.cache_group, self._instance.cache_group)
+        report.long_runs, report.backlog = self._workload.delays()
+        report.set(Cause.WATCH_FAILING, WATCHES, [text for group in groups for text in group.outages(_OUTAGE_SECONDS)])
+
+    def _review(self, also: Namespaces) -> None:
+        instance, report, caches = self._instance, self._partition.report, self._claims.caches
+        shard = instance.shard
+        serving = shard if shard and self._me.number < shard.partitions else None
+        self._cover(serving, also)
+        if self._shard_changes != instance.shard_changes:
+            self._shard_changes = instance.shard_changes
+            self._claims.reassign()
+        self._workload.review(instance.namespaces() | caches.namespaces)
+        watches = caches.all + instance.workload_caches
+        report.set(Cause.FORBIDDEN, WATCHES, [text for cache in watches for text in cache.refusals])
+        report.set(Cause.FORBIDDEN, CLAIM, self._claims.refusal_messages)
+        if shard:
+            self._lease.note(shard_notes(shard))
+        self._publisher.annotate_problems()
+        if self._lease.asked_by and self._strategy.may_yield(self._me):
+            self.stop(f"asked by {self._lease.asked_by}")
+        elif serving is None and not self._partition.owned.places and all(cache.tried for cache in caches.all):
+            self.stop("the partition is retired")
+
+    def _cover(self, shard: Shard | None, also: Namespaces) -> None:
+        """Watch nowhere that the Lease does not name, and have the Lease name no more than is needed."""
+        claims, places, kinds = self._claims, self._partition.owned.places, self._instance.kinds
+        wanted = claims.caches.with_unlisted(coverage(shard, kinds, self._releasable(), also))
+        needed = reach_of(wanted) | reach_of(coverage(None, kinds, places, NOWHERE))
+        if self._lease.noted(REACH):
+            self._stored = self._requested
+        requested = self._requested | needed
+        if self._stored.includes(needed):
+            self._stored = self._covered = requested = needed
+            claims.trusted &= needed
+            claims.cover(shard, wanted)
+        if requested != self._requested:
+            self._requested = requested
+            self._lease.note({REACH: requested.note})
+            self._lease.hurry()
+
+    def _releasable(self) -> list[Place]:
+        """Where there are objects to hand over. Those whose release is forbidden are left to the coordinator."""
+        owned = self._partition.owned
+        forbidden = (owned.get(slot) for slot, error in self._claims.refusals.items() if error.reason == "Forbidden")
+        stopped = (each.slot for each in forbidden if each and each.phase in (Phase.STOPPED, Phase.RELEASING))
+        return list(owned.places - Counter((slot.kind, slot.namespace) for slot in stopped))

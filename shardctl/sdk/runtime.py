@@ -1,0 +1,111 @@
+"""What the hooks of a process share: the primary kinds, the caches of the kinds under `reads`, and the lifespan."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Hashable, Iterable
+from typing import Any
+
+from shardctl.children.served_parent import ServedParent
+from shardctl.instance.instance import Instance
+from shardctl.instance.trigger import ObjectKey, Trigger
+from shardctl.instance.watchdog import Abort, Watchdog
+from shardctl.kube.cache import Cache, CacheGroup
+from shardctl.kube.store import Change
+from shardctl.model.errors import BadInput
+from shardctl.model.namespaces import Namespaces, SomeNamespaces
+from shardctl.model.objects import GroupKind, Key, Kind, StoredObject
+from shardctl.sdk.primary import PrimaryKind
+from shardctl.sdk.redaction import SecretRedactor
+from shardctl.sdk.served import Dependents, ServedObject
+
+
+class Runtime:
+    def __init__(self, instance: Instance, primaries: list[PrimaryKind], abort: Abort) -> None:
+        self.instance = instance
+        self.primaries = {primary.kind: primary for primary in primaries}
+        self.dependents: Dependents = {}
+        self.reads = Reads(instance.cache_group, primaries, self.dependents)
+        self.witness = SecretRedactor()  # knows the Secrets that the lifespan has read
+        self.watchdog = Watchdog(instance.settings.timing, abort)
+        self.lifespan: Any = None  # what the lifespan hook has yielded
+        self.wake_handlers: set[Callable[[ObjectKey], None]] = set()  # one for each partition that is held
+        self._kinds = {kind.group_kind: kind for kind in self.primaries}
+        self._loop = asyncio.get_running_loop()
+
+    def wake(self, api_version: str, kind: str, name: str, namespace: str) -> None:
+        """`reader.wake`: have an object reconciled, if a partition serves it. Any thread may call this."""
+        primary = self._kinds.get(GroupKind.of(api_version, kind))
+        if primary is None:
+            known = ", ".join(f"({each.api_version!r}, {each.name!r})" for each in self._kinds.values())
+            raise BadInput(f"({api_version!r}, {kind!r}) has no hooks to wake. Name one of these kinds: {known}.")
+        if primary.namespaced and not namespace:
+            raise BadInput(f"{kind} is namespaced, and there is no namespace to default to here. Name one.")
+        self._loop.call_soon_threadsafe(
+            self._enqueue, ObjectKey(primary, namespace if primary.namespaced else "", name)
+        )
+
+    def _enqueue(self, key: ObjectKey) -> None:
+        for enqueue in self.wake_handlers:
+            enqueue(key)
+
+
+class Reads:
+    def __init__(self, cache_group: CacheGroup, primaries: Iterable[PrimaryKind], dependents: Dependents) -> None:
+        self._operator_namespace = cache_group.client.namespace
+        self._dependents = dependents
+        self._primary_kinds = {primary.kind.group_kind for primary in primaries}
+        self._by_kind: dict[Kind, list[Cache]] = {}
+        # The resourceVersion of each write that the watch has yet to show, and the object whose hook wrote it.
+        self._writers: dict[tuple[Kind, Key], tuple[str, ServedParent]] = {}
+        self.caches: list[Cache] = []
+        for query in dict.fromkeys(query for primary in primaries for query in primary.reads):
+            self.caches.append(Cache(cache_group, "reads", query, self._changed))
+            self._by_kind.setdefault(query.kind, []).append(self.caches[-1])
+
+    def cover(self, namespaces: Namespaces) -> None:
+        for cache in self.caches:
+            cache.cover(
+                namespaces | SomeNamespaces.of(self._operator_namespace)
+                if self.readable_in_operator_namespace(cache.query.kind)
+                else namespaces
+            )
+
+    def readable_in_operator_namespace(self, kind: Kind) -> bool:
+        """Whether the kind can be read in the operator's namespace, in scope or not."""
+        return kind in self._by_kind and kind.group_kind not in self._primary_kinds
+
+    def of(self, kind: Kind) -> list[Cache]:
+        return self._by_kind.get(kind, [])
+
+    def depend(self, served: ServedObject, kind: Kind, namespace: str | None, name: str | None) -> None:
+        """Enqueue `served` when that object changes. None stands for any."""
+        if kind in self._by_kind:
+            served.depend_on((kind, namespace, name))
+
+    def through(
+        self, kind: Kind, key: Key, send: Awaitable[StoredObject | None], writer: ServedParent
+    ) -> Awaitable[StoredObject | None]:
+        """Make a write show in these caches at once, and enqueue all who have read the object but its writer."""
+        if kind not in self._by_kind:
+            return send
+        send = self._remembering_writer(kind, key, send, writer)
+        for cache in self._by_kind[kind]:
+            send = cache.write(key, send, quiet=False)
+        return send
+
+    async def _remembering_writer(
+        self, kind: Kind, key: Key, send: Awaitable[StoredObject | None], writer: ServedParent
+    ) -> StoredObject | None:
+        result = await send
+        if result and any(cache.synced(key[0]) and cache.query.matches(result) for cache in self._by_kind[kind]):
+            self._writers[kind, key] = result.meta.resource_version, writer
+        return result
+
+    def _changed(self, change: Change) -> None:
+        obj = change.obj
+        namespace, name = obj.key
+        topics: list[Hashable] = [(obj.kind, namespace, name), (obj.kind, namespace, None), (obj.kind, None, None)]
+        readers = {served for topic in topics for served in self._dependents.get(topic, ())}
+        version, writer = self._writers.pop((obj.kind, obj.key), ("", None))
+        for served in readers:
+            if served is not writer or not change.new or version != obj.meta.resource_version:
+                served.enqueue(Trigger.of_change(change))
