@@ -13,14 +13,11 @@ from urllib.parse import quote
 import msgspec
 from aiohttp import web
 
-from shardctl.children.children import Applier, Children
-from shardctl.children.editing import Edit, follow, make_child
+from shardctl.children.children import Children
+from shardctl.children.editing import Edit, follow, make_child, unfence
 from shardctl.children.metadata import hold_on, marks_due
 from shardctl.children.orphaning import Write, lets_go
 from shardctl.children.parentage import THROUGH_THE_PROXY, ChildOwnership
-from shardctl.children.sharing import unfence
-from shardctl.hooks.served import ServedObject
-from shardctl.hooks.state import PartitionState
 from shardctl.kube.encoding import as_json, as_yaml
 from shardctl.kube.transport import Request, refusal
 from shardctl.kube.wire import ApiResponse
@@ -53,28 +50,26 @@ class Place(Protocol):
 class Forwarder:
     def __init__(
         self,
-        state: PartitionState,
-        served: ServedObject,
+        family: Children,
         place: Place,
         redactor: Redactor,
         *,
         adopt: bool,
-        applier: Applier,
     ) -> None:
-        self._state = state
-        self._client = state.instance.client
-        self._guard = served.owned.writes
+        self._instance = family.instance
+        self._client = family.client
+        self._guard = family.guard
         self._place = place
         self._redactor = redactor
         self._adopt = adopt
-        self._log = state.partition.cache_group.log.bind(object=str(served.owned.slot))
-        self._family = Children(state, served, applier)
+        self._log = family.log.bind(object=str(family.served.owned.slot))
+        self._family = family
         self.on_forbidden: Callable[[ApiError], None] = lambda _: None  # for the API server's 403s only
 
     async def forward(self, incoming: web.Request) -> web.StreamResponse:
         try:
             self._guard()
-            info = await parse_request(incoming, self._find_kind, self._state.instance.kinds)
+            info = await parse_request(incoming, self._find_kind, self._instance.kinds)
             if isinstance(info, Request):
                 return await stream(self._client.transport, info, incoming)
             response = await self._forward(info)
@@ -108,7 +103,7 @@ class Forwarder:
             return await tunnel(self._client.transport, request, info.incoming, self._guard)
         if "protobuf" in request.accept or "cbor" in request.accept:
             request.accept = only_json(request.accept)
-        prefix = self._state.instance.marks.prefix
+        prefix = self._instance.marks.prefix
         if info.is_watch or (info.is_read and info.subresource and (info.flag("follow") or info.flag("watch"))):
             sensitive = info.is_watch and (primary or kind.resource == "secrets")
             rewrite = partial(self._rewrite_event, kind, primary=primary) if sensitive else None
@@ -127,7 +122,7 @@ class Forwarder:
         return response_of(response, prefix if primary and info.subresource in ("", "status") else None)
 
     def _is_primary(self, kind: Kind) -> bool:
-        return any(kind.group_kind == each.group_kind for each in self._state.instance.kinds)
+        return any(kind.group_kind == each.group_kind for each in self._instance.kinds)
 
     async def _unfenced(self, request: Request, obj: StoredObject | None) -> StoredObject | None:
         """Relabel the object if the admission policy would otherwise refuse the write, and return it as it is then.
@@ -146,23 +141,23 @@ class Forwarder:
         """Keep the claim label in a write. The program is not shown that label, so its update would remove it."""
         current = await self._client.get(kind, (route.namespace, route.name)) if route.name else None
         body = Body.of(request.body, request.content_type)
-        request.body = preserve_hidden_keys(body, self._state.instance.marks.prefix, current.meta if current else None)
+        request.body = preserve_hidden_keys(body, self._instance.marks.prefix, current.meta if current else None)
 
     def _rewrite_event(self, kind: Kind, line: bytes, *, primary: bool) -> bytes:
         """Record the Secret in a watch event for redaction, and hide the claim of a primary object."""
         if kind.resource == "secrets":
             with contextlib.suppress(msgspec.DecodeError):
                 self._redactor.learn(bytes(fields(line).get("object", line)))
-        prefix = self._state.instance.marks.prefix
+        prefix = self._instance.marks.prefix
         return hide_keys_within(line, prefix) if primary and prefix.encode() in line else line
 
     def _is_read_only_namespace(self, namespace: str) -> bool:
         """Whether this is the operator's namespace and is outside the scope. Programs read their credentials there."""
         own = self._family.served.obj.meta.namespace
-        return namespace == self._client.namespace != own and namespace not in self._state.instance.namespaces()
+        return namespace == self._client.namespace != own and namespace not in self._instance.namespaces()
 
     def _read_only_error(self, kind: Kind, route: Route) -> OutOfScope:
-        instance = self._state.instance
+        instance = self._instance
         return OutOfScope(
             f"Cannot do that to {kind.name} in namespace {route.namespace}: the shard {instance.shard_name} covers "
             f"{instance.namespaces()}. In the operator's namespace a run can only read objects, and none of a primary "
@@ -170,7 +165,7 @@ class Forwarder:
         )
 
     def _check_scope(self, kind: Kind, route: Route, *, reading: bool) -> None:
-        instance = self._state.instance
+        instance = self._instance
         scope = instance.namespaces()
         if kind.namespaced and route.namespace:
             self._place(kind, route.namespace, reading=reading)
@@ -270,7 +265,7 @@ class Forwarder:
     async def _delete(self, request: Request, child: StoredObject | None) -> ApiResponse:
         cache = self._family.caches.get(child.kind) if child else None
         watched = {child.meta.uid} if child and cache and cache.synced(child.meta.namespace) else set()
-        discarded = self._state.children.discarded
+        discarded = self._family.watches.discarded
         discarded |= watched
         try:
             return await self._send(request)

@@ -8,13 +8,11 @@ from collections.abc import AsyncIterator, Iterable
 from functools import partial
 from pathlib import Path
 
-from shardctl.children.children import Applier
+from shardctl.children.children import Children
 from shardctl.children.forwarding import Forwarder, Place
-from shardctl.hooks.redaction import SecretRedactor
-from shardctl.hooks.served import ServedObject
-from shardctl.hooks.state import PartitionState
 from shardctl.proxy.redaction import Redactor
 from shardctl.proxy.server import kubeconfig, serve_api
+from shardctl.sdk.redaction import SecretRedactor
 
 
 class Proxy:
@@ -32,20 +30,18 @@ class Proxy:
 
 @contextlib.asynccontextmanager
 async def serve_proxy(
-    state: PartitionState,
-    served: ServedObject,
+    family: Children,
     place: Place,
     secret_redactor: SecretRedactor,
     withheld: Iterable[str],
     *,
     adopt: bool,
-    applier: Applier,
 ) -> AsyncIterator[Proxy]:
     token = secrets.token_hex(32)
     redactor = Redactor([token, *withheld])
-    forwarder = Forwarder(state, served, place, redactor, adopt=adopt, applier=applier)
+    forwarder = Forwarder(family, place, redactor, adopt=adopt)
     forwarder.on_forbidden = partial(setattr, secret_redactor, "forbidden")
-    namespace = served.owned.slot.namespace or state.instance.client.namespace
+    namespace = family.served.owned.slot.namespace or family.client.namespace
     with (
         secret_redactor.hearing(redactor),
         socket.create_server(("127.0.0.1", 0)) as listener,
@@ -57,4 +53,4 @@ async def serve_proxy(
             kubeconfig({"server": f"http://run:{token}@127.0.0.1:{listener.getsockname()[1]}"}, token, namespace)
         )
         async with serve_api(listener, token, forwarder.forward):
-            yield Proxy(path, served.as_parent.stamps, redactor)
+            yield Proxy(path, family.served.as_parent.stamps, redactor)
