@@ -1,27 +1,27 @@
-"""Log and count what the gateway refuses or withholds, and write its problems on its Leases."""
+"""Log and count what the gateway refuses or withholds, and report its problems to the instance."""
 
 import asyncio
 import contextlib
 import time
 from collections.abc import Awaitable, Callable
 
-import msgspec
 from cachetools import TTLCache
 
 from shardctl.gateway.authorize import Rule, Withhold
 from shardctl.gateway.share import HeldPartitions
+from shardctl.health.problems import Cause
 from shardctl.kube.transport import Request
 from shardctl.model.errors import ApiError
-from shardctl.model.gateway import GatewayProblems, Withheld
-from shardctl.model.lease import GATEWAY, GATEWAY_PROBLEMS
+from shardctl.model.gateway import Withheld
 from shardctl.model.objects import Key, Kind, Meta, StoredObject
 from shardctl.telemetry import metrics
 
 _REMEMBERED = 4096
 _QUIET_SECONDS = 300.0  # before the same line is logged again
 _PROBLEM_SECONDS = 60.0  # for which a problem stands that the operator has stopped meeting
-_PUBLISH_SECONDS, _RECHECK_SECONDS = 0.5, 5.0
+_REPORT_SECONDS, _RECHECK_SECONDS = 0.5, 5.0
 _MAX_MOVING = 5
+_SOURCE = "gateway"
 
 
 class Refused(ApiError):
@@ -68,24 +68,16 @@ class Problems:
     def clear(self, problem: str) -> None:
         self._reported.pop(problem, None)
 
-    async def publish(self, stuck: Callable[[], str]) -> None:
-        share, duration = self._share, self._state.settings.timing.duration
-        forbidden = self.forbidden
+    async def keep_reporting(self, stuck: Callable[[], str]) -> None:
+        share, report = self._share, self._state.report
         while True:
-            await asyncio.sleep(_PUBLISH_SECONDS)
-            if forbidden != (forbidden := self.forbidden):
-                share.compete()
-            share.record.prune(time.time(), duration)
-            problems = self._current(stuck())
-            notes = {
-                GATEWAY: msgspec.json.encode(share.record, order="deterministic").decode(),
-                GATEWAY_PROBLEMS: msgspec.json.encode(problems).decode() if problems != GatewayProblems() else None,
-            }
-            for held in share.held.values():
-                serial = held.lease.wanted[0]
-                held.lease.note(notes)
-                if held.lease.wanted[0] != serial:
-                    held.lease.hurry()
+            await asyncio.sleep(_REPORT_SECONDS)
+            share.record.prune(time.time(), self._state.settings.timing.duration)
+            report.set(Cause.FORBIDDEN, _SOURCE, self.forbidden)
+            report.set(Cause.OPERATOR_DOWN, _SOURCE, self._down())
+            report.set(Cause.HANDOVER_STUCK, _SOURCE, [*filter(None, [stuck()]), *self._moving()[:_MAX_MOVING]])
+            report.set(Cause.DELETE_WITHHELD, _SOURCE, map(str, share.record.withheld.values()))
+            report.update_gateway(share.record)
 
     async def recheck(self, look_up: Callable[[Kind, Key], Awaitable[StoredObject | None]]) -> None:
         """A withheld delete is reported until its target has gone."""
@@ -97,20 +89,22 @@ class Problems:
                     if live is None or live.meta.uid != uid:
                         self._share.record.withheld.pop(uid, None)
 
-    def _current(self, stuck: str) -> GatewayProblems:
-        share, duration = self._share, self._state.settings.timing.duration
+    def _down(self) -> list[str]:
+        share = self._share
         if down := share.health.down:
             holding = "It gives way to a replica that works." if share.held else "No Lease is taken until it does."
             if share.held or time.monotonic() > share.start.monotonic + _PROBLEM_SECONDS:
                 self._log_once("the operator is down", why=f"It {down}. {holding}")
-        moving = [
+        return [down] if down else []
+
+    def _moving(self) -> list[str]:
+        share, duration = self._share, self._state.settings.timing.duration
+        return [
             f"{name} keeps moving between shards, and each move restarts two operators, so it must wait before it "
             "comes back here. Find out what keeps changing its labels, as `kubectl get --show-managed-fields` shows."
             for name in share.record.departures
             if share.record.keeps_moving(name) and time.time() < share.record.returns_at(name, duration) + duration
         ]
-        withheld = tuple(map(str, share.record.withheld.values()))
-        return GatewayProblems(down, (*filter(None, [stuck]), *moving[:_MAX_MOVING]), withheld)
 
     def _log_once(self, event: str, **details: str) -> None:
         if (key := (event, *details.values())) not in self._logged:
