@@ -8,7 +8,7 @@ import msgspec
 
 from shardctl.gateway.phases import Phase
 from shardctl.gateway.share import HeldPartitions
-from shardctl.instance.strategy import Strategy
+from shardctl.instance.workload import Strategy
 from shardctl.model.gateway import Record, Repeats, Reservation
 from shardctl.model.lease import GATEWAY, RESERVED, Lease, ObservedLease, lease_name, lease_to_ask_for
 from shardctl.model.shard import Partition

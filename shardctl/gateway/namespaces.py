@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from shardctl.gateway.cursors import Target
 from shardctl.gateway.reviews import may_list
-from shardctl.instance.state import InstanceState
+from shardctl.instance.instance import Instance
 from shardctl.kube.client import Query
 from shardctl.model.errors import ApiError
 from shardctl.model.gateway import Denial, Record
@@ -19,7 +19,7 @@ Targets = frozenset[Target]
 
 
 class VisibleNamespaces:
-    def __init__(self, state: InstanceState, record: Record, changes: Wakers) -> None:
+    def __init__(self, state: Instance, record: Record, changes: Wakers) -> None:
         self._state = state
         self._record = record
         self._changes = changes

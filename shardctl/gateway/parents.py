@@ -66,7 +66,7 @@ class Parents:
             if time.monotonic() < read_at + _READ_SECONDS:
                 await asyncio.sleep(_POLL_SECONDS)
                 continue
-            live, read_at = await self._client.get(key.kind, key.key), time.monotonic()
+            live, read_at = await self._client.get(key.kind, key.namespaced_name), time.monotonic()
             if live is None or uid not in ("", live.meta.uid):
                 return Parent(key, Visibility.GONE)
             if message := self._explain_hidden(live):

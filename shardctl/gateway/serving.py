@@ -21,9 +21,9 @@ from shardctl.gateway.processes import Command, OperatorProcess, Pod, require_pr
 from shardctl.gateway.router import Router
 from shardctl.gateway.share import HeldPartitions
 from shardctl.gateway.workload import GatewayWorkload
-from shardctl.instance.instance import open_instance
+from shardctl.instance.competing import competing
+from shardctl.instance.instance import Settings, open_instance
 from shardctl.instance.registration import ShardRequest
-from shardctl.instance.state import Settings
 from shardctl.kube.client import Client, Query
 from shardctl.model.errors import BadInput, ShardctlError
 from shardctl.model.labels import Selector
@@ -78,7 +78,7 @@ class GatewayService:
             opening = open_instance(client, options.operator, selectors, options.request, options.settings)
             instance = await stack.enter_async_context(opening)
 
-            share = HeldPartitions(instance.state, await process_start(client), instance.review)
+            share = HeldPartitions(instance, await process_start(client), instance.review)
             if credentials.reused:  # a client may resume a watch that the last gateway served
                 share.cursors.forgotten = (await client.snapshot(Query(SHARD, metadata_only=True)))[1]
             instance.on_change = share.changes.wake
@@ -92,7 +92,7 @@ class GatewayService:
             tls.load_cert_chain(credentials.certificate)
             for listener in listeners:
                 await stack.enter_async_context(serve_api(listener, credentials.saved.token, router.handle, tls))
-            await stack.enter_async_context(instance.competing(partial(GatewayWorkload, share, problems), strategy))
+            await stack.enter_async_context(competing(instance, partial(GatewayWorkload, share), strategy))
             server = str(URL.build(scheme="https", host=self._host)) + f":{port}"
             credentials.publish(server, client.namespace)
             log.info("gateway serving", server=server, kubeconfig=str(credentials.kubeconfig))
@@ -103,7 +103,7 @@ class GatewayService:
                     tasks.create_task(self._exit_with(process, lifecycle, router))
                 tasks.create_task(lifecycle.run())
                 tasks.create_task(share.namespaces.follow(share.arrives_by_restart))
-                tasks.create_task(problems.publish(lambda: lifecycle.stuck))
+                tasks.create_task(problems.keep_reporting(lambda: lifecycle.stuck))
                 tasks.create_task(problems.recheck(Parents(share).look_up))
                 yield
             await lifecycle.stop()

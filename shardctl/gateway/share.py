@@ -13,10 +13,10 @@ from shardctl.gateway.health import OperatorHealth
 from shardctl.gateway.namespaces import VisibleNamespaces
 from shardctl.gateway.phases import Phase
 from shardctl.gateway.view import ProcessStart, View
+from shardctl.instance.instance import Instance
 from shardctl.instance.owned import OwnedObject
-from shardctl.instance.state import InstanceState
+from shardctl.instance.partition import HeldPartition
 from shardctl.instance.trigger import ObjectKey
-from shardctl.instance.workload import HeldPartition
 from shardctl.model import phases
 from shardctl.model.assign import assign
 from shardctl.model.errors import ApiError
@@ -29,7 +29,7 @@ from shardctl.tasks import Wakers
 class HeldPartitions:
     """The state that the gateway's parts have in common. Only `Lifecycle` changes `phase` or replaces `view`."""
 
-    def __init__(self, state: InstanceState, start: ProcessStart, compete: Callable[[], None]) -> None:
+    def __init__(self, state: Instance, start: ProcessStart, compete: Callable[[], None]) -> None:
         """`compete` makes the instance decide again which Leases to take, and refresh its health report."""
         self.compete = compete
         self.state = state
@@ -127,6 +127,6 @@ class HeldPartitions:
         """On a watch by claim label, the removal of that label looks like a deletion. Only a get tells them apart."""
         with contextlib.suppress(ApiError):
             if uid in self.view.objects:
-                live = await self.state.client.get(key.kind, key.key, metadata_only=True)
+                live = await self.state.client.get(key.kind, key.namespaced_name, metadata_only=True)
                 if live is None or live.meta.uid != uid:
                     self.view.record_deletion(uid)

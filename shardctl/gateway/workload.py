@@ -6,16 +6,15 @@ the operator process is shown).
 
 import asyncio
 import time
-from collections.abc import Iterable
 
-from shardctl.gateway.problems import Problems
 from shardctl.gateway.share import HeldPartitions
 from shardctl.instance.owned import OwnedObject
+from shardctl.instance.partition import HeldPartition
 from shardctl.instance.trigger import ObjectKey, Reason, Trigger
-from shardctl.instance.workload import HeldPartition
 from shardctl.kube.store import Change
 from shardctl.model.gateway import Record
 from shardctl.model.health_report import LongRun
+from shardctl.model.namespaces import Namespaces
 from shardctl.model.objects import StoredObject
 from shardctl.model.phases import Phase
 from shardctl.ownership.claims import CHILDREN_UNKNOWN
@@ -23,9 +22,8 @@ from shardctl.tasks import wait
 
 
 class GatewayWorkload:
-    def __init__(self, share: HeldPartitions, problems: Problems, partition: HeldPartition) -> None:
+    def __init__(self, share: HeldPartitions, partition: HeldPartition) -> None:
         self._share = share
-        self._problems = problems
         self._partition = share.held[partition.me] = partition
         self._served = share.served[partition.me] = set[OwnedObject]()
         self._backed_off: set[ObjectKey] = set()
@@ -33,9 +31,8 @@ class GatewayWorkload:
         share.taken_at = share.progressed_at = time.monotonic()
         share.changes.wake()
 
-    def review(self) -> Iterable[str]:
+    def review(self, namespaces: Namespaces) -> None:
         self._share.changes.wake()
-        return self._problems.forbidden
 
     def delays(self) -> tuple[list[LongRun], None]:
         """The gateway cannot see the operator's queue, so it knows of no slow reconciles."""
@@ -56,7 +53,7 @@ class GatewayWorkload:
             return True
         if key not in self._backed_off:
             self._backed_off.add(key)
-            self._partition.cache_group.tasks.create_task(self._claim_later(key, left))
+            self._partition.tasks.create_task(self._claim_later(key, left))
         return False
 
     def finalizers(self, candidate: StoredObject) -> None:
@@ -69,7 +66,7 @@ class GatewayWorkload:
         share, uid = self._share, owned.obj.meta.uid
         if change is None:
             self._served.add(owned)
-            self._partition.cache_group.log.info("claimed", object=str(owned.slot), trigger=trigger.change)
+            self._partition.log.info("claimed", object=str(owned.slot), trigger=trigger.change)
             if not share.view.shows(uid, owned.slot):
                 share.progressed_at = time.monotonic()
                 share.changes.wake()
@@ -82,7 +79,7 @@ class GatewayWorkload:
         share, partition = self._share, self._partition
         share.changes.wake()
         while share.view.may_have(owned.obj.meta.uid):
-            if partition.draining() or share.assigned_to(owned.obj) == partition.me:
+            if partition.draining or share.assigned_to(owned.obj) == partition.me:
                 return
             await wait(share.view.replaced, share.state.settings.timing.retry)
 
@@ -93,7 +90,7 @@ class GatewayWorkload:
             await share.check_deletion(owned.slot, uid)
             if uid in share.view.objects:
                 share.record.add_departure(str(owned.slot), time.time())
-        elif not self._partition.draining():
+        elif not self._partition.draining:
             share.record.add_departure(str(owned.slot), time.time())
         elif share.view.may_have(uid) and self._partition.lease.good:
             self._partition.lease.work_left = True

@@ -24,8 +24,8 @@ from shardctl.gateway.parents import Parents, Unreadable, references_of
 from shardctl.gateway.problems import Problems, Refused
 from shardctl.gateway.share import HeldPartitions
 from shardctl.gateway.view import View
+from shardctl.instance.partition import HeldPartition
 from shardctl.instance.trigger import ObjectKey
-from shardctl.instance.workload import HeldPartition
 from shardctl.kube.client import Query
 from shardctl.kube.encoding import as_json
 from shardctl.kube.transport import Request, refusal
@@ -232,7 +232,7 @@ class WriteHandler:
             return []
         if namespace in share.namespaces.restricted - {share.namespaces.own}:
             raise Refused(Rule.OUT_OF_SCOPE, f"The operator is forbidden a kind in {namespace}. See `shardctl status`.")
-        leases = [held.lease for held in self._leases(namespace) if held.lease.good and not held.draining()]
+        leases = [held.lease for held in self._leases(namespace) if held.lease.good and not held.draining]
         if leases and share.leads:
             return [leases[0].writes]
         if share.held and not self._leases(namespace):
