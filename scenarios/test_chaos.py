@@ -14,7 +14,7 @@ from tests.released import FORMAT_2, Released
 # The handover neither waits for the running hook nor cancels it, and nothing waits for a thread.
 NO_DRAIN = """
 from scenarios.chaos import sites
-from shardctl.hooks.unfinished import Unfinished
+from shardctl.sdk.served import Unfinished
 from shardctl.hooks.workload import HookWorkload
 
 

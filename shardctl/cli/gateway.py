@@ -87,7 +87,7 @@ def gateway(command: tuple[str, ...], operator: str, kinds: tuple[str, ...], **f
     from shardctl.cli.process import ServingProcess
     from shardctl.commands.lookup import find_kind
     from shardctl.gateway.serving import GatewayOptions, GatewayService
-    from shardctl.instance.state import Settings
+    from shardctl.instance.instance import Settings
     from shardctl.kube.client import Client
     from shardctl.model.lease import Timing
     from shardctl.ownership.shards import require_installed

@@ -51,7 +51,7 @@ def run(target: str, operator: str | None, drain_timeout: float, workers: int, *
     from shardctl.cli.process import ServingProcess
     from shardctl.cli.target import load_operator
     from shardctl.hooks.serving import serve_shard
-    from shardctl.instance.state import Settings
+    from shardctl.instance.instance import Settings
     from shardctl.model.lease import Timing
     from shardctl.model.names import marks
     from shardctl.telemetry import logs

@@ -14,8 +14,8 @@ from typing import Self
 
 import msgspec
 
+from shardctl.instance.instance import Settings
 from shardctl.instance.registration import ShardRequest
-from shardctl.instance.state import Settings
 from shardctl.kube.client import Client, Query, connect
 from shardctl.kube.credentials import Source
 from shardctl.kube.transport import Request

@@ -5,8 +5,8 @@ import concurrent.futures
 from pathlib import Path
 
 from shardctl.hooks.serving import serve_shard
+from shardctl.instance.instance import Settings
 from shardctl.instance.registration import ShardRequest
-from shardctl.instance.state import Settings
 from shardctl.kube.client import connect
 from shardctl.kube.credentials import Source
 from shardctl.model.names import marks

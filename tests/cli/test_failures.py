@@ -135,7 +135,7 @@ def test_a_flood_of_failures_is_reported_at_a_bounded_rate_and_all_are_named(cli
     async def fail(obj, ctx):
         raise PermanentError("no")
 
-    monkeypatch.setattr("shardctl.instance.failures._NEWS_PER_SECOND", 2)
+    monkeypatch.setattr("shardctl.health.publisher._NEWS_PER_SECOND", 2)
     quiet, user = cluster.namespace(), kit.team_user(cluster, "a", [None])
     cluster.apply(kit.shard("a"), *(kit.site(f"web-{n}", ns) for n in range(100)))
     began = time.monotonic()
@@ -149,8 +149,8 @@ def test_a_flood_of_failures_is_reported_at_a_bounded_rate_and_all_are_named(cli
 
 
 def test_a_hung_hook_and_the_backlog_behind_it_are_reported(cli, cluster, ns, monkeypatch):
-    monkeypatch.setattr("shardctl.hooks.active_reconciles._LONG_SECONDS", 1)
-    monkeypatch.setattr("shardctl.hooks.active_reconciles._STUCK_SECONDS", (1, 1))
+    monkeypatch.setattr("shardctl.hooks.dispatcher._LONG_SECONDS", 1)
+    monkeypatch.setattr("shardctl.hooks.dispatcher._STUCK_SECONDS", (1, 1))
     gate = ClaimController()
     probe = Probe(lambda obj, ctx: gate.passed())
     kit.start_coordinator(cluster)
@@ -171,7 +171,7 @@ def test_a_hung_hook_and_the_backlog_behind_it_are_reported(cli, cluster, ns, mo
 
 
 def test_a_wait_at_a_drivers_own_limit_is_a_backlog_and_no_hung_hook(cli, cluster, ns, monkeypatch):
-    monkeypatch.setattr("shardctl.hooks.active_reconciles._LONG_SECONDS", 1)
+    monkeypatch.setattr("shardctl.hooks.dispatcher._LONG_SECONDS", 1)
     limit = Limit(0, "maxConcurrentReconciles")
 
     async def run(obj, ctx):
@@ -201,7 +201,7 @@ def test_a_hook_that_blocks_the_event_loop_is_reported(cli, cluster, ns, monkeyp
 
 
 def test_a_namespace_whose_lists_get_no_response_is_reported(cli, cluster, ns, monkeypatch):
-    monkeypatch.setattr("shardctl.instance.posting._BLIND_SECONDS", 1)
+    monkeypatch.setattr("shardctl.instance.partition_runner._OUTAGE_SECONDS", 1)
     user = kit.team_user(cluster, "a", [ns])
     cluster.apply(kit.shard("a", namespaces=[ns]), kit.site("web", ns))
     with throttled(cluster, user, ns, hang=True):
