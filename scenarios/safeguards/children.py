@@ -13,8 +13,8 @@ SAFEGUARDS = [
     Safeguard(
         "our own child is an error while the cache is behind",
         "shardctl/children/applying.py",
-        "family.judge(live), adopt=adopt):",
-        "family.judge(live), adopt=adopt) and not attempt:",
+        "children.judge(live), adopt=adopt):",
+        "children.judge(live), adopt=adopt) and not attempt:",
         "scenarios/test_cluster_scoped_children.py ours",
     ),
     Safeguard(
@@ -27,15 +27,15 @@ SAFEGUARDS = [
     Safeguard(
         "data loss: a copy of a child's labels passes for a child",
         "shardctl/children/parentage.py",
-        "marks.prefix in stampers",
+        "marks.prefix in labelers",
         "True",
         "scenarios/test_copies.py wake_nobody",
     ),
     Safeguard(
         "data loss: a seal fits a copy",
         "shardctl/children/parentage.py",
-        "digest(self.stamp, *child.kind.group_kind, *child.key)",
-        "digest(self.stamp)",
+        "digest(self.label, *child.kind.group_kind, *child.key)",
+        "digest(self.label)",
         "scenarios/test_copies.py wake_nobody",
     ),
     Safeguard(
@@ -69,7 +69,7 @@ SAFEGUARDS = [
     Safeguard(
         "data loss: a hook puts back a reference that the collector took off",
         "shardctl/children/children.py",
-        "if hold is not Hold.REFERENCE or parent.propagation or parent.is_owner_of(child):",
+        "if cleanup is not Cleanup.REFERENCE or parent.propagation or parent.is_owner_of(child):",
         "if True:",
         "scenarios/test_garbage_collection.py watches_lag",
     ),
@@ -104,16 +104,16 @@ SAFEGUARDS = [
     Safeguard(
         "a stamp on the pod template restarts the database",
         "shardctl/children/applying.py",
-        '        labels = (metadata.get("labels") or {}) | self._served.as_parent.stamps\n',
-        '        labels = (metadata.get("labels") or {}) | self._served.as_parent.stamps\n'
-        '        wanted["spec"]["template"]["metadata"]["labels"] |= self._served.as_parent.stamps\n',
+        '        labels = (metadata.get("labels") or {}) | self._served.as_parent.tracking_labels\n',
+        '        labels = (metadata.get("labels") or {}) | self._served.as_parent.tracking_labels\n'
+        '        wanted["spec"]["template"]["metadata"]["labels"] |= self._served.as_parent.tracking_labels\n',
         "tests/children/test_children.py left_alone_by_a_restart",
     ),
     Safeguard(
         "a parent's GitOps labels are copied to its children",
         "shardctl/children/applying.py",
-        '(metadata.get("labels") or {}) | self._served.as_parent.stamps',
-        "self._served.obj.meta.labels | self._served.as_parent.stamps",
+        '(metadata.get("labels") or {}) | self._served.as_parent.tracking_labels',
+        "self._served.obj.meta.labels | self._served.as_parent.tracking_labels",
         "tests/children/test_children.py left_alone_by_a_restart",
     ),
 ]

@@ -26,16 +26,16 @@ def other_versions(obj: StoredObject) -> set[str]:
     return set(filter(may_be_retired, named - {"", obj.kind.api_version}))
 
 
-def entries_due(obj: StoredObject, manager: str, retired: Collection[str]) -> Json:
+def managed_fields_patch(obj: StoredObject, manager: str, retired: Collection[str]) -> Json:
     """The patch to its metadata that moves entries to the version at which it was read. It may be empty.
 
     An apply at a version that is still served stays, as the API server converts its paths.
     """
     stored: list[Json] = obj.to_dict()["metadata"].get("managedFields") or []
-    due: dict[tuple[object, ...], Json] = {}
+    wanted: dict[tuple[object, ...], Json] = {}
     for entry in stored:
         ours = (entry.get("manager"), entry.get("operation")) == (manager, "Update")
         moved = entry | {"apiVersion": obj.kind.api_version} if ours or entry.get("apiVersion") in retired else entry
         identity = tuple(moved.get(part) for part in ("manager", "operation", "apiVersion", "subresource"))
-        due[identity] = merged(due.get(identity), moved)
-    return {} if list(due.values()) == stored else {"managedFields": list(due.values())}
+        wanted[identity] = merged(wanted.get(identity), moved)
+    return {} if list(wanted.values()) == stored else {"managedFields": list(wanted.values())}

@@ -10,17 +10,17 @@ from shardctl.children.convergence import Path, edited_items, in_the_way, refuse
 from shardctl.children.label_copies import LabelCopies, has_labels
 from shardctl.children.metadata import (
     KEEP_ANNOTATION,
-    Hold,
+    Cleanup,
     applied_by_key,
-    created_mark,
-    hold_on,
+    cleanup_of,
+    created_digest,
     is_kept,
-    is_let_go,
-    marks_due,
-    references_due,
+    is_orphaned,
+    metadata_patch,
+    wanted_references,
 )
 from shardctl.children.parentage import ChildOwnership, Parent, Parentage, command_to_give
-from shardctl.children.versions import versions_due
+from shardctl.children.versions import version_patch
 from shardctl.model.errors import ApiError, NotOurs
 from shardctl.model.managed_fields import still_applied
 from shardctl.model.manifests import cleaned, outline_of, places_of_label
@@ -37,46 +37,46 @@ class ApplyRequest:
     """One manifest on its way to the cluster. With `once`, a child that exists keeps its content."""
 
     def __init__(
-        self, family: Children, kind: Kind, namespace: str, manifest: Json, copies: CopiesIn, *, once: bool
+        self, children: Children, kind: Kind, namespace: str, manifest: Json, copies: CopiesIn, *, once: bool
     ) -> None:
-        self._family = family
-        self._served = family.served
-        self._marks = family.marks
+        self._children = children
+        self._served = children.served
+        self._marks = children.marks
         self._kind = kind
         self._once = once
-        self._given = self._wanted = cleaned(kind, namespace, manifest, family.marks)
+        self._given = self._wanted = cleaned(kind, namespace, manifest, children.marks)
         self._outline = outline_of(kind, self._given)
         self._copies = copies(kind) if has_labels(self._given) else None
         self._digest = ""
 
     async def put(self, *, adopt: bool, strict: bool) -> StoredObject:
-        family, kind, key = self._family, self._kind, self._outline.key
-        await family.admit(kind)
+        children, kind, key = self._children, self._kind, self._outline.key
+        await children.admit(kind)
         await self._warn_of_claim()
-        unlisted = self._served.primary.owns_any or family.caches[kind].listing(key[0])
-        live = await family.find(kind, key) if unlisted else family.caches[kind].store.get(key)
+        unlisted = self._served.primary.owns_any or children.caches[kind].listing(key[0])
+        live = await children.find(kind, key) if unlisted else children.caches[kind].store.get(key)
         for attempt in range(ATTEMPTS):
             self._fit(live)
             if live is None:
                 result = await self._create(strict=strict)
-            elif self._may_take(live, verdict := family.judge(live), adopt=adopt):
-                result = await self._update(live, verdict.tie)
-            elif attempt:  # the first look was at the cache, which may be behind
+            elif self._may_take(live, verdict := children.judge(live), adopt=adopt):
+                result = await self._update(live, verdict.ownership)
+            elif attempt:  # the first attempt read the cache, which may be behind
                 self._served.awaited = live.meta.uid
                 raise NotOurs(self._refusal(live, verdict))
             else:
                 result = None
             if result:
                 return result
-            live = await family.client.get(kind, key)
+            live = await children.client.get(kind, key)
         raise keeps_changing(self._outline)
 
     async def create(self) -> StoredObject | None:
         """Create it as a child that is never pruned. None means that the name is taken."""
-        await self._family.admit(self._kind)
+        await self._children.admit(self._kind)
         await self._warn_of_claim()
         self._fit(None)
-        self._digest = created_mark(self._served.as_parent)
+        self._digest = created_digest(self._served.as_parent)
         return await self._create(strict=False)
 
     def _fit(self, live: StoredObject | None) -> None:
@@ -85,72 +85,80 @@ class ApplyRequest:
         self._digest = digest(self._served.parent_label, None if self._once else self._wanted)
 
     def _may_take(self, live: StoredObject, verdict: Parentage, *, adopt: bool) -> bool:
-        if verdict.tie is not ChildOwnership.FREE:
-            return verdict.tie is not ChildOwnership.FOREIGN
+        if verdict.ownership is not ChildOwnership.FREE:
+            return verdict.ownership is not ChildOwnership.FOREIGN
         # A child with no ownerReference that has lost its labels is known by its digest, or by having just left us.
         known = live.meta.annotations.get(self._marks.applied) == self._digest or live.meta.uid in self._served.strays
         return adopt or known
 
     async def _create(self, *, strict: bool) -> StoredObject | None:
-        family = self._family
-        hold = hold_on(self._outline, self._served.as_parent)
-        await family.secure(hold)
-        await family.note_kinds(new_child=True)
-        manifest = self._stamped(self._referring(self._served.as_parent, hold, has_one=False), self._outline)
-        create = family.client.apply_new if strict else family.client.create_new
-        return await family.write(self._kind, self._outline.key, create(self._kind, manifest, family.guard))
+        children = self._children
+        cleanup = cleanup_of(self._outline, self._served.as_parent)
+        await children.secure(cleanup)
+        await children.record_kinds(new_child=True)
+        manifest = self._with_tracking_labels(
+            self._referring(self._served.as_parent, cleanup, has_one=False), self._outline
+        )
+        create = children.client.apply_new if strict else children.client.create_new
+        return await children.write(self._kind, self._outline.key, create(self._kind, manifest, children.guard))
 
-    async def _update(self, live: StoredObject, tie: ChildOwnership) -> StoredObject | None:
+    async def _update(self, live: StoredObject, ownership: ChildOwnership) -> StoredObject | None:
         """None means that `live` was out of date."""
-        family, parent = self._family, self._served.as_parent
-        await family.note_kinds(new_child=tie is not ChildOwnership.OURS)
-        taken_back = is_let_go(live, parent) and parent.is_owner_of(self._outline)
-        let_go = False if taken_back else None
+        children, parent = self._children, self._served.as_parent
+        await children.record_kinds(new_child=ownership is not ChildOwnership.OURS)
+        taken_back = is_orphaned(live, parent) and parent.is_owner_of(self._outline)
+        orphaned = False if taken_back else None
         if self._once:
             if self._copies and (stale := self._copies.stale_tracking_labels(self._wanted, live, self._marks.prefix)):
                 labels = dict.fromkeys(stale) | {self._marks.partition: parent.partition}
-                if (untracked := await family.edit(live, {"labels": labels})) is None:
+                if (untracked := await children.edit(live, {"labels": labels})) is None:
                     return None
                 live = untracked
             # What a program made and left in good order is not written just to be sealed.
-            in_order = self._marks.applied not in live.meta.annotations and not marks_due(live, parent, proven=True)
-            return await family.mark(live, proven=tie is ChildOwnership.OURS or in_order, let_go=let_go, applied=True)
+            in_order = self._marks.applied not in live.meta.annotations and not metadata_patch(
+                live, parent, proven=True
+            )
+            return await children.fix_metadata(
+                live, proven=ownership is ChildOwnership.OURS or in_order, orphaned=orphaned, applied=True
+            )
         unchanged = live.meta.annotations.get(self._marks.applied) == self._digest
-        hold = Hold.NONE if is_kept(self._outline) else hold_on(live, parent, let_go=let_go)
-        await family.secure(hold)
-        parent = await family.parent_of(live, hold)
-        wanted = self._referring(parent, hold, has_one=parent.is_owner_of(live))
+        cleanup = Cleanup.NONE if is_kept(self._outline) else cleanup_of(live, parent, orphaned=orphaned)
+        await children.secure(cleanup)
+        parent = await children.parent_of(live, cleanup)
+        wanted = self._referring(parent, cleanup, has_one=parent.is_owner_of(live))
         if not (unchanged and still_applied(wanted, live.to_dict(), self._marks.prefix)):
-            first = await versions_due(family.client, live, parent)
+            first = await version_patch(children.client, live, parent)
             if live.meta.labels.get(self._marks.partition, parent.partition) != parent.partition:
                 # The chart's fence lets a child be taken from another partition only by a write of metadata alone.
                 first = {"labels": {self._marks.partition: parent.partition}} | first
             if first:
-                if (prepared := await family.edit(live, first)) is None:
+                if (prepared := await children.edit(live, first)) is None:
                     return None
                 live = prepared
             try:
-                applied = await _converge(family, live, self._stamped(wanted, live), drifted=unchanged)
+                applied = await _converge(children, live, self._with_tracking_labels(wanted, live), drifted=unchanged)
             except ApiError as error:
                 if error.outdated:
                     return None
                 raise
-            return await family.mark(applied, proven=True, let_go=let_go, applied=True)
-        return await family.mark(live, proven=tie is ChildOwnership.OURS, let_go=let_go, applied=True)
+            return await children.fix_metadata(applied, proven=True, orphaned=orphaned, applied=True)
+        return await children.fix_metadata(
+            live, proven=ownership is ChildOwnership.OURS, orphaned=orphaned, applied=True
+        )
 
-    def _referring(self, parent: Parent, hold: Hold, *, has_one: bool) -> Json:
+    def _referring(self, parent: Parent, cleanup: Cleanup, *, has_one: bool) -> Json:
         metadata = dict(self._wanted["metadata"])
-        if references := references_due(metadata.pop("ownerReferences", None), parent, hold, has_one=has_one):
+        if references := wanted_references(metadata.pop("ownerReferences", None), parent, cleanup, has_one=has_one):
             metadata["ownerReferences"] = references
         return {**self._wanted, "metadata": metadata}
 
-    def _stamped(self, wanted: Json, child: StoredObject) -> Json:
+    def _with_tracking_labels(self, wanted: Json, child: StoredObject) -> Json:
         metadata, parent = wanted["metadata"], self._served.as_parent
-        labels = (metadata.get("labels") or {}) | self._served.as_parent.stamps
+        labels = (metadata.get("labels") or {}) | self._served.as_parent.tracking_labels
         annotations = (metadata.get("annotations") or {}) | {self._marks.applied: self._digest}
         if may_be_retired(self._kind.api_version):
             labels[self._marks.seal] = parent.seal(child)
-        if applier := self._family.applied_by(child):
+        if applier := self._children.applied_by(child):
             annotations[applied_by_key(parent)] = applier
         return {**wanted, "metadata": {**metadata, "labels": labels, "annotations": annotations}}
 
@@ -158,7 +166,7 @@ class ApplyRequest:
         """Taking the claim out would change a selector that cannot be changed, so it is sent as it is."""
         for label in (self._marks.claim, self._marks.partition):
             if places := places_of_label(self._wanted, label):
-                await self._family.warn(
+                await self._children.warn(
                     "ClaimCopied",
                     f"{self._outline} has the label {label} in {', '.join(places)}. That label changes when the "
                     "object moves, which restarts pods or fails on a field that cannot be changed. Copy ctx.labels, "
@@ -167,40 +175,40 @@ class ApplyRequest:
 
     def _refusal(self, live: StoredObject, verdict: Parentage) -> str:
         parent = self._served.as_parent
-        adopting = "pass adopt=True, or " if verdict.tie is ChildOwnership.FREE else ""
+        adopting = "pass adopt=True, or " if verdict.ownership is ChildOwnership.FREE else ""
         return (
-            f"{live} is not a child of {parent.obj}: it exists already, and {verdict.why}. "
+            f"{live} is not a child of {parent.obj}: it exists already, and {verdict.reason}. "
             "Give the child another name. If this one is meant to be the child, back it up first, as the manifest will "
             f"overwrite it and it will share its parent's deletion. Then {adopting}hand it over with: "
             f"{command_to_give(live, parent)}"
         )
 
 
-async def create(family: Children, kind: Kind, namespace: str, manifest: Json, copies: CopiesIn) -> StoredObject:
+async def create(children: Children, kind: Kind, namespace: str, manifest: Json, copies: CopiesIn) -> StoredObject:
     """Create a new child each time, such as a Job. `prune` leaves it alone."""
     metadata = manifest["metadata"]
     for _ in range(1 if metadata.get("name") else ATTEMPTS):
         suffix = "".join(_RANDOM.choices(_LETTERS, k=5))
         name = metadata.get("name") or str(metadata["generateName"])[:_LONGEST_PREFIX] + suffix
         named = manifest | {"metadata": metadata | {"name": name}}
-        if created := await ApplyRequest(family, kind, namespace, named, copies, once=True).create():
+        if created := await ApplyRequest(children, kind, namespace, named, copies, once=True).create():
             return created
     raise ApiError(409, "AlreadyExists", f"{kind.name} {name} exists already. Use generateName, or ctx.ensure.")
 
 
-async def _converge(family: Children, live: StoredObject, manifest: Json, *, drifted: bool) -> StoredObject:
+async def _converge(children: Children, live: StoredObject, manifest: Json, *, drifted: bool) -> StoredObject:
     """Apply a manifest to a stored child, and first clear away what a forced apply would leave in its way.
 
     `drifted` says that this very manifest was applied before. If `live` is out of date, the error is `outdated`.
     """
-    whole, manager = live.to_dict(), family.marks.prefix
+    whole, manager = live.to_dict(), children.marks.prefix
     paths = edited_items(manifest, whole, manager) if drifted else set()
     current = live
     while True:
         if paths:
-            current = await _set_owners(family, current, seized(whole, manager, paths))
+            current = await _set_owners(children, current, seized(whole, manager, paths))
         try:
-            return await _apply(family, current, manifest)
+            return await _apply(children, current, manifest)
         except ApiError as error:
             more = in_the_way(manifest, whole, manager, error.causes) - paths if error.status == 422 else set[Path]()
             if more:
@@ -208,25 +216,25 @@ async def _converge(family: Children, live: StoredObject, manifest: Json, *, dri
                 continue
             if paths:  # or a later apply would drop fields that were not in its way
                 with contextlib.suppress(ApiError):
-                    await _set_owners(family, current, whole["metadata"].get("managedFields") or [{}])
+                    await _set_owners(children, current, whole["metadata"].get("managedFields") or [{}])
             if error.status == 422 and not error.outdated and (fields := refused_fields(manifest, whole, error.causes)):
                 advice = _advice(live, fields)
-                await family.warn("ChildRefused", advice)
+                await children.warn("ChildRefused", advice)
                 error.args = (f"{advice} {error}",)
             raise
 
 
-async def _apply(family: Children, live: StoredObject, manifest: Json) -> StoredObject:
-    # At any other version the child may have been let go, orphaned, or adopted by another parent.
+async def _apply(children: Children, live: StoredObject, manifest: Json) -> StoredObject:
+    # At any other version the child may have been orphaned by a hook or by the collector, or adopted by another parent.
     exactly = {"uid": live.meta.uid, "resourceVersion": live.meta.resource_version}
-    send = family.client.apply(live.kind, {**manifest, "metadata": manifest["metadata"] | exactly}, family.guard)
-    result = await family.write(live.kind, live.key, send)
+    send = children.client.apply(live.kind, {**manifest, "metadata": manifest["metadata"] | exactly}, children.guard)
+    result = await children.write(live.kind, live.key, send)
     assert result is not None
     return result
 
 
-async def _set_owners(family: Children, live: StoredObject, entries: list[Json]) -> StoredObject:
-    result = await family.edit(live, {"managedFields": entries})
+async def _set_owners(children: Children, live: StoredObject, entries: list[Json]) -> StoredObject:
+    result = await children.edit(live, {"managedFields": entries})
     if result is None:
         raise ApiError(409, "Conflict", f"{live} has changed.")
     return result

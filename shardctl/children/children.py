@@ -1,12 +1,12 @@
-"""The children of one primary object, as one run of a hook sees them: find them, judge them, and keep their marks."""
+"""The children of one primary object, as one run of a hook sees them: find them, say whose they are, and edit them."""
 
 import contextlib
 from collections.abc import Awaitable
 from dataclasses import replace
 from typing import Literal
 
-from shardctl.children.kinds import declared_kinds, note_of_found
-from shardctl.children.metadata import Hold, applied_by_key, hold_on, marks_due
+from shardctl.children.kinds import annotation_of_found, declared_kinds
+from shardctl.children.metadata import Cleanup, applied_by_key, cleanup_of, metadata_patch
 from shardctl.children.parentage import ChildOwnership, Parent, Parentage, whose
 from shardctl.children.propagation import Propagation, propagation_of
 from shardctl.children.served_parent import ServedParent
@@ -45,44 +45,44 @@ class Children:
         return self.instance.namespaces()
 
     async def listed(self, kind: Kind, namespaces: Namespaces) -> list[StoredObject]:
-        """The objects with the parent's stamp, from the API server, whichever partition has stamped them."""
-        stamp = Selector.equal(self.marks.parent, self.served.parent_label)
+        """List the objects that have this parent's label from the API server, whatever their partition label says."""
+        label = Selector.equal(self.marks.parent, self.served.parent_label)
         try:
-            return await self.client.find(Query(kind, stamp, metadata_only=True), namespaces)
+            return await self.client.find(Query(kind, label, metadata_only=True), namespaces)
         except ApiError as error:
             if error.status != 404:
                 raise
         with contextlib.suppress(UnknownKind):  # a kind that has gone has no objects
             if (other := await self.client.discovery.preferred(kind.group_kind)) != kind:
-                return await self.client.find(Query(other, stamp, metadata_only=True), namespaces)
+                return await self.client.find(Query(other, label, metadata_only=True), namespaces)
         return []
 
     def cached(self) -> list[StoredObject]:
-        """The watched objects that have the parent's stamp."""
+        """The watched objects that have this parent's label."""
         return [child for cache in self.caches.values() for child in cache.store.labelled(self.served.parent_label)]
 
     def workloads(self) -> list[Json]:
         return [child.to_dict() for child in self.cached() if b'"template"' in child.raw and self.is_ours(child)]
 
     def is_ours(self, obj: StoredObject) -> bool:
-        return self.judge(obj).tie is ChildOwnership.OURS
+        return self.judge(obj).ownership is ChildOwnership.OURS
 
     def judge(self, obj: StoredObject) -> Parentage:
         parent = self.served.as_parent
-        stamped = obj.meta.labels.get(self.marks.parent) == parent.stamp
-        return whose(obj, parent, () if stamped else self.instance.shards)
+        labeled = obj.meta.labels.get(self.marks.parent) == parent.label
+        return whose(obj, parent, () if labeled else self.instance.shards)
 
     async def find(self, kind: Kind, key: Key) -> StoredObject | None:
         cache = self.caches.get(kind)
         return (cache.store.get(key) if cache else None) or await self.client.get(kind, key)
 
-    async def parent_of(self, child: StoredObject, hold: Hold) -> Parent:
+    async def parent_of(self, child: StoredObject, cleanup: Cleanup) -> Parent:
         """The parent, read live if a stored child is about to get a reference to it.
 
         The child's watch may show that the collector has orphaned it before the parent's watch shows the deletion.
         """
         parent = self.served.as_parent
-        if hold is not Hold.REFERENCE or parent.propagation or parent.is_owner_of(child):
+        if cleanup is not Cleanup.REFERENCE or parent.propagation or parent.is_owner_of(child):
             return parent
         live = await self.client.get(parent.obj.kind, parent.obj.key)
         if live is None or live.meta.uid != parent.obj.meta.uid:
@@ -96,13 +96,13 @@ class Children:
             return None
         return recorded or (None if (child.kind.group_kind, child.key) in self.served.reconciled else self.applier)
 
-    async def mark(
-        self, live: StoredObject, *, proven: bool, let_go: bool | None = None, applied: bool = False
+    async def fix_metadata(
+        self, live: StoredObject, *, proven: bool, orphaned: bool | None = None, applied: bool = False
     ) -> StoredObject | None:
-        """Bring a child's marks in order, as `marks_due` says. None means that `live` was out of date."""
-        hold = hold_on(live, self.served.as_parent, let_go=let_go)
-        await self.secure(hold)
-        metadata = marks_due(live, await self.parent_of(live, hold), proven=proven, let_go=let_go)
+        """Fix a child's labels and owners, as `metadata_patch` says. None means that `live` was out of date."""
+        cleanup = cleanup_of(live, self.served.as_parent, orphaned=orphaned)
+        await self.secure(cleanup)
+        metadata = metadata_patch(live, await self.parent_of(live, cleanup), proven=proven, orphaned=orphaned)
         key = applied_by_key(self.served.as_parent)
         if applied and (applier := self.applied_by(live)) != live.meta.annotations.get(key):
             metadata["annotations"] = {key: applier}
@@ -121,12 +121,12 @@ class Children:
         return cache.write(key, send, quiet=True) if cache else send
 
     async def admit(self, kind: Kind) -> None:
-        """Note a new kind of child on the parent, for whoever owns it next, and watch it.
+        """Record a new kind of child on the parent, for whoever owns it next, and watch it.
 
         Under `owns_any` no kind stays declared, or a return to `owns` would prune what is made now.
         """
         owns_any = self.served.primary.owns_any
-        if kind in self.caches and not (owns_any and declared_kinds(self.served.kinds_note)):
+        if kind in self.caches and not (owns_any and declared_kinds(self.served.kinds_annotation)):
             return
         parent = self.served.obj
         if not owns_any:
@@ -135,16 +135,16 @@ class Children:
                 f"Add ({kind.api_version!r}, {kind.name!r}) there, so that it is watched and cleaned up."
             )
         async with self.watches.admitting:
-            await self.annotate_parent({self.marks.kinds: note_of_found([*self.caches, kind])})
+            await self.annotate_parent({self.marks.kinds: annotation_of_found([*self.caches, kind])})
             cache = self.watches.add(self.served, kind)
         await cache.settle_briefly()
 
-    async def note_kinds(self, *, new_child: bool) -> None:
+    async def record_kinds(self, *, new_child: bool) -> None:
         """Have the parent list the kinds under `owns`. One that never did is not written until it gets a new child."""
         served = self.served
-        served.kinds_noted = served.kinds_noted or new_child or bool(served.kinds_note)
-        if served.kinds_noted and (due := served.primary.annotations_due(served.obj)):
-            await self.annotate_parent(due)
+        served.lists_kinds = served.lists_kinds or new_child or bool(served.kinds_annotation)
+        if served.lists_kinds and (missing := served.primary.missing_annotations(served.obj)):
+            await self.annotate_parent(missing)
 
     async def annotate_parent(self, annotations: Json) -> None:
         parent = self.served.obj
@@ -152,14 +152,14 @@ class Children:
         send = self.client.patch(parent.kind, parent.key, patch, self.guard)
         await self.served.owned.cache.write(parent.key, send, quiet=False)
 
-    async def secure(self, hold: Hold) -> None:
+    async def secure(self, cleanup: Cleanup) -> None:
         """A child that only the finalizer can delete is never created before the finalizer is in place."""
-        if hold is not Hold.FINALIZER:
+        if cleanup is not Cleanup.FINALIZER:
             return
-        primary, key = self.served.primary, self.served.owned.slot.namespaced_name
+        primary, key = self.served.primary, self.served.owned.key.namespaced_name
         parent: StoredObject | None = self.served.obj
         while parent and parent.meta.uid == self.served.obj.meta.uid:
-            finalizers = primary.finalizers_due(parent, needed=True)
+            finalizers = primary.wanted_finalizers(parent, needed=True)
             if finalizers is None and primary.our_finalizers(parent):
                 return
             if finalizers is None:
@@ -180,9 +180,9 @@ class Children:
             await self.instance.recorder.record(served.obj, reason, message, warning=True, guard=self.guard)
 
     async def report_kept(self, child: StoredObject, verdict: Parentage) -> None:
-        unsure = verdict.tie is ChildOwnership.UNPROVEN
+        unsure = verdict.ownership is ChildOwnership.UNPROVEN
         remedy = f" If it is someone else's, remove its label {self.marks.parent}." if unsure else ""
-        await self.warn("ChildKept", f"{child} is kept: it {verdict.why}.{remedy}", event=unsure)
+        await self.warn("ChildKept", f"{child} is kept: it {verdict.reason}.{remedy}", event=unsure)
 
 
 def keeps_changing(what: object) -> ApiError:

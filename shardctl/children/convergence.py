@@ -16,7 +16,7 @@ from shardctl.model.errors import StatusCause
 from shardctl.model.managed_fields import contains, is_apply_by
 from shardctl.model.objects import Json
 
-Path = tuple[str, ...]  # as `managedFields` spells each step: f:name, or k:{…} for an item of a list
+Path = tuple[str, ...]  # as `managedFields` writes each step: f:name, or k:{…} for an item of a list
 _UNTOUCHED = ("apiVersion", "kind", "metadata", "status")
 
 

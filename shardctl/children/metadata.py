@@ -10,13 +10,13 @@ from shardctl.model.objects import Json, StoredObject, digest
 KEEP_ANNOTATION = "helm.sh/resource-policy"
 
 
-class Hold(Enum):
+class Cleanup(Enum):
     REFERENCE = auto()  # the garbage collector deletes it
     FINALIZER = auto()  # the parent's finalizer does
     NONE = auto()  # it outlives the parent, and is never pruned
 
 
-def is_let_go(child: StoredObject, parent: Parent) -> bool:
+def is_orphaned(child: StoredObject, parent: Parent) -> bool:
     return parent.marks.let_go in child.meta.labels
 
 
@@ -24,9 +24,9 @@ def is_kept(child: StoredObject) -> bool:
     return str(child.meta.annotations.get(KEEP_ANNOTATION)).strip().lower() == "keep"
 
 
-def created_mark(parent: Parent) -> str:
+def created_digest(parent: Parent) -> str:
     """What `ctx.create` writes in place of the digest of a manifest. Part of the stored format."""
-    return digest(parent.stamp, "created")
+    return digest(parent.label, "created")
 
 
 def applied_by_key(parent: Parent) -> str:
@@ -49,26 +49,28 @@ def is_prunable(child: StoredObject, parent: Parent) -> bool:
     """Whether it goes once a run of `reconcile` no longer applies it."""
     annotations = child.meta.annotations
     beside_reconcile = applied_by_key(parent) in annotations and not parent.propagation
-    created = annotations.get(parent.marks.applied) == created_mark(parent)
-    return hold_on(child, parent) is not Hold.NONE and not created and not beside_reconcile
+    created = annotations.get(parent.marks.applied) == created_digest(parent)
+    return cleanup_of(child, parent) is not Cleanup.NONE and not created and not beside_reconcile
 
 
-def hold_on(child: StoredObject, parent: Parent, *, let_go: bool | None = None) -> Hold:
-    """`let_go` overrides what the child records."""
-    if is_kept(child) or (is_let_go(child, parent) if let_go is None else let_go):
-        return Hold.NONE
+def cleanup_of(child: StoredObject, parent: Parent, *, orphaned: bool | None = None) -> Cleanup:
+    """`orphaned` overrides what the child records."""
+    if is_kept(child) or (is_orphaned(child, parent) if orphaned is None else orphaned):
+        return Cleanup.NONE
     if outlives_under_sdk(child, parent):
-        return Hold.NONE
+        return Cleanup.NONE
     # With a reference, a foreground deletion would take a release's record before `helm uninstall` has read it.
     is_release = child.kind.resource == "secrets" and child.meta.name.startswith("sh.helm.release.v1.")
-    return Hold.REFERENCE if parent.is_near(child) and not is_release else Hold.FINALIZER
+    return Cleanup.REFERENCE if parent.is_near(child) and not is_release else Cleanup.FINALIZER
 
 
 def is_left_to_finalizer(child: StoredObject, parent: Parent) -> bool:
     """Whether a child of a parent that is being deleted will go only if the finalizer deletes it."""
-    hold = hold_on(child, parent)
+    cleanup = cleanup_of(child, parent)
     made_since = (child.meta.creation_timestamp or "") >= (parent.obj.meta.deletion_timestamp or "")
-    return hold is Hold.FINALIZER or (hold is Hold.REFERENCE and made_since and not parent.is_owner_of(child))
+    return cleanup is Cleanup.FINALIZER or (
+        cleanup is Cleanup.REFERENCE and made_since and not parent.is_owner_of(child)
+    )
 
 
 def without_parent(references: list[Json] | None, parent: Parent) -> list[Json]:
@@ -80,10 +82,10 @@ def without_parent(references: list[Json] | None, parent: Parent) -> list[Json]:
     ]
 
 
-def references_due(references: list[Json] | None, parent: Parent, hold: Hold, *, has_one: bool) -> list[Json]:
+def wanted_references(references: list[Json] | None, parent: Parent, cleanup: Cleanup, *, has_one: bool) -> list[Json]:
     """`references`, with or without one to the parent. `has_one` says whether the stored child has it."""
     others, obj = without_parent(references, parent), parent.obj
-    if hold is not Hold.REFERENCE or not (has_one or _takes_references(parent)):
+    if cleanup is not Cleanup.REFERENCE or not (has_one or _takes_references(parent)):
         return others
     ours = {"apiVersion": obj.kind.api_version, "kind": obj.kind.name, "name": obj.meta.name, "uid": obj.meta.uid}
     controller = not any(each.get("controller") for each in others)
@@ -98,27 +100,27 @@ def references_at(child: StoredObject, uid: str, version: str) -> Json:
     return {"ownerReferences": [each | {"apiVersion": version} if each["uid"] == uid else each for each in stored]}
 
 
-def marks_due(child: StoredObject, parent: Parent, *, proven: bool, let_go: bool | None = None) -> Json:
+def metadata_patch(child: StoredObject, parent: Parent, *, proven: bool, orphaned: bool | None = None) -> Json:
     """The merge patch to its metadata that makes an object a child in good order. It is empty if it is one.
 
-    A child that is not yet `proven` gets a seal. `let_go` overrides what the child records.
+    A child that is not yet `proven` gets a seal. `orphaned` overrides what the child records.
     """
-    marks, hold = parent.marks, hold_on(child, parent, let_go=let_go)
+    marks, cleanup = parent.marks, cleanup_of(child, parent, orphaned=orphaned)
     metadata: Json = {}
     has_one = parent.is_owner_of(child)
-    # Under format 1 a release's record got a reference, and an upgrade of shardctl does not rewrite it.
-    if not has_one or hold is Hold.NONE or not parent.is_near(child):
+    # Version 0.1.0 gave a Helm release's Secret a reference, and an upgrade of shardctl does not rewrite it.
+    if not has_one or cleanup is Cleanup.NONE or not parent.is_near(child):
         references = child.to_dict()["metadata"].get("ownerReferences") or [] if child.meta.owner_references else []
-        if (due := references_due(references, parent, hold, has_one=has_one)) != references:
-            metadata["ownerReferences"] = due
+        if (wanted := wanted_references(references, parent, cleanup, has_one=has_one)) != references:
+            metadata["ownerReferences"] = wanted
     else:
         metadata |= references_at(child, parent.obj.meta.uid, parent.obj.kind.api_version)
-    labels: Json = dict(parent.stamps)
+    labels: Json = dict(parent.tracking_labels)
     # The reference may be part of the proof, so a child that loses it is sealed.
     if not proven or (has_one and metadata):
         labels[marks.seal] = parent.seal(child)
-    if let_go is not None:
-        labels[marks.let_go] = "true" if let_go else None
+    if orphaned is not None:
+        labels[marks.let_go] = "true" if orphaned else None
     if any(child.meta.labels.get(key) != value for key, value in labels.items()):
         metadata["labels"] = labels
     return metadata

@@ -1,12 +1,12 @@
-"""Read in a write by the parent's own code whether it lets a child go or takes it back, and record that in the write.
+"""Find out whether a write by the parent's own code orphans a child or takes it back, and record that in the write.
 
-A child that can have no ownerReference is let go by whatever would have removed one.
+A child that can have no ownerReference is orphaned by whatever would have removed one.
 """
 
 from enum import Enum, auto
 from typing import Any
 
-from shardctl.children.metadata import Hold, hold_on, is_let_go, without_parent
+from shardctl.children.metadata import Cleanup, cleanup_of, is_orphaned, without_parent
 from shardctl.children.parentage import Parent
 from shardctl.model.names import Marks
 from shardctl.model.objects import Json, StoredObject, pointer
@@ -25,26 +25,26 @@ class Write(Enum):
     PUT = auto()
 
 
-def touches_marks(patch: Any) -> bool:
+def touches_labels_or_owners(patch: Any) -> bool:
     """Whether a merge patch or a JSON patch may change an object's labels or owners."""
     return isinstance(patch, list) or not {"labels", _REFERENCES}.isdisjoint(_metadata_of(patch))
 
 
-def unstamped(patch: Any, marks: Marks) -> Any:
-    """A merge patch that sets no stamp. One that this operator has written passes for proof of a child."""
+def without_tracking_labels(patch: Any, marks: Marks) -> Any:
+    """The merge patch without our tracking labels, because those prove a child once this operator has written them."""
     metadata = _metadata_of(patch)
     if not isinstance(metadata.get("labels"), dict):
         return patch
-    stamps = (marks.partition, marks.parent, marks.seal)
-    labels = {key: value for key, value in metadata["labels"].items() if key not in stamps or value is None}
+    tracking_labels = (marks.partition, marks.parent, marks.seal)
+    labels = {key: value for key, value in metadata["labels"].items() if key not in tracking_labels or value is None}
     return patch | {"metadata": metadata | {"labels": labels}}
 
 
-def lets_go(write: Write, body: Any, child: StoredObject, parent: Parent) -> bool | None:
-    """True if the write lets the child go, False if it names the parent as an owner, and None if it does neither."""
+def orphans(write: Write, body: Any, child: StoredObject, parent: Parent) -> bool | None:
+    """True if the write orphans the child, False if it names the parent as an owner, and None if it does neither."""
     uid = parent.obj.meta.uid
     if write is Write.JSON_PATCH:
-        return _json_patch_lets_go(_maps_in(body), child, uid)
+        return _json_patch_orphans(_maps_in(body), child, uid)
     metadata = _metadata_of(body)
     items = _maps_in(metadata.get(_REFERENCES))
     if ours := [each for each in items if each.get("uid") == uid]:
@@ -58,9 +58,9 @@ def lets_go(write: Write, body: Any, child: StoredObject, parent: Parent) -> boo
 
 
 def shown_by(before: StoredObject, after: StoredObject, parent: Parent) -> bool | None:
-    """Like `lets_go`, but from the result of the parent's own write, for a body that does not tell."""
+    """Like `orphans`, but from the result of the parent's own write, for a body that does not tell."""
     had, has = parent.is_owner_of(before), parent.is_owner_of(after)
-    return None if had == has or (had and hold_on(before, parent) is not Hold.REFERENCE) else had
+    return None if had == has or (had and cleanup_of(before, parent) is not Cleanup.REFERENCE) else had
 
 
 def recorded(write: Write, body: Any, child: StoredObject, parent: Parent, labels: Json) -> Any:
@@ -80,15 +80,15 @@ def recorded(write: Write, body: Any, child: StoredObject, parent: Parent, label
     return body | {"metadata": metadata}
 
 
-def replacement(body: Json, child: StoredObject, parent: Parent, labels: Json, let_go: bool | None) -> Json:
-    """The body of a PUT, with these labels, and with the child's marks and reference unless it means to change them."""
+def replacement(body: Json, child: StoredObject, parent: Parent, labels: Json, orphaned: bool | None) -> Json:
+    """The body of a PUT, with these labels, and with our labels and reference unless it means to change them."""
     metadata, marks = dict(_metadata_of(body)), parent.marks
     keys = (marks.partition, marks.parent, marks.seal, marks.let_go)
     merged = (metadata.get("labels") or {}) | {key: child.meta.labels.get(key) for key in keys} | labels
     metadata["labels"] = {key: value for key, value in merged.items() if value is not None}
-    if let_go is not False or not parent.is_near(child):
+    if orphaned is not False or not parent.is_near(child):
         stored = _maps_in(child.to_dict()["metadata"].get(_REFERENCES))
-        stays = let_go is None and not is_let_go(child, parent)
+        stays = orphaned is None and not is_orphaned(child, parent)
         ours = [each for each in stored if stays and each.get("uid") == parent.obj.meta.uid]
         metadata[_REFERENCES] = [*without_parent(_maps_in(metadata.get(_REFERENCES)), parent), *ours]
     return body | {"metadata": metadata}
@@ -104,9 +104,9 @@ def _is_edit(metadata: Json) -> bool:
     return bool(metadata.get("uid") or (metadata.get("resourceVersion") and not by_helm))
 
 
-def _json_patch_lets_go(steps: list[Json], child: StoredObject, uid: str) -> bool | None:
+def _json_patch_orphans(steps: list[Json], child: StoredObject, uid: str) -> bool | None:
     uids = [owner.uid for owner in child.meta.owner_references]
-    answer = None
+    result = None
     for step in steps:
         op, path, value = step.get("op"), str(step.get("path")), step.get("value")
         had = uid in uids
@@ -115,12 +115,12 @@ def _json_patch_lets_go(steps: list[Json], child: StoredObject, uid: str) -> boo
             continue
         if path == _POINTER:
             uids = [] if op == "remove" else [str(each.get("uid")) for each in _maps_in(value)]
-            answer = uid not in uids
+            result = uid not in uids
         elif index == "-" or (index.isdecimal() and len(index) < 9):
             at = len(uids) if index == "-" else int(index)
             uids[at : at + (op != "add")] = [] if op == "remove" else [str(it.get("uid")) for it in _maps_in([value])]
-            answer = answer if had == (uid in uids) else had
-    return answer
+            result = result if had == (uid in uids) else had
+    return result
 
 
 def _step(label: str, value: str | None) -> Json:

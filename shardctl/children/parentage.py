@@ -1,7 +1,7 @@
-"""Whose child is it? One answer, for apply, prune, finalize, restamp and the proxy alike.
+"""Whose child is it? One rule, for apply, prune, finalize, relabeling and the proxy alike.
 
-Other controllers copy labels, annotations and even ownerReferences, so a stamp proves nothing by itself. Either
-`managedFields` shows that this operator wrote it, or the child has a seal, which fits no object of another name.
+Other controllers copy labels, annotations and even ownerReferences, so our labels prove nothing by themselves. Either
+`managedFields` shows that this operator wrote them, or the child has a seal, which fits no object of another name.
 """
 
 import shlex
@@ -18,14 +18,14 @@ from shardctl.model.namespaces import SomeNamespaces
 from shardctl.model.objects import GroupKind, Json, Key, Owner, StoredObject, digest
 from shardctl.model.shard import Partition, Shard
 
-_ANY_PARENT_STAMP = ".shardctl.io/parent"
+_ANY_PARENT_LABEL = ".shardctl.io/parent"
 # The manager that the API server makes of our user agent, when a program behind the proxy names none.
 THROUGH_THE_PROXY = "shardctl"
 # An object that was created with only a name has no managedFields, until an apply gives all its fields to this manager.
 _UNTRACKED = "before-first-apply"
 
 
-def parent_stamp(kind: GroupKind, key: Key) -> str:
+def parent_label_of(kind: GroupKind, key: Key) -> str:
     """The label that names a child's parent. It has no uid, so it survives a restore. Part of the stored format."""
     return digest(*kind, *key)
 
@@ -34,18 +34,18 @@ def parent_stamp(kind: GroupKind, key: Key) -> str:
 class Parent:
     obj: StoredObject
     marks: Marks
-    stamp: str
+    label: str
     partition: str
     propagation: Propagation | None = None  # None while it lives
     sdk_ownership: bool = False  # of what its programs make, only what the Operator SDK would delete goes with it
 
     @property
-    def stamps(self) -> dict[str, str]:
-        return {self.marks.partition: self.partition, self.marks.parent: self.stamp}
+    def tracking_labels(self) -> dict[str, str]:
+        return {self.marks.partition: self.partition, self.marks.parent: self.label}
 
     def seal(self, child: StoredObject) -> str:
         """Part of the stored format."""
-        return digest(self.stamp, *child.kind.group_kind, *child.key)
+        return digest(self.label, *child.kind.group_kind, *child.key)
 
     def is_near(self, child: StoredObject) -> bool:
         """Whether Kubernetes allows an ownerReference from the child to this parent."""
@@ -64,53 +64,53 @@ class Parent:
 
 
 class ChildOwnership(Enum):
-    OURS = auto()  # proven. Nothing else is ever pruned, deleted by the finalizer, or restamped after a move
-    UNPROVEN = auto()  # it has our stamp, which anyone may have written. `apply` may take it
-    DUE = auto()  # it lacks our stamp, but names the parent as its owner or was restored with it. It is taken on sight
+    OURS = auto()  # proven. Nothing else is ever pruned, deleted by the finalizer, or relabeled after a move
+    UNPROVEN = auto()  # it has our parent label, which anyone may have written. `apply` may take it
+    ADOPTABLE = auto()  # it lacks our parent label, but names the parent as its owner or was restored with it
     FREE = auto()  # it has no owner
     FOREIGN = auto()
 
 
 @dataclass(frozen=True, slots=True)
 class Parentage:
-    tie: ChildOwnership
-    why: str = ""  # it is not ours. It reads on from the child's name
+    ownership: ChildOwnership
+    reason: str = ""  # it is not ours. It reads on from the child's name
 
 
 def whose(child: StoredObject, parent: Parent, shards: Iterable[Shard] = ()) -> Parentage:
     """`shards` are the operator's. Without them a child that was restored from another shard's namespace is foreign."""
     marks, labels = parent.marks, child.meta.labels
-    stamp, refers, others = labels.get(marks.parent), parent.is_owner_of(child), parent.other_owners(child)
-    writers = writers_of(child) if stamp == parent.stamp else Writers()
-    stampers = writers.of_label(marks.parent)
-    proven = stamp == parent.stamp and (
-        marks.prefix in stampers
+    label, refers, others = labels.get(marks.parent), parent.is_owner_of(child), parent.other_owners(child)
+    writers = writers_of(child) if label == parent.label else Writers()
+    labelers = writers.of_label(marks.parent)
+    proven = label == parent.label and (
+        marks.prefix in labelers
         or labels.get(marks.seal) == parent.seal(child)
-        or (THROUGH_THE_PROXY in stampers and refers and parent.is_near(child) and marks.seal not in labels)
+        or (THROUGH_THE_PROXY in labelers and refers and parent.is_near(child) and marks.seal not in labels)
     )
-    # The parent's own code may name another controller, or pass on the stamps that the parent has as someone's child.
-    ours = stampers if proven else set()
+    # The parent's own code may name another controller, or pass on the labels that the parent has as someone's child.
+    ours = labelers if proven else set()
     for owner in others:
         if not (writers.of_reference(owner.uid) & ours if owner.controller else proven or refers):
             return Parentage(ChildOwnership.FOREIGN, f"belongs to {owner.kind} {owner.name}")
     for key in labels:
-        if key.endswith(_ANY_PARENT_STAMP) and key != marks.parent and not writers.of_label(key) & ours:
+        if key.endswith(_ANY_PARENT_LABEL) and key != marks.parent and not writers.of_label(key) & ours:
             return Parentage(
-                ChildOwnership.FOREIGN, f"is stamped by the operator {key.removesuffix(_ANY_PARENT_STAMP)}"
+                ChildOwnership.FOREIGN, f"is stamped by the operator {key.removesuffix(_ANY_PARENT_LABEL)}"
             )
     if proven:
         return Parentage(ChildOwnership.OURS)
-    if stamp == parent.stamp:
+    if label == parent.label:
         return Parentage(
             ChildOwnership.UNPROVEN, "has this object's stamp, but nothing proves that this operator made it"
         )
     # A child of another parent may name this one as a further owner.
     controlled = any(owner.controller and owner.uid == parent.obj.meta.uid for owner in child.meta.owner_references)
-    if (parent.is_near(child) and (controlled if stamp else refers)) or (
-        stamp and _was_restored(child, parent, shards)
+    if (parent.is_near(child) and (controlled if label else refers)) or (
+        label and _was_restored(child, parent, shards)
     ):
-        return Parentage(ChildOwnership.DUE, "lacks this object's stamp")
-    if stamp:
+        return Parentage(ChildOwnership.ADOPTABLE, "lacks this object's stamp")
+    if label:
         return Parentage(ChildOwnership.FOREIGN, "is stamped as another object's child")
     if child.meta.owner_references:
         owner = child.meta.owner_references[0]
@@ -138,8 +138,8 @@ def outlives_under_sdk(child: StoredObject, parent: Parent) -> bool:
         began_list = {entry.manager for entry in writers.entries if "." in entry.owned.metadata.references}
         return not referrers or (marks.prefix in referrers and began_list <= {marks.prefix})
     # A POST gets no reference during a foreground deletion. Its child is left to the finalizer.
-    deleted, stampers = parent.obj.meta.deletion_timestamp, writers.of_label(marks.parent)
-    posted = bool(stampers) and marks.prefix not in stampers
+    deleted, labelers = parent.obj.meta.deletion_timestamp, writers.of_label(marks.parent)
+    posted = bool(labelers) and marks.prefix not in labelers
     return not (posted and deleted and (child.meta.creation_timestamp or "") > deleted)
 
 
@@ -147,20 +147,22 @@ def command_to_give(child: StoredObject, parent: Parent) -> str:
     """The kubectl line after which `apply` takes the child as this parent's."""
     place = f"-n {child.meta.namespace} " if child.meta.namespace else ""
     target = f"{place}{shlex.quote(f'{child.kind.resource}/{child.meta.name}')}"
-    foreign = [key for key in child.meta.labels if key.endswith(_ANY_PARENT_STAMP) and key != parent.marks.parent]
+    foreign = [key for key in child.meta.labels if key.endswith(_ANY_PARENT_LABEL) and key != parent.marks.parent]
     if child.meta.owner_references:
-        metadata: Json = {"labels": dict.fromkeys(foreign) | parent.stamps, "ownerReferences": None}
+        metadata: Json = {"labels": dict.fromkeys(foreign) | parent.tracking_labels, "ownerReferences": None}
         return f"kubectl patch {target} --type=merge -p '{msgspec.json.encode({'metadata': metadata}).decode()}'"
-    changes = [f"{key}={value}" for key, value in parent.stamps.items()] + [f"{key}-" for key in foreign]
+    changes = [f"{key}={value}" for key, value in parent.tracking_labels.items()] + [f"{key}-" for key in foreign]
     return f"kubectl label {target} --overwrite {' '.join(changes)}"
 
 
 def _was_restored(child: StoredObject, parent: Parent, shards: Iterable[Shard]) -> bool:
-    """Whether its stamps are those of a parent of this kind and name, in a shard that cannot reach the child."""
+    """Whether its labels name a parent of this kind and name, in a shard that does not cover the child's namespace."""
     labels, obj = child.meta.labels, parent.obj
     partition = Partition.parse(labels.get(parent.marks.partition, ""))
-    reach = next((shard.namespaces for shard in shards if partition and shard.name == partition.shard), None)
-    if not isinstance(reach, SomeNamespaces) or not child.meta.namespace or child.meta.namespace in reach:
+    namespaces = next((shard.namespaces for shard in shards if partition and shard.name == partition.shard), None)
+    if not isinstance(namespaces, SomeNamespaces) or not child.meta.namespace or child.meta.namespace in namespaces:
         return False
-    stamps = (parent_stamp(obj.kind.group_kind, (namespace, obj.meta.name)) for namespace in reach.names)
-    return labels[parent.marks.parent] in stamps
+    tracking_labels = (
+        parent_label_of(obj.kind.group_kind, (namespace, obj.meta.name)) for namespace in namespaces.names
+    )
+    return labels[parent.marks.parent] in tracking_labels

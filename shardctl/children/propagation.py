@@ -31,11 +31,15 @@ def propagation_of(obj: StoredObject, marks: Marks, *known: Propagation | None) 
     if not obj.meta.deletion_timestamp:
         return None
     shown = [policy for finalizer, policy in _FINALIZERS.items() if finalizer in obj.meta.finalizers]
-    noted = [policy for policy in Propagation if obj.meta.annotations.get(marks.propagation) == note(obj, policy)]
-    return max([*shown, *noted, *filter(None, known)], key=[*Propagation].index, default=Propagation.UNKNOWN)
+    recorded = [
+        policy
+        for policy in Propagation
+        if obj.meta.annotations.get(marks.propagation) == policy_annotation(obj, policy)
+    ]
+    return max([*shown, *recorded, *filter(None, known)], key=[*Propagation].index, default=Propagation.UNKNOWN)
 
 
-def note(obj: StoredObject, policy: Propagation) -> str:
+def policy_annotation(obj: StoredObject, policy: Propagation) -> str:
     """The annotation's value. It has the uid, so a restored copy does not inherit it. Part of the stored format."""
     return f"{policy}/{obj.meta.uid}"
 

@@ -1,8 +1,8 @@
 """Bring the children of an object that has changed owner under the new owner's watch.
 
 An owner that hands an object over names its children in the marker, so a move costs no list at all. Where the marker
-cannot name them, they are found by their parent stamp, in one list for many parents. The marker stays until every
-child is restamped. While that fails it is retried here, with backoff, and the object is reconciled meanwhile.
+cannot name them, they are found by their parent label, in one list for many parents. The marker stays until every
+child is relabeled. While that fails it is retried here, with backoff, and the object is reconciled meanwhile.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ import msgspec
 from shardctl.children.children import keeps_changing
 from shardctl.children.parentage import ChildOwnership, whose
 from shardctl.children.served_parent import ServedParent, TooEarly
-from shardctl.children.versions import versions_due
+from shardctl.children.versions import version_patch
 from shardctl.instance.backoff import Backoff
 from shardctl.instance.partition import HeldPartition
 from shardctl.instance.trigger import Reason, Trigger
@@ -30,7 +30,7 @@ from shardctl.tasks import each, wait
 
 Child = tuple[Kind, Key]
 
-_RESTAMP = "relabeling"  # as a source of failures
+_SOURCE = "relabeling"  # as a source of failures
 _MAX_NAMED = 50
 _PARENTS_PER_LIST = 200  # keeps the URL under the 8 kB that proxies allow
 # The caretaker frees objects in a stream. Listing waits for a gap in it, so that one list serves many.
@@ -68,17 +68,17 @@ class ChildRelabeler:
             for child in cache.store.labelled(served.parent_label)
             if _is_ours(child, served)
         ]
-        sure = served.children_known and not owned.unmarked and owned.writes.unseen == served.unseen_writes
+        sure = served.children_known and not owned.marker_missing and owned.writes.unseen == served.unseen_writes
         sure = sure and not served.former_kinds and all(cache.complete for cache in caches.values())
         return msgspec.json.encode(sorted(named)).decode() if sure and len(named) <= _MAX_NAMED else CHILDREN_UNKNOWN
 
     def _forget(self, served: ServedParent) -> None:
         self._pending.pop(served, None)
-        served.recovered(_RESTAMP)
+        served.recovered(_SOURCE)
 
     async def relabel_children(self, served: ServedParent) -> None:
         """Raises `TooEarly` while the object should wait for its children to be found. It is enqueued when they are."""
-        if self._marks.restamp not in served.obj.meta.annotations and not served.owned.unmarked:
+        if self._marks.restamp not in served.obj.meta.annotations and not served.owned.marker_missing:
             return
         if served not in self._pending:
             if (named := self._named(served)) is not None:
@@ -100,9 +100,9 @@ class ChildRelabeler:
                 await asyncio.sleep(_GAP_SECONDS)
                 if len(self._pending) == waiting:
                     break
-            due = [served for served, pending in self._pending.items() if pending.next_try <= time.monotonic()]
-            for start in range(0, len(due), _PARENTS_PER_LIST):
-                await self._catch_up(due[start : start + _PARENTS_PER_LIST])
+            ready = [served for served, pending in self._pending.items() if pending.next_try <= time.monotonic()]
+            for start in range(0, len(ready), _PARENTS_PER_LIST):
+                await self._catch_up(ready[start : start + _PARENTS_PER_LIST])
 
     async def _catch_up(self, parents: list[ServedParent]) -> None:
         named = {served: self._named(served) for served in parents if served in self._pending}
@@ -117,7 +117,7 @@ class ChildRelabeler:
                 )
                 await self._finish(served, found[served] if children is None else children, error)
                 if waited or served not in self._pending:
-                    served.enqueue(Trigger.of(served.owned.slot, Reason.CLAIMED))
+                    served.enqueue(Trigger.of(served.owned.key, Reason.CLAIMED))
 
         await each(named, finish, self._partition.instance.settings.workers)
 
@@ -125,13 +125,13 @@ class ChildRelabeler:
         self, parents: list[ServedParent]
     ) -> tuple[dict[ServedParent, list[Child]], dict[Kind, ApiError]]:
         """One list that fails stops no other."""
-        by_stamp = {served.parent_label: served for served in parents}
+        by_label = {served.parent_label: served for served in parents}
         found: dict[ServedParent, list[Child]] = {served: [] for served in parents}
         errors: dict[Kind, ApiError] = {}
 
         async def list_in(place: tuple[Kind, str | None]) -> None:
             kind, target = place
-            query = Query(kind, Selector.equal(self._marks.parent, *by_stamp), metadata_only=True)
+            query = Query(kind, Selector.equal(self._marks.parent, *by_label), metadata_only=True)
             try:
                 children, _ = await self._client.snapshot(query, target)
             except ApiError as error:
@@ -139,8 +139,8 @@ class ChildRelabeler:
                     errors[kind] = error
                 return
             for child in children:
-                served = by_stamp[child.meta.labels[self._marks.parent]]
-                if kind in served.child_caches and not self._is_stamped(child) and _is_ours(child, served):
+                served = by_label[child.meta.labels[self._marks.parent]]
+                if kind in served.child_caches and not self._is_relabeled(child) and _is_ours(child, served):
                     found[served].append((kind, child.key))
 
         kinds, scope = (
@@ -153,14 +153,14 @@ class ChildRelabeler:
         return found, errors
 
     async def _finish(self, served: ServedParent, children: list[Child], error: ApiError | None) -> None:
-        """Restamp these, and clear the marker unless there is an `error`, or one comes."""
+        """Relabel these children, and clear the marker unless there is an `error`, or one comes."""
         scope = self._partition.instance.namespaces()
         try:
             for kind, key in children:
                 if key[0] and key[0] not in scope:
                     self._log.warning("a child is outside the scope", object=str(served.obj), child="/".join(key))
                 else:
-                    error = await self._restamp(served, served.child_caches[kind], key) or error
+                    error = await self._relabel(served, served.child_caches[kind], key) or error
             error = error or await self._clear_marker(served)
         except LeaseLost:
             error = None  # the next owner finds the marker
@@ -170,26 +170,28 @@ class ChildRelabeler:
         pending = self._pending.setdefault(served, _Pending(0))
         self._log.warning("cannot restamp children, will retry", object=str(served.obj), error=str(error))
         if served.owned.phase is Phase.SERVING:
-            told = f"Its children are not under its new owner's watch, so their drift goes unseen: {error}"
-            served.failed(_RESTAMP, told)
+            message = f"Its children are not under its new owner's watch, so their drift goes unseen: {error}"
+            served.failed(_SOURCE, message)
         pending.waits_until, pending.next_try = 0, time.monotonic() + _BACKOFF.delay(pending.failures)
         pending.failures += 1
         self._arrived.set()
 
-    async def _restamp(self, served: ServedParent, cache: Cache, key: Key) -> ApiError | None:
+    async def _relabel(self, served: ServedParent, cache: Cache, key: Key) -> ApiError | None:
         kind = cache.query.kind
         try:
-            # Anyone who can edit the parent can edit the marker, and format 1 names copies in it.
+            # Anyone who can edit the parent can edit the marker, and version 0.1.0 named mere copies of children in it.
             live = await self._client.get(kind, key)
-            if live is None or self._is_stamped(live) or not _is_ours(live, served):
+            if live is None or self._is_relabeled(live) or not _is_ours(live, served):
                 return None
-            if due := await versions_due(self._client, live, served.as_parent):  # it has the stamps too
+            if edit := await version_patch(
+                self._client, live, served.as_parent
+            ):  # the edit includes the tracking labels
                 renewed = await cache.write(
-                    key, edit_metadata(self._client, live, due, served.owned.writes), quiet=True
+                    key, edit_metadata(self._client, live, edit, served.owned.writes), quiet=True
                 )
                 if renewed is None:
                     return keeps_changing(live)
-                if self._is_stamped(renewed):
+                if self._is_relabeled(renewed):
                     return None
             me = str(self._partition.me)
             patch = [
@@ -202,7 +204,7 @@ class ChildRelabeler:
             return None if error.status == 404 else error
         return (
             Undone(child, "restamp", f"the label {self._marks.partition}")
-            if child and not self._is_stamped(child)
+            if child and not self._is_relabeled(child)
             else None
         )
 
@@ -212,15 +214,15 @@ class ChildRelabeler:
             patch = {"metadata": {"uid": obj.meta.uid, "annotations": {marker: None}}}
             send = self._client.patch(obj.kind, obj.key, patch, served.owned.writes)
             try:
-                answer = await served.owned.cache.write(obj.key, send, quiet=False)
+                response = await served.owned.cache.write(obj.key, send, quiet=False)
             except ApiError as error:
                 return error
-            if answer and marker in answer.meta.annotations:
-                return Undone(answer, "clear the marker of", f"the annotation {marker}")
-        served.owned.unmarked = False
+            if response and marker in response.meta.annotations:
+                return Undone(response, "clear the marker of", f"the annotation {marker}")
+        served.owned.marker_missing = False
         return None
 
-    def _is_stamped(self, child: StoredObject) -> bool:
+    def _is_relabeled(self, child: StoredObject) -> bool:
         return child.meta.labels.get(self._marks.partition) == str(self._partition.me)
 
     def _named(self, served: ServedParent) -> list[Child] | None:
@@ -241,4 +243,4 @@ class ChildRelabeler:
 
 
 def _is_ours(child: StoredObject, served: ServedParent) -> bool:
-    return whose(child, served.as_parent).tie is ChildOwnership.OURS
+    return whose(child, served.as_parent).ownership is ChildOwnership.OURS

@@ -54,36 +54,36 @@ class Orphaner:
                 async with self._workers:
                     await self.ensure_done(served)
             except ShardctlError as error:
-                log.warning("cannot orphan children, will retry", object=str(served.owned.slot), error=str(error))
+                log.warning("cannot orphan children, will retry", object=str(served.owned.key), error=str(error))
                 await asyncio.sleep(_BACKOFF.delay(failures))
                 failures += 1
 
 
-async def _orphan_outliving(family: Children) -> None:
-    parent = family.served.as_parent
-    for kind in family.caches:
-        for child in await _beside_parent(family, kind):
+async def _orphan_outliving(children: Children) -> None:
+    parent = children.served.as_parent
+    for kind in children.caches:
+        for child in await _beside_parent(children, kind):
             must_stay = parent.is_owner_of(child) and outlives_under_sdk(child, parent)
-            if must_stay and family.judge(child).tie is not ChildOwnership.FOREIGN:
-                await make_child(family, child)
+            if must_stay and children.judge(child).ownership is not ChildOwnership.FOREIGN:
+                await make_child(children, child)
 
 
-async def _beside_parent(family: Children, kind: Kind) -> list[StoredObject]:
-    """The stamped children that may have a reference."""
-    namespace, cache, stamp = family.served.obj.meta.namespace, family.caches[kind], family.served.parent_label
+async def _beside_parent(children: Children, kind: Kind) -> list[StoredObject]:
+    """The objects with the parent's label that may have a reference to it."""
+    namespace, cache, label = children.served.obj.meta.namespace, children.caches[kind], children.served.parent_label
     if namespace and not kind.namespaced:
         return []
-    # Until they are restamped, the children of an object that has moved are not under this partition's watch.
-    moved = family.marks.restamp in family.served.obj.meta.annotations or family.served.owned.unmarked
+    # Until they are relabeled, the children of an object that has moved are not under this partition's watch.
+    moved = children.marks.restamp in children.served.obj.meta.annotations or children.served.owned.marker_missing
     if namespace and not moved:
         if cache.listing(namespace):
             await cache.settle_briefly()
         if cache.synced(namespace):
-            return list(cache.store.labelled(stamp))
-    query = Query(kind, Selector.equal(family.marks.parent, stamp), metadata_only=True)
-    places = SomeNamespaces.of(namespace) if namespace else family.scope
+            return list(cache.store.labelled(label))
+    query = Query(kind, Selector.equal(children.marks.parent, label), metadata_only=True)
+    places = SomeNamespaces.of(namespace) if namespace else children.scope
     try:
-        return await family.client.find(query, places)
+        return await children.client.find(query, places)
     except ApiError as error:
         if error.status not in (403, 404):  # a run needs no permission to list a kind that is not watched
             raise

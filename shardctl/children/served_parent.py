@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from shardctl.children.kinds import declared_kinds, noted_kinds, with_declared
+from shardctl.children.kinds import declared_kinds, listed_kinds, with_declared
 from shardctl.children.parentage import Parent
 from shardctl.children.propagation import Propagation, propagation_of
 from shardctl.instance.owned import OwnedObject
@@ -43,13 +43,13 @@ class ParentKind:
         return {} if self.owns_any else self.owns
 
     @cached_property
-    def kinds_note(self) -> str:
+    def kinds_annotation(self) -> str:
         return with_declared("", self.watched_from_the_start)
 
-    def annotations_due(self, obj: StoredObject) -> dict[str, str]:
+    def missing_annotations(self, obj: StoredObject) -> dict[str, str]:
         """What makes the object list the kinds under `owns`, for a version of the operator that lacks one of them."""
         stored = obj.meta.annotations.get(self.marks.kinds, "")
-        if not self.kinds_note or stored == self.kinds_note:
+        if not self.kinds_annotation or stored == self.kinds_annotation:
             return {}
         wanted = with_declared(stored, self.watched_from_the_start)
         others = sum(len(key.encode()) + len(value.encode()) for key, value in obj.meta.annotations.items())
@@ -60,7 +60,7 @@ class ParentKind:
         ours = (self.marks.finalizer, *self.previous_finalizers)
         return [name for name in obj.meta.finalizers if name in ours]
 
-    def finalizers_due(self, obj: StoredObject, *, needed: bool = False) -> list[str] | None:
+    def wanted_finalizers(self, obj: StoredObject, *, needed: bool = False) -> list[str] | None:
         """What a living object's finalizers should be changed to, if anything."""
         ours = self.our_finalizers(obj)
         needed = needed or bool(ours) or self.has_finalize_hook
@@ -89,7 +89,7 @@ class ServedParent(ABC):
     # The children that `reconcile` applies, if there is a timer or a daemon that might apply them too.
     reconciled: frozenset[tuple[GroupKind, Key]] = frozenset()
     versions_renewed: bool = False  # neither it nor its children name an API version that they should not
-    kinds_noted: bool = False  # it has been seen to list the kinds of its children
+    lists_kinds: bool = False  # it has been seen to list the kinds of its children
     # That list, and whether the hook had pruned, when the children of former kinds were last dealt with.
     cleared: tuple[str, bool] | None = None
     orphaning: tuple[asyncio.Lock, asyncio.Task[None]] | None = None  # until `Orphaner` is done with its children
@@ -112,25 +112,25 @@ class ServedParent(ABC):
         return Parent(self.obj, primary.marks, self.parent_label, partition, self.propagation, primary.sdk_ownership)
 
     @property
-    def kinds_note(self) -> str:
+    def kinds_annotation(self) -> str:
         return self.obj.meta.annotations.get(self.primary.marks.kinds, "")
 
     @property
     def former_kinds(self) -> set[GroupKind]:
         """The kinds of children that it lists, and that this version of the operator does not have under `owns`."""
-        if self.primary.owns_any or self.kinds_note in ("", self.primary.kinds_note):
+        if self.primary.owns_any or self.kinds_annotation in ("", self.primary.kinds_annotation):
             return set()
-        listed = {GroupKind.of(*entry) for entry in noted_kinds(self.kinds_note)}
+        listed = {GroupKind.of(*entry) for entry in listed_kinds(self.kinds_annotation)}
         return listed - {kind.group_kind for kind in self.child_caches}
 
     @property
     def undeclared_kinds(self) -> set[GroupKind]:
         """The former kinds that were found under `owns_any`. No hook has declared them, so their children stay."""
-        return self.former_kinds - declared_kinds(self.kinds_note)
+        return self.former_kinds - declared_kinds(self.kinds_annotation)
 
     def failed(self, source: str, error: str) -> None:
         """`error` goes into the object's Event, so it must contain no Secret's value."""
-        self.partition.report.failed(self.owned.slot, self.obj, source, error)
+        self.partition.report.failed(self.owned.key, self.obj, source, error)
 
     def recovered(self, source: str) -> None:
-        self.partition.report.recovered(self.owned.slot, source)
+        self.partition.report.recovered(self.owned.key, source)

@@ -1,16 +1,16 @@
 """One partition's watches on children, and which parent a change to a child enqueues.
 
 With `owns_any` the kinds are only known at run time. A parent then lists them in an annotation, so that the next
-owner can restamp, watch and delete its children.
+owner can relabel, watch and delete its children.
 """
 
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Collection, Iterable
 
-from shardctl.children.kinds import noted_kinds
-from shardctl.children.metadata import Hold, hold_on, is_let_go, references_at
-from shardctl.children.parentage import ChildOwnership, Parent, parent_stamp, whose
+from shardctl.children.kinds import listed_kinds
+from shardctl.children.metadata import Cleanup, cleanup_of, is_orphaned, references_at
+from shardctl.children.parentage import ChildOwnership, Parent, parent_label_of, whose
 from shardctl.children.served_parent import ParentKind, ServedParent
 from shardctl.instance.partition import HeldPartition
 from shardctl.instance.trigger import Trigger
@@ -48,7 +48,7 @@ class ChildWatches:
             primary: {kind: self._declare(query) for kind, query in primary.watched_from_the_start.items()}
             for primary in primaries
         }
-        self.parents: dict[str, ServedParent] = {}  # by the stamp that their children carry
+        self.parents: dict[str, ServedParent] = {}  # by the parent label that their children carry
         self.admitting = asyncio.Lock()  # a program may create several kinds at once, and each rewrites the annotation
         self.discarded: set[str] = set()  # uids that a parent's own program has deleted, and the watch still shows
 
@@ -79,7 +79,7 @@ class ChildWatches:
         """Watch the kinds that the object lists."""
         if not served.primary.owns_any:
             return
-        for api_version, name in noted_kinds(served.kinds_note):
+        for api_version, name in listed_kinds(served.kinds_annotation):
             with contextlib.suppress(UnknownKind):  # its CRD has gone, and the children with it
                 kind = await self._served_as(served, api_version, name)
                 if kind not in served.child_caches:
@@ -107,30 +107,30 @@ class ChildWatches:
                 self._stranded.notice(change.new)
             on_change(change)
 
-        stamped = query.of_part(self._marks.partition, str(self._me))
-        return Cache(self._cache_group, "children", stamped, changed, index=self._marks.parent)
+        labeled = query.of_part(self._marks.partition, str(self._me))
+        return Cache(self._cache_group, "children", labeled, changed, index=self._marks.parent)
 
     def _child_changed(self, change: Change) -> None:
         before, after = (obj.meta.labels.get(self._marks.parent, "") if obj else "" for obj in (change.old, change.new))
-        for stamp in {before, after}:
-            served = self.parents.get(stamp)
+        for label in {before, after}:
+            served = self.parents.get(label)
             if served and any(self._matters(served, obj) for obj in (change.old, change.new) if obj):
-                if stamp != after and not is_let_go(change.obj, served.as_parent):
+                if label != after and not is_orphaned(change.obj, served.as_parent):
                     served.strays = (*served.strays[-999:], change.obj.meta.uid)
                 served.enqueue(Trigger.of_change(change))
 
     def _matters(self, served: ServedParent, obj: StoredObject) -> bool:
-        """A copy of a child's labels wakes nobody. What a program made under format 1 has no seal to tell it by."""
-        tie = whose(obj, served.as_parent).tie
+        """A copy of a child's labels enqueues nothing. But what a program made under version 0.1.0 has no seal."""
+        ownership = whose(obj, served.as_parent).ownership
         unsealed = served.primary.owns_any and self._marks.seal not in obj.meta.labels
         return (
-            tie is ChildOwnership.OURS
+            ownership is ChildOwnership.OURS
             or obj.meta.uid == served.awaited
-            or (tie is ChildOwnership.UNPROVEN and unsealed)
+            or (ownership is ChildOwnership.UNPROVEN and unsealed)
         )
 
     def _found_child_changed(self, change: Change) -> None:
-        """Running a program is dear, so only drift wakes the parent: not a new child, nor a child's status."""
+        """Running a program is costly, so only drift enqueues the parent: not a new child, nor a child's status."""
         uid = change.obj.meta.uid
         served = self.parents.get(change.obj.meta.labels.get(self._marks.parent, ""))
         if uid in self.discarded:
@@ -188,11 +188,11 @@ class Stranded:
         kind = primary.kind
         key = child.meta.namespace if kind.namespaced else "", owner.name
         gone = StoredObject.of(kind, {"metadata": {"namespace": key[0], "name": owner.name, "uid": owner.uid}})
-        stamp, me = parent_stamp(kind.group_kind, key), str(self._partition.me)
-        parent = Parent(gone, primary.marks, stamp, me, sdk_ownership=primary.sdk_ownership)
-        if hold_on(child, parent) is Hold.NONE:
+        label, me = parent_label_of(kind.group_kind, key), str(self._partition.me)
+        parent = Parent(gone, primary.marks, label, me, sdk_ownership=primary.sdk_ownership)
+        if cleanup_of(child, parent) is Cleanup.NONE:
             return
-        # A parent of that name sees to its children itself, even if it was made again and has another uid.
+        # A parent of that name fixes its own children, even if it was made again and has another uid.
         if await self._client.get(kind, key, metadata_only=True) is None:
-            due = references_at(child, owner.uid, kind.api_version)
-            await edit_metadata(self._client, child, due, self._partition.lease.writes)
+            edit = references_at(child, owner.uid, kind.api_version)
+            await edit_metadata(self._client, child, edit, self._partition.lease.writes)

@@ -75,7 +75,7 @@ class Singleton:
                 served.enqueue(Trigger.of_change(change))
 
 
-def accepts_at_sight(primary: PrimaryKind, obj: StoredObject) -> bool:
+def is_accepted_without_hooks(primary: PrimaryKind, obj: StoredObject) -> bool:
     """Whether it is known to be accepted with no request and no hook, so that its claim can bring the finalizer."""
     if primary.resource.spec is None or primary.has_rules_beyond_spec:
         return not primary.has_rules
@@ -87,7 +87,7 @@ def accepts_at_sight(primary: PrimaryKind, obj: StoredObject) -> bool:
 
 
 def may_announce_late(primary: PrimaryKind, obj: StoredObject) -> bool:
-    """Whether Accepted=True can wait for the hook's own status write. A false one is put right at once."""
+    """Whether Accepted=True can wait for the hook's own status write. A false one is corrected at once."""
     if primary.resource.spec is None or primary.has_rules_beyond_spec:
         return False
     earlier = find_condition(obj.to_dict(), ACCEPTED)
@@ -117,5 +117,5 @@ async def examine(served: ServedObject, obj: StoredObject, ctx: Context, singlet
             argument(served, obj, ctx)
         await run_hook("validate", served, obj, ctx)
     except Invalid as error:
-        return Refusal("Invalid", ctx.witness.redact(error_text(error)))
+        return Refusal("Invalid", ctx.redactor.redact(error_text(error)))
     return None

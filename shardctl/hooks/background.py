@@ -29,7 +29,7 @@ def start_timers(served: ServedObject) -> None:
     for timer in served.primary.resource.timers:
         if timer not in served.timers:
             served.timers[timer] = 0
-            served.queue.add(Job(served, timer), Trigger.of(served.owned.slot, Reason.TIMER), backlog=True)
+            served.queue.add(Job(served, timer), Trigger.of(served.owned.key, Reason.TIMER), backlog=True)
 
 
 def stop_timers(served: ServedObject) -> None:
@@ -56,14 +56,12 @@ async def run_timer(runtime: Runtime, served: ServedObject, timer: Timer, trigge
             )
 
     try:
-        with runtime.watchdog.guarding(
-            served.partition.lease, f"the {source} of {served.owned.slot}", cancellable=True
-        ):
+        with runtime.watchdog.guarding(served.partition.lease, f"the {source} of {served.owned.key}", cancellable=True):
             obj = argument(served, served.obj, ctx)
             requeue = await call_hook(source, timer.hook, obj, ctx, served.primary.resource.timeout)
     except Exception as error:
         leaving = isinstance(error, LeaseLost) and not served.stays
-        conclude(Interrupted() if leaving else Failed(error, forbidden=ctx.witness.refusal(error) is not None))
+        conclude(Interrupted() if leaving else Failed(error, forbidden=ctx.redactor.refusal(error) is not None))
     except asyncio.CancelledError:
         conclude(Failed(RuntimeError(_CANCELLED_ITSELF)) if served.stays else Interrupted())
         raise
@@ -157,15 +155,13 @@ async def _run_daemon(
     if not _daemon_may_run(served):  # the object may have been paused or moved since this task was made
         return Requeue()
     try:
-        with runtime.watchdog.guarding(
-            served.partition.lease, f"the {source} of {served.owned.slot}", cancellable=True
-        ):
+        with runtime.watchdog.guarding(served.partition.lease, f"the {source} of {served.owned.key}", cancellable=True):
             given = ctx.first_argument()
             served.daemon_updates += ((supervisor, ctx.follow),)
             return await call_hook(source, hook, given, ctx, None)
     except Exception as error:
         if supervisor.cancelling() and not isinstance(error, LeaseLost):
-            ctx.log.error(f"{source} failed as it was stopped", error=ctx.witness.redact(error_text(error)))
+            ctx.log.error(f"{source} failed as it was stopped", error=ctx.redactor.redact(error_text(error)))
         return error
     finally:
         served.daemon_updates = tuple(each for each in served.daemon_updates if each[0] is not supervisor)
@@ -177,18 +173,18 @@ def _report(served: ServedObject, source: str, ctx: Context, result: RunResult, 
         _report_success(served, source)
     if not isinstance(result, Failed):
         return
-    error, witness = result.error, ctx.witness
-    witness.work = f"The {source}"
-    served.failed(source, witness.tell(error))
-    forbidden = witness.refusal(error)
+    error, redactor = result.error, ctx.redactor
+    redactor.work = f"The {source}"
+    served.failed(source, redactor.describe(error))
+    forbidden = redactor.refusal(error)
     served.report_forbidden(source, forbidden.public if forbidden else None)
     if action.delay is None:
-        details = {"error": witness.redact(error_text(error)), "retry": "after the next reconcile"}
+        details = {"error": redactor.redact(error_text(error)), "retry": "after the next reconcile"}
     else:
-        outcome = Outcome.failed(error, action.delay, witness.redact)
+        outcome = Outcome.failed(error, action.delay, redactor.redact)
         details = outcome.details | ({"exception": outcome.trace} if outcome.trace else {})
     role, _, name = source.partition(" ")
-    served.partition.log.error(f"{role} failed", object=str(served.owned.slot), name=name, **details)
+    served.partition.log.error(f"{role} failed", object=str(served.owned.key), name=name, **details)
 
 
 def _report_success(served: ServedObject, source: str) -> None:

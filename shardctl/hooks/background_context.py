@@ -15,14 +15,14 @@ from shardctl.sdk.served import ServedObject
 class BackgroundContext(Context):
     _quiet = False  # what it changes of its object triggers a reconcile
 
-    def __init__(self, runtime: Runtime, served: ServedObject, why: Reason) -> None:
-        trigger = Trigger.of(served.owned.slot, why)
-        super().__init__(runtime, served, served.obj, trigger, applier="timer" if why is Reason.TIMER else "daemon")
+    def __init__(self, runtime: Runtime, served: ServedObject, reason: Reason) -> None:
+        trigger = Trigger.of(served.owned.key, reason)
+        super().__init__(runtime, served, served.obj, trigger, applier="timer" if reason is Reason.TIMER else "daemon")
 
     async def prune(self) -> None:
         raise BadInput("prune() in a timer or a daemon would delete the children of reconcile. Call it in reconcile.")
 
-    def _note_read(self, kind: Kind, namespace: str | None, name: str | None) -> None:
+    def _record_read(self, kind: Kind, namespace: str | None, name: str | None) -> None:
         """Only what `reconcile` has read triggers a reconcile."""
 
 
@@ -32,7 +32,7 @@ class DaemonContext(BackgroundContext):
     def __init__(self, runtime: Runtime, served: ServedObject, supervisor: asyncio.Task[None]) -> None:
         super().__init__(runtime, served, Reason.DAEMON)
         self._daemon = supervisor
-        self.witness.lasting = True
+        self.redactor.lasting = True
         self._given: dict[str, Any] = {}  # the dict itself, or the attributes of the `Object`
 
     def first_argument(self) -> object:

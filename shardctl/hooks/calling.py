@@ -19,7 +19,7 @@ async def run_hook(
     try:
         return await _run(name, served, obj, ctx, seconds)
     except Exception:
-        ctx.witness.work, served.failed_hook = f"The {name} hook", ctx.witness
+        ctx.redactor.work, served.failed_hook = f"The {name} hook", ctx.redactor
         raise
 
 
@@ -64,7 +64,7 @@ def argument(
     served: ServedObject, obj: StoredObject, ctx: Context, *, leaving: bool = False
 ) -> Json | Object[Any, Any]:
     """What a hook gets. A spec that the model refuses raises `Invalid`, unless the object is `leaving`."""
-    resource, raw = served.primary.resource, ctx.witness.read(obj)
+    resource, raw = served.primary.resource, ctx.redactor.read(obj)
     ctx.status_edits.show(obj, raw.get("status"))
     if resource.spec is None:
         return raw

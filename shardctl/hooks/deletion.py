@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from shardctl.children.propagation import Propagation, note, propagation_of
+from shardctl.children.propagation import Propagation, policy_annotation, propagation_of
 from shardctl.children.pruning import shows_no_orphaning
 from shardctl.children.served_parent import TooEarly
 from shardctl.kube.store import Change
@@ -44,10 +44,10 @@ def _learn(served: ServedObject, policy: Propagation | None) -> None:
 async def _record(served: ServedObject) -> None:
     """Record the deletion's policy on the object. If that fails, the next owner finds it unknown at worst."""
     obj, policy, key = served.obj, served.propagation or Propagation.UNKNOWN, served.partition.marks.propagation
-    recorded = obj.meta.annotations.get(key) == note(obj, policy)
+    recorded = obj.meta.annotations.get(key) == policy_annotation(obj, policy)
     if recorded or policy is Propagation.UNKNOWN or not served.primary.our_finalizers(obj):
         return
-    patch = {"metadata": {"uid": obj.meta.uid, "annotations": {key: note(obj, policy)}}}
+    patch = {"metadata": {"uid": obj.meta.uid, "annotations": {key: policy_annotation(obj, policy)}}}
     send = served.partition.client.patch(obj.kind, obj.key, patch, served.owned.writes)
     try:
         await served.owned.cache.write(obj.key, send, quiet=False)

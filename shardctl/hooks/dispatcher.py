@@ -137,7 +137,7 @@ def wait_unless_ready(served: ServedObject, trigger: Trigger) -> bool:
 
 def _ready(served: ServedObject, listed: Callable[[Cache, str], bool]) -> bool:
     """Whether the object's children have been listed, and all that its last job has left behind has ended."""
-    namespace, unfinished = served.owned.slot.namespace, served.unfinished
+    namespace, unfinished = served.owned.key.namespace, served.unfinished
     # A daemon may always have a write in flight.
     writes = served.left_writes if unfinished.daemons else served.owned.writes.on_their_way
     if served.owned.restoring:  # it may have been deleted
@@ -149,4 +149,4 @@ def _ready(served: ServedObject, listed: Callable[[Cache, str], bool]) -> bool:
 
 def _long_run(served: ServedObject, started: datetime, seconds: float) -> LongRun:
     patience = min(max(served.primary.resource.timeout / 5, _STUCK_SECONDS[0]), _STUCK_SECONDS[1])
-    return LongRun(str(served.owned.slot), timestamp(started), seconds >= patience)
+    return LongRun(str(served.owned.key), timestamp(started), seconds >= patience)

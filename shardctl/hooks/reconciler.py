@@ -54,7 +54,7 @@ class Reconciler:
         self._relabeler = relabeler
 
     async def run(self, served: ServedObject, trigger: Trigger) -> None:
-        started, key, partition = time.monotonic(), served.owned.slot, served.partition
+        started, key, partition = time.monotonic(), served.owned.key, served.partition
         outcome = forbidden = None
         try:
             await served.watches.recall(served)  # the orphaner may have done so since this job was admitted
@@ -99,7 +99,7 @@ class Reconciler:
                 self._halt(served)
                 await renew_versions(served.children())  # it may be deleted while it is paused
                 return Outcome(Result.PAUSED)
-        partition.reconsider(served.owned.slot, trigger)
+        partition.reconsider(served.owned.key, trigger)
         raise TooEarly(1)  # in case it is assigned here again before the claim controller decides
 
     async def hand_over(self, served: ServedObject, trigger: Trigger, deadline: float | None) -> None:
@@ -114,7 +114,7 @@ class Reconciler:
             seconds = deadline and max(deadline - time.monotonic(), 0.001)  # a hook that needs no waiting still runs
             await run_hook("handover", served, obj, ctx, seconds)
         except Exception as error:
-            text, trace = (ctx.witness.redact(words) for words in (error_text(error), trace_of(error)))
+            text, trace = (ctx.redactor.redact(words) for words in (error_text(error), trace_of(error)))
             log = served.partition.log
             log.error("handover hook failed", object=str(obj), error=text, **({"exception": trace} if trace else {}))
 
@@ -134,9 +134,9 @@ class Reconciler:
         return live is not None and live.meta.uid == obj.meta.uid
 
     async def _reconcile(self, served: ServedObject, obj: StoredObject, trigger: Trigger) -> Outcome | None:
-        primary, family = served.primary, served.children()
+        primary, children = served.primary, served.children()
         await self._relabeler.relabel_children(served)
-        await renew_versions(family)
+        await renew_versions(children)
         if obj.too_deep:
             raise PermanentError(" ".join(too_deep(obj)))
         served.clear_dependencies()
@@ -151,7 +151,7 @@ class Reconciler:
                 return Outcome(Result.INVALID, {"reason": refusal.reason, "message": refusal.message})
             if not late:
                 await ctx.set_condition(ACCEPTED, True, ACCEPTED)
-        if (finalizers := primary.finalizers_due(served.obj)) is not None:
+        if (finalizers := primary.wanted_finalizers(served.obj)) is not None:
             await self._set_finalizers(served, finalizers)
         current = served.obj
         if served.owned.phase is not Phase.SERVING or (current is not obj and primary.edited(obj, current)):
@@ -159,7 +159,7 @@ class Reconciler:
             return None
         served.owned.writes()
         served.progress, served.children_known, strays = Progress.RECONCILED, False, len(served.strays)
-        if primary.resource.spec or primary.resource.works_aside:
+        if primary.resource.spec or primary.resource.has_background_work:
             served.accepted = current
             start_timers(served)
             update_daemons(served)
@@ -176,21 +176,21 @@ class Reconciler:
         served.children_known, served.strays = True, served.strays[strays:]
         if late:
             await ctx.set_condition(ACCEPTED, True, ACCEPTED)
-        if primary.resource.works_aside:
+        if primary.resource.has_background_work:
             served.reconciled = frozenset(ctx.wanted)
         start_daemons(self._runtime, served)
-        again_in = None if await prune_former_kinds(family, pruned=ctx.pruned) else _FORMER_KINDS_SECONDS
+        again_in = None if await prune_former_kinds(children, pruned=ctx.pruned) else _FORMER_KINDS_SECONDS
         if requeue:
             return Outcome(Result.REQUEUE_AFTER, again_in=min(requeue.after, again_in or requeue.after))
         return Outcome(Result.SUCCESS, again_in=again_in)
 
     async def _finalize(self, served: ServedObject, obj: StoredObject, trigger: Trigger) -> Outcome | None:
-        primary, family = served.primary, served.children()
+        primary, children = served.primary, served.children()
         if not primary.our_finalizers(obj):
-            await renew_versions(family)  # a foreground deletion waits for the collector
+            await renew_versions(children)  # a foreground deletion waits for the collector
             return None
         await self._relabeler.relabel_children(served)
-        await renew_versions(family)
+        await renew_versions(children)
         await settle_propagation(served)
         if served.owned.phase is not Phase.SERVING:
             return None
@@ -200,7 +200,7 @@ class Reconciler:
             if requeue := await run_hook("finalize", served, obj, Context(self._runtime, served, obj, trigger)):
                 return Outcome(Result.REQUEUE_AFTER, again_in=requeue.after)
             served.progress = Progress.FINALIZED
-        if left := await sweep(family):
+        if left := await sweep(children):
             waiting = {"waiting_for": str(left[0])}
             return Outcome(Result.REQUEUE_AFTER, waiting, again_in=_FOREGROUND_POLL_SECONDS)
         others = [name for name in served.obj.meta.finalizers if name not in primary.our_finalizers(served.obj)]
@@ -212,11 +212,11 @@ class Reconciler:
     async def _set_finalizers(self, served: ServedObject, finalizers: list[str]) -> None:
         obj, ours = served.obj, self._marks.finalizer
         send = claims.edit_metadata(self._client, obj, {"finalizers": finalizers}, served.owned.writes)
-        answer = await served.owned.cache.write(obj.key, send, quiet=False)
-        if answer is None:
+        response = await served.owned.cache.write(obj.key, send, quiet=False)
+        if response is None:
             raise Outdated
-        if served.primary.our_finalizers(answer) != [name for name in finalizers if name == ours]:
-            raise claims.Undone(answer, "change the finalizers of", f"the finalizer {ours}")
+        if served.primary.our_finalizers(response) != [name for name in finalizers if name == ours]:
+            raise claims.Undone(response, "change the finalizers of", f"the finalizer {ours}")
 
 
 def _schedule(served: ServedObject, trigger: Trigger, result: RunResult) -> float | None:
@@ -224,7 +224,7 @@ def _schedule(served: ServedObject, trigger: Trigger, result: RunResult) -> floa
     action = next_action(result, retry.RECONCILE, served.failures)
     served.failures = action.failures
     if action.delay is not None:
-        trigger = Trigger.of(served.owned.slot, action.reason) if action.reason else trigger
+        trigger = Trigger.of(served.owned.key, action.reason) if action.reason else trigger
         (served.queue.retry if action.is_retry else served.queue.add_after)(Job(served), trigger, action.delay)
     return action.delay
 
@@ -233,7 +233,7 @@ def _succeeded(served: ServedObject, trigger: Trigger, outcome: Outcome | None) 
     if outcome or served.obj.meta.deletion_timestamp:  # otherwise no hook has run, and the object is in the queue again
         served.recovered(_SOURCE)
         invalid = outcome is not None and outcome.result is Result.INVALID
-        served.partition.report.set_accepted(served.owned.slot, served.obj, not invalid)
+        served.partition.report.set_accepted(served.owned.key, served.obj, not invalid)
     writes, period = served.owned.writes, served.primary.resource.resync
     resync = recheck = None
     if outcome and period and outcome.result in _RESYNCED:
@@ -246,17 +246,17 @@ def _succeeded(served: ServedObject, trigger: Trigger, outcome: Outcome | None) 
 
 def _failed(served: ServedObject, trigger: Trigger, error: Exception) -> tuple[Outcome, str | None]:
     """Return the outcome, and the public text of the 403 that is behind it, if there is one."""
-    witness = served.failed_hook or SecretRedactor()
-    served.partition.report.set_accepted(served.owned.slot, served.obj, True)
+    redactor = served.failed_hook or SecretRedactor()
+    served.partition.report.set_accepted(served.owned.key, served.obj, True)
     if served.obj.too_deep and not served.obj.meta.deletion_timestamp:  # reported as TooDeep instead
         served.recovered(_SOURCE)
     else:
-        served.failed(_SOURCE, witness.tell(error))
-    forbidden = witness.refusal(error)
+        served.failed(_SOURCE, redactor.describe(error))
+    forbidden = redactor.refusal(error)
     delay = _schedule(served, trigger, Failed(error, forbidden=forbidden is not None))
     if delay is None:
-        return Outcome(Result.ERROR, {"error": witness.redact(error_text(error)), "retry": "on a change"}), None
-    return Outcome.failed(error, delay, witness.redact), forbidden.public if forbidden else None
+        return Outcome(Result.ERROR, {"error": redactor.redact(error_text(error)), "retry": "on a change"}), None
+    return Outcome.failed(error, delay, redactor.redact), forbidden.public if forbidden else None
 
 
 def _cancelled(served: ServedObject, trigger: Trigger, error: BaseException) -> None:

@@ -62,7 +62,7 @@ async def serve_shard(
         await each(instance.workload_caches, lambda cache: cache.settle_briefly())
         if operator.lifespan_hook:
             lifespan = contextlib.asynccontextmanager(operator.lifespan_hook)
-            runtime.lifespan = await stack.enter_async_context(lifespan(Reader(runtime, runtime.witness)))
+            runtime.lifespan = await stack.enter_async_context(lifespan(Reader(runtime, runtime.redactor)))
         workers = asyncio.Semaphore(settings.workers)  # all partitions share them
         async with competing(instance, partial(HookWorkload, runtime, workers, singletons)):
             yield

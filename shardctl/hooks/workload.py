@@ -4,13 +4,13 @@ import asyncio
 import time
 from collections.abc import Coroutine
 
-from shardctl.children.parentage import parent_stamp
+from shardctl.children.parentage import parent_label_of
 from shardctl.children.relabeling import ChildRelabeler
 from shardctl.children.sdk_ownership import Orphaner
 from shardctl.children.watches import ChildWatches
 from shardctl.health.problems import Cause
 from shardctl.health.store import CHILD_WATCHES
-from shardctl.hooks.acceptance import Singleton, accepts_at_sight
+from shardctl.hooks.acceptance import Singleton, is_accepted_without_hooks
 from shardctl.hooks.background import run_timer, stop_daemons, stop_timers, update_daemons
 from shardctl.hooks.deletion import observe_deletion
 from shardctl.hooks.dispatcher import Dispatcher
@@ -69,10 +69,10 @@ class HookWorkload:
     def finalizers(self, candidate: StoredObject) -> list[str] | None:
         primary = self._runtime.primaries[candidate.kind]
         # An object that is refused is never finalized, so it gets the finalizer only once it is accepted.
-        return primary.finalizers_due(candidate) if accepts_at_sight(primary, candidate) else None
+        return primary.wanted_finalizers(candidate) if is_accepted_without_hooks(primary, candidate) else None
 
     def annotations(self, candidate: StoredObject) -> dict[str, str]:
-        return self._runtime.primaries[candidate.kind].annotations_due(candidate)
+        return self._runtime.primaries[candidate.kind].missing_annotations(candidate)
 
     def serve(self, owned: OwnedObject, trigger: Trigger, change: Change | None) -> None:
         if owned not in self._served and owned.phase is not Phase.SERVING:
@@ -84,7 +84,7 @@ class HookWorkload:
         if served.unfinished.daemons and served.primary.halted(served.obj):
             stop_daemons(served)
         update_daemons(served)
-        if change is None or change.old is None or served.primary.wakes(change.old, change.obj):
+        if change is None or change.old is None or served.primary.triggers_reconcile(change.old, change.obj):
             served.enqueue(trigger)
 
     async def finish(self, owned: OwnedObject) -> None:
@@ -118,12 +118,12 @@ class HookWorkload:
             served.close()
 
     def _open(self, owned: OwnedObject) -> ServedObject:
-        primary, watches = self._runtime.primaries[owned.slot.kind], self._watches
+        primary, watches = self._runtime.primaries[owned.key.kind], self._watches
         served = ServedObject(
             owned,
             primary,
             self._partition,
-            parent_stamp(primary.kind.group_kind, owned.slot.namespaced_name),
+            parent_label_of(primary.kind.group_kind, owned.key.namespaced_name),
             watches.of(primary),
             watches=watches,
             queue=self._dispatcher.queue,
@@ -137,7 +137,7 @@ class HookWorkload:
         """Wait for the object's threads and cancelled daemons. Return False if the deadline has come first."""
         if not served.unfinished.blocking:
             return True
-        log = self._partition.log.bind(object=str(served.owned.slot))
+        log = self._partition.log.bind(object=str(served.owned.key))
         self._stopping.add(served)
         try:
             async with asyncio.timeout(deadline and deadline - time.monotonic()):

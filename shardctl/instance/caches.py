@@ -26,7 +26,7 @@ def coverage(shard: Shard | None, kinds: Iterable[Kind], occupied: Iterable[Plac
     return {kind: scope_of(shard, kind) | more | also for kind, more in beyond.items()}
 
 
-def reach_of(covered: Coverage) -> WatchScope:
+def watch_scope_of(covered: Coverage) -> WatchScope:
     watched = ((kind, namespaces) for kind, namespaces in covered.items() if namespaces != NOWHERE)
     return WatchScope.of((kind.group_kind, namespaces if kind.namespaced else NOWHERE) for kind, namespaces in watched)
 
@@ -50,7 +50,7 @@ class PartitionCaches:
         """Until its list comes in, a namespace is not known to be empty, so its watch stays."""
         return {kind: wanted[kind] | (NOWHERE if held.tried else held.namespaces) for kind, held in self.held.items()}
 
-    def vouched(self, covered: WatchScope, trusted: WatchScope) -> WatchScope:
+    def verified(self, covered: WatchScope, trusted: WatchScope) -> WatchScope:
         """What is left of `covered` without the places that are neither trusted nor listed."""
         left = covered
         for kind, held in self.held.items():

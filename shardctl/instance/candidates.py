@@ -103,7 +103,7 @@ class Candidates:
         )
 
     def _changed(self, change: Change) -> None:
-        self._judge(change)
+        self._detect_stripped_claim(change)
         if change.new is None:
             return
         assigned = self._assign(change.new)
@@ -113,7 +113,7 @@ class Candidates:
                 claimant.on_change(change)
                 return
 
-    def _judge(self, change: Change) -> None:
+    def _detect_stripped_claim(self, change: Change) -> None:
         """A claim takes an object off the watch, so the verdict on its arrival stands until a list leaves a gap."""
         obj, uid = change.obj, change.obj.meta.uid
         if change.old and change.new and not change.listed:

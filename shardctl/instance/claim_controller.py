@@ -76,12 +76,12 @@ class ClaimController:
 
     @property
     def refusal_messages(self) -> list[str]:
-        return [error.public for slot, error in self.refusals.items() if not self._has_moved_away(slot, error)]
+        return [error.public for key, error in self.refusals.items() if not self._has_moved_away(key, error)]
 
-    def _has_moved_away(self, slot: ObjectKey, refusal: ApiError) -> bool:
+    def _has_moved_away(self, key: ObjectKey, refusal: ApiError) -> bool:
         """Whether the refusal is to be expected, as the namespace has left the shard and taken its RoleBindings."""
         shard = self._instance.shard
-        left = shard is not None and bool(slot.namespace) and slot.namespace not in shard.namespaces
+        left = shard is not None and bool(key.namespace) and key.namespace not in shard.namespaces
         return left and refusal.reason == "Forbidden"
 
     def close(self) -> None:
@@ -91,9 +91,9 @@ class ClaimController:
         self._owned.close()
 
     def _held_changed(self, change: Change) -> None:
-        obj, slot = change.obj, ObjectKey.of(change.obj)
-        owned = self._owned.get(slot)
-        self._report.set(Cause.TOO_DEEP, WATCHES, [str(slot)] if change.new and obj.too_deep else [], slot)
+        obj, key = change.obj, ObjectKey.of(change.obj)
+        owned = self._owned.get(key)
+        self._report.set(Cause.TOO_DEEP, WATCHES, [str(key)] if change.new and obj.too_deep else [], key)
         if change.new is None:
             if owned and owned.phase is not Phase.DROPPED:
                 self._unseen(owned, obj)
@@ -103,41 +103,41 @@ class ClaimController:
             self._seen(obj, Reason.LISTED if change.listed else Reason.CLAIMED)
         elif owned.phase is Phase.RELEASED and change.listed:
             self._owned.advance(owned, Event.SEEN)
-            self._queue.add(slot, Trigger.of(obj, Reason.LISTED))
+            self._queue.add(key, Trigger.of(obj, Reason.LISTED))
         else:
             self._modified(owned, change)
 
     def _modified(self, owned: OwnedObject, change: Change) -> None:
-        obj, slot = change.obj, owned.slot
+        obj, key = change.obj, owned.key
         trigger = Trigger.of(obj, Reason.DELETED if obj.meta.deletion_timestamp else Reason.MODIFIED)
         if owned.phase.may_write:
             self._workload.serve(owned, trigger, change)
         if has_release_marker(obj, self._instance.marks) or (
-            self._may_have_moved(change) and (slot in self.refusals or assign(obj, self._instance.shards) != self._me)
+            self._may_have_moved(change) and (key in self.refusals or assign(obj, self._instance.shards) != self._me)
         ):
-            self._queue.add(slot, trigger)
+            self._queue.add(key, trigger)
 
     def _may_have_moved(self, change: Change) -> bool:
         if change.old is None or change.old.meta.labels != change.obj.meta.labels:
             return True
         return any(shard.scope.fields for shard in self._instance.shards)
 
-    def _seen(self, obj: StoredObject, why: Reason) -> None:
-        slot, trigger = ObjectKey.of(obj), Trigger.of(obj, why)
-        ours = self._owned.get(slot) is not None
-        untrusted = not ours and why is Reason.LISTED and not self.trusted.covers(slot.kind.group_kind, slot.namespace)
-        owned = self._owned.begin(slot, self.caches.held[slot.kind])
-        self._queue.cancel_timer(slot)
-        self._failures.pop(slot, None)
-        self._report.recovered(slot, CLAIM)
+    def _seen(self, obj: StoredObject, reason: Reason) -> None:
+        key, trigger = ObjectKey.of(obj), Trigger.of(obj, reason)
+        ours = self._owned.get(key) is not None
+        untrusted = not ours and reason is Reason.LISTED and not self.trusted.covers(key.kind.group_kind, key.namespace)
+        owned = self._owned.begin(key, self.caches.held[key.kind])
+        self._queue.cancel_timer(key)
+        self._failures.pop(key, None)
+        self._report.recovered(key, CLAIM)
         self._owned.advance(owned, Event.SEEN_UNNOTED if untrusted else Event.SEEN)
         if self._partition.draining:
             self._owned.advance(owned, Event.DUE_ELSEWHERE)
         elif owned.phase is Phase.SERVING:
             self._workload.serve(owned, trigger, None)
-        marked = has_release_marker(obj, self._instance.marks)
-        if untrusted or marked or slot in self.refusals or assign(obj, self._instance.shards) != self._me:
-            self._queue.add(slot, trigger)
+        has_marker = has_release_marker(obj, self._instance.marks)
+        if untrusted or has_marker or key in self.refusals or assign(obj, self._instance.shards) != self._me:
+            self._queue.add(key, trigger)
 
     def _unseen(self, owned: OwnedObject, last: StoredObject) -> None:
         if owned.phase is not Phase.CLAIMING:
@@ -154,68 +154,68 @@ class ClaimController:
             return
         _stop_restoring(owned)
         self._owned.found(owned)
-        self._partition.log.info("stripped claim put back", object=str(owned.slot))
+        self._partition.log.info("stripped claim put back", object=str(owned.key))
         self._modified(owned, Change(last, obj, listed=True))  # like a list, it skips the versions in between
-        self._queue.add(owned.slot, Trigger.of(obj, Reason.MODIFIED))
+        self._queue.add(owned.key, Trigger.of(obj, Reason.MODIFIED))
 
     def _lost(self, owned: OwnedObject) -> None:
         _stop_restoring(owned)
-        trigger = Trigger.of(owned.slot, Reason.RELEASED)
+        trigger = Trigger.of(owned.key, Reason.RELEASED)
         if self._owned.advance(owned, Event.UNSEEN) is Phase.DROPPED:
             self.stopper.drop(owned, trigger)
         else:
-            self._queue.add(owned.slot, trigger)  # it may be a candidate again already, and assigned to us
+            self._queue.add(owned.key, trigger)  # it may be a candidate again already, and assigned to us
 
     def _candidate_changed(self, change: Change) -> None:
-        slot = ObjectKey.of(change.obj)
-        owned = self._owned.get(slot)
+        key = ObjectKey.of(change.obj)
+        owned = self._owned.get(key)
         if owned and owned.phase is not Phase.CLAIMING:
-            return  # it is looked at again when its own watch drops it
-        if slot in self.refusals and change.old and change.old.meta.labels == change.obj.meta.labels:
+            return  # it is queued again when the watch on claimed objects drops it
+        if key in self.refusals and change.old and change.old.meta.labels == change.obj.meta.labels:
             return  # it may be the echo of a claim that was undone, whose retry is on its way
-        self._queue.add(slot, Trigger.of_change(change), backlog=change.listed)
+        self._queue.add(key, Trigger.of_change(change), backlog=change.listed)
 
-    async def _process(self, slot: ObjectKey, trigger: Trigger) -> None:
+    async def _process(self, key: ObjectKey, trigger: Trigger) -> None:
         started, refusal = time.monotonic(), None
         try:
-            outcome = await self._decide(slot, trigger)
-            self._failures.pop(slot, None)
-            self._report.recovered(slot, CLAIM)
-            if (owned := self._owned.get(slot)) and owned.phase is Phase.CLAIMING:
-                self._queue.add_after(slot, Trigger.of(slot, Reason.RETRY), _CLAIM_CHECK_SECONDS)
+            outcome = await self._decide(key, trigger)
+            self._failures.pop(key, None)
+            self._report.recovered(key, CLAIM)
+            if (owned := self._owned.get(key)) and owned.phase is Phase.CLAIMING:
+                self._queue.add_after(key, Trigger.of(key, Reason.RETRY), _CLAIM_CHECK_SECONDS)
         except LeaseLost:
             outcome = None
         except Exception as error:
             refusal = error if isinstance(error, ApiError) and error.status in (400, 403, 422) else None
-            failures = self._failures.get(slot, 0)
-            self._failures[slot], delay = failures + 1, URGENT.delay(failures, error)
-            self._queue.retry(slot, Trigger.of(slot, Reason.RETRY), delay)
+            failures = self._failures.get(key, 0)
+            self._failures[key], delay = failures + 1, URGENT.delay(failures, error)
+            self._queue.retry(key, Trigger.of(key, Reason.RETRY), delay)
             outcome = Outcome.failed(error, delay)
-            if refusal and self._has_moved_away(slot, refusal):
+            if refusal and self._has_moved_away(key, refusal):
                 outcome = None
-                if not any(other.namespace == slot.namespace for other in self.refusals):
+                if not any(other.namespace == key.namespace for other in self.refusals):
                     self._partition.log.info(
                         "permissions left with the namespace, so its objects are left to the coordinator",
-                        namespace=slot.namespace,
+                        namespace=key.namespace,
                     )
-            elif obj := self.caches.held[slot.kind].store.get(slot.namespaced_name) or self._candidate(slot):
-                self._report.failed(slot, obj, CLAIM, error_text(error))
+            elif obj := self.caches.held[key.kind].store.get(key.namespaced_name) or self._candidate(key):
+                self._report.failed(key, obj, CLAIM, error_text(error))
         finally:
-            self._queue.done(slot)
+            self._queue.done(key)
         if outcome:
-            log_outcome(self._partition.log, slot, trigger, started, outcome)
-        if str(self.refusals.pop(slot, None)) != str(refusal):
+            log_outcome(self._partition.log, key, trigger, started, outcome)
+        if str(self.refusals.pop(key, None)) != str(refusal):
             self._partition.review()
         if refusal:
-            self.refusals[slot] = refusal
+            self.refusals[key] = refusal
 
-    async def _decide(self, slot: ObjectKey, trigger: Trigger) -> Outcome | None:
-        owned = self._owned.get(slot)
-        if owned is None and (obj := self.caches.held[slot.kind].store.get(slot.namespaced_name)):
+    async def _decide(self, key: ObjectKey, trigger: Trigger) -> Outcome | None:
+        owned = self._owned.get(key)
+        if owned is None and (obj := self.caches.held[key.kind].store.get(key.namespaced_name)):
             self._seen(obj, Reason.LISTED)  # it came while the last object of this name was being dropped
             return None
         if owned is None or owned.phase is Phase.CLAIMING:
-            return await self._decide_on_candidate(slot, trigger)
+            return await self._decide_on_candidate(key, trigger)
         if owned.restoring:
             return None  # it comes through again once it is found or lost
         match owned.phase, self._step(owned.obj, leaving=owned.phase is Phase.RELEASING):
@@ -231,22 +231,22 @@ class ClaimController:
                 self.stopper.recall(owned, trigger)
         return None
 
-    async def _decide_on_candidate(self, slot: ObjectKey, trigger: Trigger) -> Outcome | None:
-        obj = self._candidate(slot)
+    async def _decide_on_candidate(self, key: ObjectKey, trigger: Trigger) -> Outcome | None:
+        obj = self._candidate(key)
         match obj and self._step(obj):
             case Claim() if obj and (seconds := self._wait_for_last_owner(obj)):
-                self._queue.add_after(slot, trigger, seconds)
+                self._queue.add_after(key, trigger, seconds)
                 return None
             case Claim() if obj and self._workload.admits(obj):
                 finalizers, annotations = self._workload.finalizers(obj), self._workload.annotations(obj)
-                written = await self._writer.claim(obj, self.caches.held[slot.kind], finalizers, annotations)
-                if not written and (refusal := self.refusals.get(slot)):
+                written = await self._writer.claim(obj, self.caches.held[key.kind], finalizers, annotations)
+                if not written and (refusal := self.refusals.get(key)):
                     # The refusal stands until a claim succeeds. The change may have been ignored as an echo.
                     raise refusal.with_traceback(None)
                 return None
             case Skip(assigned) if obj and trigger.change not in (Reason.RELEASED, Reason.RETRY):
                 return Outcome.skipped(obj, assigned)
-        await self._writer.check_claim(slot)
+        await self._writer.check_claim(key)
         return None
 
     def _wait_for_last_owner(self, candidate: StoredObject) -> float:
@@ -254,8 +254,8 @@ class ClaimController:
         since = self._instance.candidates.stripped_since(candidate)
         return 0 if since is None else max(since + self._instance.settings.timing.duration - time.monotonic(), 0)
 
-    def _candidate(self, slot: ObjectKey) -> StoredObject | None:
-        return self._instance.candidates.get(self._me, slot.kind, slot.namespaced_name)
+    def _candidate(self, key: ObjectKey) -> StoredObject | None:
+        return self._instance.candidates.get(self._me, key.kind, key.namespaced_name)
 
     def _step(self, obj: StoredObject, *, leaving: bool = False) -> Step:
         return next_step(obj, self._me, self._instance.shards, self._instance.marks, leaving=leaving)

@@ -30,10 +30,10 @@ class ClaimWriter:
         self, obj: StoredObject, cache: Cache, finalizers: list[str] | None, annotations: dict[str, str]
     ) -> bool:
         """Return False if the object had changed, so that nothing was written."""
-        slot, marks = ObjectKey.of(obj), self._marks
-        first = self._owned.get(slot) is None
-        owned = self._owned.begin(slot, cache)
-        owned.unmarked = marks.restamp not in obj.meta.annotations and (
+        key, marks = ObjectKey.of(obj), self._marks
+        first = self._owned.get(key) is None
+        owned = self._owned.begin(key, cache)
+        owned.marker_missing = marks.restamp not in obj.meta.annotations and (
             self._partition.instance.candidates.stripped_since(obj) is not None
             or marks.finalizer in obj.meta.finalizers
             or (marks.prefix.encode() in obj.raw and written_by(obj.to_dict(), marks.prefix))
@@ -49,19 +49,19 @@ class ClaimWriter:
         if claimed is None and first:
             self._owned.advance(owned, Event.NOT_CLAIMED)
         elif claimed is None:
-            await self.check_claim(slot)  # what changed the object may be our own earlier claim
+            await self.check_claim(key)  # what changed the object may be our own earlier claim
         elif marks.restamp in obj.meta.annotations.keys() - claimed.meta.annotations.keys():
-            owned.unmarked = True  # it had no room for both the claim and the marker
+            owned.marker_missing = True  # it had no room for both the claim and the marker
         return claimed is not None
 
     async def claim_again(self, owned: OwnedObject) -> None:
         """Have the marker show that the object is claimed, as an older version's claim does not."""
         await claims.claim(self._client, owned.obj, self._marks, self._partition.me, self._writes)
 
-    async def check_claim(self, slot: ObjectKey) -> None:
+    async def check_claim(self, key: ObjectKey) -> None:
         """Stop waiting for the watch to show a claim, if the object does not have it."""
-        if (owned := self._owned.get(slot)) and owned.phase is Phase.CLAIMING:
-            live = await self._client.get(slot.kind, slot.namespaced_name)
+        if (owned := self._owned.get(key)) and owned.phase is Phase.CLAIMING:
+            live = await self._client.get(key.kind, key.namespaced_name)
             if not (live and self._is_ours(live)):
                 self._owned.advance(owned, Event.NOT_CLAIMED)
 
@@ -87,7 +87,7 @@ class ClaimWriter:
         """A refusal says nothing of an earlier release, ours or a caretaker's, so wait that out and read the object."""
         if self._writes.in_doubt or time.monotonic() < owned.since + self._partition.instance.settings.timing.duration:
             return False
-        live = await self._client.get(owned.slot.kind, owned.slot.namespaced_name)
+        live = await self._client.get(owned.key.kind, owned.key.namespaced_name)
         return live is not None and live.meta.uid == owned.obj.meta.uid and self._is_ours(live)
 
     def _is_ours(self, obj: StoredObject) -> bool:
@@ -107,7 +107,7 @@ async def restore(partition: HeldPartition, owned: OwnedObject, on_lost: Callabl
         pass
     except (ApiError, TimeoutError) as error:
         log, cause = partition.log, str(error) or "timed out"
-        log.warning("cannot put the claim back, so work is cancelled", object=str(owned.slot), error=cause)
+        log.warning("cannot put the claim back, so work is cancelled", object=str(owned.key), error=cause)
     on_lost(owned)
 
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator
 from functools import partial
 
-from shardctl.instance.caches import coverage, reach_of
+from shardctl.instance.caches import coverage, watch_scope_of
 from shardctl.instance.candidates import scope_of
 from shardctl.instance.instance import Instance
 from shardctl.instance.partition_runner import PartitionRunner
@@ -90,7 +90,7 @@ class _Competitor:
         self._instance.follows_leases = bool(self._followed)
 
     async def _try(self, shard: Shard, partition: Partition) -> None:
-        name, scope = self._name(partition), reach_of(coverage(shard, self._instance.kinds, (), self._former))
+        name, scope = self._name(partition), watch_scope_of(coverage(shard, self._instance.kinds, (), self._former))
         annotations = {**shard_notes(shard), **self._strategy.annotations, REACH: scope.note}
         try:
             held_lease = await self._leases.try_take(name, annotations, partial(self._in_use, shard, partition))

@@ -56,12 +56,12 @@ def error_text(error: BaseException) -> str:
         return type(error).__name__
 
 
-def log_outcome(log: Logger, slot: ObjectKey, trigger: Trigger, started: float, outcome: Outcome) -> None:
+def log_outcome(log: Logger, key: ObjectKey, trigger: Trigger, started: float, outcome: Outcome) -> None:
     seconds = time.monotonic() - started
-    metrics.reconciled(slot.kind.name.lower(), outcome.result.value, seconds)
+    metrics.reconciled(key.kind.name.lower(), outcome.result.value, seconds)
     (log.error if outcome.result is Result.ERROR else log.info)(
         "reconcile",
-        object=str(slot),
+        object=str(key),
         outcome=outcome.result.value,
         trigger=str(trigger),
         **outcome.details,

@@ -28,21 +28,21 @@ class OwnedObject:
         "_last",
         "_phase",
         "cache",
+        "key",
         "marker",
+        "marker_missing",
         "restoring",
         "since",
-        "slot",
         "stopping",
-        "unmarked",
         "writes",
     )
 
-    def __init__(self, slot: ObjectKey, cache: Cache, held_lease: HeldLease) -> None:
-        self.slot = slot
+    def __init__(self, key: ObjectKey, cache: Cache, held_lease: HeldLease) -> None:
+        self.key = key
         self.cache = cache  # of the held watch
         self.writes = held_lease.writes.part(self._check)  # the guard of every write on its behalf
         self.since = time.monotonic()  # when it began to be served, or to leave
-        self.unmarked = False  # it may have had an earlier owner, who left no marker
+        self.marker_missing = False  # it may have had an earlier owner, who left no marker
         # From when the watch drops the object until it shows it again, or the object is known to be lost.
         self.restoring: asyncio.Task[None] | None = None
         self.stopping: asyncio.Task[None] | None = None  # waits for its work and its writes, as it leaves
@@ -58,7 +58,7 @@ class OwnedObject:
     @property
     def obj(self) -> StoredObject:
         """The store's copy, which has this process's own writes. While the watch lacks it, its last version."""
-        obj = self._last or self.cache.store.get(self.slot.namespaced_name)
+        obj = self._last or self.cache.store.get(self.key.namespaced_name)
         assert obj is not None, "an object that is being claimed is a candidate still"
         return obj
 
@@ -70,34 +70,34 @@ class OwnedObject:
     def _check(self) -> None:
         self._held_lease.check()
         if not self._phase.may_write:
-            _refuse(self.slot)
+            _refuse(self.key)
 
 
-def _refuse(slot: ObjectKey) -> None:
-    raise LeaseLost(f"{slot} has left this instance, so nothing more is written for it.")
+def _refuse(key: ObjectKey) -> None:
+    raise LeaseLost(f"{key} has left this instance, so nothing more is written for it.")
 
 
 class OwnedObjects:
     def __init__(self, operator: str, shard: str, held_lease: HeldLease, on_vacated: Callable[[], None]) -> None:
         """`on_vacated` is told when the last object of a kind has left a namespace."""
         self.places: Counter[Place] = Counter()
-        self._by_slot: dict[ObjectKey, OwnedObject] = {}
+        self._by_key: dict[ObjectKey, OwnedObject] = {}
         self._labels = operator, shard
         self._held_lease = held_lease
         self._on_vacated = on_vacated
 
-    def get(self, slot: ObjectKey) -> OwnedObject | None:
-        return self._by_slot.get(slot)
+    def get(self, key: ObjectKey) -> OwnedObject | None:
+        return self._by_key.get(key)
 
     def __iter__(self) -> Iterator[OwnedObject]:
-        return iter(list(self._by_slot.values()))
+        return iter(list(self._by_key.values()))
 
-    def begin(self, slot: ObjectKey, cache: Cache) -> OwnedObject:
+    def begin(self, key: ObjectKey, cache: Cache) -> OwnedObject:
         """The object with this key, which is new and `CLAIMING` if there was none."""
-        if slot not in self._by_slot:
-            self._by_slot[slot] = OwnedObject(slot, cache, self._held_lease)
-            self.places[slot.kind, slot.namespace] += 1
-        return self._by_slot[slot]
+        if key not in self._by_key:
+            self._by_key[key] = OwnedObject(key, cache, self._held_lease)
+            self.places[key.kind, key.namespace] += 1
+        return self._by_key[key]
 
     def missing(self, owned: OwnedObject, last: StoredObject) -> None:
         """The watch has dropped the object."""
@@ -118,23 +118,23 @@ class OwnedObjects:
         if (before in _UNSEEN) != (after in _UNSEEN):
             self._count(owned, 1 if before in _UNSEEN else -1)
         if after is Phase.GONE:
-            self._forget(owned.slot)
-            owned.writes.check = partial(_refuse, owned.slot)  # its own check is a cycle, which would keep its JSON
+            self._forget(owned.key)
+            owned.writes.check = partial(_refuse, owned.key)  # its own check is a cycle, which would keep its JSON
         return after
 
     def close(self) -> None:
         """The Lease has ended, and with it every object's life here."""
-        for owned in self._by_slot.values():
+        for owned in self._by_key.values():
             if owned._phase not in _UNSEEN:
                 self._count(owned, -1)
             owned._phase = Phase.GONE
 
     def _count(self, owned: OwnedObject, more: int) -> None:
-        metrics.objects_held.labels(*self._labels, owned.slot.kind.name).inc(more)
+        metrics.objects_held.labels(*self._labels, owned.key.kind.name).inc(more)
 
-    def _forget(self, slot: ObjectKey) -> None:
-        del self._by_slot[slot]
-        place = slot.kind, slot.namespace
+    def _forget(self, key: ObjectKey) -> None:
+        del self._by_key[key]
+        place = key.kind, key.namespace
         self.places[place] -= 1
         if not self.places[place]:
             del self.places[place]

@@ -8,7 +8,7 @@ from collections import Counter
 from shardctl.health.problems import Cause
 from shardctl.health.publisher import HealthPublisher
 from shardctl.health.store import CLAIM, WATCHES
-from shardctl.instance.caches import coverage, reach_of
+from shardctl.instance.caches import coverage, watch_scope_of
 from shardctl.instance.claim_controller import ClaimController
 from shardctl.instance.instance import Instance
 from shardctl.instance.owned import Place
@@ -81,7 +81,7 @@ class PartitionRunner:
                 # Two retries are what is left of the time before anyone else may start.
                 deadline = time.monotonic() + 2 * instance.settings.timing.retry
                 await self._claims.stopper.stop_all(Reason.LEASE_LOST, deadline)
-            held_lease.trusted = self._claims.caches.vouched(self._covered, self._claims.trusted)
+            held_lease.trusted = self._claims.caches.verified(self._covered, self._claims.trusted)
             releasing = any(owned.phase is Phase.RELEASING for owned in self._partition.owned)
         if held_lease.work_left:
             self._log.warning("some work has not ended, so the lease is left to expire", lease=held_lease.lease.name)
@@ -133,7 +133,7 @@ class PartitionRunner:
         """Watch nowhere that the Lease does not name, and have the Lease name no more than is needed."""
         claims, places, kinds = self._claims, self._partition.owned.places, self._instance.kinds
         wanted = claims.caches.with_unlisted(coverage(shard, kinds, self._releasable(), also))
-        needed = reach_of(wanted) | reach_of(coverage(None, kinds, places, NOWHERE))
+        needed = watch_scope_of(wanted) | watch_scope_of(coverage(None, kinds, places, NOWHERE))
         if self._lease.noted(REACH):
             self._stored = self._requested
         requested = self._requested | needed
@@ -149,6 +149,6 @@ class PartitionRunner:
     def _releasable(self) -> list[Place]:
         """Where there are objects to hand over. Those whose release is forbidden are left to the coordinator."""
         owned = self._partition.owned
-        forbidden = (owned.get(slot) for slot, error in self._claims.refusals.items() if error.reason == "Forbidden")
-        stopped = (each.slot for each in forbidden if each and each.phase in (Phase.STOPPED, Phase.RELEASING))
-        return list(owned.places - Counter((slot.kind, slot.namespace) for slot in stopped))
+        forbidden = (owned.get(key) for key, error in self._claims.refusals.items() if error.reason == "Forbidden")
+        stopped = (each.key for each in forbidden if each and each.phase in (Phase.STOPPED, Phase.RELEASING))
+        return list(owned.places - Counter((key.kind, key.namespace) for key in stopped))

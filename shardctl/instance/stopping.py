@@ -68,9 +68,9 @@ class Stopper:
                 if time.monotonic() + self._partition.lease.writes.in_doubt < deadline:
                     await self._partition.lease.writes.settled()
 
-    async def stop_all(self, why: Reason, deadline: float) -> None:
+    async def stop_all(self, reason: Reason, deadline: float) -> None:
         async def stop(owned: OwnedObject) -> None:
-            await self._workload.stop(owned, Trigger.of(owned.slot, why), deadline)
+            await self._workload.stop(owned, Trigger.of(owned.key, reason), deadline)
             self._owned.advance(owned, Event.WORK_ENDED)
 
         self._partition.draining = self._closing = True
@@ -106,4 +106,4 @@ class Stopper:
         await owned.writes.settled()
         await owned.restored()
         self._owned.advance(owned, Event.WRITES_SETTLED)
-        self._partition.reconsider(owned.slot, trigger)
+        self._partition.reconsider(owned.key, trigger)

@@ -62,9 +62,9 @@ class Trigger(NamedTuple):
     change: str  # the text of a `Reason`
 
     @classmethod
-    def of(cls, obj: StoredObject | ObjectKey, why: Reason) -> "Trigger":
+    def of(cls, obj: StoredObject | ObjectKey, reason: Reason) -> "Trigger":
         namespace, name = obj.namespaced_name if isinstance(obj, ObjectKey) else obj.key
-        return cls(obj.kind.name, namespace or None, name, why.value)
+        return cls(obj.kind.name, namespace or None, name, reason.value)
 
     @classmethod
     def of_change(cls, change: _Change) -> "Trigger":

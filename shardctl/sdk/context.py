@@ -57,7 +57,7 @@ class Context(Reader):
         accepting: bool = False,
     ) -> None:
         """With `accepting`, `set_status` also sets Accepted=True, which saves a write."""
-        super().__init__(runtime, SecretRedactor(runtime.witness))
+        super().__init__(runtime, SecretRedactor(runtime.redactor))
         self._served = served
         self._accepting = accepting
         self._own_cache = served.owned.cache
@@ -101,14 +101,14 @@ class Context(Reader):
             raise BadInput("A program behind ctx.proxy() may create any kind. Declare the resource with owns_any=True.")
         from shardctl.sdk.proxying import serve_proxy  # slow to import, and few operators need it
 
-        return serve_proxy(self._children, self._place, self.witness, secrets, adopt=adopt)
+        return serve_proxy(self._children, self._place, self.redactor, secrets, adopt=adopt)
 
     async def in_thread(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run a blocking call. It cannot be cancelled, so the object's next hook and its next owner wait for it."""
         if not callable(function):
             raise BadInput("in_thread takes the function, and then its arguments: ctx.in_thread(f, x), not (f(x)).")
         return await in_thread(
-            self._runtime.watchdog, self._served, self.witness, self._daemon, partial(function, *args, **kwargs)
+            self._runtime.watchdog, self._served, self.redactor, self._daemon, partial(function, *args, **kwargs)
         )
 
     async def create(self, manifest: "Json | BaseModel", *, subresource: str | None = None) -> Json:
@@ -121,8 +121,8 @@ class Context(Reader):
             return await create_below(self._client, self._place, self._guard, given, subresource)
         kind = await self._client.discovery.kind(given["apiVersion"], given["kind"])
         namespace = self._place(kind, given["metadata"].get("namespace"), reading=False)
-        self.witness.wrote(kind, (namespace, ""), given)
-        return self.witness.read(await create(self._children, kind, namespace, given, self._label_copies))
+        self.redactor.wrote(kind, (namespace, ""), given)
+        return self.redactor.read(await create(self._children, kind, namespace, given, self._label_copies))
 
     async def apply(self, manifest: "Json | BaseModel", *, adopt: bool = False) -> Json:
         """Create a child or bring it in line with `manifest`, and return it. Nothing is sent if it matches."""
@@ -155,21 +155,21 @@ class Context(Reader):
         resolved = await self._client.discovery.kind(api_version, kind)
         key = self._place(resolved, namespace, reading=False), name
         patch = plain(patch)
-        self.witness.wrote(resolved, key, patch)
+        self.redactor.wrote(resolved, key, patch)
         itself = (resolved, key) == (self._served.obj.kind, self._served.obj.key)
         if itself and not dry_run and isinstance(patch, dict) and isinstance(patch.get("status"), dict):
-            self.status_edits.note_written(patch["status"])
+            self.status_edits.record_written(patch["status"])
         if subresource is not None:
             return await patch_below(self._client, resolved, key, self._guard, patch, subresource, dry_run=dry_run)
         if dry_run:
-            return self.witness.read(await self._client.patch(resolved, key, patch, self._guard, dry_run=True))
+            return self.redactor.read(await self._client.patch(resolved, key, patch, self._guard, dry_run=True))
         edit, patch = (None, patch) if itself else await before_patch(self._children, resolved, key, patch)
         send = self._reads.through(resolved, key, self._client.patch(resolved, key, patch, self._guard), self._served)
         cache = self._own_cache if itself else self._children.caches.get(resolved)
         known = cache.store.get(key) if cache else None
         if cache and known:
             mine = itself or known.meta.labels.get(self._instance.marks.parent) == self._served.parent_label
-            # A patch that changes nothing answers with somebody else's version, whose event must not be swallowed.
+            # A patch that changes nothing returns somebody else's version, whose event must not be swallowed.
             before = known.to_dict()
             send = cache.write(key, send, quiet=self._quiet and mine and merged(before, patch) != before)
         result = await send
@@ -179,8 +179,8 @@ class Context(Reader):
             if result.meta.deletion_timestamp and not self._served.seen_propagation:
                 self._served.enqueue(Trigger.of(result, Reason.DELETED))  # the watch event may be taken for our echo
             if assign(result, self._instance.shards) != self._served.partition.me:
-                self._served.partition.reconsider(self._served.owned.slot, Trigger.of(result, Reason.MODIFIED))
-        return self.witness.read(await edit.settle(result) if edit else result)
+                self._served.partition.reconsider(self._served.owned.key, Trigger.of(result, Reason.MODIFIED))
+        return self.redactor.read(await edit.settle(result) if edit else result)
 
     async def delete(
         self, api_version: str, kind: str, name: str, namespace: str | None = None, *, subresource: str | None = None
@@ -215,7 +215,7 @@ class Context(Reader):
                 await self._write_conditions(partial(self._with_condition, ACCEPTED, "True", ACCEPTED, ""), patch)
             else:
                 await self._write_status(obj, patch, {})
-        self.status_edits.note_written(patch)
+        self.status_edits.record_written(patch)
 
     async def set_condition(self, type: str, status: bool | str | None, reason: str, message: str = "") -> None:
         """Set one condition and keep the others. `status` is True, False, or None for Unknown."""
@@ -262,13 +262,13 @@ class Context(Reader):
         served = self._served
         if (
             self._children.applier == "reconcile"
-            and served.primary.resource.works_aside
+            and served.primary.resource.has_background_work
             and child not in served.reconciled
         ):
             served.reconciled |= {child}
         application = ApplyRequest(self._children, kind, namespace, manifest, self._label_copies, once=once)
-        self.witness.wrote(kind, key, manifest)
-        return self.witness.read(await application.put(adopt=adopt, strict=strict))
+        self.redactor.wrote(kind, key, manifest)
+        return self.redactor.read(await application.put(adopt=adopt, strict=strict))
 
     def _with_condition(
         self, type: str, text: str, reason: str, message: str, obj: StoredObject, before: list[Json]
@@ -312,5 +312,5 @@ class Context(Reader):
             yield self._children.caches[kind]
         yield from self._reads.of(kind)
 
-    def _note_read(self, kind: Kind, namespace: str | None, name: str | None) -> None:
+    def _record_read(self, kind: Kind, namespace: str | None, name: str | None) -> None:
         self._reads.depend(self._served, kind, namespace, name)

@@ -86,7 +86,7 @@ class Declaration:
         return GroupKind.of(self.api_version, self.kind)
 
     @property
-    def works_aside(self) -> bool:
+    def has_background_work(self) -> bool:
         return bool(self.timers or self.daemons)
 
     @property

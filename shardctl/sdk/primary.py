@@ -63,8 +63,8 @@ class PrimaryKind(ParentKind):
         """Whether it is paused or being deleted, so that no daemon may run for it."""
         return bool(obj.meta.deletion_timestamp) or is_paused(obj)
 
-    def wakes(self, old: StoredObject, new: StoredObject) -> bool:
-        if self.edited(old, new) or (self.kinds_note and _lost(self.marks.kinds, old, new)):
+    def triggers_reconcile(self, old: StoredObject, new: StoredObject) -> bool:
+        if self.edited(old, new) or (self.kinds_annotation and _lost(self.marks.kinds, old, new)):
             return True
         return any(old.field(path) != new.field(path) for path in self.resource.wake_on)
 

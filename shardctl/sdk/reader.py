@@ -24,8 +24,8 @@ class _NothingToAwait:
 class Reader:
     """`get`, `list` and `wake`, for the lifespan's background jobs. A hook's `Context` has them too."""
 
-    def __init__(self, runtime: Runtime, witness: SecretRedactor) -> None:
-        self.witness = witness
+    def __init__(self, runtime: Runtime, redactor: SecretRedactor) -> None:
+        self.redactor = redactor
         self._runtime = runtime
         self._instance = runtime.instance
         self._client = runtime.instance.client
@@ -39,15 +39,15 @@ class Reader:
         """The object or one of its subresources, or None if it does not exist."""
         resolved = await self._client.discovery.kind(api_version, kind)
         key = self._place(resolved, namespace, reading=True), name
-        self._note_read(resolved, *key)
+        self._record_read(resolved, *key)
         if subresource is not None:
             return await self._client.subresource("get", resolved, key, check_subresource(subresource), missing_ok=True)
         for cache in self._caches(resolved):
             if (found := cache.store.get(key)) and not self._client.deletions.cast_doubt_on(found):
-                return self.witness.read(found)
+                return self.redactor.read(found)
         # A filtered cache cannot prove that something is absent.
         found = await self._client.get(resolved, key)
-        return self.witness.read(found) if found else None
+        return self.redactor.read(found) if found else None
 
     async def list(
         self,
@@ -61,12 +61,12 @@ class Reader:
         """The objects in one namespace, or in all of the scope's. It is live, unless `cached` and a watch covers it."""
         resolved = await self._client.discovery.kind(api_version, kind)
         within = None if namespace is None else self._place(resolved, namespace, reading=True) or None
-        self._note_read(resolved, within, None)
+        self._record_read(resolved, within, None)
         query = Query(resolved, Selector.coerce(labels))
         namespaces = SomeNamespaces.of(within) if within else self._instance.namespaces()
         found = self._from_a_watch(query, namespaces if resolved.namespaced else EVERYWHERE) if cached else None
         return [
-            self.witness.read(obj) for obj in (await self._client.find(query, namespaces) if found is None else found)
+            self.redactor.read(obj) for obj in (await self._client.find(query, namespaces) if found is None else found)
         ]
 
     async def served_version(self, api_version: str, kind: str) -> str | None:
@@ -116,5 +116,5 @@ class Reader:
     def _caches(self, kind: Kind) -> Iterable[Cache]:
         return self._reads.of(kind)
 
-    def _note_read(self, kind: Kind, namespace: str | None, name: str | None) -> None:
+    def _record_read(self, kind: Kind, namespace: str | None, name: str | None) -> None:
         """A background job has no object to enqueue when what it has read changes."""

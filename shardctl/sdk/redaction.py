@@ -72,7 +72,7 @@ class SecretRedactor:
                 self._saw(("written", key), msgspec.json.encode(body))
 
     @contextlib.contextmanager
-    def hearing(self, redactor: Redactor) -> Iterator[None]:
+    def including(self, redactor: Redactor) -> Iterator[None]:
         """Withhold what a program's redactor learns in the block. A daemon may run a program again and again."""
         self._running.append(redactor)
         try:
@@ -86,7 +86,7 @@ class SecretRedactor:
     def redact(self, text: str) -> str:
         return withhold(text, self._spans(text))
 
-    def tell(self, error: BaseException) -> str:
+    def describe(self, error: BaseException) -> str:
         """The failure, in words that are fit for an Event on the object."""
         text, name = self.redact(error_text(error)).encode(errors="backslashreplace").decode(), type(error).__name__
         if not isinstance(error, ShardctlError | PermanentError) and text != name:

@@ -24,7 +24,7 @@ class Runtime:
         self.primaries = {primary.kind: primary for primary in primaries}
         self.dependents: Dependents = {}
         self.reads = Reads(instance.cache_group, primaries, self.dependents)
-        self.witness = SecretRedactor()  # knows the Secrets that the lifespan has read
+        self.redactor = SecretRedactor()  # knows the Secrets that the lifespan has read
         self.watchdog = Watchdog(instance.settings.timing, abort)
         self.lifespan: Any = None  # what the lifespan hook has yielded
         self.wake_handlers: set[Callable[[ObjectKey], None]] = set()  # one for each partition that is held

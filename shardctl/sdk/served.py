@@ -142,7 +142,7 @@ class ServedObject(ServedParent):
 
     def report_forbidden(self, source: str, message: str | None) -> None:
         """Report the 403 that the source's last run has met, if any, in words that every team may read."""
-        self.partition.report.set(Cause.FORBIDDEN, source, [message] if message else [], self.owned.slot)
+        self.partition.report.set(Cause.FORBIDDEN, source, [message] if message else [], self.owned.key)
 
     def close(self) -> None:
         """Remove the object from the queue, the index of dependents and the health report."""
@@ -150,4 +150,4 @@ class ServedObject(ServedParent):
         for timer in (None, *self.primary.resource.timers):
             self.queue.cancel_timer(Job(self, timer))
         self.clear_dependencies()
-        self.partition.report.forget(self.owned.slot)
+        self.partition.report.forget(self.owned.key)

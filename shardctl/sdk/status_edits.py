@@ -67,7 +67,7 @@ class StatusEdits:
         old, new = by_type(before.get("conditions") or []), by_type(patch.get("conditions"))
         return StatusEdit(patch, None if old is None or new is None else partial(rebased, before=old, after=new))
 
-    def note_written(self, patch: Json) -> None:
+    def record_written(self, patch: Json) -> None:
         """The hook's later edits are measured from what it has written."""
         patch = _unshared(patch)  # with the keys of a version, it would keep that version for ever
         for shown in self._shown:

@@ -26,17 +26,17 @@ T = TypeVar("T")
 async def in_thread(
     watchdog: Watchdog,
     served: ServedObject,
-    witness: SecretRedactor,
+    redactor: SecretRedactor,
     daemon: asyncio.Task[None] | None,
     call: "partial[T]",
 ) -> T:
     """Cancelling this leaves the thread running, and among the object's `unfinished` work."""
-    lease, slot = served.partition.lease, served.owned.slot
+    lease, key = served.partition.lease, served.owned.key
     function = getattr(call.func, "__name__", type(call.func).__name__)
     if inspect.iscoroutinefunction(call):
         raise BadInput(f"{function} is async, so it needs no thread. Await it.")
     if served.closed or time.monotonic() >= lease.last_moment:
-        raise LeaseLost(f"{slot} has left this instance, so no thread is started for it.")
+        raise LeaseLost(f"{key} has left this instance, so no thread is started for it.")
     loop = asyncio.get_running_loop()
     ended: asyncio.Future[None] = loop.create_future()
     outcome: concurrent.futures.Future[T] = concurrent.futures.Future()
@@ -52,16 +52,16 @@ async def in_thread(
 
     def log_abandoned_error(_: object) -> None:
         if error := outcome.exception():
-            log, text = served.partition.log, witness.redact(error_text(error))
-            log.warning("an abandoned thread failed", object=str(slot), function=function, error=text)
+            log, text = served.partition.log, redactor.redact(error_text(error))
+            log.warning("an abandoned thread failed", object=str(key), function=function, error=text)
 
     name = f"the thread {function}"
     guard = contextlib.ExitStack()
-    guard.enter_context(watchdog.guarding(lease, f"{name} of {slot}", cancellable=False))
+    guard.enter_context(watchdog.guarding(lease, f"{name} of {key}", cancellable=False))
     work = partial(contextvars.copy_context().run, call)
     try:
         # A daemon thread, because the process must be able to end while one hangs.
-        threading.Thread(target=run, args=(guard, work), name=f"{function} for {slot}", daemon=True).start()
+        threading.Thread(target=run, args=(guard, work), name=f"{function} for {key}", daemon=True).start()
     except RuntimeError:  # the system has no more threads
         guard.close()
         raise

@@ -1,13 +1,13 @@
 import pytest
 
-from shardctl.children.kinds import declared_kinds, noted_kinds, with_declared, without_kinds
+from shardctl.children.kinds import declared_kinds, listed_kinds, with_declared, without_kinds
 from shardctl.model.objects import Kind
 
 CONFIG_MAP, SECRET = Kind("v1", "ConfigMap", "configmaps"), Kind("v1", "Secret", "secrets")
 
 
 @pytest.mark.parametrize(
-    ("note", "due", "declared"),
+    ("annotation", "due", "declared"),
     [
         ("", "owns,v1/ConfigMap", [CONFIG_MAP]),
         ("v1/Secret", "v1/Secret,owns,v1/ConfigMap", [CONFIG_MAP]),
@@ -17,8 +17,8 @@ CONFIG_MAP, SECRET = Kind("v1", "ConfigMap", "configmaps"), Kind("v1", "Secret",
         ("a/owns,v1/Secret,owns", "a/owns,v1/Secret,owns,v1/ConfigMap", [CONFIG_MAP]),
     ],
 )
-def test_only_a_kind_that_has_been_under_owns_is_declared(note, due, declared):
-    assert with_declared(note, [CONFIG_MAP]) == due
+def test_only_a_kind_that_has_been_under_owns_is_declared(annotation, due, declared):
+    assert with_declared(annotation, [CONFIG_MAP]) == due
     assert declared_kinds(due) == {kind.group_kind for kind in declared}
 
 
@@ -30,4 +30,4 @@ def test_a_kind_is_removed_from_either_part(kinds, left):
 
 
 def test_the_word_is_no_kind():
-    assert noted_kinds("v1/Secret,owns,v1/ConfigMap") == [("v1", "Secret"), ("v1", "ConfigMap")]
+    assert listed_kinds("v1/Secret,owns,v1/ConfigMap") == [("v1", "Secret"), ("v1", "ConfigMap")]

@@ -81,7 +81,7 @@ def test_a_stateful_set_with_defaults_is_left_alone_by_a_restart_and_a_move(clus
     assert (after["metadata"]["uid"], after["metadata"]["generation"]) == (before["metadata"]["uid"], 1)
 
 
-def test_a_scaled_or_edited_stateful_set_is_mended(cluster, ns):
+def test_a_scaled_or_edited_stateful_set_is_corrected(cluster, ns):
     probe = Probe(database, owns=[STATEFUL_SET])
     cluster.apply(site("web", ns))
     cluster.serve(probe.operator, "a", namespaces=[ns])
@@ -93,7 +93,7 @@ def test_a_scaled_or_edited_stateful_set_is_mended(cluster, ns):
 
 
 @pytest.mark.parametrize("kind", [CONFIG_MAP, CLUSTER_ROLE])
-def test_a_child_that_is_edited_deleted_or_loses_its_stamps_is_mended(cluster, ns, kind):
+def test_a_child_that_is_edited_deleted_or_loses_its_tracking_labels_is_corrected(cluster, ns, kind):
     child = manifest(kind, unique("child"), ns, {"colour": "red"})
 
     async def reconcile(obj, ctx):
@@ -117,7 +117,7 @@ def test_a_child_that_is_edited_deleted_or_loses_its_stamps_is_mended(cluster, n
     assert probe.seen(name="web")[1].trigger[::2] == (kind[1], child["metadata"]["name"])
 
 
-def test_an_edit_to_a_secret_given_as_string_data_is_mended(cluster, ns):
+def test_an_edit_to_a_secret_given_as_string_data_is_corrected(cluster, ns):
     async def reconcile(obj, ctx):
         await ctx.apply(manifest(SECRET, "key", stringData={"key": "right"}))
 

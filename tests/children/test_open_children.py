@@ -48,7 +48,7 @@ def test_a_kind_is_watched_from_its_first_child_and_the_next_owner_knows_it(clus
     assert cluster.fresh(kept)
 
 
-def test_a_kind_that_is_not_watched_is_still_stamped_and_deleted(cluster, ns):
+def test_a_kind_that_is_not_watched_is_still_labeled_and_deleted(cluster, ns):
     role = manifest(CLUSTER_ROLE, unique("role"))
 
     async def reconcile(obj, ctx):
@@ -65,7 +65,7 @@ def test_a_kind_that_is_not_watched_is_still_stamped_and_deleted(cluster, ns):
     assert ("watch", "clusterroles") not in {(each.verb, each.resource) for each in cluster.audit()}
 
 
-def test_what_a_program_creates_is_stamped_and_what_it_only_edits_is_not(cluster, ns):
+def test_what_a_program_creates_is_labeled_and_what_it_only_edits_is_not(cluster, ns):
     [theirs] = cluster.apply(manifest(CONFIG_MAP, "theirs", ns))
     maps, made = f"/api/v1/namespaces/{ns}/configmaps", unique("made")
 
@@ -89,7 +89,7 @@ def test_what_a_program_creates_is_stamped_and_what_it_only_edits_is_not(cluster
     assert PARTITION not in cluster.get("v1", "Namespace", made)["metadata"]["labels"]
 
 
-def test_a_programs_own_writes_wake_nothing_and_an_earlier_operators_child_is_adopted(cluster, ns):
+def test_a_programs_own_writes_enqueue_nothing_and_an_earlier_operators_child_is_adopted(cluster, ns):
     maps = f"/api/v1/namespaces/{ns}/configmaps"
     [web] = cluster.apply(site("web", ns))
     old = manifest(CONFIG_MAP, "old", ns)

@@ -52,7 +52,7 @@ def test_a_pruned_child_is_made_again(cluster, ns, kind, spec):
         wait_for(lambda wanted=wanted: bool(cluster.get(*kind, "work", ns)) == wanted)
 
 
-def test_a_finalize_counts_as_one_whether_the_answer_or_the_watch_shows_the_deletion_first(cluster, ns):
+def test_a_finalize_counts_as_one_whether_the_response_or_the_watch_shows_the_deletion_first(cluster, ns):
     def finalized():
         labels = {"controller": "site", "result": "finalized"}
         return REGISTRY.get_sample_value("controller_runtime_reconcile_total", labels) or 0

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from shardctl.children.metadata import Hold, hold_on, is_left_to_finalizer, marks_due
-from shardctl.children.orphaning import Write, lets_go
-from shardctl.children.parentage import ChildOwnership, Parent, parent_stamp, whose
+from shardctl.children.metadata import Cleanup, cleanup_of, is_left_to_finalizer, metadata_patch
+from shardctl.children.orphaning import Write, orphans
+from shardctl.children.parentage import ChildOwnership, Parent, parent_label_of, whose
 from shardctl.children.propagation import Propagation, propagation_of, rules_out_orphan
 from shardctl.model.names import marks, without_marks
 from shardctl.model.objects import Kind, StoredObject
@@ -19,16 +19,16 @@ US, THEN, LATER = MARKS.prefix, "2030-01-01T00:00:00Z", "2030-01-01T00:00:09Z"
 REF = {"apiVersion": SITE.api_version, "kind": "Site", "name": "web", "uid": "u", "controller": True}
 POD = {"apiVersion": "v1", "kind": "Pod", "name": "p", "uid": "p"}
 CONTROLLER = POD | {"controller": True}
-OTHER_STAMP = {"mail.shardctl.io/parent": "x"}
+OTHER_LABEL = {"mail.shardctl.io/parent": "x"}
 
 
-def stamp_in(namespace, name="web"):
-    return parent_stamp(SITE.group_kind, (namespace, name))
+def label_in(namespace, name="web"):
+    return parent_label_of(SITE.group_kind, (namespace, name))
 
 
 def parent(propagation=None, **metadata):
     obj = StoredObject.of(SITE, {"metadata": {"name": "web", "namespace": "shop", "uid": "u", **metadata}})
-    return Parent(obj, MARKS, stamp_in("shop"), "a.0", propagation)
+    return Parent(obj, MARKS, label_in("shop"), "a.0", propagation)
 
 
 def child(*writes, namespace="shop", name="c", kind=MAP, **more):
@@ -45,84 +45,93 @@ def child(*writes, namespace="shop", name="c", kind=MAP, **more):
     return StoredObject.of(kind, {"metadata": metadata})
 
 
-STAMPS = parent().stamps
-SEALED = STAMPS | {MARKS.seal: parent().seal(child())}
+TRACKING_LABELS = parent().tracking_labels
+SEALED = TRACKING_LABELS | {MARKS.seal: parent().seal(child())}
 SHARDS = [Shard.from_manifest(each) for each in (shard("old", namespaces=["x", "y"]), shard("wide"))]
 
 
-def from_backup(partition, stamp):
-    return "restore", {MARKS.partition: partition, MARKS.parent: stamp}
+def from_backup(partition, label):
+    return "restore", {MARKS.partition: partition, MARKS.parent: label}
 
 
-TIES = {
-    "applied": (child((US, STAMPS, REF)), ChildOwnership.OURS),
-    "applied far away": (child((US, STAMPS), namespace="far"), ChildOwnership.OURS),
-    "applied for an earlier parent of this name": (child((US, STAMPS, REF | {"uid": "old"})), ChildOwnership.OURS),
-    "applied, and shared since": (child((US, STAMPS, REF), ("other", {}, POD)), ChildOwnership.OURS),
-    "applied with a controller": (child((US, STAMPS, CONTROLLER)), ChildOwnership.OURS),
-    "applied with the stamps that its parent has": (child((US, STAMPS | OTHER_STAMP)), ChildOwnership.OURS),
+OWNERSHIPS = {
+    "applied": (child((US, TRACKING_LABELS, REF)), ChildOwnership.OURS),
+    "applied far away": (child((US, TRACKING_LABELS), namespace="far"), ChildOwnership.OURS),
+    "applied for an earlier parent of this name": (
+        child((US, TRACKING_LABELS, REF | {"uid": "old"})),
+        ChildOwnership.OURS,
+    ),
+    "applied, and shared since": (child((US, TRACKING_LABELS, REF), ("other", {}, POD)), ChildOwnership.OURS),
+    "applied with a controller": (child((US, TRACKING_LABELS, CONTROLLER)), ChildOwnership.OURS),
+    "applied with the stamps that its parent has": (child((US, TRACKING_LABELS | OTHER_LABEL)), ChildOwnership.OURS),
     "made by a program": (child(("helm", SEALED)), ChildOwnership.OURS),
-    "made by a program under format 1, with its reference": (child(("shardctl", STAMPS, REF)), ChildOwnership.OURS),
+    "made by a program under format 1, with its reference": (
+        child(("shardctl", TRACKING_LABELS, REF)),
+        ChildOwnership.OURS,
+    ),
     "made by a program under format 1, far away": (
-        child(("shardctl", STAMPS), namespace="far"),
+        child(("shardctl", TRACKING_LABELS), namespace="far"),
         ChildOwnership.UNPROVEN,
     ),
-    "made by Helm under format 1": (child(("helm", STAMPS, REF)), ChildOwnership.UNPROVEN),
-    "a copy": (child(("other", STAMPS)), ChildOwnership.UNPROVEN),
-    "a copy with our reference": (child(("other", STAMPS, REF)), ChildOwnership.UNPROVEN),
+    "made by Helm under format 1": (child(("helm", TRACKING_LABELS, REF)), ChildOwnership.UNPROVEN),
+    "a copy": (child(("other", TRACKING_LABELS)), ChildOwnership.UNPROVEN),
+    "a copy with our reference": (child(("other", TRACKING_LABELS, REF)), ChildOwnership.UNPROVEN),
     "a copy that format 1 restamped": (
-        child(("other", STAMPS), (US, {MARKS.partition: "a.0"}, REF)),
+        child(("other", TRACKING_LABELS), (US, {MARKS.partition: "a.0"}, REF)),
         ChildOwnership.UNPROVEN,
     ),
     "a seal under another name": (child(("shardctl", SEALED, REF), name="d"), ChildOwnership.UNPROVEN),
     "a seal in another namespace": (child(("other", SEALED), namespace="far"), ChildOwnership.UNPROVEN),
     "a seal on another kind": (child(("other", SEALED), kind=SECRET), ChildOwnership.UNPROVEN),
-    "a copy with a controller": (child(("other", STAMPS, CONTROLLER)), ChildOwnership.FOREIGN),
-    "a copy with an owner": (child(("other", STAMPS, POD)), ChildOwnership.FOREIGN),
-    "a copy by another operator": (child(("mail.shardctl.io", STAMPS | OTHER_STAMP)), ChildOwnership.FOREIGN),
-    "ours, and controlled by another since": (child((US, STAMPS), ("other", {}, CONTROLLER)), ChildOwnership.FOREIGN),
-    "ours, and stamped by another operator since": (
-        child((US, STAMPS), ("other", OTHER_STAMP)),
+    "a copy with a controller": (child(("other", TRACKING_LABELS, CONTROLLER)), ChildOwnership.FOREIGN),
+    "a copy with an owner": (child(("other", TRACKING_LABELS, POD)), ChildOwnership.FOREIGN),
+    "a copy by another operator": (child(("mail.shardctl.io", TRACKING_LABELS | OTHER_LABEL)), ChildOwnership.FOREIGN),
+    "ours, and controlled by another since": (
+        child((US, TRACKING_LABELS), ("other", {}, CONTROLLER)),
         ChildOwnership.FOREIGN,
     ),
-    "a sibling's": (child((US, {MARKS.parent: stamp_in("shop", "api")})), ChildOwnership.FOREIGN),
+    "ours, and stamped by another operator since": (
+        child((US, TRACKING_LABELS), ("other", OTHER_LABEL)),
+        ChildOwnership.FOREIGN,
+    ),
+    "a sibling's": (child((US, {MARKS.parent: label_in("shop", "api")})), ChildOwnership.FOREIGN),
     "a namesake's in another group": (
-        child((US, STAMPS), ("o", {}, REF | {"apiVersion": "o/v1", "uid": "o"})),
+        child((US, TRACKING_LABELS), ("o", {}, REF | {"apiVersion": "o/v1", "uid": "o"})),
         ChildOwnership.FOREIGN,
     ),
     "a sibling's, with us as an owner": (
         child((US, {MARKS.parent: "x"}, REF | {"controller": False})),
         ChildOwnership.FOREIGN,
     ),
-    "ours, with its stamp edited": (child((US, {}, REF), ("other", {MARKS.parent: "x"})), ChildOwnership.DUE),
-    "an earlier operator's": (child(("sdk", {}, REF)), ChildOwnership.DUE),
+    "ours, with its stamp edited": (child((US, {}, REF), ("other", {MARKS.parent: "x"})), ChildOwnership.ADOPTABLE),
+    "an earlier operator's": (child(("sdk", {}, REF)), ChildOwnership.ADOPTABLE),
     "referring to us, and controlled by another": (
         child(("o", {}, REF | {"controller": None}, CONTROLLER)),
         ChildOwnership.FOREIGN,
     ),
-    "restored from another shard": (child(from_backup("old.0", stamp_in("y"))), ChildOwnership.DUE),
-    "restored under another name": (child(from_backup("old.0", stamp_in("y", "api"))), ChildOwnership.FOREIGN),
-    "restored from outside the stamp's shard": (child(from_backup("old.0", stamp_in("z"))), ChildOwnership.FOREIGN),
+    "restored from another shard": (child(from_backup("old.0", label_in("y"))), ChildOwnership.ADOPTABLE),
+    "restored under another name": (child(from_backup("old.0", label_in("y", "api"))), ChildOwnership.FOREIGN),
+    "restored from outside the stamp's shard": (child(from_backup("old.0", label_in("z"))), ChildOwnership.FOREIGN),
     "within reach of the stamp's shard": (
-        child(from_backup("old.0", stamp_in("y")), namespace="x"),
+        child(from_backup("old.0", label_in("y")), namespace="x"),
         ChildOwnership.FOREIGN,
     ),
-    "of a shard that reaches everywhere": (child(from_backup("wide.0", stamp_in("y"))), ChildOwnership.FOREIGN),
-    "of a shard that is gone": (child(from_backup("gone.0", stamp_in("y"))), ChildOwnership.FOREIGN),
+    "of a shard that reaches everywhere": (child(from_backup("wide.0", label_in("y"))), ChildOwnership.FOREIGN),
+    "of a shard that is gone": (child(from_backup("gone.0", label_in("y"))), ChildOwnership.FOREIGN),
     "cluster-scoped, of another shard": (
-        child(from_backup("old.0", stamp_in("y")), namespace=""),
+        child(from_backup("old.0", label_in("y")), namespace=""),
         ChildOwnership.FOREIGN,
     ),
     "nobody's": (child(), ChildOwnership.FREE),
 }
 
 
-@pytest.mark.parametrize("case", TIES)
+@pytest.mark.parametrize("case", OWNERSHIPS)
 def test_whose_child_it_is(case):
-    obj, tie = TIES[case]
+    obj, ownership = OWNERSHIPS[case]
     verdict = whose(obj, parent(), SHARDS)
-    assert verdict.tie is tie
-    assert bool(verdict.why) == (tie is not ChildOwnership.OURS)
+    assert verdict.ownership is ownership
+    assert bool(verdict.reason) == (ownership is not ChildOwnership.OURS)
 
 
 def test_a_seal_is_part_of_the_stored_format():
@@ -130,18 +139,18 @@ def test_a_seal_is_part_of_the_stored_format():
 
 
 @pytest.mark.parametrize(
-    ("obj", "hold"),
+    ("obj", "cleanup"),
     [
-        (child(), Hold.REFERENCE),
-        (child(namespace="far"), Hold.FINALIZER),
-        (child(namespace=""), Hold.FINALIZER),
-        (child(kind=SECRET, name="sh.helm.release.v1.web.v1"), Hold.FINALIZER),
-        (child((US, {MARKS.let_go: "true"}), namespace=""), Hold.NONE),
-        (child(annotations={"helm.sh/resource-policy": " Keep"}), Hold.NONE),
+        (child(), Cleanup.REFERENCE),
+        (child(namespace="far"), Cleanup.FINALIZER),
+        (child(namespace=""), Cleanup.FINALIZER),
+        (child(kind=SECRET, name="sh.helm.release.v1.web.v1"), Cleanup.FINALIZER),
+        (child((US, {MARKS.let_go: "true"}), namespace=""), Cleanup.NONE),
+        (child(annotations={"helm.sh/resource-policy": " Keep"}), Cleanup.NONE),
     ],
 )
-def test_what_deletes_a_child(obj, hold):
-    assert hold_on(obj, parent()) is hold
+def test_what_deletes_a_child(obj, cleanup):
+    assert cleanup_of(obj, parent()) is cleanup
 
 
 def listed_by(manager, obj):
@@ -153,29 +162,32 @@ def listed_by(manager, obj):
 
 
 @pytest.mark.parametrize(
-    ("obj", "hold"),
+    ("obj", "cleanup"),
     [
-        (child(), Hold.REFERENCE),  # the body of a POST
-        (child(("shardctl", SEALED, REF), uid="c"), Hold.REFERENCE),
-        (child(("ansible", {}, REF), (US, SEALED), uid="c"), Hold.REFERENCE),  # the task has named the parent
-        (listed_by("shardctl", child((US, SEALED, REF), uid="c")), Hold.REFERENCE),  # we have corrected a POST's
-        (child((US, STAMPS, REF), uid="c", annotations={MARKS.applied: "x"}), Hold.REFERENCE),  # by ctx.apply
-        (child((US, SEALED), uid="c"), Hold.NONE),  # applied on the server
-        (listed_by(US, child((US, SEALED, REF), uid="c")), Hold.NONE),  # the same, under an earlier version
-        (child(("before-first-apply", SEALED, REF), uid="c"), Hold.NONE),  # the same, applied with only a name
-        (child(("before-first-apply", {}, REF | {"controller": None}), uid="c"), Hold.REFERENCE),  # the SDK's
-        (child(("shardctl", SEALED), uid="c"), Hold.NONE),  # its reference was removed by hand
-        (child(("shardctl", SEALED), uid="c", namespace="far"), Hold.NONE),
-        (child(("shardctl", SEALED), uid="c", namespace=""), Hold.NONE),
+        (child(), Cleanup.REFERENCE),  # the body of a POST
+        (child(("shardctl", SEALED, REF), uid="c"), Cleanup.REFERENCE),
+        (child(("ansible", {}, REF), (US, SEALED), uid="c"), Cleanup.REFERENCE),  # the task has named the parent
+        (listed_by("shardctl", child((US, SEALED, REF), uid="c")), Cleanup.REFERENCE),  # we have corrected a POST's
+        (
+            child((US, TRACKING_LABELS, REF), uid="c", annotations={MARKS.applied: "x"}),
+            Cleanup.REFERENCE,
+        ),  # by ctx.apply
+        (child((US, SEALED), uid="c"), Cleanup.NONE),  # applied on the server
+        (listed_by(US, child((US, SEALED, REF), uid="c")), Cleanup.NONE),  # the same, under an earlier version
+        (child(("before-first-apply", SEALED, REF), uid="c"), Cleanup.NONE),  # the same, applied with only a name
+        (child(("before-first-apply", {}, REF | {"controller": None}), uid="c"), Cleanup.REFERENCE),  # the SDK's
+        (child(("shardctl", SEALED), uid="c"), Cleanup.NONE),  # its reference was removed by hand
+        (child(("shardctl", SEALED), uid="c", namespace="far"), Cleanup.NONE),
+        (child(("shardctl", SEALED), uid="c", namespace=""), Cleanup.NONE),
     ],
 )
-def test_with_sdk_ownership_only_a_reference_from_the_program_deletes_a_child(obj, hold):
-    assert hold_on(obj, replace(parent(), sdk_ownership=True)) is hold
+def test_with_sdk_ownership_only_a_reference_from_the_program_deletes_a_child(obj, cleanup):
+    assert cleanup_of(obj, replace(parent(), sdk_ownership=True)) is cleanup
 
 
 @pytest.mark.parametrize("policy", [None, *Propagation])
 def test_a_child_gets_a_reference_only_where_that_deletes_it_no_sooner_than_was_asked(policy):
-    due = marks_due(child((US, STAMPS)), parent(policy, finalizers=[MARKS.finalizer]), proven=True)
+    due = metadata_patch(child((US, TRACKING_LABELS)), parent(policy, finalizers=[MARKS.finalizer]), proven=True)
     assert bool(due) == (policy in (None, Propagation.BACKGROUND))
 
 
@@ -186,7 +198,7 @@ def test_a_child_gets_a_reference_only_where_that_deletes_it_no_sooner_than_was_
 def test_what_a_child_beside_a_terminating_parent_shows(references, made, proves, left):
     dying, obj = (
         parent(deletionTimestamp="2030-01-01T00:00:05Z"),
-        child((US, STAMPS, *references), creationTimestamp=made),
+        child((US, TRACKING_LABELS, *references), creationTimestamp=made),
     )
     assert (rules_out_orphan(obj, dying.obj), is_left_to_finalizer(obj, dying)) == (proves, left)
 
@@ -243,12 +255,12 @@ def step(op, path="", value=None):
         (Write.JSON_PATCH, [1, {"op": "add"}], None, None),
     ],
 )
-def test_which_writes_let_a_child_go(write, given, near, far):
+def test_which_writes_orphan_a_child(write, given, near, far):
     body = given if write is Write.JSON_PATCH else {"metadata": given}
-    children = child((US, STAMPS, POD, REF)), child((US, STAMPS, POD), namespace="far")
-    assert [lets_go(write, body, each, parent()) for each in children] == [near, far]
+    children = child((US, TRACKING_LABELS, POD, REF)), child((US, TRACKING_LABELS, POD), namespace="far")
+    assert [orphans(write, body, each, parent()) for each in children] == [near, far]
 
 
-def test_labels_lose_the_marks_of_every_operator_and_nothing_else():
+def test_labels_lose_the_tracking_labels_of_every_operator_and_nothing_else():
     mine = {"team": "a", "demo.shardctl.io/tier": "gold"}
-    assert without_marks(mine | SEALED | OTHER_STAMP | {MARKS.claim: "a.0"}) == mine
+    assert without_marks(mine | SEALED | OTHER_LABEL | {MARKS.claim: "a.0"}) == mine

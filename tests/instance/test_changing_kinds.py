@@ -122,7 +122,7 @@ def test_a_kind_of_child_that_goes_blocks_no_handover_or_deletion_and_is_watched
     wait_for(lambda: cluster.label(child, poke=unique("x")) and probe.seen(shard="b")[-1].trigger.kind == "Widget")
 
 
-def test_a_kind_that_is_read_and_goes_blocks_nothing_and_wakes_its_readers_when_it_is_back(cluster, ns, widgets):
+def test_a_kind_that_is_read_and_goes_blocks_nothing_and_enqueues_its_readers_when_it_is_back(cluster, ns, widgets):
     found = []
 
     async def read(obj, ctx):

@@ -53,7 +53,7 @@ WRITERS = pytest.mark.parametrize(
 
 
 @WRITERS
-def test_a_drain_keeps_the_lease_until_the_write_of_a_cancelled_hook_has_landed(cluster, ns, hold, write, options):
+def test_a_drain_keeps_the_lease_until_the_write_of_a_cancelled_hook_is_persisted(cluster, ns, hold, write, options):
     old, new = Probe(write, handover=nothing, **options), Probe(signing("new"))
     first = cluster.serve(old.operator, "a", selector="team=a", drain_timeout=0.1, lease_duration=3)
     [web] = cluster.apply(site("web", ns, team="a"))
@@ -114,7 +114,7 @@ def check_that_the_handover_waits(cluster, ns, hold, old, end_the_hook):
     assert cluster.fresh(web)["status"] == {"servedBy": "new"}
 
 
-def test_the_next_turn_waits_for_the_write_of_a_hook_that_timed_out(cluster, ns, hold):
+def test_the_next_reconcile_waits_for_the_write_of_a_hook_that_timed_out(cluster, ns, hold):
     async def sign(obj, ctx):
         await ctx.set_status({"servedBy": obj["spec"].get("as")})
 

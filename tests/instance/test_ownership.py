@@ -85,7 +85,7 @@ def test_a_context_that_outlives_the_handover_cannot_write(cluster, ns):
         asyncio.run_coroutine_threadsafe(ctx.set_status({"late": True}), loop).result()
 
 
-def test_an_edit_to_a_shard_applies_live_and_wakes_only_what_moves(cluster, ns):
+def test_an_edit_to_a_shard_applies_live_and_enqueues_only_what_moves(cluster, ns):
     other = cluster.namespace()
     [first] = cluster.apply(shard("a", labels={"team": "a"}, namespaces=[ns]))
     probe = Probe()
@@ -105,7 +105,7 @@ def test_an_edit_to_a_shard_applies_live_and_wakes_only_what_moves(cluster, ns):
     assert len(probe.seen(name="joins")) == len(probe.seen(name="leaves")) == 1
 
 
-def test_a_live_holder_lets_go_of_a_deleted_shard(cluster, ns):
+def test_a_live_holder_releases_the_objects_of_a_deleted_shard(cluster, ns):
     probe = Probe(handover=nothing, finalize=nothing)
     cluster.serve(probe.operator, "a", selector="team=a")
     [web] = cluster.apply(site("web", ns, team="a"))
@@ -118,7 +118,7 @@ def test_a_live_holder_lets_go_of_a_deleted_shard(cluster, ns):
     probe.wait(times=2)
 
 
-def test_a_restart_with_fewer_namespaces_lets_go_of_the_rest(cluster, ns):
+def test_a_restart_with_fewer_namespaces_releases_the_rest(cluster, ns):
     other, probe = cluster.namespace(), Probe()
     [web] = cluster.apply(site("web", other))
     first = cluster.serve(probe.operator, "a", namespaces=[ns, other])
@@ -275,7 +275,7 @@ def test_a_missing_lease_with_claims_about_is_waited_out_by_a_newcomer(cluster, 
     assert not probe.calls
 
 
-def test_a_handover_that_got_no_answer_is_not_abandoned(cluster, ns):
+def test_a_handover_that_got_no_response_is_not_abandoned(cluster, ns):
     relay, through = cluster.relay()
 
     async def cut(obj, ctx):

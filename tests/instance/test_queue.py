@@ -44,7 +44,7 @@ async def test_fresh_changes_go_ahead_of_the_initial_list():
     assert [key for key, _ in await drain(queue, 4)] == ["new", "c", "a", "b"]
 
 
-async def test_a_key_that_asks_to_come_again_waits_behind_those_that_have_had_no_turn():
+async def test_a_key_that_asks_to_come_again_waits_behind_those_that_have_not_run():
     queue = Queue("test")
     for key in "abc":
         queue.add(key, "listed", backlog=True)
@@ -54,7 +54,7 @@ async def test_a_key_that_asks_to_come_again_waits_behind_those_that_have_had_no
     assert [key for key, _ in await drain(queue, 3)] == ["b", "c", "a"]
 
 
-async def test_the_backlog_gets_turns_while_fresh_changes_keep_coming():
+async def test_the_backlog_is_served_while_fresh_changes_keep_coming():
     queue = Queue("test")
     queue.add("old", "listed", backlog=True)
     for number in range(100):

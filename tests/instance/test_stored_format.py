@@ -7,7 +7,7 @@ from tests.kit import CONFIG_MAP, SHARD, lease, site
 from tests.probe import Probe, nothing
 
 
-def test_the_marks_on_an_object_its_child_its_lease_and_its_shard(cluster):
+def test_the_labels_and_annotations_on_an_object_its_child_its_lease_and_its_shard(cluster):
     ns, probe = cluster.namespace("stored-format"), Probe(finalize=nothing)
     cluster.serve(probe.operator, "a", selector="team=a")
     [web] = cluster.apply(site("web", ns, team="a"))

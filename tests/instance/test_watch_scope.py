@@ -124,12 +124,12 @@ def race(cluster, ns, theirs):
         yield race
 
 
-def test_a_holder_claims_anew_what_it_finds_in_a_namespace_that_it_has_just_noted(race):
+def test_a_holder_claims_anew_what_it_finds_in_a_namespace_that_it_has_just_added_to_its_lease(race):
     race.widen()
     race.assert_claimed_anew_before_any_hook()
 
 
-def test_the_next_holder_does_so_too_if_the_one_that_noted_the_namespace_never_listed_it(cluster, race, theirs):
+def test_the_next_holder_does_so_too_if_the_one_that_added_the_namespace_never_listed_it(cluster, race, theirs):
     with throttled(cluster, race.user, theirs):
         race.widen()
         wait_for(lambda: theirs in lease(cluster, "sites.a.0")["metadata"]["annotations"]["shardctl.io/reach"])

@@ -19,7 +19,7 @@ from shardctl.testing import wait_for
 from shardctl.testing.loop import LoopThread
 from tests.kit import CLAIM, SITE, site
 from tests.probe import ClaimController
-from tests.webhook import Hold, webhook
+from tests.webhook import Cleanup, webhook
 
 
 class Recorder:
@@ -44,7 +44,7 @@ class Recorder:
 
     def serve(self, owned, trigger, change):
         self.changes.append(change)
-        self.owned[owned.slot.name] = owned
+        self.owned[owned.key.name] = owned
 
     async def finish(self, owned):
         await self.finished.passed()
@@ -83,10 +83,10 @@ def test_an_object_keeps_its_phase_and_its_last_version_until_the_claim_is_back(
     if phase is Phase.STOPPING:
         cluster.label(web, team="b")
         wait_for(lambda: owned.phase is phase)
-    before, hold = owned.obj, Hold(lambda new, old: CLAIM not in old["metadata"]["labels"])
-    with webhook(cluster, ns, "sites", hold), hold:
+    before, cleanup = owned.obj, Cleanup(lambda new, old: CLAIM not in old["metadata"]["labels"])
+    with webhook(cluster, ns, "sites", cleanup), cleanup:
         cluster.label(web, **{CLAIM: None, "team": "c"})
-        hold.wait()
+        cleanup.wait()
         workload.finished.open()
         cluster.apply(site("later", cluster.namespace(), team="a"))
         wait_for(lambda: workload.owned["later"])

@@ -11,7 +11,7 @@ DEPLOYMENT, POD = ("apps/v1", "Deployment"), ("v1", "Pod")
 POD_SPEC = {"containers": [{"name": "main", "image": "none"}]}
 
 
-def test_a_background_job_and_a_named_status_field_wake_an_object(cluster, ns):
+def test_a_background_job_and_a_named_status_field_enqueue_an_object(cluster, ns):
     probe, readers = Probe(nothing, wake_on=["status.servedBy"]), []
 
     @probe.operator.lifespan

@@ -44,7 +44,7 @@ def test_list_covers_the_scope_and_nothing_outside_it_can_be_touched(cluster, ns
     assert once(cluster, ns, attempt, scope=[ns, inside]) == {("Secret", ns), ("Secret", inside)}
 
 
-def test_a_change_wakes_only_the_objects_that_read_it_or_found_it_missing(cluster, ns):
+def test_a_change_enqueues_only_the_objects_that_read_it_or_found_it_missing(cluster, ns):
     async def reconcile(obj, ctx):
         if name := obj["spec"].get("get"):
             await ctx.get(*SECRET, name)

@@ -33,28 +33,28 @@ def size_of(value):
     return sys.getsizeof(inner) + sum(map(size_of, parts))
 
 
-def run_a_program(witness, number):
-    with witness.hearing(redactor := Redactor([])):
-        redactor.learn(msgspec.json.encode(secret(number)))
+def run_a_program(redactor, number):
+    with redactor.including(program := Redactor([])):
+        program.learn(msgspec.json.encode(secret(number)))
 
 
 ROTATIONS = {
-    "read": lambda witness, number: witness.read(StoredObject.of(SECRET, secret(number))),
-    "renamed": lambda witness, number: witness.read(StoredObject.of(SECRET, secret(number, f"login-{number}"))),
-    "written": lambda witness, number: witness.wrote(SECRET, ("shop", "login"), secret(number)),
+    "read": lambda redactor, number: redactor.read(StoredObject.of(SECRET, secret(number))),
+    "renamed": lambda redactor, number: redactor.read(StoredObject.of(SECRET, secret(number, f"login-{number}"))),
+    "written": lambda redactor, number: redactor.wrote(SECRET, ("shop", "login"), secret(number)),
     "programs": run_a_program,
 }
 
 
 @pytest.mark.parametrize("how", ROTATIONS)
 def test_every_version_of_a_rotating_secret_is_withheld_though_few_are_kept(how):
-    witness = SecretRedactor(SecretRedactor())
-    witness.lasting = True
+    redactor = SecretRedactor(SecretRedactor())
+    redactor.lasting = True
     for number in range(VERSIONS):
-        ROTATIONS[how](witness, number)
-    assert size_of(witness) < (2_000_000 if how == "renamed" else 1_000_000)
+        ROTATIONS[how](redactor, number)
+    assert size_of(redactor) < (2_000_000 if how == "renamed" else 1_000_000)
     said = [password(number) for number in (0, VERSIONS // 2, VERSIONS - 1, VERSIONS)]
-    assert witness.redact(", ".join(said)) == f"<withheld>, <withheld>, <withheld>, {said[-1]}"
+    assert redactor.redact(", ".join(said)) == f"<withheld>, <withheld>, <withheld>, {said[-1]}"
 
 
 def test_a_program_that_runs_for_long_has_few_versions_kept_too():
@@ -89,5 +89,5 @@ def test_a_daemons_error_quotes_no_earlier_version_of_a_secret(cluster, ns):
 
     [web] = cluster.apply(kit.site("web", ns))
     cluster.serve(Probe(nothing, daemon=daemon, owns=[kit.SECRET]).operator, "a", namespaces=[ns])
-    [told] = wait_for(lambda: kit.events(cluster, web, "HookFailing"))
-    assert told.endswith("ConnectionError: <withheld> has expired")
+    [message] = wait_for(lambda: kit.events(cluster, web, "HookFailing"))
+    assert message.endswith("ConnectionError: <withheld> has expired")

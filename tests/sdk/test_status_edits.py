@@ -211,7 +211,7 @@ def test_a_daemon_keeps_only_the_versions_of_which_it_holds_a_copy():
     tracemalloc.start()
     for size in range(200):
         status = shown(edits, {"size": size, "log": "x" * 50_000})
-        edits.note_written(edits.edit({**status, "size": 0, "last": dict.fromkeys(status, 0)}, {}).patch)
+        edits.record_written(edits.edit({**status, "size": 0, "last": dict.fromkeys(status, 0)}, {}).patch)
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert held < 1_000_000

@@ -19,7 +19,7 @@ def flaws(shape: Shape) -> Iterator[str]:
 def structural(shape: Shape) -> Json:
     schema = dict(shape.keywords)
     if shape.type in ("integer", "number"):
-        _mend_fractions(schema)
+        _fix_fractions(schema)
     if "format" in schema:  # the API server then takes a list for a string. No list is within these bounds
         schema |= {"minItems": 1, "maxItems": 0}
     if (default := _default(shape)) is not None:
@@ -57,7 +57,7 @@ def _default(shape: Shape) -> object:
     return None if problems else default
 
 
-def _mend_fractions(schema: Json) -> None:
+def _fix_fractions(schema: Json) -> None:
     """Against a whole number the API server cuts the fraction off a bound. Where that matters, a rule stands in."""
     if schema.get("multipleOf", 1) % 1:
         del schema["multipleOf"]

@@ -24,7 +24,7 @@ def state(cluster, web):
     return MARKER in cluster.fresh(web)["metadata"].get("annotations", {}), child["metadata"]["labels"][STAMP]
 
 
-def test_a_child_that_cannot_be_restamped_is_retried_with_backoff(cluster, ns):
+def test_a_child_that_cannot_be_relabeled_is_retried_with_backoff(cluster, ns):
     tries = []
 
     def refuse(new, old):
