@@ -15,8 +15,8 @@ from aiohttp import web
 
 from shardctl.children.children import Children
 from shardctl.children.editing import Edit, follow, make_child, unfence
-from shardctl.children.metadata import hold_on, marks_due
-from shardctl.children.orphaning import Write, lets_go
+from shardctl.children.metadata import cleanup_of, metadata_patch
+from shardctl.children.orphaning import Write, orphans
 from shardctl.children.parentage import THROUGH_THE_PROXY, ChildOwnership
 from shardctl.kube.encoding import as_json, as_yaml
 from shardctl.kube.transport import Request, refusal
@@ -62,7 +62,7 @@ class Forwarder:
         self._place = place
         self._redactor = redactor
         self._adopt = adopt
-        self._log = family.log.bind(object=str(family.served.owned.slot))
+        self._log = family.log.bind(object=str(family.served.owned.key))
         self._family = family
         self.on_forbidden: Callable[[ApiError], None] = lambda _: None  # for the API server's 403s only
 
@@ -216,11 +216,11 @@ class Forwarder:
         ownership, parent = self._ownership(obj), self._family.served.as_parent
         if created and self._adopt and request.method == "POST" and parent.marks.parent not in obj.meta.labels:
             obj = await self._label_created(request, obj)
-        if (created and self._adopt) or ownership in (ChildOwnership.OURS, ChildOwnership.DUE):
+        if (created and self._adopt) or ownership in (ChildOwnership.OURS, ChildOwnership.ADOPTABLE):
             # An apply that orphans the child has the same effect whether or not it had to create the child.
             parsed = _parse_write(request) if created and request.method == "PATCH" else None
-            orphaned = lets_go(*parsed, obj, parent) if parsed else None
-            return await make_child(self._family, obj, let_go=orphaned or None, seal=created)
+            orphaned = orphans(*parsed, obj, parent) if parsed else None
+            return await make_child(self._family, obj, orphaned=orphaned or None, seal=created)
         # A program run by shardctl 0.1.0 may have created it. If it has a seal label, it is another parent's.
         if ownership and parent.is_owner_of(obj) and parent.marks.seal not in obj.meta.labels:
             return await follow(self._family, obj)
@@ -228,11 +228,11 @@ class Forwarder:
 
     def _ownership(self, obj: StoredObject) -> ChildOwnership | None:
         """How the parent owns the object, or None if the object must not be treated as its child."""
-        ownership = self._family.judge(obj).tie
+        ownership = self._family.judge(obj).ownership
         return (
             ownership
             if ownership in (ChildOwnership.OURS, ChildOwnership.UNPROVEN)
-            or (ownership is ChildOwnership.DUE and self._adopt)
+            or (ownership is ChildOwnership.ADOPTABLE and self._adopt)
             else None
         )
 
@@ -258,9 +258,9 @@ class Forwarder:
         obj = msgspec.structs.replace(given, meta=msgspec.structs.replace(given.meta, namespace=namespace, uid=""))
         parent = self._family.served.as_parent
         if not parent.sdk_ownership:
-            await self._family.secure(hold_on(obj, parent))
+            await self._family.secure(cleanup_of(obj, parent))
         # The seal label depends on the name, so an object with a generateName gets it after the create.
-        return marks_due(obj, parent, proven=not obj.meta.name)
+        return metadata_patch(obj, parent, proven=not obj.meta.name)
 
     async def _delete(self, request: Request, child: StoredObject | None) -> ApiResponse:
         cache = self._family.caches.get(child.kind) if child else None

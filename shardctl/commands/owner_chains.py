@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import NamedTuple
 
-from shardctl.children.parentage import ChildOwnership, Parent, parent_stamp, whose
+from shardctl.children.parentage import ChildOwnership, Parent, parent_label_of, whose
 from shardctl.commands.lookup import not_primary
 from shardctl.commands.reading import Operators, list_objects
 from shardctl.health.operator_state import OperatorState
@@ -38,8 +38,8 @@ async def find_descendants(
         by_label[obj.meta.labels.get(marks.parent)].append(obj)
 
     def children(obj: StoredObject) -> list[StoredObject]:
-        parent = Parent(obj, marks, parent_stamp(obj.kind.group_kind, obj.key), "")
-        tracked = [child for child in by_label[parent.stamp] if whose(child, parent).tie is ChildOwnership.OURS]
+        parent = Parent(obj, marks, parent_label_of(obj.kind.group_kind, obj.key), "")
+        tracked = [child for child in by_label[parent.label] if whose(child, parent).ownership is ChildOwnership.OURS]
         return by_reference[obj.meta.uid] + tracked
 
     seen = {parent.meta.uid for parent in parents}
@@ -108,7 +108,7 @@ async def _owners(client: Client, operators: Operators, obj: StoredObject, dead_
             dead_ends.append(f"{obj} belongs to {reference.kind} {reference.name}, which is gone or you may not read.")
     for state in operators.values():
         label = obj.meta.labels.get(marks(state.operator).parent)
-        if label and all(label != parent_stamp(owner.kind.group_kind, owner.key) for owner in owners):
+        if label and all(label != parent_label_of(owner.kind.group_kind, owner.key) for owner in owners):
             owners += await _tracked_parent(client, state, obj, label, dead_ends)
     return owners
 
@@ -119,13 +119,13 @@ async def _tracked_parent(
     """The parent that the tracking labels name, if they are genuine. They are all that links across namespaces."""
     names = marks(state.operator)
     listed = (await list_objects(client, state.kinds, state.shards.values())).objects
-    named = next((each for each in listed if parent_stamp(each.kind.group_kind, each.key) == label), None)
+    named = next((each for each in listed if parent_label_of(each.kind.group_kind, each.key) == label), None)
     parent = await client.get(named.kind, named.key) if named else None
     if parent is None:
         dead_ends.append(f"The parent that {state.operator} tracks {obj} by is gone, or you may not list it.")
     elif names.let_go in obj.meta.labels:
         dead_ends.append(f"{parent} has orphaned {obj}.")
-    elif whose(obj, Parent(parent, names, label, "")).tie is not ChildOwnership.OURS:
+    elif whose(obj, Parent(parent, names, label, "")).ownership is not ChildOwnership.OURS:
         dead_ends.append(
             f"{obj} has the tracking labels of {parent}, but nothing proves that {state.operator} made it."
         )

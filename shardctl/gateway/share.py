@@ -78,7 +78,7 @@ class HeldPartitions:
             for owned in self.served[me]:
                 # An object that has left the watch by claim stays until a get has shown whether it was deleted.
                 stays = owned.phase is not phases.Phase.STOPPING and owned.obj.meta.uid in self.view.objects
-                if owned.slot.namespace not in restricted and (stays or self.assigned_to(owned.obj) == me):
+                if owned.key.namespace not in restricted and (stays or self.assigned_to(owned.obj) == me):
                     yield owned
 
     def difference(self) -> set[object]:
@@ -95,7 +95,7 @@ class HeldPartitions:
         """Set the view to the current share. From now on it changes only by creations and deletions."""
         view = self.view
         view.shard, view.claims = self.state.shard, frozenset(map(str, self.kept))
-        view.objects = {owned.obj.meta.uid: owned.slot for owned in self.wanted()}
+        view.objects = {owned.obj.meta.uid: owned.key for owned in self.wanted()}
         self.namespaces.show(self.namespaces.scope)
 
     def find(self, key: ObjectKey) -> tuple[HeldPartition, OwnedObject] | None:

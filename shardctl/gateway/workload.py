@@ -66,8 +66,8 @@ class GatewayWorkload:
         share, uid = self._share, owned.obj.meta.uid
         if change is None:
             self._served.add(owned)
-            self._partition.log.info("claimed", object=str(owned.slot), trigger=trigger.change)
-            if not share.view.shows(uid, owned.slot):
+            self._partition.log.info("claimed", object=str(owned.key), trigger=trigger.change)
+            if not share.view.shows(uid, owned.key):
                 share.progressed_at = time.monotonic()
                 share.changes.wake()
             share.view.expected.discard(uid)
@@ -87,11 +87,11 @@ class GatewayWorkload:
         """Returns the annotation value that tells the next owner that the object may have children."""
         share, uid = self._share, owned.obj.meta.uid
         if owned.phase is Phase.DROPPED and deadline is None:
-            await share.check_deletion(owned.slot, uid)
+            await share.check_deletion(owned.key, uid)
             if uid in share.view.objects:
-                share.record.add_departure(str(owned.slot), time.time())
+                share.record.add_departure(str(owned.key), time.time())
         elif not self._partition.draining:
-            share.record.add_departure(str(owned.slot), time.time())
+            share.record.add_departure(str(owned.key), time.time())
         elif share.view.may_have(uid) and self._partition.lease.good:
             self._partition.lease.work_left = True
         self._served.discard(owned)

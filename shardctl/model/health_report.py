@@ -4,7 +4,7 @@ import hashlib
 
 import msgspec
 
-MAX_TOKENS = 10_000  # in one roll, where they take 67 kB
+MAX_TOKENS = 10_000  # in one `ObjectSet`, where they take 67 kB
 _TOKEN_BYTES = 5
 
 
@@ -37,7 +37,7 @@ class LongRun(msgspec.Struct, frozen=True):
 
 
 class Backlog(msgspec.Struct, frozen=True):
-    objects: int  # that wait for their turn
+    objects: int  # that wait for a worker
     seconds: int  # the longest wait
     limit: str  # the setting that bounds how many are worked on at once
 
@@ -47,7 +47,7 @@ class HealthReport(msgspec.Struct, frozen=True, omit_defaults=True):
     refused: ObjectSet = ObjectSet()  # by `validate`, `required_name` or `singleton`
     running: tuple[LongRun, ...] = ()
     backlog: Backlog | None = None
-    blind: tuple[str, ...] = ()  # watches that get no answer, each as a sentence
+    blind: tuple[str, ...] = ()  # watches that get no response, each as a sentence
 
     @classmethod
     def parse(cls, note: str | None) -> "HealthReport":

@@ -41,9 +41,9 @@ async def serve_proxy(
     redactor = Redactor([token, *withheld])
     forwarder = Forwarder(family, place, redactor, adopt=adopt)
     forwarder.on_forbidden = partial(setattr, secret_redactor, "forbidden")
-    namespace = family.served.owned.slot.namespace or family.client.namespace
+    namespace = family.served.owned.key.namespace or family.client.namespace
     with (
-        secret_redactor.hearing(redactor),
+        secret_redactor.including(redactor),
         socket.create_server(("127.0.0.1", 0)) as listener,
         tempfile.TemporaryDirectory(prefix="shardctl-run-", ignore_cleanup_errors=True) as folder,
     ):
@@ -53,4 +53,4 @@ async def serve_proxy(
             kubeconfig({"server": f"http://run:{token}@127.0.0.1:{listener.getsockname()[1]}"}, token, namespace)
         )
         async with serve_api(listener, token, forwarder.forward):
-            yield Proxy(path, family.served.as_parent.stamps, redactor)
+            yield Proxy(path, family.served.as_parent.tracking_labels, redactor)

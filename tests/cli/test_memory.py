@@ -15,7 +15,7 @@ from shardctl.kube.store import Store
 from shardctl.cli import main, process
 from shardctl.instance.owned import OwnedObject
 
-OwnedObject.__del__ = lambda self: print("freed", self.slot, flush=True)
+OwnedObject.__del__ = lambda self: print("freed", self.key, flush=True)
 Store.__del__ = lambda self: print("freed", *{f"a store of {each.kind.name}s" for each in self}, flush=True)
 process._COLLECT_SECONDS = float(sys.argv.pop(1))
 gc.disable()

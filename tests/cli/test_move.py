@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from shardctl.children.parentage import parent_stamp
+from shardctl.children.parentage import parent_label_of
 from shardctl.model.objects import GroupKind
 from shardctl.testing import wait_for
 from tests import kit
@@ -119,7 +119,7 @@ def test_names_what_an_object_owns_and_takes_it_along_when_asked(cli, cluster, n
     [parent] = cluster.apply(kit.site("parent", ns, team="a"))
     [between] = cluster.apply(owned_by(kit.manifest(kit.CONFIG_MAP, "between", ns), parent))
     [child] = cluster.apply(owned_by(kit.site("child", ns, team="a"), between))
-    tracking = {"sites.shardctl.io/parent": parent_stamp(GroupKind.of(*kit.SITE), (ns, "child"))}
+    tracking = {"sites.shardctl.io/parent": parent_label_of(GroupKind.of(*kit.SITE), (ns, "child"))}
     far, copy = (kit.site(name, cluster.namespace(), team="a", **tracking) for name in ("far", "copy"))
     cluster.kubectl("apply", "--server-side", "--field-manager=sites.shardctl.io", "-f-", input=json.dumps(far))
     cluster.apply(copy)
