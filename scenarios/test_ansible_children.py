@@ -9,7 +9,7 @@ from shardctl.testing import wait_for
 from tests.collecting import alive, collected, delete, owners
 from tests.drivers.apps import PARTITION, app, becomes, operator_of, playbook
 from tests.kit import CLUSTER_ROLE, CONFIG_MAP, manifest, site, unique
-from tests.probe import ClaimController, Probe
+from tests.probe import Latch, Probe
 from tests.programs import APPLY, kubectl, send
 
 
@@ -92,7 +92,7 @@ def test_an_earlier_reference_goes_as_soon_as_the_object_is_served(cluster, ns, 
             await send(proxy, "PATCH", path, applied, patch=APPLY)
 
     earlier = Probe(reconcile, owns=[], owns_any=True)
-    later = Probe(lambda obj, ctx: ClaimController().passed(), owns=[], owns_any=True, sdk_ownership=True)
+    later = Probe(lambda obj, ctx: Latch().passed(), owns=[], owns_any=True, sdk_ownership=True)
     [web] = cluster.apply(site("web", ns, team="a"))
     instance = cluster.serve(earlier.operator, "a", selector="team=a")
     earlier.wait()

@@ -11,7 +11,7 @@ from tests.collecting import alive, collected, delete, owners, reference_to
 from tests.drivers.apps import app, becomes, operator_of
 from tests.drivers.releases import revisions, write_chart
 from tests.kit import CLUSTER_ROLE, CONFIG_MAP, FINALIZER, SECRET, ZONE, crd, events, manifest, site, unique
-from tests.probe import ClaimController, Probe, nothing
+from tests.probe import Latch, Probe, nothing
 
 NAMESPACE = ("v1", "Namespace")
 NOTE = "sites.shardctl.io/propagation"
@@ -32,7 +32,7 @@ class Spread:
             manifest(NAMESPACE, unique("space")),
         ]
         self.children = [*self.far, manifest(CONFIG_MAP, "near", ns)] if near else self.far
-        self.policies, self.reconciling, self.finalizing = [], ClaimController(), ClaimController()
+        self.policies, self.reconciling, self.finalizing = [], Latch(), Latch()
         self.reconciling.open()
         self.finalizing.open()
         self.probe = Probe(self.reconcile, owns=[CONFIG_MAP, CLUSTER_ROLE, NAMESPACE], finalize=self.finalize)
@@ -249,11 +249,11 @@ def test_a_helm_release_is_uninstalled_unless_it_is_or_may_be_orphaned(
 ):
     monkeypatch.setenv("PATH", str(binary("helm4").parent), prepend=":")
     operator = operator_of(tmp_path, chart=write_chart(tmp_path / "chart", CHART))
-    gate, hooks = ClaimController(), operator.resources[0].hooks
+    latch, hooks = Latch(), operator.resources[0].hooks
     finalize = hooks["finalize"]
 
     async def slow(obj, ctx):
-        await gate.passed()
+        await latch.passed()
         return await finalize(obj, ctx)
 
     hooks["finalize"] = slow
@@ -265,7 +265,7 @@ def test_a_helm_release_is_uninstalled_unless_it_is_or_may_be_orphaned(
     delete(cluster, web, cascade)
     wait_for(lambda: len(cluster.fresh(web)["metadata"]["finalizers"]) == 1)
     assert cluster.list(*SECRET, ns, "owner=helm")
-    gate.open()
+    latch.open()
     if not seen:
         cluster.serve(operator, "a")
     collected(cluster, web)

@@ -73,7 +73,7 @@ async def each(items: Iterable[T], work: Callable[[T], Awaitable[R]], at_once: i
     return [results[index] for index in range(len(listed))]
 
 
-class Wakers:
+class Notifier:
     """Tells every task that follows something of a change. Each has an event of its own, which it clears itself."""
 
     def __init__(self) -> None:
@@ -87,7 +87,7 @@ class Wakers:
         finally:
             self._events.discard(event)
 
-    def wake(self) -> None:
+    def notify(self) -> None:
         for event in self._events:
             event.set()
 
@@ -115,7 +115,7 @@ class TimedSemaphore:
         return leave
 
     @contextlib.asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
+    async def hold(self) -> AsyncIterator[None]:
         leave = await self.enter()
         try:
             yield

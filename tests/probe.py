@@ -11,7 +11,7 @@ from tests.kit import CONFIG_MAP, SITE, manifest
 Call = namedtuple("Call", "hook phase shard name trigger obj")
 
 
-class ClaimController:
+class Latch:
     """Hooks wait here, on any event loop, while it is shut."""
 
     def __init__(self):

@@ -76,7 +76,7 @@ async def test_the_pool_keeps_the_order_and_its_bound():
 
 
 async def stay(turnstile, inside, name):
-    async with turnstile.turn():
+    async with turnstile.hold():
         inside.put_nowait(name)
         await asyncio.Event().wait()
 

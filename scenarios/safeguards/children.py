@@ -27,7 +27,7 @@ SAFEGUARDS = [
     Safeguard(
         "data loss: a copy of a child's labels passes for a child",
         "shardctl/children/parentage.py",
-        "marks.prefix in labelers",
+        "keys.prefix in labelers",
         "True",
         "scenarios/test_copies.py wake_nobody",
     ),
@@ -48,7 +48,7 @@ SAFEGUARDS = [
     Safeguard(
         "data loss: a child that was let go is deleted",
         "shardctl/children/metadata.py",
-        "return parent.marks.let_go in child.meta.labels",
+        "return parent.keys.orphaned in child.meta.labels",
         "return False",
         "scenarios/test_letting_go.py hook_lets_go",
     ),

@@ -34,7 +34,7 @@ SAFEGUARDS = [
     Safeguard(
         "an object that no shard selects hangs on its finalizer with no report",
         "shardctl/health/object_problems.py",
-        "if obj.meta.deletion_timestamp and marks(state.operator).finalizer in obj.meta.finalizers:",
+        "if obj.meta.deletion_timestamp and keys_of(state.operator).finalizer in obj.meta.finalizers:",
         "if False:",
         "tests/coordinator/test_report.py no_shard_can_finish",
     ),
@@ -69,7 +69,7 @@ SAFEGUARDS = [
     Safeguard(
         "a claim outside its holder's watch scope is never removed",
         "shardctl/coordinator/repair.py",
-        "if observed and (scope := observed.lease.reach):",
+        "if observed and (scope := observed.lease.watch_scope):",
         "if observed and (scope := None):",
         "tests/instance/test_watch_scope.py another_teams",
     ),

@@ -62,7 +62,7 @@ SAFEGUARDS = [
     Safeguard(
         "a claim outside the Lease's watch scope is served while it is being removed",
         "shardctl/instance/claim_controller.py",
-        "Event.SEEN_UNNOTED if untrusted else Event.SEEN",
+        "Event.SEEN_UNTRUSTED if untrusted else Event.SEEN",
         "Event.SEEN",
         "tests/instance/test_watch_scope.py just_added",
     ),

@@ -6,8 +6,8 @@ SAFEGUARDS = [
     Safeguard(
         "a leftover marker skips the wait",
         "shardctl/model/stripped_claims.py",
-        "not obj.meta.annotations.get(marks.restamp, CLAIMED).startswith(CLAIMED)",
-        "marks.restamp in obj.meta.annotations",
+        "not obj.meta.annotations.get(keys.release_marker, CLAIMED).startswith(CLAIMED)",
+        "keys.release_marker in obj.meta.annotations",
         "tests/instance/test_stripped_claims.py left_over",
     ),
     Safeguard(
@@ -34,7 +34,7 @@ SAFEGUARDS = [
     Safeguard(
         "a dependent enqueues an object that the selector has dropped",
         "shardctl/model/step.py",
-        "if leaving or due != me:",
+        "if leaving or assigned != me:",
         "if leaving:",
         "scenarios/test_dependents.py banana",
     ),
@@ -76,7 +76,7 @@ SAFEGUARDS = [
     Safeguard(
         "a release that admission undid counts as done",
         "shardctl/ownership/claims.py",
-        "if response and response.meta.labels.get(marks.claim) != claim:",
+        "if response and response.meta.labels.get(keys.claim) != claim:",
         "if False:",
         "tests/instance/test_admission.py undone",
     ),

@@ -41,10 +41,10 @@ class ApplyRequest:
     ) -> None:
         self._children = children
         self._served = children.served
-        self._marks = children.marks
+        self._keys = children.keys
         self._kind = kind
         self._once = once
-        self._given = self._wanted = cleaned(kind, namespace, manifest, children.marks)
+        self._given = self._wanted = cleaned(kind, namespace, manifest, children.keys)
         self._outline = outline_of(kind, self._given)
         self._copies = copies(kind) if has_labels(self._given) else None
         self._digest = ""
@@ -88,7 +88,7 @@ class ApplyRequest:
         if verdict.ownership is not ChildOwnership.FREE:
             return verdict.ownership is not ChildOwnership.FOREIGN
         # A child with no ownerReference that has lost its labels is known by its digest, or by having just left us.
-        known = live.meta.annotations.get(self._marks.applied) == self._digest or live.meta.uid in self._served.strays
+        known = live.meta.annotations.get(self._keys.applied) == self._digest or live.meta.uid in self._served.strays
         return adopt or known
 
     async def _create(self, *, strict: bool) -> StoredObject | None:
@@ -109,28 +109,26 @@ class ApplyRequest:
         taken_back = is_orphaned(live, parent) and parent.is_owner_of(self._outline)
         orphaned = False if taken_back else None
         if self._once:
-            if self._copies and (stale := self._copies.stale_tracking_labels(self._wanted, live, self._marks.prefix)):
-                labels = dict.fromkeys(stale) | {self._marks.partition: parent.partition}
+            if self._copies and (stale := self._copies.stale_tracking_labels(self._wanted, live, self._keys.prefix)):
+                labels = dict.fromkeys(stale) | {self._keys.partition: parent.partition}
                 if (untracked := await children.edit(live, {"labels": labels})) is None:
                     return None
                 live = untracked
             # What a program made and left in good order is not written just to be sealed.
-            in_order = self._marks.applied not in live.meta.annotations and not metadata_patch(
-                live, parent, proven=True
-            )
+            in_order = self._keys.applied not in live.meta.annotations and not metadata_patch(live, parent, proven=True)
             return await children.fix_metadata(
                 live, proven=ownership is ChildOwnership.OURS or in_order, orphaned=orphaned, applied=True
             )
-        unchanged = live.meta.annotations.get(self._marks.applied) == self._digest
+        unchanged = live.meta.annotations.get(self._keys.applied) == self._digest
         cleanup = Cleanup.NONE if is_kept(self._outline) else cleanup_of(live, parent, orphaned=orphaned)
         await children.secure(cleanup)
         parent = await children.parent_of(live, cleanup)
         wanted = self._referring(parent, cleanup, has_one=parent.is_owner_of(live))
-        if not (unchanged and still_applied(wanted, live.to_dict(), self._marks.prefix)):
+        if not (unchanged and still_applied(wanted, live.to_dict(), self._keys.prefix)):
             first = await version_patch(children.client, live, parent)
-            if live.meta.labels.get(self._marks.partition, parent.partition) != parent.partition:
+            if live.meta.labels.get(self._keys.partition, parent.partition) != parent.partition:
                 # The chart's fence lets a child be taken from another partition only by a write of metadata alone.
-                first = {"labels": {self._marks.partition: parent.partition}} | first
+                first = {"labels": {self._keys.partition: parent.partition}} | first
             if first:
                 if (prepared := await children.edit(live, first)) is None:
                     return None
@@ -155,16 +153,16 @@ class ApplyRequest:
     def _with_tracking_labels(self, wanted: Json, child: StoredObject) -> Json:
         metadata, parent = wanted["metadata"], self._served.as_parent
         labels = (metadata.get("labels") or {}) | self._served.as_parent.tracking_labels
-        annotations = (metadata.get("annotations") or {}) | {self._marks.applied: self._digest}
+        annotations = (metadata.get("annotations") or {}) | {self._keys.applied: self._digest}
         if may_be_retired(self._kind.api_version):
-            labels[self._marks.seal] = parent.seal(child)
+            labels[self._keys.seal] = parent.seal(child)
         if applier := self._children.applied_by(child):
             annotations[applied_by_key(parent)] = applier
         return {**wanted, "metadata": {**metadata, "labels": labels, "annotations": annotations}}
 
     async def _warn_of_claim(self) -> None:
         """Taking the claim out would change a selector that cannot be changed, so it is sent as it is."""
-        for label in (self._marks.claim, self._marks.partition):
+        for label in (self._keys.claim, self._keys.partition):
             if places := places_of_label(self._wanted, label):
                 await self._children.warn(
                     "ClaimCopied",
@@ -201,7 +199,7 @@ async def _converge(children: Children, live: StoredObject, manifest: Json, *, d
 
     `drifted` says that this very manifest was applied before. If `live` is out of date, the error is `outdated`.
     """
-    whole, manager = live.to_dict(), children.marks.prefix
+    whole, manager = live.to_dict(), children.keys.prefix
     paths = edited_items(manifest, whole, manager) if drifted else set()
     current = live
     while True:

@@ -33,7 +33,7 @@ class Children:
         self.instance = served.partition.instance
         self.client = served.partition.client
         self.log = served.partition.log
-        self.marks = served.partition.marks
+        self.keys = served.partition.keys
         self.guard = served.owned.writes
 
     @property
@@ -46,7 +46,7 @@ class Children:
 
     async def listed(self, kind: Kind, namespaces: Namespaces) -> list[StoredObject]:
         """List the objects that have this parent's label from the API server, whatever their partition label says."""
-        label = Selector.equal(self.marks.parent, self.served.parent_label)
+        label = Selector.equal(self.keys.parent, self.served.parent_label)
         try:
             return await self.client.find(Query(kind, label, metadata_only=True), namespaces)
         except ApiError as error:
@@ -69,7 +69,7 @@ class Children:
 
     def judge(self, obj: StoredObject) -> Parentage:
         parent = self.served.as_parent
-        labeled = obj.meta.labels.get(self.marks.parent) == parent.label
+        labeled = obj.meta.labels.get(self.keys.parent) == parent.label
         return whose(obj, parent, () if labeled else self.instance.shards)
 
     async def find(self, kind: Kind, key: Key) -> StoredObject | None:
@@ -87,7 +87,7 @@ class Children:
         live = await self.client.get(parent.obj.kind, parent.obj.key)
         if live is None or live.meta.uid != parent.obj.meta.uid:
             return replace(parent, propagation=Propagation.UNKNOWN)
-        return replace(parent, obj=live, propagation=propagation_of(live, self.marks))
+        return replace(parent, obj=live, propagation=propagation_of(live, self.keys))
 
     def applied_by(self, child: StoredObject) -> str | None:
         """What a child that this run applies should record: the timer or daemon, unless `reconcile` applies it too."""
@@ -135,7 +135,7 @@ class Children:
                 f"Add ({kind.api_version!r}, {kind.name!r}) there, so that it is watched and cleaned up."
             )
         async with self.watches.admitting:
-            await self.annotate_parent({self.marks.kinds: annotation_of_found([*self.caches, kind])})
+            await self.annotate_parent({self.keys.kinds: annotation_of_found([*self.caches, kind])})
             cache = self.watches.add(self.served, kind)
         await cache.settle_briefly()
 
@@ -181,7 +181,7 @@ class Children:
 
     async def report_kept(self, child: StoredObject, verdict: Parentage) -> None:
         unsure = verdict.ownership is ChildOwnership.UNPROVEN
-        remedy = f" If it is someone else's, remove its label {self.marks.parent}." if unsure else ""
+        remedy = f" If it is someone else's, remove its label {self.keys.parent}." if unsure else ""
         await self.warn("ChildKept", f"{child} is kept: it {verdict.reason}.{remedy}", event=unsure)
 
 

@@ -34,9 +34,9 @@ class Edit:
         labels: Json = {}
         if self._orphaned is not None and self._orphaned != is_orphaned(child, parent):
             await children.secure(cleanup_of(child, parent, orphaned=self._orphaned))
-            labels[children.marks.let_go] = "true" if self._orphaned else None
+            labels[children.keys.orphaned] = "true" if self._orphaned else None
             if self._ownership is not ChildOwnership.UNPROVEN:
-                labels |= parent.tracking_labels | {children.marks.seal: parent.seal(child)}
+                labels |= parent.tracking_labels | {children.keys.seal: parent.seal(child)}
         if write is Write.PUT:
             return replacement(body, child, parent, labels, self._orphaned) if isinstance(body, dict) else body
         return recorded(write, body, child, parent, labels) if labels else body
@@ -64,7 +64,7 @@ async def before_patch(children: Children, kind: Kind, key: Key, patch: Any) -> 
     ):
         edit = Edit(children, stored, ownership)
         return edit, await edit.amend(write, patch)
-    return None, without_tracking_labels(patch, children.marks)
+    return None, without_tracking_labels(patch, children.keys)
 
 
 async def make_child(
@@ -86,10 +86,10 @@ async def make_child(
 
 async def follow(children: Children, child: StoredObject, *, orphaned: bool | None = None) -> StoredObject:
     """Keep watching an unproven child that the parent's code works on. It gets no seal and no reference."""
-    parent, marks = children.served.as_parent, children.marks
-    labels: Json = {marks.partition: parent.partition}
+    parent, keys = children.served.as_parent, children.keys
+    labels: Json = {keys.partition: parent.partition}
     if orphaned is not None:
-        labels[marks.let_go] = "true" if orphaned else None
+        labels[keys.orphaned] = "true" if orphaned else None
     if all(child.meta.labels.get(key) == value for key, value in labels.items()):
         return child
     if cleanup_of(child, parent, orphaned=orphaned) is Cleanup.NONE and parent.is_owner_of(child):

@@ -19,8 +19,8 @@ from shardctl.children.metadata import cleanup_of, metadata_patch
 from shardctl.children.orphaning import Write, orphans
 from shardctl.children.parentage import THROUGH_THE_PROXY, ChildOwnership
 from shardctl.kube.encoding import as_json, as_yaml
+from shardctl.kube.exchange import ApiResponse
 from shardctl.kube.transport import Request, refusal
-from shardctl.kube.wire import ApiResponse
 from shardctl.model import decoding
 from shardctl.model.errors import ApiError, BadInput, OutOfScope
 from shardctl.model.namespaces import EVERYWHERE
@@ -103,7 +103,7 @@ class Forwarder:
             return await tunnel(self._client.transport, request, info.incoming, self._guard)
         if "protobuf" in request.accept or "cbor" in request.accept:
             request.accept = only_json(request.accept)
-        prefix = self._instance.marks.prefix
+        prefix = self._instance.keys.prefix
         if info.is_watch or (info.is_read and info.subresource and (info.flag("follow") or info.flag("watch"))):
             sensitive = info.is_watch and (primary or kind.resource == "secrets")
             rewrite = partial(self._rewrite_event, kind, primary=primary) if sensitive else None
@@ -141,14 +141,14 @@ class Forwarder:
         """Keep the claim label in a write. The program is not shown that label, so its update would remove it."""
         current = await self._client.get(kind, (route.namespace, route.name)) if route.name else None
         body = Body.of(request.body, request.content_type)
-        request.body = preserve_hidden_keys(body, self._instance.marks.prefix, current.meta if current else None)
+        request.body = preserve_hidden_keys(body, self._instance.keys.prefix, current.meta if current else None)
 
     def _rewrite_event(self, kind: Kind, line: bytes, *, primary: bool) -> bytes:
         """Record the Secret in a watch event for redaction, and hide the claim of a primary object."""
         if kind.resource == "secrets":
             with contextlib.suppress(msgspec.DecodeError):
                 self._redactor.learn(bytes(fields(line).get("object", line)))
-        prefix = self._instance.marks.prefix
+        prefix = self._instance.keys.prefix
         return hide_keys_within(line, prefix) if primary and prefix.encode() in line else line
 
     def _is_read_only_namespace(self, namespace: str) -> bool:
@@ -214,7 +214,7 @@ class Forwarder:
         # An object that was only read is labeled too: an earlier operator may have created it, or a crash may have
         # interrupted its labeling.
         ownership, parent = self._ownership(obj), self._family.served.as_parent
-        if created and self._adopt and request.method == "POST" and parent.marks.parent not in obj.meta.labels:
+        if created and self._adopt and request.method == "POST" and parent.keys.parent not in obj.meta.labels:
             obj = await self._label_created(request, obj)
         if (created and self._adopt) or ownership in (ChildOwnership.OURS, ChildOwnership.ADOPTABLE):
             # An apply that orphans the child has the same effect whether or not it had to create the child.
@@ -222,7 +222,7 @@ class Forwarder:
             orphaned = orphans(*parsed, obj, parent) if parsed else None
             return await make_child(self._family, obj, orphaned=orphaned or None, seal=created)
         # A program run by shardctl 0.1.0 may have created it. If it has a seal label, it is another parent's.
-        if ownership and parent.is_owner_of(obj) and parent.marks.seal not in obj.meta.labels:
+        if ownership and parent.is_owner_of(obj) and parent.keys.seal not in obj.meta.labels:
             return await follow(self._family, obj)
         return obj
 

@@ -17,7 +17,7 @@ class Cleanup(Enum):
 
 
 def is_orphaned(child: StoredObject, parent: Parent) -> bool:
-    return parent.marks.let_go in child.meta.labels
+    return parent.keys.orphaned in child.meta.labels
 
 
 def is_kept(child: StoredObject) -> bool:
@@ -31,25 +31,25 @@ def created_digest(parent: Parent) -> str:
 
 def applied_by_key(parent: Parent) -> str:
     """The annotation of a child that only a timer or a daemon has applied. Part of the stored format."""
-    return f"{parent.marks.prefix}/applied-by"
+    return f"{parent.keys.prefix}/applied-by"
 
 
 def shared_key(parent: Parent) -> str:
     """The label of a child that another object's program writes too. Part of the stored format."""
-    return f"{parent.marks.prefix}/shared"
+    return f"{parent.keys.prefix}/shared"
 
 
 def is_fenced_off(obj: StoredObject, parent: Parent) -> bool:
     """Whether the chart's fence keeps an object that is of no primary kind to another partition than the parent's."""
     labels = obj.meta.labels
-    return labels.get(parent.marks.partition, parent.partition) != parent.partition and shared_key(parent) not in labels
+    return labels.get(parent.keys.partition, parent.partition) != parent.partition and shared_key(parent) not in labels
 
 
 def is_prunable(child: StoredObject, parent: Parent) -> bool:
     """Whether it goes once a run of `reconcile` no longer applies it."""
     annotations = child.meta.annotations
     beside_reconcile = applied_by_key(parent) in annotations and not parent.propagation
-    created = annotations.get(parent.marks.applied) == created_digest(parent)
+    created = annotations.get(parent.keys.applied) == created_digest(parent)
     return cleanup_of(child, parent) is not Cleanup.NONE and not created and not beside_reconcile
 
 
@@ -105,7 +105,7 @@ def metadata_patch(child: StoredObject, parent: Parent, *, proven: bool, orphane
 
     A child that is not yet `proven` gets a seal. `orphaned` overrides what the child records.
     """
-    marks, cleanup = parent.marks, cleanup_of(child, parent, orphaned=orphaned)
+    keys, cleanup = parent.keys, cleanup_of(child, parent, orphaned=orphaned)
     metadata: Json = {}
     has_one = parent.is_owner_of(child)
     # Version 0.1.0 gave a Helm release's Secret a reference, and an upgrade of shardctl does not rewrite it.
@@ -118,9 +118,9 @@ def metadata_patch(child: StoredObject, parent: Parent, *, proven: bool, orphane
     labels: Json = dict(parent.tracking_labels)
     # The reference may be part of the proof, so a child that loses it is sealed.
     if not proven or (has_one and metadata):
-        labels[marks.seal] = parent.seal(child)
+        labels[keys.seal] = parent.seal(child)
     if orphaned is not None:
-        labels[marks.let_go] = "true" if orphaned else None
+        labels[keys.orphaned] = "true" if orphaned else None
     if any(child.meta.labels.get(key) != value for key, value in labels.items()):
         metadata["labels"] = labels
     return metadata
@@ -129,5 +129,5 @@ def metadata_patch(child: StoredObject, parent: Parent, *, proven: bool, orphane
 def _takes_references(parent: Parent) -> bool:
     """Under Orphan a new reference would delete the child. Under Foreground it would do so while `finalize` runs."""
     if parent.propagation is Propagation.FOREGROUND:
-        return parent.marks.finalizer not in parent.obj.meta.finalizers
+        return parent.keys.finalizer not in parent.obj.meta.finalizers
     return parent.propagation in (None, Propagation.BACKGROUND)

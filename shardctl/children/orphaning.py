@@ -8,7 +8,7 @@ from typing import Any
 
 from shardctl.children.metadata import Cleanup, cleanup_of, is_orphaned, without_parent
 from shardctl.children.parentage import Parent
-from shardctl.model.names import Marks
+from shardctl.model.names import MetadataKeys
 from shardctl.model.objects import Json, StoredObject, pointer
 
 _REFERENCES = "ownerReferences"
@@ -30,12 +30,12 @@ def touches_labels_or_owners(patch: Any) -> bool:
     return isinstance(patch, list) or not {"labels", _REFERENCES}.isdisjoint(_metadata_of(patch))
 
 
-def without_tracking_labels(patch: Any, marks: Marks) -> Any:
+def without_tracking_labels(patch: Any, keys: MetadataKeys) -> Any:
     """The merge patch without our tracking labels, because those prove a child once this operator has written them."""
     metadata = _metadata_of(patch)
     if not isinstance(metadata.get("labels"), dict):
         return patch
-    tracking_labels = (marks.partition, marks.parent, marks.seal)
+    tracking_labels = (keys.partition, keys.parent, keys.seal)
     labels = {key: value for key, value in metadata["labels"].items() if key not in tracking_labels or value is None}
     return patch | {"metadata": metadata | {"labels": labels}}
 
@@ -82,9 +82,9 @@ def recorded(write: Write, body: Any, child: StoredObject, parent: Parent, label
 
 def replacement(body: Json, child: StoredObject, parent: Parent, labels: Json, orphaned: bool | None) -> Json:
     """The body of a PUT, with these labels, and with our labels and reference unless it means to change them."""
-    metadata, marks = dict(_metadata_of(body)), parent.marks
-    keys = (marks.partition, marks.parent, marks.seal, marks.let_go)
-    merged = (metadata.get("labels") or {}) | {key: child.meta.labels.get(key) for key in keys} | labels
+    metadata, keys = dict(_metadata_of(body)), parent.keys
+    tracking = (keys.partition, keys.parent, keys.seal, keys.orphaned)
+    merged = (metadata.get("labels") or {}) | {key: child.meta.labels.get(key) for key in tracking} | labels
     metadata["labels"] = {key: value for key, value in merged.items() if value is not None}
     if orphaned is not False or not parent.is_near(child):
         stored = _maps_in(child.to_dict()["metadata"].get(_REFERENCES))

@@ -13,7 +13,7 @@ import msgspec
 
 from shardctl.children.propagation import Propagation
 from shardctl.model.managed_fields import Writers, writers_of
-from shardctl.model.names import Marks
+from shardctl.model.names import MetadataKeys
 from shardctl.model.namespaces import SomeNamespaces
 from shardctl.model.objects import GroupKind, Json, Key, Owner, StoredObject, digest
 from shardctl.model.shard import Partition, Shard
@@ -33,7 +33,7 @@ def parent_label_of(kind: GroupKind, key: Key) -> str:
 @dataclass(frozen=True, slots=True)
 class Parent:
     obj: StoredObject
-    marks: Marks
+    keys: MetadataKeys
     label: str
     partition: str
     propagation: Propagation | None = None  # None while it lives
@@ -41,7 +41,7 @@ class Parent:
 
     @property
     def tracking_labels(self) -> dict[str, str]:
-        return {self.marks.partition: self.partition, self.marks.parent: self.label}
+        return {self.keys.partition: self.partition, self.keys.parent: self.label}
 
     def seal(self, child: StoredObject) -> str:
         """Part of the stored format."""
@@ -79,14 +79,14 @@ class Parentage:
 
 def whose(child: StoredObject, parent: Parent, shards: Iterable[Shard] = ()) -> Parentage:
     """`shards` are the operator's. Without them a child that was restored from another shard's namespace is foreign."""
-    marks, labels = parent.marks, child.meta.labels
-    label, refers, others = labels.get(marks.parent), parent.is_owner_of(child), parent.other_owners(child)
+    keys, labels = parent.keys, child.meta.labels
+    label, refers, others = labels.get(keys.parent), parent.is_owner_of(child), parent.other_owners(child)
     writers = writers_of(child) if label == parent.label else Writers()
-    labelers = writers.of_label(marks.parent)
+    labelers = writers.of_label(keys.parent)
     proven = label == parent.label and (
-        marks.prefix in labelers
-        or labels.get(marks.seal) == parent.seal(child)
-        or (THROUGH_THE_PROXY in labelers and refers and parent.is_near(child) and marks.seal not in labels)
+        keys.prefix in labelers
+        or labels.get(keys.seal) == parent.seal(child)
+        or (THROUGH_THE_PROXY in labelers and refers and parent.is_near(child) and keys.seal not in labels)
     )
     # The parent's own code may name another controller, or pass on the labels that the parent has as someone's child.
     ours = labelers if proven else set()
@@ -94,7 +94,7 @@ def whose(child: StoredObject, parent: Parent, shards: Iterable[Shard] = ()) -> 
         if not (writers.of_reference(owner.uid) & ours if owner.controller else proven or refers):
             return Parentage(ChildOwnership.FOREIGN, f"belongs to {owner.kind} {owner.name}")
     for key in labels:
-        if key.endswith(_ANY_PARENT_LABEL) and key != marks.parent and not writers.of_label(key) & ours:
+        if key.endswith(_ANY_PARENT_LABEL) and key != keys.parent and not writers.of_label(key) & ours:
             return Parentage(
                 ChildOwnership.FOREIGN, f"is stamped by the operator {key.removesuffix(_ANY_PARENT_LABEL)}"
             )
@@ -124,8 +124,8 @@ def outlives_under_sdk(child: StoredObject, parent: Parent) -> bool:
     The SDK adds an ownerReference to the body of a POST, where Kubernetes allows one, and at no other time. So a
     reference that this operator has added in a later write of its own does not count.
     """
-    marks, uid = parent.marks, parent.obj.meta.uid
-    if not parent.sdk_ownership or not child.meta.uid or marks.applied in child.meta.annotations:
+    keys, uid = parent.keys, parent.obj.meta.uid
+    if not parent.sdk_ownership or not child.meta.uid or keys.applied in child.meta.annotations:
         return False
     if not parent.is_near(child):
         return True
@@ -136,10 +136,10 @@ def outlives_under_sdk(child: StoredObject, parent: Parent) -> bool:
         referrers = writers.of_reference(uid) - {_UNTRACKED}
         # Whoever wrote the first reference owns the list itself, even after this operator has corrected that reference.
         began_list = {entry.manager for entry in writers.entries if "." in entry.owned.metadata.references}
-        return not referrers or (marks.prefix in referrers and began_list <= {marks.prefix})
+        return not referrers or (keys.prefix in referrers and began_list <= {keys.prefix})
     # A POST gets no reference during a foreground deletion. Its child is left to the finalizer.
-    deleted, labelers = parent.obj.meta.deletion_timestamp, writers.of_label(marks.parent)
-    posted = bool(labelers) and marks.prefix not in labelers
+    deleted, labelers = parent.obj.meta.deletion_timestamp, writers.of_label(keys.parent)
+    posted = bool(labelers) and keys.prefix not in labelers
     return not (posted and deleted and (child.meta.creation_timestamp or "") > deleted)
 
 
@@ -147,7 +147,7 @@ def command_to_give(child: StoredObject, parent: Parent) -> str:
     """The kubectl line after which `apply` takes the child as this parent's."""
     place = f"-n {child.meta.namespace} " if child.meta.namespace else ""
     target = f"{place}{shlex.quote(f'{child.kind.resource}/{child.meta.name}')}"
-    foreign = [key for key in child.meta.labels if key.endswith(_ANY_PARENT_LABEL) and key != parent.marks.parent]
+    foreign = [key for key in child.meta.labels if key.endswith(_ANY_PARENT_LABEL) and key != parent.keys.parent]
     if child.meta.owner_references:
         metadata: Json = {"labels": dict.fromkeys(foreign) | parent.tracking_labels, "ownerReferences": None}
         return f"kubectl patch {target} --type=merge -p '{msgspec.json.encode({'metadata': metadata}).decode()}'"
@@ -158,11 +158,11 @@ def command_to_give(child: StoredObject, parent: Parent) -> str:
 def _was_restored(child: StoredObject, parent: Parent, shards: Iterable[Shard]) -> bool:
     """Whether its labels name a parent of this kind and name, in a shard that does not cover the child's namespace."""
     labels, obj = child.meta.labels, parent.obj
-    partition = Partition.parse(labels.get(parent.marks.partition, ""))
+    partition = Partition.parse(labels.get(parent.keys.partition, ""))
     namespaces = next((shard.namespaces for shard in shards if partition and shard.name == partition.shard), None)
     if not isinstance(namespaces, SomeNamespaces) or not child.meta.namespace or child.meta.namespace in namespaces:
         return False
     tracking_labels = (
         parent_label_of(obj.kind.group_kind, (namespace, obj.meta.name)) for namespace in namespaces.names
     )
-    return labels[parent.marks.parent] in tracking_labels
+    return labels[parent.keys.parent] in tracking_labels

@@ -6,7 +6,7 @@ Background shows as nothing at all.
 
 from enum import StrEnum
 
-from shardctl.model.names import Marks
+from shardctl.model.names import MetadataKeys
 from shardctl.model.objects import StoredObject
 
 
@@ -26,15 +26,13 @@ class Propagation(StrEnum):
 _FINALIZERS = {"foregroundDeletion": Propagation.FOREGROUND, "orphan": Propagation.ORPHAN}
 
 
-def propagation_of(obj: StoredObject, marks: Marks, *known: Propagation | None) -> Propagation | None:
+def propagation_of(obj: StoredObject, keys: MetadataKeys, *known: Propagation | None) -> Propagation | None:
     """None while the object lives. `known` is what has been found out in other ways."""
     if not obj.meta.deletion_timestamp:
         return None
     shown = [policy for finalizer, policy in _FINALIZERS.items() if finalizer in obj.meta.finalizers]
     recorded = [
-        policy
-        for policy in Propagation
-        if obj.meta.annotations.get(marks.propagation) == policy_annotation(obj, policy)
+        policy for policy in Propagation if obj.meta.annotations.get(keys.propagation) == policy_annotation(obj, policy)
     ]
     return max([*shown, *recorded, *filter(None, known)], key=[*Propagation].index, default=Propagation.UNKNOWN)
 

@@ -68,7 +68,7 @@ async def prune_former_kinds(children: Children, *, pruned: bool) -> bool:
                 found.errors[child.kind.group_kind] = error
         left.add(child.kind.group_kind)
     if done := former - left - found.errors.keys():
-        await children.annotate_parent({children.marks.kinds: without_kinds(served.kinds_annotation, done) or None})
+        await children.annotate_parent({children.keys.kinds: without_kinds(served.kinds_annotation, done) or None})
     message = {kind: await _report_inaccessible(children, kind, error) for kind, error in found.errors.items()}
     # Children that would be kept anyway call for no permission.
     if failed := [
@@ -207,7 +207,7 @@ async def _find_leftovers(children: Children) -> _Leftovers:
 
 async def _report_inaccessible(children: Children, kind: GroupKind, error: ApiError) -> str:
     """Return the sentence that was reported."""
-    label = shlex.quote(f"{children.marks.parent}={children.served.parent_label}")
+    label = shlex.quote(f"{children.keys.parent}={children.served.parent_label}")
     reason = "This instance is not permitted to" if error.status == 403 else "This instance has failed to"
     if kind in children.served.undeclared_kinds:
         origin, work = f"had `owns_any`, and may have left children of the kind {kind}", "list them"
@@ -217,7 +217,7 @@ async def _report_inaccessible(children: Children, kind: GroupKind, error: ApiEr
     text = (
         f"Another version of the operator {origin}. {reason} {work}. "
         f"Find them with `kubectl get {str(kind).lower()} -A -l {label}`. "
-        f"To leave them as they are, remove this object's annotation {children.marks.kinds}."
+        f"To leave them as they are, remove this object's annotation {children.keys.kinds}."
     )
     await children.warn("ChildKept", text)
     return text

@@ -51,7 +51,7 @@ class ChildRelabeler:
     def __init__(self, partition: HeldPartition) -> None:
         self._partition = partition
         self._client = partition.client
-        self._marks = partition.marks
+        self._keys = partition.keys
         self._log = partition.log
         self._pending: dict[ServedParent, _Pending] = {}
         self._arrived = asyncio.Event()
@@ -78,7 +78,7 @@ class ChildRelabeler:
 
     async def relabel_children(self, served: ServedParent) -> None:
         """Raises `TooEarly` while the object should wait for its children to be found. It is enqueued when they are."""
-        if self._marks.restamp not in served.obj.meta.annotations and not served.owned.marker_missing:
+        if self._keys.release_marker not in served.obj.meta.annotations and not served.owned.marker_missing:
             return
         if served not in self._pending:
             if (named := self._named(served)) is not None:
@@ -131,7 +131,7 @@ class ChildRelabeler:
 
         async def list_in(place: tuple[Kind, str | None]) -> None:
             kind, target = place
-            query = Query(kind, Selector.equal(self._marks.parent, *by_label), metadata_only=True)
+            query = Query(kind, Selector.equal(self._keys.parent, *by_label), metadata_only=True)
             try:
                 children, _ = await self._client.snapshot(query, target)
             except ApiError as error:
@@ -139,7 +139,7 @@ class ChildRelabeler:
                     errors[kind] = error
                 return
             for child in children:
-                served = by_label[child.meta.labels[self._marks.parent]]
+                served = by_label[child.meta.labels[self._keys.parent]]
                 if kind in served.child_caches and not self._is_relabeled(child) and _is_ours(child, served):
                     found[served].append((kind, child.key))
 
@@ -196,20 +196,20 @@ class ChildRelabeler:
             me = str(self._partition.me)
             patch = [
                 {"op": "test", "path": "/metadata/uid", "value": live.meta.uid},
-                {"op": "test", "path": pointer("metadata", "labels", self._marks.parent), "value": served.parent_label},
-                {"op": "add", "path": pointer("metadata", "labels", self._marks.partition), "value": me},
+                {"op": "test", "path": pointer("metadata", "labels", self._keys.parent), "value": served.parent_label},
+                {"op": "add", "path": pointer("metadata", "labels", self._keys.partition), "value": me},
             ]
             child = await cache.write(key, self._client.patch(kind, key, patch, served.owned.writes), quiet=True)
         except ApiError as error:
             return None if error.status == 404 else error
         return (
-            Undone(child, "restamp", f"the label {self._marks.partition}")
+            Undone(child, "restamp", f"the label {self._keys.partition}")
             if child and not self._is_relabeled(child)
             else None
         )
 
     async def _clear_marker(self, served: ServedParent) -> ApiError | None:
-        obj, marker = served.obj, self._marks.restamp
+        obj, marker = served.obj, self._keys.release_marker
         if marker in obj.meta.annotations:
             patch = {"metadata": {"uid": obj.meta.uid, "annotations": {marker: None}}}
             send = self._client.patch(obj.kind, obj.key, patch, served.owned.writes)
@@ -223,14 +223,14 @@ class ChildRelabeler:
         return None
 
     def _is_relabeled(self, child: StoredObject) -> bool:
-        return child.meta.labels.get(self._marks.partition) == str(self._partition.me)
+        return child.meta.labels.get(self._keys.partition) == str(self._partition.me)
 
     def _named(self, served: ServedParent) -> list[Child] | None:
         """The children that the marker names. None if it names none."""
         by_name = {str(kind.group_kind): kind for kind in served.child_caches}
         if not by_name:
             return []
-        marker = marked_children(served.obj, self._marks) or CHILDREN_UNKNOWN
+        marker = marked_children(served.obj, self._keys) or CHILDREN_UNKNOWN
         try:
             named = msgspec.json.decode(marker, type=list[tuple[str, str, str]])
         except msgspec.DecodeError:

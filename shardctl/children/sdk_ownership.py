@@ -74,13 +74,13 @@ async def _beside_parent(children: Children, kind: Kind) -> list[StoredObject]:
     if namespace and not kind.namespaced:
         return []
     # Until they are relabeled, the children of an object that has moved are not under this partition's watch.
-    moved = children.marks.restamp in children.served.obj.meta.annotations or children.served.owned.marker_missing
+    moved = children.keys.release_marker in children.served.obj.meta.annotations or children.served.owned.marker_missing
     if namespace and not moved:
         if cache.listing(namespace):
             await cache.settle_briefly()
         if cache.synced(namespace):
             return list(cache.store.labelled(label))
-    query = Query(kind, Selector.equal(children.marks.parent, label), metadata_only=True)
+    query = Query(kind, Selector.equal(children.keys.parent, label), metadata_only=True)
     places = SomeNamespaces.of(namespace) if namespace else children.scope
     try:
         return await children.client.find(query, places)

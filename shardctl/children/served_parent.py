@@ -14,7 +14,7 @@ from shardctl.instance.partition import HeldPartition
 from shardctl.instance.trigger import Trigger
 from shardctl.kube.cache import Cache
 from shardctl.kube.client import Query
-from shardctl.model.names import Marks
+from shardctl.model.names import MetadataKeys
 from shardctl.model.objects import GroupKind, Key, Kind, StoredObject
 
 _ROOM_FOR_ANNOTATIONS, _ROOM_FOR_OBJECT = 250_000, 1_400_000  # bytes, a little short of Kubernetes' limits
@@ -30,7 +30,7 @@ class TooEarly(Exception):
 @dataclass(frozen=True, eq=False)
 class ParentKind:
     kind: Kind
-    marks: Marks
+    keys: MetadataKeys
     owns: dict[Kind, Query]
     owns_any: bool
     watch_if: Callable[[str, str, bool], bool] | None
@@ -48,16 +48,16 @@ class ParentKind:
 
     def missing_annotations(self, obj: StoredObject) -> dict[str, str]:
         """What makes the object list the kinds under `owns`, for a version of the operator that lacks one of them."""
-        stored = obj.meta.annotations.get(self.marks.kinds, "")
+        stored = obj.meta.annotations.get(self.keys.kinds, "")
         if not self.kinds_annotation or stored == self.kinds_annotation:
             return {}
         wanted = with_declared(stored, self.watched_from_the_start)
         others = sum(len(key.encode()) + len(value.encode()) for key, value in obj.meta.annotations.items())
         has_room = others + len(wanted) < _ROOM_FOR_ANNOTATIONS and len(obj.raw) < _ROOM_FOR_OBJECT
-        return {self.marks.kinds: wanted} if wanted != stored and has_room else {}
+        return {self.keys.kinds: wanted} if wanted != stored and has_room else {}
 
     def our_finalizers(self, obj: StoredObject) -> list[str]:
-        ours = (self.marks.finalizer, *self.previous_finalizers)
+        ours = (self.keys.finalizer, *self.previous_finalizers)
         return [name for name in obj.meta.finalizers if name in ours]
 
     def wanted_finalizers(self, obj: StoredObject, *, needed: bool = False) -> list[str] | None:
@@ -66,9 +66,9 @@ class ParentKind:
         needed = needed or bool(ours) or self.has_finalize_hook
         # Garbage collection does not work from a namespaced parent to a cluster-scoped child.
         needed = needed or (self.kind.namespaced and not all(kind.namespaced for kind in self.watched_from_the_start))
-        if not needed or obj.meta.deletion_timestamp or ours == [self.marks.finalizer]:
+        if not needed or obj.meta.deletion_timestamp or ours == [self.keys.finalizer]:
             return None
-        return [name for name in obj.meta.finalizers if name not in ours] + [self.marks.finalizer]
+        return [name for name in obj.meta.finalizers if name not in ours] + [self.keys.finalizer]
 
 
 @dataclass(slots=True, eq=False)
@@ -104,16 +104,16 @@ class ServedParent(ABC):
 
     @property
     def propagation(self) -> Propagation | None:
-        return propagation_of(self.obj, self.primary.marks, self.seen_propagation)
+        return propagation_of(self.obj, self.primary.keys, self.seen_propagation)
 
     @property
     def as_parent(self) -> Parent:
         primary, partition = self.primary, str(self.partition.me)
-        return Parent(self.obj, primary.marks, self.parent_label, partition, self.propagation, primary.sdk_ownership)
+        return Parent(self.obj, primary.keys, self.parent_label, partition, self.propagation, primary.sdk_ownership)
 
     @property
     def kinds_annotation(self) -> str:
-        return self.obj.meta.annotations.get(self.primary.marks.kinds, "")
+        return self.obj.meta.annotations.get(self.primary.keys.kinds, "")
 
     @property
     def former_kinds(self) -> set[GroupKind]:

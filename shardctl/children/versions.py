@@ -20,7 +20,7 @@ async def renew_versions(children: Children) -> None:
         return
     done = all(cache.complete for cache in children.caches.values())
     try:
-        entries = await _managed_fields_patch(children.client, parent, children.marks.prefix)
+        entries = await _managed_fields_patch(children.client, parent, children.keys.prefix)
         found = children.cached()
         if entries or parent.meta.deletion_timestamp:
             own_namespace = SomeNamespaces.of(parent.meta.namespace) if parent.meta.namespace else children.scope
@@ -41,10 +41,10 @@ async def renew_versions(children: Children) -> None:
 async def version_patch(client: Client, child: StoredObject, parent: Parent) -> Json:
     """The patch to the metadata of a proven child. It may be empty."""
     edit = references_at(child, parent.obj.meta.uid, parent.obj.kind.api_version)
-    labels = parent.tracking_labels | {parent.marks.seal: parent.seal(child)}  # a proof that names no version
+    labels = parent.tracking_labels | {parent.keys.seal: parent.seal(child)}  # a proof that names no version
     if other_versions(child):
-        edit |= await _managed_fields_patch(client, child, parent.marks.prefix)
-        edit |= {} if parent.marks.seal in child.meta.labels else {"labels": labels}
+        edit |= await _managed_fields_patch(client, child, parent.keys.prefix)
+        edit |= {} if parent.keys.seal in child.meta.labels else {"labels": labels}
     return edit and edit | {"labels": labels}
 
 

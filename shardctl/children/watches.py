@@ -37,7 +37,7 @@ class ChildWatches:
     ) -> None:
         self.write_through = write_through
         self._cache_group = partition.cache_group
-        self._marks = partition.marks
+        self._keys = partition.keys
         self._me = partition.me
         self._stranded = Stranded(partition, primaries)
         partition.tasks.create_task(self._stranded.run())
@@ -107,11 +107,11 @@ class ChildWatches:
                 self._stranded.notice(change.new)
             on_change(change)
 
-        labeled = query.of_part(self._marks.partition, str(self._me))
-        return Cache(self._cache_group, "children", labeled, changed, index=self._marks.parent)
+        labeled = query.of_part(self._keys.partition, str(self._me))
+        return Cache(self._cache_group, "children", labeled, changed, index=self._keys.parent)
 
     def _child_changed(self, change: Change) -> None:
-        before, after = (obj.meta.labels.get(self._marks.parent, "") if obj else "" for obj in (change.old, change.new))
+        before, after = (obj.meta.labels.get(self._keys.parent, "") if obj else "" for obj in (change.old, change.new))
         for label in {before, after}:
             served = self.parents.get(label)
             if served and any(self._matters(served, obj) for obj in (change.old, change.new) if obj):
@@ -122,7 +122,7 @@ class ChildWatches:
     def _matters(self, served: ServedParent, obj: StoredObject) -> bool:
         """A copy of a child's labels enqueues nothing. But what a program made under version 0.1.0 has no seal."""
         ownership = whose(obj, served.as_parent).ownership
-        unsealed = served.primary.owns_any and self._marks.seal not in obj.meta.labels
+        unsealed = served.primary.owns_any and self._keys.seal not in obj.meta.labels
         return (
             ownership is ChildOwnership.OURS
             or obj.meta.uid == served.awaited
@@ -132,7 +132,7 @@ class ChildWatches:
     def _found_child_changed(self, change: Change) -> None:
         """Running a program is costly, so only drift enqueues the parent: not a new child, nor a child's status."""
         uid = change.obj.meta.uid
-        served = self.parents.get(change.obj.meta.labels.get(self._marks.parent, ""))
+        served = self.parents.get(change.obj.meta.labels.get(self._keys.parent, ""))
         if uid in self.discarded:
             if change.new is None:
                 self.discarded.remove(uid)
@@ -189,7 +189,7 @@ class Stranded:
         key = child.meta.namespace if kind.namespaced else "", owner.name
         gone = StoredObject.of(kind, {"metadata": {"namespace": key[0], "name": owner.name, "uid": owner.uid}})
         label, me = parent_label_of(kind.group_kind, key), str(self._partition.me)
-        parent = Parent(gone, primary.marks, label, me, sdk_ownership=primary.sdk_ownership)
+        parent = Parent(gone, primary.keys, label, me, sdk_ownership=primary.sdk_ownership)
         if cleanup_of(child, parent) is Cleanup.NONE:
             return
         # A parent of that name fixes its own children, even if it was made again and has another uid.

@@ -9,7 +9,7 @@ import click
 
 from shardctl.cli.serving import drain_option, process_options, shard_options, take_request
 from shardctl.model.errors import BadInput
-from shardctl.model.names import check_name, marks
+from shardctl.model.names import check_name, keys_of
 
 _CLAIMS_AT_ONCE = 64
 
@@ -111,7 +111,7 @@ def gateway(command: tuple[str, ...], operator: str, kinds: tuple[str, ...], **f
         async with service.serve(client, [await find_kind(client, each, {}) for each in typed]):
             yield
 
-    ServingProcess(**flags).run(serve, marks(name).prefix, service.ended)
+    ServingProcess(**flags).run(serve, keys_of(name).prefix, service.ended)
     raise SystemExit(service.status)
 
 

@@ -32,14 +32,14 @@ def rbac(target: str, operator: str | None, kubeconfig: str | None, context: str
     from shardctl.kube.client import Client
     from shardctl.model.errors import UnknownKind
     from shardctl.model.go_yaml import to_yaml
-    from shardctl.model.names import marks
+    from shardctl.model.names import keys_of
     from shardctl.sdk.primary import PrimaryKind
 
     loaded = load_operator(target, operator)
     charts = chart_needs(Path(target.strip())) if is_watches_file(target) else ChartNeeds()
 
     async def resolve(client: Client) -> tuple[list[PrimaryKind], ChartContents]:
-        primaries = [await PrimaryKind.resolve(client, each, marks(loaded.name)) for each in loaded.resources]
+        primaries = [await PrimaryKind.resolve(client, each, keys_of(loaded.name)) for each in loaded.resources]
         kinds = [kind for kind in charts.defined if (kind.api_version, kind.name) in charts.kinds]
         for api_version, name in charts.kinds:
             with contextlib.suppress(UnknownKind):  # a chart may mention a kind that this cluster does not have

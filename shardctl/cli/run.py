@@ -53,11 +53,11 @@ def run(target: str, operator: str | None, drain_timeout: float, workers: int, *
     from shardctl.hooks.serving import serve_shard
     from shardctl.instance.instance import Settings
     from shardctl.model.lease import Timing
-    from shardctl.model.names import marks
+    from shardctl.model.names import keys_of
     from shardctl.telemetry import logs
 
     logs.never_block(stdout=True)  # before the operator's code can keep a reference to stdout or stderr
     loaded = load_operator(target, operator, inject_owner_ref=flags.pop("inject_owner_ref"))
     process = ServingProcess(**flags)
     settings = Settings(Timing(process.lease_duration), drain_timeout, workers)
-    process.run(lambda client: serve_shard(client, loaded, request, settings), marks(loaded.name).prefix)
+    process.run(lambda client: serve_shard(client, loaded, request, settings), keys_of(loaded.name).prefix)

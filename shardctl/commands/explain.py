@@ -14,7 +14,7 @@ from shardctl.commands.owner_chains import find_ancestors
 from shardctl.commands.reading import read_events, read_operators
 from shardctl.kube.client import Client
 from shardctl.model.failure_event import event_namespace
-from shardctl.model.names import marks
+from shardctl.model.names import keys_of
 from shardctl.model.objects import StoredObject
 
 
@@ -36,7 +36,7 @@ async def read_explanation(
             ) from None
         *via, obj = await find_ancestors(client, operators, child)
         serving = serving_kind(operators, obj.kind)
-        tracking = {name: each for name, each in serving.items() if marks(name).parent in via[-1].meta.labels}
+        tracking = {name: each for name, each in serving.items() if keys_of(name).parent in via[-1].meta.labels}
         state = only_operator(tracking or serving, obj.kind)
     events = await read_events(client, state.operator, [event_namespace(obj)], "involvedObject.uid", obj.meta.uid)
     return explain(obj, state, events, via)

@@ -16,7 +16,7 @@ from shardctl.model.assign import Miss, Verdict, judge, mismatch, rank
 from shardctl.model.conditions import conditions_of
 from shardctl.model.failure_event import CLAIM_FAILING, HOOK_FAILING, FailureEvent, event_namespace
 from shardctl.model.labels import Selector
-from shardctl.model.names import PAUSED, marks
+from shardctl.model.names import PAUSED, keys_of
 from shardctl.model.objects import StoredObject
 from shardctl.model.reasons import why_outranked, why_unmatched
 from shardctl.model.relabel import kubectl, label_command
@@ -103,7 +103,7 @@ def explain(obj: StoredObject, state: OperatorState, events: FailureEvents, via:
         *_reported_problems(obj, state, results, verdict),
         *_no_coordinator(obj, state, verdict),
     ]
-    unreadable = sorted({str(each) for each in (holder, verdict.due) if each in state.unreadable})
+    unreadable = sorted({str(each) for each in (holder, verdict.assigned) if each in state.unreadable})
     unseen = [f"You may not read the Lease of {each}, so its instance is not known." for each in unreadable]
     failing = any(problem.cause is Cause.HOOK_FAILING for problem in problems)
     if holder and results.needs_events(holder) and not failing:
@@ -116,7 +116,7 @@ def explain(obj: StoredObject, state: OperatorState, events: FailureEvents, via:
         state.operator,
         obj.meta.labels,
         state.claim(obj),
-        str(verdict.due) if verdict.due else None,
+        str(verdict.assigned) if verdict.assigned else None,
         instance,
         [_match(obj, shard, winner, shards) for shard in sorted(shards, key=lambda each: each is not winner)]
         + [ShardMatch(name, False, f"is not valid: {error}", None) for name, error in state.invalid_shards.items()],
@@ -126,14 +126,14 @@ def explain(obj: StoredObject, state: OperatorState, events: FailureEvents, via:
         results.event(obj, HOOK_FAILING) if failing else None,
         verdict.unmanaged,
         ObjectStatus.of(obj),
-        _other_problems(state, [each.shard for each in (holder, verdict.due) if each], problems),
+        _other_problems(state, [each.shard for each in (holder, verdict.assigned) if each], problems),
         [ObjectName.of(each) for each in via],
     )
 
 
 def ownership_problems(obj: StoredObject, state: OperatorState, verdict: Verdict) -> list[Problem]:
     """What keeps the object from having a live owner."""
-    assigned, problems = verdict.due, []
+    assigned, problems = verdict.assigned, []
     for finding in {each.cause: each for each in findings_for(state, obj, verdict)}.values():
         problem = describe(state, finding)
         problems.append(
@@ -152,7 +152,7 @@ def ownership_problems(obj: StoredObject, state: OperatorState, verdict: Verdict
 def _problems_in_object(obj: StoredObject) -> Iterator[Problem]:
     """What the object's own metadata and conditions show."""
     if obj.meta.deletion_timestamp:
-        ours = {marks(name.partition(".")[0]).finalizer for name in obj.meta.finalizers}
+        ours = {keys_of(name.partition(".")[0]).finalizer for name in obj.meta.finalizers}
         if others := [name for name in obj.meta.finalizers if name not in ours]:
             message = f"The deletion of {obj} waits on finalizers that are not shardctl's: {', '.join(others)}."
             yield Problem(Cause.DELETION_BLOCKED, (), message, "Check the controllers that added them.")
@@ -170,7 +170,7 @@ def _reported_problems(
     obj: StoredObject, state: OperatorState, results: HookResults, verdict: Verdict
 ) -> Iterator[Problem]:
     """What the object's instance and the coordinator report."""
-    holder, assigned = state.claimed_by(obj), verdict.due
+    holder, assigned = state.claimed_by(obj), verdict.assigned
     yield from (results.describe(obj, cause) for cause in results.causes(obj) if cause is not Cause.NOT_ACCEPTED)
     if (run := results.long_run(obj)) and not run.stuck:
         yield replace(results.describe(obj, Cause.HOOK_STUCK), cause=ExplainCause.HOOK_RUNNING)
@@ -192,7 +192,7 @@ def _no_coordinator(obj: StoredObject, state: OperatorState, verdict: Verdict) -
     claim, holder = state.claim(obj), state.claimed_by(obj)
     if state.coordinator is not False:
         return
-    if claim is not None and claim != str(verdict.due) and not (holder and state.holder_watches(holder, obj)):
+    if claim is not None and claim != str(verdict.assigned) and not (holder and state.holder_watches(holder, obj)):
         task = f"removes the claim {claim}"
     elif verdict.winner is None and any(_awaits_namespace(obj, shard) for shard in state.shards.values()):
         task = f"checks whether the namespace {obj.meta.namespace} has come to match a namespaceSelector"

@@ -17,15 +17,22 @@ from shardctl.kube.cache import CacheGroup
 from shardctl.kube.client import Client, Query
 from shardctl.model.errors import LeaseLost, ShardctlError
 from shardctl.model.labels import Selector
-from shardctl.model.lease import CARETAKER, COORDINATOR_LEASE, Timing, is_caretaker, lease_name, parse_lease_name
-from shardctl.model.names import DRAINING, marks
+from shardctl.model.lease import (
+    COORDINATOR_LEASE,
+    NON_INSTANCE_PREFIX,
+    Timing,
+    is_coordinator_or_command,
+    lease_name,
+    parse_lease_name,
+)
+from shardctl.model.names import DRAINING, keys_of
 from shardctl.model.objects import GroupKind, Kind, StoredObject
 from shardctl.model.shard import SHARD, Partition, drain_seconds
 from shardctl.ownership import claims
-from shardctl.ownership.caretaker import Sweep
 from shardctl.ownership.held_lease import HeldLease
-from shardctl.ownership.leases import Leases, new_identity, open_leases, shard_notes
+from shardctl.ownership.leases import Leases, new_identity, open_leases, shard_annotations
 from shardctl.ownership.shards import Shards
+from shardctl.ownership.sweep import Sweep
 from shardctl.tasks import background, each, wait
 from shardctl.telemetry.logs import log
 
@@ -46,17 +53,17 @@ class ClaimRemover:
         self._kinds = kinds
         self._say = say
         self._said: set[str] = set()
-        self._marks = marks(state.operator)
+        self._keys = keys_of(state.operator)
         self._shards = Shards()
 
     async def require_no_instance(self) -> None:
         """Wait until each Lease that names an instance has expired on our own clock, and fail if one is renewed."""
-        observed, ours = self._leases.sightings, f"{self._state.operator}."
+        observed, ours = self._leases.observed_leases, f"{self._state.operator}."
         first = dict(observed)
-        with self._leases.waking(asyncio.Event()) as changed:
+        with self._leases.notifying(asyncio.Event()) as changed:
             while held := [name for name in observed if name.startswith(ours) and self._instance_holds(name)]:
                 for lease in (observed[name].lease for name in held):
-                    if lease.name not in first or first[lease.name].lease.pulse != lease.pulse:
+                    if lease.name not in first or first[lease.name].lease.heartbeat != lease.heartbeat:
                         raise ShardctlError(
                             f"{self._state.operator} still has a live instance: {lease.holder}. "
                             "Stop every instance, and run this again."
@@ -89,7 +96,7 @@ class ClaimRemover:
         async def release(listed: StoredObject) -> None:
             obj: StoredObject | None = listed
             while obj and obj.meta.uid == listed.meta.uid and self._state.claim(obj) == DRAINING:
-                if await claims.release(self._client, obj, self._marks, held_lease.check):
+                if await claims.release(self._client, obj, self._keys, held_lease.check):
                     return
                 obj = await self._client.get(obj.kind, obj.key)
 
@@ -105,7 +112,7 @@ class ClaimRemover:
     async def _free(self, partition: Partition) -> None:
         name, shard = lease_name(self._state.operator, partition), self._state.shards.get(partition.shard)
         in_use = partial(self._claimed, partition)
-        with self._leases.waking(asyncio.Event()) as changed:
+        with self._leases.notifying(asyncio.Event()) as changed:
             # An instance that has not yet seen its Shard go may still claim, so its Lease must be free as well.
             while self._instance_holds(name) or await in_use():
                 if partition.shard in self._shards.of(self._state.operator):
@@ -113,10 +120,10 @@ class ClaimRemover:
                         f"The Shard {self._state.operator}.{partition.shard} is back. Stop what makes it: "
                         "a GitOps tool, or an instance that starts with a scope. Then run this again."
                     )
-                if held_lease := await self._leases.try_take(name, shard_notes(shard) if shard else {}, in_use):
+                if held_lease := await self._leases.try_take(name, shard_annotations(shard) if shard else {}, in_use):
                     await self._sweep(partition, held_lease)
                     continue
-                if observed := self._leases.sightings.get(name):
+                if observed := self._leases.observed_leases.get(name):
                     self._say_once(f"Waiting for the holder of {partition} to hand over, or for its Lease to expire.")
                     if observed.lease.problems:  # the holder lacks permissions, so it may never finish by itself
                         await self._leases.ask(observed.lease)
@@ -131,8 +138,12 @@ class ClaimRemover:
             raise ShardctlError(f"{sweep.errors[0]} Then run this again, to free the objects that are left.")
 
     def _instance_holds(self, name: str) -> bool:
-        observed = self._leases.sightings.get(name)
-        return observed is not None and observed.held(time.monotonic()) and not is_caretaker(observed.lease.holder)
+        observed = self._leases.observed_leases.get(name)
+        return (
+            observed is not None
+            and observed.held(time.monotonic())
+            and not is_coordinator_or_command(observed.lease.holder)
+        )
 
     async def _claimed(self, partition: Partition) -> bool:
         return any(await each(self._queries(str(partition)), self._client.exists))
@@ -141,7 +152,7 @@ class ClaimRemover:
         return [obj for found in await each(self._queries(DRAINING), self._client.find) for obj in found]
 
     def _queries(self, claim: str) -> list[Query]:
-        return [Query(kind, Selector.equal(self._marks.claim, claim), metadata_only=True) for kind in self._kinds]
+        return [Query(kind, Selector.equal(self._keys.claim, claim), metadata_only=True) for kind in self._kinds]
 
     def _say_once(self, words: str) -> None:
         if words not in self._said:
@@ -155,7 +166,7 @@ async def open_claim_remover(
 ) -> AsyncIterator[ClaimRemover]:
     # If a Lease is missing, assume that it had the longest duration among the operator's other Leases.
     timing = Timing(max((lease.duration for lease in state.leases.values()), default=Timing().duration))
-    async with open_leases(client, new_identity(CARETAKER), timing) as leases, background() as tasks:
+    async with open_leases(client, new_identity(NON_INSTANCE_PREFIX), timing) as leases, background() as tasks:
         cache_group = CacheGroup(client, tasks, log)
         await leases.follow(cache_group).settle()
         try:
@@ -163,12 +174,12 @@ async def open_claim_remover(
         finally:
             # Withdraw our requests for Leases. One that stays only delays the next holder by one Lease duration.
             with contextlib.suppress(ShardctlError):
-                await each([name for name in leases.sightings if parse_lease_name(name)], leases.withdraw)
+                await each([name for name in leases.observed_leases if parse_lease_name(name)], leases.withdraw)
 
 
 def awaiting_finalizer(objects: list[StoredObject], operator: str) -> list[ObjectName]:
     """The objects that are being deleted and still have the operator's finalizer."""
-    finalizer = marks(operator).finalizer
+    finalizer = keys_of(operator).finalizer
     return [ObjectName.of(obj) for obj in objects if obj.meta.deletion_timestamp and finalizer in obj.meta.finalizers]
 
 

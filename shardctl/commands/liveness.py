@@ -29,7 +29,7 @@ def is_alive(first: Lease, latest: StoredObject, clocks: Clocks, watched: float,
     With `prove`, clocks that agree are not enough, as the holder may have died since its last renewal.
     """
     lease, elapsed = Lease.of(latest), timedelta(seconds=watched)
-    if not lease.holder or lease.pulse != first.pulse:
+    if not lease.holder or lease.heartbeat != first.heartbeat:
         return bool(lease.holder)
     by_holder = lease.looks_held(clocks.local + elapsed)
     by_server = (clocks.server + elapsed - last_edit(latest)).total_seconds() < lease.duration

@@ -22,12 +22,12 @@ from shardctl.model.assign import assign, judge
 from shardctl.model.errors import ApiError, ShardctlError
 from shardctl.model.labels import Selector
 from shardctl.model.lease import lease_name
-from shardctl.model.names import marks
+from shardctl.model.names import keys_of
 from shardctl.model.objects import StoredObject
 from shardctl.model.relabel import Impossible, LabelEdit, relabelled, smallest_change
 from shardctl.model.shard import Partition, Shard
-from shardctl.ownership.caretaker import query_for
 from shardctl.ownership.claims import edit_metadata
+from shardctl.ownership.sweep import query_for
 from shardctl.tasks import each
 
 MoveResult = Literal["planned", "moved", "unchanged", "deleted", "refused", "failed", "skipped"]
@@ -91,11 +91,11 @@ class Mover:
         if objects:
             listing = await list_objects(client, state.kinds, shards)
             mover.unseen = listing.refusals
-            descendants = await find_descendants(client, marks(state.operator), chosen, listing.objects)
+            descendants = await find_descendants(client, keys_of(state.operator), chosen, listing.objects)
             if source and selection.with_owned:
                 # An earlier run may have moved an owner, and been interrupted before it moved the owned objects.
                 arrived = [obj for obj in objects if mover._arrived(obj)]
-                theirs = await find_descendants(client, marks(state.operator), arrived, listing.objects)
+                theirs = await find_descendants(client, keys_of(state.operator), arrived, listing.objects)
                 descendants += [one for one in theirs if _is_from(one.obj, source, state)]
             mover._add_descendants(descendants, take=selection.with_owned)
             await mover._advise(listing.objects)

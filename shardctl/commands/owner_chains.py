@@ -10,7 +10,7 @@ from shardctl.commands.reading import Operators, list_objects
 from shardctl.health.operator_state import OperatorState
 from shardctl.kube.client import Client
 from shardctl.model.errors import ApiError, BadInput, ShardctlError, UnknownKind
-from shardctl.model.names import Marks, marks
+from shardctl.model.names import MetadataKeys, keys_of
 from shardctl.model.objects import GroupKind, Owner, StoredObject
 from shardctl.tasks import each
 
@@ -22,7 +22,7 @@ class Descendant(NamedTuple):
 
 
 async def find_descendants(
-    client: Client, marks: Marks, parents: list[StoredObject], primaries: list[StoredObject]
+    client: Client, keys: MetadataKeys, parents: list[StoredObject], primaries: list[StoredObject]
 ) -> list[Descendant]:
     """The `primaries` that the `parents` own, directly or through objects of other kinds.
 
@@ -35,10 +35,10 @@ async def find_descendants(
     for obj in (*primaries, *between.values()):
         for reference in obj.meta.owner_references:
             by_reference[reference.uid].append(obj)
-        by_label[obj.meta.labels.get(marks.parent)].append(obj)
+        by_label[obj.meta.labels.get(keys.parent)].append(obj)
 
     def children(obj: StoredObject) -> list[StoredObject]:
-        parent = Parent(obj, marks, parent_label_of(obj.kind.group_kind, obj.key), "")
+        parent = Parent(obj, keys, parent_label_of(obj.kind.group_kind, obj.key), "")
         tracked = [child for child in by_label[parent.label] if whose(child, parent).ownership is ChildOwnership.OURS]
         return by_reference[obj.meta.uid] + tracked
 
@@ -107,7 +107,7 @@ async def _owners(client: Client, operators: Operators, obj: StoredObject, dead_
         else:
             dead_ends.append(f"{obj} belongs to {reference.kind} {reference.name}, which is gone or you may not read.")
     for state in operators.values():
-        label = obj.meta.labels.get(marks(state.operator).parent)
+        label = obj.meta.labels.get(keys_of(state.operator).parent)
         if label and all(label != parent_label_of(owner.kind.group_kind, owner.key) for owner in owners):
             owners += await _tracked_parent(client, state, obj, label, dead_ends)
     return owners
@@ -117,13 +117,13 @@ async def _tracked_parent(
     client: Client, state: OperatorState, obj: StoredObject, label: str, dead_ends: list[str]
 ) -> list[StoredObject]:
     """The parent that the tracking labels name, if they are genuine. They are all that links across namespaces."""
-    names = marks(state.operator)
+    names = keys_of(state.operator)
     listed = (await list_objects(client, state.kinds, state.shards.values())).objects
     named = next((each for each in listed if parent_label_of(each.kind.group_kind, each.key) == label), None)
     parent = await client.get(named.kind, named.key) if named else None
     if parent is None:
         dead_ends.append(f"The parent that {state.operator} tracks {obj} by is gone, or you may not list it.")
-    elif names.let_go in obj.meta.labels:
+    elif names.orphaned in obj.meta.labels:
         dead_ends.append(f"{parent} has orphaned {obj}.")
     elif whose(obj, Parent(parent, names, label, "")).ownership is not ChildOwnership.OURS:
         dead_ends.append(

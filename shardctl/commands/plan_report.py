@@ -44,8 +44,8 @@ def compare(
 ) -> tuple[list[Reassignment], list[NewOverlap]]:
     changes, overlaps = [], []
     for (obj, before), (_, after) in zip(verdicts(objects, old), verdicts(objects, new), strict=True):
-        if (before.due, bool(before.unmanaged)) != (after.due, bool(after.unmanaged)):
-            was, will_be = (str(each.due) if each.due else None for each in (before, after))
+        if (before.assigned, bool(before.unmanaged)) != (after.assigned, bool(after.unmanaged)):
+            was, will_be = (str(each.assigned) if each.assigned else None for each in (before, after))
             changes.append(Reassignment(ObjectName.of(obj), was, will_be, after.unmanaged))
         tied, tied_before = (
             [each.winner, *each.overlap] if each.winner and each.overlap else [] for each in (after, before)

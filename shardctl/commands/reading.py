@@ -25,8 +25,8 @@ from shardctl.model.names import SYSTEM_NAMESPACE, is_name
 from shardctl.model.namespaces import EVERYWHERE, NAMESPACE, NOWHERE, SomeNamespaces
 from shardctl.model.objects import GroupKind, Kind, StoredObject
 from shardctl.model.shard import SHARD, Partition, Shard
-from shardctl.ownership.caretaker import query_for
 from shardctl.ownership.shards import Shards, require_installed
+from shardctl.ownership.sweep import query_for
 from shardctl.tasks import each
 
 Operators = dict[str, OperatorState]  # by name

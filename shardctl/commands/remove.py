@@ -26,7 +26,7 @@ from shardctl.model.errors import BadInput
 from shardctl.model.lease import lease_name
 from shardctl.model.objects import Kind
 from shardctl.model.shard import Partition
-from shardctl.ownership.leases import require_lease_rights
+from shardctl.ownership.leases import require_lease_permissions
 
 
 class RemovalSummary(msgspec.Struct):
@@ -69,7 +69,7 @@ class Removal:
         afterwards = ShardSource(state.shard_metadata[name]).after_deletion() if name in state.shard_metadata else []
         exists, instances = name in state.shards or name in state.invalid_shards, state.instances(name)
         to = dict(sorted(successors.items()))
-        unfinalized = awaiting_finalizer([obj for obj, verdict in reassigned if not verdict.due], state.operator)
+        unfinalized = awaiting_finalizer([obj for obj, verdict in reassigned if not verdict.assigned], state.operator)
         summary = RemovalSummary(
             state.operator, name, exists, instances, len(theirs), to, len(unowned), advice, afterwards, unfinalized
         )
@@ -78,7 +78,7 @@ class Removal:
 
     async def run(self, client: Client, seconds: float, say: Say) -> None:
         state, name = self._state, self.summary.shard
-        await require_lease_rights(client, lease_name(state.operator, Partition(name, 0)))
+        await require_lease_permissions(client, lease_name(state.operator, Partition(name, 0)))
         external = [lease.drain_seconds for partition, lease in state.leases.items() if partition.shard == name]
         external += [state.shards[name].drain_seconds] if name in state.shards else []
         async with open_claim_remover(client, state, self._kinds, say) as remover:

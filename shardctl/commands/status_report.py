@@ -41,7 +41,7 @@ class Holder(msgspec.Struct):
         # A Lease that was handed to this instance describes the previous holder until the instance first writes it.
         taken = [lease for lease in held.values() if lease.asked_by != identity]
         pod = next((lease.pod for lease in taken if lease.pod), None)
-        version = next((lease.release for lease in taken), None)
+        version = next((lease.shardctl_version for lease in taken), None)
         partitions = [str(each) for each in sorted(held, key=lambda each: each.number)]
         if pod is None:
             return cls(identity, None, None, None, version, partitions)
@@ -101,7 +101,7 @@ def status_of(state: OperatorState, listing: Listing, events: FailureEvents, nam
     unserved: dict[str, list[StoredObject]] = defaultdict(list)
     groups: dict[tuple[Cause, tuple[str, ...]], list[Finding]] = defaultdict(list)
     for obj, verdict in verdicts(listing.objects, state.shards.values()):
-        holder, assigned = state.claimed_by(obj), verdict.due
+        holder, assigned = state.claimed_by(obj), verdict.assigned
         if holder:
             held[holder.shard] += 1
         if verdict.unmanaged and not (holder and holder.shard == verdict.unmanaged):

@@ -20,13 +20,13 @@ from shardctl.health.problems import ObjectName, some
 from shardctl.kube.client import Client, Query
 from shardctl.model.errors import ApiError, BadInput, ShardctlError
 from shardctl.model.lease import LEASE, lease_name
-from shardctl.model.names import DRAINING, SYSTEM_NAMESPACE, check_name, marks
+from shardctl.model.names import DRAINING, SYSTEM_NAMESPACE, check_name, keys_of
 from shardctl.model.objects import Json, Kind, StoredObject
 from shardctl.model.rbac_finalizer import OPERATOR, ROLE_KINDS, finalizer_patch, is_kept
 from shardctl.model.shard import Partition
 from shardctl.model.suggestions import did_you_mean
 from shardctl.ownership.claims import edit_metadata
-from shardctl.ownership.leases import require_lease_rights
+from shardctl.ownership.leases import require_lease_permissions
 from shardctl.tasks import each
 
 
@@ -94,7 +94,7 @@ class Uninstallation:
 
     async def run(self, client: Client, seconds: float, say: Say) -> None:
         state, kinds = self._state, [kind.group_kind for kind in self._kinds]
-        await require_lease_rights(client, lease_name(state.operator, Partition("any", 0)))
+        await require_lease_permissions(client, lease_name(state.operator, Partition("any", 0)))
         async with time_limit(seconds):
             async with open_claim_remover(client, state, self._kinds, say) as remover:
                 await remover.require_no_instance()
@@ -153,11 +153,11 @@ async def _roles_if_allowed(client: Client, operator: str) -> list[StoredObject]
 
 def _cleanup_patch(obj: StoredObject, operator: str) -> Json:
     """The patch of metadata that removes the operator's claim, annotations and finalizer."""
-    names, meta = marks(operator), obj.meta
+    names, meta = keys_of(operator), obj.meta
     patch: Json = {}
     if names.claim in meta.labels:
         patch["labels"] = {names.claim: None}
-    if annotations := meta.annotations.keys() & {names.restamp, names.drain_seconds, names.kinds}:
+    if annotations := meta.annotations.keys() & {names.release_marker, names.drain_seconds, names.kinds}:
         patch["annotations"] = dict.fromkeys(annotations)
     if names.finalizer in meta.finalizers:
         patch["finalizers"] = [name for name in meta.finalizers if name != names.finalizer]

@@ -11,7 +11,7 @@ from shardctl.model.lease import lease_name
 from shardctl.model.shard import Partition
 from shardctl.ownership import claims
 from shardctl.ownership.held_lease import HeldLease
-from shardctl.ownership.leases import shard_notes
+from shardctl.ownership.leases import shard_annotations
 from shardctl.tasks import wait
 from shardctl.telemetry.logs import log
 
@@ -37,7 +37,7 @@ class ExternalShards:
         leases, name = self._view.leases, lease_name(self._index.operator, partition)
         if partition not in self.partitions:
             return
-        annotations = shard_notes(self._index.shards[partition.shard])
+        annotations = shard_annotations(self._index.shards[partition.shard])
         held_lease = await leases.acquire(name, annotations, ask=True, in_use=str(partition) in self._index.counts)
         # The coordinator claims in every namespace, so it leaves no watch scope on the Lease for the next holder.
         held_lease.trusted = None
@@ -59,7 +59,7 @@ class ExternalShards:
         shard = index.shards.get(partition.shard)
         if shard is None or shard.drain_seconds is None:
             return False
-        held_lease.note(shard_notes(shard))
+        held_lease.annotate(shard_annotations(shard))
         for entry in [*index.stale.get(str(partition), {}).values(), *index.unclaimed.get(partition, {}).values()]:
             if entry.stripped and time.monotonic() < entry.since + self._view.timing.duration:
                 again = True
@@ -74,10 +74,10 @@ class ExternalShards:
     async def _write(
         self, entry: UnsettledObject, partition: Partition, drain_seconds: int, held_lease: HeldLease
     ) -> None:
-        client, marks = self._view.client, self._index.marks
+        client, keys = self._view.client, self._index.keys
         if entry.claim is None:
             # No finalizer is added, because the external operator has its own.
-            if await claims.claim(client, entry.obj, marks, partition, held_lease.writes):
+            if await claims.claim(client, entry.obj, keys, partition, held_lease.writes):
                 log.info("object claimed", object=str(entry.obj), partition=str(partition))
-        elif await claims.start_draining(client, entry.obj, marks, drain_seconds, held_lease.writes):
+        elif await claims.start_draining(client, entry.obj, keys, drain_seconds, held_lease.writes):
             log.info("object draining", object=str(entry.obj), partition=str(partition), seconds=drain_seconds)

@@ -14,10 +14,10 @@ from shardctl.coordinator.view import ClusterView
 from shardctl.kube.cache import Cache, CacheGroup
 from shardctl.kube.client import Client, Query
 from shardctl.model.errors import LeaseLost
-from shardctl.model.lease import CARETAKER, COORDINATOR_LEASE, Timing
+from shardctl.model.lease import COORDINATOR_LEASE, NON_INSTANCE_PREFIX, Timing
 from shardctl.model.names import SYSTEM_NAMESPACE
 from shardctl.model.shard import SHARD, Partition
-from shardctl.ownership.leases import Leases, lease_query, new_identity, open_leases, require_lease_rights
+from shardctl.ownership.leases import Leases, lease_query, new_identity, open_leases, require_lease_permissions
 from shardctl.ownership.shards import require_installed
 from shardctl.tasks import TaskMap, background, wait
 from shardctl.telemetry import metrics
@@ -29,9 +29,9 @@ async def coordinate(client: Client, timing: Timing, *, keep_rights: bool = True
     """Lead or stand by while the block runs. Leaving the block frees every Lease."""
     await require_installed(client)
     await client.exists(Query(SHARD))
-    await require_lease_rights(client, COORDINATOR_LEASE)
+    await require_lease_permissions(client, COORDINATOR_LEASE)
     await client.exists(lease_query(None), SYSTEM_NAMESPACE)
-    async with open_leases(client, new_identity(CARETAKER), timing) as leases, background() as tasks:
+    async with open_leases(client, new_identity(NON_INSTANCE_PREFIX), timing) as leases, background() as tasks:
         log.info("started", identity=leases.identity)
         # A standby watches too, so that as a new leader it already knows how long ago each Lease was renewed.
         lease_cache = leases.follow(CacheGroup(client, tasks, log))
@@ -56,7 +56,7 @@ async def _compete(client: Client, leases: Leases, lease_cache: Cache, keep_righ
 
 
 async def _lead(view: ClusterView, tasks: asyncio.TaskGroup, keep_rights: bool) -> None:
-    with view.waking(asyncio.Event()) as changed:
+    with view.notifying(asyncio.Event()) as changed:
         while not view.current:
             await wait(changed, view.timing.retry)
         tasks.create_task(view.publish_namespaces())

@@ -12,12 +12,12 @@ from shardctl.kube.cache import Cache, CacheGroup
 from shardctl.kube.store import Change
 from shardctl.model.assign import Verdict, judge
 from shardctl.model.errors import ShardctlError
-from shardctl.model.names import marks
+from shardctl.model.names import keys_of
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE
 from shardctl.model.objects import GroupKind, Kind, StoredObject
 from shardctl.model.shard import Partition, Shard
 from shardctl.model.stripped_claims import has_release_marker, is_edited
-from shardctl.ownership.caretaker import query_for
+from shardctl.ownership.sweep import query_for
 from shardctl.tasks import each, wait
 from shardctl.telemetry.logs import log
 
@@ -40,7 +40,7 @@ class ObjectIndex:
 
     def __init__(self, view: ClusterView, tasks: asyncio.TaskGroup, operator: str, on_work: Callable[[], None]) -> None:
         self.operator = operator
-        self.marks = marks(operator)
+        self.keys = keys_of(operator)
         self.shards: dict[str, Shard] = {}  # the Shards from which the verdicts were computed
         self.revision = 0  # increases with every change
         self.counts: Counter[str] = Counter()  # by claim
@@ -81,7 +81,7 @@ class ObjectIndex:
     async def run(self) -> None:
         """Keep the watches and the verdicts in line with the Shards."""
         rediscover_at = 0.0
-        with self._view.waking(asyncio.Event()) as changed:
+        with self._view.notifying(asyncio.Event()) as changed:
             while True:
                 wanted = self._sync_with_shards()
                 missing = wanted - self._kinds.keys() - self._unknown.keys()
@@ -126,7 +126,7 @@ class ObjectIndex:
     def _changed(self, change: Change) -> None:
         earlier = self._remove(change.old) if change.old else None
         if change.new:
-            self._add(change.new, earlier, change.old.meta.labels.get(self.marks.claim) if change.old else None)
+            self._add(change.new, earlier, change.old.meta.labels.get(self.keys.claim) if change.old else None)
         self.revision += 1
 
     def _health_changed(self) -> None:
@@ -134,8 +134,10 @@ class ObjectIndex:
         self._on_work()
 
     def _add(self, obj: StoredObject, earlier: UnsettledObject | None, last_claim: str | None = None) -> None:
-        claim, verdict = obj.meta.labels.get(self.marks.claim), judge(obj, self.shards.values())
-        correct = claim == str(verdict.due) if verdict.due else claim is None and verdict.unmanaged is not None
+        claim, verdict = obj.meta.labels.get(self.keys.claim), judge(obj, self.shards.values())
+        correct = (
+            claim == str(verdict.assigned) if verdict.assigned else claim is None and verdict.unmanaged is not None
+        )
         if claim is not None:
             self.counts[claim] += 1
         if correct and not verdict.overlap and not obj.meta.deletion_timestamp:
@@ -143,23 +145,23 @@ class ObjectIndex:
         if earlier and earlier.claim == claim:
             since, stripped = earlier.since, earlier.stripped
         else:
-            since, unreleased = time.monotonic(), claim is None and not has_release_marker(obj, self.marks)
-            stripped = unreleased and (last_claim != str(verdict.due) if last_claim else is_edited(obj))
+            since, unreleased = time.monotonic(), claim is None and not has_release_marker(obj, self.keys)
+            stripped = unreleased and (last_claim != str(verdict.assigned) if last_claim else is_edited(obj))
         entry = self.unsettled[obj.meta.uid] = UnsettledObject(obj, claim, verdict, since, stripped)
-        if claim is None and verdict.due:
-            self.unclaimed.setdefault(verdict.due, {})[obj.meta.uid] = entry
+        if claim is None and verdict.assigned:
+            self.unclaimed.setdefault(verdict.assigned, {})[obj.meta.uid] = entry
         elif claim is not None and not correct:
             self.stale.setdefault(claim, {})[obj.meta.uid] = entry
         self._on_work()
 
     def _remove(self, obj: StoredObject) -> UnsettledObject | None:
-        if (claim := obj.meta.labels.get(self.marks.claim)) is not None:
+        if (claim := obj.meta.labels.get(self.keys.claim)) is not None:
             self.counts[claim] -= 1
             if not self.counts[claim]:
                 del self.counts[claim]
         if entry := self.unsettled.pop(obj.meta.uid, None):
             _discard(self.stale, entry.claim, obj.meta.uid)
-            _discard(self.unclaimed, entry.verdict.due, obj.meta.uid)
+            _discard(self.unclaimed, entry.verdict.assigned, obj.meta.uid)
         return entry
 
 

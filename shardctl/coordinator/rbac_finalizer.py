@@ -28,7 +28,7 @@ class RbacFinalizer:
             Cache(CacheGroup(view.client, tasks, log), "roles", query, self._add).cover(EVERYWHERE)
 
     async def run(self) -> None:
-        with self._view.waking(self._changed):
+        with self._view.notifying(self._changed):
             while True:
                 settled = await each(list(self._roles.values()), self._reconcile, at_once=8)
                 await wait(self._changed, None if all(settled) else self._view.timing.retry)

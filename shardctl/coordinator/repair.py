@@ -13,9 +13,9 @@ from shardctl.model.objects import StoredObject
 from shardctl.model.shard import Partition, drain_seconds
 from shardctl.model.watch_scope import WatchScope
 from shardctl.ownership import claims
-from shardctl.ownership.caretaker import Sweep
 from shardctl.ownership.held_lease import HeldLease
-from shardctl.ownership.leases import shard_notes
+from shardctl.ownership.leases import shard_annotations
+from shardctl.ownership.sweep import Sweep
 from shardctl.tasks import each, wait
 from shardctl.telemetry.logs import log
 
@@ -56,7 +56,7 @@ class Repair:
                     continue
                 try:
                     if await claims.release(
-                        self._view.client, entry.obj, self._index.marks, self._view.leadership.writes
+                        self._view.client, entry.obj, self._index.keys, self._view.leadership.writes
                     ):
                         self._log.info("object freed", object=str(entry.obj), claim=claim)
                 except ApiError as error:
@@ -80,22 +80,22 @@ class Repair:
         """
         # Failed releases back off without sleeping, so that the Lease is still taken as soon as it is free.
         pause, paused_until = self._view.timing.retry, 0.0
-        with self._leases.waking(asyncio.Event()) as changed:
+        with self._leases.notifying(asyncio.Event()) as changed:
             while stale := self._stale(partition):
-                observed = self._leases.sightings.get(name)
+                observed = self._leases.observed_leases.get(name)
                 annotations = {} if observed else self._lease_annotations(partition)
                 if held_lease := await self._leases.try_take(name, annotations, in_use=True):
                     return held_lease
                 now = time.monotonic()
                 overdue = now - 2 * self._view.timing.retry
                 waiting = [entry for entry in stale.values() if entry.since < overdue]
-                if observed and (scope := observed.lease.reach):
+                if observed and (scope := observed.lease.watch_scope):
                     unwatched = [entry.obj for entry in waiting if not _in_scope(entry.obj, scope)]
                     if now >= paused_until:
                         freed = await each(unwatched, partial(self._release_unwatched, name), at_once=8)
                         pause = self._view.timing.retry if all(freed) else min(2 * pause, _LONGEST_PAUSE_WITHOUT_LEASE)
                         paused_until = 0.0 if all(freed) else time.monotonic() + pause
-                await wait(changed, self._leases.patience(name))
+                await wait(changed, self._leases.seconds_until_check(name))
         return None
 
     async def _release_unwatched(self, name: str, obj: StoredObject) -> bool:
@@ -110,7 +110,7 @@ class Repair:
         try:
             stored = await client.get(LEASE, (SYSTEM_NAMESPACE, name))
             lease = Lease.of(stored) if stored else None
-            if lease is None or lease.reach is None or _in_scope(obj, lease.reach):
+            if lease is None or lease.watch_scope is None or _in_scope(obj, lease.watch_scope):
                 return True
 
             def in_time() -> None:
@@ -118,7 +118,7 @@ class Repair:
                 if time.monotonic() >= read + min(Timing(lease.duration).deadline, self._view.timing.deadline):
                     raise LeaseLost(f"The Lease {name} was read too long ago.")
 
-            if await claims.release(client, obj, self._index.marks, self._view.leadership.writes.part(in_time)):
+            if await claims.release(client, obj, self._index.keys, self._view.leadership.writes.part(in_time)):
                 self._log.info("object freed", object=str(obj), lease=name)
         except (ApiError, LeaseLost) as error:
             self._log.warning("cannot free an object, will retry", object=str(obj), error=str(error))
@@ -127,7 +127,9 @@ class Repair:
 
     def _lease_annotations(self, partition: Partition) -> dict[str, str | None]:
         shard = self._index.shards.get(partition.shard)
-        return shard_notes(shard) if shard else {KINDS: " ".join(str(kind.group_kind) for kind in self._index.kinds)}
+        return (
+            shard_annotations(shard) if shard else {KINDS: " ".join(str(kind.group_kind) for kind in self._index.kinds)}
+        )
 
     async def _sweep(self, partition: Partition, held_lease: HeldLease) -> None:
         operator = self._index.operator

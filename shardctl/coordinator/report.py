@@ -46,7 +46,9 @@ class Reporter:
             while True:
                 if view.current and index.ready:
                     live = view.live_leases(index.operator)
-                    holders = {partition: (lease.holder, lease.term, lease.notes) for partition, lease in live.items()}
+                    holders = {
+                        partition: (lease.holder, lease.term, lease.annotations) for partition, lease in live.items()
+                    }
                     unknown = [shard.unknown for shard in index.shards.values()]
                     inputs = view.revision, index.revision, holders, unknown, time.monotonic() // 60
                     if inputs != reported:

@@ -18,7 +18,7 @@ from shardctl.model.shard import SHARD, Partition, Shard
 from shardctl.ownership.held_lease import HeldLease
 from shardctl.ownership.leases import Leases
 from shardctl.ownership.shards import Shards
-from shardctl.tasks import Wakers, wait
+from shardctl.tasks import Notifier, wait
 from shardctl.telemetry.logs import log
 
 
@@ -34,7 +34,7 @@ class ClusterView:
         self.leadership = leadership
         self.revision = 0  # increases with every change to a Shard or a namespace
         self.shards = Shards()
-        self._changes = Wakers()
+        self._changes = Notifier()
         self._first_renewals: dict[str, object] = {}
         cache_group = CacheGroup(client, tasks, log, self._changed)
         self._lease_cache = lease_cache
@@ -48,14 +48,14 @@ class ClusterView:
         return self._lease_cache.complete and self.shard_objects.complete and self.namespaces.tried
 
     @contextlib.contextmanager
-    def waking(self, event: asyncio.Event) -> Iterator[asyncio.Event]:
+    def notifying(self, event: asyncio.Event) -> Iterator[asyncio.Event]:
         """Set `event` whenever a Shard or a namespace changes, or a Lease gets another holder."""
-        with self._changes.including(event), self.leases.waking(event):
+        with self._changes.including(event), self.leases.notifying(event):
             yield event
 
     def operators(self) -> set[str]:
         """An operator whose last Shard is gone is still found by its Leases, so that its objects are still reported."""
-        by_lease = (parsed[0] for parsed in map(parse_lease_name, self.leases.sightings) if parsed)
+        by_lease = (parsed[0] for parsed in map(parse_lease_name, self.leases.observed_leases) if parsed)
         return {*self.shards.by_operator, *(name.partition(".")[0] for name in self.shards.broken), *by_lease}
 
     def kinds(self, operator: str) -> set[GroupKind]:
@@ -76,8 +76,8 @@ class ClusterView:
         for partition, lease in self._leases_of(operator):
             # A Lease counts as held for a whole duration after it is first seen, even if its holder died long ago.
             # So until a renewal has been seen, its renewTime must also be recent.
-            renewed = self._first_renewals.setdefault(lease.name, lease.pulse) != lease.pulse
-            if self.leases.sightings[lease.name].held(now) and (renewed or lease.looks_held(wall)):
+            renewed = self._first_renewals.setdefault(lease.name, lease.heartbeat) != lease.heartbeat
+            if self.leases.observed_leases[lease.name].held(now) and (renewed or lease.looks_held(wall)):
                 live[partition] = lease
         return live
 
@@ -95,7 +95,7 @@ class ClusterView:
 
     async def publish_namespaces(self) -> None:
         """Keep each Shard's `status.namespaces` up to date, so that instances need no permission to list namespaces."""
-        with self.waking(asyncio.Event()) as changed:
+        with self.notifying(asyncio.Event()) as changed:
             while True:
                 written = True
                 for obj in self.shard_objects.store:
@@ -119,10 +119,10 @@ class ClusterView:
                 return frozenset()
 
     def _leases_of(self, operator: str) -> Iterator[tuple[Partition, Lease]]:
-        for name, observed in self.leases.sightings.items():
+        for name, observed in self.leases.observed_leases.items():
             if name.startswith(f"{operator}.") and (parsed := parse_lease_name(name)):
                 yield parsed[1], observed.lease
 
     def _changed(self, *_: object) -> None:
         self.revision += 1
-        self._changes.wake()
+        self._changes.notify()

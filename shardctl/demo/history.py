@@ -10,7 +10,7 @@ from shardctl.kube.client import Query, connect
 from shardctl.kube.credentials import Source
 from shardctl.kube.watch import ListWatch
 from shardctl.model.errors import ApiError
-from shardctl.model.names import marks
+from shardctl.model.names import keys_of
 from shardctl.model.objects import StoredObject
 from shardctl.testing.loop import LoopThread
 from shardctl.testing.waiting import wait_for
@@ -39,7 +39,7 @@ class DemoHistory:
 
     def changed(self, obj: StoredObject, *, deleted: bool) -> None:
         labels, states = obj.meta.labels, self.states.setdefault(obj.meta.name, [])
-        claim = labels.get(marks("sites").claim, "")
+        claim = labels.get(keys_of("sites").claim, "")
         state = State(labels.get("team", ""), claim, obj.field("status.servedBy"), obj.field("status.phase"))
         if not states or states[-1][1] != state:
             states.append((time.monotonic(), state))

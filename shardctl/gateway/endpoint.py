@@ -62,20 +62,23 @@ class Credentials:
 
     def publish(self, server: str, namespace: str) -> None:
         """Write the files that the operator reads. `kubeconfig` comes last, as the operator may be waiting for it."""
-        state = self.saved
-        cluster = {"server": server, "certificate-authority-data": base64.b64encode(state.authority.encode()).decode()}
-        files = {"token": state.token, "ca.crt": state.authority, "namespace": namespace}
+        instance = self.saved
+        cluster = {
+            "server": server,
+            "certificate-authority-data": base64.b64encode(instance.authority.encode()).decode(),
+        }
+        files = {"token": instance.token, "ca.crt": instance.authority, "namespace": namespace}
         with _writing(self._folder):
-            for name, text in (files | {"kubeconfig": kubeconfig(cluster, state.token, namespace)}).items():
+            for name, text in (files | {"kubeconfig": kubeconfig(cluster, instance.token, namespace)}).items():
                 self._write(name, text, _shared_mode(self._folder.stat().st_mode))
 
     def save_watchers(self, watchers: set[Watcher]) -> None:
         """Raises if the file cannot be written, so that no watch is served that a restarted gateway would forget."""
         if watchers != self.saved.watchers:
-            state = msgspec.structs.replace(self.saved, watchers=watchers)
+            instance = msgspec.structs.replace(self.saved, watchers=watchers)
             with _writing(self._folder):
-                self._write(_STATE, msgspec.json.encode(state).decode(), 0o600)
-            self.saved = state
+                self._write(_STATE, msgspec.json.encode(instance).decode(), 0o600)
+            self.saved = instance
 
     def _write(self, name: str, text: str, mode: int) -> None:
         """Replace a file atomically."""
@@ -117,8 +120,8 @@ def _writing(folder: Path) -> Iterator[None]:
 
 def _load(path: Path, host: str) -> _Saved | None:
     with contextlib.suppress(OSError, msgspec.DecodeError):
-        state = msgspec.json.decode(path.read_bytes(), type=_Saved)
-        return state if state.host == host else None
+        instance = msgspec.json.decode(path.read_bytes(), type=_Saved)
+        return instance if instance.host == host else None
     return None
 
 

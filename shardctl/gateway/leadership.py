@@ -73,8 +73,10 @@ class Leadership:
         share.notice_operator()
         await lifecycle.wait_while(lambda: lifecycle.undecided, _DECISION_SECONDS)
         # A sidecar may be unable to stop the operator, so the operator's renewals must fail whenever the gateway's do.
-        faltering = share.kill_deadline is not None or any(held.lease.faltering for held in share.held.values())
-        if self._sidecar and (faltering or share.view.cache_unknown):
+        renewal_failing = share.kill_deadline is not None or any(
+            held.lease.renewal_failing for held in share.held.values()
+        )
+        if self._sidecar and (renewal_failing or share.view.cache_unknown):
             raise ApiError(503, "ServiceUnavailable", "The gateway cannot renew its own Lease.")
         # A leader that has watched nothing yet gets its next share with no restart, and goes on leading meanwhile.
         return share.leads or (share.phase is Phase.STARTING and bool(self._stored and share.kept))
@@ -86,11 +88,11 @@ class Leadership:
         return stored
 
     def _compare_durations(self, name: str, lease: Json) -> None:
-        spec, ours = lease.get("spec"), self._share.state.settings.timing.duration
+        spec, ours = lease.get("spec"), self._share.instance.settings.timing.duration
         theirs = spec.get("leaseDurationSeconds") if isinstance(spec, dict) else None
         if self._sidecar and not self._warned and isinstance(theirs, int) and theirs > ours:
             self._warned = True
-            self._share.state.log.warning(
+            self._share.instance.log.warning(
                 "the operator's Lease is longer than the gateway's, so it may run on after another replica takes over",
                 lease=name,
                 remedy=f"--lease-duration {theirs}",

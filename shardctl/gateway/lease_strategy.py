@@ -12,7 +12,7 @@ from shardctl.instance.workload import Strategy
 from shardctl.model.gateway import Record, Repeats, Reservation
 from shardctl.model.lease import GATEWAY, RESERVED, Lease, ObservedLease, lease_name, lease_to_ask_for
 from shardctl.model.shard import Partition
-from shardctl.ownership.held_lease import Notes
+from shardctl.ownership.held_lease import Annotations
 from shardctl.ownership.leases import Leases
 
 _MAX_DOUBLINGS = 5
@@ -22,7 +22,7 @@ _RESERVED_AFTER_RESTART, _RESERVED_OTHERWISE = 8, 1
 
 
 class GatewayStrategy(Strategy):
-    annotations: ClassVar[Notes] = {}  # taking a Lease keeps the `Record` that its last holder wrote
+    annotations: ClassVar[Annotations] = {}  # taking a Lease keeps the `Record` that its last holder wrote
 
     def __init__(self, share: HeldPartitions, leases: Leases, *, in_pod: bool) -> None:
         super().__init__(leases)
@@ -96,21 +96,23 @@ class GatewayStrategy(Strategy):
             return False
         if share.was_down:
             record = msgspec.structs.replace(share.record, yields=Repeats(share.record.yields.times + 1, time.time()))
-            share.held[partition].lease.parting[GATEWAY] = msgspec.json.encode(record).decode()
+            share.held[partition].lease.final_annotations[GATEWAY] = msgspec.json.encode(record).decode()
         return True
 
     def reserve(self, *, restarting: bool) -> None:
         """Reserve this pod's Leases for the pod that replaces it, except those that another replica has asked for."""
         leases = [each.lease for each in self._share.held.values() if not each.lease.asked_by]
-        if self._in_pod and leases and self._share.state.shard and not self._share.was_down:
+        if self._in_pod and leases and self._share.instance.shard and not self._share.was_down:
             seconds = self._timing.duration * (_RESERVED_AFTER_RESTART if restarting else _RESERVED_OTHERWISE)
             reservation = Reservation(self._leases.identity, min(each.lease.name for each in leases), seconds)
             for each in leases:
-                each.parting[RESERVED] = msgspec.json.encode(reservation).decode()
+                each.final_annotations[RESERVED] = msgspec.json.encode(reservation).decode()
 
     def _names(self) -> list[str]:
-        shard = self._share.state.shard
+        shard = self._share.instance.shard
         return [lease_name(shard.operator, partition) for partition in shard.all_partitions] if shard else []
 
     def _observed(self) -> dict[str, ObservedLease]:
-        return {name: self._leases.sightings[name] for name in self._names() if name in self._leases.sightings}
+        return {
+            name: self._leases.observed_leases[name] for name in self._names() if name in self._leases.observed_leases
+        }

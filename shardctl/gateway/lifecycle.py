@@ -39,7 +39,7 @@ class Lifecycle:
         self._share = share
         self._strategy = strategy
         self._process = process
-        self._state = share.state
+        self._instance = share.instance
         self._since = self._changed_at = time.monotonic()  # when the phase began, and `_difference` last changed
         self._difference: set[object] = set()
         self._first_view = share.view.serial  # the earliest view that the running process can have been shown
@@ -68,7 +68,7 @@ class Lifecycle:
         """A standby gets empty lists. An operator with no leader election would act on them, so it waits."""
         if self._share.phase is Phase.STARTING:
             self._waiting_lists.append(began := time.monotonic())
-            self._share.changes.wake()
+            self._share.changes.notify()
             try:
                 await self.wait_while(lambda: self._share.phase is Phase.STARTING, None)
             finally:
@@ -83,7 +83,7 @@ class Lifecycle:
         if self._first_view <= serial < self._share.view.serial:
             self._share.view.cache_unknown = True
             self._share.phase = self._share.phase if self._share.phase.has_share else Phase.GATHERING
-            self._share.changes.wake()
+            self._share.changes.notify()
 
     async def run(self) -> None:
         share = self._share
@@ -99,7 +99,7 @@ class Lifecycle:
                     continue
                 await asyncio.sleep(_POLL_SECONDS + len(share.view.objects) / _OBJECTS_PER_SECOND)
                 if share.phase is Phase.ACTING or not (share.held or share.phase.has_share or self._waiting_lists):
-                    await wait(changed, self._state.settings.timing.retry)
+                    await wait(changed, self._instance.settings.timing.retry)
 
     async def stop(self) -> None:
         """Called when the gateway stops. Unless the operator has ended, the gateway's Leases are left to expire."""
@@ -120,7 +120,7 @@ class Lifecycle:
             share.kill_deadline = None
         pause = _QUIET_SECONDS * min(1 + len(difference) / 100, 3)  # a large batch has longer gaps in it
         quiet = now > max(self._changed_at, self._since) + pause
-        overdue = now > self._since + self._state.settings.timing.deadline
+        overdue = now > self._since + self._instance.settings.timing.deadline
         urgent = share.phase is not Phase.STUCK and (share.kill_deadline is not None or share.view.cache_unknown)
         return Facts(
             listed_again=share.view.acting or self._has_listed_again(),
@@ -141,22 +141,22 @@ class Lifecycle:
     async def _enter(self, phase: Phase) -> None:
         share, before = self._share, self._share.phase
         share.phase, self._since = phase, time.monotonic()
-        self._state.log.debug("operator phase", phase=phase.name)
+        self._instance.log.debug("operator phase", phase=phase.name)
         share.view.acting |= phase is Phase.ACTING
         if phase is Phase.STARTING:
             self._begin_view(process_ended=before is Phase.STUCK)
         elif phase.has_share and not before.has_share:
             share.view.stale_watches.update(share.cursors.open_watches(share.view.serial))
             share.fill()
-            self._state.log.info("share fixed", objects=len(share.view.objects), claims=sorted(share.view.claims))
+            self._instance.log.info("share fixed", objects=len(share.view.objects), claims=sorted(share.view.claims))
         elif phase is Phase.ENDING:
             await self._restart()
         if share.phase is not Phase.STUCK:
             self.stuck = ""
-        share.changes.wake()
+        share.changes.notify()
 
     async def _restart(self) -> None:
-        share, log = self._share, self._state.log
+        share, log = self._share, self._instance.log
         if not self.stuck:
             log.info("the share has changed, so the operator must restart", changes=len(self._difference))
         try:
@@ -170,7 +170,7 @@ class Lifecycle:
             await held.lease.writes.answered()
         self._begin_view(process_ended=True)
         self._first_view = share.view.serial
-        share.start = await process_start(self._state.client)
+        share.start = await process_start(self._instance.client)
         share.namespaces.show(share.namespaces.scope)
         share.health.restarted()
         self._process.start()
@@ -187,16 +187,16 @@ class Lifecycle:
 
     def _deadline(self) -> Callable[[], float]:
         """When the process is killed: after the drain timeout, or sooner if a lost Lease is about to expire."""
-        drained = time.monotonic() + self._state.settings.drain_timeout
+        drained = time.monotonic() + self._instance.settings.drain_timeout
         return lambda: min(drained, math.inf if self._share.kill_deadline is None else self._share.kill_deadline)
 
     def _is_share_known(self) -> bool:
-        share, state = self._share, self._state
+        share, instance = self._share, self._instance
         if not share.kept:
             return False
-        groups = state.cache_group, *(share.held[me].cache_group for me in share.kept)
+        groups = instance.cache_group, *(share.held[me].cache_group for me in share.kept)
         listing = any(group.outages(0) for group in groups) or not all(
-            state.candidates.listed(me, state.shard) for me in share.kept
+            instance.candidates.listed(me, instance.shard) for me in share.kept
         )
         if self._waits_to_claim():
             return False
@@ -210,7 +210,7 @@ class Lifecycle:
 
         On a first install that can be every object in the share.
         """
-        candidates, delay = self._state.candidates, self._state.settings.timing.duration + _STALL_SECONDS
+        candidates, delay = self._instance.candidates, self._instance.settings.timing.duration + _STALL_SECONDS
         return time.monotonic() < self._share.taken_at + delay and any(
             candidates.stripped_since(obj) and not self._share.is_new(obj)
             for me in self._share.kept
@@ -221,7 +221,7 @@ class Lifecycle:
         """Whether objects older than the process are being claimed. Newer ones can be shown with no restart."""
         share = self._share
         return time.monotonic() < share.progressed_at + _STALL_SECONDS and any(
-            any(not share.is_new(obj) for obj in self._state.candidates.of(me))
+            any(not share.is_new(obj) for obj in self._instance.candidates.of(me))
             or any(owned.phase is phases.Phase.CLAIMING for owned in share.held[me].owned)
             for me in share.kept
         )

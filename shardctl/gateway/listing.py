@@ -18,7 +18,7 @@ from shardctl.gateway.namespaces import Targets
 from shardctl.gateway.share import HeldPartitions
 from shardctl.instance.trigger import ObjectKey
 from shardctl.kube.client import PAGE, Query
-from shardctl.kube.transport import Request, garbled
+from shardctl.kube.transport import Request, undecodable_response
 from shardctl.model.errors import ApiError
 from shardctl.model.fields import FieldSelector
 from shardctl.model.labels import Selector
@@ -47,7 +47,7 @@ class Selection:
         included = info.incoming.query.get("includeObject", "")
         included = "" if info.primary and included == "None" else included
         self._without_claim = info.selectors | {"includeObject": included}
-        claims = self.view.selector(share.state.marks) if info.primary else ""
+        claims = self.view.selector(share.instance.keys) if info.primary else ""
         self._parameters = narrowed(self._without_claim, labels=claims)
         topic = (info.kind, info.namespace, self._format, *info.selectors.items())
         self.cursor = WatchCursor(topic, self._source, is_watch=info.is_watch)
@@ -150,11 +150,11 @@ class Selection:
         request = self.info.on_collection("list", target, parameters)
         request.accept = self._accept.replace(_METADATA, f"{_METADATA}List")
         try:
-            top = fields(await self.share.state.client.transport.send(request))
+            top = fields(await self.share.instance.client.transport.send(request))
             metadata = whole(top.pop("metadata", None)) or {}
             entries = [bytes(entry) for name in ("rows", "items") for entry in items(top.pop(name, None))]
         except msgspec.DecodeError as error:
-            raise garbled(request, error) from None
+            raise undecodable_response(request, error) from None
         top = {name: msgspec.Raw(msgspec.json.encode(value)) for name, value in top.items()}  # frees the body
         return Page(top, entries, metadata.get("resourceVersion", ""), metadata.get("continue", ""))
 
@@ -167,7 +167,7 @@ class Selection:
             meta = page.meta_of(entry)
             missing.pop(meta.uid, None)
             if self.view.shows(meta.uid, ObjectKey(self.info.primary, meta.namespace, meta.name)):
-                entries.append(hide(entry, self.share.state.marks.prefix))
+                entries.append(hide(entry, self.share.instance.keys.prefix))
         return replace(page, entries=entries)
 
 

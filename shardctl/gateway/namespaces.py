@@ -12,24 +12,24 @@ from shardctl.kube.client import Query
 from shardctl.model.errors import ApiError
 from shardctl.model.gateway import Denial, Record
 from shardctl.model.objects import Kind, StoredObject
-from shardctl.ownership.caretaker import query_for
-from shardctl.tasks import Wakers, each, wait
+from shardctl.ownership.sweep import query_for
+from shardctl.tasks import Notifier, each, wait
 
 Targets = frozenset[Target]
 
 
 class VisibleNamespaces:
-    def __init__(self, state: Instance, record: Record, changes: Wakers) -> None:
-        self._state = state
+    def __init__(self, instance: Instance, record: Record, changes: Notifier) -> None:
+        self._instance = instance
         self._record = record
         self._changes = changes
-        self.own = state.client.namespace  # the namespace in which the gateway and the operator run
+        self.own = instance.client.namespace  # the namespace in which the gateway and the operator run
         self.visible: Targets = self.scope
         self.listed: set[Kind] = set()  # the namespaced kinds that the operator has listed or watched
 
     @property
     def scope(self) -> Targets:
-        return frozenset(self._state.namespaces().targets)
+        return frozenset(self._instance.namespaces().targets)
 
     @property
     def outdated(self) -> Targets:
@@ -58,18 +58,18 @@ class VisibleNamespaces:
 
     def forbid(self, kind: Kind, namespace: str, error: ApiError) -> None:
         if namespace not in self.forbidden(kind):
-            self._state.log.warning("namespace left out", kind=kind.name, namespace=namespace, error=str(error))
+            self._instance.log.warning("namespace left out", kind=kind.name, namespace=namespace, error=str(error))
             self._record.forbidden.add(Denial(kind.api_version, kind.name, kind.plural, namespace))
-            self._changes.wake()
+            self._changes.notify()
 
     def show(self, namespaces: Targets) -> None:
         if namespaces != self.visible:
             self.visible = namespaces
-            self._changes.wake()
+            self._changes.notify()
 
     async def follow(self, needs_restart: Callable[[StoredObject], bool]) -> None:
         """Apply the changes of scope that need no restart, and notice when a forbidden kind has been allowed."""
-        retry, seen, checked = self._state.settings.timing.retry, self.scope, 0.0
+        retry, seen, checked = self._instance.settings.timing.retry, self.scope, 0.0
         with self._changes.including(asyncio.Event()) as changed:
             while True:
                 await wait(changed, retry)
@@ -85,9 +85,9 @@ class VisibleNamespaces:
         async def probe(denial: Denial) -> None:
             with contextlib.suppress(ApiError):
                 relevant = None not in self.scope and (self.allows(denial.namespace) or denial.namespace in self.scope)
-                if not relevant or await may_list(self._state.client, denial.as_kind(), denial.namespace, "watch"):
+                if not relevant or await may_list(self._instance.client, denial.as_kind(), denial.namespace, "watch"):
                     self._record.forbidden.discard(denial)
-                    self._changes.wake()
+                    self._changes.notify()
 
         await each(list(self._record.forbidden), probe)
 
@@ -96,18 +96,18 @@ class VisibleNamespaces:
 
         It then waits for that restart, so that the operator never sees a child before its parent.
         """
-        state, shard = self._state, self._state.shard
+        instance, shard = self._instance, self._instance.shard
         with contextlib.suppress(ApiError):  # the partition's own watches report the error
-            for kind in state.kinds:
+            for kind in instance.kinds:
                 if shard and kind.namespaced and (selector := shard.selectors.get(kind.group_kind)) is not None:
-                    objects, _ = await state.client.snapshot(query_for(kind, state.shards, selector), namespace)
+                    objects, _ = await instance.client.snapshot(query_for(kind, instance.shards, selector), namespace)
                     if any(map(needs_restart, objects)):
                         return
             self.show(self.visible | ({namespace} & self.scope))
 
     async def _leave(self, namespace: str) -> None:
         """Hide a namespace that has left the scope, with no restart, if it has no object of a listed kind."""
-        client = self._state.client
+        client = self._instance.client
         with contextlib.suppress(ApiError):
             for kind in list(self.listed):
                 empty = Query(kind, metadata_only=True)

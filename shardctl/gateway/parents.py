@@ -48,8 +48,8 @@ def references_of(obj: StoredObject) -> list[Reference]:
 class Parents:
     def __init__(self, share: HeldPartitions) -> None:
         self._share = share
-        self._client = share.state.client
-        self._primaries = {kind.group_kind: kind for kind in share.state.kinds}
+        self._client = share.instance.client
+        self._primaries = {kind.group_kind: kind for kind in share.instance.kinds}
         self._forbidden: TTLCache[tuple[str, Kind, str], None] = TTLCache(4096, _FORBIDDEN_SECONDS)
 
     async def resolve(self, key: ObjectKey, uid: str = "", *, live_first: bool = False) -> Parent:
@@ -71,7 +71,7 @@ class Parents:
                 return Parent(key, Visibility.GONE)
             if message := self._explain_hidden(live):
                 held = ", ".join(map(str, sorted(share.held))) or "no partition"
-                message += f" This gateway, of {share.state.shard_name}, holds {held}."
+                message += f" This gateway, of {share.instance.shard_name}, holds {held}."
                 return Parent(key, Visibility.HIDDEN, message)
         raise ApiError(503, "ServiceUnavailable", f"{key} is assigned here, and is not claimed yet. Try again.")
 
@@ -95,13 +95,13 @@ class Parents:
     async def possible_parents(self, targets: list[Meta], namespace: str) -> PossibleParents:
         """Find the possible parents of targets in one namespace. It lists live, as a cache may lag."""
         share, view = self._share, self._share.view
-        scope = share.state.namespaces()
+        scope = share.instance.namespaces()
         anywhere = not namespace or namespace not in scope
         words = {word for target in targets for word in words_of(target)}
         named = {name for name in share.namespaces.visible if name and name in words}
         living: list[StoredObject] = []
         unlisted = set()
-        for kind in share.state.kinds:
+        for kind in share.instance.kinds:
             places: list[str | None] = [None]
             if not await may_list(self._client, kind, None):
                 unlisted |= {""} if not kind.namespaced else {"*"} if anywhere else set()
@@ -157,7 +157,7 @@ class Parents:
     def _explain_hidden(self, live: StoredObject) -> str:
         """Say why the object is hidden. Returns "" if the operator process is shown it, or is about to be."""
         share, assigned, uid = self._share, self._share.assigned_to(live), live.meta.uid
-        claim = live.meta.labels.get(share.state.marks.claim)
+        claim = live.meta.labels.get(share.instance.keys.claim)
         partition = Partition.parse(claim) if claim else assigned
         if share.leads and share.find(ObjectKey.of(live)) and uid in share.view.objects:
             return ""

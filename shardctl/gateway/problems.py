@@ -33,8 +33,8 @@ class Refused(ApiError):
 class Problems:
     def __init__(self, share: HeldPartitions) -> None:
         self._share = share
-        self._state = share.state
-        self._labels = share.state.operator, share.state.shard_name
+        self._instance = share.instance
+        self._labels = share.instance.operator, share.instance.shard_name
         self._logged: TTLCache[object, None] = TTLCache(_REMEMBERED, _QUIET_SECONDS)
         self._reported: TTLCache[str, bool] = TTLCache(_REMEMBERED, _PROBLEM_SECONDS)
 
@@ -69,10 +69,10 @@ class Problems:
         self._reported.pop(problem, None)
 
     async def keep_reporting(self, stuck: Callable[[], str]) -> None:
-        share, report = self._share, self._state.report
+        share, report = self._share, self._instance.report
         while True:
             await asyncio.sleep(_REPORT_SECONDS)
-            share.record.prune(time.time(), self._state.settings.timing.duration)
+            share.record.prune(time.time(), self._instance.settings.timing.duration)
             report.set(Cause.FORBIDDEN, _SOURCE, self.forbidden)
             report.set(Cause.OPERATOR_DOWN, _SOURCE, self._down())
             report.set(Cause.HANDOVER_STUCK, _SOURCE, [*filter(None, [stuck()]), *self._moving()[:_MAX_MOVING]])
@@ -98,7 +98,7 @@ class Problems:
         return [down] if down else []
 
     def _moving(self) -> list[str]:
-        share, duration = self._share, self._state.settings.timing.duration
+        share, duration = self._share, self._instance.settings.timing.duration
         return [
             f"{name} keeps moving between shards, and each move restarts two operators, so it must wait before it "
             "comes back here. Find out what keeps changing its labels, as `kubectl get --show-managed-fields` shows."
@@ -109,4 +109,4 @@ class Problems:
     def _log_once(self, event: str, **details: str) -> None:
         if (key := (event, *details.values())) not in self._logged:
             self._logged[key] = None
-            self._state.log.warning(event, **details)
+            self._instance.log.warning(event, **details)

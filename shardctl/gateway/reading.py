@@ -35,7 +35,7 @@ class ReadHandler:
         self._process = process
         self._parents = parents
         self._problems = problems
-        self._transport = share.state.client.transport
+        self._transport = share.instance.client.transport
 
     async def read(self, info: RequestInfo) -> web.StreamResponse:
         if info.kind.namespaced and not info.name:
@@ -86,7 +86,7 @@ class ReadHandler:
                 return await stream(self._transport, info.request, info.incoming)
             response = await self._transport.exchange(info.accepting_json())
             if response.status != 200 or (parent.visibility is Visibility.OURS and self._is_shown(info, response.body)):
-                return response_of(response, self._share.state.marks.prefix)
+                return response_of(response, self._share.instance.keys.prefix)
         raise ApiError(503, "ServiceUnavailable", f"{info.key} is changing owner. Try again.")
 
     def _is_shown(self, info: RequestInfo, body: bytes) -> bool:

@@ -8,7 +8,7 @@ from aiohttp import web
 
 from shardctl.kube.client import Client
 from shardctl.kube.encoding import as_json
-from shardctl.kube.wire import ApiResponse
+from shardctl.kube.exchange import ApiResponse
 from shardctl.model.lease import LEASE
 from shardctl.model.namespaces import Namespaces, SomeNamespaces
 from shardctl.model.objects import Json, Kind, merged

@@ -35,7 +35,7 @@ class Router:
     ) -> None:
         parents = Parents(share)
         self._share = share
-        self._client = share.state.client
+        self._client = share.instance.client
         self._lifecycle = lifecycle
         self._problems = problems
         self._reader = ReadHandler(share, lifecycle, process, parents, problems)
@@ -55,7 +55,7 @@ class Router:
             raise
 
     async def _handle(self, incoming: web.Request) -> web.StreamResponse:
-        info = await parse_request(incoming, self._find_kind, self._share.state.kinds)
+        info = await parse_request(incoming, self._find_kind, self._share.instance.kinds)
         request = info if isinstance(info, Request) else info.request
         request.agent = incoming.headers.get("User-Agent", request.agent)  # the server names field managers after it
         if isinstance(info, Request):
@@ -72,25 +72,25 @@ class Router:
         return response
 
     async def _dispatch(self, info: RequestInfo) -> web.StreamResponse:
-        share, state, lifecycle = self._share, self._share.state, self._lifecycle
+        share, instance, lifecycle = self._share, self._share.instance, self._lifecycle
         reads = info.request.method == "GET"
         if info.is_review and not info.namespace:
-            return await reviews.review(info, self._client, state.namespaces(), self._leadership.names)
+            return await reviews.review(info, self._client, instance.namespaces(), self._leadership.names)
         if info.primary:
             share.notice_operator()
         if not reads or (info.primary and info.name):
             await lifecycle.wait_while(lambda: lifecycle.undecided, _DECISION_SECONDS)
         if not share.namespaces.allows(info.namespace) and (not info.is_delete or info.is_dry_run):
-            scope = f"whose scope is {state.shard.summary if state.shard else 'gone'!s:.200}. Add it to the Shard"
-            joining = info.namespace in state.namespaces()
+            scope = f"whose scope is {instance.shard.summary if instance.shard else 'gone'!s:.200}. Add it to the Shard"
+            joining = info.namespace in instance.namespaces()
             raise Refused(
                 Rule.OUT_OF_SCOPE,
-                f"The namespace {info.namespace} is still joining the shard {state.shard_name}. Try again."
+                f"The namespace {info.namespace} is still joining the shard {instance.shard_name}. Try again."
                 if joining
-                else f"The namespace {info.namespace} is outside the shard {state.shard_name}, {scope}.",
+                else f"The namespace {info.namespace} is outside the shard {instance.shard_name}, {scope}.",
             )
         if info.is_review:
-            return await reviews.review(info, self._client, state.namespaces(), ())
+            return await reviews.review(info, self._client, instance.namespaces(), ())
         if info.kind.namespaced and not info.namespace and (info.name or not reads):
             raise ApiError(404, "NotFound", f"{info.kind.resource} are namespaced. Name the namespace in the path.")
         if info.is_tunnel:

@@ -81,8 +81,8 @@ class GatewayService:
             share = HeldPartitions(instance, await process_start(client), instance.review)
             if credentials.reused:  # a client may resume a watch that the last gateway served
                 share.cursors.forgotten = (await client.snapshot(Query(SHARD, metadata_only=True)))[1]
-            instance.on_change = share.changes.wake
-            stack.enter_context(client.history.on_doubt(share.forget_history))
+            instance.on_change = share.changes.notify
+            stack.enter_context(client.restore_detector.on_restore_suspected(share.forget_history))
             process, problems = self._process(client, credentials, port), Problems(share)
             strategy = GatewayStrategy(share, instance.leases, in_pod=options.restart_pod)
             lifecycle = Lifecycle(share, strategy, process, elects_leader=bool(options.leader_leases))

@@ -23,24 +23,24 @@ from shardctl.model.errors import ApiError
 from shardctl.model.gateway import Record
 from shardctl.model.objects import StoredObject
 from shardctl.model.shard import Partition
-from shardctl.tasks import Wakers
+from shardctl.tasks import Notifier
 
 
 class HeldPartitions:
     """The state that the gateway's parts have in common. Only `Lifecycle` changes `phase` or replaces `view`."""
 
-    def __init__(self, state: Instance, start: ProcessStart, compete: Callable[[], None]) -> None:
+    def __init__(self, instance: Instance, start: ProcessStart, compete: Callable[[], None]) -> None:
         """`compete` makes the instance decide again which Leases to take, and refresh its health report."""
         self.compete = compete
-        self.state = state
+        self.instance = instance
         self.start = start
         self.phase = Phase.STARTING
         self.view = View()
-        self.changes = Wakers()
+        self.changes = Notifier()
         self.record = Record()
         self.health = OperatorHealth()
         self.cursors = WatchCursors()
-        self.namespaces = VisibleNamespaces(state, self.record, self.changes)
+        self.namespaces = VisibleNamespaces(instance, self.record, self.changes)
         self.held: dict[Partition, HeldPartition] = {}
         self.served: dict[Partition, set[OwnedObject]] = {}
         self.taken_at = time.monotonic()  # when a partition was last taken
@@ -69,7 +69,7 @@ class HeldPartitions:
     def forget_history(self) -> None:
         """Make every watch list again. Called when the cluster may have been restored from a backup."""
         self.cursors.history += 1
-        self.changes.wake()
+        self.changes.notify()
 
     def wanted(self) -> Iterator[OwnedObject]:
         """The objects that a process which started now would be shown."""
@@ -94,7 +94,7 @@ class HeldPartitions:
     def fill(self) -> None:
         """Set the view to the current share. From now on it changes only by creations and deletions."""
         view = self.view
-        view.shard, view.claims = self.state.shard, frozenset(map(str, self.kept))
+        view.shard, view.claims = self.instance.shard, frozenset(map(str, self.kept))
         view.objects = {owned.obj.meta.uid: owned.key for owned in self.wanted()}
         self.namespaces.show(self.namespaces.scope)
 
@@ -107,14 +107,14 @@ class HeldPartitions:
         return None
 
     def assigned_to(self, obj: StoredObject) -> Partition | None:
-        return assign(obj, self.state.shards)
+        return assign(obj, self.instance.shards)
 
     def is_new(self, obj: StoredObject) -> bool:
         """Whether the object can have no children yet, so that it can be shown with no restart."""
-        if self.state.candidates.stripped_since(obj) and obj.status:
+        if self.instance.candidates.stripped_since(obj) and obj.status:
             return False  # `kubectl replace` removes every sign of the previous owner except the status
-        unmanaged = any(shard.unmanaged for shard in self.state.shards)
-        return self.start.is_new(obj, self.state.marks, beside_unmanaged=unmanaged)
+        unmanaged = any(shard.unmanaged for shard in self.instance.shards)
+        return self.start.is_new(obj, self.instance.keys, beside_unmanaged=unmanaged)
 
     def needs_no_restart(self, obj: StoredObject) -> bool:
         uid = obj.meta.uid
@@ -127,6 +127,6 @@ class HeldPartitions:
         """On a watch by claim label, the removal of that label looks like a deletion. Only a get tells them apart."""
         with contextlib.suppress(ApiError):
             if uid in self.view.objects:
-                live = await self.state.client.get(key.kind, key.namespaced_name, metadata_only=True)
+                live = await self.instance.client.get(key.kind, key.namespaced_name, metadata_only=True)
                 if live is None or live.meta.uid != uid:
                     self.view.record_deletion(uid)

@@ -13,7 +13,7 @@ from cachetools import FIFOCache
 from shardctl.instance.trigger import ObjectKey
 from shardctl.model.conditions import read_timestamp
 from shardctl.model.labels import Selector
-from shardctl.model.names import Marks
+from shardctl.model.names import MetadataKeys
 from shardctl.model.objects import StoredObject
 from shardctl.model.shard import Shard
 
@@ -37,9 +37,9 @@ class View:
     # How many watches must list again before the process may lead, by their cursor's topic.
     stale_watches: Counter[Hashable] = field(default_factory=Counter)
 
-    def selector(self, marks: Marks) -> str:
+    def selector(self, keys: MetadataKeys) -> str:
         """The label selector for the view's claims. With no claims it matches nothing."""
-        key = marks.claim
+        key = keys.claim
         return str(Selector.equal(key, *sorted(self.claims))) if self.claims else f"{key},!{key}"
 
     def shows(self, uid: str, key: ObjectKey) -> bool:
@@ -64,7 +64,7 @@ class ProcessStart:
     server: float
     monotonic: float = field(default_factory=time.monotonic)
 
-    def is_new(self, obj: StoredObject, marks: Marks, *, beside_unmanaged: bool) -> bool:
+    def is_new(self, obj: StoredObject, keys: MetadataKeys, *, beside_unmanaged: bool) -> bool:
         """Whether an object is newer than the process and no shard has had it, so that it has no children."""
         since = self.server
         if beside_unmanaged:
@@ -72,6 +72,6 @@ class ProcessStart:
         created = read_timestamp(obj.meta.creation_timestamp)
         meta = obj.meta
         had_owner = (
-            marks.claim in meta.labels or marks.restamp in meta.annotations or marks.finalizer in meta.finalizers
+            keys.claim in meta.labels or keys.release_marker in meta.annotations or keys.finalizer in meta.finalizers
         )
         return created is not None and created.timestamp() >= since and not had_owner

@@ -16,7 +16,7 @@ from shardctl.gateway.entries import WatchEvent, read_event
 from shardctl.gateway.listing import Selection
 from shardctl.gateway.namespaces import Targets
 from shardctl.instance.trigger import ObjectKey
-from shardctl.kube.transport import garbled
+from shardctl.kube.transport import undecodable_response
 from shardctl.kube.watch import WATCH_SECONDS
 from shardctl.model.errors import ApiError
 from shardctl.proxy.hiding import hide_keys_within
@@ -146,13 +146,13 @@ class MergedWatch:
 
     async def _relay(self, target: Target, seconds: int) -> None:
         request = self._selection.watch(target, seconds)
-        async with self._share.state.client.transport.stream(request, seconds + _GRACE_SECONDS) as response:
+        async with self._share.instance.client.transport.stream(request, seconds + _GRACE_SECONDS) as response:
             self._opened(target)
             async for line in event_lines(response):
                 try:
                     await self._pass_on(target, line, read_event(line, request))
                 except msgspec.DecodeError as error:
-                    raise garbled(request, error) from None
+                    raise undecodable_response(request, error) from None
 
     async def _pass_on(self, target: Target, line: bytes, event: WatchEvent) -> None:
         shown: bytes | None = line
@@ -177,7 +177,7 @@ class MergedWatch:
         if event.type == "ADDED" and uid in self._stripped:
             line = msgspec.json.encode(fields(line) | {"type": "MODIFIED"})
         self._stripped.discard(uid)
-        return hide_keys_within(line, self._share.state.marks.prefix)
+        return hide_keys_within(line, self._share.instance.keys.prefix)
 
     async def _has_left(self, event: WatchEvent, key: ObjectKey) -> bool:
         """Whether the object was deleted, or has left the client's own selectors. If not, its claim label was removed.

@@ -29,10 +29,10 @@ class GatewayWorkload:
         self._backed_off: set[ObjectKey] = set()
         share.record.merge(partition.lease.lease.gateway_record or Record())
         share.taken_at = share.progressed_at = time.monotonic()
-        share.changes.wake()
+        share.changes.notify()
 
     def review(self, namespaces: Namespaces) -> None:
-        self._share.changes.wake()
+        self._share.changes.notify()
 
     def delays(self) -> tuple[list[LongRun], None]:
         """The gateway cannot see the operator's queue, so it knows of no slow reconciles."""
@@ -46,9 +46,9 @@ class GatewayWorkload:
                 view.expected.add(candidate.meta.uid)
                 if share.phase.has_share and str(self._partition.me) not in view.claims:
                     view.claims |= {str(self._partition.me)}
-                    share.changes.wake()
+                    share.changes.notify()
             return True
-        left = share.record.returns_at(str(key), share.state.settings.timing.duration) - time.time()
+        left = share.record.returns_at(str(key), share.instance.settings.timing.duration) - time.time()
         if left <= 0 or not share.record.keeps_moving(str(key)):
             return True
         if key not in self._backed_off:
@@ -69,19 +69,19 @@ class GatewayWorkload:
             self._partition.log.info("claimed", object=str(owned.key), trigger=trigger.change)
             if not share.view.shows(uid, owned.key):
                 share.progressed_at = time.monotonic()
-                share.changes.wake()
+                share.changes.notify()
             share.view.expected.discard(uid)
         elif owned.phase is Phase.STOPPING:  # the object may have been assigned to this partition again
-            share.changes.wake()
+            share.changes.notify()
 
     async def finish(self, owned: OwnedObject) -> None:
         """Wait until the process that was shown the object has exited, unless the object is assigned here again."""
         share, partition = self._share, self._partition
-        share.changes.wake()
+        share.changes.notify()
         while share.view.may_have(owned.obj.meta.uid):
             if partition.draining or share.assigned_to(owned.obj) == partition.me:
                 return
-            await wait(share.view.replaced, share.state.settings.timing.retry)
+            await wait(share.view.replaced, share.instance.settings.timing.retry)
 
     async def stop(self, owned: OwnedObject, trigger: Trigger, deadline: float | None) -> str:
         """Returns the annotation value that tells the next owner that the object may have children."""
@@ -96,7 +96,7 @@ class GatewayWorkload:
             self._partition.lease.work_left = True
         self._served.discard(owned)
         if uid not in share.view.deleted:
-            share.changes.wake()
+            share.changes.notify()
         return CHILDREN_UNKNOWN
 
     def close(self) -> None:
@@ -104,7 +104,7 @@ class GatewayWorkload:
         del share.held[self._partition.me], share.served[self._partition.me]
         if not lease.good:
             share.kill_deadline = min(each for each in (lease.last_moment, share.kill_deadline) if each is not None)
-        share.changes.wake()
+        share.changes.notify()
 
     async def _claim_later(self, key: ObjectKey, seconds: float) -> None:
         await asyncio.sleep(seconds)

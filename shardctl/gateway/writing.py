@@ -28,8 +28,8 @@ from shardctl.instance.partition import HeldPartition
 from shardctl.instance.trigger import ObjectKey
 from shardctl.kube.client import Query
 from shardctl.kube.encoding import as_json
+from shardctl.kube.exchange import ApiResponse, Guard
 from shardctl.kube.transport import Request, refusal
-from shardctl.kube.wire import ApiResponse, Guard
 from shardctl.kube.writes import InFlightWrites
 from shardctl.model.assign import partition_of_namespace
 from shardctl.model.errors import ApiError, BadInput
@@ -55,8 +55,8 @@ _DELETE_OPTIONS, _PRECONDITIONS, _UID = 2, 2, 1  # protobuf fields of Eviction, 
 class WriteHandler:
     def __init__(self, share: HeldPartitions, parents: Parents, problems: Problems) -> None:
         self._share = share
-        self._client = share.state.client
-        self._marks = share.state.marks
+        self._client = share.instance.client
+        self._keys = share.instance.keys
         self._parents = parents
         self._problems = problems
 
@@ -74,7 +74,7 @@ class WriteHandler:
         # A 403 with a cause, such as a namespace that is being deleted, is not about a missing permission.
         if response.status != 403 or not refusal(info.request, 403, response.body).causes:
             self._problems.answered(info.request, response.status)
-        return response_of(response, self._marks.prefix if info.primary else None)
+        return response_of(response, self._keys.prefix if info.primary else None)
 
     async def tunnel(self, info: RequestInfo) -> web.StreamResponse:
         view = self._share.view
@@ -95,8 +95,8 @@ class WriteHandler:
                 live = await self._parents.look_up(info.kind, (namespace, info.name))
                 present = references_of(live) if live else []
             except Unreadable as error:
-                state = self._share.state
-                if namespace and is_shared(namespace, state.shards, state.shard_name, self._share.held):
+                instance = self._share.instance
+                if namespace and is_shared(namespace, instance.shards, instance.shard_name, self._share.held):
                     self._problems.report(str(error))
                     raise Refused(Rule.UNREADABLE, f"{error} Grant that permission with RBAC.") from None
         exists = any(parent.visibility is not Visibility.GONE for parent in itself)
@@ -174,7 +174,7 @@ class WriteHandler:
         if target.kind.resource == "namespaces":
             possible = await self._parents.possible_parents([], name)
             return name in possible.unlisted or any(key.namespace == name for key in possible.hidden)
-        if target.kind.resource == _CRDS and any(kind.resource == name for kind in self._share.state.kinds):
+        if target.kind.resource == _CRDS and any(kind.resource == name for kind in self._share.instance.kinds):
             possible = await self._parents.possible_parents([], "")
             return bool(possible.unlisted) or any(key.kind.resource == name for key in possible.hidden)
         return False
@@ -187,7 +187,7 @@ class WriteHandler:
             if parent.visibility is Visibility.HIDDEN:
                 raise Refused(Rule.NOT_OWNER, parent.message)
         elif info.primary and info.request.method == "DELETE":
-            claimed = narrowed(info.selectors, labels=self._share.view.selector(self._marks))
+            claimed = narrowed(info.selectors, labels=self._share.view.selector(self._keys))
             query = [*claimed.items(), *(pair for pair in query if pair[0] not in info.selectors)]
         request = self._keeping_labels(info)
         request.path = f"{request.path.partition('?')[0]}?{urlencode(query)}"
@@ -198,7 +198,7 @@ class WriteHandler:
         is_object = info.subresource not in _OTHER_KINDS and not info.is_proxied
         if info.primary and is_object and request.body and request.method != "DELETE":
             found = self._share.find(info.key)
-            request.body = preserve_hidden_keys(info.body, self._marks.prefix, found[1].obj.meta if found else None)
+            request.body = preserve_hidden_keys(info.body, self._keys.prefix, found[1].obj.meta if found else None)
         return request
 
     async def _send(self, request: Request, namespace: str, decision: Pass, view: View) -> ApiResponse:
@@ -224,7 +224,7 @@ class WriteHandler:
         share = self._share
         if not share.namespaces.allows(namespace):
             raise Refused(
-                Rule.OUT_OF_SCOPE, f"The namespace {namespace} is outside the shard {share.state.shard_name}."
+                Rule.OUT_OF_SCOPE, f"The namespace {namespace} is outside the shard {share.instance.shard_name}."
             )
         if decision.parents:
             return list({self._writes_of(parent) for parent in decision.parents})
@@ -237,7 +237,7 @@ class WriteHandler:
             return [leases[0].writes]
         if share.held and not self._leases(namespace):
             raise Refused(Rule.NOT_OWNER, f"The namespace {namespace} belongs to another replica's partition.")
-        raise Refused(Rule.NO_LEASE, f"This gateway holds no Lease of {share.state.shard_name} now.")
+        raise Refused(Rule.NO_LEASE, f"This gateway holds no Lease of {share.instance.shard_name} now.")
 
     def _writes_of(self, parent: Parent) -> InFlightWrites:
         if found := self._share.find(parent.key):
@@ -247,7 +247,7 @@ class WriteHandler:
     def _leases(self, namespace: str) -> list[HeldPartition]:
         """The held partitions that can own objects in the namespace, by the current Shard or by the view's copy."""
         share = self._share
-        shards = [shard for shard in (share.state.shard, share.view.shard) if shard]
+        shards = [shard for shard in (share.instance.shard, share.view.shard) if shard]
         if namespace in ("", share.namespaces.own) or any(shard.hash_by is HashBy.NAME for shard in shards):
             return list(share.held.values())
         partitions = {partition_of_namespace(shard, namespace) for shard in shards}

@@ -8,7 +8,7 @@ from shardctl.health.problems import Cause, Problem, read_log, some, too_deep
 from shardctl.health.shard_problems import how_to_serve
 from shardctl.model.assign import Verdict, judge
 from shardctl.model.labels import format_labels
-from shardctl.model.names import DRAINING, marks
+from shardctl.model.names import DRAINING, keys_of
 from shardctl.model.objects import StoredObject
 from shardctl.model.relabel import label_command
 from shardctl.model.shard import Partition, Shard
@@ -28,13 +28,13 @@ class Finding:
 
 def findings_for(state: OperatorState, obj: StoredObject, verdict: Verdict | None = None) -> list[Finding]:
     verdict = verdict or judge(obj, state.shards.values())
-    assigned, claim = verdict.due, state.claim(obj)
+    assigned, claim = verdict.assigned, state.claim(obj)
     found = []
     if verdict.overlap and verdict.winner:
         found += [Finding(Cause.OVERLAP, shard, obj, verdict) for shard in (verdict.winner, *verdict.overlap)]
     if assigned and state.shards[assigned.shard].drain_seconds is None and _nests_too_deep(state, obj):
         found.append(Finding(Cause.TOO_DEEP, assigned.shard, obj, verdict))
-    if obj.meta.deletion_timestamp and marks(state.operator).finalizer in obj.meta.finalizers:
+    if obj.meta.deletion_timestamp and keys_of(state.operator).finalizer in obj.meta.finalizers:
         transient = assigned is not None and state.is_served(assigned)
         found.append(Finding(Cause.DELETION_BLOCKED, assigned.shard if assigned else "", obj, verdict, transient))
     elif claim is None and assigned is None:
@@ -63,9 +63,9 @@ def describe(state: OperatorState, finding: Finding) -> Problem:
             )
             remedy = "Narrow one of their scopes, or give one a higher priority."
         case Cause.DELETION_BLOCKED:
-            message, remedy = _blocked_deletion(state, obj, verdict.due)
+            message, remedy = _blocked_deletion(state, obj, verdict.assigned)
         case Cause.HANDOVER_STUCK:
-            message, remedy = _stuck_handover(state, obj, verdict.due)
+            message, remedy = _stuck_handover(state, obj, verdict.assigned)
         case Cause.TOO_DEEP:
             message, remedy = too_deep(obj)
         case _:

@@ -7,8 +7,8 @@ from enum import StrEnum
 from functools import cached_property
 
 from shardctl.model.health_report import HealthReport
-from shardctl.model.lease import UNKNOWN_HOLDER, Lease, is_caretaker, primary_kinds
-from shardctl.model.names import marks
+from shardctl.model.lease import UNKNOWN_HOLDER, Lease, is_coordinator_or_command, primary_kinds
+from shardctl.model.names import keys_of
 from shardctl.model.objects import GroupKind, Meta, StoredObject
 from shardctl.model.shard import Partition, Shard
 
@@ -56,7 +56,7 @@ class OperatorState:
 
     @cached_property
     def health_reports(self) -> dict[Partition, HealthReport]:
-        return {partition: lease.bulletin for partition, lease in self.live_leases.items()}
+        return {partition: lease.health_report for partition, lease in self.live_leases.items()}
 
     @cached_property
     def too_deep(self) -> frozenset[str]:
@@ -77,19 +77,19 @@ class OperatorState:
         lease, shard = self.live_leases.get(partition), self.shards.get(partition.shard)
         if lease is None or lease.holder == UNKNOWN_HOLDER:
             return False
-        return not is_caretaker(lease.holder) or (shard is not None and shard.drain_seconds is not None)
+        return not is_coordinator_or_command(lease.holder) or (shard is not None and shard.drain_seconds is not None)
 
     def holder_watches(self, partition: Partition, obj: StoredObject) -> bool:
         """Whether the holder watches the object's kind and namespace. If not, only the coordinator can release it."""
         if not self.is_served(partition):
             return False
-        scope = self.live_leases[partition].reach
+        scope = self.live_leases[partition].watch_scope
         return scope is None or scope.covers(obj.kind.group_kind, obj.meta.namespace)
 
     def instances(self, shard: str) -> list[str]:
         """The identities of the live instances that hold the shard's Leases."""
         holders = {lease.holder for partition, lease in self.live_leases.items() if partition.shard == shard}
-        return sorted(holder for holder in holders if not is_caretaker(holder))
+        return sorted(holder for holder in holders if not is_coordinator_or_command(holder))
 
     def can_read_leases(self, shard: Shard) -> bool:
         return self.unreadable.isdisjoint(shard.all_partitions)
@@ -100,7 +100,7 @@ class OperatorState:
 
     def claim(self, obj: StoredObject) -> str | None:
         """The value of the object's claim label."""
-        return obj.meta.labels.get(marks(self.operator).claim)
+        return obj.meta.labels.get(keys_of(self.operator).claim)
 
     def claimed_by(self, obj: StoredObject) -> Partition | None:
         return Partition.parse(self.claim(obj) or "")

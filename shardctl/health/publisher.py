@@ -13,10 +13,10 @@ from shardctl.health.problems import Cause
 from shardctl.health.store import FailureStreak, HealthStore
 from shardctl.kube.client import Client
 from shardctl.model.errors import ApiError, LeaseLost
-from shardctl.model.failure_event import EVENT, MENDED
+from shardctl.model.failure_event import EVENT, RECOVERED
 from shardctl.model.gateway import GatewayProblems
 from shardctl.model.health_report import HealthReport
-from shardctl.model.lease import BULLETIN, GATEWAY, GATEWAY_PROBLEMS, PROBLEMS, TOO_DEEP
+from shardctl.model.lease import GATEWAY, GATEWAY_PROBLEMS, HEALTH_REPORT, PROBLEMS, TOO_DEEP
 from shardctl.ownership.held_lease import HeldLease
 from shardctl.tasks import Pace, wait
 from shardctl.telemetry.logs import log
@@ -55,7 +55,7 @@ class HealthPublisher:
         forbidden = self._store.messages(Cause.FORBIDDEN) + self._shared.messages(Cause.FORBIDDEN)
         lines = "\n".join(_first_lines(" ".join(text.split())[:_MAX_LINE_LENGTH] for text in forbidden))
         too_deep = "\n".join(sorted(self._store.messages(Cause.TOO_DEEP))[:_MAX_TOO_DEEP])
-        self._lease.note({PROBLEMS: lines or None, TOO_DEEP: too_deep or None})
+        self._lease.annotate({PROBLEMS: lines or None, TOO_DEEP: too_deep or None})
 
     async def _annotate_health(self, poll: Callable[[], None]) -> None:
         lease, store = self._lease, self._store
@@ -65,7 +65,7 @@ class HealthPublisher:
             poll()
             outages = tuple(_first_lines(sorted(store.messages(Cause.WATCH_FAILING))))
             report = HealthReport(store.failing, store.not_accepted, tuple(store.long_runs), store.backlog, outages)
-            lease.note({BULLETIN: report.note})
+            lease.annotate({HEALTH_REPORT: report.annotation})
             if (news := _news(report, *map(lease.wanted[1].get, (PROBLEMS, TOO_DEEP)))) != published:
                 published = news
                 lease.hurry()
@@ -83,7 +83,7 @@ class HealthPublisher:
                 record = msgspec.json.encode(shared.gateway_record, order="deterministic").decode()
                 encoded = msgspec.json.encode(problems).decode() if problems != GatewayProblems() else None
                 serial = lease.wanted[0]
-                lease.note({GATEWAY: record, GATEWAY_PROBLEMS: encoded})
+                lease.annotate({GATEWAY: record, GATEWAY_PROBLEMS: encoded})
                 if lease.wanted[0] != serial:
                     lease.hurry()
 
@@ -121,7 +121,7 @@ class HealthPublisher:
             streak.written = before
             pause = _REWRITE_SECONDS if error.in_doubt or error.status == 429 else _REFUSED_SECONDS
         streak.next_write = time.monotonic() + pause
-        if event.reason == MENDED and self._store.streaks.get(streak.key) is streak:
+        if event.reason == RECOVERED and self._store.streaks.get(streak.key) is streak:
             del self._store.streaks[streak.key]
 
 

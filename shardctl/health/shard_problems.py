@@ -11,7 +11,7 @@ from shardctl.health.operator_state import NamespaceState, OperatorState
 from shardctl.health.problems import START_COORDINATOR, Cause, Problem, read_log, some
 from shardctl.model.health_report import ObjectSet
 from shardctl.model.labels import Selector
-from shardctl.model.lease import Lease, is_caretaker
+from shardctl.model.lease import Lease, is_coordinator_or_command
 from shardctl.model.names import SYSTEM_NAMESPACE
 from shardctl.model.namespaces import SomeNamespaces
 from shardctl.model.shard import Partition, Shard
@@ -89,7 +89,7 @@ def how_to_serve(state: OperatorState, shard: Shard) -> str:
     if shard.drain_seconds is not None:
         return f"It is external, so the coordinator claims for it. {START_COORDINATOR}"
     lapsed = [state.leases[each] for each in shard.all_partitions if each in state.leases and each not in state.live]
-    if last := next((lease for lease in lapsed if lease.holder and not is_caretaker(lease.holder)), None):
+    if last := next((lease for lease in lapsed if lease.holder and not is_coordinator_or_command(lease.holder)), None):
         lead = (
             "Its last instance has stopped renewing its Lease. It has crashed, is frozen, or cannot write to the "
             "API server, as when etcd is full."
@@ -149,7 +149,7 @@ def _missing_namespaces(state: OperatorState, shard: Shard, namespace: str | Non
 
 def _unexpected_refusals(state: OperatorState, shard: Shard, lease: Lease, namespace: str | None) -> list[str]:
     """A namespace that is deleted or leaves the shard loses its RoleBindings, so a 403 there is expected."""
-    watched = lease.reach.namespaces if lease.problems and lease.reach else None
+    watched = lease.watch_scope.namespaces if lease.problems and lease.watch_scope else None
     names = watched.names if isinstance(watched, SomeNamespaces) else frozenset()
     leaving = {name for name in names if name not in shard.namespaces}
     # A user who asks about a terminating namespace is shown its 403s, because they may be why the deletion hangs.

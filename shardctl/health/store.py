@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from shardctl.health.problems import Cause
-from shardctl.model.failure_event import CLAIM_FAILING, HOOK_FAILING, MAX_EVENT_MESSAGE, MENDED, FailureEvent
+from shardctl.model.failure_event import CLAIM_FAILING, HOOK_FAILING, MAX_EVENT_MESSAGE, RECOVERED, FailureEvent
 from shardctl.model.gateway import Record
 from shardctl.model.health_report import MAX_TOKENS, Backlog, LongRun, ObjectSet, token_of
 from shardctl.model.objects import StoredObject
-from shardctl.tasks import Wakers
+from shardctl.tasks import Notifier
 
 # A source names one line of work, such as "timer measure". Each source fails and recovers on its own.
 WATCHES, CHILD_WATCHES, CLAIM = "watches", "child watches", "claim"
@@ -66,7 +66,7 @@ class HealthStore:
         self.long_runs: list[LongRun] = []
         self.backlog: Backlog | None = None
         self.gateway_record: Record | None = None
-        self.gateway_updates = Wakers()
+        self.gateway_updates = Notifier()
 
     def set(self, cause: Cause, source: str, messages: Iterable[str], key: Hashable = None) -> None:
         """Replace what a source reports. Every team can read the messages, so they must quote no object or error."""
@@ -109,7 +109,7 @@ class HealthStore:
             streak.update_event()
         elif streak.written:
             message = f"It fails no more. The last error: {streak.event.message}"
-            streak.event = dataclasses.replace(streak.event, reason=MENDED, message=message, last=datetime.now(UTC))
+            streak.event = dataclasses.replace(streak.event, reason=RECOVERED, message=message, last=datetime.now(UTC))
             streak.next_write = 0.0
         else:
             del self.streaks[key]
@@ -132,7 +132,7 @@ class HealthStore:
     def update_gateway(self, record: Record) -> None:
         """Have a gateway's record published on every Lease now, along with the problems that it has set."""
         self.gateway_record = record
-        self.gateway_updates.wake()
+        self.gateway_updates.notify()
 
     @property
     def failing(self) -> ObjectSet:

@@ -75,7 +75,7 @@ def _timer_may_run(served: ServedObject) -> bool:
     partition, obj = served.partition, served.obj
     if not served.stays or obj.too_deep:
         return False
-    if not isinstance(next_step(obj, partition.me, partition.instance.shards, partition.marks), Reconcile):
+    if not isinstance(next_step(obj, partition.me, partition.instance.shards, partition.keys), Reconcile):
         served.enqueue(Trigger.of(obj, Reason.MODIFIED))  # the watch may never show the change, if it is soon undone
         return False
     if not served.is_accepted:

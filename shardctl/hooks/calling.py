@@ -5,7 +5,7 @@ import contextlib
 from typing import Any
 
 from shardctl.model.errors import BadInput, Invalid, ShardctlError
-from shardctl.model.names import without_marks
+from shardctl.model.names import without_operator_labels
 from shardctl.model.objects import Json, StoredObject
 from shardctl.sdk.context import Context
 from shardctl.sdk.declaration import AnyHook, HookName, Requeue
@@ -82,6 +82,6 @@ def argument(
             status = resource.status.read(stored)
     ctx.status_edits.show(obj, status)
     meta = obj.meta
-    labels, kinds = without_marks(meta.labels), served.primary.marks.kinds
+    labels, kinds = without_operator_labels(meta.labels), served.primary.keys.kinds
     annotations = {key: value for key, value in meta.annotations.items() if key != kinds}  # a hook may copy them
     return Object(meta.name, meta.namespace, meta.uid, labels, annotations, spec, status, raw)

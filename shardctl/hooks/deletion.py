@@ -18,7 +18,7 @@ def observe_deletion(served: ServedObject, change: Change | None) -> None:
     # A list may have skipped the versions that had the collector's finalizer. A watch skips none.
     saw_it_begin = change and change.old and not change.listed and not change.old.meta.deletion_timestamp
     obj, background = change.obj if change else served.obj, Propagation.BACKGROUND if saw_it_begin else None
-    _learn(served, propagation_of(obj, served.partition.marks, served.seen_propagation, background))
+    _learn(served, propagation_of(obj, served.partition.keys, served.seen_propagation, background))
 
 
 async def settle_propagation(served: ServedObject) -> None:
@@ -28,9 +28,7 @@ async def settle_propagation(served: ServedObject) -> None:
         if (left := served.watch_awaited_until - time.monotonic()) > 0:
             raise TooEarly(left)
     if served.propagation is Propagation.UNKNOWN and await shows_no_orphaning(served.children()):
-        _learn(
-            served, propagation_of(served.obj, served.primary.marks, served.seen_propagation, Propagation.BACKGROUND)
-        )
+        _learn(served, propagation_of(served.obj, served.primary.keys, served.seen_propagation, Propagation.BACKGROUND))
     if served.recording and not served.recording.done():
         await asyncio.wait([served.recording])
 
@@ -43,7 +41,7 @@ def _learn(served: ServedObject, policy: Propagation | None) -> None:
 
 async def _record(served: ServedObject) -> None:
     """Record the deletion's policy on the object. If that fails, the next owner finds it unknown at worst."""
-    obj, policy, key = served.obj, served.propagation or Propagation.UNKNOWN, served.partition.marks.propagation
+    obj, policy, key = served.obj, served.propagation or Propagation.UNKNOWN, served.partition.keys.propagation
     recorded = obj.meta.annotations.get(key) == policy_annotation(obj, policy)
     if recorded or policy is Propagation.UNKNOWN or not served.primary.our_finalizers(obj):
         return

@@ -101,7 +101,7 @@ class Dispatcher:
     def _ended(self, job: Job, _: object) -> None:
         served = job.served
         served.running = served.failed_hook = None
-        served.left_writes = served.owned.writes.on_their_way
+        served.left_writes = served.owned.writes.pending_tasks
         del self._running[served]
         metrics.active_workers_of(served.primary.kind.name).dec()
         self._release(job)
@@ -139,7 +139,7 @@ def _ready(served: ServedObject, listed: Callable[[Cache, str], bool]) -> bool:
     """Whether the object's children have been listed, and all that its last job has left behind has ended."""
     namespace, unfinished = served.owned.key.namespace, served.unfinished
     # A daemon may always have a write in flight.
-    writes = served.left_writes if unfinished.daemons else served.owned.writes.on_their_way
+    writes = served.left_writes if unfinished.daemons else served.owned.writes.pending_tasks
     if served.owned.restoring:  # it may have been deleted
         return False
     if unfinished.blocking or not all(write.done() for write in writes):

@@ -48,7 +48,7 @@ class Reconciler:
     ) -> None:
         self._runtime = runtime
         self._client = runtime.instance.client
-        self._marks = runtime.instance.marks
+        self._keys = runtime.instance.keys
         self._singletons = singletons
         self._orphaner = orphaner
         self._relabeler = relabeler
@@ -89,7 +89,7 @@ class Reconciler:
             return None
         await self._orphaner.ensure_done(served)
         obj = served.obj
-        match next_step(obj, partition.me, partition.instance.shards, self._marks):
+        match next_step(obj, partition.me, partition.instance.shards, self._keys):
             case Reconcile():
                 return await self._reconcile(served, obj, trigger)
             case Finalize():
@@ -210,7 +210,7 @@ class Reconciler:
         return Outcome(Result.FINALIZED)
 
     async def _set_finalizers(self, served: ServedObject, finalizers: list[str]) -> None:
-        obj, ours = served.obj, self._marks.finalizer
+        obj, ours = served.obj, self._keys.finalizer
         send = claims.edit_metadata(self._client, obj, {"finalizers": finalizers}, served.owned.writes)
         response = await served.owned.cache.write(obj.key, send, quiet=False)
         if response is None:

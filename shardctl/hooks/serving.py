@@ -12,7 +12,7 @@ from shardctl.instance.instance import Settings, open_instance
 from shardctl.instance.registration import ShardRequest
 from shardctl.instance.watchdog import Abort, end_process
 from shardctl.kube.client import Client
-from shardctl.model.names import marks
+from shardctl.model.names import keys_of
 from shardctl.ownership.shards import require_installed
 from shardctl.sdk.operator import Operator, check_complete
 from shardctl.sdk.primary import PrimaryKind
@@ -34,7 +34,7 @@ async def serve_shard(
     for preflight in operator.preflight_hooks:
         preflight()
     await require_installed(client)
-    primaries = [await PrimaryKind.resolve(client, resource, marks(operator.name)) for resource in operator.resources]
+    primaries = [await PrimaryKind.resolve(client, resource, keys_of(operator.name)) for resource in operator.resources]
     kinds = {primary.kind: primary.resource.selector for primary in primaries}
     children = [query.kind for query in {query for it in primaries for query in it.watched_from_the_start.values()}]
     async with contextlib.AsyncExitStack() as stack:

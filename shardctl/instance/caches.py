@@ -33,7 +33,7 @@ def watch_scope_of(covered: Coverage) -> WatchScope:
 
 class PartitionCaches:
     def __init__(self, partition: HeldPartition, on_held: Callable[[Change], None]) -> None:
-        instance, claim = partition.instance, partition.marks.claim
+        instance, claim = partition.instance, partition.keys.claim
         claimed = {kind: Query(kind).of_part(claim, str(partition.me)) for kind in instance.kinds}
         self.held = {kind: Cache(partition.cache_group, "held", query, on_held) for kind, query in claimed.items()}
         self.all = [*self.held.values(), *instance.candidates.caches.values()]

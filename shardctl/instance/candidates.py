@@ -10,7 +10,7 @@ from shardctl.kube.cache import Cache, CacheGroup
 from shardctl.kube.client import Query
 from shardctl.kube.store import Change
 from shardctl.model.labels import Requirement, Selector
-from shardctl.model.names import Marks
+from shardctl.model.names import MetadataKeys
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces
 from shardctl.model.objects import Key, Kind, StoredObject
 from shardctl.model.shard import Partition, Shard
@@ -46,13 +46,13 @@ class Candidates:
         cache_group: CacheGroup,
         shard_name: str,
         kinds: list[Kind],
-        marks: Marks,
+        keys: MetadataKeys,
         assign: Callable[[StoredObject], Partition | None],
     ) -> None:
         self.caches = {kind: Cache(cache_group, "candidates", Query(kind), self._changed) for kind in kinds}
         self._shard_name = shard_name
-        self._marks = marks
-        self._unclaimed = Selector((Requirement(marks.claim, "DoesNotExist"),))
+        self._keys = keys
+        self._unclaimed = Selector((Requirement(keys.claim, "DoesNotExist"),))
         self._assign = assign
         self._claimants: dict[Partition, _Claimant] = {}
         self._stripped_since: dict[str, float] = {}  # by uid
@@ -122,7 +122,7 @@ class Candidates:
         if change.new is None:
             if not change.listed:
                 self._departed[uid] = None
-        elif not has_release_marker(obj, self._marks):
+        elif not has_release_marker(obj, self._keys):
             watched = None if change.listed else next(iter(self._claimants.values()), None)
             if uid in self._departed or is_edited(obj, watched.lease.lease.written if watched else None):
                 self._stripped_since[uid] = time.monotonic()

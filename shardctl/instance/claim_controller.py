@@ -112,7 +112,7 @@ class ClaimController:
         trigger = Trigger.of(obj, Reason.DELETED if obj.meta.deletion_timestamp else Reason.MODIFIED)
         if owned.phase.may_write:
             self._workload.serve(owned, trigger, change)
-        if has_release_marker(obj, self._instance.marks) or (
+        if has_release_marker(obj, self._instance.keys) or (
             self._may_have_moved(change) and (key in self.refusals or assign(obj, self._instance.shards) != self._me)
         ):
             self._queue.add(key, trigger)
@@ -130,12 +130,12 @@ class ClaimController:
         self._queue.cancel_timer(key)
         self._failures.pop(key, None)
         self._report.recovered(key, CLAIM)
-        self._owned.advance(owned, Event.SEEN_UNNOTED if untrusted else Event.SEEN)
+        self._owned.advance(owned, Event.SEEN_UNTRUSTED if untrusted else Event.SEEN)
         if self._partition.draining:
-            self._owned.advance(owned, Event.DUE_ELSEWHERE)
+            self._owned.advance(owned, Event.ASSIGNED_ELSEWHERE)
         elif owned.phase is Phase.SERVING:
             self._workload.serve(owned, trigger, None)
-        has_marker = has_release_marker(obj, self._instance.marks)
+        has_marker = has_release_marker(obj, self._instance.keys)
         if untrusted or has_marker or key in self.refusals or assign(obj, self._instance.shards) != self._me:
             self._queue.add(key, trigger)
 
@@ -221,7 +221,7 @@ class ClaimController:
         match owned.phase, self._step(owned.obj, leaving=owned.phase is Phase.RELEASING):
             case Phase.SERVING, HandOver():
                 self.stopper.begin(owned, trigger)
-            case Phase.SERVING, _ if has_release_marker(owned.obj, self._instance.marks):
+            case Phase.SERVING, _ if has_release_marker(owned.obj, self._instance.keys):
                 await self._writer.claim_again(owned)
             case Phase.STOPPED | Phase.RELEASING, HandOver(to):
                 obj = owned.obj
@@ -258,7 +258,7 @@ class ClaimController:
         return self._instance.candidates.get(self._me, key.kind, key.namespaced_name)
 
     def _step(self, obj: StoredObject, *, leaving: bool = False) -> Step:
-        return next_step(obj, self._me, self._instance.shards, self._instance.marks, leaving=leaving)
+        return next_step(obj, self._me, self._instance.shards, self._instance.keys, leaving=leaving)
 
 
 def _stop_restoring(owned: OwnedObject) -> None:

@@ -22,7 +22,7 @@ class ClaimWriter:
     def __init__(self, partition: HeldPartition) -> None:
         self._partition = partition
         self._client = partition.client
-        self._marks = partition.marks
+        self._keys = partition.keys
         self._owned = partition.owned
         self._writes = partition.lease.writes
 
@@ -30,17 +30,17 @@ class ClaimWriter:
         self, obj: StoredObject, cache: Cache, finalizers: list[str] | None, annotations: dict[str, str]
     ) -> bool:
         """Return False if the object had changed, so that nothing was written."""
-        key, marks = ObjectKey.of(obj), self._marks
+        key, keys = ObjectKey.of(obj), self._keys
         first = self._owned.get(key) is None
         owned = self._owned.begin(key, cache)
-        owned.marker_missing = marks.restamp not in obj.meta.annotations and (
+        owned.marker_missing = keys.release_marker not in obj.meta.annotations and (
             self._partition.instance.candidates.stripped_since(obj) is not None
-            or marks.finalizer in obj.meta.finalizers
-            or (marks.prefix.encode() in obj.raw and written_by(obj.to_dict(), marks.prefix))
+            or keys.finalizer in obj.meta.finalizers
+            or (keys.prefix.encode() in obj.raw and written_by(obj.to_dict(), keys.prefix))
         )
         try:
             claimed = await claims.claim(
-                self._client, obj, marks, self._partition.me, self._writes, finalizers, annotations
+                self._client, obj, keys, self._partition.me, self._writes, finalizers, annotations
             )
         except ApiError as error:
             if not error.in_doubt and (first or not self._writes.in_doubt):
@@ -50,13 +50,13 @@ class ClaimWriter:
             self._owned.advance(owned, Event.NOT_CLAIMED)
         elif claimed is None:
             await self.check_claim(key)  # what changed the object may be our own earlier claim
-        elif marks.restamp in obj.meta.annotations.keys() - claimed.meta.annotations.keys():
+        elif keys.release_marker in obj.meta.annotations.keys() - claimed.meta.annotations.keys():
             owned.marker_missing = True  # it had no room for both the claim and the marker
         return claimed is not None
 
     async def claim_again(self, owned: OwnedObject) -> None:
         """Have the marker show that the object is claimed, as an older version's claim does not."""
-        await claims.claim(self._client, owned.obj, self._marks, self._partition.me, self._writes)
+        await claims.claim(self._client, owned.obj, self._keys, self._partition.me, self._writes)
 
     async def check_claim(self, key: ObjectKey) -> None:
         """Stop waiting for the watch to show a claim, if the object does not have it."""
@@ -72,7 +72,7 @@ class ClaimWriter:
         self._owned.advance(owned, Event.RELEASE_SENT)
         try:
             while live and live.meta.uid == uid and self._is_ours(live):
-                if await claims.release(self._client, live, self._marks, self._writes, owned.marker):
+                if await claims.release(self._client, live, self._keys, self._writes, owned.marker):
                     break
                 live = await self._client.get(live.kind, live.key)
         except ApiError as error:
@@ -91,7 +91,7 @@ class ClaimWriter:
         return live is not None and live.meta.uid == owned.obj.meta.uid and self._is_ours(live)
 
     def _is_ours(self, obj: StoredObject) -> bool:
-        return obj.meta.labels.get(self._marks.claim) == str(self._partition.me)
+        return obj.meta.labels.get(self._keys.claim) == str(self._partition.me)
 
 
 async def restore(partition: HeldPartition, owned: OwnedObject, on_lost: Callable[[OwnedObject], None]) -> None:
@@ -118,23 +118,23 @@ async def _keep_claimed(partition: HeldPartition, owned: OwnedObject) -> None:
     could show the claim once more after the object has been handed over.
     """
     instance, last, me = partition.instance, owned.obj, str(partition.me)
-    client, marks, timing = partition.client, partition.marks, instance.settings.timing
+    client, keys, timing = partition.client, partition.keys, instance.settings.timing
     # The object's own guard refuses all writes once its work has ended.
     writes = owned.writes.part(partition.lease.check)
     was_back = False
     async with asyncio.timeout(timing.deadline) as patience:
         while True:
             try:
-                async with instance.restore_workers.turn():
+                async with instance.restore_workers.hold():
                     read_at = asyncio.get_running_loop().time()
                     live = await client.get(last.kind, last.key, metadata_only=True)
-                    if live is None or live.meta.uid != last.meta.uid or live.meta.labels.get(marks.claim, me) != me:
+                    if live is None or live.meta.uid != last.meta.uid or live.meta.labels.get(keys.claim, me) != me:
                         return
-                    if marks.claim in live.meta.labels:
+                    if keys.claim in live.meta.labels:
                         was_back = True
                         patience.reschedule(read_at + timing.deadline)
                     elif not was_back and not writes.in_doubt:
-                        was_back = await claims.restore(client, live, last, marks, writes)
+                        was_back = await claims.restore(client, live, last, keys, writes)
             except ApiError as error:
                 if not error.in_doubt and error.status != 429:
                     raise

@@ -14,11 +14,11 @@ from shardctl.instance.workload import OpenWorkload, Strategy
 from shardctl.kube.cache import Cache
 from shardctl.kube.client import Query
 from shardctl.model.errors import ApiError
-from shardctl.model.lease import REACH, lease_name
+from shardctl.model.lease import WATCH_SCOPE, lease_name
 from shardctl.model.namespaces import NOWHERE
 from shardctl.model.objects import Kind
 from shardctl.model.shard import Partition, Shard
-from shardctl.ownership.leases import shard_notes
+from shardctl.ownership.leases import shard_annotations
 from shardctl.tasks import background, each, wait
 from shardctl.telemetry.logs import log
 
@@ -50,7 +50,7 @@ class _Competitor:
 
     async def run(self) -> None:
         leases = self._leases
-        with leases.waking(self._changed), self._instance.reviews.including(self._changed):
+        with leases.notifying(self._changed), self._instance.reviews.including(self._changed):
             while True:
                 shard = self._instance.shard
                 partitions = shard.all_partitions if shard else []
@@ -63,7 +63,10 @@ class _Competitor:
                 self._former = NOWHERE if self._runs else self._former
                 await self._balance(partitions)
                 others = [partition for partition in partitions if partition not in self._runs]
-                await wait(self._changed, min((leases.patience(self._name(other)) for other in others), default=None))
+                await wait(
+                    self._changed,
+                    min((leases.seconds_until_check(self._name(other)) for other in others), default=None),
+                )
 
     async def stop(self) -> None:
         for run, _ in self._runs.values():
@@ -91,7 +94,7 @@ class _Competitor:
 
     async def _try(self, shard: Shard, partition: Partition) -> None:
         name, scope = self._name(partition), watch_scope_of(coverage(shard, self._instance.kinds, (), self._former))
-        annotations = {**shard_notes(shard), **self._strategy.annotations, REACH: scope.note}
+        annotations = {**shard_annotations(shard), **self._strategy.annotations, WATCH_SCOPE: scope.annotation}
         try:
             held_lease = await self._leases.try_take(name, annotations, partial(self._in_use, shard, partition))
         except ApiError as error:
@@ -111,7 +114,7 @@ class _Competitor:
         """Whether any object may carry the claim of a partition whose Lease is missing."""
 
         async def has_claims(place: tuple[Kind, str | None]) -> bool:
-            claimed = Query(place[0], metadata_only=True).of_part(self._instance.marks.claim, str(partition))
+            claimed = Query(place[0], metadata_only=True).of_part(self._instance.keys.claim, str(partition))
             try:
                 async with asyncio.timeout(self._leases.timing.deadline / 2):
                     found, _ = await self._instance.client.snapshot(claimed, place[1])
@@ -125,7 +128,7 @@ class _Competitor:
         return any(await each(places, has_claims))
 
     async def _balance(self, partitions: list[Partition]) -> None:
-        observed = [self._leases.sightings.get(self._name(partition)) for partition in partitions]
+        observed = [self._leases.observed_leases.get(self._name(partition)) for partition in partitions]
         held = [seen.lease for seen in observed if seen and seen.held(time.monotonic())]
         for lease in self._strategy.to_ask_for(held) if held and len(held) == len(partitions) else ():
             try:

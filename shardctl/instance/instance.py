@@ -14,13 +14,13 @@ from shardctl.kube.events import Recorder
 from shardctl.model.assign import assign
 from shardctl.model.labels import Selector
 from shardctl.model.lease import Timing
-from shardctl.model.names import marks
+from shardctl.model.names import keys_of
 from shardctl.model.namespaces import NOWHERE, Namespaces
 from shardctl.model.objects import Kind
 from shardctl.model.shard import Shard
 from shardctl.ownership.leases import Leases, new_identity, open_leases
 from shardctl.ownership.shards import Shards
-from shardctl.tasks import Pace, TimedSemaphore, Wakers, background, wait
+from shardctl.tasks import Notifier, Pace, TimedSemaphore, background, wait
 from shardctl.telemetry.logs import log
 
 # A slower request gives up its worker, so that a namespace whose writes hang does not take all the workers.
@@ -53,19 +53,17 @@ class Instance:
         self.report = HealthStore(leases.identity, self.review)  # published on every Lease that is held
         self.leases = leases
         self.operator = operator
-        self.marks = marks(operator)
+        self.keys = keys_of(operator)
         self.shard_name = shard_name
         self.kinds = kinds  # the primary ones
         self.settings = settings
         self.former_namespaces = former_namespaces  # what the Shard covered before this process changed it
         self.all_shards = Shards()
         self.shard_changes = 0  # counts the changes to Shards that may assign an object elsewhere
-        self.reviews = Wakers()
+        self.reviews = Notifier()
         self.on_change: Callable[[], None] = lambda: None  # called by `review`, for the workload
         self.cache_group = CacheGroup(client, tasks, log, self.review)
-        self.candidates = Candidates(
-            self.cache_group, shard_name, kinds, self.marks, lambda it: assign(it, self.shards)
-        )
+        self.candidates = Candidates(self.cache_group, shard_name, kinds, self.keys, lambda it: assign(it, self.shards))
         self.workload_caches: list[Cache] = []  # every partition reports it if one of these is refused
         self.claim_workers = TimedSemaphore(settings.workers, _WORKER_SECONDS)
         self.restore_workers = TimedSemaphore(_RESTORES_AT_ONCE, _WORKER_SECONDS)
@@ -89,7 +87,7 @@ class Instance:
 
     def review(self) -> None:
         """Have the Leases and partitions checked again, after a change to a Shard or to the health of a watch."""
-        self.reviews.wake()
+        self.reviews.notify()
         self.on_change()
 
     async def follow_shards(self) -> None:

@@ -23,7 +23,7 @@ class HeldPartition:
         self.me = me
         self.lease = lease
         self.client = instance.client
-        self.marks = instance.marks
+        self.keys = instance.keys
         self.log = instance.log.bind(partition=str(me))
         self.tasks = tasks  # losing the Lease cancels them
         self.report = HealthStore(lease.lease.holder, review)

@@ -16,13 +16,13 @@ from shardctl.instance.partition import HeldPartition
 from shardctl.instance.trigger import Reason
 from shardctl.instance.workload import OpenWorkload, Strategy, Workload
 from shardctl.model.errors import LeaseLost
-from shardctl.model.lease import REACH
+from shardctl.model.lease import WATCH_SCOPE
 from shardctl.model.namespaces import NOWHERE, Namespaces
 from shardctl.model.phases import Phase
 from shardctl.model.shard import Partition, Shard
 from shardctl.model.watch_scope import WatchScope
 from shardctl.ownership.held_lease import HeldLease
-from shardctl.ownership.leases import shard_notes
+from shardctl.ownership.leases import shard_annotations
 from shardctl.tasks import wait
 from shardctl.telemetry import metrics
 
@@ -86,7 +86,7 @@ class PartitionRunner:
         if held_lease.work_left:
             self._log.warning("some work has not ended, so the lease is left to expire", lease=held_lease.lease.name)
             self._leases.let_expire(held_lease)
-        elif releasing or held_lease.writes.can_land:
+        elif releasing or held_lease.writes.may_be_persisted:
             self._log.warning("a write may yet land, so the lease is left to expire", lease=held_lease.lease.name)
             self._leases.let_expire(held_lease)
         elif held_lease.good:
@@ -122,7 +122,7 @@ class PartitionRunner:
         report.set(Cause.FORBIDDEN, WATCHES, [text for cache in watches for text in cache.refusals])
         report.set(Cause.FORBIDDEN, CLAIM, self._claims.refusal_messages)
         if shard:
-            self._lease.note(shard_notes(shard))
+            self._lease.annotate(shard_annotations(shard))
         self._publisher.annotate_problems()
         if self._lease.asked_by and self._strategy.may_yield(self._me):
             self.stop(f"asked by {self._lease.asked_by}")
@@ -134,7 +134,7 @@ class PartitionRunner:
         claims, places, kinds = self._claims, self._partition.owned.places, self._instance.kinds
         wanted = claims.caches.with_unlisted(coverage(shard, kinds, self._releasable(), also))
         needed = watch_scope_of(wanted) | watch_scope_of(coverage(None, kinds, places, NOWHERE))
-        if self._lease.noted(REACH):
+        if self._lease.is_persisted(WATCH_SCOPE):
             self._stored = self._requested
         requested = self._requested | needed
         if self._stored.includes(needed):
@@ -143,7 +143,7 @@ class PartitionRunner:
             claims.cover(shard, wanted)
         if requested != self._requested:
             self._requested = requested
-            self._lease.note({REACH: requested.note})
+            self._lease.annotate({WATCH_SCOPE: requested.annotation})
             self._lease.hurry()
 
     def _releasable(self) -> list[Place]:

@@ -14,7 +14,7 @@ from shardctl.model.names import MANAGED_BY
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces
 from shardctl.model.objects import GroupKind, Kind, StoredObject
 from shardctl.model.shard import SHARD, Scope, Shard
-from shardctl.ownership.leases import require_lease_rights
+from shardctl.ownership.leases import require_lease_permissions
 from shardctl.ownership.shards import read_shard, require_selectable
 from shardctl.tasks import each
 from shardctl.telemetry.logs import log
@@ -95,7 +95,7 @@ async def register(
         require_room_for(_watches(shard, list(kinds), children))
         await _check_fields(client, shard, kinds)
         names = [lease_name(operator, partition) for partition in shard.all_partitions]
-        await each(names, lambda name: require_lease_rights(client, name))
+        await each(names, lambda name: require_lease_permissions(client, name))
         if existing and existing.to_manifest() == shard.to_manifest():
             return NOWHERE
         if await _write(client, shard, obj):

@@ -27,7 +27,7 @@ class Stopper:
 
     def begin(self, owned: OwnedObject, trigger: Trigger) -> None:
         """The object comes back to the claim controller when it is `STOPPED`."""
-        self._owned.advance(owned, Event.DUE_ELSEWHERE)
+        self._owned.advance(owned, Event.ASSIGNED_ELSEWHERE)
         self._start(owned, trigger)
 
     def drop(self, owned: OwnedObject, trigger: Trigger) -> None:
@@ -38,7 +38,7 @@ class Stopper:
 
     def recall(self, owned: OwnedObject, trigger: Trigger) -> None:
         """Serve a stopped object again, as it is assigned here after all."""
-        self._owned.advance(owned, Event.DUE_HERE)
+        self._owned.advance(owned, Event.ASSIGNED_HERE)
         self._workload.serve(owned, trigger, None)
 
     async def drain(self) -> None:
@@ -47,7 +47,7 @@ class Stopper:
         patience = self._partition.instance.settings.drain_timeout
         deadline = time.monotonic() + patience
         for owned in self._owned:
-            self._owned.advance(owned, Event.DUE_ELSEWHERE)
+            self._owned.advance(owned, Event.ASSIGNED_ELSEWHERE)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(patience):
                 for owned in self._owned:

@@ -12,7 +12,7 @@ from shardctl.model.lease import GATEWAY, Lease, lease_to_ask_for
 from shardctl.model.namespaces import Namespaces
 from shardctl.model.objects import StoredObject
 from shardctl.model.shard import Partition
-from shardctl.ownership.held_lease import Notes
+from shardctl.ownership.held_lease import Annotations
 from shardctl.ownership.leases import Leases
 
 
@@ -59,7 +59,7 @@ OpenWorkload = Callable[[HeldPartition], Workload]
 class Strategy:
     """Hooks move from replica to replica at little cost, so by default an instance takes whatever it can."""
 
-    annotations: ClassVar[Notes] = {GATEWAY: None}  # written as a Lease is taken
+    annotations: ClassVar[Annotations] = {GATEWAY: None}  # written as a Lease is taken
 
     def __init__(self, leases: Leases) -> None:
         self._leases = leases

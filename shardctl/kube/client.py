@@ -15,11 +15,11 @@ import msgspec
 from shardctl.kube.credentials import Source
 from shardctl.kube.discovery import Discovery, group_path
 from shardctl.kube.encoding import as_json, as_yaml
+from shardctl.kube.exchange import Guard
 from shardctl.kube.joint_lists import JointLists, Snapshot
 from shardctl.kube.restore_detector import RestoreDetector
 from shardctl.kube.store import Deletions
-from shardctl.kube.transport import CUT_SHORT, Request, Transport, garbled
-from shardctl.kube.wire import Guard
+from shardctl.kube.transport import CUT_SHORT, Request, Transport, undecodable_response
 from shardctl.kube.writes import InFlightWrites
 from shardctl.model import decoding
 from shardctl.model.errors import ApiError, BadInput
@@ -81,7 +81,7 @@ class Client:
     def __init__(self, transport: Transport, manager: str) -> None:
         self.transport = transport
         self.discovery = Discovery(transport)
-        self.history = RestoreDetector()
+        self.restore_detector = RestoreDetector()
         self.deletions = Deletions()
         # With field validation, the server parses each body twice to make warnings that nobody reads. It validates an
         # apply in any case.
@@ -311,13 +311,13 @@ class Client:
     ) -> tuple[list[StoredObject], _ListMeta]:
         request = query.request("list", namespace, limit=limit, **{"continue": token})
         request.divisible = limit > 1
-        async with self._lists.turn():
+        async with self._lists.hold():
             body = await self.transport.send(request)
         try:
             page = decoding.decode(_PAGE, body, levels=2)
             return [StoredObject.decode(query.kind, bytes(item)) for item in page.items or ()], page.metadata
         except msgspec.DecodeError as error:
-            raise garbled(request, error) from None
+            raise undecodable_response(request, error) from None
 
     async def _object(self, kind: Kind, request: Request) -> StoredObject:
         if self._guards and request.method != "GET":
@@ -326,7 +326,7 @@ class Client:
         try:
             return StoredObject.decode(kind, await self.transport.send(request))
         except msgspec.DecodeError as error:
-            raise garbled(request, error) from None
+            raise undecodable_response(request, error) from None
 
     async def _patch(
         self, kind: Kind, key: Key, below: str, options: str, format: str, body: bytes, guard: Guard | None

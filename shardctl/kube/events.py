@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from cachetools import LRUCache
 
 from shardctl.kube.client import Client
-from shardctl.kube.wire import Guard
+from shardctl.kube.exchange import Guard
 from shardctl.model.conditions import timestamp
 from shardctl.model.errors import ApiError
 from shardctl.model.failure_event import EVENT, MAX_EVENT_MESSAGE, event_namespace, involved

@@ -17,7 +17,7 @@ class RestoreDetector:
         self._on_confirmed: set[Listener] = set()
         self._checks: set[Check] = set()
 
-    def on_doubt(self, listener: Listener) -> contextlib.AbstractContextManager[None]:
+    def on_restore_suspected(self, listener: Listener) -> contextlib.AbstractContextManager[None]:
         return _listening(self._on_suspected, listener)
 
     def on_restore_confirmed(self, listener: Listener) -> contextlib.AbstractContextManager[None]:

@@ -220,7 +220,7 @@ class Deletions:
     def record(self, kind: Kind, key: Key) -> None:
         self._successors[kind.group_kind, key] = set()
 
-    def cast_doubt_on(self, cached: StoredObject) -> bool:
+    def may_be_deleted(self, cached: StoredObject) -> bool:
         """Whether this cached copy may predate a deletion, so that the object must be read from the API server."""
         successors = self._successors.get((cached.kind.group_kind, cached.key))
         return successors is not None and cached.meta.uid not in successors

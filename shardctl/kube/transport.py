@@ -14,8 +14,8 @@ import tenacity
 from prometheus_client import Counter
 
 from shardctl.kube.credentials import Access, Source
+from shardctl.kube.exchange import NO_RESPONSE, ApiResponse, Guard, Headers, Sender, open_session
 from shardctl.kube.sockets import Streams, shortage
-from shardctl.kube.wire import NO_ANSWER, ApiResponse, Guard, Headers, Wire, open_session
 from shardctl.kube.writes import InFlightWrites
 from shardctl.model.errors import ApiError, ShardctlError, StatusCause
 from shardctl.telemetry import metrics
@@ -69,7 +69,7 @@ class Transport:
 
     @property
     def access(self) -> Access:
-        return self._wire.access
+        return self._sender.access
 
     async def aclose(self) -> None:
         await self._session.close()
@@ -111,7 +111,7 @@ class Transport:
                             body = await response.read()
                             raise refusal(request, response.status, body, response.headers.get("Retry-After"))
                         yield response
-        except NO_ANSWER as error:
+        except NO_RESPONSE as error:
             raise self._no_response(request, error) from None
 
     @contextlib.asynccontextmanager
@@ -120,9 +120,9 @@ class Transport:
         await self._keep_fresh()
         headers = [*headers, ("User-Agent", request.agent)]
         try:
-            async with self._wire.upgraded(request.method, request.path, headers, request.guard, reader):
+            async with self._sender.upgraded(request.method, request.path, headers, request.guard, reader):
                 yield
-        except NO_ANSWER as error:
+        except NO_RESPONSE as error:
             raise self._no_response(request, error) from None
 
     async def _send(self, request: Request) -> bytes:
@@ -137,7 +137,7 @@ class Transport:
                 response = await self._open(request, guard, limit, self._timeout)
                 body = await (self._read(request, response, limit) if request.method == "GET" else response.read())
                 return ApiResponse(response.status, response.headers, body)
-        except NO_ANSWER as error:
+        except NO_RESPONSE as error:
             raise self._no_response(request, error) from None
 
     async def _read(self, request: Request, response: aiohttp.ClientResponse, limit: asyncio.Timeout) -> bytes:
@@ -148,7 +148,7 @@ class Transport:
                 while not response.content.at_eof():
                     limit.reschedule(loop.time() + self._timeout)
                     chunks.append(await response.content.readany())
-        except NO_ANSWER as error:
+        except NO_RESPONSE as error:
             raise self._no_response(request, error, CUT_SHORT) from None
         return b"".join(chunks)
 
@@ -157,7 +157,7 @@ class Transport:
     ) -> aiohttp.ClientResponse:
         """The timeout `limit` starts only once the credentials are loaded, because an exec plugin can be slow."""
         await self._keep_fresh()
-        wire = self._list_wire if request.verb == "list" else self._wire
+        wire = self._list_sender if request.verb == "list" else self._sender
         limit.reschedule(seconds and asyncio.get_running_loop().time() + seconds)
         headers = (("Accept", request.accept), ("Content-Type", request.content_type), ("User-Agent", request.agent))
         response = await wire.exchange(request.method, request.path, headers, request.body, guard)
@@ -194,7 +194,7 @@ class Transport:
             self._use(dataclasses.replace(fresh, tls=tls, namespace=stale.namespace))
 
     def _use(self, access: Access) -> None:
-        self._wire, self._list_wire = Wire(self._session, access), Wire(self._list_session, access)
+        self._sender, self._list_sender = Sender(self._session, access), Sender(self._list_session, access)
 
     def _no_response(self, request: Request, error: BaseException, reason: str = "NoAnswer") -> ApiError:
         _counter("<error>", request.method, self.access.server).inc()
@@ -258,7 +258,7 @@ def refusal(request: Request, code: int | None, body: bytes, retry_after: str | 
     return ApiError(code, status.reason, f"Cannot {request}: {message}.{remedy}", pause, causes, public)
 
 
-def garbled(request: Request, error: msgspec.DecodeError) -> ApiError:
+def undecodable_response(request: Request, error: msgspec.DecodeError) -> ApiError:
     """The error for a successful response whose body cannot be decoded. A write may have been persisted."""
     return ApiError(
         502,

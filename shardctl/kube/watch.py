@@ -13,7 +13,7 @@ import msgspec
 import tenacity
 
 from shardctl.kube.client import Client, Query
-from shardctl.kube.transport import Request, as_the_server_asks, garbled, refusal
+from shardctl.kube.transport import Request, as_the_server_asks, refusal, undecodable_response
 from shardctl.model import decoding
 from shardctl.model.errors import ApiError
 from shardctl.model.objects import StoredObject
@@ -61,7 +61,7 @@ class ListWatch:
         while True:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(None) as timeout:
-                    with self._client.history.on_doubt(partial(_expire, timeout)):
+                    with self._client.restore_detector.on_restore_suspected(partial(_expire, timeout)):
                         await self._keep_watching()
             self._version = None
 
@@ -75,10 +75,10 @@ class ListWatch:
         resumed = self._version is not None
         try:
             if self._disconnected_at:
-                await self._client.history.checked_since(self._disconnected_at)
+                await self._client.restore_detector.checked_since(self._disconnected_at)
             if self._disconnected_at and self._version and await self._is_ahead(self._version):
                 self._version = None
-                self._client.history.restore_confirmed()
+                self._client.restore_detector.restore_confirmed()
             if self._version is None:
                 objects, self._version = await self._client.snapshot(self._query, self._namespace)
                 if objects:
@@ -139,7 +139,7 @@ class ListWatch:
                 raise refusal(request, None, bytes(event.object))
             obj = StoredObject.decode(self._query.kind, bytes(event.object))
         except msgspec.DecodeError as error:
-            raise garbled(request, error) from None
+            raise undecodable_response(request, error) from None
         self._version = obj.meta.resource_version
         if event.type != "BOOKMARK":
             self._check_scope(obj)

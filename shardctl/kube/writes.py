@@ -7,7 +7,7 @@ import asyncio
 import time
 from collections.abc import Callable, Coroutine
 
-from shardctl.kube.wire import ApiResponse, Guard
+from shardctl.kube.exchange import ApiResponse, Guard
 
 
 class InFlightWrites:
@@ -44,12 +44,12 @@ class InFlightWrites:
         return bool(self._pending)
 
     @property
-    def on_their_way(self) -> tuple[asyncio.Task[ApiResponse], ...]:
+    def pending_tasks(self) -> tuple[asyncio.Task[ApiResponse], ...]:
         """The writes that are waiting for a response. Each task returns its response."""
         return self._pending
 
     @property
-    def can_land(self) -> bool:
+    def may_be_persisted(self) -> bool:
         return bool(self._pending or self.in_doubt)
 
     async def answered(self) -> None:
@@ -59,7 +59,7 @@ class InFlightWrites:
 
     async def settled(self) -> None:
         """Wait until no write can still be persisted."""
-        while self.can_land:
+        while self.may_be_persisted:
             await self.answered()
             await asyncio.sleep(self.in_doubt)
 

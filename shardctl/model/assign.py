@@ -49,13 +49,13 @@ def rank(shard: Shard) -> tuple[int, str, str]:
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    due: Partition | None
+    assigned: Partition | None
     overlap: tuple[str, ...] = ()  # the shards that match at the winner's priority, and lose
     unmanaged: str | None = None  # the winner, if it is unmanaged. The object is then assigned to no partition
 
     @property
     def winner(self) -> str | None:
-        return self.due.shard if self.due else self.unmanaged
+        return self.assigned.shard if self.assigned else self.unmanaged
 
 
 def judge(obj: StoredObject, shards: Iterable[Shard]) -> Verdict:
@@ -76,7 +76,7 @@ def contend(one: Shard, other: Shard) -> bool:
 
 
 def assign(obj: StoredObject, shards: Iterable[Shard]) -> Partition | None:
-    return judge(obj, shards).due
+    return judge(obj, shards).assigned
 
 
 def partition_of_namespace(shard: Shard, namespace: str) -> Partition | None:

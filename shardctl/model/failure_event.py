@@ -10,7 +10,7 @@ EVENT = Kind("v1", "Event", "events")
 MAX_EVENT_MESSAGE = 1024
 HOOK_FAILING = "HookFailing"
 CLAIM_FAILING = "ClaimFailing"
-MENDED = "Mended"
+RECOVERED = "Mended"
 
 
 def event_namespace(obj: StoredObject) -> str:
@@ -45,7 +45,7 @@ class FailureEvent:
             "kind": EVENT.name,
             "metadata": {"namespace": event_namespace(obj), "name": name},
             "involvedObject": involved(obj),
-            "type": "Normal" if self.reason == MENDED else "Warning",
+            "type": "Normal" if self.reason == RECOVERED else "Warning",
             "reason": self.reason,
             "message": self.message[:MAX_EVENT_MESSAGE],
             "count": self.count,

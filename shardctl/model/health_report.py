@@ -57,5 +57,5 @@ class HealthReport(msgspec.Struct, frozen=True, omit_defaults=True):
             return cls()
 
     @property
-    def note(self) -> str | None:
+    def annotation(self) -> str | None:
         return msgspec.json.encode(self).decode() if self != HealthReport() else None

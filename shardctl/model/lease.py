@@ -28,13 +28,13 @@ KINDS = "shardctl.io/kinds"
 DRAIN_SECONDS = "shardctl.io/drain-seconds"
 # The next annotations describe one holder. They count only in the term that NOTED_IN names, because 0.1.0 did not clear
 # them when it took a Lease.
-REACH = "shardctl.io/reach"
+WATCH_SCOPE = "shardctl.io/reach"
 VERSION = "shardctl.io/version"
 TOO_DEEP = "shardctl.io/too-deep"  # objects, one to a line
-BULLETIN = "shardctl.io/bulletin"
+HEALTH_REPORT = "shardctl.io/bulletin"
 BLOCKED = "shardctl.io/blocked-since"  # when the holder's event loop last ran
 POD = "shardctl.io/pod"
-NOTED_IN = "shardctl.io/noted-in"
+ANNOTATED_IN_TERM = "shardctl.io/noted-in"
 # Gateways write these. model/gateway.py has their formats.
 GATEWAY = "shardctl.io/gateway"
 GATEWAY_PROBLEMS = "shardctl.io/gateway-problems"
@@ -44,7 +44,7 @@ RESERVED = "shardctl.io/reserved"
 # Nobody renews such a Lease.
 UNKNOWN_HOLDER = "shardctl/unknown"
 # The prefix of the identity of a holder that serves no objects: the coordinator, or a command.
-CARETAKER = "shardctl/"
+NON_INSTANCE_PREFIX = "shardctl/"
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,13 +72,13 @@ def parse_lease_name(name: str) -> tuple[str, Partition] | None:
     return (operator, partition) if partition else None
 
 
-def is_caretaker(holder: str) -> bool:
-    return holder.startswith(CARETAKER)
+def is_coordinator_or_command(holder: str) -> bool:
+    return holder.startswith(NON_INSTANCE_PREFIX)
 
 
 def holder_pod(holder: str) -> str | None:
     """The name of a holder's pod, or of its host if it is in no pod. None if the identity is not in our format."""
-    found = re.fullmatch(r"(.+)_\d+_[0-9a-f]{4}", holder.removeprefix(CARETAKER))
+    found = re.fullmatch(r"(.+)_\d+_[0-9a-f]{4}", holder.removeprefix(NON_INSTANCE_PREFIX))
     return found[1] if found else None
 
 
@@ -96,7 +96,7 @@ class Pod(NamedTuple):
         return cls(*parts) if named and len(parts) == 2 else None
 
     @property
-    def note(self) -> str:
+    def annotation(self) -> str:
         return "/".join(self)
 
     @property
@@ -124,7 +124,7 @@ class Lease:
     duration: float
     term: int
     renewed: datetime | None
-    notes: Mapping[str, str]
+    annotations: Mapping[str, str]
     written: datetime | None = None  # when it last changed, by the API server's clock
 
     @classmethod
@@ -143,40 +143,40 @@ class Lease:
         )
 
     @property
-    def pulse(self) -> object:
+    def heartbeat(self) -> object:
         """A value that changes when the Lease is renewed or taken, and not when it is only annotated."""
         return self.uid, self.holder, self.term, self.renewed
 
     @property
     def asked_by(self) -> str:
-        return self.notes.get(ASKED_BY, "")
+        return self.annotations.get(ASKED_BY, "")
 
     @property
     def problems(self) -> list[str]:
-        return self.notes.get(PROBLEMS, "").splitlines()
+        return self.annotations.get(PROBLEMS, "").splitlines()
 
     @property
     def kinds(self) -> list[GroupKind]:
-        names = (name.partition(".") for name in self.notes.get(KINDS, "").split())
+        names = (name.partition(".") for name in self.annotations.get(KINDS, "").split())
         return [GroupKind(group, kind) for kind, _, group in names]
 
     @property
     def drain_seconds(self) -> int | None:
-        text = self.notes.get(DRAIN_SECONDS, "")
+        text = self.annotations.get(DRAIN_SECONDS, "")
         return int(text) if text.isdecimal() and len(text) < 6 else None
 
     @property
-    def release(self) -> str | None:
+    def shardctl_version(self) -> str | None:
         """The version of shardctl that last took the Lease. None if it is not recorded, as 0.1.0 left it."""
         return self._holder_annotation(VERSION)
 
     @property
-    def reach(self) -> WatchScope | None:
+    def watch_scope(self) -> WatchScope | None:
         """The kinds and namespaces in which the last holder may be working. None means all.
 
         The coordinator, a command and the placeholder holder record no scope, and neither did 0.1.0.
         """
-        note = self._holder_annotation(REACH)
+        note = self._holder_annotation(WATCH_SCOPE)
         return WatchScope.parse(note) if note else None
 
     @property
@@ -185,13 +185,13 @@ class Lease:
         return (self._holder_annotation(TOO_DEEP) or "").splitlines()
 
     @property
-    def bulletin(self) -> HealthReport:
-        return HealthReport.parse(self._holder_annotation(BULLETIN))
+    def health_report(self) -> HealthReport:
+        return HealthReport.parse(self._holder_annotation(HEALTH_REPORT))
 
     @property
     def gateway_record(self) -> Record | None:
         """None if no gateway has held the Lease."""
-        return parse_annotation(self.notes.get(GATEWAY), Record)
+        return parse_annotation(self.annotations.get(GATEWAY), Record)
 
     @property
     def gateway_problems(self) -> GatewayProblems:
@@ -214,7 +214,7 @@ class Lease:
         return pod if pod and pod.name == holder_pod(self.holder) else None
 
     def _holder_annotation(self, key: str) -> str | None:
-        return self.notes.get(key) if self.notes.get(NOTED_IN) == str(self.term) else None
+        return self.annotations.get(key) if self.annotations.get(ANNOTATED_IN_TERM) == str(self.term) else None
 
     def looks_held(self, now: datetime) -> bool:
         """A guess that compares two machines' clocks. Use it for reports, and never to decide on taking the Lease."""
@@ -230,7 +230,7 @@ class ObservedLease:
 
     @classmethod
     def after(cls, earlier: "ObservedLease | None", lease: Lease, now: float) -> "ObservedLease":
-        return cls(lease, earlier.since if earlier and earlier.lease.pulse == lease.pulse else now)
+        return cls(lease, earlier.since if earlier and earlier.lease.heartbeat == lease.heartbeat else now)
 
     @property
     def expires(self) -> float:
@@ -241,7 +241,7 @@ class ObservedLease:
 
     def reservation(self, now: float) -> Reservation | None:
         """The reservation of a free Lease, for as long as it lasts."""
-        found = None if self.lease.holder else parse_annotation(self.lease.notes.get(RESERVED), Reservation)
+        found = None if self.lease.holder else parse_annotation(self.lease.annotations.get(RESERVED), Reservation)
         return found if found and now < self.since + found.seconds else None
 
     def open_to(self, me: str, now: float) -> bool:
@@ -257,7 +257,7 @@ def lease_to_ask_for(me: str, leases: list[Lease]) -> Lease | None:
     if any(lease.asked_by == me for lease in leases):
         return None
     shares = Counter(lease.asked_by or lease.holder for lease in leases)
-    spare = [lease for lease in leases if not lease.asked_by and not is_caretaker(lease.holder)]
+    spare = [lease for lease in leases if not lease.asked_by and not is_coordinator_or_command(lease.holder)]
     if blocked := next((lease for lease in spare if lease.stays_blocked and lease.holder != me), None):
         return blocked
     richest = max(spare, key=lambda lease: (shares[lease.holder], lease.name), default=None)

@@ -6,13 +6,13 @@ from typing import Any
 import msgspec
 
 from shardctl.model.errors import BadInput
-from shardctl.model.names import Marks
+from shardctl.model.names import MetadataKeys
 from shardctl.model.objects import Json, Kind, Meta, Owner, StoredObject
 
 _SET_BY_THE_SERVER = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
 
 
-def cleaned(kind: Kind, namespace: str, manifest: Json, marks: Marks) -> Json:
+def cleaned(kind: Kind, namespace: str, manifest: Json, keys: MetadataKeys) -> Json:
     """The manifest without the fields that the server or shardctl sets. Its digest is part of the stored format."""
     metadata = {key: value for key, value in manifest["metadata"].items() if key not in _SET_BY_THE_SERVER}
     metadata.pop("namespace", None)
@@ -20,7 +20,7 @@ def cleaned(kind: Kind, namespace: str, manifest: Json, marks: Marks) -> Json:
         metadata["namespace"] = namespace
     for part in ("labels", "annotations"):
         if metadata.get(part):
-            own = f"{marks.prefix}/"
+            own = f"{keys.prefix}/"
             metadata[part] = {key: value for key, value in metadata[part].items() if not key.startswith(own)}
     wanted = {**manifest, "metadata": metadata}
     if kind.resource == "secrets" and (text := wanted.pop("stringData", None)):

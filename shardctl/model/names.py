@@ -33,30 +33,30 @@ def check_name(what: str, name: str, limit: int = 63) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class Marks:
+class MetadataKeys:
     """The label, annotation and finalizer names that one operator writes on objects."""
 
     prefix: str  # also the operator's field manager
     claim: str
     finalizer: str
-    restamp: str
+    release_marker: str
     drain_seconds: str
     partition: str
     parent: str
     applied: str
     kinds: str
     seal: str
-    let_go: str
+    orphaned: str
     propagation: str
 
 
 @cache
-def marks(operator: str) -> Marks:
+def keys_of(operator: str) -> MetadataKeys:
     prefix = f"{operator}.shardctl.io"
     names = ("owner", "finalizer", "restamp", "drain-seconds", "partition", "parent", "applied", "kinds")
-    return Marks(prefix, *(f"{prefix}/{name}" for name in (*names, "seal", "let-go", "propagation")))
+    return MetadataKeys(prefix, *(f"{prefix}/{name}" for name in (*names, "seal", "let-go", "propagation")))
 
 
-def without_marks(labels: dict[str, str]) -> dict[str, str]:
+def without_operator_labels(labels: dict[str, str]) -> dict[str, str]:
     """The labels that shardctl has not written, for any operator."""
     return {key: value for key, value in labels.items() if not _ANY_OPERATOR_LABEL.fullmatch(key)}

@@ -30,10 +30,10 @@ _WRITING = (Phase.SERVING, Phase.STOPPING)
 class Event(Enum):
     NOT_CLAIMED = auto()  # the claim has not been persisted, and will not be
     SEEN = auto()  # the watch shows the object with our claim
-    SEEN_UNNOTED = auto()  # the same, but the coordinator may be removing that claim. See `HeldLease.trusted`
+    SEEN_UNTRUSTED = auto()  # the same, but the coordinator may be removing that claim. See `HeldLease.trusted`
     UNSEEN = auto()  # the watch has dropped the object, and its claim is not being restored
-    DUE_ELSEWHERE = auto()  # the object is assigned elsewhere, or the partition is being drained
-    DUE_HERE = auto()
+    ASSIGNED_ELSEWHERE = auto()  # the object is assigned elsewhere, or the partition is being drained
+    ASSIGNED_HERE = auto()
     WORK_ENDED = auto()
     WRITES_SETTLED = auto()
     RELEASE_SENT = auto()
@@ -44,15 +44,15 @@ class Event(Enum):
 _NEXT = {
     (Phase.CLAIMING, Event.NOT_CLAIMED): Phase.GONE,
     (Phase.CLAIMING, Event.SEEN): Phase.SERVING,
-    (Phase.CLAIMING, Event.SEEN_UNNOTED): Phase.RELEASING,
-    (Phase.SERVING, Event.DUE_ELSEWHERE): Phase.STOPPING,
+    (Phase.CLAIMING, Event.SEEN_UNTRUSTED): Phase.RELEASING,
+    (Phase.SERVING, Event.ASSIGNED_ELSEWHERE): Phase.STOPPING,
     (Phase.SERVING, Event.UNSEEN): Phase.DROPPED,
-    (Phase.STOPPING, Event.DUE_HERE): Phase.SERVING,
+    (Phase.STOPPING, Event.ASSIGNED_HERE): Phase.SERVING,
     (Phase.STOPPING, Event.WORK_ENDED): Phase.SETTLING,
     (Phase.STOPPING, Event.UNSEEN): Phase.DROPPED,
     (Phase.SETTLING, Event.WRITES_SETTLED): Phase.STOPPED,
     (Phase.SETTLING, Event.UNSEEN): Phase.DROPPED,
-    (Phase.STOPPED, Event.DUE_HERE): Phase.SERVING,
+    (Phase.STOPPED, Event.ASSIGNED_HERE): Phase.SERVING,
     (Phase.STOPPED, Event.RELEASE_SENT): Phase.RELEASING,
     (Phase.STOPPED, Event.UNSEEN): Phase.GONE,
     (Phase.RELEASING, Event.RELEASE_REFUSED): Phase.STOPPED,

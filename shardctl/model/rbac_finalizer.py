@@ -12,14 +12,14 @@ ROLE_KINDS = (
     Kind("rbac.authorization.k8s.io/v1", "Role", "roles"),
     Kind("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings"),
 )
-KEEPING = "shardctl.io/rights"
+RBAC_FINALIZER = "shardctl.io/rights"
 # These two labels name the shard that a Role or RoleBinding is for. A Shard's full name is too long for one label.
 OPERATOR = "shardctl.io/operator"
 SHARD = "shardctl.io/shard"
 
 
 def is_kept(role: StoredObject) -> bool:
-    return KEEPING in role.meta.finalizers
+    return RBAC_FINALIZER in role.meta.finalizers
 
 
 def kept_for(role: StoredObject, shards: Mapping[str, Mapping[str, Shard]]) -> Shard | None:
@@ -35,4 +35,4 @@ def finalizer_patch(*, kept: bool) -> Json:
     It has no resourceVersion, because the API server treats a stale one as an attempt at privilege escalation, and
     returns 403 instead of 409.
     """
-    return {"metadata": {"finalizers" if kept else "$deleteFromPrimitiveList/finalizers": [KEEPING]}}
+    return {"metadata": {"finalizers" if kept else "$deleteFromPrimitiveList/finalizers": [RBAC_FINALIZER]}}

@@ -13,7 +13,7 @@ from msgspec import inspect
 from shardctl.model.errors import BadInput
 from shardctl.model.fields import FieldSelector
 from shardctl.model.labels import LabelSelector, Selector
-from shardctl.model.names import MAX_PARTITIONS, MAX_SHARD_NAME, check_name, marks
+from shardctl.model.names import MAX_PARTITIONS, MAX_SHARD_NAME, check_name, keys_of
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces, SomeNamespaces
 from shardctl.model.objects import GroupKind, Json, Kind, StoredObject
 
@@ -86,7 +86,7 @@ class Shard:
         check_name("operator", self.operator)
         check_name("shard", self.name, MAX_SHARD_NAME)
         selectors = {kind: self.scope.selector & own for kind, own in self.kinds.items()}
-        claim = marks(self.operator).claim
+        claim = keys_of(self.operator).claim
         if any(each.key == claim for selector in selectors.values() for each in selector.requirements):
             raise BadInput(f"A shard cannot select on {claim}, which shardctl writes. Select on a label of your own.")
         object.__setattr__(self, "selectors", selectors)
@@ -152,7 +152,7 @@ class Shard:
 
 def drain_seconds(obj: StoredObject, operator: str) -> int:
     """How long an object that is draining from an external shard must wait."""
-    text = obj.meta.annotations.get(marks(operator).drain_seconds, "")
+    text = obj.meta.annotations.get(keys_of(operator).drain_seconds, "")
     return int(text) if text.isdecimal() and len(text) < 6 else _DRAIN_SECONDS
 
 

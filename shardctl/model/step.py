@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from shardctl.model.assign import assign
-from shardctl.model.names import PAUSED, Marks
+from shardctl.model.names import PAUSED, MetadataKeys
 from shardctl.model.objects import StoredObject
 from shardctl.model.shard import Partition, Shard
 
@@ -36,24 +36,24 @@ class HandOver:
 
 @dataclass(frozen=True, slots=True)
 class Skip:
-    due: Partition | None
+    assigned: Partition | None
 
 
 Step = Claim | Reconcile | Finalize | Pause | HandOver | Skip
 
 
 def next_step(
-    obj: StoredObject, me: Partition, shards: Iterable[Shard], marks: Marks, *, leaving: bool = False
+    obj: StoredObject, me: Partition, shards: Iterable[Shard], keys: MetadataKeys, *, leaving: bool = False
 ) -> Step:
     """`leaving` means that a release has been sent. It may still be persisted, so the handover must go on."""
-    due = assign(obj, shards)
-    claim = obj.meta.labels.get(marks.claim)
+    assigned = assign(obj, shards)
+    claim = obj.meta.labels.get(keys.claim)
     if claim is None:
-        return Claim() if due == me else Skip(due)
+        return Claim() if assigned == me else Skip(assigned)
     if claim != str(me):
-        return Skip(due)
-    if leaving or due != me:
-        return HandOver(due)
+        return Skip(assigned)
+    if leaving or assigned != me:
+        return HandOver(assigned)
     if obj.meta.deletion_timestamp:
         return Finalize()
     return Pause() if is_paused(obj) else Reconcile()

@@ -10,7 +10,7 @@ import msgspec
 
 from shardctl.model import decoding
 from shardctl.model.conditions import read_timestamp
-from shardctl.model.names import Marks
+from shardctl.model.names import MetadataKeys
 from shardctl.model.objects import StoredObject
 
 # Claiming an object adds this prefix to the marker's value, so that the marker no longer says that it is released.
@@ -40,14 +40,14 @@ def write_times(obj: StoredObject) -> list[datetime]:
     return [time for entry in entries if (time := read_timestamp(entry.time))]
 
 
-def has_release_marker(obj: StoredObject, marks: Marks) -> bool:
+def has_release_marker(obj: StoredObject, keys: MetadataKeys) -> bool:
     """Whether the object was released, and has not been claimed since."""
-    return not obj.meta.annotations.get(marks.restamp, CLAIMED).startswith(CLAIMED)
+    return not obj.meta.annotations.get(keys.release_marker, CLAIMED).startswith(CLAIMED)
 
 
-def marked_children(obj: StoredObject, marks: Marks) -> str | None:
+def marked_children(obj: StoredObject, keys: MetadataKeys) -> str | None:
     """The marker's value as the release wrote it."""
-    marker = obj.meta.annotations.get(marks.restamp)
+    marker = obj.meta.annotations.get(keys.release_marker)
     return marker and marker.removeprefix(CLAIMED)
 
 

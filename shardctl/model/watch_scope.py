@@ -50,7 +50,7 @@ class WatchScope:
         return cls(frozenset(note.kinds), EVERYWHERE if names is None else SomeNamespaces(frozenset(names)))
 
     @property
-    def note(self) -> str:
+    def annotation(self) -> str:
         names = sorted(self.namespaces.names) if isinstance(self.namespaces, SomeNamespaces) else None
         if names and sum(map(len, names)) + 3 * len(names) > _MAX_ANNOTATION_BYTES:
             names = None

@@ -10,9 +10,9 @@ purpose, and which children to relabel.
 from collections.abc import Sequence
 
 from shardctl.kube.client import Client
-from shardctl.kube.wire import Guard
+from shardctl.kube.exchange import Guard
 from shardctl.model.errors import ApiError
-from shardctl.model.names import DRAINING, Marks
+from shardctl.model.names import DRAINING, MetadataKeys
 from shardctl.model.objects import Json, StoredObject
 from shardctl.model.shard import Partition
 from shardctl.model.stripped_claims import CLAIMED, has_release_marker, marked_children
@@ -39,43 +39,43 @@ class Undone(ApiError):
 async def claim(
     client: Client,
     obj: StoredObject,
-    marks: Marks,
+    keys: MetadataKeys,
     partition: Partition,
     guard: Guard,
     finalizers: Sequence[str] | None = None,
     annotations: dict[str, str] | None = None,
 ) -> StoredObject | None:
     """Add the claim, and set the finalizers if they are given. None means that the object has changed."""
-    metadata: Json = {"labels": {marks.claim: str(partition)}}
+    metadata: Json = {"labels": {keys.claim: str(partition)}}
     if annotations:
         metadata["annotations"] = annotations
     if finalizers is not None:
         metadata["finalizers"] = finalizers
-    if not has_release_marker(obj, marks):
-        return _require_claim(await edit_metadata(client, obj, metadata, guard), marks, str(partition))
-    marker = CLAIMED + obj.meta.annotations[marks.restamp]
-    return _require_claim(await _edit_with_marker(client, obj, metadata, marks, marker, guard), marks, str(partition))
+    if not has_release_marker(obj, keys):
+        return _require_claim(await edit_metadata(client, obj, metadata, guard), keys, str(partition))
+    marker = CLAIMED + obj.meta.annotations[keys.release_marker]
+    return _require_claim(await _edit_with_marker(client, obj, metadata, keys, marker, guard), keys, str(partition))
 
 
-async def restore(client: Client, live: StoredObject, last: StoredObject, marks: Marks, guard: Guard) -> bool:
+async def restore(client: Client, live: StoredObject, last: StoredObject, keys: MetadataKeys, guard: Guard) -> bool:
     """Restore the claim that `last` had, with its finalizer and annotations. False means that `live` has changed.
 
     The patch tests the metadata that it writes. It does not test the resourceVersion, because a running hook may change
     that faster than we can retry.
     """
-    meta, partition = live.meta, last.meta.labels[marks.claim]
-    ours = (marks.restamp, marks.kinds, marks.propagation)
+    meta, partition = live.meta, last.meta.labels[keys.claim]
+    ours = (keys.release_marker, keys.kinds, keys.propagation)
     annotations = {key: value for key, value in last.meta.annotations.items() if key in ours} | meta.annotations
-    if marks.restamp in annotations:
-        annotations[marks.restamp] = CLAIMED + annotations[marks.restamp].removeprefix(CLAIMED)
+    if keys.release_marker in annotations:
+        annotations[keys.release_marker] = CLAIMED + annotations[keys.release_marker].removeprefix(CLAIMED)
     finalizers = list(meta.finalizers)
-    if marks.finalizer in last.meta.finalizers and marks.finalizer not in finalizers and not meta.deletion_timestamp:
-        finalizers.append(marks.finalizer)
-    wanted = {"labels": meta.labels | {marks.claim: partition}, "annotations": annotations, "finalizers": finalizers}
+    if keys.finalizer in last.meta.finalizers and keys.finalizer not in finalizers and not meta.deletion_timestamp:
+        finalizers.append(keys.finalizer)
+    wanted = {"labels": meta.labels | {keys.claim: partition}, "annotations": annotations, "finalizers": finalizers}
     patch = [{"op": "test", "path": f"/metadata/{key}", "value": value} for key, value in _tested(live).items()]
     patch += [{"op": "add", "path": f"/metadata/{key}", "value": value} for key, value in wanted.items()]
     try:
-        _require_claim(await client.patch(live.kind, live.key, patch, guard), marks, partition)
+        _require_claim(await client.patch(live.kind, live.key, patch, guard), keys, partition)
     except ApiError as error:
         if error.status not in (404, 409, 422):
             raise
@@ -87,21 +87,19 @@ async def restore(client: Client, live: StoredObject, last: StoredObject, marks:
 
 
 async def release(
-    client: Client, obj: StoredObject, marks: Marks, guard: Guard, children: str = CHILDREN_UNKNOWN
+    client: Client, obj: StoredObject, keys: MetadataKeys, guard: Guard, children: str = CHILDREN_UNKNOWN
 ) -> bool:
     """Remove the claim and leave the marker. False means that the object has changed."""
     # An earlier marker that is still there lists children that have not been relabeled, which our list may not include.
-    marker = children if marked_children(obj, marks) in (None, children) else CHILDREN_UNKNOWN
-    unclaimed = {"labels": {marks.claim: None}, "annotations": {marks.drain_seconds: None}}
-    return (
-        _require_claim(await _edit_with_marker(client, obj, unclaimed, marks, marker, guard), marks, None) is not None
-    )
+    marker = children if marked_children(obj, keys) in (None, children) else CHILDREN_UNKNOWN
+    unclaimed = {"labels": {keys.claim: None}, "annotations": {keys.drain_seconds: None}}
+    return _require_claim(await _edit_with_marker(client, obj, unclaimed, keys, marker, guard), keys, None) is not None
 
 
-async def start_draining(client: Client, obj: StoredObject, marks: Marks, seconds: int, guard: Guard) -> bool:
+async def start_draining(client: Client, obj: StoredObject, keys: MetadataKeys, seconds: int, guard: Guard) -> bool:
     """Hide an object from an external operator, which cannot say when it has stopped work on it."""
-    metadata = {"labels": {marks.claim: DRAINING}, "annotations": {marks.drain_seconds: str(seconds)}}
-    return _require_claim(await edit_metadata(client, obj, metadata, guard), marks, DRAINING) is not None
+    metadata = {"labels": {keys.claim: DRAINING}, "annotations": {keys.drain_seconds: str(seconds)}}
+    return _require_claim(await edit_metadata(client, obj, metadata, guard), keys, DRAINING) is not None
 
 
 async def edit_metadata(client: Client, obj: StoredObject, metadata: Json, guard: Guard | None) -> StoredObject | None:
@@ -116,7 +114,7 @@ async def edit_metadata(client: Client, obj: StoredObject, metadata: Json, guard
 
 
 async def _edit_with_marker(
-    client: Client, obj: StoredObject, metadata: Json, marks: Marks, marker: str, guard: Guard
+    client: Client, obj: StoredObject, metadata: Json, keys: MetadataKeys, marker: str, guard: Guard
 ) -> StoredObject | None:
     """Patch the metadata and set the marker, or leave the marker out if the object is too large for it.
 
@@ -124,7 +122,7 @@ async def _edit_with_marker(
     """
 
     def marked(value: str | None) -> Json:
-        return metadata | {"annotations": metadata.get("annotations", {}) | {marks.restamp: value}}
+        return metadata | {"annotations": metadata.get("annotations", {}) | {keys.release_marker: value}}
 
     try:
         return await edit_metadata(client, obj, marked(marker), guard)
@@ -147,7 +145,7 @@ def _tested(obj: StoredObject) -> Json:
     }
 
 
-def _require_claim(response: StoredObject | None, marks: Marks, claim: str | None) -> StoredObject | None:
-    if response and response.meta.labels.get(marks.claim) != claim:
-        raise Undone(response, "set the claim on" if claim else "remove the claim from", f"the label {marks.claim}")
+def _require_claim(response: StoredObject | None, keys: MetadataKeys, claim: str | None) -> StoredObject | None:
+    if response and response.meta.labels.get(keys.claim) != claim:
+        raise Undone(response, "set the claim on" if claim else "remove the claim from", f"the label {keys.claim}")
     return response

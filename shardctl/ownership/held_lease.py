@@ -11,7 +11,7 @@ from shardctl.model.lease import Lease, Timing
 from shardctl.model.watch_scope import WatchScope
 from shardctl.tasks import background, wait
 
-Notes = Mapping[str, str | None]  # a Lease's annotations. A value of None removes the annotation
+Annotations = Mapping[str, str | None]  # a Lease's annotations. A value of None removes the annotation
 
 # The API server gives up on any request within a minute.
 _LONGEST_DOUBT = 60.0
@@ -33,8 +33,11 @@ class HeldLease:
         # Called when someone asks for the Lease, a new annotation is persisted, or `failure` changes.
         self.on_change: Callable[[], None] = lambda: None
         self.hurry: Callable[[], None] = lambda: None  # brings the next renewal forward
-        self.wanted: tuple[int, Notes] = 0, {}  # a serial number, and the annotations that the next renewal writes
-        self.parting: dict[str, str] = {}  # annotations to write as the Lease is given up
+        self.wanted: tuple[int, Annotations] = (
+            0,
+            {},
+        )  # a serial number, and the annotations that the next renewal writes
+        self.final_annotations: dict[str, str] = {}  # annotations to write as the Lease is given up
         self._serial_of_change: dict[str, int] = {}
         self._persisted_serial = 0
         self._renewal_requested_at = sent
@@ -44,14 +47,14 @@ class HeldLease:
         self._ended = asyncio.Event()
         self._renewed_or_ended = asyncio.Event()  # set when a renewal has succeeded, or the term has ended
 
-    def note(self, notes: Notes) -> None:
+    def annotate(self, annotations: Annotations) -> None:
         """Have the next renewal write these annotations."""
         serial, wanted = self.wanted
-        if changed := [key for key in notes if key not in wanted or wanted[key] != notes[key]]:
+        if changed := [key for key in annotations if key not in wanted or wanted[key] != annotations[key]]:
             self._serial_of_change |= dict.fromkeys(changed, serial + 1)
-            self.wanted = serial + 1, {**wanted, **notes}
+            self.wanted = serial + 1, {**wanted, **annotations}
 
-    def noted(self, key: str) -> bool:
+    def is_persisted(self, key: str) -> bool:
         """Whether this annotation's latest value has been persisted. No earlier value can overwrite it afterwards."""
         return self._serial_of_change.get(key, 0) <= self._persisted_serial
 
@@ -76,7 +79,7 @@ class HeldLease:
         return 0.0 if self._passed_on else renewed + self._timing.duration - self._timing.retry
 
     @property
-    def faltering(self) -> bool:
+    def renewal_failing(self) -> bool:
         """Whether the last renewal has failed, or is overdue."""
         renewed = self._deadline - self._timing.deadline
         return self.failure is not None or time.monotonic() > renewed + 2 * self._timing.retry

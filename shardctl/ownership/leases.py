@@ -12,41 +12,41 @@ from importlib.metadata import version
 
 from shardctl.kube.cache import Cache, CacheGroup
 from shardctl.kube.client import Client, Query
+from shardctl.kube.exchange import Guard
 from shardctl.kube.store import Change
-from shardctl.kube.wire import Guard
 from shardctl.model.errors import ApiError, ShardctlError
 from shardctl.model.fields import FieldSelector, Term
 from shardctl.model.lease import (
+    ANNOTATED_IN_TERM,
     ASKED_BY,
     BLOCKED,
-    BULLETIN,
     DRAIN_SECONDS,
     GATEWAY_PROBLEMS,
+    HEALTH_REPORT,
     KINDS,
     LEASE,
-    NOTED_IN,
     POD,
     PROBLEMS,
-    REACH,
     RESERVED,
     TOO_DEEP,
     UNKNOWN_HOLDER,
     VERSION,
+    WATCH_SCOPE,
     Lease,
     ObservedLease,
     Pod,
     Timing,
     holder_pod,
-    is_caretaker,
+    is_coordinator_or_command,
 )
 from shardctl.model.names import SYSTEM_NAMESPACE
 from shardctl.model.namespaces import SomeNamespaces
 from shardctl.model.objects import Json, StoredObject
 from shardctl.model.shard import Shard
 from shardctl.model.watch_scope import WatchScope
-from shardctl.ownership.held_lease import HeldLease, Notes
+from shardctl.ownership.held_lease import Annotations, HeldLease
 from shardctl.ownership.renewal import Renewer, annotation_path, as_holder, micro_time
-from shardctl.tasks import Wakers, each, wait
+from shardctl.tasks import Notifier, each, wait
 from shardctl.telemetry.logs import log
 
 
@@ -69,7 +69,7 @@ def _own_pod(identity: str, default_namespace: str) -> Pod | None:
     return Pod(namespace, name) if namespace and name else None
 
 
-def shard_notes(shard: Shard) -> dict[str, str | None]:
+def shard_annotations(shard: Shard) -> dict[str, str | None]:
     """The annotations that let a partition's objects be found and drained after its Shard is deleted."""
     seconds = None if shard.drain_seconds is None else str(shard.drain_seconds)
     return {KINDS: " ".join(map(str, shard.kinds)), DRAIN_SECONDS: seconds}
@@ -80,7 +80,7 @@ def lease_query(name: str | None) -> Query:
     return Query(LEASE, fields=FieldSelector((Term("metadata.name", True, name),) if name else ()))
 
 
-async def require_lease_rights(client: Client, name: str) -> None:
+async def require_lease_permissions(client: Client, name: str) -> None:
     """Raise unless we have permission to watch and take this Lease. It writes nothing."""
     try:
         await client.exists(lease_query(name), SYSTEM_NAMESPACE)
@@ -95,7 +95,7 @@ async def require_lease_rights(client: Client, name: str) -> None:
         raise
 
 
-def _manifest(name: str, annotations: Notes) -> Json:
+def _manifest(name: str, annotations: Annotations) -> Json:
     metadata = {"namespace": SYSTEM_NAMESPACE, "name": name, "annotations": annotations}
     return {"apiVersion": LEASE.api_version, "kind": LEASE.name, "metadata": metadata}
 
@@ -106,7 +106,7 @@ class Leases:
     def __init__(self, client: Client, identity: str, timing: Timing, renewer: Renewer) -> None:
         self.identity = identity
         self.timing = timing
-        self.sightings: dict[str, ObservedLease] = {}
+        self.observed_leases: dict[str, ObservedLease] = {}
         self._client = self._taking = client
         self._renewer = renewer
         self._held_leases: dict[str, HeldLease] = {}
@@ -114,7 +114,7 @@ class Leases:
         self._retake_after: dict[str, float] = {}
         # The trusted scope as of our last attempt to take each Lease.
         self._inherited: dict[str, WatchScope | None] = {}
-        self._wakers = Wakers()
+        self._notifier = Notifier()
         self._version = version("shardctl")
         self._pod = _own_pod(identity, client.namespace)
         self._no_taking_until = 0.0
@@ -133,36 +133,40 @@ class Leases:
         cache.cover(SomeNamespaces.of(SYSTEM_NAMESPACE))
         return cache
 
-    def waking(self, event: asyncio.Event) -> contextlib.AbstractContextManager[asyncio.Event]:
+    def notifying(self, event: asyncio.Event) -> contextlib.AbstractContextManager[asyncio.Event]:
         """Set `event` whenever a Lease's holder or annotations change."""
-        return self._wakers.including(event)
+        return self._notifier.including(event)
 
-    def patience(self, name: str) -> float:
+    def seconds_until_check(self, name: str) -> float:
         """How many seconds to wait before checking this Lease again."""
-        sighting = self.sightings.get(name)
-        left = sighting.expires - time.monotonic() if sighting else 0
+        observed_lease = self.observed_leases.get(name)
+        left = observed_lease.expires - time.monotonic() if observed_lease else 0
         return min(left, self.timing.retry) if left > 0 else self.timing.retry
 
-    async def try_take(self, name: str, notes: Notes, in_use: bool | Callable[[], Awaitable[bool]]) -> HeldLease | None:
+    async def try_take(
+        self, name: str, annotations: Annotations, in_use: bool | Callable[[], Awaitable[bool]]
+    ) -> HeldLease | None:
         """Take the Lease if it is free, has expired or was passed to us.
 
         `in_use` says whether a former holder may still be working, in case the Lease does not exist.
         """
         if time.monotonic() < max(self._retake_after.get(name, 0), self._no_taking_until):
             return None
-        sighting = self.sightings.get(name) or await self._refresh(name)
-        if sighting is None:
+        observed_lease = self.observed_leases.get(name) or await self._refresh(name)
+        if observed_lease is None:
             used = name in self._durations or (await in_use() if callable(in_use) else in_use)
-            return await self._create(name, notes, used)
-        if not sighting.open_to(self.identity, time.monotonic()):
+            return await self._create(name, annotations, used)
+        if not observed_lease.open_to(self.identity, time.monotonic()):
             return None
-        if is_caretaker(self.identity) and sighting.reservation(time.monotonic()):
+        if is_coordinator_or_command(self.identity) and observed_lease.reservation(time.monotonic()):
             # The Lease is reserved for a gateway's next pod, which releases the objects itself. Our writes could fail
             # anyway, because that pod's operator may be the only server of an admission webhook.
             return None
-        lease = sighting.lease
-        cleared = dict.fromkeys((ASKED_BY, BLOCKED, BULLETIN, GATEWAY_PROBLEMS, PROBLEMS, REACH, RESERVED, TOO_DEEP))
-        metadata = {"annotations": {**cleared, **self._with_holder_details(notes, lease.term + 1)}}
+        lease = observed_lease.lease
+        cleared = dict.fromkeys(
+            (ASKED_BY, BLOCKED, HEALTH_REPORT, GATEWAY_PROBLEMS, PROBLEMS, WATCH_SCOPE, RESERVED, TOO_DEEP)
+        )
+        metadata = {"annotations": {**cleared, **self._with_holder_details(annotations, lease.term + 1)}}
         trusted = self._inherited[name] = self._trusted(lease)
         sent = time.monotonic()
         taken = await self._compare_and_swap(
@@ -170,18 +174,18 @@ class Leases:
         )
         return self._begin(taken, trusted, sent) if taken else None
 
-    async def acquire(self, name: str, notes: Notes, *, ask: bool, in_use: bool = True) -> HeldLease:
+    async def acquire(self, name: str, annotations: Annotations, *, ask: bool, in_use: bool = True) -> HeldLease:
         """Wait for the Lease, retrying through any outage. With `ask`, ask a live holder to pass it to us."""
-        with self.waking(asyncio.Event()) as changed:
+        with self.notifying(asyncio.Event()) as changed:
             while True:
                 try:
-                    if held_lease := await self.try_take(name, notes, in_use):
+                    if held_lease := await self.try_take(name, annotations, in_use):
                         return held_lease
-                    if ask and (sighting := self.sightings.get(name)):
-                        await self.ask(sighting.lease)
+                    if ask and (observed_lease := self.observed_leases.get(name)):
+                        await self.ask(observed_lease.lease)
                 except ApiError as error:
                     log.warning("cannot take the lease, will retry", lease=name, error=str(error))
-                await wait(changed, self.patience(name))
+                await wait(changed, self.seconds_until_check(name))
 
     async def ask(self, lease: Lease) -> None:
         """Ask the holder to drain and pass the Lease to us, unless someone has asked already."""
@@ -190,8 +194,8 @@ class Leases:
 
     async def withdraw(self, name: str) -> None:
         """Withdraw our request for the Lease, and free the Lease if it has been passed to us meanwhile."""
-        while (sighting := self.sightings.get(name)) and sighting.lease.asked_by == self.identity:
-            lease = sighting.lease  # taking a Lease clears the request, so we have done no work under this one
+        while (observed_lease := self.observed_leases.get(name)) and observed_lease.lease.asked_by == self.identity:
+            lease = observed_lease.lease  # taking a Lease clears the request, so we have done no work under this one
             spec = {"holderIdentity": None} if lease.holder == self.identity else {}
             await self._compare_and_swap(lease, {"annotations": {ASKED_BY: None}}, spec)
 
@@ -202,7 +206,7 @@ class Leases:
                 await held_lease.writes.answered()
         if held_lease.good:
             await self.give_up(held_lease)
-        elif held_lease.writes.can_land:
+        elif held_lease.writes.may_be_persisted:
             self.let_expire(held_lease)
 
     async def give_up(self, held_lease: HeldLease) -> None:
@@ -211,7 +215,7 @@ class Leases:
         If a write under the Lease can still be persisted, the Lease is left to expire instead.
         """
         lease = held_lease.lease
-        if held_lease.writes.can_land:
+        if held_lease.writes.may_be_persisted:
             log.warning("a write may still be persisted, so the lease is left to expire", lease=lease.name)
             self.let_expire(held_lease)
             return
@@ -219,12 +223,14 @@ class Leases:
         successor = lease.asked_by if lease.asked_by != self.identity else ""
         # The next holder starts at once and trusts the claims wherever the reach annotation says, so leave only the
         # scope that we trust.
-        parting = held_lease.parting | ({REACH: held_lease.trusted.note} if held_lease.trusted else {})
-        note = [{"op": "add", "path": annotation_path(key), "value": value} for key, value in parting.items()]
+        final_annotations = held_lease.final_annotations | (
+            {WATCH_SCOPE: held_lease.trusted.annotation} if held_lease.trusted else {}
+        )
+        note = [{"op": "add", "path": annotation_path(key), "value": value} for key, value in final_annotations.items()]
         patch = as_holder(lease, ("holderIdentity", successor), ("renewTime", micro_time())) + note
         if successor:  # the request may have been withdrawn since we saw it
             patch.append({"op": "test", "path": annotation_path(ASKED_BY), "value": successor})
-        key, known = (SYSTEM_NAMESPACE, lease.name), self.sightings.get(lease.name)
+        key, known = (SYSTEM_NAMESPACE, lease.name), self.observed_leases.get(lease.name)
         try:
             async with asyncio.timeout(self.timing.deadline / 2):
                 try:
@@ -273,18 +279,23 @@ class Leases:
             return earlier.trusted
         if lease.holder == self.identity != lease.asked_by:  # we took the Lease, but the response was lost
             return self._inherited.get(lease.name)
-        return lease.reach
+        return lease.watch_scope
 
-    def _with_holder_details(self, notes: Notes, term: int) -> Notes:
-        return {**notes, VERSION: self._version, POD: self._pod and self._pod.note, NOTED_IN: str(term)}
+    def _with_holder_details(self, annotations: Annotations, term: int) -> Annotations:
+        return {
+            **annotations,
+            VERSION: self._version,
+            POD: self._pod and self._pod.annotation,
+            ANNOTATED_IN_TERM: str(term),
+        }
 
-    async def _create(self, name: str, notes: Notes, in_use: bool) -> HeldLease | None:
+    async def _create(self, name: str, annotations: Annotations, in_use: bool) -> HeldLease | None:
         # A holder whose Lease was deleted keeps working until it notices. A placeholder holder makes everyone wait for
         # that.
         holder = UNKNOWN_HOLDER if in_use else self.identity
         spec = self._spec(holder, 1, max(self.timing.duration, self._durations.get(name, 0)))
-        notes = {key: notes[key] for key in notes if key != REACH} if in_use else self._with_holder_details(notes, 1)
-        annotations = {key: value for key, value in notes.items() if value is not None}
+        wanted = {**annotations, WATCH_SCOPE: None} if in_use else self._with_holder_details(annotations, 1)
+        annotations = {key: value for key, value in wanted.items() if value is not None}
         sent = time.monotonic()
         created = await self._taking.apply_new(LEASE, _manifest(name, annotations) | {"spec": spec})
         if created is None:
@@ -296,7 +307,7 @@ class Leases:
     async def _compare_and_swap(self, lease: Lease, metadata: Json, spec: Json) -> Lease | None:
         """Patch the Lease if it has not changed since we saw it. Return None if it has."""
         patch = {"metadata": {**metadata, "uid": lease.uid, "resourceVersion": lease.version}, "spec": spec}
-        known = self.sightings.get(lease.name)
+        known = self.observed_leases.get(lease.name)
         try:
             obj = await self._taking.patch(LEASE, (SYSTEM_NAMESPACE, lease.name), patch)
         except ApiError as error:
@@ -308,26 +319,26 @@ class Leases:
         return Lease.of(obj)
 
     async def _refresh(self, name: str) -> ObservedLease | None:
-        known = self.sightings.get(name)
+        known = self.observed_leases.get(name)
         self._observe_response(name, await self._client.get(LEASE, (SYSTEM_NAMESPACE, name)), known)
-        return self.sightings.get(name)
+        return self.observed_leases.get(name)
 
     def _observe_response(self, name: str, obj: StoredObject | None, known: ObservedLease | None) -> None:
         """Record a response only if nothing was observed since `known`.
 
         Otherwise the response could replace a newer watch event, which the watch would not send again.
         """
-        if self.sightings.get(name) is known:
+        if self.observed_leases.get(name) is known:
             self._observe(name, obj)
 
     def _observe(self, name: str, obj: StoredObject | None) -> None:
-        earlier = self.sightings.pop(name, None)
+        earlier = self.observed_leases.pop(name, None)
         if obj:
-            self.sightings[name] = ObservedLease.after(earlier, Lease.of(obj), time.monotonic())
-            self._durations[name] = self.sightings[name].lease.duration
-        sighting = self.sightings.get(name)
-        if _without_renewal(earlier) != _without_renewal(sighting):
-            self._wakers.wake()
+            self.observed_leases[name] = ObservedLease.after(earlier, Lease.of(obj), time.monotonic())
+            self._durations[name] = self.observed_leases[name].lease.duration
+        observed_lease = self.observed_leases.get(name)
+        if _without_renewal(earlier) != _without_renewal(observed_lease):
+            self._notifier.notify()
 
     def _begin(self, lease: Lease, trusted: WatchScope | None, sent: float) -> HeldLease:
         held_lease = self._held_leases[lease.name] = HeldLease(lease, trusted, sent, self.timing)
@@ -346,9 +357,13 @@ class Leases:
         }
 
 
-def _without_renewal(sighting: ObservedLease | None) -> object:
+def _without_renewal(observed_lease: ObservedLease | None) -> object:
     """The parts of a Lease that an ordinary renewal does not change."""
-    return sighting and (sighting.lease.holder, sighting.lease.notes, sighting.held(time.monotonic()))
+    return observed_lease and (
+        observed_lease.lease.holder,
+        observed_lease.lease.annotations,
+        observed_lease.held(time.monotonic()),
+    )
 
 
 @contextlib.asynccontextmanager
@@ -357,7 +372,7 @@ async def open_leases(client: Client, identity: str, timing: Timing) -> AsyncIte
     async with renewer.running():
         leases = Leases(client, identity, timing, renewer)
         with (
-            client.history.on_restore_confirmed(leases.restore_confirmed),
-            client.history.checked_by(leases.renewed_since),
+            client.restore_detector.on_restore_confirmed(leases.restore_confirmed),
+            client.restore_detector.checked_by(leases.renewed_since),
         ):
             yield leases

@@ -18,7 +18,7 @@ from shardctl.model.errors import ApiError
 from shardctl.model.lease import BLOCKED, LEASE, Lease, Timing
 from shardctl.model.names import SYSTEM_NAMESPACE
 from shardctl.model.objects import Json, pointer
-from shardctl.ownership.held_lease import HeldLease, Notes
+from shardctl.ownership.held_lease import Annotations, HeldLease
 from shardctl.tasks import background, wait
 from shardctl.telemetry.logs import log
 
@@ -42,15 +42,15 @@ def annotation_path(key: str) -> str:
     return pointer("metadata", "annotations", key)
 
 
-def _renewal(lease: Lease, now: str, notes: Notes) -> list[Json]:
+def _renewal(lease: Lease, now: str, annotations: Annotations) -> list[Json]:
     """A patch that succeeds only on top of the previous renewal.
 
     So a delayed renewal overwrites nothing, and the patch fails on a Lease that was restored from a backup.
     """
     patch: list[Json] = [{"op": "test", "path": "/spec/renewTime", "value": micro_time(lease.renewed)}]
     patch += as_holder(lease, ("renewTime", now))
-    changed = {key: value for key, value in notes.items() if lease.notes.get(key) != value}
-    if changed and not lease.notes:
+    changed = {key: value for key, value in annotations.items() if lease.annotations.get(key) != value}
+    if changed and not lease.annotations:
         patch.append({"op": "add", "path": "/metadata/annotations", "value": {}})
     for key, value in changed.items():
         patch.append({"op": "add", "path": annotation_path(key), "value": value or ""})
@@ -62,7 +62,7 @@ def _renewal(lease: Lease, now: str, notes: Notes) -> list[Json]:
 class Renewer:
     def __init__(self, client: Client, timing: Timing) -> None:
         self._main = asyncio.get_running_loop()
-        self._restore_detector = client.history
+        self._restore_detector = client.restore_detector
         self._source, self._access = client.transport.source, client.transport.access
         self._timing = timing
         self._started: concurrent.futures.Future[None] = concurrent.futures.Future()
@@ -108,13 +108,13 @@ class Renewer:
             await wait(hurry, sent + self._timing.retry - time.monotonic())
             if not held_lease.good:
                 return
-            sent, (serial, notes) = time.monotonic(), held_lease.wanted
+            sent, (serial, annotations) = time.monotonic(), held_lease.wanted
             blocked_since = self._blocked_since()
             if blocked_since and lease.stays_blocked and lease.asked_by:
                 log.error("lease not renewed, as the event loop is blocked", lease=lease.name, asked_by=lease.asked_by)
                 continue
             try:
-                renewed = await self._renew(held_lease, lease, {**notes, BLOCKED: blocked_since}, in_doubt)
+                renewed = await self._renew(held_lease, lease, {**annotations, BLOCKED: blocked_since}, in_doubt)
             except ApiError as error:
                 log.warning("lease not renewed, will retry", lease=lease.name, error=str(error))
                 self._main.call_soon_threadsafe(held_lease.failed, error)
@@ -132,18 +132,20 @@ class Renewer:
             self._main.call_soon_threadsafe(setattr, self, "_called", None)
         return timestamp(pinged[1]) if pinged and time.monotonic() - pinged[0] >= _BLOCKED_SECONDS else None
 
-    async def _renew(self, held_lease: HeldLease, lease: Lease, notes: Notes, in_doubt: set[str]) -> Lease | None:
+    async def _renew(
+        self, held_lease: HeldLease, lease: Lease, annotations: Annotations, in_doubt: set[str]
+    ) -> Lease | None:
         """Renew once. None means that the Lease is lost."""
         key, now = (SYSTEM_NAMESPACE, lease.name), micro_time()
         in_doubt.add(now)
         try:
-            return Lease.of(await self._client.patch(LEASE, key, _renewal(lease, now, notes)))
+            return Lease.of(await self._client.patch(LEASE, key, _renewal(lease, now, annotations)))
         except ApiError as error:
             if error.status not in (404, 422):
                 raise
             obj = await self._client.get(LEASE, key)
             live = Lease.of(obj) if obj else None
-            if live and live.pulse == lease.pulse:
+            if live and live.heartbeat == lease.heartbeat:
                 raise  # none of the patch's tests failed, so an admission policy refused it
         if live is None or live.uid != lease.uid:
             self._main.call_soon_threadsafe(held_lease.saw, live)
@@ -152,7 +154,7 @@ class Renewer:
         elif live.term > lease.term or (live.term == lease.term and live.holder != lease.holder):
             self._main.call_soon_threadsafe(held_lease.saw, live)
         elif live.term == lease.term and live.renewed and micro_time(live.renewed) in in_doubt:
-            return await self._renew(held_lease, live, notes, in_doubt)
+            return await self._renew(held_lease, live, annotations, in_doubt)
         else:
             self._main.call_soon_threadsafe(self._restore_detector.restore_confirmed)
         return None

@@ -6,8 +6,8 @@ from typing import cast
 
 from aiohttp import web
 
+from shardctl.kube.exchange import Guard
 from shardctl.kube.transport import Request, Transport
-from shardctl.kube.wire import Guard
 from shardctl.model.errors import ApiError, ShardctlError
 from shardctl.tasks import wait
 

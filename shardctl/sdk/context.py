@@ -18,7 +18,7 @@ from shardctl.kube.cache import Cache
 from shardctl.model.assign import assign
 from shardctl.model.conditions import ACCEPTED, conditions_of, with_condition
 from shardctl.model.errors import ApiError, BadInput
-from shardctl.model.names import without_marks
+from shardctl.model.names import without_operator_labels
 from shardctl.model.objects import GroupKind, Json, Key, Kind, StoredObject, merged
 from shardctl.sdk.manifests import manifest_of, plain
 from shardctl.sdk.reader import Reader
@@ -168,7 +168,7 @@ class Context(Reader):
         cache = self._own_cache if itself else self._children.caches.get(resolved)
         known = cache.store.get(key) if cache else None
         if cache and known:
-            mine = itself or known.meta.labels.get(self._instance.marks.parent) == self._served.parent_label
+            mine = itself or known.meta.labels.get(self._instance.keys.parent) == self._served.parent_label
             # A patch that changes nothing returns somebody else's version, whose event must not be swallowed.
             before = known.to_dict()
             send = cache.write(key, send, quiet=self._quiet and mine and merged(before, patch) != before)
@@ -193,7 +193,7 @@ class Context(Reader):
             return
         cache = self._children.caches.get(resolved)
         child = cache.store.get(key) if cache else None
-        if child and child.meta.labels.get(self._instance.marks.parent) == self._served.parent_label:
+        if child and child.meta.labels.get(self._instance.keys.parent) == self._served.parent_label:
             await self._children.delete(child)
         else:
             await self._client.delete(resolved, key, self._guard)
@@ -233,7 +233,7 @@ class Context(Reader):
     @property
     def _parent_labels(self) -> ParentLabels:
         selected = keys_selected_by(self._instance.shards, self._served.primary.kind.group_kind)
-        return ParentLabels(without_marks(self._labels), selected)
+        return ParentLabels(without_operator_labels(self._labels), selected)
 
     def _label_copies(self, kind: Kind) -> LabelCopies:
         by_operator = self._instance.all_shards.by_operator

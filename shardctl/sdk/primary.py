@@ -7,7 +7,7 @@ from shardctl.kube.client import Client, Query
 from shardctl.model.errors import BadInput, UnknownKind
 from shardctl.model.fields import FieldSelector
 from shardctl.model.labels import Selector
-from shardctl.model.names import Marks
+from shardctl.model.names import MetadataKeys
 from shardctl.model.objects import StoredObject
 from shardctl.model.step import is_paused
 from shardctl.sdk.declaration import Declaration, Watch
@@ -19,7 +19,7 @@ class PrimaryKind(ParentKind):
     reads: tuple[Query, ...]
 
     @classmethod
-    async def resolve(cls, client: Client, resource: Declaration, marks: Marks) -> "PrimaryKind":
+    async def resolve(cls, client: Client, resource: Declaration, keys: MetadataKeys) -> "PrimaryKind":
         async def query(watch: Watch) -> Query:
             kind = await client.discovery.kind(watch.api_version, watch.kind)
             return Query(kind, Selector.coerce(watch.labels), FieldSelector.parse(watch.fields or ""))
@@ -39,7 +39,7 @@ class PrimaryKind(ParentKind):
                     raise
         return cls(
             kind,
-            marks,
+            keys,
             owns,
             resource.owns_any,
             resource.watch_if,
@@ -64,7 +64,7 @@ class PrimaryKind(ParentKind):
         return bool(obj.meta.deletion_timestamp) or is_paused(obj)
 
     def triggers_reconcile(self, old: StoredObject, new: StoredObject) -> bool:
-        if self.edited(old, new) or (self.kinds_annotation and _lost(self.marks.kinds, old, new)):
+        if self.edited(old, new) or (self.kinds_annotation and _lost(self.keys.kinds, old, new)):
             return True
         return any(old.field(path) != new.field(path) for path in self.resource.wake_on)
 
@@ -73,7 +73,7 @@ class PrimaryKind(ParentKind):
         before, after = old.meta, new.meta
         if before.labels != after.labels or before.deletion_timestamp != after.deletion_timestamp:
             return True
-        own = {self.marks.restamp: "", self.marks.kinds: "", self.marks.propagation: ""}
+        own = {self.keys.release_marker: "", self.keys.kinds: "", self.keys.propagation: ""}
         if before.annotations != after.annotations and before.annotations | own != after.annotations | own:
             return True
         if before.generation and (self.kind.has_status or before.generation == after.generation):

@@ -43,7 +43,7 @@ class Reader:
         if subresource is not None:
             return await self._client.subresource("get", resolved, key, check_subresource(subresource), missing_ok=True)
         for cache in self._caches(resolved):
-            if (found := cache.store.get(key)) and not self._client.deletions.cast_doubt_on(found):
+            if (found := cache.store.get(key)) and not self._client.deletions.may_be_deleted(found):
                 return self.redactor.read(found)
         # A filtered cache cannot prove that something is absent.
         found = await self._client.get(resolved, key)
@@ -86,7 +86,7 @@ class Reader:
             if selects_all and all(cache.synced(target or "") for target in targets):
                 stored = (obj for it in targets for obj in (cache.store.within(it) if it else cache.store))
                 found = sorted(filter(query.matches, stored), key=lambda obj: obj.key)
-                if not any(map(self._client.deletions.cast_doubt_on, found)):
+                if not any(map(self._client.deletions.may_be_deleted, found)):
                     return found
         return None
 

@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from shardctl.kube.client import Client
-from shardctl.kube.wire import Guard
+from shardctl.kube.exchange import Guard
 from shardctl.model.errors import BadInput
 from shardctl.model.objects import Json, Key, Kind
 from shardctl.sdk.declaration import check_subresource

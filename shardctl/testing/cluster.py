@@ -22,7 +22,7 @@ from shardctl.kube.transport import Request
 from shardctl.model.errors import UnknownKind
 from shardctl.model.labels import Selector
 from shardctl.model.lease import Timing
-from shardctl.model.names import marks
+from shardctl.model.names import keys_of
 from shardctl.model.namespaces import EVERYWHERE, SomeNamespaces
 from shardctl.model.objects import Json, Key, Kind
 from shardctl.model.shard import Scope
@@ -128,7 +128,7 @@ class Cluster:
 
     def owner(self, obj: Json, operator: str) -> str | None:
         """The claim that the object carries now, such as "team-a.0"."""
-        claim: str | None = self.fresh(obj).get("metadata", {}).get("labels", {}).get(marks(operator).claim)
+        claim: str | None = self.fresh(obj).get("metadata", {}).get("labels", {}).get(keys_of(operator).claim)
         return claim
 
     def namespace(self, name: str | None = None, **labels: str) -> str:

@@ -9,7 +9,7 @@ from shardctl.instance.instance import Settings
 from shardctl.instance.registration import ShardRequest
 from shardctl.kube.client import connect
 from shardctl.kube.credentials import Source
-from shardctl.model.names import marks
+from shardctl.model.names import keys_of
 from shardctl.sdk.operator import Operator
 from shardctl.telemetry import logs
 from shardctl.testing.loop import LoopThread
@@ -27,7 +27,7 @@ class Instance:
 
         async def serve() -> None:
             async with (
-                connect(Source(str(kubeconfig)), marks(operator.name).prefix) as client,
+                connect(Source(str(kubeconfig)), keys_of(operator.name).prefix) as client,
                 serve_shard(client, operator, request, settings, self._abort),
             ):
                 started.set_result(None)

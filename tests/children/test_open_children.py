@@ -8,7 +8,7 @@ from shardctl.model.errors import BadInput
 from shardctl.proxy.redaction import Redactor
 from shardctl.testing import wait_for
 from tests.kit import CLUSTER_ROLE, CONFIG_MAP, SECRET, SHARD, SITE, manifest, rule, site, unique
-from tests.probe import ClaimController, Probe, once
+from tests.probe import Latch, Probe, once
 from tests.programs import call, kubectl, opened, send
 
 PARTITION, KINDS = "sites.shardctl.io/partition", "sites.shardctl.io/kinds"
@@ -195,7 +195,7 @@ def test_the_proxy_sends_nothing_once_the_object_has_left(cluster, ns):
         async with ctx.proxy() as proxy:
             answers.append("ready")
             try:
-                await ClaimController().passed()
+                await Latch().passed()
             finally:
                 answers.append(
                     await call(proxy, "POST", f"/api/v1/namespaces/{ns}/configmaps", manifest(CONFIG_MAP, "x"))

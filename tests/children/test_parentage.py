@@ -8,12 +8,12 @@ from shardctl.children.metadata import Cleanup, cleanup_of, is_left_to_finalizer
 from shardctl.children.orphaning import Write, orphans
 from shardctl.children.parentage import ChildOwnership, Parent, parent_label_of, whose
 from shardctl.children.propagation import Propagation, propagation_of, rules_out_orphan
-from shardctl.model.names import marks, without_marks
+from shardctl.model.names import keys_of, without_operator_labels
 from shardctl.model.objects import Kind, StoredObject
 from shardctl.model.shard import Shard
 from tests.kit import shard
 
-MARKS, SITE = marks("sites"), Kind("demo.shardctl.io/v1", "Site", "sites")
+MARKS, SITE = keys_of("sites"), Kind("demo.shardctl.io/v1", "Site", "sites")
 MAP, SECRET = Kind("v1", "ConfigMap", "configmaps"), Kind("v1", "Secret", "secrets")
 US, THEN, LATER = MARKS.prefix, "2030-01-01T00:00:00Z", "2030-01-01T00:00:09Z"
 REF = {"apiVersion": SITE.api_version, "kind": "Site", "name": "web", "uid": "u", "controller": True}
@@ -263,4 +263,4 @@ def test_which_writes_orphan_a_child(write, given, near, far):
 
 def test_labels_lose_the_tracking_labels_of_every_operator_and_nothing_else():
     mine = {"team": "a", "demo.shardctl.io/tier": "gold"}
-    assert without_marks(mine | SEALED | OTHER_LABEL | {MARKS.claim: "a.0"}) == mine
+    assert without_operator_labels(mine | SEALED | OTHER_LABEL | {MARKS.claim: "a.0"}) == mine

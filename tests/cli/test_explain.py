@@ -7,7 +7,7 @@ from shardctl import Invalid
 from shardctl.testing import wait_for
 from tests import kit
 from tests.gateways import owned_by
-from tests.probe import ClaimController, Probe, nothing
+from tests.probe import Latch, Probe, nothing
 
 PARENT_LABEL = "sites.shardctl.io/parent"
 
@@ -44,13 +44,13 @@ def test_names_the_owner_what_each_other_shard_lacks_and_a_command_that_works(cl
 
 
 def test_says_what_holds_an_object_up(cli, cluster, ns):
-    gate = ClaimController()
+    latch = Latch()
 
     async def validate(obj, ctx):
         if obj["metadata"]["name"] == "refused":
             raise Invalid("[red]no[/] \x1b]0;title\x07\nOwner: forged")
 
-    probe = Probe(lambda obj, ctx: gate.passed(), validate=validate)
+    probe = Probe(lambda obj, ctx: latch.passed(), validate=validate)
     cluster.serve(probe.operator, "a", selector="team=a")
     cluster.apply(kit.shard("dead", labels={"team": "d"}))
     paused, blocked = kit.site("paused", ns, team="a"), kit.site("blocked", ns)

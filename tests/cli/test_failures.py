@@ -10,7 +10,7 @@ from shardctl.tasks import Limit
 from shardctl.testing import wait_for
 from tests import kit
 from tests.gateways import Gateway, gateway_user, maps_in, watcher
-from tests.probe import ClaimController, Probe, nothing
+from tests.probe import Latch, Probe, nothing
 from tests.throttling import throttled
 
 PASSWORD = "hunter2/&é"
@@ -151,8 +151,8 @@ def test_a_flood_of_failures_is_reported_at_a_bounded_rate_and_all_are_named(cli
 def test_a_hung_hook_and_the_backlog_behind_it_are_reported(cli, cluster, ns, monkeypatch):
     monkeypatch.setattr("shardctl.hooks.dispatcher._LONG_SECONDS", 1)
     monkeypatch.setattr("shardctl.hooks.dispatcher._STUCK_SECONDS", (1, 1))
-    gate = ClaimController()
-    probe = Probe(lambda obj, ctx: gate.passed())
+    latch = Latch()
+    probe = Probe(lambda obj, ctx: latch.passed())
     kit.start_coordinator(cluster)
     cluster.serve(probe.operator, "a", namespaces=[ns], workers=1)
     cluster.apply(kit.site("hung", ns))
@@ -165,7 +165,7 @@ def test_a_hung_hook_and_the_backlog_behind_it_are_reported(cli, cluster, ns, mo
     assert "The longest wait is" in backlog and "Raise --workers" in backlog
     assert status_problems(cli) == [("Backlog", []), ("HookStuck", ["hung"])]
     wait_for(lambda: shard_condition(cluster, "Backlog") and shard_condition(cluster, "HookStuck"))
-    gate.open()
+    latch.open()
     wait_for(lambda: not shard_condition(cluster, "Backlog") and not shard_condition(cluster, "HookStuck"))
     assert "no problems, 1 paused" in cli("status").stdout
 
@@ -253,9 +253,9 @@ def test_a_user_who_may_list_only_shards_gets_the_problems_from_their_conditions
     monkeypatch.setattr(
         "shardctl.commands.status_report.PATIENCE_SECONDS", 3600
     )  # as if the object were edited constantly
-    gate, outsider = ClaimController(), cluster.user()
+    latch, outsider = Latch(), cluster.user()
     cluster.grant(outsider, [kit.rule("shardctl.io", "shards", "list")])
-    probe = Probe(lambda obj, ctx: gate.passed(), timeout=3600)
+    probe = Probe(lambda obj, ctx: latch.passed(), timeout=3600)
     coordinator = kit.start_coordinator(cluster)
     for name in "ab":
         cluster.serve(probe.operator, name, selector=f"team={name}")

@@ -4,7 +4,7 @@ import json
 
 from shardctl.testing import Cluster, ControlPlane, wait_for
 from tests import kit
-from tests.probe import ClaimController, Probe
+from tests.probe import Latch, Probe
 
 
 def finish_deleting(cluster, namespace):
@@ -44,10 +44,10 @@ def test_a_listed_namespace_that_is_deleted_is_missing_and_not_forbidden(cli, cl
 
 
 def test_refusals_in_a_namespace_that_the_instance_is_still_leaving_are_not_forbidden(cli, cluster, ns):
-    moved, user, gate = cluster.namespace(), kit.team_user(cluster, "a", [ns]), ClaimController()
+    moved, user, latch = cluster.namespace(), kit.team_user(cluster, "a", [ns]), Latch()
     binding = cluster.grant(user, kit.SITE_RULES, moved)
     cluster.apply(kit.shard("a", namespaces=[ns, moved]), kit.site("slow", moved))
-    probe, (relay, kubeconfig) = Probe(lambda obj, ctx: gate.passed()), cluster.relay(user)
+    probe, (relay, kubeconfig) = Probe(lambda obj, ctx: latch.passed()), cluster.relay(user)
     cluster.serve(probe.operator, "a", kubeconfig=kubeconfig)
     probe.wait(phase="start")
     cluster.apply(kit.shard("a", namespaces=[ns]))

@@ -9,19 +9,19 @@ from shardctl.model.objects import GroupKind
 from shardctl.testing import wait_for
 from tests import kit
 from tests.gateways import owned_by
-from tests.probe import ClaimController, Probe
+from tests.probe import Latch, Probe
 
 
 @pytest.fixture
-def gate():
-    gate = ClaimController()
-    gate.open()
-    return gate
+def latch():
+    latch = Latch()
+    latch.open()
+    return latch
 
 
 @pytest.fixture
-def probe(cli, cluster, gate):
-    probe = Probe(lambda obj, ctx: gate.passed())
+def probe(cli, cluster, latch):
+    probe = Probe(lambda obj, ctx: latch.passed())
     for name in "ab":
         cluster.serve(probe.operator, name, selector=f"team={name}")
     wait_for(lambda: all(kit.holder(cluster, f"sites.{name}.0") for name in "ab"))
@@ -63,21 +63,21 @@ def test_selects_by_label_shard_and_namespace(cli, cluster, ns, probe):
     assert outcomes(cli.json("move", "sites", "--from", "a", "-A", "--to", "b")) == ["moved"]
 
 
-def test_at_once_limits_the_handovers_in_progress_and_a_timeout_says_why(cli, cluster, ns, probe, gate):
-    gate.shut()
+def test_at_once_limits_the_handovers_in_progress_and_a_timeout_says_why(cli, cluster, ns, probe, latch):
+    latch.shut()
     sites = sites_of_a(cluster, probe, ns, 5)
     command = "move", "sites", "--from", "a", "-n", ns, "--to", "b", "--at-once", "2"
     result = cli.json(*command, "--timeout", "1s", status=1)
     assert outcomes(result) == ["failed"] * 2 + ["skipped"] * 3
     assert "a.0 has not released it" in result["objects"][0]["reason"]
     assert teams(cluster, sites) == "bbaaa"
-    gate.open()
+    latch.open()
     cli(*command)
     wait_for(lambda: {cluster.owner(site, "sites") for site in sites} == {"b.0"})
 
 
-def test_an_interrupted_move_can_be_run_again(cli, cluster, ns, probe, gate):
-    gate.shut()
+def test_an_interrupted_move_can_be_run_again(cli, cluster, ns, probe, latch):
+    latch.shut()
     sites = sites_of_a(cluster, probe, ns, 3)
     command = "move", "sites", "--from", "a", "-n", ns, "--to", "b"
     moving = cluster.start(*command, "--at-once", "1")
@@ -86,13 +86,13 @@ def test_an_interrupted_move_can_be_run_again(cli, cluster, ns, probe, gate):
     assert moving.wait() == 1 and "Run this again" in moving.output and "Traceback" not in moving.output
     again = cli.start(*command)
     wait_for(lambda: teams(cluster, sites) == "bbb")
-    gate.open()
+    latch.open()
     assert outcomes(again.result()) == ["moved"] * 3
     assert [each["labels"] for each in again.result()["objects"]] == [{}, {"team": "b"}, {"team": "b"}]
 
 
-def test_notices_an_object_that_is_changed_back_or_deleted(cli, cluster, ns, probe, gate):
-    gate.shut()
+def test_notices_an_object_that_is_changed_back_or_deleted(cli, cluster, ns, probe, latch):
+    latch.shut()
     sites = sites_of_a(cluster, probe, ns, 2)
     moving = cli.start("move", "site/s0", "site/s1", "-n", ns, "--to", "b", status=1)
     wait_for(lambda: teams(cluster, sites) == "bb")

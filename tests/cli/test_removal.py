@@ -10,7 +10,7 @@ import pytest
 
 from shardctl.testing import wait_for
 from tests import kit
-from tests.probe import ClaimController, Probe, nothing
+from tests.probe import Latch, Probe, nothing
 
 
 def free_lease(name, **annotations):
@@ -31,8 +31,8 @@ def claimed(name, ns, claim, **labels):
 
 
 def test_a_live_holder_hands_over_by_itself_after_its_reconcile(cli, cluster, ns):
-    gate = ClaimController()
-    probe = Probe(lambda obj, ctx: gate.passed(), finalize=nothing, handover=nothing)
+    latch = Latch()
+    probe = Probe(lambda obj, ctx: latch.passed(), finalize=nothing, handover=nothing)
     cluster.serve(probe.operator, "a", selector="team=a")
     cluster.apply(kit.shard("rest", labels={"tier": "web"}, priority=-1))
     cluster.serve(probe.operator, "rest")
@@ -41,7 +41,7 @@ def test_a_live_holder_hands_over_by_itself_after_its_reconcile(cli, cluster, ns
     removing = cli.start("remove", "a", "--yes")
     wait_for(lambda: not cluster.get(*kit.SHARD, "sites.a"))
     assert cluster.owner(web, "sites") == "a.0" and not removing.done()
-    gate.open()
+    latch.open()
     result = removing.result()
     assert (result["objects"], result["to"], result["unowned"], result["done"]) == (2, {"rest": 1}, 1, True)
     assert cluster.owner(db, "sites") is None and kit.FINALIZER in cluster.fresh(db)["metadata"]["finalizers"]

@@ -5,7 +5,7 @@ import signal
 
 from shardctl.testing import wait_for
 from tests import kit
-from tests.probe import ClaimController, Probe
+from tests.probe import Latch, Probe
 
 
 def problems(report):
@@ -52,8 +52,8 @@ def test_counts_and_problems_with_no_coordinator(cli, cluster, ns):
 
 
 def test_a_handover_is_a_problem_only_once_it_has_lasted(cli, cluster, ns, monkeypatch):
-    gate = ClaimController()
-    probe = Probe(lambda obj, ctx: gate.passed())
+    latch = Latch()
+    probe = Probe(lambda obj, ctx: latch.passed())
     for name in "ab":
         cluster.serve(probe.operator, name, selector=f"team={name}")
     (site,) = cluster.apply(kit.site("web", ns, team="a"))

@@ -20,7 +20,7 @@ def test_judging_many_objects_agrees_with_judging_each():
         shards = [random_shards.shard(rng, name, ["a", "b"], percent=rng.choice([50, 100])) for name in "pqrs"]
         expected = [(obj, judge(obj, shards)) for obj in objects]
         assert list(verdicts(objects, shards)) == expected
-        owned += sum(verdict.due is not None for _, verdict in expected)
+        owned += sum(verdict.assigned is not None for _, verdict in expected)
     assert owned > 100
 
 

@@ -13,7 +13,7 @@ from tests.kit import (
     start_coordinator,
     team_user,
 )
-from tests.probe import ClaimController, Probe, nothing, page
+from tests.probe import Latch, Probe, nothing, page
 
 
 def test_a_dead_shard_loses_what_was_relabelled_and_keeps_what_is_still_its_own(cluster, ns):
@@ -90,10 +90,10 @@ def test_a_holder_that_lost_its_permissions_with_the_namespace_is_not_disturbed(
 
 
 def test_a_live_holder_with_a_slow_hook_is_reported_and_left_alone(cluster, ns):
-    gate = ClaimController()
+    latch = Latch()
 
     async def slow(obj, ctx):
-        await gate.passed()
+        await latch.passed()
         await page(obj, ctx)
 
     probe = Probe(slow)
@@ -110,7 +110,7 @@ def test_a_live_holder_with_a_slow_hook_is_reported_and_left_alone(cluster, ns):
 
     assert f"Site {ns}/web is assigned to b.0, but a.0 has not released it. A hook may still" in wait_for(stuck)
     assert lease(cluster, "sites.a.0")["spec"]["leaseTransitions"] == 1
-    gate.open()
+    latch.open()
     probe.wait(shard="b")
     wait_for(lambda: not stuck())
     assert not probe.seen(phase="cancelled")

@@ -7,7 +7,7 @@ import pytest
 from shardctl.health.object_problems import describe, findings_for
 from shardctl.health.operator_state import OperatorState
 from shardctl.health.problems import too_deep
-from shardctl.model.lease import NOTED_IN, PROBLEMS, REACH, Lease
+from shardctl.model.lease import ANNOTATED_IN_TERM, PROBLEMS, WATCH_SCOPE, Lease
 from shardctl.model.namespaces import SomeNamespaces
 from shardctl.model.objects import StoredObject
 from shardctl.model.shard import Partition, Shard
@@ -24,7 +24,7 @@ def site(**metadata):
 
 
 def remedy(obj, annotations, **spec):
-    lease = Lease("sites.a.0", "uid", "1", "holder", 15, 1, None, {NOTED_IN: "1", **annotations})
+    lease = Lease("sites.a.0", "uid", "1", "holder", 15, 1, None, {ANNOTATED_IN_TERM: "1", **annotations})
     shards, leases = {"a": Shard.from_manifest(kit.shard("a", **spec))}, {Partition("a", 0): lease}
     state = OperatorState("sites", shards, leases=leases, live=leases.keys())
     [finding] = findings_for(state, obj)
@@ -50,4 +50,4 @@ def test_the_remedy_for_an_object_that_is_too_deep_keeps_the_object():
 @pytest.mark.parametrize(("watched", "words"), [("shop", "hook may still be running"), ("far", "coordinator frees")])
 def test_a_claim_that_its_holder_no_longer_watches_is_the_coordinators_to_remove(watched, words):
     scope = WatchScope.of([(SITE.group_kind, SomeNamespaces.of(watched))])
-    assert words in remedy(site(), {REACH: scope.note}, namespaces=["far"])
+    assert words in remedy(site(), {WATCH_SCOPE: scope.annotation}, namespaces=["far"])

@@ -5,19 +5,19 @@ import pytest
 
 from shardctl.testing import wait_for
 from tests.kit import events, holder, site
-from tests.probe import ClaimController, Probe, nothing
+from tests.probe import Latch, Probe, nothing
 
 PAUSED = "shardctl.io/paused"
 
 
-def slow_to_stop(gate, stopping):
+def slow_to_stop(latch, stopping):
     async def daemon(obj, ctx):
         try:
             await asyncio.Event().wait()
         finally:
             stopping.append(obj["metadata"]["name"])
             if obj["metadata"]["name"] == "web":
-                await gate.passed()
+                await latch.passed()
 
     return daemon
 
@@ -31,8 +31,8 @@ def slow_to_stop(gate, stopping):
     ],
 )
 def test_a_daemon_is_cancelled_and_awaited_first(cluster, ns, cause, then):
-    gate, stopping = ClaimController(), []
-    probe = Probe(nothing, daemon=slow_to_stop(gate, stopping), handover=nothing, finalize=nothing, timeout=0.05)
+    latch, stopping = Latch(), []
+    probe = Probe(nothing, daemon=slow_to_stop(latch, stopping), handover=nothing, finalize=nothing, timeout=0.05)
     for team in "ab":
         cluster.serve(probe.operator, team, selector=f"team={team}")
     [web] = cluster.apply(site("web", ns, team="a"))
@@ -51,7 +51,7 @@ def test_a_daemon_is_cancelled_and_awaited_first(cluster, ns, cause, then):
         probe.flush(cluster, ns, team=team)
     before = ["a reconcile start", "a reconcile end", "a daemon start"]
     assert probe.story("web") == before and cluster.owner(web, "sites") == "a.0"
-    gate.open()
+    latch.open()
     wait_for(lambda: len(probe.story("web")) > len(before + then))
     assert probe.story("web") == [*before, "a daemon cancelled", *then]
 
@@ -99,11 +99,11 @@ def test_a_daemon_follows_its_object_and_its_writes_hold_up_no_hook(cluster, ns)
 
 
 def test_a_drain_and_a_lost_lease_end_daemons_before_the_next_holder_starts(cluster, ns):
-    gate, stopping = ClaimController(), []
-    probe = Probe(nothing, daemon=slow_to_stop(gate, stopping), handover=nothing)
+    latch, stopping = Latch(), []
+    probe = Probe(nothing, daemon=slow_to_stop(latch, stopping), handover=nothing)
     relay, kubeconfig = cluster.relay()
     cluster.apply(site("web", ns))
-    gate.open()
+    latch.open()
     first = cluster.serve(probe.operator, "a", namespaces=[ns])
     probe.wait("daemon", "start")
     cluster.serve(probe.operator, "a", kubeconfig=kubeconfig, lease_duration=4)

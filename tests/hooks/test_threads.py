@@ -3,10 +3,10 @@ import threading
 
 import pytest
 
-from shardctl.model.lease import BULLETIN
+from shardctl.model.lease import HEALTH_REPORT
 from shardctl.testing import wait_for
 from tests.kit import lease, site, wait_for_renewals
-from tests.probe import ClaimController, Probe, nothing, once
+from tests.probe import Latch, Probe, nothing, once
 
 BLOCKED = """
 import asyncio, time
@@ -63,11 +63,11 @@ def test_a_thread_gives_its_result_or_its_error(cluster, ns):
     ],
 )
 def test_what_comes_next_waits_for_a_thread_whose_hook_has_ended(cluster, ns, cause, hook, then):
-    gate = ClaimController()
+    latch = Latch()
 
     async def blocking(obj, ctx):
         if obj["metadata"]["name"] == "web":
-            await ctx.in_thread(gate.block)
+            await ctx.in_thread(latch.block)
 
     hooks = {"reconcile": nothing, "handover": nothing, "finalize": nothing, hook: blocking}
     probe = Probe(**hooks, timeout=0.1)
@@ -85,23 +85,23 @@ def test_what_comes_next_waits_for_a_thread_whose_hook_has_ended(cluster, ns, ca
     before = probe.story("web")
     assert before[-1] == f"a {hook} cancelled" and before.count(before[-1]) == 1
     assert cluster.owner(web, "sites") == "a.0"
-    gate.open()
+    latch.open()
     assert wait_for(lambda: probe.story("web")[len(before) :])[0] == then
 
 
 def test_a_thread_that_holds_its_object_is_reported_and_ends_only_the_instance_of_a_test(cluster, ns, monkeypatch):
     monkeypatch.setattr("shardctl.hooks.dispatcher._LONG_SECONDS", 0)
-    gate, (relay, kubeconfig) = ClaimController(), cluster.relay()
-    probe = Probe(lambda obj, ctx: ctx.in_thread(gate.block), timeout=0.05)
+    latch, (relay, kubeconfig) = Latch(), cluster.relay()
+    probe = Probe(lambda obj, ctx: ctx.in_thread(latch.block), timeout=0.05)
     cluster.apply(site("web", ns))
     instance = cluster.serve(probe.operator, "a", namespaces=[ns], kubeconfig=kubeconfig, lease_duration=4)
     probe.wait(phase="cancelled")
     wait_for_renewals(cluster, "sites.a.0", 2)
-    wait_for(lambda: json.loads(lease(cluster, "sites.a.0")["metadata"]["annotations"][BULLETIN])["running"])
+    wait_for(lambda: json.loads(lease(cluster, "sites.a.0")["metadata"]["annotations"][HEALTH_REPORT])["running"])
     relay.cut()
     with pytest.raises(RuntimeError, match=r"the thread wait of Site .*/web still runs"):
         instance.stop()
-    gate.open()
+    latch.open()
 
 
 def blocked(cluster, ns, tmp_path, work):

@@ -5,7 +5,7 @@ import pytest
 from shardctl import PermanentError, Requeue
 from shardctl.testing import wait_for
 from tests.kit import CONFIG_MAP, SITE, events, manifest, site
-from tests.probe import ClaimController, Probe, nothing
+from tests.probe import Latch, Probe, nothing
 from tests.programs import kubectl
 
 PAUSED = "shardctl.io/paused"
@@ -68,10 +68,10 @@ def test_each_timer_fails_alone_and_is_reported(cluster, ns):
 
 
 def test_a_timer_stops_on_a_pause_and_ends_before_a_move(cluster, ns):
-    gate = ClaimController()
-    gate.open()
+    latch = Latch()
+    latch.open()
     probe = Probe(nothing, handover=nothing)
-    probe.timer(lambda obj, ctx: gate.passed(), 0.01)
+    probe.timer(lambda obj, ctx: latch.passed(), 0.01)
     for team in "ab":
         cluster.serve(probe.operator, team, selector=f"team={team}")
     [web] = cluster.apply(site("web", ns, team="a"))
@@ -83,13 +83,13 @@ def test_a_timer_stops_on_a_pause_and_ends_before_a_move(cluster, ns):
     probe.wait("timer", times=others + 10)
     assert len(probe.seen("timer", "start", name="web")) == ticks
 
-    gate.shut()
+    latch.shut()
     cluster.patch(web, {"metadata": {"annotations": {PAUSED: None}}})
     probe.wait("timer", "start", name="web", times=ticks + 1)
     cluster.label(web, team="b")
     probe.flush(cluster, ns, team="a")
     assert cluster.owner(web, "sites") == "a.0"
-    gate.open()
+    latch.open()
     probe.wait("timer", name="web", shard="b")
     story = probe.story("web")
     left = story.index("a handover start")

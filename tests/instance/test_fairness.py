@@ -5,16 +5,16 @@ import asyncio
 from shardctl import Requeue
 from shardctl.testing import wait_for
 from tests.kit import CLAIM, SITE, shard, site
-from tests.probe import ClaimController, Probe, nothing
+from tests.probe import Latch, Probe, nothing
 
 
 def test_polling_hooks_starve_no_object_and_a_fresh_change_goes_first(cluster, ns):
-    gate = ClaimController()
-    gate.open()
+    latch = Latch()
+    latch.open()
 
     async def poll(obj, ctx):
         await asyncio.sleep(0.05)
-        await gate.passed()
+        await latch.passed()
         return Requeue(after=0.05)
 
     cluster.apply(shard("a", namespaces=[ns]))
@@ -26,13 +26,13 @@ def test_polling_hooks_starve_no_object_and_a_fresh_change_goes_first(cluster, n
     cluster.serve(probe.operator, "a", workers=2)  # it finds them all by a list
     wait_for(lambda: all(len(probe.seen(name=each["metadata"]["name"])) >= 2 for each in sites), 30)
 
-    gate.shut()
+    latch.shut()
     wait_for(lambda: len(probe.seen(phase="start")) == len(probe.seen()) + 2)
     last, started = probe.seen()[-1].name, len(probe.seen(phase="start"))
     cluster.patch(site(last, ns), {"spec": {"title": "fresh"}})
     [marker] = cluster.apply(site("marker", ns))
     wait_for(lambda: cluster.owner(marker, "sites"))
-    gate.open()
+    latch.open()
     probe.wait(phase="start", times=started + 6)
     assert last in [call.name for call in probe.seen(phase="start")[started : started + 6]]
 

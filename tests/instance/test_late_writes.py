@@ -9,7 +9,7 @@ import pytest
 from shardctl.testing import wait_for
 from shardctl.testing.binaries import binary
 from tests.kit import CLAIM, holder, lease, site, wait_for_renewals
-from tests.probe import ClaimController, Probe, nothing
+from tests.probe import Latch, Probe, nothing
 from tests.webhook import Hold, webhook
 
 
@@ -82,7 +82,7 @@ def test_a_drain_that_ends_with_a_write_unanswered_leaves_the_lease_to_expire(cl
 
 @WRITERS
 def test_a_handover_waits_for_a_write_that_its_hook_gave_up_on(cluster, ns, hold, write, options):
-    give_up = ClaimController()
+    give_up = Latch()
 
     async def impatient(obj, ctx):
         writing = asyncio.create_task(write(obj, ctx))
@@ -153,10 +153,10 @@ def test_a_handover_waits_out_a_write_whose_answer_was_lost(cluster, ns, hold):
 
 
 def test_a_claim_that_lands_during_a_drain_starts_no_hook(cluster, ns):
-    gate = ClaimController()
+    latch = Latch()
 
     async def slow(obj, ctx):
-        await gate.passed()
+        await latch.passed()
 
     probe = Probe(slow)
     claim = Hold(lambda new, old: new["metadata"]["name"] == "late")
@@ -170,7 +170,7 @@ def test_a_claim_that_lands_during_a_drain_starts_no_hook(cluster, ns):
         wait_for_renewals(cluster, "sites.a.0", 2)
     wait_for(lambda: cluster.owner(late, "sites"))
     wait_for_renewals(cluster, "sites.a.0", 2)
-    gate.open()
+    latch.open()
     stopping.join()
     assert probe.story("late") == []
 

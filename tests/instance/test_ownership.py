@@ -19,13 +19,13 @@ from tests.kit import (
     team_user,
     wait_for_renewals,
 )
-from tests.probe import ClaimController, Probe, nothing, page
+from tests.probe import Latch, Probe, nothing, page
 
 
-def gated(gate):
+def gated(latch):
     async def reconcile(obj, ctx):
         if obj["spec"].get("slow"):
-            await gate.passed()
+            await latch.passed()
         await page(obj, ctx)
 
     return reconcile
@@ -36,8 +36,8 @@ def two_shards(cluster, probe, **options):
 
 
 def test_relabel_waits_for_the_running_reconcile(cluster, ns):
-    gate = ClaimController()
-    probe = Probe(gated(gate), handover=nothing, finalize=nothing)
+    latch = Latch()
+    probe = Probe(gated(latch), handover=nothing, finalize=nothing)
     two_shards(cluster, probe)
     [web] = cluster.apply(site("web", ns, {"slow": True}, team="a"))
     probe.wait(phase="start")
@@ -45,7 +45,7 @@ def test_relabel_waits_for_the_running_reconcile(cluster, ns):
     probe.flush(cluster, ns, team="a")
     probe.flush(cluster, ns, team="b")
     assert cluster.owner(web, "sites") == "a.0"
-    gate.open()
+    latch.open()
     probe.wait(shard="b", name="web")
     assert probe.story("web") == [
         f"{step} {phase}" for step in ("a reconcile", "a handover", "b reconcile") for phase in ("start", "end")
@@ -183,8 +183,8 @@ def test_an_unowned_object_keeps_its_finalizer_until_a_shard_takes_it(cluster, n
 
 
 def test_stopping_drains_then_frees_the_lease_and_writes_no_object(cluster, ns):
-    gate = ClaimController()
-    probe = Probe(gated(gate), handover=nothing)
+    latch = Latch()
+    probe = Probe(gated(latch), handover=nothing)
     first = cluster.serve(probe.operator, "a", selector="team=a", lease_duration=3600)
     [web] = cluster.apply(site("web", ns, {"slow": True}, team="a"))
     probe.wait(phase="start")
@@ -193,7 +193,7 @@ def test_stopping_drains_then_frees_the_lease_and_writes_no_object(cluster, ns):
     stopping = threading.Thread(target=first.stop)
     stopping.start()
     assert holder(cluster, "sites.a.0") == held_by
-    gate.open()
+    latch.open()
     stopping.join()
     version = cluster.fresh(web)["metadata"]["resourceVersion"]
     probe.wait(times=2)
@@ -207,7 +207,7 @@ def test_stopping_drains_then_frees_the_lease_and_writes_no_object(cluster, ns):
 
 
 def test_a_drain_cancels_a_hook_that_outlasts_it(cluster, ns):
-    probe = Probe(gated(ClaimController()), handover=nothing)
+    probe = Probe(gated(Latch()), handover=nothing)
     instance = cluster.serve(probe.operator, "a", selector="team=a", drain_timeout=0.1)
     cluster.apply(site("web", ns, {"slow": True}, team="a"))
     probe.wait(phase="start")
@@ -217,8 +217,8 @@ def test_a_drain_cancels_a_hook_that_outlasts_it(cluster, ns):
 
 
 def test_an_instance_that_is_cut_off_cancels_before_another_starts_and_comes_back(cluster, ns):
-    gate = ClaimController()
-    probe = Probe(gated(gate), handover=nothing)
+    latch = Latch()
+    probe = Probe(gated(latch), handover=nothing)
     relay, through = cluster.relay()
     cluster.serve(probe.operator, "a", selector="team=a", kubeconfig=through, lease_duration=3)
     cluster.apply(site("web", ns, {"slow": True}, team="a"))
@@ -232,7 +232,7 @@ def test_an_instance_that_is_cut_off_cancels_before_another_starts_and_comes_bac
         "a handover end",
         "a reconcile start",
     ]
-    gate.open()
+    latch.open()
     relay.mend()
     standby.stop()
     probe.flush(cluster, ns, team="a")

@@ -7,7 +7,7 @@ import pytest
 
 from shardctl.testing import wait_for
 from tests.kit import CLAIM, CONFIG_MAP, FINALIZER, manifest, shard, site, team_user, wait_for_renewals
-from tests.probe import ClaimController, Probe, nothing, page
+from tests.probe import Latch, Probe, nothing, page
 from tests.webhook import Hold, Refused, webhook
 
 MARKER, KINDS = "sites.shardctl.io/restamp", "sites.shardctl.io/kinds"
@@ -23,10 +23,10 @@ def serve(cluster, probe, teams, lease_duration=FOR_EVER):
     return [cluster.serve(probe.operator, t, selector=f"team={t}", lease_duration=lease_duration) for t in teams]
 
 
-def in_a_thread(gate):
+def in_a_thread(latch):
     async def reconcile(obj, ctx):
         if obj["metadata"]["name"] == "web" and ctx.shard == "a":
-            await ctx.in_thread(gate.block)
+            await ctx.in_thread(latch.block)
 
     return reconcile
 
@@ -36,15 +36,15 @@ def restoring(new, old):
 
 
 def test_a_replace_that_moves_an_object_waits_for_its_thread(cluster, ns):
-    gate = ClaimController()
-    probe = Probe(in_a_thread(gate), handover=nothing)
+    latch = Latch()
+    probe = Probe(in_a_thread(latch), handover=nothing)
     serve(cluster, probe, "ab")
     [web] = cluster.apply(site("web", ns, team="a"))
     probe.wait(phase="start")
     replace(cluster, site("web", ns, team="b"))
     assert wait_for(lambda: cluster.owner(web, "sites")) == "a.0"
     probe.flush(cluster, ns, team="b")
-    gate.open()
+    latch.open()
     probe.wait(shard="b", name="web")
     assert probe.story("web") == [
         f"{step} {phase}" for step in ("a reconcile", "a handover", "b reconcile") for phase in ("start", "end")
@@ -53,8 +53,8 @@ def test_a_replace_that_moves_an_object_waits_for_its_thread(cluster, ns):
 
 def test_a_replace_that_leaves_no_trace_waits_too(cluster, ns):
     """Only a label is removed, so the generation and `managedFields` are those of a new object."""
-    gate = ClaimController()
-    probe = Probe(in_a_thread(gate))
+    latch = Latch()
+    probe = Probe(in_a_thread(latch))
     cluster.apply(shard("a", labels={"team": "a"}, priority=1), shard("rest", namespaces=[ns]))
     for name in ("a", "rest"):
         cluster.serve(probe.operator, name, lease_duration=FOR_EVER)
@@ -66,7 +66,7 @@ def test_a_replace_that_leaves_no_trace_waits_too(cluster, ns):
         replace(cluster, site("web", ns))
         probe.flush(cluster, ns)
         assert cluster.owner(web, "sites") is None
-    gate.open()
+    latch.open()
     probe.wait(shard="rest", name="web")
 
 
@@ -130,8 +130,8 @@ def test_a_deleted_object_is_not_reconciled_while_its_holder_has_yet_to_read_it(
 
 
 def test_a_claim_is_put_back_during_a_drain(cluster, ns):
-    gate = ClaimController()
-    probe = Probe(in_a_thread(gate))
+    latch = Latch()
+    probe = Probe(in_a_thread(latch))
     instance = cluster.serve(probe.operator, "a", selector="team=a", lease_duration=6, drain_timeout=FOR_EVER)
     [web] = cluster.apply(site("web", ns, team="a"))
     probe.wait(phase="start")
@@ -140,7 +140,7 @@ def test_a_claim_is_put_back_during_a_drain(cluster, ns):
     wait_for_renewals(cluster, "sites.a.0", 1)
     replace(cluster, site("web", ns, team="b"))
     wait_for(lambda: cluster.owner(web, "sites") == "a.0")
-    gate.open()
+    latch.open()
     stopping.join()
     assert probe.story("web") == ["a reconcile start", "a reconcile end"]
 
@@ -148,7 +148,7 @@ def test_a_claim_is_put_back_during_a_drain(cluster, ns):
 @pytest.mark.parametrize("how", ["deleted", "refused", "overwritten"])
 def test_the_hook_is_cancelled_if_the_claim_cannot_be_put_back(cluster, ns, how):
     async def endless(obj, ctx):
-        await ClaimController().passed()
+        await Latch().passed()
 
     def refuse(new, old):
         if restoring(new, old):
@@ -171,7 +171,7 @@ def test_the_next_owner_waits_out_a_holder_that_is_cut_off_and_finds_the_childre
         if ctx.shard == "a":
             await ctx.apply(manifest(CONFIG_MAP, "web"))
             applied.set()
-            await ClaimController().passed()
+            await Latch().passed()
 
     probe, applied = Probe(reconcile), threading.Event()
     relay, through = cluster.relay()

@@ -18,14 +18,14 @@ from shardctl.ownership.claims import CHILDREN_UNKNOWN
 from shardctl.testing import wait_for
 from shardctl.testing.loop import LoopThread
 from tests.kit import CLAIM, SITE, site
-from tests.probe import ClaimController
+from tests.probe import Latch
 from tests.webhook import Cleanup, webhook
 
 
 class Recorder:
     def __init__(self):
         self.owned, self.changes, self.stopped = {}, [], []
-        self.finished = ClaimController()
+        self.finished = Latch()
 
     def review(self, namespaces):
         pass

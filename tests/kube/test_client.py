@@ -108,11 +108,11 @@ async def test_a_refusal_is_known_by_its_causes_and_not_its_message(cluster, cli
 async def test_a_copy_from_before_a_deletion_is_not_trusted_and_a_new_object_of_that_name_is(client, ns):
     manifest = kit.manifest(kit.CONFIG_MAP, "web", ns)
     first = await client.apply(CONFIG_MAPS, manifest)
-    assert not client.deletions.cast_doubt_on(first)
+    assert not client.deletions.may_be_deleted(first)
     await client.delete(CONFIG_MAPS, first.key)
     await client.apply(CONFIG_MAPS, manifest)
     second = await client.get(CONFIG_MAPS, first.key)
-    assert client.deletions.cast_doubt_on(first) and not client.deletions.cast_doubt_on(second)
+    assert client.deletions.may_be_deleted(first) and not client.deletions.may_be_deleted(second)
 
 
 async def test_a_client_under_a_guard_still_reads_but_sends_no_write(client, ns):

@@ -3,11 +3,11 @@ import contextlib
 
 import pytest
 
-from shardctl.kube.wire import ApiResponse
+from shardctl.kube.exchange import ApiResponse
 from shardctl.kube.writes import InFlightWrites
 from shardctl.model.errors import ApiError, LeaseLost
 
-NO_ANSWER = ApiError(0, "NoAnswer", "")
+NO_RESPONSE = ApiError(0, "NoAnswer", "")
 
 
 def allow():
@@ -43,18 +43,18 @@ class Exchange:
 
 
 @pytest.mark.parametrize(
-    ("sent", "ending", "can_land"),
+    ("sent", "ending", "may_be_persisted"),
     [
         (True, 200, False),
         (True, 409, False),
         (True, 429, False),
         (True, 500, True),
         (True, 504, True),
-        (True, NO_ANSWER, True),
-        (False, NO_ANSWER, False),
+        (True, NO_RESPONSE, True),
+        (False, NO_RESPONSE, False),
     ],
 )
-async def test_a_write_can_still_be_persisted_if_it_was_sent_and_got_no_clear_response(sent, ending, can_land):
+async def test_a_write_can_still_be_persisted_if_it_was_sent_and_got_no_clear_response(sent, ending, may_be_persisted):
     async def exchange(guard):
         if sent:
             guard()
@@ -65,14 +65,14 @@ async def test_a_write_can_still_be_persisted_if_it_was_sent_and_got_no_clear_re
     writes = InFlightWrites(allow, 3600)
     with contextlib.suppress(ApiError):
         await writes.follow(exchange)
-    assert (writes.can_land, writes.unseen, writes.unanswered) == (can_land, can_land, False)
+    assert (writes.may_be_persisted, writes.unseen, writes.unanswered) == (may_be_persisted, may_be_persisted, False)
 
 
 async def test_a_write_that_its_guard_refuses_is_not_sent():
     writes, exchange = InFlightWrites(allow, 3600).part(refuse), Exchange()
     with pytest.raises(LeaseLost):
         await writes.follow(exchange)
-    assert not exchange.sent and not writes.can_land
+    assert not exchange.sent and not writes.may_be_persisted
 
 
 async def test_a_write_outlives_its_sender_and_counts_in_every_parent_tracker():
@@ -80,10 +80,10 @@ async def test_a_write_outlives_its_sender_and_counts_in_every_parent_tracker():
     one, other = lease.part(allow), lease.part(allow)
     share, exchange = one.part(allow), Exchange()
     await exchange.abandoned_in(share)
-    assert [each.can_land for each in (share, one, lease, other)] == [True, True, True, False]
+    assert [each.may_be_persisted for each in (share, one, lease, other)] == [True, True, True, False]
     exchange.result.set_result(ApiResponse(200, {}, b""))
     await lease.settled()
-    assert not share.can_land and share.unseen == 1
+    assert not share.may_be_persisted and share.unseen == 1
 
 
 async def test_a_write_that_is_cancelled_before_it_is_sent_never_is():
@@ -97,6 +97,6 @@ async def test_a_write_that_is_cancelled_before_it_is_sent_never_is():
 async def test_a_write_with_no_response_stops_counting_after_a_while():
     writes, exchange = InFlightWrites(allow, 0.01), Exchange()
     await exchange.abandoned_in(writes)
-    exchange.result.set_exception(NO_ANSWER)
+    exchange.result.set_exception(NO_RESPONSE)
     await writes.settled()
-    assert not writes.can_land
+    assert not writes.may_be_persisted

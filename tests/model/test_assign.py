@@ -74,7 +74,7 @@ OLD, NEW = "2020-01-01T00:00:00Z", "2021-01-01T00:00:00Z"
 def test_who_wins_in_either_order(winner, loser, overlap):
     for shards in ([winner, loser], [loser, winner]):
         verdict = judge(site(), shards)
-        assert (verdict.due.shard, verdict.overlap) == (winner.name, overlap)
+        assert (verdict.assigned.shard, verdict.overlap) == (winner.name, overlap)
 
 
 def test_a_sample_only_grows_and_has_about_its_size():

@@ -5,12 +5,12 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from shardctl.model.lease import (
+    ANNOTATED_IN_TERM,
     ASKED_BY,
     BLOCKED,
     DRAIN_SECONDS,
     KINDS,
     LEASE,
-    NOTED_IN,
     PROBLEMS,
     Lease,
     ObservedLease,
@@ -41,9 +41,9 @@ def test_a_name_tells_operator_and_partition():
 
 
 def test_a_lease_is_read_with_its_annotations():
-    notes = {KINDS: "Site.demo.shardctl.io Secret", PROBLEMS: "one\ntwo", DRAIN_SECONDS: "0", ASKED_BY: "two"}
+    annotations = {KINDS: "Site.demo.shardctl.io Secret", PROBLEMS: "one\ntwo", DRAIN_SECONDS: "0", ASKED_BY: "two"}
     spec = {"holderIdentity": "one", "leaseDurationSeconds": 3, "renewTime": "2030-01-01T12:00:00.000000Z"}
-    read = Lease.of(StoredObject.of(LEASE, {"metadata": {"annotations": notes}, "spec": spec}))
+    read = Lease.of(StoredObject.of(LEASE, {"metadata": {"annotations": annotations}, "spec": spec}))
     assert (read.holder, read.duration, read.renewed, read.asked_by) == ("one", 3, NOON, "two")
     assert (read.problems, read.drain_seconds) == (["one", "two"], 0)
     assert read.kinds == [("demo.shardctl.io", "Site"), ("", "Secret")]
@@ -107,7 +107,7 @@ def test_a_replica_asks_one_that_has_two_more(holders, asked):
     ("holder", "since", "asked"), [("one", "11:59:30", True), ("one", "11:59:31", False), ("me", "11:59:30", False)]
 )
 def test_a_replica_asks_one_that_has_been_blocked_for_two_durations(holder, since, asked):
-    held = replace(lease(holder), notes={BLOCKED: f"2030-01-01T{since}Z", NOTED_IN: "1"})
+    held = replace(lease(holder), annotations={BLOCKED: f"2030-01-01T{since}Z", ANNOTATED_IN_TERM: "1"})
     assert (lease_to_ask_for("me", [held]) is held) is asked
 
 

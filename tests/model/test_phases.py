@@ -7,10 +7,10 @@ TABLE = """
                  CLAIMING   SERVING   STOPPING  SETTLING  STOPPED    RELEASING  RELEASED   DROPPED  GONE
 NOT_CLAIMED      GONE       .         .         .         .          .          .          .        .
 SEEN             SERVING    .         .         .         .          .          RELEASING  .        .
-SEEN_UNNOTED     RELEASING  .         .         .         .          .          .          .        .
+SEEN_UNTRUSTED     RELEASING  .         .         .         .          .          .          .        .
 UNSEEN           .          DROPPED   DROPPED   DROPPED   GONE       GONE       GONE       .        .
-DUE_ELSEWHERE    .          STOPPING  .         .         .          .          .          .        .
-DUE_HERE         .          .         SERVING   .         SERVING    .          .          .        .
+ASSIGNED_ELSEWHERE    .          STOPPING  .         .         .          .          .          .        .
+ASSIGNED_HERE         .          .         SERVING   .         SERVING    .          .          .        .
 WORK_ENDED       .          .         SETTLING  .         .          .          .          .        .
 WRITES_SETTLED   .          .         .         STOPPED   .          .          .          GONE     .
 RELEASE_SENT     .          .         .         .         RELEASING  .          .          .        .

@@ -72,12 +72,12 @@ def test_no_smaller_change_exists(seed):
         wins = [  # whether it leaves an overlap, and how many labels it changes
             (bool(verdict.overlap), sum(labels.get(key) != obj.meta.labels.get(key) for key in KEYS))
             for labels, verdict in zip(world, (judge(each, shards) for each in heads), strict=True)
-            if verdict.due and verdict.due.shard == target.name
+            if verdict.assigned and verdict.assigned.shard == target.name
         ]
         change = smallest_change(obj, target, shards)
         assert isinstance(change, Impossible) == (not wins), (obj.meta.labels, target, shards)
         if wins:
             verdict = judge(relabelled(obj, change), shards)
-            assert (verdict.due.shard, bool(verdict.overlap), len(change)) == (target.name, *min(wins))
+            assert (verdict.assigned.shard, bool(verdict.overlap), len(change)) == (target.name, *min(wins))
             possible += 1
     assert 40 < possible < 190

@@ -1,6 +1,6 @@
 import pytest
 
-from shardctl.model.names import PAUSED, marks
+from shardctl.model.names import PAUSED, keys_of
 from shardctl.model.objects import Kind, StoredObject
 from shardctl.model.shard import Partition, Shard
 from shardctl.model.step import Claim, Finalize, HandOver, Pause, Reconcile, Skip, next_step
@@ -15,7 +15,7 @@ PAUSE = {"annotations": {PAUSED: "true"}}
 def step(team, claim, metadata, **options):
     site = kit.site("web", "shop", team=team, **({kit.CLAIM: claim} if claim is not None else {}))
     site["metadata"] |= metadata
-    return next_step(StoredObject.of(Kind(*kit.SITE, "sites"), site), ME, SHARDS, marks("sites"), **options)
+    return next_step(StoredObject.of(Kind(*kit.SITE, "sites"), site), ME, SHARDS, keys_of("sites"), **options)
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,11 @@ from datetime import datetime
 
 import pytest
 
-from shardctl.model.names import marks
+from shardctl.model.names import keys_of
 from shardctl.model.objects import Kind, StoredObject
 from shardctl.model.stripped_claims import has_release_marker, is_edited, marked_children
 
-MARKS = marks("sites")
+MARKS = keys_of("sites")
 
 
 def at(second):
@@ -44,5 +44,5 @@ def test_whether_an_object_has_been_edited_since_its_creation(obj, appeared, edi
     [(None, False, None), ("unknown", True, "unknown"), ("[]", True, "[]"), ("claimed:[]", False, "[]")],
 )
 def test_a_marker_shows_a_release_only_until_the_next_claim(marker, released, children):
-    obj = site(annotations={MARKS.restamp: marker} if marker else {})
+    obj = site(annotations={MARKS.release_marker: marker} if marker else {})
     assert (has_release_marker(obj, MARKS), marked_children(obj, MARKS)) == (released, children)

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from shardctl.model.lease import NOTED_IN, REACH, Lease
+from shardctl.model.lease import ANNOTATED_IN_TERM, WATCH_SCOPE, Lease
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, SomeNamespaces
 from shardctl.model.objects import GroupKind
 from shardctl.model.watch_scope import WatchScope
@@ -52,12 +52,12 @@ def test_a_place_that_is_left_out_is_not_covered_and_nothing_is_gained():
 
 
 def test_an_annotation_is_read_back_as_it_was():
-    assert [WatchScope.parse(reach.note) for reach in REACHES] == REACHES
+    assert [WatchScope.parse(reach.annotation) for reach in REACHES] == REACHES
 
 
 def test_too_many_namespaces_are_recorded_as_all_of_them():
     many = SomeNamespaces.of(*(f"namespace-{number}" for number in range(10_000)))
-    assert WatchScope.parse(WatchScope.of([(SITE, many)]).note) == WatchScope.of([(SITE, EVERYWHERE)])
+    assert WatchScope.parse(WatchScope.of([(SITE, many)]).annotation) == WatchScope.of([(SITE, EVERYWHERE)])
 
 
 @pytest.mark.parametrize("text", ["", "a,b", "[]", '{"kinds": []}', '{"kinds": [1], "namespaces": []}', "[" * 10_000])
@@ -68,5 +68,5 @@ def test_an_annotation_that_cannot_be_read_stands_for_everywhere(text):
 @pytest.mark.parametrize(("noted_in", "counts"), [("7", True), ("6", False), (None, False)])
 def test_an_annotation_counts_only_in_the_term_that_wrote_it(noted_in, counts):
     reach = WatchScope.of([(SITE, A)])
-    notes = {REACH: reach.note} | ({NOTED_IN: noted_in} if noted_in else {})
-    assert Lease("sites.a.0", "uid", "1", "me", 15, 7, None, notes).reach == (reach if counts else None)
+    notes = {WATCH_SCOPE: reach.annotation} | ({ANNOTATED_IN_TERM: noted_in} if noted_in else {})
+    assert Lease("sites.a.0", "uid", "1", "me", 15, 7, None, notes).watch_scope == (reach if counts else None)

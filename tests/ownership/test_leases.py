@@ -6,7 +6,7 @@ import pytest
 from shardctl.kube.cache import CacheGroup
 from shardctl.kube.client import connect
 from shardctl.kube.credentials import Source
-from shardctl.model.lease import CARETAKER, UNKNOWN_HOLDER, Timing, holder_pod
+from shardctl.model.lease import NON_INSTANCE_PREFIX, UNKNOWN_HOLDER, Timing, holder_pod
 from shardctl.ownership.leases import new_identity, open_leases
 from shardctl.tasks import background, wait
 from shardctl.telemetry.logs import log
@@ -28,18 +28,18 @@ async def test_a_late_response_to_our_request_does_not_hide_that_the_lease_was_p
 
         async def overtaken(*arguments):
             answer = await send(*arguments)
-            with leases.waking(asyncio.Event()) as changed:
+            with leases.notifying(asyncio.Event()) as changed:
                 cluster.patch(held, {"spec": {"holderIdentity": "me"}})
-                while leases.sightings[NAME].lease.holder != "me":
+                while leases.observed_leases[NAME].lease.holder != "me":
                     await wait(changed, None)
             return answer
 
         monkeypatch.setattr(client, "patch", overtaken)
-        await leases.ask(leases.sightings[NAME].lease)
-        assert leases.sightings[NAME].lease.holder == "me"
+        await leases.ask(leases.observed_leases[NAME].lease)
+        assert leases.observed_leases[NAME].lease.holder == "me"
 
 
-@pytest.mark.parametrize("prefix", ["", CARETAKER])
+@pytest.mark.parametrize("prefix", ["", NON_INSTANCE_PREFIX])
 @pytest.mark.parametrize(("given", "pod"), [("team-a-7d9f.x\n", "team-a-7d9f.x"), ("", socket.gethostname())])
 def test_an_identity_names_its_pod(monkeypatch, prefix, given, pod):
     monkeypatch.setenv("POD_NAME", given)

@@ -5,7 +5,7 @@ import pytest
 from shardctl import Invalid, OutOfScope, PermanentError, Requeue, Watch
 from shardctl.testing import wait_for
 from tests.kit import CONFIG_MAP, FINALIZER, NOTE, SECRET, SITE, ZONE, condition, manifest, shard, site, unique
-from tests.probe import ClaimController, Probe, nothing, once, page
+from tests.probe import Latch, Probe, nothing, once, page
 
 # With this marker, an object that has been edited is claimed without a wait.
 RELEASED = {"metadata": {"annotations": {"sites.shardctl.io/restamp": "[]"}}}
@@ -139,7 +139,7 @@ def test_each_outcome_of_a_hook_brings_its_own_next_run(cluster, ns):
         if name == "permanent":
             raise PermanentError("no")
         if name == "hangs":
-            await ClaimController().passed()
+            await Latch().passed()
         if name == "cancels":
             raise asyncio.CancelledError
         return Requeue(after=0.01) if name == "requeue" else 1 / 0

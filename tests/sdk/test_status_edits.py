@@ -11,7 +11,7 @@ from shardctl.model.objects import Kind, StoredObject
 from shardctl.sdk.status_edits import StatusEdits
 from shardctl.testing import wait_for
 from tests.kit import ZONE, manifest, unique
-from tests.probe import ClaimController, Probe, nothing
+from tests.probe import Latch, Probe, nothing
 
 
 class Spec(BaseModel):
@@ -41,10 +41,10 @@ TYPED = {"spec": Spec, "status": Status}
 
 def status_after(cluster, body, hook="reconcile", **options):
     """Run `body(obj, ctx)` on an object with the status READ, once NEWER has been merged into the stored one."""
-    gate = ClaimController()
+    latch = Latch()
 
     async def held(obj, ctx):
-        await body(obj, ctx, gate.passed)
+        await body(obj, ctx, latch.passed)
 
     probe = Probe(**{"reconcile": nothing, hook: held}, kind=ZONE, **options)
     [zone] = cluster.apply(manifest(ZONE, unique("zone"), "", {"team": "a"}, spec={}))
@@ -52,7 +52,7 @@ def status_after(cluster, body, hook="reconcile", **options):
     cluster.serve(probe.operator, "a", selector="team=a")
     probe.wait(hook, "start")
     cluster.patch(zone, {"status": NEWER}, status=True)
-    gate.open()
+    latch.open()
     wait_for(lambda: probe.seen(hook) or probe.seen(hook, "failed"))
     assert not probe.seen(hook, "failed")
     status = cluster.fresh(zone)["status"]

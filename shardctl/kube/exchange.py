@@ -16,7 +16,7 @@ from yarl import URL
 from shardctl.kube.credentials import SOCKS, Access
 
 _NO_SOCKS = (aiohttp_socks.ProxyError, aiohttp_socks.ProxyConnectionError, aiohttp_socks.ProxyTimeoutError)
-NO_ANSWER = (aiohttp.ClientError, HttpProcessingError, OSError, asyncio.IncompleteReadError, *_NO_SOCKS)
+NO_RESPONSE = (aiohttp.ClientError, HttpProcessingError, OSError, asyncio.IncompleteReadError, *_NO_SOCKS)
 
 Guard = Callable[[], None]  # raises if a write must not be sent
 Headers = Iterable[tuple[str, str]]
@@ -85,7 +85,7 @@ def open_session(proxy: URL | None) -> aiohttp.ClientSession:
     )
 
 
-class Wire:
+class Sender:
     """Sends requests to one server with one set of credentials. A `path` must already be URL-encoded."""
 
     def __init__(self, session: aiohttp.ClientSession, access: Access) -> None:

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from shardctl.kube.client import Client, Query
-from shardctl.kube.wire import Guard
+from shardctl.kube.exchange import Guard
 from shardctl.model.assign import assign
 from shardctl.model.errors import ApiError
 from shardctl.model.labels import Selector
-from shardctl.model.names import marks
+from shardctl.model.names import keys_of
 from shardctl.model.objects import Kind, StoredObject
 from shardctl.model.shard import Partition, Shard
 from shardctl.ownership import claims
@@ -40,7 +40,7 @@ class Sweep:
 
     async def run(self, leases: Leases, held_lease: HeldLease, kinds: Iterable[Kind]) -> None:
         """Sweep while holding the partition's Lease, then give it up. Raises `LeaseLost` if the Lease is lost first."""
-        claimed = Selector.equal(marks(self.operator).claim, str(self.partition))
+        claimed = Selector.equal(keys_of(self.operator).claim, str(self.partition))
         seconds = held_lease.lease.drain_seconds
         try:
             async with held_lease.lasting():
@@ -56,7 +56,7 @@ class Sweep:
 
     async def _free(self, listed: StoredObject, guard: Guard, drain_seconds: int | None) -> None:
         """Remove the claim if the object is assigned elsewhere. With `drain_seconds`, set it to `draining` instead."""
-        names = marks(self.operator)
+        names = keys_of(self.operator)
         obj: StoredObject | None = listed
         try:
             while obj and obj.meta.labels.get(names.claim) == str(self.partition):
