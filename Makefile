@@ -1,14 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint e2e soak bench safeguards model-check picture
+.PHONY: demo test test-all lint e2e soak bench safeguards model-check picture
 
 demo: .venv/.product
 	@$(BIN)/shardctl demo $(ARGS)
 
-# The tests start hundreds of processes. Cached bytecode and a lazier Go collector save them CPU time.
+# The tests start hundreds of processes, and mostly wait for them, so there are more workers than cores.
+# Cached bytecode, a lazier Go collector and one thread for each Go program all save CPU time.
+PYTEST := PYTHONDONTWRITEBYTECODE= GOGC=400 GOMAXPROCS=1 $(BIN)/pytest --dist worksteal
+
 test: .venv/.dev
-	PYTHONDONTWRITEBYTECODE= GOGC=400 $(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+	$(PYTEST) -n 8 -m "not extended" $(ARGS)
+
+test-all: test
+	$(PYTEST) -n 4 -m extended $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -5,12 +5,21 @@ import pytest
 from shardctl.testing import Cluster
 from tests import kit
 from tests.collecting import collecting_cluster, collecting_plane
-from tests.released import Released
+from tests.released import VERSION_0_1, Released
 
 
 def pytest_configure():
     """A shell starts a background job with SIGINT ignored, and the commands under test would inherit that."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Leave the runs of a published version, and the repeats of a test with Helm 3, to `make test-all`."""
+    for item in items:
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        if "released" in item.fixturenames or "helm3" in parameters:
+            item.add_marker(pytest.mark.extended)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -51,8 +60,9 @@ def ns(cluster):
 
 
 @pytest.fixture(scope="session")
-def released(tmp_path_factory):
-    return Released.unpack(tmp_path_factory.mktemp("released"))
+def released(request, tmp_path_factory):
+    """Version 0.1.0, unless the test is parametrized with another commit."""
+    return Released.unpack(tmp_path_factory.mktemp("released"), getattr(request, "param", VERSION_0_1))
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ from scenarios.chaos.storm import Storm
 from shardctl.model.objects import merged
 from shardctl.testing import Cluster, ControlPlane, wait_for
 from tests.kit import CLAIM, CONFIG_MAP, manifest, shard, site
-from tests.released import FORMAT_2, Released
+from tests.released import VERSION_0_2, Released
 
 # The handover neither waits for the running hook nor cancels it, and nothing waits for a thread.
 NO_DRAIN = """
@@ -34,6 +34,7 @@ def own_cluster():
         yield cluster
 
 
+@pytest.mark.extended
 def test_no_promise_breaks_under_every_kind_of_fault(own_cluster):
     result = Storm(own_cluster, seed=1).run(relabels=400, faults=len(FAULTS))
     assert result.violations == []
@@ -42,14 +43,16 @@ def test_no_promise_breaks_under_every_kind_of_fault(own_cluster):
     assert all(result.counts[f"{work} hooks"] for work in ("timer", "daemon", "thread", "daemon's thread"))
 
 
+@pytest.mark.extended
 def test_no_promise_breaks_behind_gateways(own_cluster):
     result = GatewayStorm(own_cluster, seed=1).run(relabels=300, faults=len(FAULTS))
     assert result.violations == []
     assert result.counts["changes of owner"] and result.counts["cleanups tried"]
 
 
+@pytest.mark.extended
 def test_the_checker_finds_the_data_that_a_gateway_loses_if_it_changes_a_running_operators_view(own_cluster, tmp_path):
-    storm = GatewayStorm(own_cluster, seed=1, code=Released.unpack(tmp_path, FORMAT_2, "shardctl").folder)
+    storm = GatewayStorm(own_cluster, seed=1, code=Released.unpack(tmp_path, VERSION_0_2, "shardctl").folder)
 
     def violations():
         storm.revive()
@@ -59,6 +62,7 @@ def test_the_checker_finds_the_data_that_a_gateway_loses_if_it_changes_a_running
     wait_for(violations, 180)
 
 
+@pytest.mark.extended
 def test_the_checker_finds_overlaps_when_the_drain_is_switched_off(own_cluster, tmp_path):
     (tmp_path / "no_drain.py").write_text(NO_DRAIN)
     result = Storm(own_cluster, seed=1, target=tmp_path / "no_drain.py").run(relabels=60, faults=0)

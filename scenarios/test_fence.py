@@ -10,6 +10,7 @@ from shardctl.testing import wait_for
 from tests import kit
 from tests.charts.helm import IMAGE, PLATFORM, SITES, TEAM, Helm, Pod, attempt, await_served, team_values
 from tests.kube import watching
+from tests.released import VERSION_0_2
 
 LEASE = "sites.team-a.0"
 # Each hook waits for a file, and then writes. Half write the status, and half a child. Then the process freezes, as
@@ -115,6 +116,7 @@ def test_an_upgrade_turns_the_fence_on_unless_it_reuses_the_old_defaults(empty, 
     assert fenced()
 
 
+@pytest.mark.parametrize("released", [VERSION_0_2], indirect=True)
 def test_a_rolling_upgrade_from_the_released_version_passes_the_fence(empty, helm, released):
     cluster = empty
     given = values(cluster, fence={"enabled": True})

@@ -276,7 +276,7 @@ def test_a_helm_release_is_uninstalled_unless_it_is_or_may_be_orphaned(
 
 
 def test_an_uninstall_spares_what_has_since_become_someone_elses(cluster, ns, tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", str(binary("helm3").parent), prepend=":")
+    monkeypatch.setenv("PATH", str(binary("helm4").parent), prepend=":")
     ours, controlled, remade = (manifest(CONFIG_MAP, name, ns) for name in ("ours", "controlled", "remade"))
     role = manifest(CLUSTER_ROLE, ns)
     chart = write_chart(tmp_path / "chart", yaml.safe_dump_all([ours, controlled, remade, role]))

@@ -27,7 +27,7 @@ from tests.gateways import (
     sites_in,
 )
 from tests.kit import CONFIG_MAP, SHARD, holder, manifest, rule, site
-from tests.released import FORMAT_2, Released
+from tests.released import VERSION_0_2, Released
 
 LEADER = ("--leader-lease", "kube-controller-manager")
 WORKLOADS = [rule("apps", "*"), rule("", "pods pods/status events")]
@@ -177,8 +177,9 @@ def test_a_replica_takes_over(cluster, ns, fault):
     assert len(cluster.list(*DEPLOYMENT, ns)) == 12
 
 
+@pytest.mark.extended
 def test_a_gateway_takes_over_from_one_of_format_2_and_objects_move_between_the_two(cluster, ns, tmp_path):
-    old = {"PYTHONPATH": str(Released.unpack(tmp_path, FORMAT_2, "shardctl").folder)}
+    old = {"PYTHONPATH": str(Released.unpack(tmp_path, VERSION_0_2, "shardctl").folder)}
 
     def team(name, **options):
         return apps(cluster, name, ["deployment-controller"], "--namespaces", ns, "-l", f"team={name}", **options)

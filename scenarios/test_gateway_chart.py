@@ -14,7 +14,7 @@ from tests import kit
 from tests.charts.helm import IMAGE, PLATFORM, TEAM, Helm, HelmError, attempt
 from tests.charts.sandbox import GatewayPod, require_mounts
 from tests.gateways import POD, REPLICA_SET, deployment
-from tests.released import FORMAT_2, Released
+from tests.released import VERSION_0_2, Released
 
 ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 KINDS = [{"group": "apps", "kind": "Deployment", "plural": "deployments"}]
@@ -107,8 +107,9 @@ def test_the_operator_is_served_with_a_read_only_root_and_its_pod_is_replaced_wh
     assert "only the pod that asks" in attempt(pod.user, lambda client: client.delete(*other))
 
 
+@pytest.mark.extended
 def test_a_release_of_format_2_is_upgraded_with_its_values_reused(cluster, ns, tmp_path):
-    helm, old = Helm("helm4", tmp_path, cluster.kubeconfig), Released.unpack(tmp_path, FORMAT_2, "manifests").folder
+    helm, old = Helm("helm4", tmp_path, cluster.kubeconfig), Released.unpack(tmp_path, VERSION_0_2, "manifests").folder
     plain = values() | {"shard": {"namespaces": [ns]}, "fence": {"enabled": False}}
     del plain["gateway"]["command"]
     removed = {"allowOwnerlessDeletes": True, "drainMetrics": "http://127.0.0.1:8080/metrics"}

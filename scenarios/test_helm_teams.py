@@ -117,7 +117,7 @@ def test_two_teams_come_and_go(empty, tmp_path):
 
 
 def test_one_cluster_wide_instance_gives_way_to_a_shard(empty, tmp_path):
-    cluster, helm = empty, Helm("helm3", tmp_path, empty.kubeconfig)
+    cluster, helm = empty, Helm("helm4", tmp_path, empty.kubeconfig)
     printed = yaml.safe_load(cluster.shardctl("rbac", "shardctl.demo.sites").stdout)
     ours, other = cluster.apply(*(kit.site("web", cluster.namespace(name)) for name in ("a-prod", "other")))
 

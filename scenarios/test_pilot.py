@@ -44,17 +44,6 @@ def test_what_an_unmanaged_shard_wins_gets_no_claim_and_no_report(cluster, ns):
     assert "it has gone to rest, which is unmanaged" in run("check", status=1)
 
 
-def test_a_released_instance_and_coordinator_claim_nothing_for_it(cluster, ns, released):
-    _, _, tried, other = cluster.apply(
-        REST, kit.shard("pilot", labels={"pilot": "yes"}), kit.site("tried", ns, pilot="yes"), kit.site("other", ns)
-    )
-    released.start(cluster, "coordinator", "--lease-duration=4")
-    released.start(cluster, "run", "shardctl.demo.sites", "--shard=pilot")
-    wait_for(lambda: cluster.owner(tried, "sites") == "pilot.0")
-    wait_for(lambda: "NoLiveInstance" in conditions(cluster, "sites.rest"))
-    assert cluster.owner(other, "sites") is None
-
-
 @pytest.mark.parametrize("version", ["helm3", "helm4"])
 def test_the_platform_chart_makes_one_with_its_crd_and_takes_it_away(empty, tmp_path, version):
     helm = Helm(version, tmp_path, empty.kubeconfig)

@@ -13,7 +13,7 @@ from tests.collecting import alive, collected, delete, owners
 from tests.drivers.apps import APP, app, becomes
 from tests.drivers.releases import revisions, write_chart
 from tests.kit import CLUSTER_ROLE, CONFIG_MAP, SECRET, SHARD, events, holder, manifest, site, unique
-from tests.released import COMMIT, FORMAT_2, Released
+from tests.released import VERSION_0_1, VERSION_0_2, Released
 
 OPERATOR = Path(__file__).with_name("upgraded_sites.py")
 PARTITION = "sites.shardctl.io/partition"
@@ -25,7 +25,7 @@ def cluster(collecting):
     return collecting
 
 
-@pytest.fixture(scope="module", params=[COMMIT, FORMAT_2], ids=["0.1.0", FORMAT_2])
+@pytest.fixture(scope="module", params=[VERSION_0_1, VERSION_0_2], ids=["0.1.0", "0.2.0"])
 def released(request, tmp_path_factory):
     return Released.unpack(tmp_path_factory.mktemp("released"), request.param)
 
@@ -33,7 +33,7 @@ def released(request, tmp_path_factory):
 @pytest.fixture
 def unproven(released):
     """Whether two children cannot be proven ours. The proxy of 0.1.0 left proof only with an ownerReference."""
-    return released.commit == COMMIT
+    return released.commit == VERSION_0_1
 
 
 @pytest.fixture
@@ -89,13 +89,13 @@ def test_an_upgrade_rewrites_nothing_and_deletes_only_what_is_proven_ours(cluste
     stored = [cluster.get(*SHARD, "sites.a"), pruned, deleted, *children]
     before = [cluster.fresh(each) for each in stored]
 
-    if released.commit == COMMIT:
+    if released.commit == VERSION_0_1:
         assert old.stop() == 0
     assert cluster.shardctl("install").returncode == 0
     cluster.clear_audit()
     new = instance(start, "new", "a")
     new.wait_for_line("started")
-    if released.commit != COMMIT:
+    if released.commit != VERSION_0_1:
         assert old.stop() == 0
     for name in specs:
         new.wait_for_line(f'/{name}" outcome=success')
@@ -114,7 +114,7 @@ def test_an_upgrade_rewrites_nothing_and_deletes_only_what_is_proven_ours(cluste
             new.wait_for_line("warning", said)
 
 
-@pytest.mark.parametrize("released", [FORMAT_2], indirect=True)
+@pytest.mark.parametrize("released", [VERSION_0_2], indirect=True)
 def test_objects_move_both_ways_between_the_versions_and_either_deletes_the_others_children(cluster, ns, start):
     instance(start, "old", "a"), instance(start, "new", "b")
     specs = {"a": spec_with_children(cluster, ns, "from-old"), "b": spec_with_children(cluster, ns, "from-new")}
@@ -155,7 +155,7 @@ def test_the_leases_and_claims_of_a_killed_instance_are_taken_over(cluster, ns, 
     served(cluster, stays, "a")
 
 
-@pytest.mark.parametrize("released", [FORMAT_2], indirect=True)
+@pytest.mark.parametrize("released", [VERSION_0_2], indirect=True)
 @pytest.mark.parametrize(("coordinator", "instances"), [("old", "new"), ("new", "old")])
 def test_a_coordinator_frees_the_objects_of_the_other_versions_dead_instance(
     cluster, ns, start, coordinator, instances

@@ -1,4 +1,4 @@
-"""The released version of shardctl, for tests of an upgrade from it. The session fixture `released` has it."""
+"""The published versions of shardctl, for tests of an upgrade. The fixture `released` has 0.1.0."""
 
 import subprocess
 import sys
@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-COMMIT = "dfa7c73"  # format 1
-FORMAT_2 = "dd654e3"
+VERSION_0_1 = "dfa7c73"
+VERSION_0_2 = "dd654e3"
 _ROOT = Path(__file__).parent.parent
 
 
@@ -20,7 +20,7 @@ class Released:
     commit: str
 
     @classmethod
-    def unpack(cls, folder, commit=COMMIT, *paths):
+    def unpack(cls, folder, commit=VERSION_0_1, *paths):
         archive = subprocess.run(["git", "-C", _ROOT, "archive", commit, *paths], capture_output=True)
         if archive.returncode:
             pytest.fail(

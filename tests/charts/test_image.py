@@ -27,6 +27,7 @@ def copy_context(folder):
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.extended
 def test_the_install_steps_make_a_command_that_needs_no_source(tmp_path):
     source, prefix = tmp_path / "src", tmp_path / "prefix"
     copy_context(source)
@@ -50,6 +51,7 @@ def test_the_last_user_is_a_number_other_than_root():
     assert int(re.findall(r"^USER (.+)", DOCKERFILE, re.MULTILINE)[-1]) > 0
 
 
+@pytest.mark.extended
 def test_a_collection_that_a_build_installs_is_found_under_a_pods_empty_tmp(tmp_path):
     settings = dict(pair.split("=", 1) for line in re.findall(r"^ENV (.+)", DOCKERFILE, re.M) for pair in line.split())
     env = {name: f"{tmp_path}{value}" for name, value in settings.items() if value.startswith("/")}

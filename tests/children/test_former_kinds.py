@@ -7,7 +7,7 @@ import pytest
 from shardctl.testing import wait_for
 from tests.kit import CLUSTER_ROLE, CONFIG_MAP, SITE_RULES, events, manifest, rule, shard, site, team_user, unique
 from tests.probe import Probe, page
-from tests.released import FORMAT_2, Released
+from tests.released import VERSION_0_2, Released
 
 POLICY = ("networking.k8s.io/v1", "NetworkPolicy")
 KINDS = "sites.shardctl.io/kinds"
@@ -117,12 +117,13 @@ def made_under_owns_any(cluster, ns, web, *children):
     instance.stop()
 
 
+@pytest.mark.extended
 def test_children_that_an_earlier_shardctl_made_under_owns_any_are_kept(cluster, ns, tmp_path):
     children = [policy(ns), manifest(CLUSTER_ROLE, unique("role"))]
     (tmp_path / "open_sites.py").write_text(OPEN_OPERATOR.format(children=children))
     [web] = cluster.apply(site("web", ns, team="a"))
     arguments = "run", str(tmp_path / "open_sites.py"), "--shard", "a", "--selector", "team=a"
-    earlier = Released.unpack(tmp_path, FORMAT_2, "shardctl").start(cluster, *arguments)
+    earlier = Released.unpack(tmp_path, VERSION_0_2, "shardctl").start(cluster, *arguments)
     wait_for(lambda: cluster.fresh(web).get("status"))
     earlier.stop()
 

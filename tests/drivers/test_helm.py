@@ -105,7 +105,9 @@ def test_a_failed_upgrade_is_retried_and_rolled_back_once_the_spec_is_reverted(c
 
 
 @pytest.mark.parametrize(
-    ("helm", "pending"), [("helm3", "pending-upgrade"), ("helm4", "pending-install")], indirect=["helm"]
+    ("helm", "pending"),
+    [("helm3", "pending-upgrade"), ("helm4", "pending-upgrade"), ("helm4", "pending-install")],
+    indirect=["helm"],
 )
 def test_losing_the_lease_ends_helm_and_the_next_owner_recovers_the_release(cluster, ns, load, pending):
     relay, kubeconfig = cluster.relay()

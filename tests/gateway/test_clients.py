@@ -89,6 +89,7 @@ def java(tmp_path):
 
 
 @pytest.mark.timeout(900)  # Maven may have to download the client
+@pytest.mark.extended
 def test_an_operator_on_fabric8_is_served_and_moved_and_its_standby_takes_over(cluster, ns, java):
     user = gateway_user(cluster, [ns], SITE_RULES, ns)  # it has no permission on the operator's own Lease
 

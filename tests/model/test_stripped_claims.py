@@ -40,9 +40,9 @@ def test_whether_an_object_has_been_edited_since_its_creation(obj, appeared, edi
 
 
 @pytest.mark.parametrize(
-    ("marker", "released", "children"),
+    ("marker", "is_released", "children"),
     [(None, False, None), ("unknown", True, "unknown"), ("[]", True, "[]"), ("claimed:[]", False, "[]")],
 )
-def test_a_marker_shows_a_release_only_until_the_next_claim(marker, released, children):
+def test_a_marker_shows_a_release_only_until_the_next_claim(marker, is_released, children):
     obj = site(annotations={MARKS.release_marker: marker} if marker else {})
-    assert (has_release_marker(obj, MARKS), marked_children(obj, MARKS)) == (released, children)
+    assert (has_release_marker(obj, MARKS), marked_children(obj, MARKS)) == (is_released, children)
