@@ -1,4 +1,4 @@
-"""Who owns a task: groups that end with a block, a bounded pool, and one task for each key of a set."""
+"""Building blocks on asyncio: task groups that end with a block, limits on concurrency, and notifications."""
 
 import asyncio
 import contextlib
@@ -19,7 +19,7 @@ class _Done(Exception):
 
 @contextlib.asynccontextmanager
 async def background() -> AsyncIterator[asyncio.TaskGroup]:
-    """A TaskGroup that cancels its tasks when the block ends, and raises the first error bare."""
+    """A TaskGroup that cancels its tasks when the block ends. It raises the first error, not an ExceptionGroup."""
     owner = asyncio.current_task()
     assert owner is not None
     cancellations = owner.cancelling()
@@ -28,11 +28,12 @@ async def background() -> AsyncIterator[asyncio.TaskGroup]:
             yield tasks
             raise _Done
     except BaseExceptionGroup as group:
-        group.__traceback__ = None  # its last frame refers to it, and that cycle would keep all that the owner has
+        # The traceback's last frame refers to the group. That cycle would keep the caller's variables alive.
+        group.__traceback__ = None
         errors = [error for error in group.exceptions if not isinstance(error, _Done)]
         if owner.cancelling() > cancellations:
-            # A TaskGroup drops a cancellation from outside that comes together with an error.
-            await asyncio.sleep(0)  # from Python 3.13 on it is delivered again, here
+            # A TaskGroup swallows an outside cancellation that arrives together with an error, so raise it again.
+            await asyncio.sleep(0)  # from Python 3.13 on, asyncio delivers the cancellation again at this await
             raise asyncio.CancelledError from None
         if errors:
             raise errors[0] from errors[0].__cause__
@@ -43,13 +44,13 @@ def run_to_end(runner: asyncio.Runner, main: Coroutine[None, None, T]) -> T:
     loop = runner.get_loop()
     task = loop.create_task(main)
     while not task.done():
-        with contextlib.suppress(SystemExit, KeyboardInterrupt):  # the two that asyncio lets out of its loop
+        with contextlib.suppress(SystemExit, KeyboardInterrupt):  # the two exceptions that escape from the event loop
             loop.run_until_complete(task)
     return task.result()
 
 
 async def wait(event: asyncio.Event, seconds: float | None) -> None:
-    """Wait for the event, for `seconds` at most, and clear it for the next time."""
+    """Wait until the event is set or `seconds` have passed, and then clear the event."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()
@@ -74,7 +75,7 @@ async def each(items: Iterable[T], work: Callable[[T], Awaitable[R]], at_once: i
 
 
 class Notifier:
-    """Tells every task that follows something of a change. Each has an event of its own, which it clears itself."""
+    """Tells several tasks of a change. Each task registers its own event, and clears that event itself."""
 
     def __init__(self) -> None:
         self._events: set[asyncio.Event] = set()
@@ -93,38 +94,38 @@ class Notifier:
 
 
 class TimedSemaphore:
-    """Lets so many through at once. One that stays longer than `seconds` gives up its place."""
+    """A semaphore that is released automatically for a holder that has kept it for `seconds`."""
 
     def __init__(self, at_once: int, seconds: float) -> None:
-        self._places = asyncio.Semaphore(at_once)
+        self._semaphore = asyncio.Semaphore(at_once)
         self._seconds = seconds
 
     async def enter(self) -> Callable[..., None]:
-        """Wait for a place, and return what gives it up. That can be a task's done callback."""
-        await self._places.acquire()
-        inside = True
+        """Acquire the semaphore. Return a function that releases it, and that can be a task's done callback."""
+        await self._semaphore.acquire()
+        held = True
 
-        def leave(*_: object) -> None:
-            nonlocal inside
-            if inside:
-                inside = False
+        def release(*_: object) -> None:
+            nonlocal held
+            if held:
+                held = False
                 timer.cancel()
-                self._places.release()
+                self._semaphore.release()
 
-        timer = asyncio.get_running_loop().call_later(self._seconds, leave)
-        return leave
+        timer = asyncio.get_running_loop().call_later(self._seconds, release)
+        return release
 
     @contextlib.asynccontextmanager
     async def hold(self) -> AsyncIterator[None]:
-        leave = await self.enter()
+        release = await self.enter()
         try:
             yield
         finally:
-            leave()
+            release()
 
 
 class TaskMap(Generic[K]):
-    """A key never has two tasks. `ended` is set when one ends, so that its owner can start it again."""
+    """Runs at most one task for each key. `ended` is set when a task ends, so that the caller can start it again."""
 
     def __init__(
         self, tasks: asyncio.TaskGroup, work: Callable[[K], Coroutine[None, None, None]], ended: asyncio.Event
@@ -155,13 +156,13 @@ class TaskMap(Generic[K]):
 
 
 class Pace:
-    """Spaces out what many tasks do, in the order in which they ask."""
+    """A rate limiter that many tasks share. They proceed in the order in which they call `wait`."""
 
     def __init__(self) -> None:
         self._next = 0.0
 
     async def wait(self, seconds: float) -> None:
-        """Wait for the earlier callers. The next caller goes on no sooner than `seconds` after this one."""
+        """Wait for the earlier callers, and make the next caller proceed at least `seconds` after this one."""
         now = time.monotonic()
         start = max(self._next, now)
         self._next = start + seconds
@@ -169,26 +170,30 @@ class Pace:
 
 
 class Limit:
-    """A semaphore that shows who waits at it. `setting` is what a user raises to let more in."""
+    """A semaphore that records who waits for it, for the health report. `setting` names the option that raises it."""
 
     _waiters: ClassVar["WeakKeyDictionary[object, tuple[Limit | None, float]]"] = WeakKeyDictionary()
 
     def __init__(self, at_once: int, setting: str) -> None:
         self.setting = setting
-        self._places = asyncio.Semaphore(at_once)
+        self._semaphore = asyncio.Semaphore(at_once)
 
     @classmethod
     def state_of(cls, task: asyncio.Task[None]) -> "tuple[Limit | None, float] | None":
-        """The limit at which a task waits, and since when. Once it has been let in: None, and since when."""
+        """The limit that a task is waiting for, and since when.
+
+        Once the task has acquired the limit, this is None and the time at which it did. It is None alone for a task
+        that has used no limit.
+        """
         return cls._waiters.get(task)
 
     async def __aenter__(self) -> None:
         task = asyncio.current_task()
         self._waiters[task] = self, time.monotonic()
         try:
-            await self._places.acquire()
+            await self._semaphore.acquire()
         finally:
             self._waiters[task] = None, time.monotonic()
 
     async def __aexit__(self, *_: object) -> None:
-        self._places.release()
+        self._semaphore.release()

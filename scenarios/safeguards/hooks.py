@@ -11,7 +11,7 @@ SAFEGUARDS = [
         "tests/instance/test_ownership.py relabel_waits",
     ),
     Safeguard(
-        "a timer runs beside its object's other hooks",
+        "a timer overlaps its object's other hooks",
         "shardctl/hooks/dispatcher.py",
         "if served.running or next(iter(served.waiting)) is not timer:",
         "if next(iter(served.waiting)) is not timer:",
@@ -25,7 +25,7 @@ SAFEGUARDS = [
         "tests/hooks/test_threads.py waits_for_a_thread",
     ),
     Safeguard(
-        "finalize runs beside a daemon",
+        "finalize runs while a daemon is still running",
         "shardctl/sdk/served.py",
         'self.add(task, f"the daemon {name}")',
         "pass",
@@ -53,7 +53,7 @@ SAFEGUARDS = [
         "tests/instance/test_stripped_claims.py yet_to_read",
     ),
     Safeguard(
-        "a drain frees the Lease under a thread",
+        "a drain frees the Lease while a thread is still running",
         "shardctl/hooks/workload.py",
         "self._partition.lease.work_left = True",
         "pass",
@@ -74,14 +74,14 @@ SAFEGUARDS = [
         "scenarios/test_invalid_objects.py agrees",
     ),
     Safeguard(
-        "data loss: a deletion that nobody saw is taken for Background",
+        "data loss: a deletion that nobody saw is treated as Background",
         "shardctl/hooks/deletion.py",
         " and await shows_no_orphaning(served.children())",
         "",
         "scenarios/test_garbage_collection.py no_instance_saw",
     ),
     Safeguard(
-        "the old instance keeps its connections",
+        "the handover hook does not run, so the old instance keeps its connections",
         "shardctl/hooks/workload.py",
         "self._reconciler.hand_over(served, trigger, deadline)",
         "asyncio.sleep(0)",

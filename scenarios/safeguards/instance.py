@@ -4,7 +4,7 @@ from scenarios.safeguards import Safeguard
 
 SAFEGUARDS = [
     Safeguard(
-        "a stripped claim is not put back",
+        "a stripped claim is not restored",
         "shardctl/instance/claim_controller.py",
         "if owned.phase.needs_claim:",
         "if False:",
@@ -18,7 +18,7 @@ SAFEGUARDS = [
         "tests/instance/test_stripped_claims.py cut_off",
     ),
     Safeguard(
-        "a strip that leaves no trace passes for a new object",
+        "an object whose claim was stripped without a trace is treated as new",
         "shardctl/instance/candidates.py",
         "uid in self._departed or ",
         "",
@@ -41,7 +41,7 @@ SAFEGUARDS = [
     Safeguard(
         "an edit to a Shard needs a restart",
         "shardctl/instance/instance.py",
-        "if operator == self.operator and matters:",
+        "if operator == self.operator and affects_assignment:",
         "if False:",
         "tests/instance/test_ownership.py applies_live",
     ),

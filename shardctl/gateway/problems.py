@@ -16,9 +16,9 @@ from shardctl.model.gateway import Withheld
 from shardctl.model.objects import Key, Kind, Meta, StoredObject
 from shardctl.telemetry import metrics
 
-_REMEMBERED = 4096
-_QUIET_SECONDS = 300.0  # before the same line is logged again
-_PROBLEM_SECONDS = 60.0  # for which a problem stands that the operator has stopped meeting
+_MAX_ENTRIES = 4096
+_LOG_AGAIN_SECONDS = 300.0
+_PROBLEM_SECONDS = 60.0  # how long a problem stays reported after it last occurred
 _REPORT_SECONDS, _RECHECK_SECONDS = 0.5, 5.0
 _MAX_MOVING = 5
 _SOURCE = "gateway"
@@ -35,12 +35,12 @@ class Problems:
         self._share = share
         self._instance = share.instance
         self._labels = share.instance.operator, share.instance.shard_name
-        self._logged: TTLCache[object, None] = TTLCache(_REMEMBERED, _QUIET_SECONDS)
-        self._reported: TTLCache[str, bool] = TTLCache(_REMEMBERED, _PROBLEM_SECONDS)
+        self._logged: TTLCache[object, None] = TTLCache(_MAX_ENTRIES, _LOG_AGAIN_SECONDS)
+        self._reported: TTLCache[str, bool] = TTLCache(_MAX_ENTRIES, _PROBLEM_SECONDS)
 
     @property
     def forbidden(self) -> list[str]:
-        """What keeps the operator from its work, and takes a permission or a flag to fix."""
+        """The problems that block the operator until someone grants a permission or changes a flag."""
         return sorted([*map(str, self._share.record.forbidden), *self._reported])
 
     def refused(self, request: str, rule: Rule, why: str) -> None:
@@ -55,15 +55,20 @@ class Problems:
             entry = Withheld(kind.api_version, kind.name, kind.plural, *where, decision.message, time.time() // 60 * 60)
             self._share.record.withheld[target.uid or "/".join((kind.resource, *where))] = entry
 
-    def answered(self, request: Request, status: int) -> None:
-        """Every team can read the problems, so they leave out the server's words, which the operator has had."""
+    def record_response(self, request: Request, status: int) -> None:
+        """Report a 403, or clear it once the request succeeds.
+
+        Every team can read the problem, so it omits the API server's message. The operator has received that.
+        """
         if status == 403 or (status < 300 and self._reported):
-            problem = f"Cannot {request}: the API server forbids it. If a right is missing, grant it to the gateway."
+            problem = (
+                f"Cannot {request}: the API server forbids it. If a permission is missing, grant it to the gateway."
+            )
             (self.report if status == 403 else self.clear)(problem)
 
     def report(self, problem: str) -> None:
         self._reported[problem] = True
-        self._log_once("the operator cannot go on", problem=problem)
+        self._log_once("the operator is blocked", problem=problem)
 
     def clear(self, problem: str) -> None:
         self._reported.pop(problem, None)
@@ -80,7 +85,7 @@ class Problems:
             report.update_gateway(share.record)
 
     async def recheck(self, look_up: Callable[[Kind, Key], Awaitable[StoredObject | None]]) -> None:
-        """A withheld delete is reported until its target has gone."""
+        """Stop reporting a withheld delete once its target no longer exists."""
         while True:
             await asyncio.sleep(_RECHECK_SECONDS)
             for uid, entry in list(self._share.record.withheld.items()):
@@ -92,9 +97,9 @@ class Problems:
     def _down(self) -> list[str]:
         share = self._share
         if down := share.health.down:
-            holding = "It gives way to a replica that works." if share.held else "No Lease is taken until it does."
+            effect = "A healthy replica may take over." if share.held else "No Lease is taken until it works."
             if share.held or time.monotonic() > share.start.monotonic + _PROBLEM_SECONDS:
-                self._log_once("the operator is down", why=f"It {down}. {holding}")
+                self._log_once("the operator is down", why=f"It {down}. {effect}")
         return [down] if down else []
 
     def _moving(self) -> list[str]:

@@ -1,6 +1,7 @@
 """Write an instance's problems to the cluster: as annotations on a partition's Lease, and as an Event on each object.
 
-While nothing is wrong it writes nothing. Annotations go with the next renewal of the Lease, which news brings forward.
+While nothing is wrong, this causes no writes. Annotations are written by the Lease's next renewal, and a significant
+change makes that renewal happen early.
 """
 
 import asyncio
@@ -22,21 +23,22 @@ from shardctl.tasks import Pace, wait
 from shardctl.telemetry.logs import log
 
 _POLL_SECONDS = 1.0
-_BACKLOG_SECONDS = 10.0  # how old the backlog's figures may get, where renewals are further apart than that
+_BACKLOG_SECONDS = 10.0  # while there is a backlog, its figures on the Lease are updated at least this often
 _MAX_LINES, _MAX_LINE_LENGTH, _MAX_TOO_DEEP = 50, 500, 100
 
-_REWRITE_SECONDS = 5.0
+_REWRITE_SECONDS = 5.0  # between two writes of one Event
 _REFUSED_SECONDS = 60.0  # before an Event that the API server has refused is tried again
-_EXPIRY_SECONDS = 1500.0  # the API server deletes an Event after an hour
-# For the whole process: so many Events a second that bring news, or so many that only update a count.
-_NEWS_PER_SECOND, _UPDATES_PER_SECOND = 20, 5
+_EXPIRY_SECONDS = 1500.0  # an Event is written again this often, as the API server deletes it after an hour
+# Rate limits on Events, for the whole process. A transition is a new failure or a recovery, and an update only changes
+# the count and the message.
+_TRANSITIONS_PER_SECOND, _UPDATES_PER_SECOND = 20, 5
 
 
 class HealthPublisher:
     def __init__(
         self, client: Client, operator: str, lease: HeldLease, store: HealthStore, shared: HealthStore, pace: Pace
     ) -> None:
-        """`store` is the partition's. `shared` and `pace` are the instance's."""
+        """`store` belongs to the partition. `shared` and `pace` belong to the instance."""
         self._client = client
         self._operator = operator
         self._lease = lease
@@ -45,13 +47,16 @@ class HealthPublisher:
         self._pace = pace
 
     def start(self, tasks: asyncio.TaskGroup, poll: Callable[[], None]) -> None:
-        """`poll` reports the problems that arise by time passing, such as a hook that runs for long."""
+        """`poll` is called every second, to report problems that no event announces, such as a long-running hook."""
         tasks.create_task(self._write_events())
         tasks.create_task(self._annotate_health(poll))
         tasks.create_task(self._annotate_gateway())
 
     def annotate_problems(self) -> None:
-        """Call it after the `on_change` of either store."""
+        """Update the annotations that list forbidden requests and too deeply nested objects.
+
+        Call this after the `on_change` of either store.
+        """
         forbidden = self._store.messages(Cause.FORBIDDEN) + self._shared.messages(Cause.FORBIDDEN)
         lines = "\n".join(_first_lines(" ".join(text.split())[:_MAX_LINE_LENGTH] for text in forbidden))
         too_deep = "\n".join(sorted(self._store.messages(Cause.TOO_DEEP))[:_MAX_TOO_DEEP])
@@ -59,15 +64,15 @@ class HealthPublisher:
 
     async def _annotate_health(self, poll: Callable[[], None]) -> None:
         lease, store = self._lease, self._store
-        published = _news(HealthReport(), None, None)
+        published = _significant_part(HealthReport(), None, None)
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             poll()
             outages = tuple(_first_lines(sorted(store.messages(Cause.WATCH_FAILING))))
             report = HealthReport(store.failing, store.not_accepted, tuple(store.long_runs), store.backlog, outages)
             lease.annotate({HEALTH_REPORT: report.annotation})
-            if (news := _news(report, *map(lease.wanted[1].get, (PROBLEMS, TOO_DEEP)))) != published:
-                published = news
+            if (significant := _significant_part(report, *map(lease.wanted[1].get, (PROBLEMS, TOO_DEEP)))) != published:
+                published = significant
                 lease.hurry()
 
     async def _annotate_gateway(self) -> None:
@@ -96,19 +101,23 @@ class HealthPublisher:
                 for streak in streaks.values()
                 if now >= streak.next_write and (streak.event is not streak.written or now >= streak.expires)
             ]
-            news = _in_fair_order(streak for streak in outdated if streak.is_news)[:_NEWS_PER_SECOND]
-            updates = sorted((streak for streak in outdated if not streak.is_news), key=lambda streak: streak.expires)
-            for streak in news + updates[: 1 if news else _UPDATES_PER_SECOND]:
-                await self._pace.wait(1 / (_NEWS_PER_SECOND if streak.is_news else _UPDATES_PER_SECOND))
+            transitions = _in_fair_order(streak for streak in outdated if streak.is_transition)[
+                :_TRANSITIONS_PER_SECOND
+            ]
+            updates = sorted(
+                (streak for streak in outdated if not streak.is_transition), key=lambda streak: streak.expires
+            )
+            for streak in transitions + updates[: 1 if transitions else _UPDATES_PER_SECOND]:
+                await self._pace.wait(1 / (_TRANSITIONS_PER_SECOND if streak.is_transition else _UPDATES_PER_SECOND))
                 if streaks.get(streak.key) is streak:
                     await self._write_event(streak)
             if not streaks:
                 await wait(self._store.streak_began, None)
-            elif len(news) < _NEWS_PER_SECOND:
+            elif len(transitions) < _TRANSITIONS_PER_SECOND:
                 await asyncio.sleep(0.5)
 
     async def _write_event(self, streak: FailureStreak) -> None:
-        """The write is not among the object's `InFlightWrites`, so that no handover waits for it."""
+        """Write the Event under the Lease's guard. It is not tracked as in flight, so no handover waits for it."""
         event, pause = streak.event, _REWRITE_SECONDS
         before, streak.written = streak.written, event  # the object may recover while the write is in flight
         try:
@@ -126,14 +135,14 @@ class HealthPublisher:
 
 
 def _first_lines(lines: Iterable[str]) -> list[str]:
-    """As many lines as a Lease has room for. The line for the rest names no namespace, so every team is shown it."""
+    """The lines that fit on a Lease, and a count of the rest. The count names no namespace, so all teams see it."""
     unique = list(dict.fromkeys(lines))
-    more = [f"There are {len(unique) - _MAX_LINES} more cases, which its log has."] if len(unique) > _MAX_LINES else []
+    more = [f"There are {len(unique) - _MAX_LINES} more in the instance's log."] if len(unique) > _MAX_LINES else []
     return unique[:_MAX_LINES] + more
 
 
-def _news(report: HealthReport, *annotations: str | None) -> object:
-    """What is worth an early renewal when it changes. A hook that is slow but not stuck is healthy."""
+def _significant_part(report: HealthReport, *annotations: str | None) -> object:
+    """The values whose change justifies an early renewal. A hook that is slow but not stuck is left out."""
     stuck = [run for run in report.running if run.stuck]
     backlog = report.backlog and time.monotonic() // _BACKLOG_SECONDS
     return report.failing, report.refused, report.blind, stuck, backlog, annotations
@@ -144,5 +153,7 @@ def _in_fair_order(streaks: Iterable[FailureStreak]) -> list[FailureStreak]:
     by_namespace: dict[str, list[FailureStreak]] = {}
     for streak in reversed(list(streaks)):
         by_namespace.setdefault(streak.obj.meta.namespace, []).append(streak)
-    ranked = ((rank, streak) for each in by_namespace.values() for rank, streak in enumerate(each[:_NEWS_PER_SECOND]))
+    ranked = (
+        (rank, streak) for each in by_namespace.values() for rank, streak in enumerate(each[:_TRANSITIONS_PER_SECOND])
+    )
     return [streak for _, streak in sorted(ranked, key=lambda pair: pair[0])]

@@ -1,4 +1,4 @@
-"""Everything that an instance knows to be wrong. Its parts report here, and publisher.py writes it to the cluster."""
+"""Everything that an instance knows to be wrong. Its components report here, and publisher.py writes it out."""
 
 import asyncio
 import dataclasses
@@ -16,12 +16,12 @@ from shardctl.model.health_report import MAX_TOKENS, Backlog, LongRun, ObjectSet
 from shardctl.model.objects import StoredObject
 from shardctl.tasks import Notifier
 
-# A source names one line of work, such as "timer measure". Each source fails and recovers on its own.
+# A source names what reports a problem: one of these, or a hook such as "timer measure". Each recovers independently.
 WATCHES, CHILD_WATCHES, CLAIM = "watches", "child watches", "claim"
-# A Lease has room for only the first messages, and a refused watch affects the most objects. Other sources rank 0.
+# A Lease has room for only the first messages, so the sources that affect the most objects go first. Others rank 0.
 _RANKS = {WATCHES: -2, CHILD_WATCHES: -1, CLAIM: 1}
 
-_BRIEF_SECONDS = 2.0  # a failure that is over sooner, such as a conflict, is not published
+_BRIEF_SECONDS = 2.0  # a failure that clears sooner, such as a conflict, is not published
 
 
 @dataclass(slots=True, eq=False)
@@ -32,15 +32,15 @@ class FailureStreak:
     obj: StoredObject
     token: bytes
     began: float
-    event: FailureEvent  # the Event as it should be
+    event: FailureEvent  # the desired state of the object's Event
     errors: dict[str, str]  # the last error of each source that is failing
     written: FailureEvent | None = None
-    next_write: float = 0.0
-    expires: float = 0.0
+    next_write: float = 0.0  # the earliest monotonic time for the next write
+    expires: float = 0.0  # when to write the Event again, even if it has not changed
 
     @property
-    def is_news(self) -> bool:
-        """Whether the stored Event lacks more than the latest count."""
+    def is_transition(self) -> bool:
+        """Whether the Event must show a new failure, a new reason or a recovery, and not just a higher count."""
         written = self.written
         return written is None or (written.reason, written.since) != (self.event.reason, self.event.since)
 
@@ -69,7 +69,7 @@ class HealthStore:
         self.gateway_updates = Notifier()
 
     def set(self, cause: Cause, source: str, messages: Iterable[str], key: Hashable = None) -> None:
-        """Replace what a source reports. Every team can read the messages, so they must quote no object or error."""
+        """Replace a source's messages. Every team can read them, so they must not quote an object or a hook's error."""
         by_key, new = self._messages[cause], tuple(messages)
         by_source = by_key.get(key, {})
         if by_source.get(source, ()) == new:
@@ -88,7 +88,7 @@ class HealthStore:
         return [text for _, texts in sorted(reported, key=lambda entry: _RANKS.get(entry[0], 0)) for text in texts]
 
     def failed(self, key: Hashable, obj: StoredObject, source: str, error: str) -> None:
-        """`error` goes into the object's Event, so it must contain no Secret's value."""
+        """Record a failure. `error` goes into the object's Event, so it must contain no Secret's value."""
         streak, now = self.streaks.get(key), datetime.now(UTC)
         if streak is None or not streak.errors or streak.obj.meta.uid != obj.meta.uid:
             written = streak.written if streak and streak.obj.meta.uid == obj.meta.uid else None
@@ -108,7 +108,7 @@ class HealthStore:
         if streak.errors:
             streak.update_event()
         elif streak.written:
-            message = f"It fails no more. The last error: {streak.event.message}"
+            message = f"The object has recovered. The last error was: {streak.event.message}"
             streak.event = dataclasses.replace(streak.event, reason=RECOVERED, message=message, last=datetime.now(UTC))
             streak.next_write = 0.0
         else:
@@ -124,13 +124,13 @@ class HealthStore:
     def forget(self, key: Hashable) -> None:
         """Clear what the work on an object has reported. Called when the object is deleted or leaves the partition."""
         self._not_accepted.pop(key, None)
-        if key in self.streaks and self.streaks[key].errors:  # after a recovery, the Event has yet to be updated
+        if key in self.streaks and self.streaks[key].errors:  # a recovered streak stays until its Event is written
             del self.streaks[key]
         if self._messages[Cause.FORBIDDEN].pop(key, None):
             self._on_change()
 
     def update_gateway(self, record: Record) -> None:
-        """Have a gateway's record published on every Lease now, along with the problems that it has set."""
+        """Publish the gateway's record, and the problems that it has `set`, on every Lease that is held."""
         self.gateway_record = record
         self.gateway_updates.notify()
 

@@ -1,1 +1,1 @@
-"""The engine that runs an operator's hooks: what to run when, and the timers and daemons beside them."""
+"""Runs an operator's hooks, timers and daemons, and decides when each runs next."""

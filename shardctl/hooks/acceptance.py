@@ -1,4 +1,7 @@
-"""Whether an object may be reconciled: `required_name`, `singleton`, the model and `validate`, with no webhook."""
+"""Check an object against `required_name`, `singleton`, its spec model and `validate` before it is reconciled.
+
+No admission webhook is involved. The result goes into the object's Accepted condition.
+"""
 
 import time
 from collections.abc import Iterable
@@ -19,8 +22,9 @@ from shardctl.sdk.context import Context
 from shardctl.sdk.primary import PrimaryKind
 from shardctl.sdk.served import Dependents, ServedObject
 
-# creationTimestamp counts whole seconds. After one more, no object can appear with the same timestamp as this one.
-_SAME_SECOND = 1.0
+# The oldest singleton wins, and creationTimestamp has a resolution of one second. After waiting this long, no other
+# object can still be created with the same timestamp.
+_TIE_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -29,12 +33,12 @@ class Refusal:
     message: str
 
 
-def _seniority(obj: StoredObject) -> tuple[str, str, str]:
+def _creation_order(obj: StoredObject) -> tuple[str, str, str]:
     return obj.meta.creation_timestamp or "", obj.meta.name, obj.meta.namespace
 
 
 class Singleton:
-    """Finds which object of a singleton kind counts, among all of them, whichever shard owns them."""
+    """Finds the one object of a singleton kind that is reconciled: the oldest, whichever shard owns it."""
 
     def __init__(self, cache_group: CacheGroup, primary: PrimaryKind, dependents: Dependents) -> None:
         self.cache = Cache(cache_group, "singleton", Query(primary.kind, metadata_only=True), self._changed)
@@ -45,56 +49,63 @@ class Singleton:
     def cover(self, namespaces: Namespaces) -> None:
         self.cache.cover(EVERYWHERE if self._resource.singleton == "cluster" else namespaces)
 
-    async def winner(self, served: ServedObject, *, trusted: bool) -> StoredObject:
-        """A cache that lags could let two win, so a new winner is confirmed by a live list unless `trusted`."""
+    async def winner(self, served: ServedObject, *, already_accepted: bool) -> StoredObject:
+        """Return the oldest object. A stale cache could let two win, so a new winner is confirmed by a live list."""
         obj = served.obj
-        domain = self._domain(obj)
-        served.depend_on((self, domain))
-        winner = self._oldest(self._cached(domain), obj)
-        if not self.cache.synced(obj.meta.namespace) or (winner.meta.uid == obj.meta.uid and not trusted):
-            rivals, _ = await self._client.snapshot(self.cache.query, domain)
-            winner = self._oldest(rivals, obj)
+        namespace = self._namespace_of(obj)
+        served.depend_on((self, namespace))
+        winner = self._oldest(self._cached(namespace), obj)
+        if not self.cache.synced(obj.meta.namespace) or (winner.meta.uid == obj.meta.uid and not already_accepted):
+            others, _ = await self._client.snapshot(self.cache.query, namespace)
+            winner = self._oldest(others, obj)
         return winner
 
-    def _domain(self, obj: StoredObject) -> str | None:
+    def _namespace_of(self, obj: StoredObject) -> str | None:
+        """The namespace in which the object must be the only one. None means the whole cluster."""
         return obj.meta.namespace if self._resource.singleton == "namespace" else None
 
-    def _cached(self, domain: str | None) -> Iterable[StoredObject]:
-        return self.cache.store if domain is None else self.cache.store.within(domain)
+    def _cached(self, namespace: str | None) -> Iterable[StoredObject]:
+        return self.cache.store if namespace is None else self.cache.store.within(namespace)
 
-    def _oldest(self, rivals: Iterable[StoredObject], obj: StoredObject) -> StoredObject:
-        # One with the wrong name can never be served, so it must not keep the right one out.
-        eligible = (rival for rival in rivals if self._resource.required_name in (None, rival.meta.name))
-        return min([obj, *eligible], key=_seniority)
+    def _oldest(self, others: Iterable[StoredObject], obj: StoredObject) -> StoredObject:
+        # An object with the wrong name is never accepted, so it must not block one with the right name.
+        eligible = (other for other in others if self._resource.required_name in (None, other.meta.name))
+        return min([obj, *eligible], key=_creation_order)
 
     def _changed(self, change: Change) -> None:
-        obj, domain = change.obj, self._domain(change.obj)
-        waiting = self._dependents.get((self, domain))
-        if waiting and not (change.old and change.new) and self._oldest(self._cached(domain), obj) is obj:
+        """When the oldest object is created or deleted, enqueue the objects whose acceptance depends on it."""
+        obj, namespace = change.obj, self._namespace_of(change.obj)
+        waiting = self._dependents.get((self, namespace))
+        if waiting and not (change.old and change.new) and self._oldest(self._cached(namespace), obj) is obj:
             for served in waiting:
                 served.enqueue(Trigger.of_change(change))
 
 
 def is_accepted_without_hooks(primary: PrimaryKind, obj: StoredObject) -> bool:
-    """Whether it is known to be accepted with no request and no hook, so that its claim can bring the finalizer."""
+    """Whether the object is certain to be accepted, judging without an API request or a hook."""
     if primary.resource.spec is None or primary.has_rules_beyond_spec:
         return not primary.has_rules
     try:
         primary.resource.spec.read(obj.to_dict().get("spec"))
-    except Exception:  # the author's validators may raise anything, which the object's reconcile reports
+    except Exception:  # an operator's validator may raise anything, and the reconcile will report it
         return False
     return True
 
 
-def may_announce_late(primary: PrimaryKind, obj: StoredObject) -> bool:
-    """Whether Accepted=True can wait for the hook's own status write. A false one is corrected at once."""
+def can_defer_accepted(primary: PrimaryKind, obj: StoredObject) -> bool:
+    """Whether Accepted=True can go with the hook's own status write, which saves a request.
+
+    An Accepted=False that is already on the object must be corrected before the hook runs.
+    """
     if primary.resource.spec is None or primary.has_rules_beyond_spec:
         return False
     earlier = find_condition(obj.to_dict(), ACCEPTED)
     return earlier is None or earlier.get("status") == "True"
 
 
-async def examine(served: ServedObject, obj: StoredObject, ctx: Context, singleton: Singleton | None) -> Refusal | None:
+async def check_acceptance(
+    served: ServedObject, obj: StoredObject, ctx: Context, singleton: Singleton | None
+) -> Refusal | None:
     """Why the object is refused, or None if it is accepted."""
     resource = served.primary.resource
     if resource.required_name not in (None, obj.meta.name):
@@ -102,10 +113,12 @@ async def examine(served: ServedObject, obj: StoredObject, ctx: Context, singlet
         return Refusal("WrongName", f"A {resource.kind} must be named {name}. Copy this one to that name.")
     if singleton:
         earlier = find_condition(obj.to_dict(), ACCEPTED)
-        early = served.owned.since + _SAME_SECOND - time.monotonic()
+        early = served.owned.since + _TIE_SECONDS - time.monotonic()
         if early > 0 and earlier is None:
             raise TooEarly(early)
-        winner = await singleton.winner(served, trusted=earlier is not None and earlier.get("status") == "True")
+        winner = await singleton.winner(
+            served, already_accepted=earlier is not None and earlier.get("status") == "True"
+        )
         if winner.meta.uid != obj.meta.uid:
             return Refusal(
                 "Duplicate",

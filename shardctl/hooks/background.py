@@ -1,6 +1,7 @@
 """Timers and daemons: the work on an object that goes on between its reconciles.
 
-A timer waits in the queue as a job of its own, so it never overlaps another job of its object. A daemon has a task.
+Each run of a timer is a job in the partition's queue, so it never overlaps the object's other timers or hooks. A daemon
+has its own task, and runs alongside them.
 """
 
 import asyncio
@@ -21,11 +22,11 @@ from shardctl.sdk.served import Job, ServedObject
 from shardctl.tasks import background
 
 _STEADY_SECONDS = 10.0  # a daemon that has run for this long no longer counts as failing
-_CANCELLED_ITSELF = "It cancelled its own task."
+_CANCELLED_ITSELF = "It cancelled its own asyncio task."
 
 
 def start_timers(served: ServedObject) -> None:
-    """Start each timer that is stopped. Its first run is at once, so that moves cannot starve a long period."""
+    """Start each stopped timer. It runs at once, or an object that moves often might never reach a long period."""
     for timer in served.primary.resource.timers:
         if timer not in served.timers:
             served.timers[timer] = 0
@@ -71,15 +72,16 @@ async def run_timer(runtime: Runtime, served: ServedObject, timer: Timer, trigge
 
 
 def _timer_may_run(served: ServedObject) -> bool:
-    """If it may not, the next reconcile starts it again."""
+    """Whether the object is still ours, active and accepted. If not, a later reconcile restarts the timer."""
     partition, obj = served.partition, served.obj
     if not served.stays or obj.too_deep:
         return False
     if not isinstance(next_step(obj, partition.me, partition.instance.shards, partition.keys), Reconcile):
-        served.enqueue(Trigger.of(obj, Reason.MODIFIED))  # the watch may never show the change, if it is soon undone
+        # Enqueue that reconcile now. If the change is soon undone, no watch event may trigger one.
+        served.enqueue(Trigger.of(obj, Reason.MODIFIED))
         return False
     if not served.is_accepted:
-        served.enqueue(Trigger.of(obj, Reason.MODIFIED))  # a reconcile's patch of its own object triggers nothing
+        served.enqueue(Trigger.of(obj, Reason.MODIFIED))  # a reconcile that patches its own object triggers no other
     return served.is_accepted
 
 
@@ -97,14 +99,14 @@ def start_daemons(runtime: Runtime, served: ServedObject) -> None:
 
 
 def stop_daemons(served: ServedObject) -> None:
-    """Cancel them. They are among the object's `unfinished` work until they have ended."""
+    """Cancel the object's daemons. They count as its `unfinished` work until they have ended."""
     served.unfinished.cancel_daemons()
     for name in served.primary.resource.daemons:
         _report_success(served, f"daemon {name}")
 
 
 def update_daemons(served: ServedObject) -> None:
-    """Bring the object that each daemon was given up to date."""
+    """Update, in place, the object that each running daemon received as its argument."""
     for supervisor, update in served.daemon_updates:
         if supervisor in served.unfinished.daemons.values():
             update()
@@ -115,11 +117,13 @@ def _daemon_may_run(served: ServedObject) -> bool:
 
 
 async def _supervise_daemon(runtime: Runtime, served: ServedObject, name: str, hook: AnyHook) -> None:
+    """Run a daemon, and restart it after an error or a `Requeue`."""
     me, unfinished, source, failures = asyncio.current_task(), served.unfinished, f"daemon {name}", 0
     assert me is not None
     while _daemon_may_run(served):
         started, ctx = time.monotonic(), DaemonContext(runtime, served, me)
-        async with background() as tasks:  # in a task of its own, so that it cannot swallow this one's cancellation
+        # A separate task, so that a daemon which swallows CancelledError cannot swallow this task's cancellation.
+        async with background() as tasks:
             run = tasks.create_task(_run_daemon(runtime, served, source, hook, ctx, me))
             if not (await asyncio.wait([run], timeout=_STEADY_SECONDS))[0]:
                 _report_success(served, source)
@@ -140,7 +144,8 @@ async def _supervise_daemon(runtime: Runtime, served: ServedObject, name: str, h
         await asyncio.sleep(action.delay)
         while threads := unfinished.threads_of(me):
             await asyncio.wait(threads)
-    # The next successful reconcile starts it again.
+    # Remove the entry, so that the next successful reconcile starts the daemon again. A daemon that returned None keeps
+    # its entry, and stays stopped.
     unfinished.daemons = {other: task for other, task in unfinished.daemons.items() if task is not me}
 
 
@@ -152,7 +157,7 @@ async def _run_daemon(
     ctx: DaemonContext,
     supervisor: asyncio.Task[None],
 ) -> Exception | Requeue | None:
-    if not _daemon_may_run(served):  # the object may have been paused or moved since this task was made
+    if not _daemon_may_run(served):  # the object may have been paused or moved since this task was created
         return Requeue()
     try:
         with runtime.watchdog.guarding(served.partition.lease, f"the {source} of {served.owned.key}", cancellable=True):
@@ -168,7 +173,7 @@ async def _run_daemon(
 
 
 def _report(served: ServedObject, source: str, ctx: Context, result: RunResult, action: Action) -> None:
-    """`source` is a role and a name, such as "timer measure"."""
+    """Log and report how a run ended. `source` is "timer" or "daemon" and a name, such as "timer measure"."""
     if isinstance(result, Succeeded):
         _report_success(served, source)
     if not isinstance(result, Failed):

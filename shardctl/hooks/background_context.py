@@ -1,4 +1,4 @@
-"""The context of a timer or a daemon, which works beside `reconcile` and must not undo what that has done."""
+"""The `ctx` of a timer or a daemon. These run between or alongside reconciles, and must not undo their work."""
 
 import asyncio
 from typing import Any
@@ -13,7 +13,7 @@ from shardctl.sdk.served import ServedObject
 
 
 class BackgroundContext(Context):
-    _quiet = False  # what it changes of its object triggers a reconcile
+    _quiet = False  # a timer's or daemon's write to its own object triggers a reconcile
 
     def __init__(self, runtime: Runtime, served: ServedObject, reason: Reason) -> None:
         trigger = Trigger.of(served.owned.key, reason)
@@ -23,11 +23,11 @@ class BackgroundContext(Context):
         raise BadInput("prune() in a timer or a daemon would delete the children of reconcile. Call it in reconcile.")
 
     def _record_read(self, kind: Kind, namespace: str | None, name: str | None) -> None:
-        """Only what `reconcile` has read triggers a reconcile."""
+        """Record nothing: a change to an object triggers a reconcile only if `reconcile` has read that object."""
 
 
 class DaemonContext(BackgroundContext):
-    """It keeps the object that its daemon was given up to date, in place."""
+    """Also keeps the daemon's first argument, its primary object, up to date by changing it in place."""
 
     def __init__(self, runtime: Runtime, served: ServedObject, supervisor: asyncio.Task[None]) -> None:
         super().__init__(runtime, served, Reason.DAEMON)
@@ -41,10 +41,11 @@ class DaemonContext(BackgroundContext):
         return given
 
     def follow(self) -> None:
+        """Copy the object's latest accepted version into the daemon's argument."""
         try:
             newer = self._read(self._version)
-        except Exception as error:  # the author's validators may raise anything
-            self.log.warning("a daemon keeps the last version of its object", error=type(error).__name__)
+        except Exception as error:  # an operator's validator may raise anything
+            self.log.warning("cannot update a daemon's copy of its object", error=type(error).__name__)
             return
         values = newer if isinstance(newer, dict) else vars(newer)
         self._given.update(values)
@@ -53,7 +54,7 @@ class DaemonContext(BackgroundContext):
 
     @property
     def _version(self) -> StoredObject:
-        """The version of the object to show the daemon, which is never one that has yet to be accepted."""
+        """The current version of the object if it is accepted, and otherwise the last version that was."""
         served = self._served
         assert served.accepted is not None
         return served.obj if served.is_accepted and not served.obj.too_deep else served.accepted

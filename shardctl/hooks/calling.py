@@ -1,4 +1,4 @@
-"""Run an operator's hook so that nothing it raises, and no wait, can stop the process."""
+"""Call an operator's hook with a timeout, and turn whatever it raises into an ordinary error."""
 
 import asyncio
 import contextlib
@@ -16,23 +16,17 @@ from shardctl.sdk.served import ServedObject
 async def run_hook(
     name: HookName, served: ServedObject, obj: StoredObject, ctx: Context, seconds: float | None = None
 ) -> Requeue | None:
-    try:
-        return await _run(name, served, obj, ctx, seconds)
-    except Exception:
-        ctx.redactor.work, served.failed_hook = f"The {name} hook", ctx.redactor
-        raise
-
-
-async def _run(
-    name: HookName, served: ServedObject, obj: StoredObject, ctx: Context, seconds: float | None
-) -> Requeue | None:
     resource = served.primary.resource
     hook = resource.hooks.get(name)
     if hook is None:
         return None
-    await served.unfinished.ended()  # `validate` may have left a thread in this very reconcile
-    given = argument(served, obj, ctx, leaving=name in ("finalize", "handover"))
-    return await call_hook(f"{name} hook", hook, given, ctx, min(resource.timeout, seconds or resource.timeout))
+    try:
+        await served.unfinished.ended()  # a thread that `validate` has just started may still be running
+        given = argument(served, obj, ctx, leaving=name in ("finalize", "handover"))
+        return await call_hook(f"{name} hook", hook, given, ctx, min(resource.timeout, seconds or resource.timeout))
+    except Exception:
+        ctx.redactor.work, served.failed_hook = f"The {name} hook", ctx.redactor
+        raise
 
 
 async def call_hook(what: str, hook: AnyHook, obj: object, ctx: Context, seconds: float | None) -> Requeue | None:
@@ -53,8 +47,8 @@ async def call_hook(what: str, hook: AnyHook, obj: object, ctx: Context, seconds
         raise RuntimeError(f"The {what} awaited something that had been cancelled.") from error
     except Exception:
         raise
-    except BaseException as error:  # sys.exit() and its like
-        raise RuntimeError(f"The {what} raised {type(error).__name__}, which ends no instance.") from error
+    except BaseException as error:  # such as the SystemExit of sys.exit()
+        raise RuntimeError(f"The {what} raised {type(error).__name__}. A hook cannot end the process.") from error
     if result is not None and not isinstance(result, Requeue):
         raise BadInput(f"The {what} returned a {type(result).__name__}. Return None or Requeue(after=seconds).")
     return result
@@ -63,7 +57,7 @@ async def call_hook(what: str, hook: AnyHook, obj: object, ctx: Context, seconds
 def argument(
     served: ServedObject, obj: StoredObject, ctx: Context, *, leaving: bool = False
 ) -> Json | Object[Any, Any]:
-    """What a hook gets. A spec that the model refuses raises `Invalid`, unless the object is `leaving`."""
+    """Build a hook's first argument. An invalid spec raises `Invalid`, unless the object is `leaving`."""
     resource, raw = served.primary.resource, ctx.redactor.read(obj)
     ctx.status_edits.show(obj, raw.get("status"))
     if resource.spec is None:
@@ -73,7 +67,7 @@ def argument(
     except Exception:
         if not leaving:
             raise
-        # What was last accepted describes what was built, and so what there is to clean up.
+        # The last accepted spec describes what was created, and so what must be cleaned up.
         spec = resource.spec.read_unchecked((served.accepted.to_dict() if served.accepted else raw).get("spec"))
     status: object = obj.status
     if resource.status:
@@ -83,5 +77,6 @@ def argument(
     ctx.status_edits.show(obj, status)
     meta = obj.meta
     labels, kinds = without_operator_labels(meta.labels), served.primary.keys.kinds
-    annotations = {key: value for key, value in meta.annotations.items() if key != kinds}  # a hook may copy them
+    # Hide shardctl's own labels and its list of child kinds, because a hook may copy them to a child.
+    annotations = {key: value for key, value in meta.annotations.items() if key != kinds}
     return Object(meta.name, meta.namespace, meta.uid, labels, annotations, spec, status, raw)

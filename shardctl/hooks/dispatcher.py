@@ -1,4 +1,8 @@
-"""Give a partition's jobs to the process's workers, so that no two jobs of one object ever overlap."""
+"""Run a partition's jobs on the process's workers, so that no two jobs of one object ever overlap.
+
+A job is a reconcile, or one run of a timer. An object that is not ready for its next job is *parked*: it is polled
+until it is ready, and occupies no worker meanwhile.
+"""
 
 import asyncio
 import time
@@ -17,9 +21,9 @@ from shardctl.sdk.served import Job, ServedObject
 from shardctl.tasks import Limit, wait
 from shardctl.telemetry import metrics
 
-_POLL_SECONDS = 0.05  # for parked objects
-_LONG_SECONDS = 10.0  # of a run, or of a wait for one
-# A hook is stuck after a fifth of its timeout, which is a minute by default, and within these bounds.
+_POLL_SECONDS = 0.05  # how often parked objects are checked
+_LONG_SECONDS = 10.0  # a run, or a wait for a worker, is reported once it lasts this long
+# A hook counts as stuck after a fifth of its timeout, limited to this range. By default that is one minute.
 _STUCK_SECONDS = 30.0, 600.0
 _MAX_LONG_RUNS = 100
 
@@ -32,23 +36,26 @@ class Dispatcher:
         run: Callable[[Job, Trigger], Coroutine[None, None, None]],
     ) -> None:
         self.queue: Queue[Job, Trigger] = Queue(partition.instance.operator)
-        self.reviewed = asyncio.Event()  # the Lease may have changed
+        self.reviewed = asyncio.Event()  # set when the Lease may have changed
         self._partition = partition
         self._workers = workers
         self._run = run
         self._running: dict[ServedObject, tuple[asyncio.Task[None], float, datetime]] = {}
-        # The objects that wait, without a worker, for a first list, a response or a thread. The dict keeps their order.
-        self._parked: dict[ServedObject, None] = {}
+        self._parked: dict[ServedObject, None] = {}  # used as an ordered set
         self._parking = asyncio.Event()
         for loop in (self._dispatch(), self._unpark()):
             partition.tasks.create_task(loop)
 
     def delays(self, stopping: Iterable[ServedObject]) -> tuple[list[LongRun], Backlog | None]:
-        """A thread or a cancelled daemon that holds up a parked or `stopping` object counts as a running hook."""
+        """Return the long runs and the backlog, for the health report.
+
+        A thread or a cancelled daemon that blocks a parked or `stopping` object counts as a running hook.
+        """
         now, runs = time.monotonic(), []
-        waiting, longest, setting = self.queue.lined_up, self.queue.longest_wait, "--workers"
+        waiting, longest, setting = self.queue.ready_count, self.queue.longest_wait, "--workers"
         for served, (task, began, wall) in self._running.items():
-            # A hook that waits at a driver's own limit is still in a queue, and its run begins when it is let in.
+            # A hook that waits for the Helm or Ansible driver's concurrency limit counts as queued. Its run begins when
+            # it acquires the limit.
             limit, since = Limit.state_of(task) or (None, began)
             if limit:
                 waiting, longest, setting = waiting + 1, max(longest, now - since), limit.setting
@@ -61,11 +68,12 @@ class Dispatcher:
         return runs[:_MAX_LONG_RUNS], Backlog(waiting, int(longest), setting) if longest >= _LONG_SECONDS else None
 
     async def _dispatch(self) -> None:
-        """A job is chosen only once a worker is free, so that the freshest goes first."""
+        """Take a job only once a worker is free, so that a change that arrives meanwhile can overtake the backlog."""
         lease = self._partition.lease
         while True:
             await self.queue.waiting()
-            while lease.failure and lease.failure.status == 429:  # leave the API server's capacity to the renewal
+            # While the API server throttles the Lease's renewal, start no job that would compete with it.
+            while lease.failure and lease.failure.status == 429:
                 await wait(self.reviewed, None)
             await self._workers.acquire()
             job, trigger = self.queue.take()
@@ -75,7 +83,7 @@ class Dispatcher:
                 self._release(job)
 
     def _admit(self, job: Job, trigger: Trigger) -> bool:
-        """Return True if the job may start now. If not, it joins its object's `waiting` jobs."""
+        """Whether the job may start now. If not, it joins the object's `waiting` jobs, unless the object is leaving."""
         served, timer = job
         if served.closed or served.owned.phase is not Phase.SERVING:
             served.waiting.clear()
@@ -128,7 +136,7 @@ class Dispatcher:
 
 
 def wait_unless_ready(served: ServedObject, trigger: Trigger) -> bool:
-    """Called during a reconcile. If the object is no longer ready, arrange another reconcile and return True."""
+    """Called during a reconcile. If the object is no longer ready, schedule another reconcile and return True."""
     if _ready(served, Cache.ready):
         return False
     served.waiting.setdefault(None, trigger)
@@ -136,11 +144,11 @@ def wait_unless_ready(served: ServedObject, trigger: Trigger) -> bool:
 
 
 def _ready(served: ServedObject, listed: Callable[[Cache, str], bool]) -> bool:
-    """Whether the object's children have been listed, and all that its last job has left behind has ended."""
+    """Whether the object's children have been listed, and the threads and writes of its last job have ended."""
     namespace, unfinished = served.owned.key.namespace, served.unfinished
-    # A daemon may always have a write in flight.
+    # A daemon may have a write in flight at any time, so wait only for those that were pending as the last job ended.
     writes = served.left_writes if unfinished.daemons else served.owned.writes.pending_tasks
-    if served.owned.restoring:  # it may have been deleted
+    if served.owned.restoring:  # the watch has dropped the object, so it may have been deleted
         return False
     if unfinished.blocking or not all(write.done() for write in writes):
         return False
@@ -148,5 +156,5 @@ def _ready(served: ServedObject, listed: Callable[[Cache, str], bool]) -> bool:
 
 
 def _long_run(served: ServedObject, started: datetime, seconds: float) -> LongRun:
-    patience = min(max(served.primary.resource.timeout / 5, _STUCK_SECONDS[0]), _STUCK_SECONDS[1])
-    return LongRun(str(served.owned.key), timestamp(started), seconds >= patience)
+    threshold = min(max(served.primary.resource.timeout / 5, _STUCK_SECONDS[0]), _STUCK_SECONDS[1])
+    return LongRun(str(served.owned.key), timestamp(started), seconds >= threshold)

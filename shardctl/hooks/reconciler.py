@@ -12,10 +12,10 @@ from shardctl.children.served_parent import TooEarly
 from shardctl.children.versions import renew_versions
 from shardctl.health.problems import too_deep
 from shardctl.hooks import retry
-from shardctl.hooks.acceptance import Singleton, examine, may_announce_late
+from shardctl.hooks.acceptance import Singleton, can_defer_accepted, check_acceptance
 from shardctl.hooks.background import start_daemons, start_timers, stop_daemons, stop_timers, update_daemons
 from shardctl.hooks.calling import run_hook
-from shardctl.hooks.deletion import settle_propagation
+from shardctl.hooks.deletion import resolve_propagation
 from shardctl.hooks.dispatcher import wait_unless_ready
 from shardctl.hooks.retry import Conflicted, Failed, Interrupted, Postponed, RunResult, Succeeded, next_action
 from shardctl.instance.outcomes import Outcome, Result, error_text, log_outcome, trace_of
@@ -32,14 +32,14 @@ from shardctl.sdk.redaction import SecretRedactor
 from shardctl.sdk.runtime import Runtime
 from shardctl.sdk.served import Job, Progress, ServedObject
 
-_SOURCE = "reconcile"  # of failures
+_SOURCE = "reconcile"  # the name under which a reconcile's failures are reported
 _RESYNCED = (Result.SUCCESS, Result.REQUEUE_AFTER, Result.INVALID)
-_FORMER_KINDS_SECONDS = 60.0  # between attempts at children that cannot be listed or deleted
-_FOREGROUND_POLL_SECONDS = 2.0  # the deletion of a child that is watched enqueues its parent sooner
+_FORMER_KINDS_SECONDS = 60.0  # the retry period for children of a kind that is no longer under `owns`
+_FOREGROUND_POLL_SECONDS = 2.0  # a watched child's deletion enqueues its parent sooner
 
 
 class Outdated(ShardctlError):
-    """The object changed between the decision and the write. Deciding again is all that it takes."""
+    """The object changed before its finalizers could be written. The reconcile is retried, and no failure is shown."""
 
 
 class Reconciler:
@@ -57,7 +57,9 @@ class Reconciler:
         started, key, partition = time.monotonic(), served.owned.key, served.partition
         outcome = forbidden = None
         try:
-            await served.watches.recall(served)  # the orphaner may have done so since this job was admitted
+            # Under `owns_any`, this or the orphaner may start watches on more kinds of children. The hook must wait for
+            # their initial lists.
+            await served.watches.recall(served)
             if served.primary.owns_any and wait_unless_ready(served, trigger):
                 return
             with self._runtime.watchdog.guarding(partition.lease, f"a hook of {key}", cancellable=True):
@@ -82,7 +84,7 @@ class Reconciler:
         served.report_forbidden(_SOURCE, forbidden)
 
     async def _take_step(self, served: ServedObject, trigger: Trigger) -> Outcome | None:
-        """None means that there is nothing to log."""
+        """Reconcile, finalize or pause the object. Return None if there is no outcome to log."""
         partition = served.partition
         partition.lease.check()
         if served.progress is Progress.DELETED:
@@ -99,11 +101,11 @@ class Reconciler:
                 self._halt(served)
                 await renew_versions(served.children())  # it may be deleted while it is paused
                 return Outcome(Result.PAUSED)
-        partition.reconsider(served.owned.key, trigger)
-        raise TooEarly(1)  # in case it is assigned here again before the claim controller decides
+        partition.reconsider(served.owned.key, trigger)  # the object is assigned elsewhere
+        raise TooEarly(1)  # in case it is assigned back here before the handover begins
 
     async def hand_over(self, served: ServedObject, trigger: Trigger, deadline: float | None) -> None:
-        """Run the handover hook, if the object has been reconciled and still exists. Its errors block nothing."""
+        """Run the handover hook, if the object was reconciled here and still exists. An error is only logged."""
         if served.progress is not Progress.RECONCILED or "handover" not in served.primary.resource.hooks:
             return
         obj = served.obj
@@ -111,7 +113,8 @@ class Reconciler:
         try:
             if served.owned.phase is Phase.DROPPED and deadline is None and not await self._is_alive(obj):
                 return
-            seconds = deadline and max(deadline - time.monotonic(), 0.001)  # a hook that needs no waiting still runs
+            # Even after the deadline, a hook that never awaits can run to its end.
+            seconds = deadline and max(deadline - time.monotonic(), 0.001)
             await run_hook("handover", served, obj, ctx, seconds)
         except Exception as error:
             text, trace = (ctx.redactor.redact(words) for words in (error_text(error), trace_of(error)))
@@ -119,18 +122,18 @@ class Reconciler:
             log.error("handover hook failed", object=str(obj), error=text, **({"exception": trace} if trace else {}))
 
     def _halt(self, served: ServedObject) -> None:
-        """Stop its timers and daemons. The reconcile goes on when those, their threads and their writes have ended."""
+        """Stop the object's timers and daemons. Postpone this job until they, their threads and their writes end."""
         stop_timers(served)
         stop_daemons(served)
         if served.unfinished.blocking or (served.primary.resource.daemons and served.owned.writes.unanswered):
             raise TooEarly(0)
 
     async def _is_alive(self, obj: StoredObject) -> bool:
-        """A watch drops an object that was deleted just as it does one whose claim was stripped."""
+        """Read the object, because the watch does not distinguish a deletion from a stripped claim."""
         try:
             live = await self._client.get(obj.kind, obj.key)
         except ApiError:
-            return True  # closing what is held in memory harms nothing
+            return True  # an unneeded handover hook is harmless, as it only frees what this process holds
         return live is not None and live.meta.uid == obj.meta.uid
 
     async def _reconcile(self, served: ServedObject, obj: StoredObject, trigger: Trigger) -> Outcome | None:
@@ -140,24 +143,24 @@ class Reconciler:
         if obj.too_deep:
             raise PermanentError(" ".join(too_deep(obj)))
         served.clear_dependencies()
-        late = may_announce_late(primary, obj)
-        ctx = Context(self._runtime, served, obj, trigger, applier="reconcile", accepting=late)
+        defer_accepted = can_defer_accepted(primary, obj)
+        ctx = Context(self._runtime, served, obj, trigger, applier="reconcile", accepting=defer_accepted)
         if primary.has_rules:
-            if refusal := await examine(served, obj, ctx, self._singletons.get(primary)):
+            if refusal := await check_acceptance(served, obj, ctx, self._singletons.get(primary)):
                 stop_timers(served)
-                if refusal.reason != "Invalid":  # after a wrong edit they go on with the version that was accepted
+                if refusal.reason != "Invalid":  # after an invalid edit, daemons go on with the last accepted version
                     stop_daemons(served)
                 await ctx.set_condition(ACCEPTED, False, refusal.reason, refusal.message)
                 return Outcome(Result.INVALID, {"reason": refusal.reason, "message": refusal.message})
-            if not late:
+            if not defer_accepted:
                 await ctx.set_condition(ACCEPTED, True, ACCEPTED)
         if (finalizers := primary.wanted_finalizers(served.obj)) is not None:
             await self._set_finalizers(served, finalizers)
         current = served.obj
         if served.owned.phase is not Phase.SERVING or (current is not obj and primary.edited(obj, current)):
-            served.enqueue(trigger)  # what was decided on is no longer what is there
+            served.enqueue(trigger)  # the object or its phase changed while it was being checked
             return None
-        served.owned.writes()
+        served.owned.writes.check()
         served.progress, served.children_known, strays = Progress.RECONCILED, False, len(served.strays)
         if primary.resource.spec or primary.resource.has_background_work:
             served.accepted = current
@@ -166,15 +169,16 @@ class Reconciler:
         try:
             requeue = await run_hook("reconcile", served, current, ctx)
         except Exception:
-            if late:
+            if defer_accepted:
                 with contextlib.suppress(ShardctlError):  # the hook's own error is the one to report
                     await ctx.set_condition(ACCEPTED, True, ACCEPTED)
             raise
         finally:
-            if served.unfinished.daemons and primary.halted(served.obj):  # by its own patch, which triggers nothing
+            # The hook may have paused or deleted its own object, and its own write triggers no reconcile.
+            if served.unfinished.daemons and primary.halted(served.obj):
                 stop_daemons(served)
         served.children_known, served.strays = True, served.strays[strays:]
-        if late:
+        if defer_accepted:
             await ctx.set_condition(ACCEPTED, True, ACCEPTED)
         if primary.resource.has_background_work:
             served.reconciled = frozenset(ctx.wanted)
@@ -187,14 +191,15 @@ class Reconciler:
     async def _finalize(self, served: ServedObject, obj: StoredObject, trigger: Trigger) -> Outcome | None:
         primary, children = served.primary, served.children()
         if not primary.our_finalizers(obj):
-            await renew_versions(children)  # a foreground deletion waits for the collector
+            # The garbage collector still has to delete the children, which it cannot do by a retired API version.
+            await renew_versions(children)
             return None
         await self._relabeler.relabel_children(served)
         await renew_versions(children)
-        await settle_propagation(served)
+        await resolve_propagation(served)
         if served.owned.phase is not Phase.SERVING:
             return None
-        served.owned.writes()
+        served.owned.writes.check()
         if served.progress is not Progress.FINALIZED:
             obj = served.obj
             if requeue := await run_hook("finalize", served, obj, Context(self._runtime, served, obj, trigger)):
@@ -220,7 +225,7 @@ class Reconciler:
 
 
 def _schedule(served: ServedObject, trigger: Trigger, result: RunResult) -> float | None:
-    """Queue the object's next reconcile, if there is to be one, and return the delay."""
+    """Schedule the object's next reconcile and return the delay, or None if there is to be none."""
     action = next_action(result, retry.RECONCILE, served.failures)
     served.failures = action.failures
     if action.delay is not None:
@@ -230,22 +235,25 @@ def _schedule(served: ServedObject, trigger: Trigger, result: RunResult) -> floa
 
 
 def _succeeded(served: ServedObject, trigger: Trigger, outcome: Outcome | None) -> None:
-    if outcome or served.obj.meta.deletion_timestamp:  # otherwise no hook has run, and the object is in the queue again
+    # Otherwise no hook has run, and the object was enqueued again, so an earlier failure must stay reported.
+    if outcome or served.obj.meta.deletion_timestamp:
         served.recovered(_SOURCE)
         invalid = outcome is not None and outcome.result is Result.INVALID
         served.partition.report.set_accepted(served.owned.key, served.obj, not invalid)
     writes, period = served.owned.writes, served.primary.resource.resync
     resync = recheck = None
     if outcome and period and outcome.result in _RESYNCED:
-        resync = period * random.uniform(1, 1.1)  # so that objects which were listed together drift apart
+        resync = period * random.uniform(1, 1.1)  # jitter spreads out objects that were listed together
     if writes.in_doubt or writes.unseen != served.unseen_writes:
-        recheck = writes.in_doubt + 1  # by then the watch has shown a write that got no response, if it was persisted
+        # A write whose response no hook saw may overwrite this run's. Reconcile again once it can no longer be
+        # persisted.
+        recheck = writes.in_doubt + 1
         served.unseen_writes = writes.unseen
     _schedule(served, trigger, Succeeded(outcome.again_in if outcome else None, resync, recheck))
 
 
 def _failed(served: ServedObject, trigger: Trigger, error: Exception) -> tuple[Outcome, str | None]:
-    """Return the outcome, and the public text of the 403 that is behind it, if there is one."""
+    """Report a failure and schedule its retry. Return the outcome, and the public text of any 403 that caused it."""
     redactor = served.failed_hook or SecretRedactor()
     served.partition.report.set_accepted(served.owned.key, served.obj, True)
     if served.obj.too_deep and not served.obj.meta.deletion_timestamp:  # reported as TooDeep instead
@@ -260,7 +268,10 @@ def _failed(served: ServedObject, trigger: Trigger, error: Exception) -> tuple[O
 
 
 def _cancelled(served: ServedObject, trigger: Trigger, error: BaseException) -> None:
-    """If the object is not leaving, a hook has cancelled its own task, or has used another object's context."""
+    """Handle a cancellation or `LeaseLost`, which is expected only if the object is leaving this instance.
+
+    Otherwise a hook has cancelled its own task or has used the `ctx` of an object that has left, and that is a failure.
+    """
     serving = served.owned.phase is Phase.SERVING
     _schedule(served, trigger, Failed(error) if serving else Interrupted())
     if serving:
@@ -268,7 +279,7 @@ def _cancelled(served: ServedObject, trigger: Trigger, error: BaseException) -> 
 
 
 def _outcome_of_cancellation(served: ServedObject) -> Outcome:
-    """The watch may show that the last finalizer has gone before the response to its removal does."""
+    """The watch can show the deletion, and so cancel the job, before the finalizer's removal gets its response."""
     if served.progress is Progress.FINALIZED and served.owned.phase is Phase.DROPPED:
         return Outcome(Result.FINALIZED)
     return Outcome(Result.CANCELLED, {"reason": "It is leaving this instance."})

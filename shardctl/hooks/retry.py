@@ -12,28 +12,28 @@ from shardctl.model.errors import PermanentError
 class Succeeded:
     """Each field is the seconds until the next run, or None. The shortest wins."""
 
-    requeue: float | None = None  # what the hook has asked for, or else a timer's period
+    requeue: float | None = None  # the hook's `Requeue`, or else a timer's period
     resync: float | None = None
-    recheck: float | None = None  # a write that got no response may yet overwrite this run's
+    recheck: float | None = None  # set if a write that got no response may still overwrite this run's writes
 
 
 @dataclass(frozen=True, slots=True)
 class Failed:
     error: BaseException
-    forbidden: bool = False  # a 403 is behind the error
+    forbidden: bool = False  # a 403 caused the error
     ran_for: float = 0.0  # seconds
 
 
 @dataclass(frozen=True, slots=True)
 class Postponed:
-    """The run could not begin, and must be tried again in so many seconds at the latest."""
+    """The run could not begin, and must be tried again within `seconds`. This is not a failure."""
 
     seconds: float
 
 
 @dataclass(frozen=True, slots=True)
 class Conflicted:
-    """The object changed between a decision and its write."""
+    """A write got a conflict, because the object had changed since it was read."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,8 +48,8 @@ RunResult = Succeeded | Failed | Postponed | Conflicted | Interrupted
 class RetryPolicy:
     backoff: Backoff
     if_forbidden: Backoff = URGENT
-    obeys_retry_after: bool = True  # of a 429
-    resets_after: float = math.inf  # a run that has lasted longer than this starts the backoff afresh
+    obeys_retry_after: bool = True  # whether a 429's Retry-After can lengthen the delay
+    resets_after: float = math.inf  # a run that lasts more seconds than this resets the backoff
 
 
 RECONCILE = RetryPolicy(Backoff())
@@ -57,15 +57,15 @@ DAEMON = RetryPolicy(Backoff(0.1, 60.0), Backoff(0.1, 60.0), obeys_retry_after=F
 
 
 def timer_policy(period: float) -> RetryPolicy:
-    """A timer that has failed through an outage should run again soon after the outage ends."""
+    """The delay is capped at the longer of the period and a minute, so that a timer resumes soon after an outage."""
     return RetryPolicy(Backoff(longest=max(period, 60.0)))
 
 
 @dataclass(frozen=True, slots=True)
 class Action:
-    delay: float | None  # the seconds until the next run. None: only a change to the object brings one
-    failures: int = 0  # in a row, counting this run
-    reason: Reason | None = None  # for the next run's trigger. None: the same trigger as this run's
+    delay: float | None  # seconds until the next run. None means to wait for a change to the object
+    failures: int = 0  # consecutive failures, including this run
+    reason: Reason | None = None  # for the next run's trigger. None keeps this run's trigger
     is_retry: bool = False
 
 

@@ -26,9 +26,9 @@ from shardctl.telemetry import metrics
 async def serve_shard(
     client: Client, operator: Operator, request: ShardRequest, settings: Settings, abort: Abort = end_process
 ) -> AsyncIterator[None]:
-    """Serve while the block runs. Leaving it drains the partitions and frees their Leases.
+    """Serve while the block runs. Leaving the block drains the partitions and gives up their Leases.
 
-    `abort` is called, on another thread, if a Lease is about to pass on with work that cannot be stopped.
+    `abort` is called, on another thread, if work is still running under a Lease that others are about to take.
     """
     check_complete(operator)
     for preflight in operator.preflight_hooks:

@@ -44,7 +44,7 @@ class HookWorkload:
         self._runtime = runtime
         self._partition = partition
         self._served: dict[OwnedObject, ServedObject] = {}
-        self._stopping: set[ServedObject] = set()  # they wait for a thread or a daemon
+        self._stopping: set[ServedObject] = set()  # leaving objects that wait for a thread or a daemon to end
         self._dispatcher = Dispatcher(partition, workers, self._run)
         self._watches = ChildWatches(partition, runtime.primaries.values(), runtime.reads.through)
         self._orphaner = Orphaner(self._watches)
@@ -68,7 +68,8 @@ class HookWorkload:
 
     def finalizers(self, candidate: StoredObject) -> list[str] | None:
         primary = self._runtime.primaries[candidate.kind]
-        # An object that is refused is never finalized, so it gets the finalizer only once it is accepted.
+        # The finalize hook must not run for an object that was never accepted. So the claim adds the finalizer only if
+        # acceptance is certain, and otherwise the first reconcile does.
         return primary.wanted_finalizers(candidate) if is_accepted_without_hooks(primary, candidate) else None
 
     def annotations(self, candidate: StoredObject) -> dict[str, str]:
@@ -79,7 +80,9 @@ class HookWorkload:
             return
         served = self._served.get(owned) or self._open(owned)
         observe_deletion(served, change)
-        if change is None:  # it may have been about to leave, which drops its timers from the queue
+        # A handover may have been called off, after the dispatcher dropped the timers' jobs. Mark the timers as
+        # stopped, so that the next reconcile restarts them.
+        if change is None:
             stop_timers(served)
         if served.unfinished.daemons and served.primary.halted(served.obj):
             stop_daemons(served)
@@ -103,7 +106,7 @@ class HookWorkload:
         served.unfinished.cancel_daemons()
         await self.finish(owned)
         if await self._wait_for_unfinished(served, deadline):
-            async with self._handovers, background() as tasks:  # in a task of its own, which a hook may cancel
+            async with self._handovers, background() as tasks:  # a separate task, as a hook may cancel its own
                 await asyncio.wait([tasks.create_task(self._reconciler.hand_over(served, trigger, deadline))])
             await self._wait_for_unfinished(served, deadline)
         marker = self._relabeler.hand_over(served)
@@ -134,7 +137,7 @@ class HookWorkload:
         return served
 
     async def _wait_for_unfinished(self, served: ServedObject, deadline: float | None) -> bool:
-        """Wait for the object's threads and cancelled daemons. Return False if the deadline has come first."""
+        """Wait for the object's threads and cancelled daemons. Return False if the deadline passes first."""
         if not served.unfinished.blocking:
             return True
         log = self._partition.log.bind(object=str(served.owned.key))

@@ -1,1 +1,1 @@
-"""One process's Leases, claims and handovers. What is done for an object is its workload's business."""
+"""One process's Leases, claims and handovers. The work on each object is done by a `Workload`."""

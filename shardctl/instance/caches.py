@@ -18,7 +18,7 @@ Coverage = dict[Kind, Namespaces]
 
 
 def coverage(shard: Shard | None, kinds: Iterable[Kind], occupied: Iterable[Place], also: Namespaces) -> Coverage:
-    """Where to watch for claims: the Shard's scope, and wherever there is still something to hand over."""
+    """Where to watch for our claims: in the Shard's scope, in `also`, and wherever we still hold objects."""
     names: dict[Kind, set[str]] = defaultdict(set)
     for kind, namespace in occupied:
         names[kind].add(namespace)
@@ -47,11 +47,14 @@ class PartitionCaches:
         return found
 
     def with_unlisted(self, wanted: Coverage) -> Coverage:
-        """Until its list comes in, a namespace is not known to be empty, so its watch stays."""
+        """Add to `wanted` the current namespaces of each kind that is still being listed, as they may hold claims."""
         return {kind: wanted[kind] | (NOWHERE if held.tried else held.namespaces) for kind, held in self.held.items()}
 
     def verified(self, covered: WatchScope, trusted: WatchScope) -> WatchScope:
-        """What is left of `covered` without the places that are neither trusted nor listed."""
+        """The part of `covered` in which the Lease's next holder may trust the claims that it finds.
+
+        That is where this holder trusted them, and where it has listed them, which releases the untrusted ones.
+        """
         left = covered
         for kind, held in self.held.items():
             for target in covered.namespaces.targets if kind.namespaced else [None]:

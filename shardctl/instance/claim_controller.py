@@ -1,6 +1,7 @@
 """Decide on every change to a primary object whether to claim it, have it served, or hand it over.
 
-Its workers wait for the API server alone. Waiting for an object's work to end is a task of that object's own.
+The workers here wait only for the API server, so a slow hook delays no other object's claim or handover. `Stopper`
+waits for a leaving object's work, in a separate task.
 """
 
 import time
@@ -26,7 +27,8 @@ from shardctl.model.step import Claim, HandOver, Skip, Step, next_step
 from shardctl.model.stripped_claims import has_release_marker
 from shardctl.model.watch_scope import WatchScope
 
-# A watch that lists again never shows an object which was claimed and deleted meanwhile.
+# How long to wait for the watch to show our claim before reading the object. If the object is claimed and deleted
+# between two lists, the watch never shows it.
 _CLAIM_CHECK_SECONDS = 60.0
 
 
@@ -40,24 +42,26 @@ class ClaimController:
         self._report = partition.report
         self._workload = workload
         self._writer = ClaimWriter(partition)
-        self._failures: dict[ObjectKey, int] = {}  # in a row, for the backoff
+        self._failures: dict[ObjectKey, int] = {}  # consecutive failures, for the backoff
         self.caches = PartitionCaches(partition, self._held_changed)
         self.stopper = Stopper(partition, workload)
-        self.trusted = trusted  # where no caretaker can be removing claims without the Lease
-        self.refusals: dict[ObjectKey, ApiError] = {}  # the claims and releases that the API server refuses
+        # Where the coordinator cannot be removing our claims. A claim that a list finds anywhere else is released and
+        # made again before the object is served.
+        self.trusted = trusted
+        self.refusals: dict[ObjectKey, ApiError] = {}  # the 400, 403 or 422 of an object's last claim or release
 
     async def run(self) -> None:
         """Work through the queue, a few objects at once, until the partition begins to drain."""
         while True:
             await self._queue.waiting()
-            leave = await self._instance.claim_workers.enter()
+            release = await self._instance.claim_workers.enter()
             if self._partition.draining:
-                leave()
+                release()
                 return
-            self._partition.tasks.create_task(self._process(*self._queue.take())).add_done_callback(leave)
+            self._partition.tasks.create_task(self._process(*self._queue.take())).add_done_callback(release)
 
     def reassign(self) -> None:
-        """Run `assign` again on everything, after a change to a Shard. An object that stays is not reconciled."""
+        """After a change to a Shard, enqueue the objects to hand over or to claim. The others are not reconciled."""
         shards = self._instance.shards
         for cache in self.caches.held.values():
             for obj in cache.store:
@@ -67,7 +71,7 @@ class ClaimController:
             self._queue.add(ObjectKey.of(obj), Trigger.of(obj, Reason.REASSIGNED))
 
     def cover(self, shard: Shard | None, held: Coverage) -> None:
-        """Watch for claims in `held`, and for candidates in the Shard's scope. The Lease must name both."""
+        """Watch for our claims in `held`, and for candidates in the Shard's scope. The Lease must record both."""
         self.caches.cover(held)
         if shard:
             self._instance.candidates.cover(self._me, shard, self._partition.lease, self._candidate_changed)
@@ -76,10 +80,10 @@ class ClaimController:
 
     @property
     def refusal_messages(self) -> list[str]:
-        return [error.public for key, error in self.refusals.items() if not self._has_moved_away(key, error)]
+        return [error.public for key, error in self.refusals.items() if not self._is_expected(key, error)]
 
-    def _has_moved_away(self, key: ObjectKey, refusal: ApiError) -> bool:
-        """Whether the refusal is to be expected, as the namespace has left the shard and taken its RoleBindings."""
+    def _is_expected(self, key: ObjectKey, refusal: ApiError) -> bool:
+        """A 403 is no problem in a namespace that has left the shard, because its RoleBindings go with it."""
         shard = self._instance.shard
         left = shard is not None and bool(key.namespace) and key.namespace not in shard.namespaces
         return left and refusal.reason == "Forbidden"
@@ -91,6 +95,7 @@ class ClaimController:
         self._owned.close()
 
     def _held_changed(self, change: Change) -> None:
+        """Handle an event of the watch on the objects that carry this partition's claim."""
         obj, key = change.obj, ObjectKey.of(change.obj)
         owned = self._owned.get(key)
         self._report.set(Cause.TOO_DEEP, WATCHES, [str(key)] if change.new and obj.too_deep else [], key)
@@ -118,11 +123,13 @@ class ClaimController:
             self._queue.add(key, trigger)
 
     def _may_have_moved(self, change: Change) -> bool:
+        """Whether the change can affect which partition the object is assigned to."""
         if change.old is None or change.old.meta.labels != change.obj.meta.labels:
             return True
         return any(shard.scope.fields for shard in self._instance.shards)
 
     def _seen(self, obj: StoredObject, reason: Reason) -> None:
+        """Start to serve an object that has appeared on the watch with our claim."""
         key, trigger = ObjectKey.of(obj), Trigger.of(obj, reason)
         ours = self._owned.get(key) is not None
         untrusted = not ours and reason is Reason.LISTED and not self.trusted.covers(key.kind.group_kind, key.namespace)
@@ -140,6 +147,7 @@ class ClaimController:
             self._queue.add(key, trigger)
 
     def _unseen(self, owned: OwnedObject, last: StoredObject) -> None:
+        """The watch has dropped the object, because it was deleted or no longer has our claim."""
         if owned.phase is not Phase.CLAIMING:
             self._owned.missing(owned, last)
         if owned.phase.needs_claim:
@@ -148,6 +156,7 @@ class ClaimController:
             self._lost(owned)
 
     def _seen_again(self, owned: OwnedObject, obj: StoredObject) -> None:
+        """The watch shows an object of this name again, while its claim is being restored."""
         last = owned.obj
         if obj.meta.uid != last.meta.uid:
             self._lost(owned)
@@ -155,10 +164,11 @@ class ClaimController:
         _stop_restoring(owned)
         self._owned.found(owned)
         self._partition.log.info("stripped claim put back", object=str(owned.key))
-        self._modified(owned, Change(last, obj, listed=True))  # like a list, it skips the versions in between
+        self._modified(owned, Change(last, obj, listed=True))  # `listed`, because versions were missed
         self._queue.add(owned.key, Trigger.of(obj, Reason.MODIFIED))
 
     def _lost(self, owned: OwnedObject) -> None:
+        """The object is no longer ours. Cancel any work that is still running on it."""
         _stop_restoring(owned)
         trigger = Trigger.of(owned.key, Reason.RELEASED)
         if self._owned.advance(owned, Event.UNSEEN) is Phase.DROPPED:
@@ -170,9 +180,11 @@ class ClaimController:
         key = ObjectKey.of(change.obj)
         owned = self._owned.get(key)
         if owned and owned.phase is not Phase.CLAIMING:
-            return  # it is queued again when the watch on claimed objects drops it
+            return  # `_lost` enqueues it once the watch on our claims has dropped it
         if key in self.refusals and change.old and change.old.meta.labels == change.obj.meta.labels:
-            return  # it may be the echo of a claim that was undone, whose retry is on its way
+            # Our own claim may have caused this event, if admission removed the label from the patch. A retry is
+            # already scheduled, and enqueueing the object would bypass its backoff.
+            return
         self._queue.add(key, Trigger.of_change(change), backlog=change.listed)
 
     async def _process(self, key: ObjectKey, trigger: Trigger) -> None:
@@ -191,11 +203,11 @@ class ClaimController:
             self._failures[key], delay = failures + 1, URGENT.delay(failures, error)
             self._queue.retry(key, Trigger.of(key, Reason.RETRY), delay)
             outcome = Outcome.failed(error, delay)
-            if refusal and self._has_moved_away(key, refusal):
+            if refusal and self._is_expected(key, refusal):
                 outcome = None
                 if not any(other.namespace == key.namespace for other in self.refusals):
                     self._partition.log.info(
-                        "permissions left with the namespace, so its objects are left to the coordinator",
+                        "the namespace left the shard with its permissions, so the coordinator frees its objects",
                         namespace=key.namespace,
                     )
             elif obj := self.caches.held[key.kind].store.get(key.namespaced_name) or self._candidate(key):
@@ -212,12 +224,12 @@ class ClaimController:
     async def _decide(self, key: ObjectKey, trigger: Trigger) -> Outcome | None:
         owned = self._owned.get(key)
         if owned is None and (obj := self.caches.held[key.kind].store.get(key.namespaced_name)):
-            self._seen(obj, Reason.LISTED)  # it came while the last object of this name was being dropped
+            self._seen(obj, Reason.LISTED)  # it appeared while an earlier object of this name was being dropped
             return None
         if owned is None or owned.phase is Phase.CLAIMING:
             return await self._decide_on_candidate(key, trigger)
         if owned.restoring:
-            return None  # it comes through again once it is found or lost
+            return None  # it is enqueued again once its claim is restored or lost
         match owned.phase, self._step(owned.obj, leaving=owned.phase is Phase.RELEASING):
             case Phase.SERVING, HandOver():
                 self.stopper.begin(owned, trigger)
@@ -228,20 +240,21 @@ class ClaimController:
                 await self._writer.release(owned)
                 return Outcome.skipped(obj, to, handover="done")
             case Phase.STOPPED, _ if not self._partition.draining:
-                self.stopper.recall(owned, trigger)
+                self.stopper.resume(owned, trigger)
         return None
 
     async def _decide_on_candidate(self, key: ObjectKey, trigger: Trigger) -> Outcome | None:
         obj = self._candidate(key)
         match obj and self._step(obj):
-            case Claim() if obj and (seconds := self._wait_for_last_owner(obj)):
+            case Claim() if obj and (seconds := self._seconds_before_claim(obj)):
                 self._queue.add_after(key, trigger, seconds)
                 return None
             case Claim() if obj and self._workload.admits(obj):
                 finalizers, annotations = self._workload.finalizers(obj), self._workload.annotations(obj)
                 written = await self._writer.claim(obj, self.caches.held[key.kind], finalizers, annotations)
                 if not written and (refusal := self.refusals.get(key)):
-                    # The refusal stands until a claim succeeds. The change may have been ignored as an echo.
+                    # The object had changed, and `_candidate_changed` may have ignored that change. Raising keeps the
+                    # retries going, and the refusal reported, until a claim succeeds.
                     raise refusal.with_traceback(None)
                 return None
             case Skip(assigned) if obj and trigger.change not in (Reason.RELEASED, Reason.RETRY):
@@ -249,8 +262,8 @@ class ClaimController:
         await self._writer.check_claim(key)
         return None
 
-    def _wait_for_last_owner(self, candidate: StoredObject) -> float:
-        """The seconds until a holder whose claim was stripped has either put it back, or has stopped all its work."""
+    def _seconds_before_claim(self, candidate: StoredObject) -> float:
+        """The seconds until an owner whose claim was stripped has either restored it or stopped all its work."""
         since = self._instance.candidates.stripped_since(candidate)
         return 0 if since is None else max(since + self._instance.settings.timing.duration - time.monotonic(), 0)
 

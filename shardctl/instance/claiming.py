@@ -1,4 +1,4 @@
-"""Add an object's claim, remove it or put it back, and change the object's phase by what the response shows."""
+"""Add, remove or restore an object's claim, and change the object's phase by what the response shows."""
 
 import asyncio
 import time
@@ -33,6 +33,7 @@ class ClaimWriter:
         key, keys = ObjectKey.of(obj), self._keys
         first = self._owned.get(key) is None
         owned = self._owned.begin(key, cache)
+        # An earlier owner may have left children, and without a release marker they have to be searched for.
         owned.marker_missing = keys.release_marker not in obj.meta.annotations and (
             self._partition.instance.candidates.stripped_since(obj) is not None
             or keys.finalizer in obj.meta.finalizers
@@ -43,29 +44,31 @@ class ClaimWriter:
                 self._client, obj, keys, self._partition.me, self._writes, finalizers, annotations
             )
         except ApiError as error:
+            # Forget the object only if neither this attempt nor an earlier one can still be persisted.
             if not error.in_doubt and (first or not self._writes.in_doubt):
                 self._owned.advance(owned, Event.NOT_CLAIMED)
             raise
         if claimed is None and first:
             self._owned.advance(owned, Event.NOT_CLAIMED)
         elif claimed is None:
-            await self.check_claim(key)  # what changed the object may be our own earlier claim
+            await self.check_claim(key)  # the conflict may come from our own earlier attempt
         elif keys.release_marker in obj.meta.annotations.keys() - claimed.meta.annotations.keys():
-            owned.marker_missing = True  # it had no room for both the claim and the marker
+            owned.marker_missing = True  # the object was too large for both the claim and the marker
         return claimed is not None
 
     async def claim_again(self, owned: OwnedObject) -> None:
-        """Have the marker show that the object is claimed, as an older version's claim does not."""
+        """Add the `claimed:` prefix to the release marker of an object that we hold. Older versions did not."""
         await claims.claim(self._client, owned.obj, self._keys, self._partition.me, self._writes)
 
     async def check_claim(self, key: ObjectKey) -> None:
-        """Stop waiting for the watch to show a claim, if the object does not have it."""
+        """Read an object that is `CLAIMING`. If it lacks our claim, stop waiting for the watch to show one."""
         if (owned := self._owned.get(key)) and owned.phase is Phase.CLAIMING:
             live = await self._client.get(key.kind, key.namespaced_name)
             if not (live and self._is_ours(live)):
                 self._owned.advance(owned, Event.NOT_CLAIMED)
 
     async def release(self, owned: OwnedObject) -> None:
+        """Remove our claim and leave the release marker. After a conflict, read the object and try again."""
         uid = owned.obj.meta.uid
         live: StoredObject | None = owned.obj
         first = owned.phase is Phase.STOPPED
@@ -84,7 +87,11 @@ class ClaimWriter:
         metrics.handover_seconds.labels(self._partition.instance.operator, self._partition.me.shard).observe(seconds)
 
     async def _no_release_was_persisted(self, owned: OwnedObject) -> bool:
-        """A refusal says nothing of an earlier release, ours or a caretaker's, so wait that out and read the object."""
+        """Whether the object is certain to keep our claim, after the API server has refused a repeated release.
+
+        An earlier release, ours or the coordinator's, may still be persisted for one Lease duration. Only after that
+        does reading the object prove anything.
+        """
         if self._writes.in_doubt or time.monotonic() < owned.since + self._partition.instance.settings.timing.duration:
             return False
         live = await self._client.get(owned.key.kind, owned.key.namespaced_name)
@@ -95,11 +102,11 @@ class ClaimWriter:
 
 
 async def restore(partition: HeldPartition, owned: OwnedObject, on_lost: Callable[[OwnedObject], None]) -> None:
-    """Find out why the watch has dropped an object that is in use, and put its claim back if it was stripped.
+    """Find out why the watch has dropped an object that is in use, and restore its claim if it was stripped.
 
-    A watch drops a deleted object just as it does one without the claim. Other shards wait one Lease duration before
-    they claim such an object, so the holder has one renew deadline to put the claim back, and then cancels the work.
-    This runs until the object is lost. The task is cancelled when the watch shows the object again.
+    To the watch, a deleted object and one that has lost its claim look the same. Other shards wait one Lease duration
+    before they claim a stripped object, so we have one renew deadline to restore the claim, and then cancel the work.
+    The claim controller cancels this task when the watch shows the object again. Otherwise it ends with `on_lost`.
     """
     try:
         await _keep_claimed(partition, owned)
@@ -112,17 +119,17 @@ async def restore(partition: HeldPartition, owned: OwnedObject, on_lost: Callabl
 
 
 async def _keep_claimed(partition: HeldPartition, owned: OwnedObject) -> None:
-    """Return once the object is gone or has another claim. It polls, as a watch that lists again skips events.
+    """Restore the claim, and return only if the object is deleted or gets another partition's claim.
 
-    The claim is put back at most once for each time that the watch drops the object. Otherwise a watch that lags
-    could show the claim once more after the object has been handed over.
+    This polls, because a watch that relists can miss events. The claim is restored at most once for each time that the
+    watch drops the object. Otherwise a lagging watch could show the claim again after the object has been handed over.
     """
     instance, last, me = partition.instance, owned.obj, str(partition.me)
     client, keys, timing = partition.client, partition.keys, instance.settings.timing
-    # The object's own guard refuses all writes once its work has ended.
+    # The object's own guard refuses every write once its work has ended, so check only the Lease.
     writes = owned.writes.part(partition.lease.check)
-    was_back = False
-    async with asyncio.timeout(timing.deadline) as patience:
+    restored = False
+    async with asyncio.timeout(timing.deadline) as timeout:
         while True:
             try:
                 async with instance.restore_workers.hold():
@@ -131,11 +138,11 @@ async def _keep_claimed(partition: HeldPartition, owned: OwnedObject) -> None:
                     if live is None or live.meta.uid != last.meta.uid or live.meta.labels.get(keys.claim, me) != me:
                         return
                     if keys.claim in live.meta.labels:
-                        was_back = True
-                        patience.reschedule(read_at + timing.deadline)
-                    elif not was_back and not writes.in_doubt:
-                        was_back = await claims.restore(client, live, last, keys, writes)
+                        restored = True
+                        timeout.reschedule(read_at + timing.deadline)
+                    elif not restored and not writes.in_doubt:
+                        restored = await claims.restore(client, live, last, keys, writes)
             except ApiError as error:
                 if not error.in_doubt and error.status != 429:
                     raise
-            await asyncio.sleep(timing.retry if was_back else _RESTORE_RETRY_SECONDS)
+            await asyncio.sleep(timing.retry if restored else _RESTORE_RETRY_SECONDS)

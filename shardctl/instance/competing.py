@@ -27,7 +27,7 @@ from shardctl.telemetry.logs import log
 async def competing(
     instance: Instance, open_workload: OpenWorkload, strategy: Strategy | None = None
 ) -> AsyncIterator[None]:
-    """Serve while the block runs. Leaving it drains the partitions and frees their Leases."""
+    """Compete for Leases while the block runs. Leaving the block drains the partitions and gives up their Leases."""
     scope, identity = instance.shard.summary if instance.shard else "<none>", instance.leases.identity
     log.info("started", operator=instance.operator, shard=instance.shard_name, scope=scope, identity=identity)
     competitor = _Competitor(instance, open_workload, strategy or Strategy(instance.leases))
@@ -55,11 +55,11 @@ class _Competitor:
                 shard = self._instance.shard
                 partitions = shard.all_partitions if shard else []
                 self._follow(partitions)
-                if shard:  # all at once, so that their lists can go together
+                if shard:  # take the Leases together, so that the partitions can share their initial lists
                     free = {self._name(partition): partition for partition in partitions if partition not in self._runs}
                     listed = all(cache.tried for cache in self._followed.values())
                     chosen = self._strategy.to_take(list(free), listed=listed)
-                    await each([free[name] for name in chosen], partial(self._try, shard))
+                    await each([free[name] for name in chosen], partial(self._try_take, shard))
                 self._former = NOWHERE if self._runs else self._former
                 await self._balance(partitions)
                 others = [partition for partition in partitions if partition not in self._runs]
@@ -77,7 +77,7 @@ class _Competitor:
                 for partition in self._followed:
                     await self._leases.withdraw(self._name(partition))
         except (ApiError, TimeoutError) as error:
-            log.warning("cannot withdraw an ask for a lease", error=str(error) or "timed out")
+            log.warning("cannot withdraw the request for a lease", error=str(error) or "timed out")
         if draining:
             await asyncio.wait(draining)
 
@@ -85,6 +85,7 @@ class _Competitor:
         return lease_name(self._instance.operator, partition)
 
     def _follow(self, partitions: list[Partition]) -> None:
+        """Watch the Leases of these partitions, and of those that are still running here."""
         for partition in self._followed.keys() - {*partitions, *self._runs}:
             self._followed.pop(partition).cover(NOWHERE)
         for partition in partitions:
@@ -92,7 +93,7 @@ class _Competitor:
                 self._followed[partition] = self._leases.follow(self._instance.cache_group, self._name(partition))
         self._instance.follows_leases = bool(self._followed)
 
-    async def _try(self, shard: Shard, partition: Partition) -> None:
+    async def _try_take(self, shard: Shard, partition: Partition) -> None:
         name, scope = self._name(partition), watch_scope_of(coverage(shard, self._instance.kinds, (), self._former))
         annotations = {**shard_annotations(shard), **self._strategy.annotations, WATCH_SCOPE: scope.annotation}
         try:
@@ -111,7 +112,10 @@ class _Competitor:
         self._changed.set()
 
     async def _in_use(self, shard: Shard, partition: Partition) -> bool:
-        """Whether any object may carry the claim of a partition whose Lease is missing."""
+        """Whether any object may carry the claim of a partition whose Lease is missing.
+
+        If so, the Lease was deleted, and its last holder may still be working.
+        """
 
         async def has_claims(place: tuple[Kind, str | None]) -> bool:
             claimed = Query(place[0], metadata_only=True).of_part(self._instance.keys.claim, str(partition))
@@ -122,12 +126,13 @@ class _Competitor:
             except TimeoutError:
                 return True
             except ApiError as error:
-                return error.status not in (403, 404)  # we can do no work where we may not list
+                return error.status not in (403, 404)  # we could not serve objects that we cannot list
 
         places = [(kind, target) for kind in self._instance.kinds for target in scope_of(shard, kind).targets]
         return any(await each(places, has_claims))
 
     async def _balance(self, partitions: list[Partition]) -> None:
+        """Ask other replicas for Leases, but only while every one of the shard's Leases has a live holder."""
         observed = [self._leases.observed_leases.get(self._name(partition)) for partition in partitions]
         held = [seen.lease for seen in observed if seen and seen.held(time.monotonic())]
         for lease in self._strategy.to_ask_for(held) if held and len(held) == len(partitions) else ():

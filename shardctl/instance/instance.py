@@ -1,4 +1,4 @@
-"""A process that serves one shard, and all that its partitions share."""
+"""A process that serves one shard, and the state that its partitions share."""
 
 import asyncio
 import contextlib
@@ -23,7 +23,8 @@ from shardctl.ownership.shards import Shards
 from shardctl.tasks import Notifier, Pace, TimedSemaphore, background, wait
 from shardctl.telemetry.logs import log
 
-# A slower request gives up its worker, so that a namespace whose writes hang does not take all the workers.
+# A claim, release or restore that takes longer frees its worker, so that one namespace whose writes hang cannot occupy
+# them all.
 _WORKER_SECONDS = 2.0
 _RESTORES_AT_ONCE = 32
 
@@ -49,22 +50,22 @@ class Instance:
     ) -> None:
         self.client = client
         self.log = log
-        self.tasks = tasks  # they end with the process
+        self.tasks = tasks  # for tasks that run until the instance stops
         self.report = HealthStore(leases.identity, self.review)  # published on every Lease that is held
         self.leases = leases
         self.operator = operator
         self.keys = keys_of(operator)
         self.shard_name = shard_name
-        self.kinds = kinds  # the primary ones
+        self.kinds = kinds  # the primary kinds
         self.settings = settings
-        self.former_namespaces = former_namespaces  # what the Shard covered before this process changed it
+        self.former_namespaces = former_namespaces  # the Shard's namespaces before this process updated it
         self.all_shards = Shards()
         self.shard_changes = 0  # counts the changes to Shards that may assign an object elsewhere
         self.reviews = Notifier()
-        self.on_change: Callable[[], None] = lambda: None  # called by `review`, for the workload
+        self.on_change: Callable[[], None] = lambda: None  # set by the workload, and called by `review`
         self.cache_group = CacheGroup(client, tasks, log, self.review)
         self.candidates = Candidates(self.cache_group, shard_name, kinds, self.keys, lambda it: assign(it, self.shards))
-        self.workload_caches: list[Cache] = []  # every partition reports it if one of these is refused
+        self.workload_caches: list[Cache] = []  # every partition reports the 403s of these watches
         self.claim_workers = TimedSemaphore(settings.workers, _WORKER_SECONDS)
         self.restore_workers = TimedSemaphore(_RESTORES_AT_ONCE, _WORKER_SECONDS)
         self.recorder = Recorder(client, operator)
@@ -77,7 +78,7 @@ class Instance:
 
     @property
     def shard(self) -> Shard | None:
-        """This instance's Shard, unless it has been deleted or given to an external operator."""
+        """This instance's Shard. None if it has been deleted, or has been made external or unmanaged."""
         shard = self.all_shards.of(self.operator).get(self.shard_name)
         return shard if shard and shard.drain_seconds is None and not shard.unmanaged else None
 
@@ -86,7 +87,7 @@ class Instance:
         return shard.namespaces if shard else NOWHERE
 
     def review(self) -> None:
-        """Have the Leases and partitions checked again, after a change to a Shard or to the health of a watch."""
+        """Have every Lease and partition checked again, after a change to a Shard, a watch's health or a problem."""
         self.reviews.notify()
         self.on_change()
 
@@ -97,8 +98,8 @@ class Instance:
             while not shards.synced(""):
                 await wait(changed, None)
 
-    def _shards_changed(self, operator: str, matters: bool) -> None:
-        if operator == self.operator and matters:
+    def _shards_changed(self, operator: str, affects_assignment: bool) -> None:
+        if operator == self.operator and affects_assignment:
             if self.shard is None and self.follows_leases:
                 log.warning("the Shard is gone, so this instance serves nothing", shard=self.shard_name)
             self.shard_changes += 1
@@ -114,7 +115,7 @@ async def open_instance(
     settings: Settings,
     children: Sequence[Kind] = (),
 ) -> AsyncIterator[Instance]:
-    """Register the Shard and watch it. `kinds` are the primary ones, each with its own selector."""
+    """Register the Shard and watch it. `kinds` maps each primary kind to the selector that the operator gives it."""
     former = await register(client, operator, kinds, request, children)
     async with open_leases(client, new_identity(), settings.timing) as leases, background() as tasks:
         instance = Instance(client, tasks, leases, operator, request.name, list(kinds), settings, former)

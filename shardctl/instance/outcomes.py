@@ -31,7 +31,7 @@ class Outcome:
     result: Result
     details: dict[str, str] = field(default_factory=dict)
     again_in: float | None = None  # seconds
-    trace: str = ""  # of an error that needs its traceback
+    trace: str = ""  # the traceback of an unexpected error
 
     @classmethod
     def skipped(cls, obj: StoredObject, assigned: Partition | None, **details: str) -> "Outcome":
@@ -39,20 +39,20 @@ class Outcome:
         return cls(Result.SKIPPED, {"labels": labels, "due": assigned.shard if assigned else "<none>", **details})
 
     @classmethod
-    def failed(cls, error: BaseException, pause: float, redact: Callable[[str], str] = str) -> "Outcome":
-        details = {"error": redact(error_text(error)), "retry": f"{pause:g}s"}
+    def failed(cls, error: BaseException, delay: float, redact: Callable[[str], str] = str) -> "Outcome":
+        details = {"error": redact(error_text(error)), "retry": f"{delay:g}s"}
         return cls(Result.ERROR, details, trace=redact(trace_of(error)))
 
 
 def trace_of(error: BaseException) -> str:
-    """Empty for an error of shardctl's, whose message says all."""
+    """The formatted traceback. It is empty for shardctl's own errors, whose messages give the cause."""
     return "" if isinstance(error, ShardctlError) else "".join(traceback.format_exception(error)).rstrip()
 
 
 def error_text(error: BaseException) -> str:
     try:
         return str(error) or type(error).__name__
-    except Exception:  # it is the operator's own class
+    except Exception:  # an operator's exception class may have a `__str__` that raises
         return type(error).__name__
 
 

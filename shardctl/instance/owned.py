@@ -16,14 +16,13 @@ from shardctl.ownership.held_lease import HeldLease
 from shardctl.telemetry import metrics
 
 Place = tuple[Kind, str]  # a kind, and a namespace or ""
-_UNSEEN = (Phase.CLAIMING, Phase.DROPPED, Phase.GONE)
+_NOT_COUNTED = (Phase.CLAIMING, Phase.DROPPED, Phase.GONE)  # in the metric of held objects
 
 
 class OwnedObject:
-    """It lasts from the claim until the watch has dropped the object and its work has ended."""
+    """A primary object, from when its claim is sent until the watch has dropped it and its work has ended."""
 
     __slots__ = (
-        "__weakref__",
         "_held_lease",
         "_last",
         "_phase",
@@ -39,14 +38,14 @@ class OwnedObject:
 
     def __init__(self, key: ObjectKey, cache: Cache, held_lease: HeldLease) -> None:
         self.key = key
-        self.cache = cache  # of the held watch
-        self.writes = held_lease.writes.part(self._check)  # the guard of every write on its behalf
-        self.since = time.monotonic()  # when it began to be served, or to leave
-        self.marker_missing = False  # it may have had an earlier owner, who left no marker
-        # From when the watch drops the object until it shows it again, or the object is known to be lost.
+        self.cache = cache  # of the watch on this partition's claims
+        self.writes = held_lease.writes.part(self._check)  # checks and tracks every write for this object
+        self.since = time.monotonic()  # when it was created here, or last became SERVING or STOPPING
+        self.marker_missing = False  # it may have had an earlier owner that left no release marker
+        # Runs from when the watch drops the object until the watch shows it again, or it is known to be lost.
         self.restoring: asyncio.Task[None] | None = None
-        self.stopping: asyncio.Task[None] | None = None  # waits for its work and its writes, as it leaves
-        self.marker = CHILDREN_UNKNOWN  # what its release tells the next owner about its children
+        self.stopping: asyncio.Task[None] | None = None  # waits for its work and its writes before it leaves
+        self.marker = CHILDREN_UNKNOWN  # the release marker, which tells the next owner about its children
         self._held_lease = held_lease
         self._phase = Phase.CLAIMING
         self._last: StoredObject | None = None
@@ -57,13 +56,13 @@ class OwnedObject:
 
     @property
     def obj(self) -> StoredObject:
-        """The store's copy, which has this process's own writes. While the watch lacks it, its last version."""
+        """The cached object, including our own writes. If the watch has dropped it, the last version seen."""
         obj = self._last or self.cache.store.get(self.key.namespaced_name)
-        assert obj is not None, "an object that is being claimed is a candidate still"
+        assert obj is not None, "an object that is CLAIMING is only in the cache of candidates"
         return obj
 
     async def restored(self) -> None:
-        """Wait while its claim is being put back."""
+        """Wait until any attempt to restore the object's claim has ended."""
         while self.restoring:
             await asyncio.wait([self.restoring])
 
@@ -79,7 +78,7 @@ def _refuse(key: ObjectKey) -> None:
 
 class OwnedObjects:
     def __init__(self, operator: str, shard: str, held_lease: HeldLease, on_vacated: Callable[[], None]) -> None:
-        """`on_vacated` is told when the last object of a kind has left a namespace."""
+        """`on_vacated` is called when the last object of a kind has left a namespace."""
         self.places: Counter[Place] = Counter()
         self._by_key: dict[ObjectKey, OwnedObject] = {}
         self._labels = operator, shard
@@ -93,39 +92,40 @@ class OwnedObjects:
         return iter(list(self._by_key.values()))
 
     def begin(self, key: ObjectKey, cache: Cache) -> OwnedObject:
-        """The object with this key, which is new and `CLAIMING` if there was none."""
+        """Return the object with this key. If there is none, add one in the phase `CLAIMING`."""
         if key not in self._by_key:
             self._by_key[key] = OwnedObject(key, cache, self._held_lease)
             self.places[key.kind, key.namespace] += 1
         return self._by_key[key]
 
     def missing(self, owned: OwnedObject, last: StoredObject) -> None:
-        """The watch has dropped the object."""
+        """Keep the last version of an object that the watch has dropped."""
         owned._last = last
 
     def found(self, owned: OwnedObject) -> None:
-        """The watch shows the object again."""
+        """Read the object from the cache again, now that the watch shows it."""
         owned._last = None
 
     def advance(self, owned: OwnedObject, event: Event) -> Phase:
-        """Return the new phase."""
+        """Apply an event to the object's phase, and return the new phase."""
         before, after = owned._phase, next_phase(owned._phase, event)
         if after is before:
             return after
         owned._phase = after
         if after in (Phase.SERVING, Phase.STOPPING):
             owned.since = time.monotonic()
-        if (before in _UNSEEN) != (after in _UNSEEN):
-            self._count(owned, 1 if before in _UNSEEN else -1)
+        if (before in _NOT_COUNTED) != (after in _NOT_COUNTED):
+            self._count(owned, 1 if before in _NOT_COUNTED else -1)
         if after is Phase.GONE:
             self._forget(owned.key)
-            owned.writes.check = partial(_refuse, owned.key)  # its own check is a cycle, which would keep its JSON
+            # Break the reference cycle through `owned._check`, so that the object's JSON is freed at once.
+            owned.writes.check = partial(_refuse, owned.key)
         return after
 
     def close(self) -> None:
-        """The Lease has ended, and with it every object's life here."""
+        """Make every object `GONE`. Called when this instance stops holding the Lease."""
         for owned in self._by_key.values():
-            if owned._phase not in _UNSEEN:
+            if owned._phase not in _NOT_COUNTED:
                 self._count(owned, -1)
             owned._phase = Phase.GONE
 

@@ -14,7 +14,7 @@ from shardctl.ownership.held_lease import HeldLease
 
 
 class HeldPartition:
-    """It lasts from when the Lease is taken until it is lost or given up."""
+    """The state that the work on one partition shares, from when its Lease is taken until it is lost or given up."""
 
     def __init__(
         self, instance: Instance, me: Partition, lease: HeldLease, tasks: asyncio.TaskGroup, review: Callable[[], None]
@@ -27,7 +27,7 @@ class HeldPartition:
         self.log = instance.log.bind(partition=str(me))
         self.tasks = tasks  # losing the Lease cancels them
         self.report = HealthStore(lease.lease.holder, review)
-        self.review = review  # has the partition's watches and its Lease's annotations brought up to date
+        self.review = review  # triggers an update of the partition's watches and its Lease's annotations
         self.cache_group = CacheGroup(self.client, tasks, self.log, review)
         self.owned = OwnedObjects(instance.operator, me.shard, lease, review)
         self.claim_queue: Queue[ObjectKey, Trigger] = Queue(instance.operator)

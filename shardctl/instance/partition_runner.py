@@ -26,7 +26,7 @@ from shardctl.ownership.leases import shard_annotations
 from shardctl.tasks import wait
 from shardctl.telemetry import metrics
 
-_OUTAGE_SECONDS = 10.0  # for which a watch must fail before it is reported
+_OUTAGE_SECONDS = 10.0  # how long a watch must fail before it is reported
 
 
 class PartitionRunner:
@@ -47,10 +47,11 @@ class PartitionRunner:
         self._strategy = strategy
         self._log = instance.log.bind(partition=str(me))
         self._changed = asyncio.Event()
-        self._shard_changes = instance.shard_changes  # the count at which objects were last assigned
+        self._shard_changes = instance.shard_changes  # the count as of the last reassignment
         self._stop_reason: str | None = None
-        self._stored = self._requested = scope  # what the Lease is known to have, and what it has been asked to have
-        self._covered = scope  # where the watches are
+        # The watch scope that is known to be persisted on the Lease, and the one that its renewals are writing.
+        self._stored = self._requested = scope
+        self._covered = scope  # the scope that the watches cover now
         lease.on_change = self._changed.set
 
     def stop(self, reason: str) -> None:
@@ -59,7 +60,11 @@ class PartitionRunner:
         self._changed.set()
 
     async def serve(self, open_workload: OpenWorkload, former: Namespaces) -> None:
-        """`former` are namespaces that the Shard once covered. They are listed once, to find our claims there."""
+        """Serve until the Lease is lost or `stop` is called.
+
+        `former` are the namespaces that the Shard had before this process updated it. They are listed once, to find any
+        of our claims that remain there.
+        """
         instance, held_lease = self._instance, self._lease
         self._log.info("lease taken", lease=held_lease.lease.name)
         gauge = metrics.leases_held.labels(instance.operator, self._me.shard)
@@ -74,11 +79,13 @@ class PartitionRunner:
                         self._review(NOWHERE)
                     self._log.info("draining", reason=self._stop_reason)
                     await self._claims.stopper.drain()
-                    if held_lease.work_left:  # leaving the block waits for its tasks, and no renewal should go on
+                    # Stop renewing now. Leaving the block waits for its tasks, and one of them may never end.
+                    if held_lease.work_left:
                         self._leases.let_expire(held_lease)
             except LeaseLost:
                 self._log.warning("lease lost, work cancelled", lease=held_lease.lease.name, cause=held_lease.why_lost)
-                # Two retries are what is left of the time before anyone else may start.
+                # Others may take the Lease a third of its duration after the renew deadline. Two retry periods fit
+                # within that.
                 deadline = time.monotonic() + 2 * instance.settings.timing.retry
                 await self._claims.stopper.stop_all(Reason.LEASE_LOST, deadline)
             held_lease.trusted = self._claims.caches.verified(self._covered, self._claims.trusted)
@@ -87,7 +94,9 @@ class PartitionRunner:
             self._log.warning("some work has not ended, so the lease is left to expire", lease=held_lease.lease.name)
             self._leases.let_expire(held_lease)
         elif releasing or held_lease.writes.may_be_persisted:
-            self._log.warning("a write may yet land, so the lease is left to expire", lease=held_lease.lease.name)
+            self._log.warning(
+                "a write may still be persisted, so the lease is left to expire", lease=held_lease.lease.name
+            )
             self._leases.let_expire(held_lease)
         elif held_lease.good:
             await self._leases.give_up(held_lease)
@@ -110,6 +119,7 @@ class PartitionRunner:
         report.set(Cause.WATCH_FAILING, WATCHES, [text for group in groups for text in group.outages(_OUTAGE_SECONDS)])
 
     def _review(self, also: Namespaces) -> None:
+        """Update the watches and the Lease's annotations, and begin to drain if the Lease should be given up."""
         instance, report, caches = self._instance, self._partition.report, self._claims.caches
         shard = instance.shard
         serving = shard if shard and self._me.number < shard.partitions else None
@@ -130,7 +140,11 @@ class PartitionRunner:
             self.stop("the partition is retired")
 
     def _cover(self, shard: Shard | None, also: Namespaces) -> None:
-        """Watch nowhere that the Lease does not name, and have the Lease name no more than is needed."""
+        """Adjust the watches, and the watch scope on the Lease.
+
+        The coordinator removes claims outside that scope without taking the Lease. So the watches widen only after the
+        wider scope is persisted, and the scope narrows only after the work outside it has ended.
+        """
         claims, places, kinds = self._claims, self._partition.owned.places, self._instance.kinds
         wanted = claims.caches.with_unlisted(coverage(shard, kinds, self._releasable(), also))
         needed = watch_scope_of(wanted) | watch_scope_of(coverage(None, kinds, places, NOWHERE))
@@ -147,7 +161,10 @@ class PartitionRunner:
             self._lease.hurry()
 
     def _releasable(self) -> list[Place]:
-        """Where there are objects to hand over. Those whose release is forbidden are left to the coordinator."""
+        """Where we still hold objects, not counting the stopped ones that RBAC forbids us to release.
+
+        Leaving those out of the watch scope lets the coordinator release them.
+        """
         owned = self._partition.owned
         forbidden = (owned.get(key) for key, error in self._claims.refusals.items() if error.reason == "Forbidden")
         stopped = (each.key for each in forbidden if each and each.phase in (Phase.STOPPED, Phase.RELEASING))

@@ -1,4 +1,4 @@
-"""When to work on which key. It runs nothing itself."""
+"""A work queue like client-go's, with two priorities. It decides which key is next, and runs nothing itself."""
 
 import asyncio
 import time
@@ -12,39 +12,43 @@ from shardctl.telemetry import metrics
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
 
-# However many fresh changes come, the backlog gets one key taken after this many of them.
+# After this many fresh keys in a row, one is taken from the backlog, so that the backlog cannot starve.
 _FRESH_IN_A_ROW = 8
 
 
 class Queue(Generic[K, T]):
-    """A key waits once however often it is added, and is never handed out again before `done`."""
+    """A key is queued once however often it is added, and after `take` it is not returned again before `done`.
+
+    Fresh keys, which come from watch events, go ahead of the backlog, which has listed objects, requeues and retries.
+    """
 
     def __init__(self, name: str) -> None:
-        self._fresh: OrderedDict[K, float] = OrderedDict()  # and since when each could have been taken
+        self._fresh: OrderedDict[K, float] = OrderedDict()  # the value is when the key became ready to take
         self._backlog: OrderedDict[K, float] = OrderedDict()
         self._ready = asyncio.Event()
         self._in_a_row = 0
-        self._causes: dict[K, tuple[T, float]] = {}  # why, and since when, each key waits
-        self._active: dict[K, bool] = {}  # and whether what has come for it meanwhile can wait
-        self._taken: dict[K, float] = {}  # and when
+        self._causes: dict[K, tuple[T, float]] = {}  # why and when each queued key was added
+        # The keys being worked on. The value says whether the key goes to the backlog, if it has been added again.
+        self._active: dict[K, bool] = {}
+        self._taken: dict[K, float] = {}  # when the work on each active key began
         self._timers: dict[K, asyncio.TimerHandle] = {}
         self._depth = metrics.queue_depth.labels(name)
         self._adds = metrics.queue_adds.labels(name)
         self._retries = metrics.queue_retries.labels(name)
         self._waited = metrics.queue_seconds.labels(name)
         self._worked = metrics.work_seconds.labels(name)
-        self._namesakes = _open_queues(name)
-        self._namesakes.add(self)
+        self._same_name = _open_queues(name)
+        self._same_name.add(self)
 
     @property
-    def lined_up(self) -> int:
+    def ready_count(self) -> int:
         return len(self._fresh) + len(self._backlog)
 
     @property
     def longest_wait(self) -> float:
-        """The longest wait for a worker. A key that waits for a timer, or for its own last round, does not count."""
+        """The longest that a key has been waiting for a worker. Delayed keys and active keys do not count."""
         now = time.monotonic()
-        return now - min(next(iter(line.values()), now) for line in (self._fresh, self._backlog))
+        return now - min(next(iter(keys.values()), now) for keys in (self._fresh, self._backlog))
 
     @property
     def running_times(self) -> list[float]:
@@ -52,18 +56,18 @@ class Queue(Generic[K, T]):
         return [now - since for since in list(self._taken.values())]
 
     def add(self, key: K, cause: T, *, backlog: bool = False) -> None:
-        """A key in the backlog waits behind fresh ones. Of several causes the first is kept."""
+        """A key that is already queued keeps its first cause, but may move from the backlog to the fresh keys."""
         if key not in self._causes:
             self._causes[key] = cause, time.monotonic()
             self._adds.inc()
             self._depth.inc()
-            self._line_up(key, backlog)
+            self._make_ready(key, backlog)
         elif not backlog and key not in self._fresh:
             self._backlog.pop(key, None)
-            self._line_up(key, backlog)
+            self._make_ready(key, backlog)
 
     def add_after(self, key: K, cause: T, seconds: float) -> None:
-        """Add it to the backlog later, unless it is worked on before then."""
+        """Add the key to the backlog after a delay, unless it is taken before then."""
         self.cancel_timer(key)
         self._timers[key] = asyncio.get_running_loop().call_later(seconds, lambda: self.add(key, cause, backlog=True))
 
@@ -73,7 +77,7 @@ class Queue(Generic[K, T]):
         self.add_after(key, cause, seconds)
 
     def cancel_timer(self, key: K) -> None:
-        """Undo `add_after`. A key that is waiting already still comes out."""
+        """Cancel a pending `add_after`. A key that is already queued stays queued."""
         if timer := self._timers.pop(key, None):
             timer.cancel()
 
@@ -82,7 +86,7 @@ class Queue(Generic[K, T]):
         await self._ready.wait()
 
     def take(self) -> tuple[K, T]:
-        """Work starts now. What is added for this key from here on makes another round."""
+        """Return the next key and its cause. If the key is added again before `done`, it is queued at `done`."""
         fresh = self._fresh and (not self._backlog or self._in_a_row < _FRESH_IN_A_ROW)
         self._in_a_row = self._in_a_row + 1 if fresh and self._backlog else 0
         key, _ = (self._fresh if fresh else self._backlog).popitem(last=False)
@@ -99,15 +103,15 @@ class Queue(Generic[K, T]):
         backlog = self._active.pop(key)
         self._worked.observe(time.monotonic() - self._taken.pop(key))
         if key in self._causes:
-            self._line_up(key, backlog)
+            self._make_ready(key, backlog)
 
     def close(self) -> None:
-        self._namesakes.discard(self)
+        self._same_name.discard(self)
         for timer in self._timers.values():
             timer.cancel()
         self._depth.dec(len(self._causes))
 
-    def _line_up(self, key: K, backlog: bool) -> None:
+    def _make_ready(self, key: K, backlog: bool) -> None:
         if key in self._active:
             self._active[key] = backlog
         else:
@@ -117,7 +121,7 @@ class Queue(Generic[K, T]):
 
 @cache
 def _open_queues(name: str) -> set[Queue[Any, Any]]:
-    """The open queues with this name. They share their gauges, which are worked out at each scrape."""
+    """The open queues with this name. They share their gauges, which are computed at each scrape."""
     queues: set[Queue[Any, Any]] = set()
 
     def running_times() -> list[float]:

@@ -1,4 +1,4 @@
-"""Settle which Shard an instance serves, before anything is written."""
+"""Work out at startup which Shard an instance serves, check that it can be served, and create or update it."""
 
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,17 +22,17 @@ from shardctl.telemetry.logs import log
 
 @dataclass(frozen=True)
 class ShardRequest:
-    """What the flags say. None, or a missing key, is a flag that was not given."""
+    """The Shard that the command-line flags describe. A flag that was not given is None, or missing from `tuning`."""
 
     name: str
     scope: Scope | None = None
     tuning: dict[str, Any] = field(default_factory=dict)  # priority, percent, partitions and hash_by
 
 
-def settle(
+def resolve_shard(
     operator: str, kinds: dict[GroupKind, Selector], request: ShardRequest, existing: Shard | None, *, ours: bool
 ) -> Shard:
-    """The Shard to serve. `ours` says that `shardctl run` made the existing one, and so may change it."""
+    """Combine the flags with the existing Shard. Only one that `shardctl run` created (`ours`) may be changed."""
     declared = Shard(operator, request.name, kinds, request.scope or Scope())
     if existing is None:
         if request.scope is None and not all(kinds.values()):
@@ -79,9 +79,10 @@ def settle(
 async def register(
     client: Client, operator: str, kinds: Mapping[Kind, Selector], request: ShardRequest, children: Sequence[Kind] = ()
 ) -> Namespaces:
-    """Check that the shard can be served, and write its Shard if need be. Return the namespaces that it had before.
+    """Check that the shard can be served, and create or update its Shard if needed.
 
-    `children` has a kind for each watch that the workload adds to a partition.
+    Return the Shard's previous namespaces if it was updated. `children` has one kind for each watch that the workload
+    adds to a partition.
     """
     await client.exists(Query(SHARD))
     selectors = {kind.group_kind: selector for kind, selector in kinds.items()}
@@ -89,10 +90,10 @@ async def register(
         obj = await client.get(SHARD, ("", f"{operator}.{request.name}"))
         existing = read_shard(obj) if obj else None
         ours = obj is not None and obj.meta.labels.get(MANAGED_BY) == "shardctl"
-        shard = settle(operator, selectors, request, existing, ours=ours)
+        shard = resolve_shard(operator, selectors, request, existing, ours=ours)
         for kind in shard.kinds.keys() - selectors.keys():
             log.warning("the Shard lists a kind that this operator does not serve", kind=str(kind))
-        require_room_for(_watches(shard, list(kinds), children))
+        require_room_for(_count_watches(shard, list(kinds), children))
         await _check_fields(client, shard, kinds)
         names = [lease_name(operator, partition) for partition in shard.all_partitions]
         await each(names, lambda name: require_lease_permissions(client, name))
@@ -107,8 +108,8 @@ def _tuned(shard: Shard, request: ShardRequest) -> Shard:
     return dataclasses.replace(shard, **request.tuning)
 
 
-def _watches(shard: Shard, kinds: Sequence[Kind], children: Sequence[Kind]) -> int:
-    """Each partition watches its Lease, its objects and their children. They share those on candidates and Shards."""
+def _count_watches(shard: Shard, kinds: Sequence[Kind], children: Sequence[Kind]) -> int:
+    """Each partition watches its Lease, its objects and their children. All share the candidate and Shard watches."""
 
     def on(watched: Sequence[Kind]) -> int:
         return sum(len(shard.namespaces.targets) if kind.namespaced else 1 for kind in watched)
@@ -117,6 +118,7 @@ def _watches(shard: Shard, kinds: Sequence[Kind], children: Sequence[Kind]) -> i
 
 
 async def _check_fields(client: Client, shard: Shard, kinds: Iterable[Kind]) -> None:
+    """Raise unless the API server supports the Shard's field selector for each kind."""
     if not shard.scope.fields:
         return
     namespace = None if shard.namespaces == EVERYWHERE else next(iter(shard.namespaces.targets), client.namespace)
@@ -125,7 +127,7 @@ async def _check_fields(client: Client, shard: Shard, kinds: Iterable[Kind]) -> 
 
 
 async def _write(client: Client, shard: Shard, obj: StoredObject | None) -> bool:
-    """False means that another replica wrote it first."""
+    """Create or update the Shard. Return False if another replica wrote it first."""
     manifest = shard.to_manifest()
     try:
         if obj is None:

@@ -1,4 +1,4 @@
-"""End the work on an object that is leaving, or on a whole partition, and wait until no write is in doubt."""
+"""Stop the work on a leaving object or on a whole partition, and wait until none of its writes can be persisted."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,8 @@ from shardctl.model.phases import Event, Phase
 from shardctl.ownership.claims import CHILDREN_UNKNOWN
 from shardctl.tasks import each
 
-# The time for handover hooks and the last responses after a drain has timed out. By default it fits a pod's 30 s.
+# The least time that handover hooks and pending writes get at the end of a drain. With the default --drain-timeout, the
+# whole drain still fits in a pod's default grace period of 30 s.
 _CLOSING_SECONDS = 5.0
 _AT_WORK = (Phase.SERVING, Phase.STOPPING, Phase.DROPPED)
 
@@ -23,33 +24,37 @@ class Stopper:
         self._partition = partition
         self._workload = workload
         self._owned = partition.owned
-        self._closing = False  # all that is left is being stopped together
+        self._closing = False  # `stop_all` has taken over, so no object gets a stopping task of its own
 
     def begin(self, owned: OwnedObject, trigger: Trigger) -> None:
-        """The object comes back to the claim controller when it is `STOPPED`."""
+        """Start a handover. Once the object is `STOPPED`, it is enqueued for the claim controller to release."""
         self._owned.advance(owned, Event.ASSIGNED_ELSEWHERE)
         self._start(owned, trigger)
 
     def drop(self, owned: OwnedObject, trigger: Trigger) -> None:
-        """The object is no longer ours, so its work is not waited for, but cancelled."""
+        """Cancel the work on an object that is no longer ours, without letting it finish."""
         if owned.stopping:
             owned.stopping.cancel()
         self._start(owned, trigger)
 
-    def recall(self, owned: OwnedObject, trigger: Trigger) -> None:
-        """Serve a stopped object again, as it is assigned here after all."""
+    def resume(self, owned: OwnedObject, trigger: Trigger) -> None:
+        """Serve an object again, because it was assigned back to this partition before its release."""
         self._owned.advance(owned, Event.ASSIGNED_HERE)
         self._workload.serve(owned, trigger, None)
 
     async def drain(self) -> None:
-        """Stop all work, and release nothing. Afterwards the Lease's `writes` say whether any is still in doubt."""
+        """Stop all work so that the Lease can be given up. The claims stay, for the Lease's next holder.
+
+        Running work gets --drain-timeout to finish, and is then cancelled. A write may still be in flight when this
+        returns, so the caller must check the Lease's `writes`.
+        """
         self._partition.draining = True
-        patience = self._partition.instance.settings.drain_timeout
-        deadline = time.monotonic() + patience
+        timeout = self._partition.instance.settings.drain_timeout
+        deadline = time.monotonic() + timeout
         for owned in self._owned:
             self._owned.advance(owned, Event.ASSIGNED_ELSEWHERE)
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 for owned in self._owned:
                     if owned.phase is Phase.STOPPING:
                         await self._workload.finish(owned)
@@ -69,6 +74,8 @@ class Stopper:
                     await self._partition.lease.writes.settled()
 
     async def stop_all(self, reason: Reason, deadline: float) -> None:
+        """Cancel the work on every object, and let the workload clean up until `deadline`, a monotonic time."""
+
         async def stop(owned: OwnedObject) -> None:
             await self._workload.stop(owned, Trigger.of(owned.key, reason), deadline)
             self._owned.advance(owned, Event.WORK_ENDED)
@@ -99,7 +106,7 @@ class Stopper:
                 not self._partition.draining
                 and assign(owned.obj, self._partition.instance.shards) == self._partition.me
             ):
-                self.recall(owned, trigger)
+                self.resume(owned, trigger)
                 return
         owned.marker = await self._workload.stop(owned, trigger, None) or CHILDREN_UNKNOWN
         self._owned.advance(owned, Event.WORK_ENDED)

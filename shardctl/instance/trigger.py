@@ -1,4 +1,4 @@
-"""An object's place in a queue, and what put it there."""
+"""The key by which a primary object is queued, and the change that triggered its reconcile."""
 
 from enum import StrEnum
 from typing import NamedTuple, Protocol
@@ -7,7 +7,7 @@ from shardctl.model.objects import Key, Kind, StoredObject, path_of
 
 
 class ObjectKey(NamedTuple):
-    """Names a primary object, and any later one of the same name."""
+    """Identifies a primary object by name. It has no uid, so an object that is created again has the same key."""
 
     kind: Kind
     namespace: str  # "" if it is cluster-scoped
@@ -44,7 +44,7 @@ class Reason(StrEnum):
 
 
 class _Change(Protocol):
-    """A store's `Change`. Importing that would bring the client into the modules that must stay pure."""
+    """The part of `kube.store.Change` that is used here. Modules that may not depend on the client import this file."""
 
     @property
     def obj(self) -> StoredObject: ...
@@ -59,7 +59,7 @@ class Trigger(NamedTuple):
     kind: str
     namespace: str | None
     name: str
-    change: str  # the text of a `Reason`
+    change: str  # the value of a `Reason`
 
     @classmethod
     def of(cls, obj: StoredObject | ObjectKey, reason: Reason) -> "Trigger":

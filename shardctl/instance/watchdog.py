@@ -1,6 +1,7 @@
-"""Ends the process when a Lease is about to pass on while work that could not be stopped still runs under it.
+"""Exit the process if work is still running under a lost Lease when another replica is about to take that Lease.
 
-It has a thread of its own, so it works while the event loop is blocked.
+Python cannot kill a thread, so exiting is the only way to keep two instances from working on one object. The watchdog
+has its own thread, so it also works while the event loop is blocked.
 """
 
 import asyncio
@@ -15,7 +16,7 @@ from shardctl.model.lease import Timing
 from shardctl.ownership.held_lease import HeldLease
 from shardctl.telemetry import logs
 
-Abort = Callable[[str], None]  # given the reason
+Abort = Callable[[str], None]  # its argument is the reason
 _LOG_SECONDS = 0.05
 
 
@@ -25,15 +26,15 @@ class _Work(NamedTuple):
 
 
 def end_process(reason: str) -> None:
-    def say() -> None:
+    def log_reason() -> None:
         logs.log.error("ending the process", reason=reason)
         logs.drain(_LOG_SECONDS)
 
-    # The log's reader or its disk may be slow, and there is no time to wait for either.
-    saying = threading.Thread(target=say, daemon=True)
+    # Writing the log may block, and the exit cannot wait for that.
+    logging = threading.Thread(target=log_reason, daemon=True)
     try:
-        saying.start()
-        saying.join(_LOG_SECONDS)
+        logging.start()
+        logging.join(_LOG_SECONDS)
     finally:
         os._exit(1)
 
@@ -48,7 +49,7 @@ class Watchdog:
 
     @contextlib.contextmanager
     def guarding(self, lease: HeldLease, name: str, *, cancellable: bool) -> Iterator[None]:
-        """The block must end before the Lease passes on. Any thread may leave it."""
+        """Abort the process unless the block ends before others may take the Lease. Any thread may exit the block."""
         token = object()
         with self._lock:
             if not self._watching:
@@ -64,7 +65,7 @@ class Watchdog:
                     del self._work[lease]
 
     async def guard_event_loop(self, lease: HeldLease) -> None:
-        """Run this as a task that ends with the Lease. It outlasts the Lease only if the event loop is blocked."""
+        """Run this as a task that is cancelled when the Lease is lost. Only a blocked event loop can delay that."""
         with self.guarding(lease, "the code that blocks the event loop", cancellable=True):
             await asyncio.Event().wait()
 
@@ -80,9 +81,10 @@ class Watchdog:
             now = time.monotonic()
             noticed = {lease: noticed.get(lease, now) for lease in lost}
             for lease, running in lost.items():
-                # A process that was frozen learns of the loss late. Its tasks still get a moment to be cancelled.
-                had_a_moment = now >= noticed[lease] + self._timing.retry
-                late = next((work for work in running if had_a_moment or not work.cancellable), None)
+                # A process that was frozen learns of the loss late. Its tasks still get one retry period to be
+                # cancelled.
+                grace_over = now >= noticed[lease] + self._timing.retry
+                late = next((work for work in running if grace_over or not work.cancellable), None)
                 if late and now >= lease.last_moment:
                     self._abort(f"The Lease {lease.lease.name} is about to pass on, and {late.name} still runs.")
                     return

@@ -1,4 +1,4 @@
-"""What an instance asks of a workload, which is whatever does the work: Python hooks, or a program behind a gateway."""
+"""The interface between an instance and whatever works on its objects: Python hooks, or a program behind a gateway."""
 
 from collections.abc import Callable
 from typing import ClassVar, Protocol
@@ -17,36 +17,36 @@ from shardctl.ownership.leases import Leases
 
 
 class Workload(Protocol):
-    """It serves one partition while its Lease is held, and makes every write through an object's `writes`."""
+    """Serves one partition while its Lease is held. Every write for an object must use that object's `writes`."""
 
     def review(self, namespaces: Namespaces) -> None:
-        """The Shard, a watch or the Lease has changed. The partition may now hold objects in these namespaces."""
+        """Called when the Shard, a watch or the Lease changes. The partition may hold objects in `namespaces`."""
 
     def delays(self) -> tuple[list[LongRun], Backlog | None]:
-        """The work that has run for long, and the work that has waited for long."""
+        """Return the hooks that have been running for long, and the backlog if work has been waiting for long."""
 
     def admits(self, candidate: StoredObject) -> bool:
         """Whether the object may be claimed yet. If not, the workload must call `reconsider` for it later."""
 
     def finalizers(self, candidate: StoredObject) -> list[str] | None:
-        """What the object's finalizers should become in the write that claims it."""
+        """The finalizers to set in the write that claims the object. None leaves them as they are."""
 
     def annotations(self, candidate: StoredObject) -> dict[str, str]:
         """The annotations to add in the write that claims the object."""
 
     def serve(self, owned: OwnedObject, trigger: Trigger, change: Change | None) -> None:
-        """Act on a change to an object. With no `change`, the object has just become `SERVING`.
+        """Handle a change to an object. With no `change`, the object has just become `SERVING`.
 
-        A change to an object that is `STOPPING` comes here too, and must start no work.
+        This is also called for an object that is `STOPPING`, and must then start no work.
         """
 
     async def finish(self, owned: OwnedObject) -> None:
-        """Wait until the work under way on an object that is `STOPPING` has ended by itself."""
+        """Wait for the running work on a `STOPPING` object to end, without cancelling it."""
 
     async def stop(self, owned: OwnedObject, trigger: Trigger, deadline: float | None) -> str | None:
         """Cancel all work on the object, wait for it, and clean up by the `deadline`, a monotonic time.
 
-        Return the marker, which tells the next owner about the object's children.
+        Return the value of the release marker, which tells the next owner about the object's children.
         """
 
     def close(self) -> None:
@@ -57,22 +57,23 @@ OpenWorkload = Callable[[HeldPartition], Workload]
 
 
 class Strategy:
-    """Hooks move from replica to replica at little cost, so by default an instance takes whatever it can."""
+    """Chooses which Leases to take, ask for and give up. Hooks are cheap to move, so by default it takes all it can."""
 
-    annotations: ClassVar[Annotations] = {GATEWAY: None}  # written as a Lease is taken
+    # Written when a Lease is taken. This removes the record of a gateway that held it before.
+    annotations: ClassVar[Annotations] = {GATEWAY: None}
 
     def __init__(self, leases: Leases) -> None:
         self._leases = leases
 
     def to_take(self, free: list[str], *, listed: bool) -> list[str]:
-        """Choose among the Leases that are not held here. `listed` says that the watches on them have all begun."""
+        """Choose among the Leases that we do not hold. `listed` says that each Lease's initial list has ended."""
         return free
 
     def to_ask_for(self, held: list[Lease]) -> list[Lease]:
-        """Choose among all the shard's Leases, each of which has a live holder."""
+        """Choose which Leases to ask their holders for. `held` has all of the shard's Leases."""
         lease = lease_to_ask_for(self._leases.identity, held)
         return [lease] if lease else []
 
     def may_yield(self, partition: Partition) -> bool:
-        """Whether a partition that another process has asked for may begin to drain."""
+        """Whether to start draining a partition whose Lease another process has asked for."""
         return True

@@ -1,4 +1,7 @@
-"""The one Event that an object has while work on it keeps failing. Only there is the error's text stored."""
+"""The one Event that an object has while work on it keeps failing.
+
+The error's text is stored only here, in the object's namespace, because every team can read a Lease.
+"""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -29,7 +32,7 @@ class FailureEvent:
     count: int
     since: datetime | None
     last: datetime | None
-    instance: str  # the identity of its writer
+    instance: str  # the Lease holder identity of the instance that wrote it
 
     @classmethod
     def read(cls, event: Json) -> "FailureEvent":
@@ -38,7 +41,7 @@ class FailureEvent:
         return cls(*words, event.get("count", 1), since, last, event.get("reportingInstance", ""))
 
     def manifest(self, obj: StoredObject, operator: str) -> Json:
-        """The Event. Every instance gives it the same name, so an object never has two."""
+        """Every instance gives the Event the same name, so an object never has two."""
         name = f"{obj.kind.name.lower()}.{digest(operator, obj.meta.uid)}"
         return {
             "apiVersion": EVENT.api_version,

@@ -1,24 +1,24 @@
-"""What a holder says on its Lease of how its work goes. Every team may read it, so it quotes no error."""
+"""The health report that a holder writes on its Lease. Every team can read it, so it quotes no hook's error."""
 
 import hashlib
 
 import msgspec
 
-MAX_TOKENS = 10_000  # in one `ObjectSet`, where they take 67 kB
+MAX_TOKENS = 10_000  # for one `ObjectSet`. In base64 that many take 67 kB
 _TOKEN_BYTES = 5
 
 
 def token_of(uid: str) -> bytes:
-    """Stands for an object in a few bytes. Part of the stored format."""
+    """A short hash that identifies an object in a health report. It is stored in clusters, so it must not change."""
     return hashlib.sha256(uid.encode()).digest()[:_TOKEN_BYTES]
 
 
 class ObjectSet(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The objects that have one thing in common."""
+    """The objects that have the same kind of problem."""
 
     count: int = 0
-    first: str = ""  # the kind and path of the one that has had it longest
-    tokens: bytes = b""  # end to end
+    first: str = ""  # the kind and path of the object that has had the problem longest
+    tokens: bytes = b""  # the `token_of` each object, concatenated
 
     def members(self) -> frozenset[bytes]:
         return frozenset(self.tokens[at : at + _TOKEN_BYTES] for at in range(0, len(self.tokens), _TOKEN_BYTES))
@@ -29,30 +29,30 @@ class ObjectSet(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class LongRun(msgspec.Struct, frozen=True):
-    """A hook that has been running for long."""
+    """A hook that has been running for a long time."""
 
     object: str
     since: str
-    stuck: bool  # for so much of its timeout that it is a problem
+    stuck: bool  # it has used so much of its timeout that it is reported as a problem
 
 
 class Backlog(msgspec.Struct, frozen=True):
-    objects: int  # that wait for a worker
+    objects: int  # how many are waiting for a worker
     seconds: int  # the longest wait
-    limit: str  # the setting that bounds how many are worked on at once
+    limit: str  # the setting that limits concurrency, such as --workers
 
 
 class HealthReport(msgspec.Struct, frozen=True, omit_defaults=True):
     failing: ObjectSet = ObjectSet()
-    refused: ObjectSet = ObjectSet()  # by `validate`, `required_name` or `singleton`
+    refused: ObjectSet = ObjectSet()  # not accepted by `validate`, `required_name`, `singleton` or the spec model
     running: tuple[LongRun, ...] = ()
     backlog: Backlog | None = None
-    blind: tuple[str, ...] = ()  # watches that get no response, each as a sentence
+    blind: tuple[str, ...] = ()  # a sentence for each watch that keeps failing
 
     @classmethod
-    def parse(cls, note: str | None) -> "HealthReport":
+    def parse(cls, text: str | None) -> "HealthReport":
         try:
-            return msgspec.json.decode(note or "{}", type=cls)
+            return msgspec.json.decode(text or "{}", type=cls)
         except msgspec.DecodeError:
             return cls()
 

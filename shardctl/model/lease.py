@@ -22,15 +22,15 @@ LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
 COORDINATOR_LEASE = "coordinator"
 
 ASKED_BY = "shardctl.io/asked-by"
-PROBLEMS = "shardctl.io/problems"  # one to a line
-# The next two annotations outlive the Shard, so that its objects can still be found and drained.
+PROBLEMS = "shardctl.io/problems"  # the requests that the API server refuses, one on each line
+# The next two annotations keep what is needed to find and drain a Shard's objects after the Shard is deleted.
 KINDS = "shardctl.io/kinds"
 DRAIN_SECONDS = "shardctl.io/drain-seconds"
-# The next annotations describe one holder. They count only in the term that NOTED_IN names, because 0.1.0 did not clear
-# them when it took a Lease.
+# The next annotations describe one holder. They are valid only while the Lease's `leaseTransitions` equals the value of
+# ANNOTATED_IN_TERM, because 0.1.0 did not clear them when it took a Lease.
 WATCH_SCOPE = "shardctl.io/reach"
 VERSION = "shardctl.io/version"
-TOO_DEEP = "shardctl.io/too-deep"  # objects, one to a line
+TOO_DEEP = "shardctl.io/too-deep"  # the objects that nest too deep to be reconciled, one on each line
 HEALTH_REPORT = "shardctl.io/bulletin"
 BLOCKED = "shardctl.io/blocked-since"  # when the holder's event loop last ran
 POD = "shardctl.io/pod"
@@ -49,7 +49,10 @@ NON_INSTANCE_PREFIX = "shardctl/"
 
 @dataclass(frozen=True, slots=True)
 class Timing:
-    """A holder stops work at `deadline`, a third of the duration before anyone else may take the Lease."""
+    """A holder renews every `retry` seconds, and stops work after `deadline` seconds without a renewal.
+
+    Others wait for the whole `duration` before they take the Lease, which leaves a third of it as a margin.
+    """
 
     duration: float = 15.0
 
@@ -89,9 +92,9 @@ class Pod(NamedTuple):
     name: str
 
     @classmethod
-    def parse(cls, note: str) -> "Pod | None":
-        """Parse `namespace/name`. None unless both are valid names, because they are shown in a command to run."""
-        parts = note.split("/")
+    def parse(cls, text: str) -> "Pod | None":
+        """Parse `namespace/name`. Both must be valid names, because they appear in a command for the user to run."""
+        parts = text.split("/")
         named = all(is_name(word) for part in parts for word in part.split("."))
         return cls(*parts) if named and len(parts) == 2 else None
 
@@ -119,10 +122,10 @@ class _Document(msgspec.Struct):
 class Lease:
     name: str
     uid: str
-    version: str
+    version: str  # the resourceVersion
     holder: str  # "" when it is free
     duration: float
-    term: int
+    term: int  # `leaseTransitions`
     renewed: datetime | None
     annotations: Mapping[str, str]
     written: datetime | None = None  # when it last changed, by the API server's clock
@@ -167,7 +170,7 @@ class Lease:
 
     @property
     def shardctl_version(self) -> str | None:
-        """The version of shardctl that last took the Lease. None if it is not recorded, as 0.1.0 left it."""
+        """The version of shardctl that last took the Lease. None for 0.1.0, which did not record it."""
         return self._holder_annotation(VERSION)
 
     @property
@@ -176,8 +179,8 @@ class Lease:
 
         The coordinator, a command and the placeholder holder record no scope, and neither did 0.1.0.
         """
-        note = self._holder_annotation(WATCH_SCOPE)
-        return WatchScope.parse(note) if note else None
+        text = self._holder_annotation(WATCH_SCOPE)
+        return WatchScope.parse(text) if text else None
 
     @property
     def too_deep(self) -> list[str]:
@@ -209,7 +212,7 @@ class Lease:
 
     @property
     def pod(self) -> Pod | None:
-        """The holder's pod. A Lease that was passed on names the previous pod until the new holder takes it."""
+        """The holder's pod. None just after a Lease was passed on, while the annotation names the previous holder's."""
         pod = Pod.parse(self._holder_annotation(POD) or "")
         return pod if pod and pod.name == holder_pod(self.holder) else None
 
@@ -217,7 +220,7 @@ class Lease:
         return self.annotations.get(key) if self.annotations.get(ANNOTATED_IN_TERM) == str(self.term) else None
 
     def looks_held(self, now: datetime) -> bool:
-        """A guess that compares two machines' clocks. Use it for reports, and never to decide on taking the Lease."""
+        """An estimate that compares two machines' clocks. Use it for reports, and never to decide to take the Lease."""
         return bool(self.holder and self.renewed and abs(now - self.renewed).total_seconds() < self.duration)
 
 
@@ -240,7 +243,7 @@ class ObservedLease:
         return bool(self.lease.holder) and now < self.expires
 
     def reservation(self, now: float) -> Reservation | None:
-        """The reservation of a free Lease, for as long as it lasts."""
+        """The gateway's reservation on a free Lease, unless it has expired."""
         found = None if self.lease.holder else parse_annotation(self.lease.annotations.get(RESERVED), Reservation)
         return found if found and now < self.since + found.seconds else None
 
@@ -252,18 +255,19 @@ class ObservedLease:
 def lease_to_ask_for(me: str, leases: list[Lease]) -> Lease | None:
     """Choose which of a shard's held Leases `me` should ask for, if any.
 
-    It is one whose holder's event loop stays blocked, or else one whose holder has at least two more than `me`.
+    Prefer one whose holder's event loop stays blocked. Otherwise choose one whose holder has at least two Leases more
+    than `me`. A Lease that has been asked for counts as the asker's, and `me` asks for one at a time.
     """
     if any(lease.asked_by == me for lease in leases):
         return None
-    shares = Counter(lease.asked_by or lease.holder for lease in leases)
-    spare = [lease for lease in leases if not lease.asked_by and not is_coordinator_or_command(lease.holder)]
-    if blocked := next((lease for lease in spare if lease.stays_blocked and lease.holder != me), None):
+    counts = Counter(lease.asked_by or lease.holder for lease in leases)
+    available = [lease for lease in leases if not lease.asked_by and not is_coordinator_or_command(lease.holder)]
+    if blocked := next((lease for lease in available if lease.stays_blocked and lease.holder != me), None):
         return blocked
-    richest = max(spare, key=lambda lease: (shares[lease.holder], lease.name), default=None)
-    return richest if richest and shares[richest.holder] >= shares[me] + 2 else None
+    busiest = max(available, key=lambda lease: (counts[lease.holder], lease.name), default=None)
+    return busiest if busiest and counts[busiest.holder] >= counts[me] + 2 else None
 
 
 def primary_kinds(shards: Iterable[Shard], leases: Iterable[Lease]) -> set[GroupKind]:
-    """An operator's kinds, including those that only the Lease of a deleted Shard remembers."""
+    """An operator's primary kinds, including those that only the Lease of a deleted Shard still lists."""
     return {kind for shard in shards for kind in shard.kinds}.union(*(lease.kinds for lease in leases))

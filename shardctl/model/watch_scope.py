@@ -1,7 +1,7 @@
 """The kinds and namespaces in which the holder of a Lease may be working.
 
-The holder writes them to the Lease's reach annotation before it starts work there. The coordinator may remove claims
-outside that scope without taking the Lease.
+The holder writes them to the Lease's `shardctl.io/reach` annotation before it starts work there. The coordinator may
+remove claims outside that scope without taking the Lease.
 """
 
 from collections.abc import Iterable
@@ -12,7 +12,8 @@ import msgspec
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces, SomeNamespaces
 from shardctl.model.objects import GroupKind
 
-# Every renewal stores the annotation again, and all of an object's annotations must fit in 256 kB.
+# Every renewal stores the annotation again, and all of an object's annotations must fit in 256 kB. A longer list is
+# written as "all namespaces".
 _MAX_ANNOTATION_BYTES = 64 * 1024
 
 
@@ -28,7 +29,7 @@ class WatchScope:
 
     @classmethod
     def of(cls, places: Iterable[tuple[GroupKind, Namespaces]]) -> "WatchScope":
-        """The namespaces of a cluster-scoped kind are NOWHERE."""
+        """Pass NOWHERE as the namespaces of a cluster-scoped kind."""
         kinds: set[GroupKind] = set()
         names: set[str] | None = set()
         for kind, namespaces in places:
@@ -43,11 +44,11 @@ class WatchScope:
     def parse(cls, text: str) -> "WatchScope | None":
         """None if the annotation cannot be parsed. Callers treat None as every kind and namespace."""
         try:
-            note = msgspec.json.decode(text, type=_Annotation)
+            stored = msgspec.json.decode(text, type=_Annotation)
         except (msgspec.DecodeError, RecursionError):
             return None
-        names = note.namespaces
-        return cls(frozenset(note.kinds), EVERYWHERE if names is None else SomeNamespaces(frozenset(names)))
+        names = stored.namespaces
+        return cls(frozenset(stored.kinds), EVERYWHERE if names is None else SomeNamespaces(frozenset(names)))
 
     @property
     def annotation(self) -> str:
@@ -65,7 +66,8 @@ class WatchScope:
     def without(self, kind: GroupKind, namespace: str | None) -> "WatchScope":
         """Remove a kind in one namespace, or in all.
 
-        A scope is a set of kinds times a set of namespaces, so a whole namespace or a whole kind is removed.
+        A scope is every pair of its kinds and its namespaces, so this removes more: the whole namespace, or the whole
+        kind.
         """
         if namespace and isinstance(self.namespaces, SomeNamespaces):
             return WatchScope(self.kinds, SomeNamespaces(self.namespaces.names - {namespace}))
