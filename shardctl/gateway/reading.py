@@ -56,7 +56,7 @@ class ReadHandler:
             status = 502 if isinstance(error, Refused) else error.status or 502
             raise
         finally:
-            self._problems.answered(info.request, status)
+            self._problems.record_response(info.request, status)
 
     async def _list_or_watch(self, info: RequestInfo) -> web.StreamResponse:
         share, lifecycle, incoming = self._share, self._lifecycle, info.incoming

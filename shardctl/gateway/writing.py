@@ -73,7 +73,7 @@ class WriteHandler:
             response = await self._send(self._keeping_labels(info), info.namespace, decision, view)
         # A 403 with a cause, such as a namespace that is being deleted, is not about a missing permission.
         if response.status != 403 or not refusal(info.request, 403, response.body).causes:
-            self._problems.answered(info.request, response.status)
+            self._problems.record_response(info.request, response.status)
         return response_of(response, self._keys.prefix if info.primary else None)
 
     async def tunnel(self, info: RequestInfo) -> web.StreamResponse:

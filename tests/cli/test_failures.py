@@ -135,7 +135,7 @@ def test_a_flood_of_failures_is_reported_at_a_bounded_rate_and_all_are_named(cli
     async def fail(obj, ctx):
         raise PermanentError("no")
 
-    monkeypatch.setattr("shardctl.health.publisher._NEWS_PER_SECOND", 2)
+    monkeypatch.setattr("shardctl.health.publisher._TRANSITIONS_PER_SECOND", 2)
     quiet, user = cluster.namespace(), kit.team_user(cluster, "a", [None])
     cluster.apply(kit.shard("a"), *(kit.site(f"web-{n}", ns) for n in range(100)))
     began = time.monotonic()

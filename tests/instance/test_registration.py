@@ -1,6 +1,6 @@
 import pytest
 
-from shardctl.instance.registration import ShardRequest, settle
+from shardctl.instance.registration import ShardRequest, resolve_shard
 from shardctl.model.errors import ShardctlError
 from shardctl.model.labels import Selector
 from shardctl.model.objects import GroupKind
@@ -15,7 +15,7 @@ OWN["spec"]["kinds"][0]["selector"] = {"matchLabels": {"foo": "bar"}}
 
 def settled(scope, tuning, existing, ours, own=None):
     existing = existing and Shard.from_manifest(existing)
-    return settle(
+    return resolve_shard(
         "sites", {GroupKind.of(*SITE): Selector.coerce(own)}, ShardRequest("a", scope, tuning), existing, ours=ours
     )
 
