@@ -57,7 +57,7 @@ class HealthPublisher:
 
         Call this after the `on_change` of either store.
         """
-        forbidden = self._store.messages(Cause.FORBIDDEN) + self._shared.messages(Cause.FORBIDDEN)
+        forbidden = self._store.messages(Cause.FORBIDDEN, self._shared)
         lines = "\n".join(_first_lines(" ".join(text.split())[:_MAX_LINE_LENGTH] for text in forbidden))
         too_deep = "\n".join(sorted(self._store.messages(Cause.TOO_DEEP))[:_MAX_TOO_DEEP])
         self._lease.annotate({PROBLEMS: lines or None, TOO_DEEP: too_deep or None})

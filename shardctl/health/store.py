@@ -83,8 +83,10 @@ class HealthStore:
         if cause in (Cause.FORBIDDEN, Cause.TOO_DEEP):
             self._on_change()
 
-    def messages(self, cause: Cause) -> list[str]:
-        reported = (entry for by_source in self._messages[cause].values() for entry in by_source.items())
+    def messages(self, cause: Cause, *others: "HealthStore") -> list[str]:
+        """The messages of this store and of any `others`, in the order of their sources' ranks."""
+        by_sources = (by_source for store in (self, *others) for by_source in store._messages[cause].values())
+        reported = (entry for by_source in by_sources for entry in by_source.items())
         return [text for _, texts in sorted(reported, key=lambda entry: _RANKS.get(entry[0], 0)) for text in texts]
 
     def failed(self, key: Hashable, obj: StoredObject, source: str, error: str) -> None:
