@@ -61,9 +61,7 @@ class Problems:
         Every team can read the problem, so it omits the API server's message. The operator has received that.
         """
         if status == 403 or (status < 300 and self._reported):
-            problem = (
-                f"Cannot {request}: the API server forbids it. If a permission is missing, grant it to the gateway."
-            )
+            problem = f"Cannot {request}: the API server forbids it. Grant the gateway any missing permission."
             (self.report if status == 403 else self.clear)(problem)
 
     def report(self, problem: str) -> None:

@@ -5,6 +5,7 @@ change makes that renewal happen early.
 """
 
 import asyncio
+import heapq
 import time
 from collections.abc import Callable, Iterable
 
@@ -101,12 +102,8 @@ class HealthPublisher:
                 for streak in streaks.values()
                 if now >= streak.next_write and (streak.event is not streak.written or now >= streak.expires)
             ]
-            transitions = _in_fair_order(streak for streak in outdated if streak.is_transition)[
-                :_TRANSITIONS_PER_SECOND
-            ]
-            updates = sorted(
-                (streak for streak in outdated if not streak.is_transition), key=lambda streak: streak.expires
-            )
+            transitions = _in_fair_order(streak for streak in outdated if streak.is_transition)
+            updates = sorted((each for each in outdated if not each.is_transition), key=lambda each: each.expires)
             for streak in transitions + updates[: 1 if transitions else _UPDATES_PER_SECOND]:
                 await self._pace.wait(1 / (_TRANSITIONS_PER_SECOND if streak.is_transition else _UPDATES_PER_SECOND))
                 if streaks.get(streak.key) is streak:
@@ -149,11 +146,9 @@ def _significant_part(report: HealthReport, *annotations: str | None) -> object:
 
 
 def _in_fair_order(streaks: Iterable[FailureStreak]) -> list[FailureStreak]:
-    """Alternate between namespaces, newest first, so that a flood of failures does not delay a later one's Event."""
+    """Choose the next second's Events. Alternate between namespaces, newest first, so that a flood delays no other."""
     by_namespace: dict[str, list[FailureStreak]] = {}
     for streak in reversed(list(streaks)):
         by_namespace.setdefault(streak.obj.meta.namespace, []).append(streak)
-    ranked = (
-        (rank, streak) for each in by_namespace.values() for rank, streak in enumerate(each[:_TRANSITIONS_PER_SECOND])
-    )
-    return [streak for _, streak in sorted(ranked, key=lambda pair: pair[0])]
+    ranked = ((rank, streak) for each in by_namespace.values() for rank, streak in enumerate(each))
+    return [streak for _, streak in heapq.nsmallest(_TRANSITIONS_PER_SECOND, ranked, key=lambda pair: pair[0])]

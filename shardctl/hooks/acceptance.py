@@ -116,9 +116,8 @@ async def check_acceptance(
         early = served.owned.since + _TIE_SECONDS - time.monotonic()
         if early > 0 and earlier is None:
             raise TooEarly(early)
-        winner = await singleton.winner(
-            served, already_accepted=earlier is not None and earlier.get("status") == "True"
-        )
+        accepted = earlier is not None and earlier.get("status") == "True"
+        winner = await singleton.winner(served, already_accepted=accepted)
         if winner.meta.uid != obj.meta.uid:
             return Refusal(
                 "Duplicate",

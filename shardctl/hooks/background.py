@@ -77,7 +77,7 @@ def _timer_may_run(served: ServedObject) -> bool:
     if not served.stays or obj.too_deep:
         return False
     if not isinstance(next_step(obj, partition.me, partition.instance.shards, partition.keys), Reconcile):
-        # Enqueue that reconcile now. If the change is soon undone, no watch event may trigger one.
+        # Enqueue a reconcile to restart the timer. If the change is soon undone, no watch event may trigger one.
         served.enqueue(Trigger.of(obj, Reason.MODIFIED))
         return False
     if not served.is_accepted:

@@ -19,8 +19,8 @@ _WATCH_WAIT_SECONDS = 30.0
 
 def observe_deletion(served: ServedObject, change: Change | None) -> None:
     """Read the policy from a watch event at once, because its finalizer may be gone before a running hook ends."""
-    # The lack of such a finalizer proves Background only in the watch event that began the deletion. A list may have
-    # missed the versions that had the finalizer.
+    # Only in the watch event that began the deletion does the lack of a policy finalizer prove Background. A list
+    # may have missed the versions that had one.
     saw_it_begin = change and change.old and not change.listed and not change.old.meta.deletion_timestamp
     obj, background = change.obj if change else served.obj, Propagation.BACKGROUND if saw_it_begin else None
     _set_policy(served, propagation_of(obj, served.partition.keys, served.seen_propagation, background))
@@ -28,15 +28,14 @@ def observe_deletion(served: ServedObject, change: Change | None) -> None:
 
 async def resolve_propagation(served: ServedObject) -> None:
     """Before `finalize` runs, determine the policy as far as possible, and wait until it is recorded."""
-    # A write's response has shown the deletion first. Wait for the watch, which shows how the deletion began.
     if served.seen_propagation is None:
+        # A write's response has shown the deletion first. Wait for the watch, which shows how the deletion began.
         served.watch_awaited_until = served.watch_awaited_until or time.monotonic() + _WATCH_WAIT_SECONDS
         if (left := served.watch_awaited_until - time.monotonic()) > 0:
             raise TooEarly(left)
     if served.propagation is Propagation.UNKNOWN and await shows_no_orphaning(served.children()):
-        _set_policy(
-            served, propagation_of(served.obj, served.primary.keys, served.seen_propagation, Propagation.BACKGROUND)
-        )
+        policy = propagation_of(served.obj, served.primary.keys, served.seen_propagation, Propagation.BACKGROUND)
+        _set_policy(served, policy)
     if served.recording and not served.recording.done():
         await asyncio.wait([served.recording])
 

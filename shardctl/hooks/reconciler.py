@@ -235,7 +235,7 @@ def _schedule(served: ServedObject, trigger: Trigger, result: RunResult) -> floa
 
 
 def _succeeded(served: ServedObject, trigger: Trigger, outcome: Outcome | None) -> None:
-    # Otherwise no hook has run, and the object was enqueued again, so an earlier failure must stay reported.
+    # With no outcome, no hook has run and the object is queued again, so an earlier failure must stay reported.
     if outcome or served.obj.meta.deletion_timestamp:
         served.recovered(_SOURCE)
         invalid = outcome is not None and outcome.result is Result.INVALID
@@ -245,8 +245,7 @@ def _succeeded(served: ServedObject, trigger: Trigger, outcome: Outcome | None) 
     if outcome and period and outcome.result in _RESYNCED:
         resync = period * random.uniform(1, 1.1)  # jitter spreads out objects that were listed together
     if writes.in_doubt or writes.unseen != served.unseen_writes:
-        # A write whose response no hook saw may overwrite this run's. Reconcile again once it can no longer be
-        # persisted.
+        # A write whose response no hook saw may overwrite this run's, so reconcile again after it has had time to.
         recheck = writes.in_doubt + 1
         served.unseen_writes = writes.unseen
     _schedule(served, trigger, Succeeded(outcome.again_in if outcome else None, resync, recheck))
