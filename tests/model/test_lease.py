@@ -59,7 +59,7 @@ def test_a_bare_lease_is_free():
     ("change", "expires"),
     [
         ({}, 115),
-        ({"version": "2", "notes": {ASKED_BY: "two"}}, 115),
+        ({"version": "2", "annotations": {ASKED_BY: "two"}}, 115),
         ({"renewed": NOON - timedelta(days=1)}, 125),
         ({"holder": "two"}, 125),
         ({"term": 2}, 125),
