@@ -26,19 +26,14 @@ __all__ = [
     "Requeue",
     "Watch",
 ]
+# Searched in order, so the modules that are slowest to import come last.
+_MODULES = ("model.errors", "sdk.declaration", "sdk.operator", "sdk.resource", "sdk.context", "sdk.proxying")
 
 
 def __getattr__(name: str) -> object:
-    # On first use, so that `shardctl --help` and the offline commands do not pay for the client.
+    # Each name is imported on first use, so that `shardctl --help` and the offline commands start quickly.
     if name in __all__:
-        for module in (
-            "model.errors",
-            "sdk.declaration",
-            "sdk.operator",
-            "sdk.resource",
-            "sdk.proxying",
-            "sdk.context",
-        ):
+        for module in _MODULES:
             if found := getattr(import_module(f"{__name__}.{module}"), name, None):
                 return found
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -4,7 +4,6 @@ import contextlib
 import random
 from collections.abc import Callable
 
-from shardctl.children.api_versions import may_be_retired
 from shardctl.children.children import ATTEMPTS, Children, keeps_changing
 from shardctl.children.convergence import Path, edited_items, in_the_way, refused_fields, seized
 from shardctl.children.label_copies import LabelCopies, has_labels
@@ -20,7 +19,7 @@ from shardctl.children.metadata import (
     wanted_references,
 )
 from shardctl.children.parentage import ChildOwnership, Parent, Parentage, command_to_give
-from shardctl.children.versions import version_patch
+from shardctl.children.versions import may_be_retired, version_patch
 from shardctl.model.errors import ApiError, NotOurs
 from shardctl.model.managed_fields import still_applied
 from shardctl.model.manifests import cleaned, outline_of, places_of_label

@@ -1,16 +1,30 @@
-"""Rewrite what a parent and its children record at another API version, before or after that version is retired."""
+"""Keep the API versions that an object's metadata names up to date, so that retiring one breaks nothing.
 
+The garbage collector cannot follow an ownerReference to a version that is not served. And once an entry of
+`managedFields` names a version that its CRD has dropped, every server-side apply fails, and any other write erases all
+the entries, which are the proof of whose child it is.
+"""
+
+import re
 from dataclasses import replace
+from functools import lru_cache
 
-from shardctl.children.api_versions import managed_fields_patch, other_versions
 from shardctl.children.children import Children
 from shardctl.children.metadata import references_at
 from shardctl.children.parentage import Parent
 from shardctl.kube.client import Client
 from shardctl.model.errors import ApiError
+from shardctl.model.managed_fields import writers_of
 from shardctl.model.namespaces import NOWHERE, SomeNamespaces
-from shardctl.model.objects import Json, StoredObject
+from shardctl.model.objects import Json, StoredObject, merged
 from shardctl.ownership.claims import edit_metadata
+
+_STABLE_BUILT_IN = re.compile(r"(([a-z]+|.*\.k8s\.io)/)?v\d+")
+
+
+@lru_cache(maxsize=1024)
+def may_be_retired(api_version: str) -> bool:
+    return not _STABLE_BUILT_IN.fullmatch(api_version)
 
 
 async def renew_versions(children: Children) -> None:
@@ -42,17 +56,31 @@ async def version_patch(client: Client, child: StoredObject, parent: Parent) -> 
     """The patch to the metadata of a proven child. It may be empty."""
     edit = references_at(child, parent.obj.meta.uid, parent.obj.kind.api_version)
     labels = parent.tracking_labels | {parent.keys.seal: parent.seal(child)}  # a proof that names no version
-    if other_versions(child):
+    if _other_versions(child):
         edit |= await _managed_fields_patch(client, child, parent.keys.prefix)
         edit |= {} if parent.keys.seal in child.meta.labels else {"labels": labels}
     return edit and edit | {"labels": labels}
 
 
 async def _managed_fields_patch(client: Client, obj: StoredObject, manager: str) -> Json:
-    if not (versions := other_versions(obj)):
+    if not (versions := _other_versions(obj)):
         return {}
     # Discovery remembers a version after it has gone, so the object itself is asked for.
     read = {
         each: await client.get(replace(obj.kind, api_version=each), obj.key, metadata_only=True) for each in versions
     }
-    return managed_fields_patch(obj, manager, [version for version, found in read.items() if found is None])
+    retired = [version for version, found in read.items() if found is None]
+    stored: list[Json] = obj.to_dict()["metadata"].get("managedFields") or []
+    wanted: dict[tuple[object, ...], Json] = {}
+    for entry in stored:
+        ours = (entry.get("manager"), entry.get("operation")) == (manager, "Update")
+        moved = entry | {"apiVersion": obj.kind.api_version} if ours or entry.get("apiVersion") in retired else entry
+        identity = tuple(moved.get(part) for part in ("manager", "operation", "apiVersion", "subresource"))
+        wanted[identity] = merged(wanted.get(identity), moved)
+    return {} if list(wanted.values()) == stored else {"managedFields": list(wanted.values())}
+
+
+def _other_versions(obj: StoredObject) -> set[str]:
+    """Those in its `managedFields` that may be retired, apart from the one at which it was read."""
+    named = {entry.api_version for entry in writers_of(obj).entries}
+    return set(filter(may_be_retired, named - {"", obj.kind.api_version}))

@@ -20,13 +20,14 @@ from shardctl.model.conditions import ACCEPTED, conditions_of, with_condition
 from shardctl.model.errors import ApiError, BadInput
 from shardctl.model.names import without_operator_labels
 from shardctl.model.objects import GroupKind, Json, Key, Kind, StoredObject, merged
+from shardctl.sdk.declaration import check_subresource
 from shardctl.sdk.manifests import manifest_of, plain
 from shardctl.sdk.reader import Reader
 from shardctl.sdk.redaction import SecretRedactor
 from shardctl.sdk.runtime import Runtime
 from shardctl.sdk.served import ServedObject
 from shardctl.sdk.status_edits import StatusEdits
-from shardctl.sdk.subresources import create_below, evict, patch_below
+from shardctl.sdk.subresources import create_below, evict
 from shardctl.sdk.threads import in_thread
 from shardctl.telemetry.logs import Logger
 
@@ -118,7 +119,9 @@ class Context(Reader):
         """
         given = manifest_of(manifest, self._served.primary.resource.owns, named=subresource is not None)
         if subresource is not None:
-            return await create_below(self._client, self._place, self._guard, given, subresource)
+            return await create_below(
+                self._client, partial(self._place, reading=False), self._guard, given, subresource
+            )
         kind = await self._client.discovery.kind(given["apiVersion"], given["kind"])
         namespace = self._place(kind, given["metadata"].get("namespace"), reading=False)
         self.redactor.wrote(kind, (namespace, ""), given)
@@ -160,7 +163,10 @@ class Context(Reader):
         if itself and not dry_run and isinstance(patch, dict) and isinstance(patch.get("status"), dict):
             self.status_edits.record_written(patch["status"])
         if subresource is not None:
-            return await patch_below(self._client, resolved, key, self._guard, patch, subresource, dry_run=dry_run)
+            part = check_subresource(subresource)
+            return (
+                await self._client.subresource("patch", resolved, key, part, patch, self._guard, dry_run=dry_run) or {}
+            )
         if dry_run:
             return self.redactor.read(await self._client.patch(resolved, key, patch, self._guard, dry_run=True))
         edit, patch = (None, patch) if itself else await before_patch(self._children, resolved, key, patch)
@@ -240,18 +246,6 @@ class Context(Reader):
         assigning = keys_selected_by((it for shards in by_operator.values() for it in shards.values()), kind.group_kind)
         return LabelCopies(self._parent_labels, self._labels_read, assigning, self._children.workloads)
 
-    def _observed(self, obj: StoredObject) -> int:
-        # With no status subresource, this very write raises the generation.
-        return self._generation if obj.kind.has_status or not self._generation else obj.meta.generation + 1
-
-    def _settled(self, before: list[Json], after: list[Json]) -> bool:
-        if self._served.obj.kind.has_status:
-            return before == after
-        unnumbered = {"observedGeneration": 0}
-        same = [each | unnumbered for each in before] == [each | unnumbered for each in after]
-        changed = (old for old, new in zip(before, after, strict=False) if old != new)
-        return same and all(old.get("observedGeneration", 0) >= self._generation for old in changed)
-
     async def _put(self, given: "Json | BaseModel", *, once: bool, adopt: bool, strict: bool = True) -> Json:
         manifest = manifest_of(given, self._served.primary.resource.owns)
         metadata = manifest["metadata"]
@@ -260,22 +254,29 @@ class Context(Reader):
         key = namespace, metadata["name"]
         self.wanted.add(child := (kind.group_kind, key))
         served = self._served
-        if (
-            self._children.applier == "reconcile"
-            and served.primary.resource.has_background_work
-            and child not in served.reconciled
-        ):
+        shared = self._children.applier == "reconcile" and served.primary.resource.has_background_work
+        if shared and child not in served.reconciled:
             served.reconciled |= {child}
-        application = ApplyRequest(self._children, kind, namespace, manifest, self._label_copies, once=once)
+        request = ApplyRequest(self._children, kind, namespace, manifest, self._label_copies, once=once)
         self.redactor.wrote(kind, key, manifest)
-        return self.redactor.read(await application.put(adopt=adopt, strict=strict))
+        return self.redactor.read(await request.put(adopt=adopt, strict=strict))
 
     def _with_condition(
         self, type: str, text: str, reason: str, message: str, obj: StoredObject, before: list[Json]
     ) -> list[Json]:
-        now = datetime.now(UTC)
-        after = with_condition(before, type, text, reason, message, generation=self._observed(obj), now=now)
-        return before if self._settled(before, after) else after
+        def updated(generation: int) -> list[Json]:
+            return with_condition(before, type, text, reason, message, generation=generation, now=datetime.now(UTC))
+
+        if obj.kind.has_status:
+            return updated(self._generation)
+        # With no status subresource, each write of the status raises the generation. So the condition must name the
+        # next generation, and must not be written again only because an earlier write of the status has raised it.
+        after = updated(obj.meta.generation + 1 if self._generation else 0)
+        unnumbered = {"observedGeneration": 0}
+        same = [each | unnumbered for each in before] == [each | unnumbered for each in after]
+        changed = (old for old, new in zip(before, after, strict=False) if old != new)
+        up_to_date = same and all(old.get("observedGeneration", 0) >= self._generation for old in changed)
+        return before if up_to_date else after
 
     async def _write_conditions(self, change: Callable[[StoredObject, list[Json]], list[Json]], status: Json) -> None:
         """`change` makes the new list from the stored one. `status` is merged in by the same write."""

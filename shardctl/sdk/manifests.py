@@ -11,7 +11,7 @@ import msgspec
 
 from shardctl.model.errors import BadInput
 from shardctl.model.objects import Json
-from shardctl.sdk.declaration import Declaration, Watch
+from shardctl.sdk.declaration import Watch
 
 _LEFT_AS_THEY_ARE = (bytes, bytearray, memoryview, date, datetime, time, timedelta, Decimal, UUID)
 
@@ -43,18 +43,6 @@ def manifest_of(given: Any, owns: Iterable[Watch], *, named: bool = True) -> Jso
         raise BadInput(f"The manifest of {name} needs both apiVersion and kind. Add them.")
     found: Json = manifest
     return found
-
-
-def status_patch(resource: Declaration, status: Any, stored: Json) -> Json:
-    if isinstance(status, dict):
-        patch: Json = plain(status)
-        return patch
-    name = type(status).__name__
-    if resource.status and not isinstance(status, resource.status.model):
-        raise BadInput(f"set_status was given a {name}. Give a {resource.status.model.__name__}, or a dict.")
-    if not resource.status:
-        raise BadInput(f"set_status was given a {name}. Give a dict, or declare {resource.kind} with status=YourModel.")
-    return resource.status.patch(status, stored)
 
 
 def _dump(value: Any) -> Any:

@@ -12,11 +12,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from shardctl.model.errors import Invalid
+from shardctl.model.errors import BadInput, Invalid
 from shardctl.model.objects import Json, StoredObject, merged
 from shardctl.sdk.declaration import Declaration
-from shardctl.sdk.manifests import status_patch
-from shardctl.sdk.status_changes import by_type, changes, followed_by, rebased
+from shardctl.sdk.manifests import plain
 
 
 @dataclass(eq=False, slots=True)
@@ -57,13 +56,13 @@ class StatusEdits:
             self._shown.append(_Shown(obj, keys or [status], written))
 
     def edit(self, status: Any, stored: Json) -> StatusEdit:
-        patch = status_patch(self._resource, status, stored)
+        patch = _status_patch(self._resource, status, stored)
         ids = {id(status), *map(id, _fields(status) or ())}
         shown = next((each for each in reversed(self._shown) if not ids.isdisjoint(map(id, each.tokens))), None)
         if shown is None:
             return StatusEdit(patch)
         before = followed_by(self._as_read(status, shown.obj.status, stored), shown.written)
-        patch = changes(before, status_patch(self._resource, status, merged(shown.obj.status, shown.written)))
+        patch = changes(before, _status_patch(self._resource, status, merged(shown.obj.status, shown.written)))
         old, new = by_type(before.get("conditions") or []), by_type(patch.get("conditions"))
         return StatusEdit(patch, None if old is None or new is None else partial(rebased, before=old, after=new))
 
@@ -85,6 +84,53 @@ class StatusEdits:
                 }
                 return maps | codec.patch(model, read)
         return read
+
+
+def changes(before: Json, after: Json) -> Json:
+    """The part of `after` that `before` does not have, down to the single fields of maps."""
+    changed = {}
+    for key, value in after.items():
+        if isinstance(value, dict) and isinstance(before.get(key), dict):
+            if below := changes(before[key], value):
+                changed[key] = below
+        elif key not in before or before[key] != value or isinstance(before[key], bool) != isinstance(value, bool):
+            changed[key] = value
+    return changed
+
+
+def followed_by(first: Any, second: Any) -> Any:
+    """One patch after another. Unlike `merged`, it keeps each None."""
+    if not (isinstance(first, dict) and isinstance(second, dict)):
+        return second
+    return first | {key: followed_by(first.get(key), value) for key, value in second.items()}
+
+
+def by_type(conditions: Any) -> dict[str, Json] | None:
+    """None unless it is a list of conditions, each with a type of its own."""
+    if not isinstance(conditions, list):
+        return None
+    found = {each["type"]: each for each in conditions if isinstance(each, dict) and isinstance(each.get("type"), str)}
+    return found if len(found) == len(conditions) else None
+
+
+def rebased(stored: list[Json], before: dict[str, Json], after: dict[str, Json]) -> list[Json]:
+    """The stored conditions, with those that a hook has added, changed or removed between `before` and `after`."""
+    changed = {type: each for type, each in after.items() if before.get(type) != each}
+    removed = before.keys() - after.keys()
+    kept = [changed.pop(str(each.get("type")), each) for each in stored if str(each.get("type")) not in removed]
+    return [*kept, *changed.values()]
+
+
+def _status_patch(resource: Declaration, status: Any, stored: Json) -> Json:
+    if isinstance(status, dict):
+        patch: Json = plain(status)
+        return patch
+    name = type(status).__name__
+    if resource.status and not isinstance(status, resource.status.model):
+        raise BadInput(f"set_status was given a {name}. Give a {resource.status.model.__name__}, or a dict.")
+    if not resource.status:
+        raise BadInput(f"set_status was given a {name}. Give a dict, or declare {resource.kind} with status=YourModel.")
+    return resource.status.patch(status, stored)
 
 
 def _fields(status: object) -> Json | None:
