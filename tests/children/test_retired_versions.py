@@ -2,7 +2,7 @@
 
 import pytest
 
-from shardctl.children.api_versions import may_be_retired
+from shardctl.children.versions import may_be_retired
 from shardctl.testing import wait_for
 from tests.kit import CONFIG_MAP, crd, manifest, site, unique
 from tests.probe import Probe, nothing, page

@@ -1,6 +1,6 @@
 import pytest
 
-from shardctl.sdk.status_changes import by_type, changes, followed_by, rebased
+from shardctl.sdk.status_edits import by_type, changes, followed_by, rebased
 
 
 @pytest.mark.parametrize(
