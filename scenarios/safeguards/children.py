@@ -13,8 +13,8 @@ SAFEGUARDS = [
     Safeguard(
         "our own child is an error while the cache is behind",
         "shardctl/children/applying.py",
-        "children.judge(live), adopt=adopt):",
-        "children.judge(live), adopt=adopt) and not attempt:",
+        "children.classify(live), adopt=adopt):",
+        "children.classify(live), adopt=adopt) and not attempt:",
         "scenarios/test_cluster_scoped_children.py ours",
     ),
     Safeguard(
@@ -25,14 +25,14 @@ SAFEGUARDS = [
         "scenarios/test_cluster_scoped_children.py someone_else",
     ),
     Safeguard(
-        "data loss: a copy of a child's labels passes for a child",
+        "data loss: a copy of a child's labels is treated as a child",
         "shardctl/children/parentage.py",
         "keys.prefix in labelers",
         "True",
         "scenarios/test_copies.py wake_nobody",
     ),
     Safeguard(
-        "data loss: a seal fits a copy",
+        "data loss: a seal label is valid on a copy",
         "shardctl/children/parentage.py",
         "digest(self.label, *child.kind.group_kind, *child.key)",
         "digest(self.label)",
@@ -46,28 +46,28 @@ SAFEGUARDS = [
         "scenarios/test_copies.py taken_control",
     ),
     Safeguard(
-        "data loss: a child that was let go is deleted",
+        "data loss: an orphaned child is deleted",
         "shardctl/children/metadata.py",
         "return parent.keys.orphaned in child.meta.labels",
         "return False",
         "scenarios/test_letting_go.py hook_lets_go",
     ),
     Safeguard(
-        "data loss: a Namespace takes a child that was let go with it",
+        "data loss: deleting a Namespace deletes an orphaned child in it",
         "shardctl/children/pruning.py",
         "if child.kind == NAMESPACE and",
         "if False and",
         "scenarios/test_letting_go.py namespace_that_holds",
     ),
     Safeguard(
-        "data loss: an orphan deletion goes unnoticed",
+        "data loss: a deletion with the policy Orphan goes unnoticed",
         "shardctl/children/propagation.py",
         ', "orphan": Propagation.ORPHAN',
         "",
         "scenarios/test_garbage_collection.py second_deletion",
     ),
     Safeguard(
-        "data loss: a hook puts back a reference that the collector took off",
+        "data loss: a hook puts back a reference that the garbage collector removed",
         "shardctl/children/children.py",
         "if cleanup is not Cleanup.REFERENCE or parent.propagation or parent.is_owner_of(child):",
         "if True:",
@@ -81,14 +81,14 @@ SAFEGUARDS = [
         "scenarios/test_garbage_collection.py watches_lag",
     ),
     Safeguard(
-        "data loss: a foreground deletion takes a release's Secrets first",
+        "data loss: a foreground deletion deletes a Helm release's Secrets first",
         "shardctl/children/metadata.py",
         " and not is_release",
         "",
         "tests/children/test_parentage.py what_deletes_a_child",
     ),
     Safeguard(
-        "data loss: a playbook's shared and applied children go with their parent",
+        "data loss: a playbook's shared and applied children are deleted with their parent",
         "shardctl/children/metadata.py",
         "if outlives_under_sdk(child, parent):",
         "if False:",
@@ -102,7 +102,7 @@ SAFEGUARDS = [
         "scenarios/test_ansible_children.py before_its_next_run",
     ),
     Safeguard(
-        "a stamp on the pod template restarts the database",
+        "a tracking label on the pod template restarts the database",
         "shardctl/children/applying.py",
         '        labels = (metadata.get("labels") or {}) | self._served.as_parent.tracking_labels\n',
         '        labels = (metadata.get("labels") or {}) | self._served.as_parent.tracking_labels\n'

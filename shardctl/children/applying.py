@@ -1,11 +1,11 @@
-"""`ctx.apply`, `ctx.ensure` and `ctx.create`: create a child, or bring it in line with its manifest."""
+"""`ctx.apply`, `ctx.ensure` and `ctx.create`: create a child, or update it to match its manifest."""
 
 import contextlib
 import random
 from collections.abc import Callable
 
 from shardctl.children.children import ATTEMPTS, Children, keeps_changing
-from shardctl.children.convergence import Path, edited_items, in_the_way, refused_fields, seized
+from shardctl.children.convergence import Path, conflicting_paths, edited_items, refused_fields, with_paths_owned
 from shardctl.children.label_copies import LabelCopies, has_labels
 from shardctl.children.metadata import (
     KEEP_ANNOTATION,
@@ -18,7 +18,7 @@ from shardctl.children.metadata import (
     metadata_patch,
     wanted_references,
 )
-from shardctl.children.parentage import ChildOwnership, Parent, Parentage, command_to_give
+from shardctl.children.parentage import ChildOwnership, Parent, Parentage, adoption_command
 from shardctl.children.versions import may_be_retired, version_patch
 from shardctl.model.errors import ApiError, NotOurs
 from shardctl.model.managed_fields import still_applied
@@ -26,14 +26,15 @@ from shardctl.model.manifests import cleaned, outline_of, places_of_label
 from shardctl.model.objects import Json, Kind, StoredObject, digest
 
 CopiesIn = Callable[[Kind], LabelCopies]
-# The API server's own recipe. The name is chosen here, because a cache must know a write's key before it is sent.
+# `generateName` is expanded here, the way the API server does it, because a cache must know the name of an object
+# before the write is sent.
 _LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 _LONGEST_PREFIX = 58
 _RANDOM = random.SystemRandom()
 
 
 class ApplyRequest:
-    """One manifest on its way to the cluster. With `once`, a child that exists keeps its content."""
+    """Writes one manifest to the cluster as a child. With `once`, a child that already exists keeps its content."""
 
     def __init__(
         self, children: Children, kind: Kind, namespace: str, manifest: Json, copies: CopiesIn, *, once: bool
@@ -49,20 +50,21 @@ class ApplyRequest:
         self._digest = ""
 
     async def put(self, *, adopt: bool, strict: bool) -> StoredObject:
+        """Create or update the child. Raises `NotOurs` if someone else's object has its name."""
         children, kind, key = self._children, self._kind, self._outline.key
-        await children.admit(kind)
-        await self._warn_of_claim()
+        await children.watch_kind(kind)
+        await self._warn_of_copied_claim()
         unlisted = self._served.primary.owns_any or children.caches[kind].listing(key[0])
         live = await children.find(kind, key) if unlisted else children.caches[kind].store.get(key)
         for attempt in range(ATTEMPTS):
-            self._fit(live)
+            self._adjust_labels(live)
             if live is None:
                 result = await self._create(strict=strict)
-            elif self._may_take(live, verdict := children.judge(live), adopt=adopt):
-                result = await self._update(live, verdict.ownership)
-            elif attempt:  # the first attempt read the cache, which may be behind
-                self._served.awaited = live.meta.uid
-                raise NotOurs(self._refusal(live, verdict))
+            elif self._may_take(live, parentage := children.classify(live), adopt=adopt):
+                result = await self._update(live, parentage.ownership)
+            elif attempt:  # the first attempt may have read a stale cache, so only a later one refuses
+                self._served.conflicting_uid = live.meta.uid
+                raise NotOurs(self._refusal(live, parentage))
             else:
                 result = None
             if result:
@@ -71,38 +73,39 @@ class ApplyRequest:
         raise keeps_changing(self._outline)
 
     async def create(self) -> StoredObject | None:
-        """Create it as a child that is never pruned. None means that the name is taken."""
-        await self._children.admit(self._kind)
-        await self._warn_of_claim()
-        self._fit(None)
+        """Create a child that is never pruned. Return None if its name is taken."""
+        await self._children.watch_kind(self._kind)
+        await self._warn_of_copied_claim()
+        self._adjust_labels(None)
         self._digest = created_digest(self._served.as_parent)
         return await self._create(strict=False)
 
-    def _fit(self, live: StoredObject | None) -> None:
+    def _adjust_labels(self, live: StoredObject | None) -> None:
         if self._copies:
             self._wanted = self._copies.fitted(self._given, live.to_dict() if live else None)
         self._digest = digest(self._served.parent_label, None if self._once else self._wanted)
 
-    def _may_take(self, live: StoredObject, verdict: Parentage, *, adopt: bool) -> bool:
-        if verdict.ownership is not ChildOwnership.FREE:
-            return verdict.ownership is not ChildOwnership.FOREIGN
-        # A child with no ownerReference that has lost its labels is known by its digest, or by having just left us.
+    def _may_take(self, live: StoredObject, parentage: Parentage, *, adopt: bool) -> bool:
+        if parentage.ownership is not ChildOwnership.FREE:
+            return parentage.ownership is not ChildOwnership.FOREIGN
+        # An object with no owner may be our child, with its labels removed. It is if it has this manifest's digest, or
+        # if our watch has just seen it lose the labels.
         known = live.meta.annotations.get(self._keys.applied) == self._digest or live.meta.uid in self._served.strays
         return adopt or known
 
     async def _create(self, *, strict: bool) -> StoredObject | None:
         children = self._children
         cleanup = cleanup_of(self._outline, self._served.as_parent)
-        await children.secure(cleanup)
+        await children.ensure_finalizer(cleanup)
         await children.record_kinds(new_child=True)
         manifest = self._with_tracking_labels(
-            self._referring(self._served.as_parent, cleanup, has_one=False), self._outline
+            self._with_references(self._served.as_parent, cleanup, has_one=False), self._outline
         )
         create = children.client.apply_new if strict else children.client.create_new
         return await children.write(self._kind, self._outline.key, create(self._kind, manifest, children.guard))
 
     async def _update(self, live: StoredObject, ownership: ChildOwnership) -> StoredObject | None:
-        """None means that `live` was out of date."""
+        """Update an existing child. Return None if `live` was out of date."""
         children, parent = self._children, self._served.as_parent
         await children.record_kinds(new_child=ownership is not ChildOwnership.OURS)
         taken_back = is_orphaned(live, parent) and parent.is_owner_of(self._outline)
@@ -113,20 +116,24 @@ class ApplyRequest:
                 if (untracked := await children.edit(live, {"labels": labels})) is None:
                     return None
                 live = untracked
-            # What a program made and left in good order is not written just to be sealed.
-            in_order = self._keys.applied not in live.meta.annotations and not metadata_patch(live, parent, proven=True)
+            # If a program behind the proxy created the child and its metadata is correct, it is not written only to add
+            # the seal label.
+            already_correct = self._keys.applied not in live.meta.annotations and not metadata_patch(
+                live, parent, proven=True
+            )
             return await children.fix_metadata(
-                live, proven=ownership is ChildOwnership.OURS or in_order, orphaned=orphaned, applied=True
+                live, proven=ownership is ChildOwnership.OURS or already_correct, orphaned=orphaned, applied=True
             )
         unchanged = live.meta.annotations.get(self._keys.applied) == self._digest
         cleanup = Cleanup.NONE if is_kept(self._outline) else cleanup_of(live, parent, orphaned=orphaned)
-        await children.secure(cleanup)
+        await children.ensure_finalizer(cleanup)
         parent = await children.parent_of(live, cleanup)
-        wanted = self._referring(parent, cleanup, has_one=parent.is_owner_of(live))
+        wanted = self._with_references(parent, cleanup, has_one=parent.is_owner_of(live))
         if not (unchanged and still_applied(wanted, live.to_dict(), self._keys.prefix)):
             first = await version_patch(children.client, live, parent)
             if live.meta.labels.get(self._keys.partition, parent.partition) != parent.partition:
-                # The chart's fence lets a child be taken from another partition only by a write of metadata alone.
+                # The chart's admission policy lets a child change partition only in a write that changes nothing but
+                # metadata.
                 first = {"labels": {self._keys.partition: parent.partition}} | first
             if first:
                 if (prepared := await children.edit(live, first)) is None:
@@ -143,7 +150,7 @@ class ApplyRequest:
             live, proven=ownership is ChildOwnership.OURS, orphaned=orphaned, applied=True
         )
 
-    def _referring(self, parent: Parent, cleanup: Cleanup, *, has_one: bool) -> Json:
+    def _with_references(self, parent: Parent, cleanup: Cleanup, *, has_one: bool) -> Json:
         metadata = dict(self._wanted["metadata"])
         if references := wanted_references(metadata.pop("ownerReferences", None), parent, cleanup, has_one=has_one):
             metadata["ownerReferences"] = references
@@ -159,25 +166,28 @@ class ApplyRequest:
             annotations[applied_by_key(parent)] = applier
         return {**wanted, "metadata": {**metadata, "labels": labels, "annotations": annotations}}
 
-    async def _warn_of_claim(self) -> None:
-        """Taking the claim out would change a selector that cannot be changed, so it is sent as it is."""
+    async def _warn_of_copied_claim(self) -> None:
+        """Warn if the manifest copies a label that changes on a move.
+
+        The label is not removed, because it may be part of an immutable selector.
+        """
         for label in (self._keys.claim, self._keys.partition):
             if places := places_of_label(self._wanted, label):
                 await self._children.warn(
                     "ClaimCopied",
                     f"{self._outline} has the label {label} in {', '.join(places)}. That label changes when the "
                     "object moves, which restarts pods or fails on a field that cannot be changed. Copy ctx.labels, "
-                    "which has none of shardctl's.",
+                    "which leaves out shardctl's labels.",
                 )
 
-    def _refusal(self, live: StoredObject, verdict: Parentage) -> str:
+    def _refusal(self, live: StoredObject, parentage: Parentage) -> str:
         parent = self._served.as_parent
-        adopting = "pass adopt=True, or " if verdict.ownership is ChildOwnership.FREE else ""
+        adopting = "pass adopt=True, or " if parentage.ownership is ChildOwnership.FREE else ""
         return (
-            f"{live} is not a child of {parent.obj}: it exists already, and {verdict.reason}. "
+            f"{live} is not a child of {parent.obj}: it exists already, and {parentage.reason}. "
             "Give the child another name. If this one is meant to be the child, back it up first, as the manifest will "
             f"overwrite it and it will share its parent's deletion. Then {adopting}hand it over with: "
-            f"{command_to_give(live, parent)}"
+            f"{adoption_command(live, parent)}"
         )
 
 
@@ -194,26 +204,31 @@ async def create(children: Children, kind: Kind, namespace: str, manifest: Json,
 
 
 async def _converge(children: Children, live: StoredObject, manifest: Json, *, drifted: bool) -> StoredObject:
-    """Apply a manifest to a stored child, and first clear away what a forced apply would leave in its way.
+    """Server-side apply a manifest to an existing child, and remove any fields that conflict with the manifest.
 
-    `drifted` says that this very manifest was applied before. If `live` is out of date, the error is `outdated`.
+    `drifted` means that the same manifest was applied before, so someone else has edited the child. If `live` is out of
+    date, this raises an `ApiError` that is `outdated`.
     """
     whole, manager = live.to_dict(), children.keys.prefix
     paths = edited_items(manifest, whole, manager) if drifted else set()
     current = live
     while True:
         if paths:
-            current = await _set_owners(children, current, seized(whole, manager, paths))
+            current = await _set_managed_fields(children, current, with_paths_owned(whole, manager, paths))
         try:
             return await _apply(children, current, manifest)
         except ApiError as error:
-            more = in_the_way(manifest, whole, manager, error.causes) - paths if error.status == 422 else set[Path]()
+            more = (
+                conflicting_paths(manifest, whole, manager, error.causes) - paths
+                if error.status == 422
+                else set[Path]()
+            )
             if more:
                 paths |= more
                 continue
-            if paths:  # or a later apply would drop fields that were not in its way
+            if paths:  # restore managedFields, or a later apply would remove the fields taken over here
                 with contextlib.suppress(ApiError):
-                    await _set_owners(children, current, whole["metadata"].get("managedFields") or [{}])
+                    await _set_managed_fields(children, current, whole["metadata"].get("managedFields") or [{}])
             if error.status == 422 and not error.outdated and (fields := refused_fields(manifest, whole, error.causes)):
                 advice = _advice(live, fields)
                 await children.warn("ChildRefused", advice)
@@ -222,15 +237,17 @@ async def _converge(children: Children, live: StoredObject, manifest: Json, *, d
 
 
 async def _apply(children: Children, live: StoredObject, manifest: Json) -> StoredObject:
-    # At any other version the child may have been orphaned by a hook or by the collector, or adopted by another parent.
-    exactly = {"uid": live.meta.uid, "resourceVersion": live.meta.resource_version}
-    send = children.client.apply(live.kind, {**manifest, "metadata": manifest["metadata"] | exactly}, children.guard)
+    # The apply must fail if the child has changed, as it may since have been orphaned or adopted by another parent.
+    preconditions = {"uid": live.meta.uid, "resourceVersion": live.meta.resource_version}
+    send = children.client.apply(
+        live.kind, {**manifest, "metadata": manifest["metadata"] | preconditions}, children.guard
+    )
     result = await children.write(live.kind, live.key, send)
     assert result is not None
     return result
 
 
-async def _set_owners(children: Children, live: StoredObject, entries: list[Json]) -> StoredObject:
+async def _set_managed_fields(children: Children, live: StoredObject, entries: list[Json]) -> StoredObject:
     result = await children.edit(live, {"managedFields": entries})
     if result is None:
         raise ApiError(409, "Conflict", f"{live} has changed.")

@@ -1,4 +1,4 @@
-"""The children of one primary object, as one run of a hook sees them: find them, say whose they are, and edit them."""
+"""Find, classify and edit the children of one primary object, for one run of a hook."""
 
 import contextlib
 from collections.abc import Awaitable
@@ -19,7 +19,7 @@ from shardctl.model.namespaces import Namespaces
 from shardctl.model.objects import Json, Key, Kind, StoredObject
 from shardctl.ownership.claims import edit_metadata
 
-# Each attempt fails only if someone else writes the child between our read and our write.
+# How often a write to a child is tried. It is retried only if someone else wrote the child since we read it.
 ATTEMPTS = 6
 
 Applier = Literal["reconcile", "timer", "daemon"] | None
@@ -45,29 +45,30 @@ class Children:
         return self.instance.namespaces()
 
     async def listed(self, kind: Kind, namespaces: Namespaces) -> list[StoredObject]:
-        """List the objects that have this parent's label from the API server, whatever their partition label says."""
+        """List the metadata of objects with this parent's label from the API server, whatever their partition label."""
         label = Selector.equal(self.keys.parent, self.served.parent_label)
         try:
             return await self.client.find(Query(kind, label, metadata_only=True), namespaces)
         except ApiError as error:
             if error.status != 404:
                 raise
-        with contextlib.suppress(UnknownKind):  # a kind that has gone has no objects
+        with contextlib.suppress(UnknownKind):  # if the kind's CRD has been deleted, so have its objects
             if (other := await self.client.discovery.preferred(kind.group_kind)) != kind:
                 return await self.client.find(Query(other, label, metadata_only=True), namespaces)
         return []
 
     def cached(self) -> list[StoredObject]:
-        """The watched objects that have this parent's label."""
+        """The cached objects that have this parent's label. They are not all proven to be its children."""
         return [child for cache in self.caches.values() for child in cache.store.labelled(self.served.parent_label)]
 
     def workloads(self) -> list[Json]:
+        """The cached children that may have a pod template."""
         return [child.to_dict() for child in self.cached() if b'"template"' in child.raw and self.is_ours(child)]
 
     def is_ours(self, obj: StoredObject) -> bool:
-        return self.judge(obj).ownership is ChildOwnership.OURS
+        return self.classify(obj).ownership is ChildOwnership.OURS
 
-    def judge(self, obj: StoredObject) -> Parentage:
+    def classify(self, obj: StoredObject) -> Parentage:
         parent = self.served.as_parent
         labeled = obj.meta.labels.get(self.keys.parent) == parent.label
         return whose(obj, parent, () if labeled else self.instance.shards)
@@ -77,9 +78,10 @@ class Children:
         return (cache.store.get(key) if cache else None) or await self.client.get(kind, key)
 
     async def parent_of(self, child: StoredObject, cleanup: Cleanup) -> Parent:
-        """The parent, read live if a stored child is about to get a reference to it.
+        """Return the parent, read from the API server if an existing child is about to get an ownerReference to it.
 
-        The child's watch may show that the collector has orphaned it before the parent's watch shows the deletion.
+        When a parent is deleted with the policy Orphan, the garbage collector removes those references. Our watch may
+        show that before it shows the parent's deletion, and putting a reference back would get the child deleted.
         """
         parent = self.served.as_parent
         if cleanup is not Cleanup.REFERENCE or parent.propagation or parent.is_owner_of(child):
@@ -90,7 +92,7 @@ class Children:
         return replace(parent, obj=live, propagation=propagation_of(live, self.keys))
 
     def applied_by(self, child: StoredObject) -> str | None:
-        """What a child that this run applies should record: the timer or daemon, unless `reconcile` applies it too."""
+        """The value for the child's applied-by annotation: "timer" or "daemon", or None if `reconcile` applies it."""
         recorded = child.meta.annotations.get(applied_by_key(self.served.as_parent))
         if self.applier == "reconcile":
             return None
@@ -99,9 +101,12 @@ class Children:
     async def fix_metadata(
         self, live: StoredObject, *, proven: bool, orphaned: bool | None = None, applied: bool = False
     ) -> StoredObject | None:
-        """Fix a child's labels and owners, as `metadata_patch` says. None means that `live` was out of date."""
+        """Send the patch that `metadata_patch` returns, if any. Return None if `live` was out of date.
+
+        With `applied`, the applied-by annotation is updated too.
+        """
         cleanup = cleanup_of(live, self.served.as_parent, orphaned=orphaned)
-        await self.secure(cleanup)
+        await self.ensure_finalizer(cleanup)
         metadata = metadata_patch(live, await self.parent_of(live, cleanup), proven=proven, orphaned=orphaned)
         key = applied_by_key(self.served.as_parent)
         if applied and (applier := self.applied_by(live)) != live.meta.annotations.get(key):
@@ -109,6 +114,7 @@ class Children:
         return await self.edit(live, metadata) if metadata else live
 
     async def edit(self, live: StoredObject, metadata: Json) -> StoredObject | None:
+        """Patch the child's metadata. Return None if `live` was out of date."""
         return await self.write(live.kind, live.key, edit_metadata(self.client, live, metadata, self.guard))
 
     async def delete(self, child: StoredObject, propagation: Propagation = Propagation.BACKGROUND) -> None:
@@ -117,13 +123,16 @@ class Children:
         await (cache.store.delete(child, send) if cache else send)
 
     def write(self, kind: Kind, key: Key, send: Awaitable[StoredObject | None]) -> Awaitable[StoredObject | None]:
+        """Wrap a write to a child, so that the caches show it at once and it does not enqueue the parent."""
         send, cache = self.watches.write_through(kind, key, send, self.served), self.caches.get(kind)
         return cache.write(key, send, quiet=True) if cache else send
 
-    async def admit(self, kind: Kind) -> None:
-        """Record a new kind of child on the parent, for whoever owns it next, and watch it.
+    async def watch_kind(self, kind: Kind) -> None:
+        """Make sure that a kind of child is watched. Raises `BadInput` if the operator may not own that kind.
 
-        Under `owns_any` no kind stays declared, or a return to `owns` would prune what is made now.
+        With `owns_any`, the kind is added to the parent's kinds annotation, for the parent's next owner. All kinds are
+        then recorded as found and none as declared, or a later version with an explicit `owns` would prune these
+        children.
         """
         owns_any = self.served.primary.owns_any
         if kind in self.caches and not (owns_any and declared_kinds(self.served.kinds_annotation)):
@@ -134,13 +143,16 @@ class Children:
                 f"{kind.name} is not under `owns` of {parent.kind.name}. "
                 f"Add ({kind.api_version!r}, {kind.name!r}) there, so that it is watched and cleaned up."
             )
-        async with self.watches.admitting:
+        async with self.watches.kinds_lock:
             await self.annotate_parent({self.keys.kinds: annotation_of_found([*self.caches, kind])})
             cache = self.watches.add(self.served, kind)
         await cache.settle_briefly()
 
     async def record_kinds(self, *, new_child: bool) -> None:
-        """Have the parent list the kinds under `owns`. One that never did is not written until it gets a new child."""
+        """Record the kinds under `owns` in the parent's kinds annotation.
+
+        A parent that has never had the annotation is not written until it gets a new child.
+        """
         served = self.served
         served.lists_kinds = served.lists_kinds or new_child or bool(served.kinds_annotation)
         if served.lists_kinds and (missing := served.primary.missing_annotations(served.obj)):
@@ -152,8 +164,8 @@ class Children:
         send = self.client.patch(parent.kind, parent.key, patch, self.guard)
         await self.served.owned.cache.write(parent.key, send, quiet=False)
 
-    async def secure(self, cleanup: Cleanup) -> None:
-        """A child that only the finalizer can delete is never created before the finalizer is in place."""
+    async def ensure_finalizer(self, cleanup: Cleanup) -> None:
+        """If only the parent's finalizer can delete a child, add that finalizer before the child is written."""
         if cleanup is not Cleanup.FINALIZER:
             return
         primary, key = self.served.primary, self.served.owned.key.namespaced_name
@@ -170,7 +182,7 @@ class Children:
         raise ApiError(409, "Conflict", f"{self.served.obj} is being deleted, so it gets no new child.")
 
     async def warn(self, reason: str, message: str, *, event: bool = True) -> None:
-        """Say it in the log and an Event, once for as long as this instance serves the parent."""
+        """Log a warning and record an Event on the parent, once for as long as this instance serves the parent."""
         served = self.served
         if hash(message) in served.warned:
             return
@@ -179,11 +191,11 @@ class Children:
         if event:
             await self.instance.recorder.record(served.obj, reason, message, warning=True, guard=self.guard)
 
-    async def report_kept(self, child: StoredObject, verdict: Parentage) -> None:
-        unsure = verdict.ownership is ChildOwnership.UNPROVEN
+    async def report_kept(self, child: StoredObject, parentage: Parentage) -> None:
+        unsure = parentage.ownership is ChildOwnership.UNPROVEN
         remedy = f" If it is someone else's, remove its label {self.keys.parent}." if unsure else ""
-        await self.warn("ChildKept", f"{child} is kept: it {verdict.reason}.{remedy}", event=unsure)
+        await self.warn("ChildKept", f"{child} is kept: it {parentage.reason}.{remedy}", event=unsure)
 
 
 def keeps_changing(what: object) -> ApiError:
-    return ApiError(409, "Conflict", f"{what} keeps changing under us. Find who else writes it.")
+    return ApiError(409, "Conflict", f"{what} changed again on every attempt to write it. Find out who else writes it.")

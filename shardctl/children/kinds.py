@@ -1,7 +1,8 @@
-"""The annotation in which a parent lists the kinds of its children. Part of the stored format.
+"""The annotation in which a parent lists the kinds of its children. Its format is stored, and must not change.
 
-In `v1/Secret,owns,v1/ConfigMap`, the kinds after the word `owns` are declared: a version of the operator had them under
-`owns`. Those before it were found under `owns_any`. Earlier versions of shardctl write only those, and ignore the word.
+In `v1/Secret,owns,v1/ConfigMap`, the kinds after the word `owns` are "declared": some version of the operator had them
+under `owns`. The kinds before it were "found" at run time, under `owns_any`. Earlier versions of shardctl write only
+found kinds, and ignore the word.
 """
 
 from collections.abc import Collection, Iterable
@@ -16,7 +17,7 @@ def annotation_of_found(kinds: Iterable[Kind]) -> str:
 
 
 def with_declared(annotation: str, kinds: Collection[Kind]) -> str:
-    """These kinds as declared, and the others that the annotation has, as it has them."""
+    """Return the annotation with these kinds listed as declared. Its other kinds stay as they are."""
     found, declared = _parts(without_kinds(annotation, {kind.group_kind for kind in kinds}))
     return _annotation(found, [*declared, *_entries(kinds)])
 
@@ -30,7 +31,7 @@ def declared_kinds(annotation: str) -> set[GroupKind]:
 
 
 def listed_kinds(annotation: str) -> list[tuple[str, str]]:
-    """Each apiVersion and kind. Anyone who may edit the parent may have written it."""
+    """Each apiVersion and kind in the annotation. Malformed entries are dropped, because users can edit it."""
     entries = (entry.rpartition("/")[::2] for entry in annotation.split(","))
     return [(version, name) for version, name in entries if version and version.count("/") <= 1 and ".." not in version]
 

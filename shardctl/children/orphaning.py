@@ -1,6 +1,7 @@
-"""Find out whether a write by the parent's own code orphans a child or takes it back, and record that in the write.
+"""Find out whether a write by the parent's own code orphans a child or adopts it again, and record that in the write.
 
-A child that can have no ownerReference is orphaned by whatever would have removed one.
+A write orphans a child by removing its ownerReference. A child that cannot have one, such as a child in another
+namespace, is orphaned by any write that would have removed one.
 """
 
 from enum import Enum, auto
@@ -31,7 +32,7 @@ def touches_labels_or_owners(patch: Any) -> bool:
 
 
 def without_tracking_labels(patch: Any, keys: MetadataKeys) -> Any:
-    """The merge patch without our tracking labels, because those prove a child once this operator has written them."""
+    """Remove the tracking labels from a merge patch, because writing them would make the object a proven child."""
     metadata = _metadata_of(patch)
     if not isinstance(metadata.get("labels"), dict):
         return patch
@@ -57,36 +58,40 @@ def orphans(write: Write, body: Any, child: StoredObject, parent: Parent) -> boo
     return True if write is Write.PUT and parent.is_owner_of(child) else None
 
 
-def shown_by(before: StoredObject, after: StoredObject, parent: Parent) -> bool | None:
-    """Like `orphans`, but from the result of the parent's own write, for a body that does not tell."""
+def orphaned_by_result(before: StoredObject, after: StoredObject, parent: Parent) -> bool | None:
+    """Like `orphans`, but compares the child before and after the write. It is for a body that does not tell."""
     had, has = parent.is_owner_of(before), parent.is_owner_of(after)
     return None if had == has or (had and cleanup_of(before, parent) is not Cleanup.REFERENCE) else had
 
 
-def recorded(write: Write, body: Any, child: StoredObject, parent: Parent, labels: Json) -> Any:
-    """The body of a patch that also sets these labels, where its format allows. None removes a label."""
+def patch_with_labels(write: Write, body: Any, child: StoredObject, parent: Parent, labels: Json) -> Any:
+    """Return the patch changed to also set these labels, if its format allows that. A value of None removes a label."""
     if write is Write.JSON_PATCH:
         paths = {str(step.get(part)) for step in _maps_in(body) for part in ("path", "from")}
         if not child.meta.labels or any(path in ("", "/metadata") or path.startswith(_LABELS) for path in paths):
             return body
         return [*body, *(_step(key, value) for key, value in labels.items() if value or key in child.meta.labels)]
     metadata = dict(_metadata_of(body))
-    # An apply would own the labels, and the program's next one would drop them.
+    # A server-side apply would own the labels, and the program's next apply would remove them.
     if write is Write.APPLY or not isinstance(metadata.get("labels", {}), dict):
         return body
     metadata["labels"] = metadata.get("labels", {}) | labels
-    if _REFERENCES in metadata and not parent.is_near(child):  # the collector would take the parent for gone
+    # The garbage collector would not find that owner, and would delete the child.
+    if _REFERENCES in metadata and not parent.can_own(child):
         metadata[_REFERENCES] = without_parent(_maps_in(metadata[_REFERENCES]), parent) or None
     return body | {"metadata": metadata}
 
 
-def replacement(body: Json, child: StoredObject, parent: Parent, labels: Json, orphaned: bool | None) -> Json:
-    """The body of a PUT, with these labels, and with our labels and reference unless it means to change them."""
+def put_with_labels(body: Json, child: StoredObject, parent: Parent, labels: Json, orphaned: bool | None) -> Json:
+    """Return the body of a PUT with these labels added, and with our labels and ownerReference kept.
+
+    The reference is not kept if the child is orphaned.
+    """
     metadata, keys = dict(_metadata_of(body)), parent.keys
     tracking = (keys.partition, keys.parent, keys.seal, keys.orphaned)
     merged = (metadata.get("labels") or {}) | {key: child.meta.labels.get(key) for key in tracking} | labels
     metadata["labels"] = {key: value for key, value in merged.items() if value is not None}
-    if orphaned is not False or not parent.is_near(child):
+    if orphaned is not False or not parent.can_own(child):
         stored = _maps_in(child.to_dict()["metadata"].get(_REFERENCES))
         stays = orphaned is None and not is_orphaned(child, parent)
         ours = [each for each in stored if stays and each.get("uid") == parent.obj.meta.uid]
@@ -95,9 +100,9 @@ def replacement(body: Json, child: StoredObject, parent: Parent, labels: Json, o
 
 
 def _is_edit(metadata: Json) -> bool:
-    """Whether the writer of a PUT has read the child, and so has seen the reference that it leaves out.
+    """Whether the sender of a PUT read the child first, and so left out the ownerReference on purpose.
 
-    Helm reads it only for its version, and deletes what it has made by itself.
+    Helm does not count. It reads the child only for its resourceVersion, and sends a body made from the chart.
     """
     annotations = metadata.get("annotations")
     by_helm = isinstance(annotations, dict) and _HELM_RELEASE in annotations

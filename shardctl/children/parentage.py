@@ -1,7 +1,8 @@
-"""Whose child is it? One rule, for apply, prune, finalize, relabeling and the proxy alike.
+"""Decide whose child an object is. Applying, pruning, finalizing, relabeling and the proxy all use this one rule.
 
-Other controllers copy labels, annotations and even ownerReferences, so our labels prove nothing by themselves. Either
-`managedFields` shows that this operator wrote them, or the child has a seal, which fits no object of another name.
+Other controllers copy labels, annotations and even ownerReferences, so the tracking labels prove nothing by themselves.
+A child is proven if `managedFields` shows that this operator wrote its parent label, or if it has a valid seal label.
+The seal is a hash that includes the child's own name, so it is not valid on a copy.
 """
 
 import shlex
@@ -19,14 +20,18 @@ from shardctl.model.objects import GroupKind, Json, Key, Owner, StoredObject, di
 from shardctl.model.shard import Partition, Shard
 
 _ANY_PARENT_LABEL = ".shardctl.io/parent"
-# The manager that the API server makes of our user agent, when a program behind the proxy names none.
-THROUGH_THE_PROXY = "shardctl"
-# An object that was created with only a name has no managedFields, until an apply gives all its fields to this manager.
+# The field manager of a write through the proxy that names none. The API server derives it from our User-Agent.
+PROXY_FIELD_MANAGER = "shardctl"
+# An object that was created with only a name has no managedFields. The first apply to it gives its existing fields to
+# this field manager.
 _UNTRACKED = "before-first-apply"
 
 
 def parent_label_of(kind: GroupKind, key: Key) -> str:
-    """The label that names a child's parent. It has no uid, so it survives a restore. Part of the stored format."""
+    """The value of the parent label on an object's children. Children store it, so it must not change.
+
+    It does not depend on the parent's uid, so it is still valid after a restore from a backup.
+    """
     return digest(*kind, *key)
 
 
@@ -36,18 +41,18 @@ class Parent:
     keys: MetadataKeys
     label: str
     partition: str
-    propagation: Propagation | None = None  # None while it lives
-    sdk_ownership: bool = False  # of what its programs make, only what the Operator SDK would delete goes with it
+    propagation: Propagation | None = None  # None unless the parent is being deleted
+    sdk_ownership: bool = False  # delete only those children of a program that the Operator SDK would delete
 
     @property
     def tracking_labels(self) -> dict[str, str]:
         return {self.keys.partition: self.partition, self.keys.parent: self.label}
 
     def seal(self, child: StoredObject) -> str:
-        """Part of the stored format."""
+        """The value of the child's seal label. Children store it, so it must not change."""
         return digest(self.label, *child.kind.group_kind, *child.key)
 
-    def is_near(self, child: StoredObject) -> bool:
+    def can_own(self, child: StoredObject) -> bool:
         """Whether Kubernetes allows an ownerReference from the child to this parent."""
         return self.obj.meta.namespace in ("", child.meta.namespace)
 
@@ -55,7 +60,7 @@ class Parent:
         return any(owner.uid == self.obj.meta.uid for owner in child.meta.owner_references)
 
     def is_named(self, api_version: str, kind: str, name: str) -> bool:
-        """Whether a reference is to this parent, or to an earlier one of its name, from before a restore."""
+        """Whether a reference has this parent's kind and name. Its uid may differ, as after a restore from a backup."""
         return (GroupKind.of(api_version, kind), name) == (self.obj.kind.group_kind, self.obj.meta.name)
 
     def other_owners(self, child: StoredObject) -> list[Owner]:
@@ -64,21 +69,25 @@ class Parent:
 
 
 class ChildOwnership(Enum):
-    OURS = auto()  # proven. Nothing else is ever pruned, deleted by the finalizer, or relabeled after a move
-    UNPROVEN = auto()  # it has our parent label, which anyone may have written. `apply` may take it
-    ADOPTABLE = auto()  # it lacks our parent label, but names the parent as its owner or was restored with it
-    FREE = auto()  # it has no owner
-    FOREIGN = auto()
+    OURS = auto()  # proven. Only such a child is pruned, deleted by the finalizer, or relabeled after a move
+    UNPROVEN = auto()  # has our parent label, but anyone may have written that. `apply` may adopt it
+    ADOPTABLE = auto()  # lacks our parent label, but names the parent as its owner or was restored with it
+    FREE = auto()  # has no owner
+    FOREIGN = auto()  # belongs to another object or another operator
 
 
 @dataclass(frozen=True, slots=True)
 class Parentage:
     ownership: ChildOwnership
-    reason: str = ""  # it is not ours. It reads on from the child's name
+    reason: str = ""  # why the object is not a proven child, worded to follow "it"
 
 
 def whose(child: StoredObject, parent: Parent, shards: Iterable[Shard] = ()) -> Parentage:
-    """`shards` are the operator's. Without them a child that was restored from another shard's namespace is foreign."""
+    """Say whether an object is this parent's child.
+
+    `shards` are the operator's Shards. They are needed only to recognize a child that was restored into another
+    namespace.
+    """
     keys, labels = parent.keys, child.meta.labels
     label, refers, others = labels.get(keys.parent), parent.is_owner_of(child), parent.other_owners(child)
     writers = writers_of(child) if label == parent.label else Writers()
@@ -86,9 +95,10 @@ def whose(child: StoredObject, parent: Parent, shards: Iterable[Shard] = ()) -> 
     proven = label == parent.label and (
         keys.prefix in labelers
         or labels.get(keys.seal) == parent.seal(child)
-        or (THROUGH_THE_PROXY in labelers and refers and parent.is_near(child) and keys.seal not in labels)
+        or (PROXY_FIELD_MANAGER in labelers and refers and parent.can_own(child) and keys.seal not in labels)
     )
-    # The parent's own code may name another controller, or pass on the labels that the parent has as someone's child.
+    # Another controller or another operator's parent label makes the child foreign, unless the parent's own code wrote
+    # it. That code may name a controller, or copy the labels that the parent has as another operator's child.
     ours = labelers if proven else set()
     for owner in others:
         if not (writers.of_reference(owner.uid) & ours if owner.controller else proven or refers):
@@ -96,22 +106,22 @@ def whose(child: StoredObject, parent: Parent, shards: Iterable[Shard] = ()) -> 
     for key in labels:
         if key.endswith(_ANY_PARENT_LABEL) and key != keys.parent and not writers.of_label(key) & ours:
             return Parentage(
-                ChildOwnership.FOREIGN, f"is stamped by the operator {key.removesuffix(_ANY_PARENT_LABEL)}"
+                ChildOwnership.FOREIGN, f"has the parent label of the operator {key.removesuffix(_ANY_PARENT_LABEL)}"
             )
     if proven:
         return Parentage(ChildOwnership.OURS)
     if label == parent.label:
         return Parentage(
-            ChildOwnership.UNPROVEN, "has this object's stamp, but nothing proves that this operator made it"
+            ChildOwnership.UNPROVEN, "has this object's parent label, but nothing proves that this operator made it"
         )
-    # A child of another parent may name this one as a further owner.
+    # Another parent's child may list this parent as an additional owner, so then only a controller reference counts.
     controlled = any(owner.controller and owner.uid == parent.obj.meta.uid for owner in child.meta.owner_references)
-    if (parent.is_near(child) and (controlled if label else refers)) or (
+    if (parent.can_own(child) and (controlled if label else refers)) or (
         label and _was_restored(child, parent, shards)
     ):
-        return Parentage(ChildOwnership.ADOPTABLE, "lacks this object's stamp")
+        return Parentage(ChildOwnership.ADOPTABLE, "lacks this object's parent label")
     if label:
-        return Parentage(ChildOwnership.FOREIGN, "is stamped as another object's child")
+        return Parentage(ChildOwnership.FOREIGN, "is labeled as another object's child")
     if child.meta.owner_references:
         owner = child.meta.owner_references[0]
         return Parentage(ChildOwnership.FOREIGN, f"belongs to another {owner.kind} {owner.name}")
@@ -119,32 +129,34 @@ def whose(child: StoredObject, parent: Parent, shards: Iterable[Shard] = ()) -> 
 
 
 def outlives_under_sdk(child: StoredObject, parent: Parent) -> bool:
-    """Whether the parent has `sdk_ownership`, and the Operator SDK would leave this stored child of a program behind.
+    """Whether the parent has `sdk_ownership`, and the Operator SDK would not delete this child with it.
 
-    The SDK adds an ownerReference to the body of a POST, where Kubernetes allows one, and at no other time. So a
-    reference that this operator has added in a later write of its own does not count.
+    This applies only to existing children that a program created. The SDK adds an ownerReference to the body of a POST,
+    where Kubernetes allows one, and at no other time. So a reference that this operator added in a later write does not
+    count.
     """
     keys, uid = parent.keys, parent.obj.meta.uid
     if not parent.sdk_ownership or not child.meta.uid or keys.applied in child.meta.annotations:
         return False
-    if not parent.is_near(child):
+    if not parent.can_own(child):
         return True
     writers = writers_of(child)
     if reference := next((owner for owner in child.meta.owner_references if owner.uid == uid), None):
-        if reference.controller is None:  # ours always has that field, and the SDK's never does
+        if reference.controller is None:  # the SDK wrote this reference, as shardctl always sets `controller`
             return False
         referrers = writers.of_reference(uid) - {_UNTRACKED}
-        # Whoever wrote the first reference owns the list itself, even after this operator has corrected that reference.
+        # In managedFields, the writer of the first reference owns the list itself ("."), even after this operator has
+        # corrected that reference.
         began_list = {entry.manager for entry in writers.entries if "." in entry.owned.metadata.references}
         return not referrers or (keys.prefix in referrers and began_list <= {keys.prefix})
-    # A POST gets no reference during a foreground deletion. Its child is left to the finalizer.
+    # The proxy adds no reference to a POST during a foreground deletion, so the finalizer must delete such a child.
     deleted, labelers = parent.obj.meta.deletion_timestamp, writers.of_label(keys.parent)
     posted = bool(labelers) and keys.prefix not in labelers
     return not (posted and deleted and (child.meta.creation_timestamp or "") > deleted)
 
 
-def command_to_give(child: StoredObject, parent: Parent) -> str:
-    """The kubectl line after which `apply` takes the child as this parent's."""
+def adoption_command(child: StoredObject, parent: Parent) -> str:
+    """The kubectl command that relabels an object so that `apply` accepts it as this parent's child."""
     place = f"-n {child.meta.namespace} " if child.meta.namespace else ""
     target = f"{place}{shlex.quote(f'{child.kind.resource}/{child.meta.name}')}"
     foreign = [key for key in child.meta.labels if key.endswith(_ANY_PARENT_LABEL) and key != parent.keys.parent]
@@ -156,13 +168,15 @@ def command_to_give(child: StoredObject, parent: Parent) -> str:
 
 
 def _was_restored(child: StoredObject, parent: Parent, shards: Iterable[Shard]) -> bool:
-    """Whether its labels name a parent of this kind and name, in a shard that does not cover the child's namespace."""
+    """Whether the child and its parent were restored from a backup into another namespace.
+
+    The child's partition label then names a shard that does not cover the child's namespace, and its parent label names
+    a parent of this kind and name in one of that shard's namespaces.
+    """
     labels, obj = child.meta.labels, parent.obj
     partition = Partition.parse(labels.get(parent.keys.partition, ""))
     namespaces = next((shard.namespaces for shard in shards if partition and shard.name == partition.shard), None)
     if not isinstance(namespaces, SomeNamespaces) or not child.meta.namespace or child.meta.namespace in namespaces:
         return False
-    tracking_labels = (
-        parent_label_of(obj.kind.group_kind, (namespace, obj.meta.name)) for namespace in namespaces.names
-    )
-    return labels[parent.keys.parent] in tracking_labels
+    possible = (parent_label_of(obj.kind.group_kind, (namespace, obj.meta.name)) for namespace in namespaces.names)
+    return labels[parent.keys.parent] in possible

@@ -1,7 +1,7 @@
-"""What the user who deleted an object asked for its children: the deletion's `propagationPolicy`.
+"""Find out the `propagationPolicy` with which an object was deleted, which says what happens to its children.
 
-The API server does not store it. It shows only as a finalizer, which the garbage collector soon takes off, and
-Background shows as nothing at all.
+The API server does not store the policy. Foreground and Orphan each show as a finalizer, which the garbage collector
+soon removes. Background leaves no trace.
 """
 
 from enum import StrEnum
@@ -11,7 +11,7 @@ from shardctl.model.objects import StoredObject
 
 
 class Propagation(StrEnum):
-    """A user may delete an object twice. Of two policies, the later in this list holds."""
+    """An object may be deleted twice, with different policies. Then the one that comes later in this list applies."""
 
     UNKNOWN = "Unknown"
     BACKGROUND = "Background"
@@ -27,7 +27,7 @@ _FINALIZERS = {"foregroundDeletion": Propagation.FOREGROUND, "orphan": Propagati
 
 
 def propagation_of(obj: StoredObject, keys: MetadataKeys, *known: Propagation | None) -> Propagation | None:
-    """None while the object lives. `known` is what has been found out in other ways."""
+    """The policy of the object's deletion, or None if it is not being deleted. `known` are policies seen elsewhere."""
     if not obj.meta.deletion_timestamp:
         return None
     shown = [policy for finalizer, policy in _FINALIZERS.items() if finalizer in obj.meta.finalizers]
@@ -38,14 +38,15 @@ def propagation_of(obj: StoredObject, keys: MetadataKeys, *known: Propagation | 
 
 
 def policy_annotation(obj: StoredObject, policy: Propagation) -> str:
-    """The annotation's value. It has the uid, so a restored copy does not inherit it. Part of the stored format."""
+    """The annotation value that records the policy. It includes the uid, so that it is not valid on a restored copy."""
     return f"{policy}/{obj.meta.uid}"
 
 
 def rules_out_orphan(child: StoredObject, parent: StoredObject) -> bool:
-    """`child` must have been read after `parent` was seen without the `orphan` finalizer.
+    """Whether the child's ownerReference proves that the parent was not deleted with the policy Orphan.
 
-    The collector takes that finalizer off only when it has taken every reference to the parent away.
+    `child` must have been read after `parent` was seen without the `orphan` finalizer. The garbage collector removes
+    that finalizer only after it has removed every reference to the parent.
     """
     return (
         parent.meta.namespace in ("", child.meta.namespace)

@@ -1,6 +1,7 @@
-"""Delete children: those that a run no longer wants, and those that garbage collection cannot delete.
+"""Delete the children that `reconcile` no longer applies, and those that the garbage collector cannot delete.
 
-A former kind is one that only another version of the operator has under `owns`, such as a canary that was rolled back.
+A "former kind" is a kind of child that the parent's kinds annotation lists, and that is not under `owns`. Another
+version of the operator created those children, such as a canary that was rolled back.
 """
 
 import contextlib
@@ -18,7 +19,7 @@ from shardctl.model.errors import ApiError, UnknownKind
 from shardctl.model.namespaces import NAMESPACE, Namespaces, SomeNamespaces
 from shardctl.model.objects import GroupKind, Key, Kind, StoredObject
 
-_FORMER_KINDS = "former kinds"  # as a source of failures
+_FORMER_KINDS = "former kinds"  # the name under which failures are reported
 
 
 async def prune(children: Children, wanted: Collection[tuple[GroupKind, Key]]) -> None:
@@ -37,15 +38,15 @@ async def prune(children: Children, wanted: Collection[tuple[GroupKind, Key]]) -
 
 
 async def prune_former_kinds(children: Children, *, pruned: bool) -> bool:
-    """Prune the children of kinds that are no longer under `owns`, if the hook has `pruned`, and report the rest.
+    """Delete the children of former kinds if the hook called `prune`, and warn of those that are kept.
 
-    Return False if some cannot be listed or deleted, so that it must be tried again.
+    Return False if some cannot be listed or deleted. The caller must then try again later.
     """
     served = children.served
-    if not served.former_kinds or served.cleared == (served.kinds_annotation, pruned):
+    if not served.former_kinds or served.former_kinds_done == (served.kinds_annotation, pruned):
         served.recovered(_FORMER_KINDS)
         return True
-    parent, former, found = served.as_parent, served.former_kinds, await _find_leftovers(children)
+    parent, former, found = served.as_parent, served.former_kinds, await _find_former_children(children)
     undeclared = served.undeclared_kinds
     kept = (child for child in found.children if child.kind.group_kind in undeclared or not is_prunable(child, parent))
     staying = [*children.cached(), *kept]
@@ -56,7 +57,7 @@ async def prune_former_kinds(children: Children, *, pruned: bool) -> bool:
         if child.kind.group_kind in undeclared:
             await _report_undeclared(children, child)
         elif not (pruned and is_prunable(child, parent)) or (child.kind == NAMESPACE and found.errors):
-            reason = "`prune` does not take it" if pruned else "the reconcile hook does not call `prune`"
+            reason = "`prune` cannot delete it" if pruned else "the reconcile hook does not call `prune`"
             await children.warn(
                 "ChildKept", f"{child} is kept: its kind is no longer under `owns`, and {reason}. Nothing updates it."
             )
@@ -70,39 +71,42 @@ async def prune_former_kinds(children: Children, *, pruned: bool) -> bool:
     if done := former - left - found.errors.keys():
         await children.annotate_parent({children.keys.kinds: without_kinds(served.kinds_annotation, done) or None})
     message = {kind: await _report_inaccessible(children, kind, error) for kind, error in found.errors.items()}
-    # Children that would be kept anyway call for no permission.
+    # A 403 is no failure for an undeclared kind, because its children are kept anyway.
     if failed := [
         message[kind] for kind, error in found.errors.items() if kind not in undeclared or error.status != 403
     ]:
         served.failed(_FORMER_KINDS, " ".join(failed))
         return False
-    served.cleared = served.kinds_annotation, pruned
+    served.former_kinds_done = served.kinds_annotation, pruned
     served.recovered(_FORMER_KINDS)
     return True
 
 
 async def shows_no_orphaning(children: Children) -> bool:
-    """Whether a child proves that the deletion of its parent was not one that orphans."""
+    """Whether any child proves that the parent was not deleted with the policy Orphan."""
     parent = children.served.obj
     own_namespace = SomeNamespaces.of(parent.meta.namespace) if parent.meta.namespace else children.scope
     for kind in children.caches:
         for child in await children.listed(kind, own_namespace):
-            if rules_out_orphan(child, parent) and children.judge(child).ownership is not ChildOwnership.FOREIGN:
+            if rules_out_orphan(child, parent) and children.classify(child).ownership is not ChildOwnership.FOREIGN:
                 return True
     return False
 
 
 async def sweep(children: Children) -> list[StoredObject]:
-    """Do what the deletion's policy asks of the finalizer, and return the children that the parent must wait for."""
+    """The finalizer's work: delete or orphan the children that the garbage collector does not handle.
+
+    Return the children that must be gone before the finalizer is removed.
+    """
     parent = children.served.as_parent
     policy = parent.propagation or Propagation.UNKNOWN
-    leftovers = await _find_leftovers(children)
-    labeled = leftovers.children
+    former_children = await _find_former_children(children)
+    labeled = former_children.children
     for kind in children.caches:
-        if (places := _places(children, kind, policy)) is not None:
-            labeled += await children.listed(kind, places)
-    for former, error in leftovers.errors.items():
-        await _pass_if_forbidden(children, former, error)
+        if (namespaces := _namespaces_to_sweep(children, kind, policy)) is not None:
+            labeled += await children.listed(kind, namespaces)
+    for former, error in former_children.errors.items():
+        await _report_or_raise(children, former, error)
     if policy is Propagation.ORPHAN:
         for child in labeled:
             await _orphan(children, child)
@@ -129,7 +133,7 @@ async def sweep(children: Children) -> list[StoredObject]:
             try:
                 await children.delete(child, policy)
             except ApiError as error:
-                await _pass_if_forbidden(children, child.kind.group_kind, error)
+                await _report_or_raise(children, child.kind.group_kind, error)
                 continue
         holds_parent = (child.kind, child.meta.name) == (NAMESPACE, parent.obj.meta.namespace)
         if policy is Propagation.FOREGROUND and not holds_parent:
@@ -137,17 +141,20 @@ async def sweep(children: Children) -> list[StoredObject]:
     return waited_for
 
 
-async def _pass_if_forbidden(children: Children, kind: GroupKind, error: ApiError) -> None:
-    """Permissions that went with another version of the operator hold up no deletion. Any other error is raised."""
+async def _report_or_raise(children: Children, kind: GroupKind, error: ApiError) -> None:
+    """Report a 403 for a former kind, and raise any other error.
+
+    The permissions for that kind may have been removed with the version that used it, and must not block a deletion.
+    """
     if error.status != 403 or kind not in children.served.former_kinds:
         raise error
     await _report_inaccessible(children, kind, error)
 
 
 async def _may_delete(children: Children, child: StoredObject, staying: Iterable[StoredObject]) -> bool:
-    verdict = children.judge(child)
-    if verdict.ownership is not ChildOwnership.OURS:
-        await children.report_kept(child, verdict)
+    parentage = children.classify(child)
+    if parentage.ownership is not ChildOwnership.OURS:
+        await children.report_kept(child, parentage)
         return False
     if child.kind == NAMESPACE and (inside := next((it for it in staying if it.key[0] == child.meta.name), None)):
         await children.warn("ChildKept", f"{child} is kept: it holds {inside}, which must stay.")
@@ -156,9 +163,9 @@ async def _may_delete(children: Children, child: StoredObject, staying: Iterable
 
 
 async def _orphan(children: Children, child: StoredObject) -> None:
-    """The collector misses a child that a running hook made just as the parent was deleted."""
+    """Remove the child's ownerReference. The garbage collector misses a child created during the deletion."""
     parent = children.served.as_parent
-    if parent.is_owner_of(child) and children.judge(child).ownership is not ChildOwnership.FOREIGN:
+    if parent.is_owner_of(child) and children.classify(child).ownership is not ChildOwnership.FOREIGN:
         references = without_parent(child.to_dict()["metadata"]["ownerReferences"], parent)
         patch = {"metadata": {"resourceVersion": child.meta.resource_version, "ownerReferences": references}}
         try:
@@ -170,10 +177,10 @@ async def _orphan(children: Children, child: StoredObject) -> None:
                 raise keeps_changing(child) from None
 
 
-def _places(children: Children, kind: Kind, policy: Propagation) -> Namespaces | None:
-    """Where to list. None: the garbage collector deals with every child of the kind."""
+def _namespaces_to_sweep(children: Children, kind: Kind, policy: Propagation) -> Namespaces | None:
+    """The namespaces in which the finalizer must list this kind. None if the garbage collector handles every child."""
     own_namespace, scope = children.served.obj.meta.namespace, children.scope
-    if policy is not Propagation.BACKGROUND or kind.resource == "secrets":  # a Helm release's have no reference
+    if policy is not Propagation.BACKGROUND or kind.resource == "secrets":  # Helm's Secrets have no ownerReference
         return scope | SomeNamespaces.of(own_namespace) if own_namespace else scope
     if not own_namespace:
         return None
@@ -181,23 +188,28 @@ def _places(children: Children, kind: Kind, policy: Propagation) -> Namespaces |
 
 
 @dataclass
-class _Leftovers:
-    children: list[StoredObject] = field(default_factory=list)  # all that have the parent's label
+class _FormerChildren:
+    children: list[StoredObject] = field(default_factory=list)  # every object that has the parent's label
     errors: dict[GroupKind, ApiError] = field(default_factory=dict)
 
 
-async def _find_leftovers(children: Children) -> _Leftovers:
-    """List the parent's children of each former kind, and relabel them, as the fence lets no others be deleted."""
-    served, found = children.served, _Leftovers()
+async def _find_former_children(children: Children) -> _FormerChildren:
+    """List the parent's children of each former kind, and give them this partition's label.
+
+    The chart's admission policy lets a partition delete only the children that have its label.
+    """
+    served, found = children.served, _FormerChildren()
     own_namespace = served.obj.meta.namespace
-    # A child in another namespace brings the finalizer.
-    places = children.scope if not own_namespace or served.primary.our_finalizers(served.obj) else SomeNamespaces.of()
+    # A parent with a child in another namespace has our finalizer, so without it only its own namespace is listed.
+    namespaces = (
+        children.scope if not own_namespace or served.primary.our_finalizers(served.obj) else SomeNamespaces.of()
+    )
     for wanted in served.former_kinds:
         try:
-            with contextlib.suppress(UnknownKind):  # its CRD has gone, and the children with it
+            with contextlib.suppress(UnknownKind):  # if the kind's CRD has been deleted, so have the children
                 kind = await children.client.discovery.preferred(wanted)
                 listed = await children.listed(
-                    kind, places | SomeNamespaces.of(own_namespace) if own_namespace else places
+                    kind, namespaces | SomeNamespaces.of(own_namespace) if own_namespace else namespaces
                 )
                 found.children += [await _relabeled(children, child) for child in listed]
         except ApiError as error:
@@ -206,14 +218,14 @@ async def _find_leftovers(children: Children) -> _Leftovers:
 
 
 async def _report_inaccessible(children: Children, kind: GroupKind, error: ApiError) -> str:
-    """Return the sentence that was reported."""
+    """Warn that the children of a former kind cannot be listed or deleted, and return the warning's text."""
     label = shlex.quote(f"{children.keys.parent}={children.served.parent_label}")
     reason = "This instance is not permitted to" if error.status == 403 else "This instance has failed to"
     if kind in children.served.undeclared_kinds:
         origin, work = f"had `owns_any`, and may have left children of the kind {kind}", "list them"
     else:
         origin = f"had {kind} under `owns`, and may have left children of that kind"
-        work = "clean them up, which takes the verbs list, patch and delete"
+        work = "clean them up, which needs the verbs list, patch and delete"
     text = (
         f"Another version of the operator {origin}. {reason} {work}. "
         f"Find them with `kubectl get {str(kind).lower()} -A -l {label}`. "
@@ -243,7 +255,7 @@ async def _relabeled(children: Children, child: StoredObject) -> StoredObject:
     except ApiError as error:
         if error.status != 403:
             raise
-        return child  # deleting it may be permitted all the same
+        return child  # we may be allowed to delete the child, though not to patch it
     if relabeled is None:
         raise keeps_changing(child)
     return relabeled

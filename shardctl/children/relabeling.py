@@ -1,8 +1,8 @@
-"""Bring the children of an object that has changed owner under the new owner's watch.
+"""After an object moves to this partition, update the partition label of its children, so that our watches see them.
 
-An owner that hands an object over names its children in the marker, so a move costs no list at all. Where the marker
-cannot name them, they are found by their parent label, in one list for many parents. The marker stays until every
-child is relabeled. While that fails it is retried here, with backoff, and the object is reconciled meanwhile.
+The previous owner names the children in an annotation on the object, the handover marker, so a move normally needs no
+list request. If the marker does not name them, they are listed by their parent label, for many parents at once. The
+marker stays until every child is relabeled. A failure is retried with backoff, and the object is reconciled meanwhile.
 """
 
 import asyncio
@@ -30,19 +30,20 @@ from shardctl.tasks import each, wait
 
 Child = tuple[Kind, Key]
 
-_SOURCE = "relabeling"  # as a source of failures
-_MAX_NAMED = 50
-_PARENTS_PER_LIST = 200  # keeps the URL under the 8 kB that proxies allow
-# The caretaker frees objects in a stream. Listing waits for a gap in it, so that one list serves many.
+_SOURCE = "relabeling"  # the name under which failures are reported
+_MAX_NAMED = 50  # children in one marker
+_PARENTS_PER_LIST = 200  # keeps the URL under 8 kB, which is the limit of many HTTP proxies
+# Objects often arrive in a burst, as when a dead instance's claims are removed. Listing waits for a gap in the
+# arrivals, so that one list serves many parents.
 _GAP_SECONDS = 0.1
 _MAX_GAPS = 20
-_PATIENCE_SECONDS = 10.0  # how long an object's first reconcile waits for its children to be found
+_MAX_WAIT_SECONDS = 10.0  # how long an object's first reconcile waits for its children to be found
 _BACKOFF = Backoff(1.0, 300.0)
 
 
 @dataclass(slots=True)
 class _Pending:
-    waits_until: float  # when its object's reconcile goes ahead regardless
+    waits_until: float  # the monotonic time at which the parent is reconciled even if its children are not found
     next_try: float = 0.0
     failures: int = 0
 
@@ -60,7 +61,7 @@ class ChildRelabeler:
         """Stop relabeling the object's children, and return the marker that tells its next owner about them."""
         self._forget(served)
         if served.primary.owns_any:
-            return CHILDREN_UNKNOWN  # a program's writes reach the caches late, and some kinds are not watched at all
+            return CHILDREN_UNKNOWN  # the caches may lack a program's latest writes, and some kinds are not watched
         caches, owned = served.child_caches, served.owned
         named = [
             (str(kind.group_kind), *child.key)
@@ -77,21 +78,24 @@ class ChildRelabeler:
         served.recovered(_SOURCE)
 
     async def relabel_children(self, served: ServedParent) -> None:
-        """Raises `TooEarly` while the object should wait for its children to be found. It is enqueued when they are."""
+        """Relabel the children that the marker names, or else queue the object for `run` to list them.
+
+        Raises `TooEarly` while the object should wait for that list. The object is enqueued when the wait ends.
+        """
         if self._keys.release_marker not in served.obj.meta.annotations and not served.owned.marker_missing:
             return
         if served not in self._pending:
             if (named := self._named(served)) is not None:
                 await self._finish(served, named, None)
                 return
-            self._pending[served] = _Pending(time.monotonic() + _PATIENCE_SECONDS)
+            self._pending[served] = _Pending(time.monotonic() + _MAX_WAIT_SECONDS)
             self._arrived.set()
         left = self._pending[served].waits_until - time.monotonic()
         if left > 0:
             raise TooEarly(left)
 
     async def run(self) -> None:
-        """Look for children, and retry what has failed, without holding a worker."""
+        """List the children of queued objects and retry failures, in a task that occupies no reconcile worker."""
         while True:
             soonest = min((pending.next_try for pending in self._pending.values()), default=None)
             await wait(self._arrived, None if soonest is None else soonest - time.monotonic())
@@ -102,9 +106,9 @@ class ChildRelabeler:
                     break
             ready = [served for served, pending in self._pending.items() if pending.next_try <= time.monotonic()]
             for start in range(0, len(ready), _PARENTS_PER_LIST):
-                await self._catch_up(ready[start : start + _PARENTS_PER_LIST])
+                await self._process(ready[start : start + _PARENTS_PER_LIST])
 
-    async def _catch_up(self, parents: list[ServedParent]) -> None:
+    async def _process(self, parents: list[ServedParent]) -> None:
         named = {served: self._named(served) for served in parents if served in self._pending}
         found, errors = await self._find_children([served for served in named if named[served] is None])
 
@@ -124,7 +128,7 @@ class ChildRelabeler:
     async def _find_children(
         self, parents: list[ServedParent]
     ) -> tuple[dict[ServedParent, list[Child]], dict[Kind, ApiError]]:
-        """One list that fails stops no other."""
+        """List the children that still need relabeling. Errors are returned by kind, and do not stop other lists."""
         by_label = {served.parent_label: served for served in parents}
         found: dict[ServedParent, list[Child]] = {served: [] for served in parents}
         errors: dict[Kind, ApiError] = {}
@@ -135,7 +139,7 @@ class ChildRelabeler:
             try:
                 children, _ = await self._client.snapshot(query, target)
             except ApiError as error:
-                if error.status != 404:  # a kind that has gone has no objects
+                if error.status != 404:  # if the kind's CRD has been deleted, so have its objects
                     errors[kind] = error
                 return
             for child in children:
@@ -143,17 +147,15 @@ class ChildRelabeler:
                 if kind in served.child_caches and not self._is_relabeled(child) and _is_ours(child, served):
                     found[served].append((kind, child.key))
 
-        kinds, scope = (
-            {kind for served in parents for kind in served.child_caches},
-            self._partition.instance.namespaces(),
-        )
+        kinds = {kind for served in parents for kind in served.child_caches}
+        scope = self._partition.instance.namespaces()
         await each(
             [(kind, target) for kind in kinds for target in (scope.targets if kind.namespaced else [None])], list_in
         )
         return found, errors
 
     async def _finish(self, served: ServedParent, children: list[Child], error: ApiError | None) -> None:
-        """Relabel these children, and clear the marker unless there is an `error`, or one comes."""
+        """Relabel these children and remove the marker. After any error, the marker stays and a retry is scheduled."""
         scope = self._partition.instance.namespaces()
         try:
             for kind, key in children:
@@ -163,14 +165,14 @@ class ChildRelabeler:
                     error = await self._relabel(served, served.child_caches[kind], key) or error
             error = error or await self._clear_marker(served)
         except LeaseLost:
-            error = None  # the next owner finds the marker
+            error = None  # the marker stays, so the next owner does this work
         if error is None:
             self._forget(served)
             return
         pending = self._pending.setdefault(served, _Pending(0))
-        self._log.warning("cannot restamp children, will retry", object=str(served.obj), error=str(error))
+        self._log.warning("cannot relabel children, will retry", object=str(served.obj), error=str(error))
         if served.owned.phase is Phase.SERVING:
-            message = f"Its children are not under its new owner's watch, so their drift goes unseen: {error}"
+            message = f"Its children could not be relabeled after a move, so changes to them are not noticed: {error}"
             served.failed(_SOURCE, message)
         pending.waits_until, pending.next_try = 0, time.monotonic() + _BACKOFF.delay(pending.failures)
         pending.failures += 1
@@ -179,13 +181,12 @@ class ChildRelabeler:
     async def _relabel(self, served: ServedParent, cache: Cache, key: Key) -> ApiError | None:
         kind = cache.query.kind
         try:
-            # Anyone who can edit the parent can edit the marker, and version 0.1.0 named mere copies of children in it.
+            # The marker is no proof of ownership: users can edit it, and version 0.1.0 also named copies of children in
+            # it.
             live = await self._client.get(kind, key)
             if live is None or self._is_relabeled(live) or not _is_ours(live, served):
                 return None
-            if edit := await version_patch(
-                self._client, live, served.as_parent
-            ):  # the edit includes the tracking labels
+            if edit := await version_patch(self._client, live, served.as_parent):  # it sets the partition label too
                 renewed = await cache.write(
                     key, edit_metadata(self._client, live, edit, served.owned.writes), quiet=True
                 )
@@ -202,11 +203,9 @@ class ChildRelabeler:
             child = await cache.write(key, self._client.patch(kind, key, patch, served.owned.writes), quiet=True)
         except ApiError as error:
             return None if error.status == 404 else error
-        return (
-            Undone(child, "restamp", f"the label {self._keys.partition}")
-            if child and not self._is_relabeled(child)
-            else None
-        )
+        if child and not self._is_relabeled(child):
+            return Undone(child, "relabel", f"the label {self._keys.partition}")
+        return None
 
     async def _clear_marker(self, served: ServedParent) -> ApiError | None:
         obj, marker = served.obj, self._keys.release_marker
@@ -218,7 +217,7 @@ class ChildRelabeler:
             except ApiError as error:
                 return error
             if response and marker in response.meta.annotations:
-                return Undone(response, "clear the marker of", f"the annotation {marker}")
+                return Undone(response, "remove an annotation from", f"the annotation {marker}")
         served.owned.marker_missing = False
         return None
 
@@ -226,7 +225,7 @@ class ChildRelabeler:
         return child.meta.labels.get(self._keys.partition) == str(self._partition.me)
 
     def _named(self, served: ServedParent) -> list[Child] | None:
-        """The children that the marker names. None if it names none."""
+        """The children that the marker names. None if the marker does not say, or is malformed."""
         by_name = {str(kind.group_kind): kind for kind in served.child_caches}
         if not by_name:
             return []
@@ -235,9 +234,8 @@ class ChildRelabeler:
             named = msgspec.json.decode(marker, type=list[tuple[str, str, str]])
         except msgspec.DecodeError:
             return None
-        if any(part in (".", "..") or "/" in part for _, *key in named for part in key) or not all(
-            n for *_, n in named
-        ):
+        escapes_path = any(part in (".", "..") or "/" in part for _, *key in named for part in key)
+        if escapes_path or not all(name for _, _, name in named):
             return None
         return [(by_name[kind], (namespace, name)) for kind, namespace, name in named if kind in by_name]
 

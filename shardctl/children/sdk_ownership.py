@@ -1,7 +1,8 @@
-"""With `sdk_ownership`, remove the ownerReferences that an earlier version gave to children which must stay.
+"""With `sdk_ownership`, remove the ownerReferences that an earlier version gave to children which must be kept.
 
-A task may have made a child once, on install, so this cannot wait until a run next reads that child. Nor does it wait
-for a worker, as playbooks may hold them all for hours, and the object may be deleted meanwhile.
+This starts as soon as the parent is served. It cannot wait for a playbook to read the child, because a task may touch a
+child only on install. Nor can it wait for a worker: playbooks may occupy them all for hours, and if the parent were
+deleted meanwhile, the garbage collector would delete the child.
 """
 
 import asyncio
@@ -18,17 +19,17 @@ from shardctl.model.labels import Selector
 from shardctl.model.namespaces import SomeNamespaces
 from shardctl.model.objects import Kind, StoredObject
 
-_AT_ONCE = 16
+_CONCURRENCY = 16
 _BACKOFF = Backoff(1.0, 60.0)
 
 
 class Orphaner:
     def __init__(self, watches: ChildWatches) -> None:
         self._watches = watches
-        self._workers = asyncio.Semaphore(_AT_ONCE)
+        self._workers = asyncio.Semaphore(_CONCURRENCY)
 
     def start(self, served: ServedParent) -> None:
-        """Called as an object begins to be served."""
+        """Start removing the references in the background. Called when this instance begins to serve the parent."""
         if served.primary.sdk_ownership:
             served.orphaning = asyncio.Lock(), served.partition.tasks.create_task(self._keep_trying(served))
 
@@ -38,7 +39,7 @@ class Orphaner:
             served.orphaning = None
 
     async def ensure_done(self, served: ServedParent) -> None:
-        """Return once the references are gone. A hook, or a repair of their API version, must not come first."""
+        """Return once the references are removed. Call this before any hook, and before `renew_versions`."""
         if served.orphaning is None:
             return
         async with served.orphaning[0]:
@@ -62,18 +63,18 @@ class Orphaner:
 async def _orphan_outliving(children: Children) -> None:
     parent = children.served.as_parent
     for kind in children.caches:
-        for child in await _beside_parent(children, kind):
+        for child in await _possible_dependents(children, kind):
             must_stay = parent.is_owner_of(child) and outlives_under_sdk(child, parent)
-            if must_stay and children.judge(child).ownership is not ChildOwnership.FOREIGN:
+            if must_stay and children.classify(child).ownership is not ChildOwnership.FOREIGN:
                 await make_child(children, child)
 
 
-async def _beside_parent(children: Children, kind: Kind) -> list[StoredObject]:
-    """The objects with the parent's label that may have a reference to it."""
+async def _possible_dependents(children: Children, kind: Kind) -> list[StoredObject]:
+    """The objects that have the parent's label, in the namespaces where they can have an ownerReference to it."""
     namespace, cache, label = children.served.obj.meta.namespace, children.caches[kind], children.served.parent_label
     if namespace and not kind.namespaced:
         return []
-    # Until they are relabeled, the children of an object that has moved are not under this partition's watch.
+    # After a move, this partition's watch does not see the children until they are relabeled.
     moved = children.keys.release_marker in children.served.obj.meta.annotations or children.served.owned.marker_missing
     if namespace and not moved:
         if cache.listing(namespace):
@@ -81,10 +82,10 @@ async def _beside_parent(children: Children, kind: Kind) -> list[StoredObject]:
         if cache.synced(namespace):
             return list(cache.store.labelled(label))
     query = Query(kind, Selector.equal(children.keys.parent, label), metadata_only=True)
-    places = SomeNamespaces.of(namespace) if namespace else children.scope
+    namespaces = SomeNamespaces.of(namespace) if namespace else children.scope
     try:
-        return await children.client.find(query, places)
+        return await children.client.find(query, namespaces)
     except ApiError as error:
-        if error.status not in (403, 404):  # a run needs no permission to list a kind that is not watched
+        if error.status not in (403, 404):  # the operator need not be allowed to list a kind that it does not watch
             raise
         return []

@@ -1,4 +1,4 @@
-"""A primary kind and a primary object, as far as their children are concerned. The SDK extends both."""
+"""What this package needs to know of a primary kind and of a primary object. `shardctl.sdk` extends both classes."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -17,11 +17,11 @@ from shardctl.kube.client import Query
 from shardctl.model.names import MetadataKeys
 from shardctl.model.objects import GroupKind, Key, Kind, StoredObject
 
-_ROOM_FOR_ANNOTATIONS, _ROOM_FOR_OBJECT = 250_000, 1_400_000  # bytes, a little short of Kubernetes' limits
+_ROOM_FOR_ANNOTATIONS, _ROOM_FOR_OBJECT = 250_000, 1_400_000  # bytes, a little below Kubernetes' size limits
 
 
 class TooEarly(Exception):
-    """The object must be reconciled again, in so many seconds at the latest. Nothing has failed."""
+    """The object cannot be reconciled yet, and must be tried again within `seconds`. This is not a failure."""
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
@@ -47,7 +47,10 @@ class ParentKind:
         return with_declared("", self.watched_from_the_start)
 
     def missing_annotations(self, obj: StoredObject) -> dict[str, str]:
-        """What makes the object list the kinds under `owns`, for a version of the operator that lacks one of them."""
+        """The annotation to add so that the object lists the kinds under `owns`, or {}.
+
+        With that list, a version of the operator that lacks one of the kinds can still find the children.
+        """
         stored = obj.meta.annotations.get(self.keys.kinds, "")
         if not self.kinds_annotation or stored == self.kinds_annotation:
             return {}
@@ -61,10 +64,10 @@ class ParentKind:
         return [name for name in obj.meta.finalizers if name in ours]
 
     def wanted_finalizers(self, obj: StoredObject, *, needed: bool = False) -> list[str] | None:
-        """What a living object's finalizers should be changed to, if anything."""
+        """The finalizers that the object should have, or None if they need no change or it is being deleted."""
         ours = self.our_finalizers(obj)
         needed = needed or bool(ours) or self.has_finalize_hook
-        # Garbage collection does not work from a namespaced parent to a cluster-scoped child.
+        # A cluster-scoped child cannot have an ownerReference to a namespaced parent, so the finalizer must delete it.
         needed = needed or (self.kind.namespaced and not all(kind.namespaced for kind in self.watched_from_the_start))
         if not needed or obj.meta.deletion_timestamp or ours == [self.keys.finalizer]:
             return None
@@ -73,30 +76,30 @@ class ParentKind:
 
 @dataclass(slots=True, eq=False)
 class ServedParent(ABC):
-    """It lasts from when an object begins to be served until its work is stopped."""
+    """The state of one parent's children, kept from when this instance starts serving the parent until it stops."""
 
     owned: OwnedObject
     primary: ParentKind
     partition: HeldPartition
     parent_label: str  # the value of the parent label on its children
-    child_caches: dict[Kind, Cache]  # shared by all the objects of a kind, and so replaced, never changed
-    children_known: bool = True  # false while a write to a child may have been persisted without our seeing it
-    strays: tuple[str, ...] = ()  # uids of children that have left the watch, perhaps by losing their tracking labels
-    unseen_writes: int = 0  # the count of its writes with no response, as of its last successful reconcile
-    awaited: str = ""  # the uid of someone else's object that has the name of a child which it wants
-    warned: tuple[int, ...] = ()  # hashes of the warnings about its children that have been given
-    seen_propagation: Propagation | None = None  # None until its watch shows that it is being deleted
-    # The children that `reconcile` applies, if there is a timer or a daemon that might apply them too.
+    child_caches: dict[Kind, Cache]  # shared by all parents of a kind, so replace the dict and never modify it
+    children_known: bool = True  # false while a write to a child may have been persisted without the cache showing it
+    strays: tuple[str, ...] = ()  # uids of children that left the watch, perhaps because their labels were removed
+    unseen_writes: int = 0  # how many of the parent's writes had got no response, when that was last checked
+    conflicting_uid: str = ""  # someone else's object that has the name which a hook wants for a child
+    warned: tuple[int, ...] = ()  # hashes of the warnings already given, so that none is repeated
+    seen_propagation: Propagation | None = None  # None until the watch shows that the parent is being deleted
+    # The children that `reconcile` applies. Tracked only if a timer or a daemon might apply them too.
     reconciled: frozenset[tuple[GroupKind, Key]] = frozenset()
-    versions_renewed: bool = False  # neither it nor its children name an API version that they should not
-    lists_kinds: bool = False  # it has been seen to list the kinds of its children
-    # That list, and whether the hook had pruned, when the children of former kinds were last dealt with.
-    cleared: tuple[str, bool] | None = None
-    orphaning: tuple[asyncio.Lock, asyncio.Task[None]] | None = None  # until `Orphaner` is done with its children
+    versions_renewed: bool = False  # `renew_versions` has finished for the parent and all its children
+    lists_kinds: bool = False  # the parent has had the kinds annotation, so it is restored if removed
+    # The kinds annotation, and whether the hook had called `prune`, when `prune_former_kinds` last succeeded.
+    former_kinds_done: tuple[str, bool] | None = None
+    orphaning: tuple[asyncio.Lock, asyncio.Task[None]] | None = None  # set until `Orphaner` has finished
 
     @abstractmethod
     def enqueue(self, trigger: Trigger) -> None:
-        """Have the object reconciled."""
+        """Queue the object for a reconcile."""
 
     @property
     def obj(self) -> StoredObject:
@@ -117,7 +120,7 @@ class ServedParent(ABC):
 
     @property
     def former_kinds(self) -> set[GroupKind]:
-        """The kinds of children that it lists, and that this version of the operator does not have under `owns`."""
+        """The kinds in the parent's kinds annotation that this version of the operator does not have under `owns`."""
         if self.primary.owns_any or self.kinds_annotation in ("", self.primary.kinds_annotation):
             return set()
         listed = {GroupKind.of(*entry) for entry in listed_kinds(self.kinds_annotation)}
@@ -125,11 +128,11 @@ class ServedParent(ABC):
 
     @property
     def undeclared_kinds(self) -> set[GroupKind]:
-        """The former kinds that were found under `owns_any`. No hook has declared them, so their children stay."""
+        """The former kinds that were found under `owns_any` and not declared in `owns`. Their children are kept."""
         return self.former_kinds - declared_kinds(self.kinds_annotation)
 
     def failed(self, source: str, error: str) -> None:
-        """`error` goes into the object's Event, so it must contain no Secret's value."""
+        """Report a failure. `error` goes into an Event, so it must not contain the value of any Secret."""
         self.partition.report.failed(self.owned.key, self.obj, source, error)
 
     def recovered(self, source: str) -> None:

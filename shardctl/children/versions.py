@@ -1,8 +1,8 @@
-"""Keep the API versions that an object's metadata names up to date, so that retiring one breaks nothing.
+"""Update the API versions in the metadata of a parent and its children, so that retiring a version breaks nothing.
 
 The garbage collector cannot follow an ownerReference to a version that is not served. And once an entry of
 `managedFields` names a version that its CRD has dropped, every server-side apply fails, and any other write erases all
-the entries, which are the proof of whose child it is.
+the entries. Those entries are what proves that this operator created the child.
 """
 
 import re
@@ -24,11 +24,15 @@ _STABLE_BUILT_IN = re.compile(r"(([a-z]+|.*\.k8s\.io)/)?v\d+")
 
 @lru_cache(maxsize=1024)
 def may_be_retired(api_version: str) -> bool:
+    """False only for the stable versions of built-in API groups, such as `v1` and `apps/v1`."""
     return not _STABLE_BUILT_IN.fullmatch(api_version)
 
 
 async def renew_versions(children: Children) -> None:
-    """This covers the children that no hook applies again. A failure holds up no hook, and is tried again."""
+    """Update the API versions that a parent and its children name, including children that no hook applies again.
+
+    A failure is only logged, so that it blocks no hook. The next reconcile tries again.
+    """
     served, parent = children.served, children.served.obj
     if served.versions_renewed and not parent.meta.deletion_timestamp:
         return
@@ -48,14 +52,15 @@ async def renew_versions(children: Children) -> None:
             done = await served.owned.cache.write(parent.key, send, quiet=False) is not None
     except ApiError as error:
         done = False
-        children.log.warning("API versions not renewed", object=str(parent), error=str(error))
+        children.log.warning("cannot update API versions in metadata", object=str(parent), error=str(error))
     served.versions_renewed = done
 
 
 async def version_patch(client: Client, child: StoredObject, parent: Parent) -> Json:
-    """The patch to the metadata of a proven child. It may be empty."""
+    """Return the metadata patch that updates the API versions which a proven child names. It may be empty."""
     edit = references_at(child, parent.obj.meta.uid, parent.obj.kind.api_version)
-    labels = parent.tracking_labels | {parent.keys.seal: parent.seal(child)}  # a proof that names no version
+    # The seal label proves whose child this is even if its managedFields are erased.
+    labels = parent.tracking_labels | {parent.keys.seal: parent.seal(child)}
     if _other_versions(child):
         edit |= await _managed_fields_patch(client, child, parent.keys.prefix)
         edit |= {} if parent.keys.seal in child.meta.labels else {"labels": labels}
@@ -63,9 +68,14 @@ async def version_patch(client: Client, child: StoredObject, parent: Parent) -> 
 
 
 async def _managed_fields_patch(client: Client, obj: StoredObject, manager: str) -> Json:
+    """Return the metadata patch that moves `managedFields` entries to the API version at which `obj` was read.
+
+    The entries that move are `manager`'s updates and those at a retired version. An apply at a version that is still
+    served stays, because the API server converts its paths.
+    """
     if not (versions := _other_versions(obj)):
         return {}
-    # Discovery remembers a version after it has gone, so the object itself is asked for.
+    # Cached discovery may still list a retired version, so each version is tested by reading the object at it.
     read = {
         each: await client.get(replace(obj.kind, api_version=each), obj.key, metadata_only=True) for each in versions
     }
@@ -81,6 +91,6 @@ async def _managed_fields_patch(client: Client, obj: StoredObject, manager: str)
 
 
 def _other_versions(obj: StoredObject) -> set[str]:
-    """Those in its `managedFields` that may be retired, apart from the one at which it was read."""
+    """The API versions in the object's `managedFields` that may be retired, except the one at which it was read."""
     named = {entry.api_version for entry in writers_of(obj).entries}
     return set(filter(may_be_retired, named - {"", obj.kind.api_version}))

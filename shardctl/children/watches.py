@@ -1,7 +1,7 @@
-"""One partition's watches on children, and which parent a change to a child enqueues.
+"""One partition's watches on children. A change to a child enqueues its parent.
 
-With `owns_any` the kinds are only known at run time. A parent then lists them in an annotation, so that the next
-owner can relabel, watch and delete its children.
+With `owns_any`, the kinds of children are known only at run time. Each parent then lists them in an annotation, so that
+its next owner can relabel, watch and delete its children.
 """
 
 import asyncio
@@ -39,8 +39,8 @@ class ChildWatches:
         self._cache_group = partition.cache_group
         self._keys = partition.keys
         self._me = partition.me
-        self._stranded = Stranded(partition, primaries)
-        partition.tasks.create_task(self._stranded.run())
+        self._reference_fixer = _StaleReferenceFixer(partition, primaries)
+        partition.tasks.create_task(self._reference_fixer.run())
         self._namespaces: Namespaces = NOWHERE
         self._declared: dict[Query, Cache] = {}
         self._found: dict[tuple[Kind, bool], Cache] = {}  # by kind, and whether it is watched
@@ -49,24 +49,26 @@ class ChildWatches:
             for primary in primaries
         }
         self.parents: dict[str, ServedParent] = {}  # by the parent label that their children carry
-        self.admitting = asyncio.Lock()  # a program may create several kinds at once, and each rewrites the annotation
-        self.discarded: set[str] = set()  # uids that a parent's own program has deleted, and the watch still shows
+        self.kinds_lock = asyncio.Lock()  # a program may create several kinds at once, and each updates the annotation
+        self.deleted_by_parent: set[str] = set()  # uids of children that a program deleted, until the watch shows that
 
     def of(self, primary: ParentKind) -> dict[Kind, Cache]:
         return self._of[primary]
 
     @property
     def refusals(self) -> list[str]:
-        """A kind that has gone has no children to miss."""
+        """The messages of the watches that the API server refuses, except for kinds that no longer exist."""
         caches = (*self._declared.values(), *self._found.values())
         return [text for cache in caches if not cache.gone for text in cache.refusals]
 
     def cover(self, namespaces: Namespaces) -> None:
+        """Watch children in these namespaces from now on."""
         self._namespaces = namespaces
         for cache in (*self._declared.values(), *(cache for (_, watched), cache in self._found.items() if watched)):
             cache.cover(namespaces if cache.query.kind.namespaced else EVERYWHERE)
 
     def add(self, served: ServedParent, kind: Kind) -> Cache:
+        """Return the cache of a kind found under `owns_any`. It watches nothing if `watch_if` rejects the kind."""
         watch_if = served.primary.watch_if
         key = kind, watch_if is None or watch_if(kind.api_version, kind.name, kind.namespaced)
         if key not in self._found:
@@ -76,17 +78,17 @@ class ChildWatches:
         return self._found[key]
 
     async def recall(self, served: ServedParent) -> None:
-        """Watch the kinds that the object lists."""
+        """With `owns_any`, start watching the kinds in the parent's kinds annotation."""
         if not served.primary.owns_any:
             return
         for api_version, name in listed_kinds(served.kinds_annotation):
-            with contextlib.suppress(UnknownKind):  # its CRD has gone, and the children with it
-                kind = await self._served_as(served, api_version, name)
+            with contextlib.suppress(UnknownKind):  # if the kind's CRD has been deleted, so have the children
+                kind = await self._resolve_kind(served, api_version, name)
                 if kind not in served.child_caches:
                     self.add(served, kind)
 
-    async def _served_as(self, served: ServedParent, api_version: str, name: str) -> Kind:
-        """A kind whose version is no longer served may live on at another."""
+    async def _resolve_kind(self, served: ServedParent, api_version: str, name: str) -> Kind:
+        """Look up a kind at this API version, or at another if this version is no longer served."""
         discovery = self._cache_group.client.discovery
         with contextlib.suppress(UnknownKind):
             kind = await discovery.kind(api_version, name)
@@ -104,7 +106,7 @@ class ChildWatches:
     def _cache(self, query: Query, on_change: Callable[[Change], None]) -> Cache:
         def changed(change: Change) -> None:
             if change.new:
-                self._stranded.notice(change.new)
+                self._reference_fixer.notice(change.new)
             on_change(change)
 
         labeled = query.of_part(self._keys.partition, str(self._me))
@@ -114,30 +116,34 @@ class ChildWatches:
         before, after = (obj.meta.labels.get(self._keys.parent, "") if obj else "" for obj in (change.old, change.new))
         for label in {before, after}:
             served = self.parents.get(label)
-            if served and any(self._matters(served, obj) for obj in (change.old, change.new) if obj):
+            if served and any(self._triggers_reconcile(served, obj) for obj in (change.old, change.new) if obj):
                 if label != after and not is_orphaned(change.obj, served.as_parent):
                     served.strays = (*served.strays[-999:], change.obj.meta.uid)
                 served.enqueue(Trigger.of_change(change))
 
-    def _matters(self, served: ServedParent, obj: StoredObject) -> bool:
-        """A copy of a child's labels enqueues nothing. But what a program made under version 0.1.0 has no seal."""
+    def _triggers_reconcile(self, served: ServedParent, obj: StoredObject) -> bool:
+        """Whether a change to this object enqueues the parent. An object that only copies a child's labels does not.
+
+        With `owns_any`, an unproven child with no seal label does, because a program run by version 0.1.0 may have
+        created it.
+        """
         ownership = whose(obj, served.as_parent).ownership
         unsealed = served.primary.owns_any and self._keys.seal not in obj.meta.labels
         return (
             ownership is ChildOwnership.OURS
-            or obj.meta.uid == served.awaited
+            or obj.meta.uid == served.conflicting_uid
             or (ownership is ChildOwnership.UNPROVEN and unsealed)
         )
 
     def _found_child_changed(self, change: Change) -> None:
-        """Running a program is costly, so only drift enqueues the parent: not a new child, nor a child's status."""
+        """Running a program is costly, so only drift enqueues the parent: not a new child, nor a change of status."""
         uid = change.obj.meta.uid
         served = self.parents.get(change.obj.meta.labels.get(self._keys.parent, ""))
-        if uid in self.discarded:
+        if uid in self.deleted_by_parent:
             if change.new is None:
-                self.discarded.remove(uid)
+                self.deleted_by_parent.remove(uid)
         elif change.old is None:
-            if served and served.awaited == uid:
+            if served and served.conflicting_uid == uid:
                 self._child_changed(change)
         elif change.new is None or _content(change.old) != _content(change.new):
             self._child_changed(change)
@@ -151,40 +157,41 @@ def _content(obj: StoredObject) -> Json:
     return whole
 
 
-class Stranded:
-    """Children whose parent has gone, and whose ownerReference names an API version that is no longer served.
+class _StaleReferenceFixer:
+    """Fixes children whose parent is gone, and whose ownerReference names another API version than the operator uses.
 
-    Only the version is corrected. The garbage collector then does what it would have done.
+    If that version is retired, the garbage collector cannot look up the owner, and never deletes the child. Only the
+    version is corrected. The garbage collector then does the rest.
     """
 
     def __init__(self, partition: HeldPartition, primaries: Iterable[ParentKind]) -> None:
         self._partition = partition
         self._client = partition.client
         self._primaries = {primary.kind.group_kind: primary for primary in primaries}
-        self._suspects: dict[str, tuple[StoredObject, Owner, ParentKind]] = {}  # by uid
+        self._pending: dict[str, tuple[StoredObject, Owner, ParentKind]] = {}  # by uid
         self._added = asyncio.Event()
 
     def notice(self, child: StoredObject) -> None:
         for owner in child.meta.owner_references:
             primary = self._primaries.get(GroupKind.of(owner.api_version, owner.kind))
             if primary and primary.kind.api_version != owner.api_version:
-                self._suspects[child.meta.uid] = child, owner, primary
+                self._pending[child.meta.uid] = child, owner, primary
                 self._added.set()
 
     async def run(self) -> None:
         while True:
-            await wait(self._added, _RETRY_SECONDS if self._suspects else None)
-            for uid in list(self._suspects):
-                suspect = self._suspects.pop(uid)
+            await wait(self._added, _RETRY_SECONDS if self._pending else None)
+            for uid in list(self._pending):
+                pending = self._pending.pop(uid)
                 try:
-                    await self._correct(*suspect)
-                except ShardctlError as error:  # an owner's name may be anything
-                    self._suspects.setdefault(uid, suspect)
+                    await self._correct(*pending)
+                except ShardctlError as error:  # not only ApiError, as the owner's name may be invalid
+                    self._pending.setdefault(uid, pending)
                     log = self._partition.log
-                    log.warning("ownerReference not renewed", child=str(suspect[0]), error=str(error))
+                    log.warning("cannot update an ownerReference", child=str(pending[0]), error=str(error))
 
     async def _correct(self, child: StoredObject, owner: Owner, primary: ParentKind) -> None:
-        """A child that has changed is noticed again."""
+        """A conflict needs no retry here, because the watch delivers the changed child again."""
         kind = primary.kind
         key = child.meta.namespace if kind.namespaced else "", owner.name
         gone = StoredObject.of(kind, {"metadata": {"namespace": key[0], "name": owner.name, "uid": owner.uid}})
@@ -192,7 +199,7 @@ class Stranded:
         parent = Parent(gone, primary.keys, label, me, sdk_ownership=primary.sdk_ownership)
         if cleanup_of(child, parent) is Cleanup.NONE:
             return
-        # A parent of that name fixes its own children, even if it was made again and has another uid.
+        # If a parent of that name exists, it fixes its own children, even if it was recreated with another uid.
         if await self._client.get(kind, key, metadata_only=True) is None:
             edit = references_at(child, owner.uid, kind.api_version)
             await edit_metadata(self._client, child, edit, self._partition.lease.writes)

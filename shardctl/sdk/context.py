@@ -1,4 +1,4 @@
-"""What a hook is given to work with."""
+"""The `ctx` argument of a hook: its reads, its writes, and the children and status of its object."""
 
 import asyncio
 import re
@@ -27,7 +27,7 @@ from shardctl.sdk.redaction import SecretRedactor
 from shardctl.sdk.runtime import Runtime
 from shardctl.sdk.served import ServedObject
 from shardctl.sdk.status_edits import StatusEdits
-from shardctl.sdk.subresources import create_below, evict
+from shardctl.sdk.subresources import create_subresource, evict
 from shardctl.sdk.threads import in_thread
 from shardctl.telemetry.logs import Logger
 
@@ -39,13 +39,25 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 T = TypeVar("T")
 _REASON = re.compile(r"[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?")
-_CONFLICTS = 5
+_MAX_ATTEMPTS = 5
 
 
 class Context(Reader):
-    """Reads and writes on behalf of one object. Every write fails once the object is no longer this instance's."""
+    """Reads and writes the cluster for one primary object. Each hook gets one as its second argument.
 
-    _quiet = True  # its patch of its own object, or of a child, triggers no reconcile
+    A namespace defaults to the object's own, except in `list`. A call outside the shard's namespaces raises
+    `OutOfScope`, and a request that the API server refuses raises `ApiError`. Every write fails once this instance no
+    longer owns the object.
+
+    Attributes:
+        shard: The name of the shard, such as "team-a".
+        partition: The name of the partition, such as "team-a.0".
+        home: The operator's own namespace.
+        trigger: The change that started this run, with its `kind`, `namespace`, `name` and `change`.
+        state: The value that the lifespan hook yielded, or None.
+    """
+
+    _quiet = True  # whether `patch` on the object or on a child avoids triggering a reconcile
 
     def __init__(
         self,
@@ -57,19 +69,19 @@ class Context(Reader):
         applier: Applier = None,
         accepting: bool = False,
     ) -> None:
-        """With `accepting`, `set_status` also sets Accepted=True, which saves a write."""
+        """With `accepting`, `set_status` also sets the condition Accepted=True, which saves a separate write."""
         super().__init__(runtime, SecretRedactor(runtime.redactor))
         self._served = served
         self._accepting = accepting
         self._own_cache = served.owned.cache
         self._children = served.children(applier)
         self.pruned = False
-        self.wanted: set[tuple[GroupKind, Key]] = set()  # what this run has applied or ensured
+        self.wanted: set[tuple[GroupKind, Key]] = set()  # the children that this run has applied or ensured
         self._labels = obj.meta.labels
         self._labels_read = False
         self._guard = served.owned.writes
         self._generation = obj.meta.generation
-        self._daemon: asyncio.Task[None] | None = None  # the one that it was given to
+        self._daemon: asyncio.Task[None] | None = None  # the task of the daemon that uses this context, if any
         self.status_edits = StatusEdits(served.primary.resource)
         self.partition = str(served.partition.me)
         self.trigger = trigger
@@ -82,64 +94,90 @@ class Context(Reader):
 
     @property
     def labels(self) -> dict[str, str]:
-        """The object's labels that are safe to copy: none of shardctl's or a deploy tool's, and none that moves it."""
+        """Those of the object's labels that are safe to copy to a child, a selector or a pod template.
+
+        This leaves out shardctl's labels, those by which deploy tools such as Argo CD track objects, and those that
+        Shards select on, which change when the object moves.
+        """
         self._labels_read = True
         return dict(self._parent_labels.copyable)
 
     @property
     def propagation_policy(self) -> str | None:
-        """How the object is being deleted: "Background", "Foreground", "Orphan" or "Unknown". None while it lives."""
+        """How the object is being deleted: "Background", "Foreground", "Orphan" or "Unknown". None if it is not.
+
+        With "Orphan" or "Unknown", `finalize` should delete nothing.
+        """
         policy = self._served.propagation
         return policy.value if policy else None
 
     def proxy(self, *, secrets: Iterable[str] = (), adopt: bool = True) -> AbstractAsyncContextManager["Proxy"]:
-        """Let another program use the cluster on this object's behalf, while the block runs.
+        """Serve the Kubernetes API on loopback for another program: `async with ctx.proxy() as proxy`.
 
-        It is held to the same scope and Lease, and what it creates becomes a child. `secrets` are for `Proxy.redact`.
-        With `adopt=False` nothing that it creates becomes a child.
+        The program is limited to the shard's namespaces, though it may read in `ctx.home`, and cannot write once this
+        instance has lost the object. What it creates becomes a child, unless `adopt` is False. `secrets` are further
+        values for `Proxy.redact` to hide. The resource must be declared with `owns_any=True`.
         """
         if not self._served.primary.resource.owns_any:
             raise BadInput("A program behind ctx.proxy() may create any kind. Declare the resource with owns_any=True.")
         from shardctl.sdk.proxying import serve_proxy  # slow to import, and few operators need it
 
-        return serve_proxy(self._children, self._place, self.redactor, secrets, adopt=adopt)
+        return serve_proxy(self._children, self._resolve_namespace, self.redactor, secrets, adopt=adopt)
 
     async def in_thread(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Run a blocking call. It cannot be cancelled, so the object's next hook and its next owner wait for it."""
+        """Run a blocking function in a thread of its own, and return its result.
+
+        A thread cannot be cancelled, so the object's next hook and its next owner wait for the function to return. If
+        it is still running when the Lease is about to pass to another instance, this process exits. So give the call a
+        timeout of its own.
+        """
         if not callable(function):
-            raise BadInput("in_thread takes the function, and then its arguments: ctx.in_thread(f, x), not (f(x)).")
+            raise BadInput(
+                "in_thread takes the function, and then its arguments: write in_thread(f, x), not in_thread(f(x))."
+            )
         return await in_thread(
             self._runtime.watchdog, self._served, self.redactor, self._daemon, partial(function, *args, **kwargs)
         )
 
     async def create(self, manifest: "Json | BaseModel", *, subresource: str | None = None) -> Json:
-        """Create a new child, as with `generateName`, and return it. `prune` leaves it alone.
+        """Create a new child on every call, such as a Job with `generateName`, and return it.
 
-        With a `subresource`, such as "eviction", the manifest is sent there and makes no child.
+        `prune` does not delete the child, but it is deleted with its parent. With a `subresource` ("eviction",
+        "binding" or "token"), the manifest is posted to that subresource of the object that it names, and no child is
+        created.
         """
         given = manifest_of(manifest, self._served.primary.resource.owns, named=subresource is not None)
         if subresource is not None:
-            return await create_below(
-                self._client, partial(self._place, reading=False), self._guard, given, subresource
+            return await create_subresource(
+                self._client, partial(self._resolve_namespace, reading=False), self._guard, given, subresource
             )
         kind = await self._client.discovery.kind(given["apiVersion"], given["kind"])
-        namespace = self._place(kind, given["metadata"].get("namespace"), reading=False)
+        namespace = self._resolve_namespace(kind, given["metadata"].get("namespace"), reading=False)
         self.redactor.wrote(kind, (namespace, ""), given)
         return self.redactor.read(await create(self._children, kind, namespace, given, self._label_copies))
 
     async def apply(self, manifest: "Json | BaseModel", *, adopt: bool = False) -> Json:
-        """Create a child or bring it in line with `manifest`, and return it. Nothing is sent if it matches."""
+        """Create a child, or update it to match `manifest` with a forced server-side apply, and return it.
+
+        Nothing is sent if the child already matches. Its kind must be under `owns`. Raises `NotOurs` if someone else's
+        object has the name. With `adopt=True`, an object that has no owner is taken over instead.
+        """
         return await self._put(manifest, once=False, adopt=adopt)
 
     async def ensure(self, manifest: "Json | BaseModel", *, adopt: bool = False, strict: bool = True) -> Json:
-        """Create a child if it is missing, and return the live one. Its content is never changed.
+        """Create a child if it is missing, and return the live child. The content of an existing one is never changed.
 
-        With `strict=False` it is a plain create, which allows unknown fields and repeated list keys.
+        Use it for a value that must be generated only once, such as a password. `adopt` and `NotOurs` are as for
+        `apply`. With `strict=False` the write is a plain create, which allows unknown fields and repeated list keys.
         """
         return await self._put(manifest, once=True, adopt=adopt, strict=strict)
 
     async def prune(self) -> None:
-        """Delete this object's children that this run has neither applied nor ensured, but no timer's or daemon's."""
+        """Delete the object's children that this run of the hook has neither applied nor ensured, so call it last.
+
+        It keeps children that came from `create`, a timer or a daemon, those that were orphaned, and those with the
+        annotation `helm.sh/resource-policy: keep`.
+        """
         await prune(self._children, self.wanted)
         self.pruned = True
 
@@ -154,9 +192,13 @@ class Context(Reader):
         dry_run: bool = False,
         subresource: str | None = None,
     ) -> Json:
-        """Send a JSON merge patch to any object in scope, and return the result. A dry run stores nothing."""
+        """Send a JSON merge patch to any object in the shard's scope, or to its `subresource`, and return the result.
+
+        With `dry_run`, nothing is stored. A patch that removes a child's ownerReferences orphans the child, so that it
+        outlives its parent.
+        """
         resolved = await self._client.discovery.kind(api_version, kind)
-        key = self._place(resolved, namespace, reading=False), name
+        key = self._resolve_namespace(resolved, namespace, reading=False), name
         patch = plain(patch)
         self.redactor.wrote(resolved, key, patch)
         itself = (resolved, key) == (self._served.obj.kind, self._served.obj.key)
@@ -175,7 +217,8 @@ class Context(Reader):
         known = cache.store.get(key) if cache else None
         if cache and known:
             mine = itself or known.meta.labels.get(self._instance.keys.parent) == self._served.parent_label
-            # A patch that changes nothing returns somebody else's version, whose event must not be swallowed.
+            # A patch that changes nothing returns a version that someone else wrote, whose watch event must still
+            # trigger a reconcile.
             before = known.to_dict()
             send = cache.write(key, send, quiet=self._quiet and mine and merged(before, patch) != before)
         result = await send
@@ -183,17 +226,22 @@ class Context(Reader):
         if itself:
             self._generation = result.meta.generation
             if result.meta.deletion_timestamp and not self._served.seen_propagation:
-                self._served.enqueue(Trigger.of(result, Reason.DELETED))  # the watch event may be taken for our echo
+                # The cache may take the deletion for our own write, and trigger no reconcile.
+                self._served.enqueue(Trigger.of(result, Reason.DELETED))
             if assign(result, self._instance.shards) != self._served.partition.me:
                 self._served.partition.reconsider(self._served.owned.key, Trigger.of(result, Reason.MODIFIED))
-        return self.redactor.read(await edit.settle(result) if edit else result)
+        return self.redactor.read(await edit.record_result(result) if edit else result)
 
     async def delete(
         self, api_version: str, kind: str, name: str, namespace: str | None = None, *, subresource: str | None = None
     ) -> None:
-        """Delete any object in scope, or a pod by "eviction". One that is gone already is no error."""
+        """Delete any object in the shard's scope. It is not an error if the object does not exist.
+
+        With `subresource="eviction"` a Pod is evicted, which raises an `ApiError` with status 429 if a
+        PodDisruptionBudget forbids it.
+        """
         resolved = await self._client.discovery.kind(api_version, kind)
-        key = self._place(resolved, namespace, reading=False), name
+        key = self._resolve_namespace(resolved, namespace, reading=False), name
         if subresource is not None:
             await evict(self._client, resolved, key, self._guard, subresource)
             return
@@ -205,9 +253,10 @@ class Context(Reader):
             await self._client.delete(resolved, key, self._guard)
 
     async def set_status(self, status: "Json | BaseModel") -> None:
-        """Merge a dict, or the fields that are set in a model, into the status. None removes a field.
+        """Merge a dict, or the fields that are set in a model, into the object's status. None removes a field.
 
-        Of the status that the hook was given, or a copy of that, only what the hook has changed is written.
+        If you pass the status that the hook was given, or a copy of it, only the fields that you changed are written.
+        Nothing is sent if nothing would change.
         """
         obj = self._served.obj
         stored = obj.status
@@ -224,7 +273,11 @@ class Context(Reader):
         self.status_edits.record_written(patch)
 
     async def set_condition(self, type: str, status: bool | str | None, reason: str, message: str = "") -> None:
-        """Set one condition and keep the others. `status` is True, False, or None for Unknown."""
+        """Set one condition in the object's status, and keep the others. Nothing is sent if nothing would change.
+
+        `status` is True, False, or None for Unknown, and `reason` is one CamelCase word. `observedGeneration` and
+        `lastTransitionTime` are set for you.
+        """
         text = "Unknown" if status is None else str(status)
         if text not in ("True", "False", "Unknown"):
             raise BadInput(f"The condition {type} cannot have the status {status!r}. Give True, False or None.")
@@ -233,7 +286,7 @@ class Context(Reader):
         await self._write_conditions(partial(self._with_condition, type, text, reason, message), {})
 
     async def event(self, reason: str, message: str, *, warning: bool = False) -> None:
-        """Record an Event on the object. A repeat raises the count of the first."""
+        """Record a Normal or a Warning Event on the object. Repeating an Event raises its count."""
         await self._instance.recorder.record(self._served.obj, reason, message, warning=warning, guard=self._guard)
 
     @property
@@ -250,7 +303,7 @@ class Context(Reader):
         manifest = manifest_of(given, self._served.primary.resource.owns)
         metadata = manifest["metadata"]
         kind = await self._client.discovery.kind(manifest["apiVersion"], manifest["kind"])
-        namespace = self._place(kind, metadata.get("namespace"), reading=False)
+        namespace = self._resolve_namespace(kind, metadata.get("namespace"), reading=False)
         key = namespace, metadata["name"]
         self.wanted.add(child := (kind.group_kind, key))
         served = self._served
@@ -279,9 +332,9 @@ class Context(Reader):
         return before if up_to_date else after
 
     async def _write_conditions(self, change: Callable[[StoredObject, list[Json]], list[Json]], status: Json) -> None:
-        """`change` makes the new list from the stored one. `status` is merged in by the same write."""
+        """Write the conditions that `change` computes from the stored ones, and merge `status` in the same write."""
         obj = self._served.obj
-        for attempts_left in reversed(range(_CONFLICTS)):
+        for attempts_left in reversed(range(_MAX_ATTEMPTS)):
             before = conditions_of(obj.to_dict())
             after = change(obj, before)
             if after == before:
@@ -289,7 +342,8 @@ class Context(Reader):
                     await self._write_status(obj, status, {})
                 return
             try:
-                # A merge patch replaces the whole list, so it must be made from the list that is there.
+                # A merge patch replaces the whole list, so the write must fail if the list has changed since it was
+                # read.
                 unchanged = {"resourceVersion": obj.meta.resource_version}
                 await self._write_status(obj, status | {"conditions": after}, unchanged)
                 return

@@ -1,4 +1,4 @@
-"""The CustomResourceDefinition of a primary kind."""
+"""Generate the CustomResourceDefinition of a primary kind from its declaration."""
 
 import re
 
@@ -42,7 +42,7 @@ def crd_of(resource: Declaration) -> Json:
     root = _root(resource)
     entry: Json = {"name": version, "served": True, "storage": True, "subresources": {"status": {}}}
     if columns := [_column(root, column, kind) for column in options.printer_columns]:
-        # kubectl shows the age by itself only where a CRD has no columns.
+        # kubectl adds an Age column only if the CRD has no columns of its own.
         has_age = any(column["name"].lower() == "age" for column in columns)
         entry["additionalPrinterColumns"] = columns if has_age else [*columns, _AGE]
     if options.selectable_fields:
@@ -71,7 +71,7 @@ def plural_of(kind: str) -> str:
 
 
 def check_paths(resource: Declaration) -> None:
-    """Refuse a path in the declaration that names no field of its models."""
+    """Raise `BadInput` if a field path in the declaration names no field of its models."""
     root = _root(resource, checked=False)
     for path in resource.wake_on:
         _at(root, f".{path}", f"wake_on on {resource.kind}")
@@ -90,14 +90,14 @@ def _names(kind: str, plural: str, options: CrdOptions) -> Json:
 
 def _root(resource: Declaration, *, checked: bool = True) -> Json:
     spec, status = (_part(codec, checked) for codec in (resource.spec, resource.status))
-    status.pop("required", None)  # a condition may be written before anything else
+    status.pop("required", None)  # a condition may be written before any other field of the status
     if "additionalProperties" in status:
         status = _part(None, checked)
     status["properties"] = status.get("properties", {}) | {"conditions": _CONDITIONS}
     if resource.crd.rules:
         spec[RULES] = [*spec.get(RULES, ()), *resource.crd.rules]
     root: Json = {"type": "object"}
-    if "required" in spec or RULES in spec:  # the API server applies no rule to a spec that is left out
+    if "required" in spec or RULES in spec:  # the API server would not validate a missing spec
         root["required"] = ["spec"]
     else:
         spec = {"type": "object", "default": {}} | spec
@@ -113,7 +113,7 @@ def _part(codec: Codec | None, checked: bool) -> Json:
 
 
 def _at(root: Json, path: str, what: str) -> Json:
-    """The schema at a JSONPath, or an empty one where the models do not say."""
+    """The schema of the field at a JSONPath, or {} if the models do not describe it. `what` starts an error's text."""
     plain = _PLAIN_STEPS.match(path)
     if not plain or path.split(".")[1] in ("metadata", "kind", "apiVersion"):
         return {}

@@ -1,4 +1,4 @@
-"""What a CRD says and a model cannot, as `Operator.resource` takes it."""
+"""The arguments of `Operator.resource` that describe the parts of a CRD which a model cannot."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -26,7 +26,7 @@ class CrdOptions:
     printer_columns: tuple[Json, ...] = ()  # as in a CRD, but the type may be missing
     selectable_fields: tuple[str, ...] = ()  # JSONPaths
     rules: tuple[Json, ...] = ()
-    scale: tuple[str, ...] = ()  # JSONPaths: the wanted replicas, the actual ones, and perhaps a selector
+    scale: tuple[str, ...] = ()  # JSONPaths of the desired replicas, the actual replicas, and optionally a selector
 
     @classmethod
     def parse(
@@ -45,7 +45,7 @@ class CrdOptions:
             if not (isinstance(name, str) and _NAME.fullmatch(name)):
                 raise BadInput(f"{name!r} cannot be a name for {kind}. Use lower-case letters, digits and hyphens.")
         if scope not in (None, "Namespaced", "Cluster"):
-            raise BadInput(f"scope={scope!r} on {kind} means nothing. Give 'Namespaced' or 'Cluster'.")
+            raise BadInput(f"scope={scope!r} on {kind} is not valid. Give 'Namespaced' or 'Cluster'.")
         selectable = tuple(dict.fromkeys(map(_json_path, listed(f"selectable_fields on {kind}", selectable_fields))))
         if len(selectable) > _MAX_SELECTABLE:
             raise BadInput(f"{kind} has {len(selectable)} selectable_fields. Keep {_MAX_SELECTABLE} at most.")

@@ -1,4 +1,4 @@
-"""What an operator's author says of a primary kind, as plain values."""
+"""What an operator's author declares about a primary kind, as plain values."""
 
 import math
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -17,7 +17,10 @@ if TYPE_CHECKING:  # pydantic is slow to import
 
 @dataclass(frozen=True)
 class Requeue:
-    """Return it from `reconcile` or `finalize` to run again after so many seconds, or sooner on a change."""
+    """Return this from `reconcile`, `finalize`, a timer or a daemon to run it again `after` so many seconds.
+
+    `reconcile` and `finalize` run sooner if the object changes. A deletion waits while `finalize` returns it.
+    """
 
     after: float = 0
 
@@ -28,13 +31,19 @@ class Requeue:
 
 @dataclass(frozen=True)
 class Watch:
-    """An entry of `reads` or `owns` that watches only some objects of its kind, or names its subresources."""
+    """An entry of `reads` or `owns`, for when an (apiVersion, kind) pair does not say enough.
+
+    Attributes:
+        labels: A label selector, as a string or a dict. Only objects that match are watched.
+        fields: A field selector, such as "metadata.name=settings". Only objects that match are watched.
+        subresources: The subresources that hooks use, such as ["scale"], so that `shardctl rbac` grants them.
+    """
 
     api_version: str
     kind: str
     labels: str | Mapping[str, Any] | None = field(default=None, kw_only=True)
     fields: str | None = field(default=None, kw_only=True)
-    subresources: Sequence[str] = field(default=(), kw_only=True)  # those that hooks use, for `shardctl rbac`
+    subresources: Sequence[str] = field(default=(), kw_only=True)
 
     def __post_init__(self) -> None:
         check_kind(self.api_version, self.kind)
@@ -45,7 +54,7 @@ class Watch:
 
 
 HookName = Literal["reconcile", "finalize", "handover", "validate"]
-WatchIf = Callable[[str, str, bool], bool]  # apiVersion, kind, and whether it is namespaced
+WatchIf = Callable[[str, str, bool], bool]  # takes an apiVersion, a kind, and whether the kind is namespaced
 AnyHook = Callable[..., Awaitable[Requeue | None]]
 
 
@@ -70,13 +79,13 @@ class Declaration:
     resync: float | None
     timeout: float
     previous_finalizers: tuple[str, ...]
-    owns_any: bool = False  # the kinds of children are found at run time, and `owns` only names those foreseen
+    owns_any: bool = False  # children may be of any kind, and `owns` names only the expected kinds
     watch_if: WatchIf | None = None
     spec: "Codec | None" = None
     status: "Codec | None" = None
     wake_on: tuple[str, ...] = ()  # paths such as "status.phase"
     crd: CrdOptions = field(default_factory=CrdOptions)
-    sdk_ownership: bool = False  # what a program behind the proxy makes is deleted only as by the Operator SDK
+    sdk_ownership: bool = False  # delete only those children of a program that the Operator SDK would delete
     hooks: dict[HookName, AnyHook] = field(default_factory=dict)
     timers: list[Timer] = field(default_factory=list)
     daemons: dict[str, AnyHook] = field(default_factory=dict)
@@ -91,7 +100,7 @@ class Declaration:
 
     @property
     def describes_crd(self) -> bool:
-        """Whether the declaration says enough for a CRD. If not, the CRD may well be someone else's."""
+        """Whether the declaration has a model or a CRD option. If not, the CRD is probably written elsewhere."""
         return bool(self.spec or self.status or self.crd != CrdOptions())
 
 

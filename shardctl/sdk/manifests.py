@@ -1,4 +1,4 @@
-"""A manifest or a status that is a model, or has models in it, as plain values."""
+"""Convert manifests and patches, which may be models or contain models, to plain values."""
 
 import re
 from collections.abc import Iterable
@@ -20,11 +20,14 @@ def plain(value: Any) -> Any:
     try:
         return msgspec.to_builtins(value, enc_hook=_dump, builtin_types=_LEFT_AS_THEY_ARE)
     except (TypeError, RecursionError):
-        return value  # sending it says what is wrong
+        return value  # the client raises a clearer error when it encodes the value
 
 
 def manifest_of(given: Any, owns: Iterable[Watch], *, named: bool = True) -> Json:
-    """A `kubernetes` model may leave out its apiVersion and kind, if it is of a kind under `owns`."""
+    """Check a manifest and return it as a dict. With `named=False`, a `generateName` will do for a name.
+
+    A model from the `kubernetes` package may leave out its apiVersion and kind, if that kind is under `owns`.
+    """
     manifest = plain(given)
     metadata = manifest.get("metadata") if isinstance(manifest, dict) else None
     if not isinstance(metadata, dict) or not (metadata.get("name") or (not named and metadata.get("generateName"))):
@@ -48,9 +51,9 @@ def manifest_of(given: Any, owns: Iterable[Watch], *, named: bool = True) -> Jso
 def _dump(value: Any) -> Any:
     if not hasattr(value, "model_dump"):
         raise TypeError
-    if hasattr(value, "attribute_map"):  # the `kubernetes` package's
+    if hasattr(value, "attribute_map"):  # a model from the `kubernetes` package
         return value.model_dump(mode="json", by_alias=True, exclude_none=True)
-    from shardctl.sdk.schema.codec import codec_of  # only an author who uses pydantic pays for it
+    from shardctl.sdk.schema.codec import codec_of  # imported late, as pydantic is slow to import
 
     model: type = type(value)
     return codec_of(model, "manifest").dump(value)

@@ -1,4 +1,4 @@
-"""What an operator's author declares."""
+"""`Operator`, on which an author declares the primary kinds and the hooks of the whole process."""
 
 import inspect
 import re
@@ -20,8 +20,8 @@ if TYPE_CHECKING:  # declaring an operator needs neither the client nor pydantic
     from shardctl.sdk.resource import Object
     from shardctl.sdk.schema.codec import Codec
 
-# A handover waits for the running hook, so one that hangs must end some time. Five minutes is what Helm allows a
-# release, and ten times the limit on one API request.
+# A handover waits for the running hook, so a hook that hangs must be cancelled eventually. Five minutes is Helm's
+# default timeout, and ten times the timeout of one API request.
 DEFAULT_TIMEOUT = 300.0
 _FIELD_PATH = re.compile(r"\.?(status|spec|metadata)(\.[\w-]+)*")
 
@@ -57,7 +57,11 @@ class _Options(TypedDict, total=False):
 
 
 class Operator:
-    """A named program that reconciles some kinds. `shardctl run` serves one shard of it."""
+    """A Kubernetes operator: the kinds that it reconciles, and their hooks. `shardctl run` serves one shard of it.
+
+    `name` must be a DNS label. It is part of the keys of the operator's labels, and of the names of its Shards and
+    Leases.
+    """
 
     def __init__(self, name: str) -> None:
         self.name = check_name("operator", name)
@@ -113,12 +117,43 @@ class Operator:
         rules: Rules = (),
         scale: Iterable[str] = (),
     ) -> Resource[Any]:
-        """Declare a primary kind. With `spec`, its hooks get an `Object`. From `plural` on, it is for the CRD."""
+        """Declare a kind that this operator reconciles, and return the `Resource` on which to register its hooks.
+
+        The arguments from `plural` on describe the CRD that `shardctl crd` generates.
+
+        Args:
+            api_version: The group and version, such as "example.com/v1".
+            kind: The kind, such as "Cache".
+            spec: A pydantic model of the spec. With it, hooks get an `Object` instead of a dict, and an object whose
+                spec is invalid is not reconciled.
+            status: A pydantic model of the status. Give each field a default.
+            selector: A label selector, as a string or a dict, that objects of this kind must match.
+            owns: The kinds of children, each an (apiVersion, kind) pair or a `Watch`. A change to a child triggers a
+                reconcile of its parent.
+            reads: Other kinds to watch. A change triggers a reconcile of the objects whose `reconcile` has read it.
+            singleton: Reconcile only the oldest object in each "namespace", or in the "cluster".
+            required_name: The only name that an object may have.
+            resync: Seconds between reconciles when nothing changes. By default there are none.
+            timeout: Seconds after which a hook or a timer is cancelled and retried.
+            previous_finalizers: The finalizers of an earlier operator, which this one replaces with its own.
+            owns_any: Allow children of any kind. `ctx.proxy()` needs this.
+            watch_if: With `owns_any`, a function of (apiVersion, kind, namespaced) that says whether to watch a kind.
+            sdk_ownership: Of the children that a program creates, delete with the parent only those that the Operator
+                SDK would delete.
+            wake_on: Field paths, such as "status.phase", at which a change also triggers a reconcile.
+            plural: The plural name. By default it is derived from the kind.
+            scope: "Namespaced", which is the default, or "Cluster".
+            short_names: Short names for kubectl.
+            printer_columns: Columns for `kubectl get`, such as {"Size": "status.size"}, or a list as in a CRD.
+            selectable_fields: Paths that field selectors may use, such as ["spec.region"].
+            rules: CEL rules on the spec, such as {"self.min <= self.max": "min is above max"}, or a list as in a CRD.
+            scale: Paths for the scale subresource: ["spec.replicas", "status.replicas"], and optionally a selector's.
+        """
         check_kind(api_version, kind)
         if any(other.group_kind == GroupKind.of(api_version, kind) for other in self.resources):
             raise BadInput(f"The operator {self.name} declares {kind} twice. Keep one call to resource() for it.")
         if singleton not in (None, "namespace", "cluster"):
-            raise BadInput(f"singleton={singleton!r} on {kind} means nothing. Give 'namespace' or 'cluster'.")
+            raise BadInput(f"singleton={singleton!r} on {kind} is not valid. Give 'namespace' or 'cluster'.")
         if isinstance(previous_finalizers, str):
             raise BadInput(f"previous_finalizers on {kind} takes a list. Write [{previous_finalizers!r}].")
         if watch_if and not owns_any:
@@ -153,7 +188,11 @@ class Operator:
         return resource
 
     def lifespan(self, hook: _L) -> _L:
-        """Register an async generator that runs around the process's life. What it yields is `ctx.state`."""
+        """Register `async def hook(reader)`, a generator that yields once, to set up and clean up the process.
+
+        The code before the `yield` runs at the start, on a standby instance too, and the code after it runs at the end.
+        The value that it yields is `ctx.state` in every hook.
+        """
         yields = inspect.isasyncgenfunction(hook)
         if not yields:
             raise BadInput("The lifespan hook must be an `async def` that yields once, with no other decorator.")
@@ -164,7 +203,10 @@ class Operator:
         return hook
 
     def preflight(self, hook: _P) -> _P:
-        """Register a function that raises if this machine cannot serve. It runs before anything is written."""
+        """Register a plain function with no arguments, which raises if this machine cannot run the operator.
+
+        It runs at the start, before anything is written to the cluster.
+        """
         if inspect.iscoroutinefunction(hook):
             raise BadInput("A preflight hook is a plain function. Declare it with `def`, not `async def`.")
         check_arguments(hook, "The preflight hook")
@@ -192,7 +234,7 @@ def _watches(argument: str, entries: Iterable[tuple[str, str] | Watch]) -> tuple
 def _codec(part: str, kind: str, model: object) -> "Codec | None":
     if model is None:
         return None
-    from pydantic import BaseModel  # only an author who uses it pays for its import
+    from pydantic import BaseModel  # imported late, as pydantic is slow to import
 
     from shardctl.sdk.schema.codec import codec_of
 
@@ -200,7 +242,7 @@ def _codec(part: str, kind: str, model: object) -> "Codec | None":
         raise BadInput(f"{part}= on {kind} takes the class, not an instance. Write {part}={type(model).__name__}.")
     name = getattr(model, "__name__", repr(model))
     if not (isinstance(model, type) and issubclass(model, BaseModel)) or model is BaseModel:
-        raise BadInput(f"{part}={name} on {kind} is no model. Give a class that derives from pydantic.BaseModel.")
+        raise BadInput(f"{part}={name} on {kind} is not a model. Give a class that derives from pydantic.BaseModel.")
     codec = codec_of(model, part)
     if codec.shape.type != "object":
         raise BadInput(f"{part}={name} on {kind} is not a map, as a {part} must be. Give a model with fields.")

@@ -1,4 +1,4 @@
-"""A primary kind, once discovery has said what its declaration means in this cluster."""
+"""A primary kind's declaration, with its kinds resolved through the cluster's API discovery."""
 
 from dataclasses import dataclass
 
@@ -35,7 +35,7 @@ class PrimaryKind(ParentKind):
                 child = await query(watch)
                 owns[child.kind] = child
             except UnknownKind:
-                if not resource.owns_any:  # what a chart might make need not exist in this cluster
+                if not resource.owns_any:  # a chart may name optional kinds that this cluster lacks
                     raise
         return cls(
             kind,
@@ -52,7 +52,7 @@ class PrimaryKind(ParentKind):
 
     @property
     def has_rules(self) -> bool:
-        """Whether an object must be accepted before it is reconciled."""
+        """Whether an object must be validated, and get the condition Accepted, before it is reconciled."""
         return self.resource.spec is not None or self.has_rules_beyond_spec
 
     @property
@@ -60,7 +60,7 @@ class PrimaryKind(ParentKind):
         return bool("validate" in self.resource.hooks or self.resource.required_name or self.resource.singleton)
 
     def halted(self, obj: StoredObject) -> bool:
-        """Whether it is paused or being deleted, so that no daemon may run for it."""
+        """Whether the object is paused or being deleted, so that no daemon may run for it."""
         return bool(obj.meta.deletion_timestamp) or is_paused(obj)
 
     def triggers_reconcile(self, old: StoredObject, new: StoredObject) -> bool:
@@ -69,7 +69,7 @@ class PrimaryKind(ParentKind):
         return any(old.field(path) != new.field(path) for path in self.resource.wake_on)
 
     def edited(self, old: StoredObject, new: StoredObject) -> bool:
-        """Whether a change is more than status, finalizers and shardctl's own annotations."""
+        """Whether anything has changed other than the status, the finalizers and shardctl's own annotations."""
         before, after = old.meta, new.meta
         if before.labels != after.labels or before.deletion_timestamp != after.deletion_timestamp:
             return True

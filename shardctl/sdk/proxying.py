@@ -1,4 +1,7 @@
-"""`ctx.proxy()`: an API server on loopback for one run of a program that a hook starts."""
+"""`ctx.proxy()`: an API server on loopback for one run of a program that a hook starts.
+
+It forwards the program's requests only while the Lease is held, and only within the shard's scope.
+"""
 
 import contextlib
 import secrets
@@ -30,35 +33,44 @@ from shardctl.proxy.tunnels import tunnel
 from shardctl.sdk.redaction import SecretRedactor
 
 
-class Place(Protocol):
+class NamespaceResolver(Protocol):
     def __call__(self, kind: Kind, namespace: str | None, *, reading: bool) -> str: ...
 
 
 class Proxy:
-    """What a program needs to call the API server. It stops working when the block of `ctx.proxy()` ends."""
+    """What a program needs to call the API server. It stops working when the `ctx.proxy()` block ends.
+
+    Attributes:
+        kubeconfig: The path to give the program as KUBECONFIG. The file is deleted when the block ends.
+        stamps: The tracking labels that the object's children get.
+    """
 
     def __init__(self, kubeconfig: Path, stamps: dict[str, str], redactor: Redactor) -> None:
-        self.kubeconfig = kubeconfig  # in a private folder, which is deleted afterwards
-        self.stamps = stamps  # the tracking labels that identify a child
+        self.kubeconfig = kubeconfig
+        self.stamps = stamps
         self._redactor = redactor
 
     def redact(self, text: str) -> str:
-        """Withhold the token, and the values of every Secret that the program has read or written."""
+        """Return the text with secret values hidden. Use it on the program's output before you log that.
+
+        It hides the proxy's token, the `secrets` given to `ctx.proxy()`, and the values of every Secret that the
+        program has read or written.
+        """
         return self._redactor.redact(text)
 
 
 @contextlib.asynccontextmanager
 async def serve_proxy(
     children: Children,
-    place: Place,
+    resolve_namespace: NamespaceResolver,
     hook_redactor: SecretRedactor,
-    withheld: Iterable[str],
+    secret_values: Iterable[str],
     *,
     adopt: bool,
 ) -> AsyncIterator[Proxy]:
     token = secrets.token_hex(32)
-    redactor = Redactor([token, *withheld])
-    forwarder = _Forwarder(children, place, redactor, hook_redactor, adopt=adopt)
+    redactor = Redactor([token, *secret_values])
+    forwarder = _Forwarder(children, resolve_namespace, redactor, hook_redactor, adopt=adopt)
     namespace = children.served.owned.key.namespace or children.client.namespace
     with (
         hook_redactor.including(redactor),
@@ -78,14 +90,20 @@ class _Forwarder:
     """Checks each request against the Lease and the scope, hides the claim, and records Secrets for redaction."""
 
     def __init__(
-        self, children: Children, place: Place, redactor: Redactor, hook_redactor: SecretRedactor, *, adopt: bool
+        self,
+        children: Children,
+        resolve_namespace: NamespaceResolver,
+        redactor: Redactor,
+        hook_redactor: SecretRedactor,
+        *,
+        adopt: bool,
     ) -> None:
         self._instance = children.instance
         self._client = children.client
         self._guard = children.guard
         self._served = children.served
         self._log = children.log.bind(object=str(children.served.owned.key))
-        self._place = place
+        self._resolve_namespace = resolve_namespace
         self._redactor = redactor
         self._hook_redactor = hook_redactor
         self._child_forwarder = ChildForwarder(children, self._send, adopt=adopt)
@@ -101,7 +119,8 @@ class _Forwarder:
             if error.status == 403 and not isinstance(error, ImpersonationRefused):
                 self._hook_redactor.forbidden = error
             raise
-        if response.status == 403:  # a watch or a tunnel, whose response has gone to the program unread
+        # A watch or a tunnel, whose response was streamed to the program without being parsed.
+        if response.status == 403:
             self._hook_redactor.forbidden = refusal(info.request, 403, b"forbidden")
         return response
 
@@ -159,19 +178,20 @@ class _Forwarder:
     def _read_only_error(self, kind: Kind, route: Route) -> OutOfScope:
         instance = self._instance
         return OutOfScope(
-            f"Cannot do that to {kind.name} in namespace {route.namespace}: the shard {instance.shard_name} covers "
-            f"{instance.namespaces()}. In the operator's namespace a run can only read objects, and none of a primary "
-            "kind. Add the namespace to the Shard."
+            f"Cannot access {kind.name} in namespace {route.namespace}: the shard {instance.shard_name} covers "
+            f"{instance.namespaces()}. In the operator's namespace a program can only read objects, and none of a "
+            "primary kind. Add the namespace to the Shard."
         )
 
     def _check_scope(self, kind: Kind, route: Route, *, reading: bool) -> None:
         instance = self._instance
         scope = instance.namespaces()
         if kind.namespaced and route.namespace:
-            self._place(kind, route.namespace, reading=reading)
+            self._resolve_namespace(kind, route.namespace, reading=reading)
         elif kind.namespaced and scope != EVERYWHERE:
             raise OutOfScope(
-                f"Cannot reach {kind.name} in all namespaces: the shard {instance.shard_name} covers {scope}. Name one."
+                f"Cannot access {kind.name} in all namespaces: the shard {instance.shard_name} covers {scope}. "
+                "Name a namespace."
             )
         elif kind.resource == "namespaces" and route.name and route.name not in scope and not reading:
             raise OutOfScope(

@@ -1,4 +1,4 @@
-"""Reads that keep to the shard's scope."""
+"""Reads of the cluster that are limited to the shard's namespaces."""
 
 from collections.abc import Awaitable, Generator, Iterable, Mapping, Sequence
 from typing import Any
@@ -15,14 +15,22 @@ from shardctl.sdk.runtime import Runtime
 
 
 class _NothingToAwait:
-    """What `wake` returns. A reader's other methods are awaited, so `wake` may be too."""
+    """What `wake` returns, so that it may be awaited like the other methods of a `Reader`."""
 
     def __await__(self) -> Generator[None, None, None]:
         yield from ()
 
 
 class Reader:
-    """`get`, `list` and `wake`, for the lifespan's background jobs. A hook's `Context` has them too."""
+    """Reads the cluster within the shard's scope. The lifespan hook gets one, and a `Context` has the same methods.
+
+    A read in a namespace that the shard does not cover raises `OutOfScope`. Kinds under `reads` can also be read in the
+    operator's own namespace, unless they are primary kinds.
+
+    Attributes:
+        shard: The name of the shard that this instance serves.
+        home: The operator's own namespace: that of its ServiceAccount, or else of the kubeconfig's context.
+    """
 
     def __init__(self, runtime: Runtime, redactor: SecretRedactor) -> None:
         self.redactor = redactor
@@ -36,16 +44,19 @@ class Reader:
     async def get(
         self, api_version: str, kind: str, name: str, namespace: str | None = None, *, subresource: str | None = None
     ) -> Json | None:
-        """The object or one of its subresources, or None if it does not exist."""
+        """Return an object, or its `subresource`, as a dict. Return None if the object does not exist.
+
+        The object comes from a cache if one has it, and otherwise from the API server.
+        """
         resolved = await self._client.discovery.kind(api_version, kind)
-        key = self._place(resolved, namespace, reading=True), name
+        key = self._resolve_namespace(resolved, namespace, reading=True), name
         self._record_read(resolved, *key)
         if subresource is not None:
             return await self._client.subresource("get", resolved, key, check_subresource(subresource), missing_ok=True)
         for cache in self._caches(resolved):
             if (found := cache.store.get(key)) and not self._client.deletions.may_be_deleted(found):
                 return self.redactor.read(found)
-        # A filtered cache cannot prove that something is absent.
+        # The caches hold only the objects that match their selectors, so a miss does not mean that none exists.
         found = await self._client.get(resolved, key)
         return self.redactor.read(found) if found else None
 
@@ -58,9 +69,13 @@ class Reader:
         *,
         cached: bool = False,
     ) -> list[Json]:
-        """The objects in one namespace, or in all of the scope's. It is live, unless `cached` and a watch covers it."""
+        """List the objects in one namespace, or by default in all of the shard's namespaces.
+
+        `labels` is a label selector, as a string or a dict. The list comes from the API server, unless `cached` is set
+        and a watch covers the whole query.
+        """
         resolved = await self._client.discovery.kind(api_version, kind)
-        within = None if namespace is None else self._place(resolved, namespace, reading=True) or None
+        within = None if namespace is None else self._resolve_namespace(resolved, namespace, reading=True) or None
         self._record_read(resolved, within, None)
         query = Query(resolved, Selector.coerce(labels))
         namespaces = SomeNamespaces.of(within) if within else self._instance.namespaces()
@@ -70,12 +85,18 @@ class Reader:
         ]
 
     async def served_version(self, api_version: str, kind: str) -> str | None:
-        """This apiVersion if it serves the kind now, or else the best of its group. None if the kind has gone."""
+        """Return this apiVersion if the cluster serves the kind at it, or else the best version of its group that does.
+
+        Return None if the cluster does not serve the kind at all.
+        """
         found = await self._client.discovery.serving(api_version, kind)
         return found.api_version if found else None
 
     def wake(self, api_version: str, kind: str, name: str, namespace: str | None = None) -> Awaitable[None]:
-        """Have an object reconciled, if this instance serves it. Any thread may call it, and it need not be awaited."""
+        """Trigger a reconcile of a primary object. This does nothing if another instance serves the object.
+
+        It may be called from any thread, and need not be awaited.
+        """
         self._runtime.wake(api_version, kind, name, namespace or self._own_namespace())
         return _NothingToAwait()
 
@@ -90,8 +111,8 @@ class Reader:
                     return found
         return None
 
-    def _place(self, kind: Kind, namespace: str | None, *, reading: bool) -> str:
-        """The namespace that a call is about, if it is allowed there."""
+    def _resolve_namespace(self, kind: Kind, namespace: str | None, *, reading: bool) -> str:
+        """Return the namespace that a call applies to, or "" for a cluster-scoped kind. Raises `OutOfScope`."""
         if not kind.namespaced:
             return ""
         own = self._own_namespace()
@@ -104,7 +125,7 @@ class Reader:
             return namespace
         remedy = "Add the namespace to the Shard."
         if namespace == self.home:
-            remedy = "In the home namespace only the kinds under `reads` can be read, and nothing can be written."
+            remedy = "In the operator's namespace only the kinds under `reads` can be read, and nothing written."
         raise OutOfScope(
             f"Cannot {'read' if reading else 'write'} {kind.name} in namespace {namespace}: "
             f"the shard {self.shard} covers {scope}. {remedy}"
@@ -117,4 +138,4 @@ class Reader:
         return self._reads.of(kind)
 
     def _record_read(self, kind: Kind, namespace: str | None, name: str | None) -> None:
-        """A background job has no object to enqueue when what it has read changes."""
+        """A `Context` records its reads, so that a change triggers a reconcile. A plain `Reader` has no object."""

@@ -12,21 +12,22 @@ from shardctl.model.objects import Json, Key, Kind, StoredObject
 from shardctl.proxy.redaction import HashedValues, Redactor, Span, forms_of, spans_of, values_in, withhold
 
 _MAX_CAUSES = 10
-# A hook may keep a Secret's value for a later run, so the process remembers some. Each adds to the cost of a failure.
+# A hook may keep a Secret's value for a later run, so the process remembers recent Secrets. The limits are low because
+# each one makes redacting an error slower.
 _KEPT_NAMESPACES, _KEPT_IN_EACH, _KEPT_BYTES = 256, 32, 16_384
-_WHOLE_SECRETS = 1024  # that a lasting redactor keeps. It keeps hashes of the others
-_ENDED_PROGRAMS = 4  # likewise
+_WHOLE_SECRETS = 1024  # how many Secrets a long-lived redactor keeps whole. Of older ones it keeps hashes
+_ENDED_PROGRAMS = 4  # how many finished programs' secret values are kept whole. Of older ones, hashes are kept
 
 
 class _KeptSecrets:
-    """The Secrets that earlier runs have read. Past a limit, the one that was read longest ago is dropped."""
+    """The Secrets that earlier hook runs have read. At a limit, the one that was read longest ago is dropped."""
 
     def __init__(self) -> None:
         self._shared: FIFOCache[Key, bytes] = FIFOCache(_KEPT_IN_EACH)
         self._by_namespace: FIFOCache[str, FIFOCache[Key, bytes]] = FIFOCache(_KEPT_NAMESPACES)
 
     def add(self, secret: StoredObject, namespace: str) -> None:
-        """With no `namespace`, the hooks of any object may have its value."""
+        """Remember a Secret for the hooks of objects in `namespace`, or of all objects if that is ""."""
         kept = self._shared
         if namespace:
             kept = self._by_namespace.pop(namespace) if namespace in self._by_namespace else FIFOCache(_KEPT_IN_EACH)
@@ -40,40 +41,44 @@ class _KeptSecrets:
 
 
 class SecretRedactor:
-    """The last version of each Secret is kept whole, and decoded only to word a failure. Earlier ones are hashed."""
+    """Removes the values of Secrets from an error's text. Each hook run has one, and so has the process.
+
+    The latest version of each Secret is kept whole, and is decoded only when there is text to redact. The values of
+    earlier versions are kept as hashes.
+    """
 
     def __init__(self, process: "SecretRedactor | None" = None) -> None:
-        self.lasting = process is None  # it is the process's or a daemon's, and may see any number of Secrets
-        self.work = ""  # what has failed, as the start of a sentence
+        self.lasting = process is None  # true for the process and for a daemon, which may see any number of Secrets
+        self.work = ""  # what is running, as the start of a sentence, such as "The reconcile hook"
         self.forbidden: ApiError | None = None  # the last 403 of a program behind the proxy
-        self._running: list[Redactor] = []  # of those programs
+        self._running: list[Redactor] = []  # the redactors of the programs that are running behind the proxy
         self._ended: list[Redactor] = []
-        self._process = process  # has seen what the lifespan has read
-        self._secrets: dict[Hashable, bytes] = {}  # the one that was seen longest ago comes first
+        self._process = process  # knows the Secrets that the lifespan hook has read
+        self._secrets: dict[Hashable, bytes] = {}  # ordered from the least to the most recently seen
         self._earlier = HashedValues()
-        self._namespace: str | None = None  # of the hook's own object, which is the first that it is shown
+        self._namespace: str | None = None  # the namespace of the hook's own object, which `read` is given first
         self._kept: _KeptSecrets = process._kept if process else _KeptSecrets()
 
     def read(self, obj: StoredObject) -> Json:
-        """Return the object for a hook."""
+        """Return the object as a dict for a hook, and remember it if it is a Secret."""
         if self._namespace is None:
             self._namespace = obj.meta.namespace
         if obj.kind.resource == "secrets":
             if self._process and len(obj.raw) <= _KEPT_BYTES:
-                # One from outside the object's namespace may be shared by all objects.
+                # A Secret from another namespace may be used by the hooks of any object.
                 self._kept.add(obj, self._namespace if obj.meta.namespace == self._namespace else "")
-            self._saw(obj.key, obj.raw)
+            self._remember(obj.key, obj.raw)
         return obj.to_dict()
 
     def wrote(self, kind: Kind, key: Key, body: object) -> None:
-        """`body` is a manifest or a patch, which need not be valid."""
+        """Remember a write to a Secret. `body` is a manifest or a patch, and need not be valid."""
         if kind.resource == "secrets":
             with contextlib.suppress(TypeError, ValueError, RecursionError):
-                self._saw(("written", key), msgspec.json.encode(body))
+                self._remember(("written", key), msgspec.json.encode(body))
 
     @contextlib.contextmanager
     def including(self, redactor: Redactor) -> Iterator[None]:
-        """Withhold what a program's redactor learns in the block. A daemon may run a program again and again."""
+        """Also redact the values that a program's redactor learns, during the block and after it."""
         self._running.append(redactor)
         try:
             yield
@@ -87,17 +92,17 @@ class SecretRedactor:
         return withhold(text, self._spans(text))
 
     def describe(self, error: BaseException) -> str:
-        """The failure, in words that are fit for an Event on the object."""
+        """Describe a failure for an Event on the object, with the values of Secrets removed."""
         text, name = self.redact(error_text(error)).encode(errors="backslashreplace").decode(), type(error).__name__
         if not isinstance(error, ShardctlError | PermanentError) and text != name:
             text = f"{name}: {text}"
-        if self.work and text.startswith(self.work):  # as when it has timed out
+        if self.work and text.startswith(self.work):  # the error already names the hook, as a timeout does
             return text
         retry = ", and is not retried until the object changes" if isinstance(error, PermanentError) else ""
         return f"{self.work or 'Work on it'} failed{retry}: {text}"
 
     def refusal(self, error: BaseException) -> ApiError | None:
-        """The 403 behind a failure, if there is one."""
+        """The 403 among the error's causes, or else the last 403 of a program behind the proxy, or None."""
         cause: BaseException | None = error
         for _ in range(_MAX_CAUSES):
             if isinstance(cause, ApiError) and cause.status == 403:
@@ -105,7 +110,7 @@ class SecretRedactor:
             cause = cause and cause.__cause__
         return self.forbidden
 
-    def _saw(self, key: Hashable, body: bytes) -> None:
+    def _remember(self, key: Hashable, body: bytes) -> None:
         if (earlier := self._secrets.pop(key, body)) != body:
             self._earlier.add(set(values_in(earlier)).difference(values_in(body)))
         self._secrets[key] = body

@@ -1,4 +1,4 @@
-"""A primary kind, as its author registers hooks on it, and the typed object that those hooks may be given."""
+"""`Resource`, on which an author registers the hooks of a primary kind, and `Object`, which typed hooks are given."""
 
 import inspect
 from collections.abc import Awaitable, Callable, Collection
@@ -14,7 +14,7 @@ from shardctl.sdk.declaration import AnyHook, Declaration, HookName, Requeue, Ti
 if TYPE_CHECKING:  # declaring an operator needs no client, which is slow to import
     from shardctl.sdk.context import Context
 
-ObjT = TypeVar("ObjT")  # what its hooks get: a dict, or an `Object`
+ObjT = TypeVar("ObjT")  # the first argument of a resource's hooks: a dict, or an `Object`
 _R = TypeVar("_R", bound=Awaitable[Requeue | None])
 Hook = Callable[[ObjT, "Context"], _R]
 SpecT = TypeVar("SpecT", covariant=True)
@@ -22,26 +22,49 @@ StatusT = TypeVar("StatusT", covariant=True, default=Json)
 
 
 class Resource(Declaration, Generic[ObjT]):
-    """A primary kind and its hooks. `Operator.resource` makes one."""
+    """A primary kind, as `Operator.resource` returns it. Its methods are decorators that register hooks.
+
+    Each hook is `async def hook(obj, ctx)`. `obj` is a dict, or an `Object` if the kind has a `spec` model, and `ctx`
+    is a `Context`. Except for daemons, no two hooks run at once for one object.
+    """
 
     def reconcile(self, hook: Hook[ObjT, _R]) -> Hook[ObjT, _R]:
-        """Register the hook that brings the world in line with an object."""
+        """Register the hook that makes the cluster match an object. Every resource needs one.
+
+        It runs when this instance gains the object, and when the object's spec, labels, annotations or children change,
+        or something under `reads` that the hook has read. It may return `Requeue` to run again later. An error is
+        retried with backoff, except a `PermanentError`, which waits for the next change.
+        """
         return self._register("reconcile", hook)
 
     def finalize(self, hook: Hook[ObjT, _R]) -> Hook[ObjT, _R]:
-        """Register the hook that cleans up when an object is deleted."""
+        """Register the hook that cleans up when an object is deleted. It never runs on a move.
+
+        Objects get a finalizer, which is removed once the hook returns None. It is retried like `reconcile`.
+        """
         return self._register("finalize", hook)
 
     def handover(self, hook: Hook[ObjT, _R]) -> Hook[ObjT, _R]:
-        """Register the hook that closes what is held in memory when a living object leaves this instance."""
+        """Register the hook that releases in-memory state when an object leaves this instance without being deleted.
+
+        It runs on a move, a shutdown or a lost Lease, if the object was reconciled here. Its errors block nothing, and
+        its writes fail if the object has already been lost.
+        """
         return self._register("handover", hook)
 
     def validate(self, hook: Hook[ObjT, _R]) -> Hook[ObjT, _R]:
-        """Register the hook that raises `Invalid` for an object that must not be reconciled."""
+        """Register the hook that runs before each reconcile, and raises `Invalid` to refuse the object.
+
+        A refused object gets the condition Accepted=False and is not reconciled. Its children stay as they are.
+        """
         return self._register("validate", hook)
 
     def timer(self, every: float | None = None) -> Callable[[Hook[ObjT, _R]], Hook[ObjT, _R]]:
-        """Register a hook that runs for each object `every` so many seconds, between its other hooks."""
+        """Register a hook that runs for each object every so many seconds: `@resource.timer(every=30)`.
+
+        It first runs after the object's first reconcile on this instance, and never at the same time as another hook or
+        timer of that object. It cannot call `ctx.prune`. A resource may have several timers.
+        """
         if every is None or callable(every):
             raise BadInput(f"A timer of {self.kind} has no period. Write @….timer(every=SECONDS).")
         if isinstance(every, bool):
@@ -56,7 +79,12 @@ class Resource(Declaration, Generic[ObjT]):
         return register
 
     def daemon(self, hook: Hook[ObjT, _R] | None = None) -> Hook[ObjT, _R]:
-        """Register a hook that runs for as long as an object is served here, beside its other hooks."""
+        """Register a hook that runs for as long as this instance serves an object, alongside its other hooks.
+
+        It starts after the first successful reconcile, and its `obj` is kept up to date in place. It is restarted with
+        backoff if it fails, and cancelled when the object is moved, paused or deleted. It must let that cancellation
+        through. It cannot call `ctx.prune`. A resource may have several daemons.
+        """
         if hook is None:
             raise BadInput(f"A daemon of {self.kind} takes no options. Write @….daemon, with no brackets.")
         self.daemons[_unique(self._check("daemon", hook), self.daemons)] = hook
@@ -70,7 +98,7 @@ class Resource(Declaration, Generic[ObjT]):
         return hook
 
     def _check(self, role: str, hook: AnyHook) -> str:
-        """Refuse a function that cannot be a hook, and return its name."""
+        """Raise `BadInput` if the function cannot be a hook, and otherwise return its name."""
         called = getattr(hook, "__name__", repr(hook))
         is_async = inspect.iscoroutinefunction(hook)
         if not is_async:
@@ -90,21 +118,32 @@ def check_arguments(hook: Callable[..., object], what: str, *arguments: str) -> 
 
 
 def _unique(name: str, taken: Collection[str]) -> str:
-    """A name that no other hook has, as hooks that are made in a loop share theirs."""
+    """Add a number to the name if it is taken. Hooks that are defined in a loop all have the same name."""
     return f"{name}-{len(taken) + 1}" if name in taken else name
 
 
 @dataclass(frozen=True)
 class Object(Generic[SpecT, StatusT]):
-    """A primary object, read with its resource's models."""
+    """A primary object, as the hooks of a resource with a `spec` model get it.
+
+    Attributes:
+        name: The object's name.
+        namespace: Its namespace, or "" if it is cluster-scoped.
+        uid: Its uid.
+        labels: Its labels, without shardctl's. To label a child, copy `ctx.labels` instead.
+        annotations: Its annotations.
+        spec: Its spec, as the `spec` model.
+        status: Its status, as the `status` model, or as a dict if there is no model. It is None while the stored status
+            does not fit the model, as when a required field has not been written yet.
+        raw: The whole object, as a dict.
+    """
 
     name: str
-    namespace: str  # "" if it is cluster-scoped
+    namespace: str
     uid: str
-    labels: dict[str, str]  # without shardctl's. Copy `ctx.labels`, which leaves out more
+    labels: dict[str, str]
     annotations: dict[str, str] = field(repr=False)
     spec: SpecT = field(repr=False)
-    # None only while the model refuses it, as when a required field is unwritten. With `Any` for that None, a status
-    # whose fields all have defaults needs no check, and its fields are checked all the same.
+    # `Any` stands for None here, so that a type checker checks the model's fields without demanding a test for None.
     status: StatusT | Any = field(repr=False)
     raw: Json = field(repr=False)

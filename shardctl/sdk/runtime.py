@@ -27,12 +27,12 @@ class Runtime:
         self.redactor = SecretRedactor()  # knows the Secrets that the lifespan has read
         self.watchdog = Watchdog(instance.settings.timing, abort)
         self.lifespan: Any = None  # what the lifespan hook has yielded
-        self.wake_handlers: set[Callable[[ObjectKey], None]] = set()  # one for each partition that is held
+        self.wake_handlers: set[Callable[[ObjectKey], None]] = set()  # one for each partition that this instance holds
         self._kinds = {kind.group_kind: kind for kind in self.primaries}
         self._loop = asyncio.get_running_loop()
 
     def wake(self, api_version: str, kind: str, name: str, namespace: str) -> None:
-        """`reader.wake`: have an object reconciled, if a partition serves it. Any thread may call this."""
+        """Implements `Reader.wake`. Any thread may call this."""
         primary = self._kinds.get(GroupKind.of(api_version, kind))
         if primary is None:
             known = ", ".join(f"({each.api_version!r}, {each.name!r})" for each in self._kinds.values())
@@ -49,12 +49,14 @@ class Runtime:
 
 
 class Reads:
+    """The caches of the kinds under `reads`. A change in one enqueues the objects whose `reconcile` has read it."""
+
     def __init__(self, cache_group: CacheGroup, primaries: Iterable[PrimaryKind], dependents: Dependents) -> None:
         self._operator_namespace = cache_group.client.namespace
         self._dependents = dependents
         self._primary_kinds = {primary.kind.group_kind for primary in primaries}
         self._by_kind: dict[Kind, list[Cache]] = {}
-        # The resourceVersion of each write that the watch has yet to show, and the object whose hook wrote it.
+        # For each write that the watch has not shown yet: its resourceVersion, and the object whose hook sent it.
         self._writers: dict[tuple[Kind, Key], tuple[str, ServedParent]] = {}
         self.caches: list[Cache] = []
         for query in dict.fromkeys(query for primary in primaries for query in primary.reads):
@@ -70,21 +72,21 @@ class Reads:
             )
 
     def readable_in_operator_namespace(self, kind: Kind) -> bool:
-        """Whether the kind can be read in the operator's namespace, in scope or not."""
+        """Whether the kind can be read in the operator's namespace, even if the shard does not cover that namespace."""
         return kind in self._by_kind and kind.group_kind not in self._primary_kinds
 
     def of(self, kind: Kind) -> list[Cache]:
         return self._by_kind.get(kind, [])
 
     def depend(self, served: ServedObject, kind: Kind, namespace: str | None, name: str | None) -> None:
-        """Enqueue `served` when that object changes. None stands for any."""
+        """Enqueue `served` when the named object changes. A namespace or a name of None matches any."""
         if kind in self._by_kind:
             served.depend_on((kind, namespace, name))
 
     def through(
         self, kind: Kind, key: Key, send: Awaitable[StoredObject | None], writer: ServedParent
     ) -> Awaitable[StoredObject | None]:
-        """Make a write show in these caches at once, and enqueue all who have read the object but its writer."""
+        """Wrap a write, so that these caches show it at once. It enqueues the object's readers, except the writer."""
         if kind not in self._by_kind:
             return send
         send = self._remembering_writer(kind, key, send, writer)

@@ -1,4 +1,4 @@
-"""An object that hooks are serving, with all the state of that work. The state ends when the object is closed."""
+"""The state of one primary object for as long as this instance runs hooks for it."""
 
 import asyncio
 import time
@@ -21,12 +21,13 @@ from shardctl.sdk.declaration import Timer
 from shardctl.sdk.primary import PrimaryKind
 from shardctl.sdk.redaction import SecretRedactor
 
-Dependents = dict[Hashable, set["ServedObject"]]  # by what they depend on, for the whole process
+# For each thing that hooks have read, the objects to enqueue when it changes.
+Dependents = dict[Hashable, set["ServedObject"]]
 _NO_DAEMONS: Mapping[str, asyncio.Task[None]] = MappingProxyType({})
 
 
 class Job(NamedTuple):
-    """What waits in a partition's queue: a run of one of an object's timers, or with no timer a reconcile."""
+    """An entry in a partition's queue: a run of one of an object's timers, or a reconcile if `timer` is None."""
 
     served: "ServedObject"
     timer: Timer | None = None
@@ -34,41 +35,44 @@ class Job(NamedTuple):
 
 class Progress(Enum):
     UNTOUCHED = auto()
-    RECONCILED = auto()  # so the handover hook must run when the object leaves
+    RECONCILED = auto()  # a reconcile has started, so the handover hook must run when the object leaves
     FINALIZED = auto()  # the finalize hook has succeeded
     DELETED = auto()  # the last finalizer has been removed, and the watch has yet to show that
 
 
-class Straggler(NamedTuple):
-    """A thread, or a daemon that has been cancelled."""
+class _Work(NamedTuple):
+    """A thread or a cancelled daemon that has not ended yet."""
 
     ended: asyncio.Future[None]
     name: str
     since: float
     wall: datetime  # `since`, on the wall clock
-    daemon: asyncio.Task[None] | None  # the one that started the thread
+    daemon: asyncio.Task[None] | None  # the daemon that started the thread, if any
 
 
 class Unfinished:
-    """An object's threads and daemons. The collections are replaced and never changed, so empty ones are shared."""
+    """An object's threads and daemons.
 
-    __slots__ = ("_stragglers", "daemons")
+    The collections are replaced and never modified, so that all idle objects can share the same empty ones.
+    """
+
+    __slots__ = ("_work", "daemons")
 
     def __init__(self) -> None:
-        self.daemons = _NO_DAEMONS  # by name. One that has returned stays, so that it is not started again
-        self._stragglers: tuple[Straggler, ...] = ()
+        self.daemons = _NO_DAEMONS  # by name. A daemon that has returned stays here, so that it is not restarted
+        self._work: tuple[_Work, ...] = ()
 
     @property
-    def blocking(self) -> list[Straggler]:
-        """What the object's next hook and its next owner wait for. The threads of a running daemon are not among it."""
-        return [each for each in self._stragglers if not each.ended.done() and each.daemon not in self.daemons.values()]
+    def blocking(self) -> list[_Work]:
+        """The work that the object's next hook and next owner wait for. It excludes the threads of running daemons."""
+        return [each for each in self._work if not each.ended.done() and each.daemon not in self.daemons.values()]
 
     def add(self, ended: asyncio.Future[None], name: str, daemon: asyncio.Task[None] | None = None) -> None:
-        self._stragglers += (Straggler(ended, name, time.monotonic(), datetime.now(UTC), daemon),)
+        self._work += (_Work(ended, name, time.monotonic(), datetime.now(UTC), daemon),)
         ended.add_done_callback(self._remove)
 
     def threads_of(self, daemon: asyncio.Task[None]) -> list[asyncio.Future[None]]:
-        return [each.ended for each in self._stragglers if each.daemon is daemon and not each.ended.done()]
+        return [each.ended for each in self._work if each.daemon is daemon and not each.ended.done()]
 
     def cancel_daemons(self) -> None:
         for name, task in self.daemons.items():
@@ -82,7 +86,7 @@ class Unfinished:
             await asyncio.wait([each.ended for each in blocking])
 
     def _remove(self, ended: object) -> None:
-        self._stragglers = tuple(each for each in self._stragglers if each.ended is not ended)
+        self._work = tuple(each for each in self._work if each.ended is not ended)
 
 
 @dataclass(slots=True, eq=False)
@@ -91,23 +95,25 @@ class ServedObject(ServedParent):
     watches: ChildWatches = field(kw_only=True)
     queue: Queue[Job, Trigger] = field(kw_only=True)
     dependents: Dependents = field(kw_only=True)
-    closed: bool = False  # the object has left, so nothing more may start
+    closed: bool = False  # the object has left this instance, so no more work may start
     progress: Progress = Progress.UNTOUCHED
     running: asyncio.Task[None] | None = None  # the task of the job that is under way
-    # The jobs that came up while it was busy, by their timers. They run in order, so that a timer and reconcile cannot
-    # starve each other. The first is in the queue again, unless a job is running or the object is parked.
+    # The jobs that became ready while the object was busy, by timer, with None for a reconcile. They run in order, so
+    # that timers and reconciles cannot starve each other. The first is also in the queue, unless a job is running or
+    # the object is waiting for its threads or writes to end.
     waiting: dict[Timer | None, Trigger] = field(default_factory=dict)
-    failures: int = 0  # of its reconciles, in a row
-    timers: dict[Timer, int] = field(default_factory=dict)  # those that have been started, and their failures in a row
+    failures: int = 0  # consecutive failed reconciles
+    timers: dict[Timer, int] = field(default_factory=dict)  # each started timer, and its consecutive failures
     unfinished: Unfinished = field(default_factory=Unfinished)
-    # For each run of a daemon: its task, and what updates the object that the daemon was given.
+    # For each running daemon: its task, and the function that updates the object which the daemon was given.
     daemon_updates: tuple[tuple[asyncio.Task[None], Callable[[], None]], ...] = ()
-    left_writes: tuple[asyncio.Future[Any], ...] = ()  # those that had no response when its last job ended
-    dependencies: set[Hashable] | None = None  # as of its last reconcile
-    failed_hook: SecretRedactor | None = None  # knows what the hook that has just failed has seen
+    left_writes: tuple[asyncio.Future[Any], ...] = ()  # the writes that had no response yet when the last job ended
+    dependencies: set[Hashable] | None = None  # this object's keys in `dependents`, from its last reconcile
+    failed_hook: SecretRedactor | None = None  # the redactor of the hook that has just failed
     accepted: StoredObject | None = None  # the version that was last reconciled, if a model, timer or daemon needs it
-    watch_awaited_until: float = 0.0  # a monotonic time, once a response has shown its deletion before the watch
-    recording: asyncio.Task[None] | None = None  # writes the deletion's propagation policy on the object
+    # Until when to wait for the watch to show a deletion that a response showed, in monotonic time.
+    watch_awaited_until: float = 0.0
+    recording: asyncio.Task[None] | None = None  # the task that writes the deletion's propagation policy on the object
 
     @property
     def is_accepted(self) -> bool:
@@ -117,7 +123,7 @@ class ServedObject(ServedParent):
 
     @property
     def stays(self) -> bool:
-        """Whether the object is neither leaving this instance nor about to, as its Lease is lost."""
+        """Whether the object is staying on this instance: it is not being handed over, and the Lease is still held."""
         return self.owned.phase is Phase.SERVING and self.partition.lease.good
 
     def children(self, applier: Applier = None) -> Children:
@@ -141,7 +147,7 @@ class ServedObject(ServedParent):
         self.dependencies = None
 
     def report_forbidden(self, source: str, message: str | None) -> None:
-        """Report the 403 that the source's last run has met, if any, in words that every team may read."""
+        """Report the 403 that a hook's last run got, or clear it with None. Every team can read `message`."""
         self.partition.report.set(Cause.FORBIDDEN, source, [message] if message else [], self.owned.key)
 
     def close(self) -> None:

@@ -1,8 +1,9 @@
-"""What `set_status` writes. Of a status that a hook has read, that is only what the hook has changed.
+"""Work out what `set_status` writes. Given a status that the hook has read, it writes only what the hook changed.
 
-Each status that a hook is given has string objects of its own as its keys. `{**status}`, `deepcopy` and `model_copy`
-all keep those very objects, and a literal has none of them, so their identity says which version a status came from.
-Values cannot say that: a literal may reuse one, and all small numbers are shared.
+To recognize such a status, each one that is given to a hook gets newly allocated strings as its keys. `{**status}`,
+`deepcopy` and `model_copy` all keep those same string objects, and a literal has none of them. So the identity of the
+keys tells which version of the object a status came from. The values cannot tell that, because a literal may reuse one,
+and Python shares small numbers.
 """
 
 import contextlib
@@ -20,31 +21,33 @@ from shardctl.sdk.manifests import plain
 
 @dataclass(eq=False, slots=True)
 class _Shown:
+    """A version of the status that a hook was given."""
+
     obj: StoredObject
-    tokens: Sequence[object]  # the keys that the hook was given, or the status itself if it has none
-    written: Json = field(default_factory=dict)  # by the hook since then
+    tokens: Sequence[object]  # the key objects that identify this version, or the status itself if it has none
+    written: Json = field(default_factory=dict)  # what the hook has written since it was given this version
 
     @property
     def references(self) -> int:
-        """Neither a string nor a dict takes a weak reference."""
+        """A reference count that shows whether the hook still holds this status. Strings and dicts have no weakrefs."""
         return max(map(sys.getrefcount, self.tokens))
 
 
 @dataclass(frozen=True, slots=True)
 class StatusEdit:
     patch: Json
-    conditions: Callable[[list[Json]], list[Json]] | None = None  # gives the new list for the stored one
+    conditions: Callable[[list[Json]], list[Json]] | None = None  # computes the new conditions from the stored ones
 
 
 class StatusEdits:
-    """It lasts for one run of a hook."""
+    """Tracks the statuses that one run of a hook is given, and what it writes."""
 
     def __init__(self, resource: Declaration) -> None:
         self._resource = resource
         self._shown: list[_Shown] = []
 
     def show(self, obj: StoredObject, status: object) -> None:
-        """Give the status its own keys. A daemon is shown each version, and one is kept while the daemon holds it."""
+        """Give the status new key objects, in place, and remember its version for as long as the hook holds it."""
         written = self._shown[-1].written if self._shown and self._shown[-1].obj is obj else {}
         unheld = _Shown(obj, [object()]).references
         self._shown = [each for each in self._shown if each.references > unheld]
@@ -52,7 +55,8 @@ class StatusEdits:
             rekeyed = {_unshared(key): value for key, value in fields.items()}
             fields.clear()
             fields.update(rekeyed)
-            keys = [key for key in fields if len(key) > 1]  # Python shares every shorter string
+            # Python shares all shorter strings, so they identify nothing.
+            keys = [key for key in fields if len(key) > 1]
             self._shown.append(_Shown(obj, keys or [status], written))
 
     def edit(self, status: Any, stored: Json) -> StatusEdit:
@@ -67,18 +71,18 @@ class StatusEdits:
         return StatusEdit(patch, None if old is None or new is None else partial(rebased, before=old, after=new))
 
     def record_written(self, patch: Json) -> None:
-        """The hook's later edits are measured from what it has written."""
-        patch = _unshared(patch)  # with the keys of a version, it would keep that version for ever
+        """Record a write, so that the hook's later edits are compared with what it wrote."""
+        patch = _unshared(patch)  # holding the original key objects would keep their version remembered for ever
         for shown in self._shown:
             shown.written = followed_by(shown.written, patch)
 
     def _as_read(self, status: Any, read: Json, stored: Json) -> Json:
-        """The patch that `status` would make if the hook had not touched it."""
+        """The patch that `status` would produce if the hook had not changed it."""
         codec = self._resource.status
         if codec and not isinstance(status, dict):
             with contextlib.suppress(Invalid):
                 model = codec.read(read)
-                # The defaults of a nested model must not replace what someone has written there since.
+                # A nested model's defaults must not overwrite what someone else has written there since.
                 maps = {
                     key: each for key, each in codec.dump(model).items() if isinstance(each, dict) and key in stored
                 }
@@ -87,7 +91,7 @@ class StatusEdits:
 
 
 def changes(before: Json, after: Json) -> Json:
-    """The part of `after` that `before` does not have, down to the single fields of maps."""
+    """The part of the merge patch `after` that differs from `before`. Maps are compared field by field."""
     changed = {}
     for key, value in after.items():
         if isinstance(value, dict) and isinstance(before.get(key), dict):
@@ -99,14 +103,14 @@ def changes(before: Json, after: Json) -> Json:
 
 
 def followed_by(first: Any, second: Any) -> Any:
-    """One patch after another. Unlike `merged`, it keeps each None."""
+    """Combine two merge patches into one. Unlike `merged`, this keeps each None, which removes a field."""
     if not (isinstance(first, dict) and isinstance(second, dict)):
         return second
     return first | {key: followed_by(first.get(key), value) for key, value in second.items()}
 
 
 def by_type(conditions: Any) -> dict[str, Json] | None:
-    """None unless it is a list of conditions, each with a type of its own."""
+    """The conditions by their type. None unless the value is a list of conditions with distinct types."""
     if not isinstance(conditions, list):
         return None
     found = {each["type"]: each for each in conditions if isinstance(each, dict) and isinstance(each.get("type"), str)}
@@ -114,7 +118,7 @@ def by_type(conditions: Any) -> dict[str, Json] | None:
 
 
 def rebased(stored: list[Json], before: dict[str, Json], after: dict[str, Json]) -> list[Json]:
-    """The stored conditions, with those that a hook has added, changed or removed between `before` and `after`."""
+    """Apply to the stored conditions what a hook added, changed or removed between `before` and `after`."""
     changed = {type: each for type, each in after.items() if before.get(type) != each}
     removed = before.keys() - after.keys()
     kept = [changed.pop(str(each.get("type")), each) for each in stored if str(each.get("type")) not in removed]
@@ -134,7 +138,7 @@ def _status_patch(resource: Declaration, status: Any, stored: Json) -> Json:
 
 
 def _fields(status: object) -> Json | None:
-    """The very dict in which a status keeps its fields. None if it is neither a dict nor a model."""
+    """The dict in which a status keeps its fields, not a copy. None if the status is neither a dict nor a model."""
     if isinstance(status, dict):
         return status
     if hasattr(status, "model_extra"):
@@ -143,10 +147,10 @@ def _fields(status: object) -> Json | None:
 
 
 def _unshared(value: Any) -> Any:
-    """An equal value, made of new strings."""
+    """An equal value in which the strings are new objects."""
     if isinstance(value, dict):
         unshared = {}
-        for key, each in value.items():  # a comprehension would take a second stack frame for each level
+        for key, each in value.items():  # a comprehension would use two stack frames for each level of nesting
             unshared[_unshared(key)] = _unshared(each)
         return unshared
     if isinstance(value, list):

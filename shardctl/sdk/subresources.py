@@ -1,4 +1,4 @@
-"""A hook's writes to subresources, such as `scale` and `eviction`."""
+"""Requests that create a subresource: evictions, bindings and ServiceAccount tokens."""
 
 from collections.abc import Callable
 
@@ -8,15 +8,17 @@ from shardctl.model.errors import BadInput
 from shardctl.model.objects import Json, Key, Kind
 
 _EVICTION = {"apiVersion": "policy/v1", "kind": "Eviction"}
-# The subresources that take a create, and whose they are. The manifest is of another kind, and names the object.
+# The subresources that accept a create, and the kind that each belongs to.
 CREATED_IN = {"eviction": "Pod", "binding": "Pod", "token": "ServiceAccount"}
 
 
-async def create_below(
+async def create_subresource(
     client: Client, namespace_of: Callable[[Kind, str | None], str], guard: Guard, manifest: Json, subresource: str
 ) -> Json:
     if subresource not in CREATED_IN:
-        raise BadInput(f"Nothing is created in {subresource!r}. Give one of {', '.join(CREATED_IN)}, or use ctx.patch.")
+        raise BadInput(
+            f"Cannot create the subresource {subresource!r}. Give one of {', '.join(CREATED_IN)}, or use ctx.patch."
+        )
     kind, metadata = await client.discovery.kind("v1", CREATED_IN[subresource]), manifest["metadata"]
     if (manifest["kind"], subresource) == ("Pod", "eviction"):
         manifest = _EVICTION | {"metadata": {"name": metadata["name"]}}

@@ -1,6 +1,6 @@
-"""`ctx.in_thread`: a blocking call that stays part of its object's work until it returns.
+"""`ctx.in_thread`: a blocking call that counts as its object's work until it returns.
 
-Each call has a thread of its own. In a pool, calls that hang would hold up those of other objects.
+Each call has a thread of its own. In a pool, calls that hang would block the calls of other objects.
 """
 
 import asyncio
@@ -30,7 +30,7 @@ async def in_thread(
     daemon: asyncio.Task[None] | None,
     call: "partial[T]",
 ) -> T:
-    """Cancelling this leaves the thread running, and among the object's `unfinished` work."""
+    """If this coroutine is cancelled, the thread keeps running, and stays in the object's `unfinished` work."""
     lease, key = served.partition.lease, served.owned.key
     function = getattr(call.func, "__name__", type(call.func).__name__)
     if inspect.iscoroutinefunction(call):
@@ -60,9 +60,9 @@ async def in_thread(
     guard.enter_context(watchdog.guarding(lease, f"{name} of {key}", cancellable=False))
     work = partial(contextvars.copy_context().run, call)
     try:
-        # A daemon thread, because the process must be able to end while one hangs.
+        # `daemon=True` lets the process exit while a thread hangs.
         threading.Thread(target=run, args=(guard, work), name=f"{function} for {key}", daemon=True).start()
-    except RuntimeError:  # the system has no more threads
+    except RuntimeError:  # the system cannot start another thread
         guard.close()
         raise
     served.unfinished.add(ended, name, daemon)

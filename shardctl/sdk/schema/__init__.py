@@ -1,1 +1,1 @@
-"""An author's pydantic models: their CRD, and their values in the cluster. Only a typed resource imports it."""
+"""Convert an author's pydantic models to CRD schemas, and their values to and from the cluster's JSON."""

@@ -18,7 +18,7 @@ _PROBLEMS_SHOWN = 10
 
 
 class Codec:
-    """`part` starts the paths in its messages: "spec" or "status"."""
+    """Converts between one model and the cluster's JSON. `part`, such as "spec", starts the field paths in errors."""
 
     def __init__(self, model: type[BaseModel], part: str) -> None:
         self.model = model
@@ -30,7 +30,7 @@ class Codec:
             raise BadInput(f"{model.__name__} is not complete: {error.message}. Define its parts before it.") from None
 
     def read(self, stored: Any) -> BaseModel:
-        """Raises `Invalid`, with the path of each field that is wrong. No message quotes a value."""
+        """Validate a stored value. Raises `Invalid` with the path of each wrong field, and quotes no value."""
         problems: list[str] = []
         given = self._given(stored, problems)
         if not problems:
@@ -41,12 +41,12 @@ class Codec:
                     message = each["msg"].removeprefix("Value error, ")
                     problems.append(f"{stored_path(self.shape, self._part, each['loc'])}: {message}")
             except SystemExit as error:
-                raise RuntimeError(f"A validator of {self.model.__name__} exited, which ends no instance.") from error
+                raise RuntimeError(f"A validator of {self.model.__name__} raised SystemExit.") from error
         more = f"; and {len(problems) - _PROBLEMS_SHOWN} more" if len(problems) > _PROBLEMS_SHOWN else ""
         raise Invalid("; ".join(problems[:_PROBLEMS_SHOWN]) + more)
 
     def read_unchecked(self, stored: Any) -> BaseModel:
-        """What is stored, right or wrong. No default stands in for a value that is there."""
+        """Build the model without validation. An invalid value is kept as it is, and not replaced by a default."""
         given = self._given(stored, [])
         return _unchecked(self.model, given if isinstance(given, dict) else {})
 
@@ -58,7 +58,7 @@ class Codec:
         dumped = value.model_dump(mode="json", by_alias=False)
         if self.shape.fields is None:
             return {key: _replacing(stored.get(key), each) for key, each in for_cluster(self.shape, dumped).items()}
-        # A list that was appended to does not count as set, but is no longer the default.
+        # pydantic does not count a field as set if it was changed in place, as by appending to a list.
         chosen = value.model_fields_set | value.model_dump(by_alias=False, exclude_defaults=True).keys()
         given = for_cluster(self.shape, {name: each for name, each in dumped.items() if name in chosen})
         removed = {key: None for key, field in self.shape.fields.items() if field.name in chosen & dumped.keys()}
@@ -72,7 +72,7 @@ class Codec:
             and fields is not None
             and OPEN not in self.shape.keywords
         ):
-            stored = {key: value for key, value in stored.items() if key in fields}  # such as the conditions
+            stored = {key: value for key, value in stored.items() if key in fields}  # drop `conditions` and the like
         return for_model(self.shape, {} if stored is None else stored, self._part, problems)
 
 
@@ -92,20 +92,20 @@ def _unchecked(model: type[BaseModel], given: Json) -> BaseModel:
     for name, field in model.model_fields.items():
         key = field.validation_alias if isinstance(field.validation_alias, str) else name
         if key in given:
-            values[name] = _as_far_as_it_goes(field.annotation, given[key])
+            values[name] = _convert_leniently(field.annotation, given[key])
     return model.model_construct(**values)
 
 
-def _as_far_as_it_goes(annotation: Any, value: Any) -> Any:
+def _convert_leniently(annotation: Any, value: Any) -> Any:
     with contextlib.suppress(Exception):  # the author's validators may raise anything
         return TypeAdapter(annotation).validate_json(msgspec.json.encode(value), by_alias=True)
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return _unchecked(annotation, value) if isinstance(value, dict) else value
     inner = [each for each in get_args(annotation) if each not in (type(None), ...)]
     if inner and get_origin(annotation) in (Annotated, Union, UnionType):
-        return _as_far_as_it_goes(inner[0], value)
+        return _convert_leniently(inner[0], value)
     if inner and isinstance(value, list):
-        return [_as_far_as_it_goes(inner[0], each) for each in value]
+        return [_convert_leniently(inner[0], each) for each in value]
     if inner and isinstance(value, dict):
-        return {key: _as_far_as_it_goes(inner[-1], each) for key, each in value.items()}
+        return {key: _convert_leniently(inner[-1], each) for key, each in value.items()}
     return value

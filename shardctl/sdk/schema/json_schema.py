@@ -1,4 +1,4 @@
-"""pydantic's JSON Schema of a model, with keywords added for what it would otherwise leave out."""
+"""A model's JSON Schema from pydantic, with extra keywords for aliases and for types that a CRD cannot hold."""
 
 import re
 from collections.abc import Mapping
@@ -11,13 +11,13 @@ from pydantic_core import core_schema
 from shardctl.model.objects import Json
 
 READ_AS = "x-read-as"  # a field's validation alias
-WRITTEN_AS = "x-written-as"  # its serialization alias
+WRITTEN_AS = "x-written-as"  # a field's serialization alias
 FLAW = "x-flaw"  # why a CRD cannot hold the type
 _FLAGS = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x"}
 
 
 def json_schema(model: type[BaseModel]) -> Json:
-    """Properties and defaults go by the fields' Python names."""
+    """The model's schema. Its properties and defaults use the fields' Python names, not their aliases."""
     return model.model_json_schema(by_alias=False, schema_generator=_Generator)
 
 
@@ -34,7 +34,7 @@ class _Generator(GenerateJsonSchema):
         return super().typed_dict_field_schema(schema) | _aliases(schema)
 
     def get_default_value(self, schema: core_schema.WithDefaultSchema) -> Any:
-        """A factory counts if it is a class, such as `list` or a model. A function may give something new each time."""
+        """Use a default factory only if it is a class, such as `list`. A function may return a new value each time."""
         factory: Any = schema.get("default_factory")
         if isinstance(factory, type) and not schema.get("default_factory_takes_data"):
             try:

@@ -1,4 +1,4 @@
-"""Regular expressions as the API server reads them, which is with Go's regexp."""
+"""Match regular expressions as the API server does, which uses Go's regexp."""
 
 import re
 from collections.abc import Callable
@@ -6,7 +6,8 @@ from functools import cache
 
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
-# In Go these classes are ASCII alone. pydantic's engine is otherwise the same kind, and also takes linear time.
+# pydantic's regex engine is close to Go's, and also runs in linear time. These escapes differ, mostly because in Go
+# they match only ASCII.
 _ASCII = {
     r"\d": "[0-9]",
     r"\D": "[^0-9]",
@@ -20,14 +21,14 @@ _ASCII = {
 }
 _ESCAPE = re.compile(r"\\[pPx]\{[^}]*\}|\\.", re.DOTALL)
 _CLASS = re.compile(r"\[\^?\]?(?:\[:\w+:\]|[^\]])*\]")
-# What pydantic's engine takes and Go's does not: some flags, possessive repeats, and repeats of more than 1000.
+# Syntax that pydantic's engine accepts and Go's does not: some flags, possessive repeats, and counts above 1000.
 _NOT_IN_GO = re.compile(r"\(\?[a-zA-Z-]*[xuR][a-zA-Z-]*[:)]|[*+?}]\+|\{(\d+,)?(?!1000\b)\d{4,},?\d*\}")
 _SET_OPERATION = re.compile(r"&&|~~|.--|.\[(?!:)")
 
 
 @cache
 def matcher(pattern: str) -> Callable[[str], bool] | None:
-    """Whether the API server finds the pattern in a text. None if it cannot take the pattern."""
+    """Return a function that tests a string as the API server would. None if the API server rejects the pattern."""
     if any(escape in (r"\u", r"\U") or "=" in escape[2:] for escape in _ESCAPE.findall(pattern)):
         return None
     plain = _ESCAPE.sub("_", pattern)

@@ -1,4 +1,4 @@
-"""A model's shape in the cluster: each field's name there, and what the API server can check of its value."""
+"""A model's shape in the cluster: each field's JSON name, and the constraints that the API server can check."""
 
 import re
 from dataclasses import dataclass, field, replace
@@ -19,7 +19,7 @@ _KEPT = (
 )
 _DATE = "([1-9][0-9]{3}|0[1-9][0-9]{2}|00[1-9][0-9]|000[1-9])-[0-9]{2}-[0-9]{2}"
 _HOUR = "([01][0-9]|2[0-3]):[0-5][0-9]"
-# The API server and pydantic each take spellings that the other refuses. These are the ones that both take.
+# The API server and pydantic each accept forms that the other refuses. These patterns match what both accept.
 FORMATS = {
     "date-time": (rf"^{_DATE}T{_HOUR}:[0-5][0-9](\.[0-9]+)?(Z|[+-]{_HOUR})$", "a time such as 2030-01-31T12:00:00Z"),
     "date": (f"^{_DATE}$", "a date such as 2030-01-31"),
@@ -30,21 +30,22 @@ _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number"}
 
 
 class Field(NamedTuple):
-    name: str  # in Python
-    key: str  # what the model reads it from
+    name: str  # the attribute's name in Python
+    key: str  # the key from which the model reads the field: its alias, or else its name
     shape: "Shape"
     required: bool
 
 
 @dataclass(frozen=True)
 class Shape:
-    keywords: Json  # of a CRD's schema, but for those that the other attributes stand for
-    fields: dict[str, Field] | None = None  # a model's, by their names in the cluster
-    element: "Shape | None" = None  # of a list or a map
+    keywords: Json  # the CRD schema's keywords, except those that the attributes below represent
+    fields: dict[str, Field] | None = None  # for a model: its fields, by their names in the cluster
+    element: "Shape | None" = None  # for a list or a map: the shape of its values
     nullable: bool = False
     closed: bool = False  # the model forbids other fields
     default: Any = None  # as the model dumps it
-    flaws: tuple[str, ...] = field(default=())  # why no CRD can hold it. With a CRD from elsewhere it still works
+    # Why no CRD can be generated. The model still works with a CRD written by hand.
+    flaws: tuple[str, ...] = field(default=())
 
     @property
     def type(self) -> str | None:
@@ -60,12 +61,12 @@ def camel_case(name: str) -> str:
 
 
 def shape_of(schema: Json, name: str) -> Shape:
-    """`schema` is what `json_schema` gives for the model of this name."""
+    """Convert the result of `json_schema` to a `Shape`. `name` is the model's name, for error messages."""
     return _Reader(schema.get("$defs", {})).read(schema, name, ())
 
 
 class _Reader:
-    """In each method, `path` names the field for messages, and `within` has the models that enclose it."""
+    """In each method, `path` names the field in error messages, and `within` lists the enclosing models."""
 
     def __init__(self, definitions: Json) -> None:
         self._definitions = definitions
@@ -93,7 +94,8 @@ class _Reader:
         else:
             shape = _scalar(node, path)
         flaws = (*shape.flaws, f"{path} is {node[FLAW]}.") if FLAW in node else shape.flaws
-        secret = any(each.get("writeOnly") for each in (node, *(choices or ())))  # it is dumped as asterisks
+        # A SecretStr's default is dumped as asterisks.
+        secret = any(each.get("writeOnly") for each in (node, *(choices or ())))
         return replace(shape, default=None if secret else node.get("default"), flaws=flaws)
 
     def _object(self, node: Json, path: str, within: tuple[str, ...]) -> Shape:
@@ -143,7 +145,7 @@ def _either(shapes: list[Shape], beside: Json, path: str) -> Shape:
     if len(shapes) == 2 and types == {"integer", "string"}:
         number, text = sorted(shapes, key=lambda shape: str(shape.type))
         if "enum" not in number.keywords:
-            # Bounds pass over a string, and a pattern over a number, so each side keeps its own.
+            # Bounds do not apply to a string, nor a pattern to a number, so one schema can have both.
             keywords = {key: value for key, value in (number.keywords | text.keywords).items() if key != "type"}
             if words := keywords.pop("enum", None):
                 keywords["pattern"] = (
@@ -167,7 +169,10 @@ def _escaped(found: re.Match[str]) -> str:
 
 
 def _mixed(shapes: list[Shape], flaw: str) -> Shape:
-    """Nothing tells which model's names to look for, so one that has a model in it is refused at once."""
+    """The shape of a value that may have several types.
+
+    Raises `BadInput` if one of them contains a model, because there is no way to tell whose field names to convert.
+    """
     if any(map(_has_model, shapes)):
         raise BadInput(flaw)
     return replace(ANY, flaws=(flaw,))
@@ -201,7 +206,7 @@ def _scalar(node: Json, path: str) -> Shape:
         keywords |= {"format": format, "pattern": FORMATS[format][0]}
     if "pattern" in keywords and not matcher(keywords["pattern"]):
         flaw = (
-            f"{path} has the pattern {keywords.pop('pattern')!r}, which the API server cannot take. "
+            f"{path} has the pattern {keywords.pop('pattern')!r}, which the API server does not accept. "
             "Write it in the syntax of Go's regexp, which has no look-around or back-references, or use a validator."
         )
         return Shape(keywords, flaws=(flaw,))
@@ -218,7 +223,7 @@ def _keywords(node: Json) -> Json:
 
 
 def _alias(alias: str | list[Any] | None, path: str) -> str | None:
-    """Of several choices, the first that is one plain name."""
+    """The field's alias. Of several choices, the first that is a plain name and not a path."""
     if alias is None or isinstance(alias, str):
         return alias
     for choice in alias if isinstance(alias[0], list) else [alias]:

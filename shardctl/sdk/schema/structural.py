@@ -1,4 +1,4 @@
-"""A shape as a CRD's structural schema."""
+"""Convert a `Shape` to a CRD's structural schema."""
 
 import math
 from collections.abc import Iterator
@@ -20,7 +20,8 @@ def structural(shape: Shape) -> Json:
     schema = dict(shape.keywords)
     if shape.type in ("integer", "number"):
         _fix_fractions(schema)
-    if "format" in schema:  # the API server then takes a list for a string. No list is within these bounds
+    if "format" in schema:
+        # The API server accepts a list for a string that has a format. No list satisfies both of these bounds.
         schema |= {"minItems": 1, "maxItems": 0}
     if (default := _default(shape)) is not None:
         schema["default"] = default
@@ -40,15 +41,15 @@ def structural(shape: Shape) -> Json:
 def _property(shape: Shape, required: bool) -> Json:
     schema = structural(shape)
     if "allOf" in schema and not required and shape.default is None:
-        # The API server drops a null that is not allowed, which comes to the same here, and `kubectl explain` shows
-        # only a plain enum.
+        # The API server drops a null from a field that is not nullable, and the model then defaults to None anyway. So
+        # a plain enum will do, which is the only kind that `kubectl explain` shows.
         schema |= schema.pop("allOf")[0]
         del schema["nullable"]
     return schema
 
 
 def _default(shape: Shape) -> object:
-    """pydantic does not check a default, and the API server does. One that would fail is left to the model."""
+    """The default for the CRD. The API server rejects an invalid default, so only the model applies such a one."""
     if shape.default is None:
         return None
     default = for_cluster(shape, shape.default)
@@ -58,7 +59,7 @@ def _default(shape: Shape) -> object:
 
 
 def _fix_fractions(schema: Json) -> None:
-    """Against a whole number the API server cuts the fraction off a bound. Where that matters, a rule stands in."""
+    """The API server truncates a fractional bound when it checks a whole number. Add a CEL rule where that matters."""
     if schema.get("multipleOf", 1) % 1:
         del schema["multipleOf"]
     for bound, exclusive, sign, words in (

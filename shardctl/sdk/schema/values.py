@@ -1,4 +1,4 @@
-"""Values on their way between the cluster and a model: renamed, and checked as the API server checks them."""
+"""Convert values between the cluster's field names and a model's, and validate them as the API server does."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -30,12 +30,12 @@ _DURATION = TypeAdapter(timedelta)
 
 
 def for_model(shape: Shape, value: Any, path: str, problems: list[str]) -> Any:
-    """A stored value under the keys that the model reads. What the API server would refuse is added to `problems`."""
+    """Rename a stored value's keys for the model. Whatever the API server would refuse is added to `problems`."""
     if value is None and shape.nullable:
         return None
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 and shape.type in ("integer", None):
         value = value if OPEN in shape.keywords else int(value)
-    if wrong := next(_faults(shape, value), None):
+    if wrong := next(_violations(shape, value), None):
         problems.append(f"{path}: must {wrong}")
     if isinstance(value, dict) and shape.fields is not None:
         return _fields_for_model(shape, value, path, problems)
@@ -51,7 +51,7 @@ def for_model(shape: Shape, value: Any, path: str, problems: list[str]) -> Any:
 
 
 def for_cluster(shape: Shape, dumped: Any) -> Any:
-    """What a model has dumped under its fields' Python names, as it is stored."""
+    """Convert a model's dump, which has Python field names, to the form that is stored in the cluster."""
     if isinstance(dumped, dict) and shape.fields is not None:
         names = {field.name for field in shape.fields.values()}
         stored = {key: value for key, value in dumped.items() if key not in names and OPEN in shape.keywords}
@@ -71,7 +71,7 @@ def for_cluster(shape: Shape, dumped: Any) -> Any:
 
 
 def stored_path(shape: Shape, path: str, location: Sequence[str | int]) -> str:
-    """The path in the cluster of what pydantic's error calls `location`."""
+    """Convert the `location` in a pydantic error to the field's path in the cluster."""
     for step in location:
         if shape.fields is not None:
             named = ((key, field.shape) for key, field in shape.fields.items() if step in (field.key, field.name))
@@ -98,8 +98,11 @@ def _fields_for_model(shape: Shape, value: Json, path: str, problems: list[str])
     return found
 
 
-def _faults(shape: Shape, value: Any) -> Iterator[str]:
-    """What is wrong with a value, as words after "must". Only the first counts, so a check may rely on those before."""
+def _violations(shape: Shape, value: Any) -> Iterator[str]:
+    """Yield what is wrong with a value, worded to follow "must".
+
+    The caller takes only the first, so each check may assume that those before it have passed.
+    """
     keywords, actual = shape.keywords, _TYPES.get(type(value))
     allowed = ("integer", "string") if INT_OR_STRING in keywords else (shape.type,) if shape.type else ()
     if allowed and actual not in allowed and (actual, shape.type) != ("integer", "number"):
