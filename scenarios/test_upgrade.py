@@ -109,7 +109,7 @@ def test_an_upgrade_rewrites_nothing_and_deletes_only_what_is_proven_ours(cluste
     for parent, spec in zip((pruned, deleted), specs.values(), strict=True):
         wait_for(lambda spec=spec: alive(cluster, *children_in(spec)) == [False] * 5 + [unproven] * 2)
         for child in spec["posted"][1:] if unproven else ():
-            said = f"{child['metadata']['name']} is kept: it has this object's stamp, but nothing proves"
+            said = f"{child['metadata']['name']} is kept: it has this object's parent label, but nothing proves"
             assert any(said in message for message in events(cluster, parent, "ChildKept"))
             new.wait_for_line("warning", said)
 

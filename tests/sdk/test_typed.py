@@ -125,9 +125,12 @@ def sites(**options):
 @pytest.mark.parametrize(
     ("mistake", "says"),
     [
-        (lambda: sites(spec=dict), "spec=dict on Site is no model. Give a class that derives from pydantic.BaseModel"),
+        (
+            lambda: sites(spec=dict),
+            "spec=dict on Site is not a model. Give a class that derives from pydantic.BaseModel",
+        ),
         (lambda: sites(spec=Spec()), "takes the class, not an instance. Write spec=Spec"),
-        (lambda: sites(spec=Spec, status=3), "status=3 on Site is no model"),
+        (lambda: sites(spec=Spec, status=3), "status=3 on Site is not a model"),
         (lambda: sites().timer(every=0), "is 0. Give a positive number of seconds"),
         (lambda: sites().timer(every=True), "is True. Give a positive number of seconds"),
         (lambda: sites().timer(every="5s"), "Give a positive number of seconds"),
