@@ -145,7 +145,7 @@ def test_a_seal_is_part_of_the_stored_format():
         (child(namespace="far"), Cleanup.FINALIZER),
         (child(namespace=""), Cleanup.FINALIZER),
         (child(kind=SECRET, name="sh.helm.release.v1.web.v1"), Cleanup.FINALIZER),
-        (child((US, {MARKS.let_go: "true"}), namespace=""), Cleanup.NONE),
+        (child((US, {MARKS.orphaned: "true"}), namespace=""), Cleanup.NONE),
         (child(annotations={"helm.sh/resource-policy": " Keep"}), Cleanup.NONE),
     ],
 )
