@@ -7,21 +7,21 @@ COPY . .
 # The `ansible` extra is for an operator whose watches.yaml names roles or playbooks.
 ARG EXTRAS=""
 RUN python -m venv /opt/shardctl && /opt/shardctl/bin/pip install --no-cache-dir ".${EXTRAS:+[$EXTRAS]}"
-# It only fetches the control plane of the demo and the tests.
+# py-rattler only downloads etcd and kube-apiserver for the demo and the tests, so the image does not need it.
 RUN /opt/shardctl/bin/pip uninstall --yes py-rattler
 
 FROM ${BASE}
 RUN useradd --uid 65532 --no-create-home --home-dir /tmp shardctl && install -d -o 65532 /app
 COPY --from=build /opt/shardctl /opt/shardctl
-# What a build puts in the home, such as Ansible's collections, must not be under a pod's volume on /tmp.
+# HOME is not /tmp in a build, because a pod's volume on /tmp would hide what is installed there, such as Ansible collections.
 ENV PATH=/opt/shardctl/bin:$PATH HOME=/app ANSIBLE_HOME=/app/.ansible
-# Nothing is written outside /tmp at run time, so the root can be read-only.
+# Nothing is written outside /tmp at run time, so the root file system can be read-only.
 ENV PYTHONDONTWRITEBYTECODE=1 XDG_CACHE_HOME=/tmp/.cache ANSIBLE_ASYNC_DIR=/tmp/.ansible_async
 ENV ANSIBLE_PERSISTENT_CONTROL_PATH_DIR=/tmp/.ansible/pc ANSIBLE_SSH_CONTROL_PATH_DIR=/tmp/.ansible/cp
-# With glibc's cache of small blocks, TLS reads make the heap creep. See docs/performance.md.
+# With glibc's per-thread cache of small blocks, TLS reads make memory use grow slowly. See docs/performance.md.
 ENV GLIBC_TUNABLES=glibc.malloc.tcache_count=0
 WORKDIR /app
-# A number, as the kubelet cannot check runAsNonRoot against a name.
+# The user is numeric because the kubelet cannot check runAsNonRoot against a name.
 USER 65532
 ENTRYPOINT ["shardctl"]
 CMD ["coordinator"]

@@ -49,7 +49,7 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "kept rights outlast the platform",
-        "manifests/charts/shardctl/templates/let-go.yaml",
+        "manifests/charts/shardctl/templates/remove-finalizers.yaml",
         '"--rights-only" "--yes"',
         '"--rights-only" "--dry-run"',
         "scenarios/test_namespace_deletion.py no_way_out",

@@ -1,6 +1,6 @@
 apiVersion: v2
 name: shardctl-shard
-description: One shard of an operator, with its instances and the least rights that they need.
+description: One shard of an operator, with its Deployment and the least permissions that it needs.
 type: application
 version: 0.2.0
 keywords: [operator, sharding, multi-tenancy]

@@ -1,41 +1,61 @@
-# The name in the operator's Operator(...). Behind a gateway, any name that all its teams share.
+# A release of this chart runs one shard of an operator: the subset of its objects that `shard` selects.
+# Install the chart shardctl first. docs/helm.md has examples.
+
+# Required. The operator's name, which all its shards share. For an operator that is built on shardctl, give the name
+# in its Operator(...). For one that runs behind a gateway, choose a name.
 operator: ""
 
-# What `shardctl run` loads in the image: file.py, module:attribute or watches.yaml.
+# What `shardctl run` loads from the image: file.py, module:attribute or watches.yaml.
+# Required, unless gateway.image is set.
 target: ""
 
-# The operator's image, built on shardctl's, or shardctl's own for a gateway. It needs a tag or a digest.
+# The image of the container named shardctl. With `target`, give the operator's image, built on shardctl's.
+# With `gateway`, give shardctl's own image.
 image:
-  repository: ""
-  tag: ""
-  digest: ""
+  repository: ""  # required
+  tag: ""  # a tag or a digest is required
+  digest: ""  # such as sha256:...
   pullPolicy: IfNotPresent
 
-# `shardctl rbac TARGET` prints `kinds` and `rbac`.
-#
-# The primary kinds. An entry may also have `clusterScoped: true`, and the kind's own `selector`.
+# Required. The primary kinds: those that the operator reconciles. `shardctl rbac TARGET` prints `kinds` and `rbac`.
+# Add `clusterScoped: true` to the entry of a cluster-scoped kind. An entry may also have a label `selector`, which
+# applies to objects of that kind only.
 #   - {group: demo.shardctl.io, kind: Site, plural: sites}
 kinds: []
 
-# Rights on children and reads. The chart itself grants what shardctl needs on `kinds`, Events, Shards and Leases.
+# Permissions on the other objects that the operator reads or writes. The chart already grants what shardctl needs on
+# `kinds`, Events, Shards and Leases. Rules are written as in a Role.
 rbac:
-  rules: []  # in each namespace in scope
-  homeRules: []  # in the release's namespace
-  clusterRules: []  # such as on the cluster-scoped kinds that teams share
-  clusterRoles: []  # the names of a vendor's ClusterRoles, to bind in each namespace in scope and in the release's
+  # Rules granted in each of shard.namespaces, or in every namespace if that is not set.
+  # With a gateway, they are also granted in the release's namespace.
+  rules: []
+  # Rules granted in the release's namespace, where the operator runs.
+  homeRules: []
+  # Rules granted across the cluster, such as on cluster-scoped kinds.
+  clusterRules: []
+  # Names of existing ClusterRoles, such as a vendor's. They are bound in each of shard.namespaces and in the release's
+  # namespace, or across the cluster if shard.namespaces is not set.
+  clusterRoles: []
 
-# In place of `target`: a vendor's image, with `shardctl gateway` as its sidecar. Naming the image turns it on.
+# For an operator that is not built on shardctl, such as a vendor's. Its image runs unchanged, and a sidecar,
+# `shardctl gateway`, stands between it and the API server and shows it only this shard's objects.
+# To use this, set gateway.image and leave `target` empty. It needs Kubernetes 1.29 or later.
 gateway:
+  # The operator's image.
   image:
     repository: ""
-    tag: ""
-    digest: ""
+    tag: ""  # a tag or a digest is required
+    digest: ""  # such as sha256:...
     pullPolicy: IfNotPresent
-  leaderLeases: []  # the names of the operator's leader-election Leases
-  # Lead kubernetes.default.svc to the gateway too, on port 443 of the pod's loopback, unless `ports` below has 443.
+  # The names of the operator's leader-election Leases. The gateway serves them itself, so that every pod can lead for
+  # its own objects. If a Lease is missing here, only one pod will work.
+  leaderLeases: []
+  # Also route kubernetes.default.svc to the gateway, for clients that ignore KUBERNETES_SERVICE_HOST. This adds a host
+  # alias and a sysctl to the pod, and uses port 443 on its loopback. It has no effect if gateway.ports includes 443.
   serveClusterName: true
 
-  # Copy these from the vendor's Deployment. They may also have workingDir, lifecycle and the three probes.
+  # Fields of the operator's container, and the volumes that it mounts. Copy them from the vendor's Deployment.
+  # You may also set workingDir, lifecycle, startupProbe, livenessProbe and readinessProbe here.
   command: []
   args: []
   env: []
@@ -49,67 +69,95 @@ gateway:
     readOnlyRootFilesystem: true
     capabilities: {drop: [ALL]}
 
+# The Shard object, which says which of the operator's objects this release reconciles.
 shard:
-  name: ""  # by default, the release's
-  # Off: the Shard comes from elsewhere. Give its scope and partitions here all the same, as the rights follow them.
+  # The shard's name, unique among the operator's shards. The default is the release's name.
+  name: ""
+  # Set this to false if another tool creates the Shard. You must still give its scope and partitions here, because the
+  # chart works out the permissions from them.
   create: true
 
-  # Give a scope. Every part of it must match. Only `namespaces` confines the rights: without it they are cluster-wide.
+  # The scope. Set at least one of the next five values. An object must match all that are set. Only one of
+  # `namespaces`, `namespaceSelector` and `allNamespaces` may be set.
+  #
+  # Objects in these namespaces. Only this value limits the release's permissions: without it they are cluster-wide.
   # namespaces: [a-dev, a-prod]
+  #
+  # Objects in the namespaces that have these labels.
   # namespaceSelector: {matchLabels: {team: a}}
+  #
+  # Objects that have these labels.
   # selector: {matchLabels: {team: a}}
+  #
+  # Objects that have these fields: metadata.name, metadata.namespace, or the CRD's selectableFields.
   # fieldSelector: spec.region=eu
+  #
+  # Objects in every namespace.
   allNamespaces: false
 
-  priority: 0  # the highest wins where shards overlap
-  percent: 100  # less for a canary
-  partitions: 1  # hash buckets for the replicas to share
-  hashBy: Name  # with Namespace, partitions and percent keep a namespace's objects together
+  # If several shards match an object, the one with the highest priority gets it.
+  priority: 0
+  # The percentage of the matching objects that this shard takes. Lower it for a canary.
+  percent: 100
+  # The number of hash buckets that the shard's objects are divided into. Each has a Lease, and one replica at a time
+  # holds that Lease and reconciles the bucket's objects.
+  partitions: 1
+  # What is hashed for `partitions` and `percent`. Name places each object separately, and Namespace keeps a
+  # namespace's objects together.
+  hashBy: Name
 
-# Have the API server refuse this release's writes to a claimed object or a child, unless their pod holds its Lease.
-# It needs Kubernetes 1.30 or later.
+# The fence is a set of ValidatingAdmissionPolicies. With it, the API server refuses this release's writes to a claimed
+# object or its children, unless they come from the pod that holds the partition's Lease. That stops a pod that was
+# frozen or cut off from overwriting its successor's work. It needs Kubernetes 1.30 or later.
 fence:
   enabled: true
 
-# Objects that one replica works on at once.
+# How many objects one replica reconciles at the same time. It has no effect with a gateway.
 workers: 64
 
-# Seconds that running hooks get when a pod stops, or a gateway's operator on a move. The pod's grace period is 10 more,
-# or 40 with a gateway.
+# Seconds that running hooks get to finish when a pod stops. With a gateway, the seconds that the operator gets to exit
+# when objects move between shards. The pod's termination grace period is 10 s longer, or 40 s with a gateway.
 drainTimeout: 20
 
+# The number of pods. They share out shard.partitions, and any that get no partition are standbys.
 replicas: 1
 
+# A PodDisruptionBudget for the pods.
 podDisruptionBudget:
   enabled: false
-  maxUnavailable: 1
+  maxUnavailable: 1  # a number of pods, or a percentage
 
-# Seconds for which a dead holder keeps a Lease.
+# Seconds for which a process that has died keeps its Lease, so that no other replica can take over.
+# A process that is cut off from the API server stops its work after two thirds of this time.
 leaseDuration: 15
 
 log:
   level: info  # debug, info, warning or error
-  format: json  # or text
+  format: json  # json or text
 
-# By default {metrics: 8080, health: 8081}, and for a gateway {metrics: 18080, health: 18081, gateway: 18443}.
+# The ports of the shardctl container: `metrics` for Prometheus, `health` for the probes, and `gateway` for the
+# operator's API requests. The default is {metrics: 8080, health: 8081}, or with a gateway
+# {metrics: 18080, health: 18081, gateway: 18443}.
 ports: {}
 
-# It needs the Prometheus Operator. `labels` are for your Prometheus to select it by.
+# A PodMonitor that has Prometheus scrape the pods' metrics. It needs the Prometheus Operator.
 podMonitor:
   enabled: false
-  interval: 30s
-  labels: {}
+  interval: 30s  # the time between scrapes
+  labels: {}  # labels on the PodMonitor, to match your Prometheus's podMonitorSelector
 
-# Memory grows with the number of objects, so no limit suits everyone.
+# The requests and limits of the shardctl container.
+# Memory use grows with the number of objects, so there is no default limit.
 resources:
   requests: {cpu: 50m, memory: 128Mi}
 
-# The chart fills in each probe's path and port. null turns one off.
+# The timing of that container's probes. The chart fills in their path and port. Set a probe to null to turn it off.
 startupProbe: {periodSeconds: 1, timeoutSeconds: 2, failureThreshold: 120}
 livenessProbe: {periodSeconds: 10, timeoutSeconds: 5, failureThreshold: 6}
 readinessProbe: {periodSeconds: 5, timeoutSeconds: 5, failureThreshold: 3}
 
-# Together these meet the restricted Pod Security level. The user is the image's.
+# The security contexts of the pod and of the shardctl container. Together they meet the restricted Pod Security
+# Standard. They set no runAsUser, so the container runs as its image's user.
 podSecurityContext:
   runAsNonRoot: true
   seccompProfile: {type: RuntimeDefault}
@@ -119,18 +167,22 @@ securityContext:
   capabilities: {drop: [ALL]}
 
 serviceAccount:
-  annotations: {}
+  annotations: {}  # annotations on the ServiceAccount that the chart creates, such as for a cloud's workload identity
 
-# Each of these has the shape that it has in a pod.
-imagePullSecrets: []
+# More labels and annotations on the pods.
 podLabels: {}
 podAnnotations: {}
+
+# These are copied to the fields of the same name in the pod's spec.
+imagePullSecrets: []
 priorityClassName: ""
 nodeSelector: {}
 tolerations: []
 affinity: {}
 topologySpreadConstraints: []
+
+# These are added to the pod's volumes, and to the args, env and volumeMounts of the shardctl container.
+extraVolumes: []
 extraArgs: []
 extraEnv: []
-extraVolumes: []
 extraVolumeMounts: []

@@ -1,72 +1,84 @@
-# No image is published. Build the Dockerfile, push it, and name it here.
+# This chart installs the Shard CRD and the coordinator, which reports problems and frees the objects of shards that
+# are gone. One release, in the namespace shardctl-system, serves all operators. docs/helm.md has examples.
+
+# shardctl's image. None is published: build the Dockerfile, push the image, and name it here.
 image:
-  repository: ""
-  tag: ""  # with no digest either, the chart's appVersion
-  digest: ""
+  repository: ""  # required
+  tag: ""  # if neither a tag nor a digest is set, the tag is the chart's appVersion
+  digest: ""  # such as sha256:...
   pullPolicy: IfNotPresent
 
-# The primary kinds of every operator, as `shardctl rbac TARGET` prints them. The coordinator gets rights on these.
+# The kinds that the sharded operators reconcile, as `shardctl rbac TARGET` prints them. The coordinator is granted
+# get, list, watch and patch on these, and can neither free nor report on objects of any other kind.
 #   - {group: demo.shardctl.io, kind: Site, plural: sites}
 kinds: []
 
-# Operators that are only partly sharded, as in a pilot. Each gets the Shard <operator>.unmanaged, at the lowest
-# priority, so that the objects which no other shard selects are left alone and not reported.
+# Operators of which only some objects are in shards, as in a pilot. For each entry the chart creates the Shard
+# <operator>.unmanaged, with the lowest priority. Objects that no other shard selects are then left alone, and are not
+# reported as unowned.
 #   - {operator: sites, kinds: [{group: demo.shardctl.io, kind: Site}]}
 unmanaged: []
 
-# The Shard CRD. It is upgraded with the chart, and kept on uninstall.
+# Install the Shard CRD. It is upgraded with the chart, and kept on uninstall.
 installCRDs: true
 
-# Keep a team's Role and RoleBinding in a namespace that is being deleted, until its primary objects have gone.
-# The coordinator then may patch Roles and RoleBindings across the cluster.
+# When a namespace is deleted, keep the shards' Roles and RoleBindings in it until their objects have been finalized.
+# Without this the operator loses its permissions first, and the namespace stays Terminating. The coordinator does it
+# with a finalizer, so it is granted list, watch and patch on all Roles and RoleBindings.
 keepRights: true
 
 # A PrometheusRule with an alert for each problem that the coordinator reports. It needs the Prometheus Operator.
 alerts:
   enabled: false
-  for: 5m  # longer than a rollout or a failover
-  labels: {}
+  for: 5m  # how long a problem must last before its alert fires. Keep it longer than a rollout or a failover
+  labels: {}  # labels on the PrometheusRule, to match your Prometheus's ruleSelector
 
-# A Grafana dashboard, as a ConfigMap for Grafana's sidecar to load.
+# A Grafana dashboard, in a ConfigMap that Grafana's sidecar loads.
 dashboard:
   enabled: false
-  namespace: ""  # by default the release's
-  labels: {}  # by default grafana_dashboard: "1"
-  annotations: {}
+  namespace: ""  # the ConfigMap's namespace. The default is the release's
+  labels: {}  # the labels that the sidecar selects ConfigMaps by. The default is grafana_dashboard: "1"
+  annotations: {}  # annotations on the ConfigMap, such as the one that names a Grafana folder
 
+# The number of coordinator pods. They elect a leader, and the others are standbys.
 replicas: 2
 
+# A PodDisruptionBudget for the pods.
 podDisruptionBudget:
   enabled: true
-  maxUnavailable: 1
+  maxUnavailable: 1  # a number of pods, or a percentage
 
-# Seconds for which a dead holder keeps a Lease.
+# Seconds for which a process that has died keeps its Lease, so that no other replica can take over.
+# A process that is cut off from the API server stops its work after two thirds of this time.
+# The coordinator's delays before it reports a problem scale with this value.
 leaseDuration: 15
 
 log:
   level: info  # debug, info, warning or error
-  format: json  # or text
+  format: json  # json or text
 
 ports:
-  metrics: 8080
-  health: 8081
+  metrics: 8080  # serves /metrics
+  health: 8081  # serves the probes, /healthz and /readyz
 
-# It needs the Prometheus Operator. `labels` are for your Prometheus to select it by.
+# A PodMonitor that has Prometheus scrape the pods' metrics. It needs the Prometheus Operator.
 podMonitor:
   enabled: false
-  interval: 30s
-  labels: {}
+  interval: 30s  # the time between scrapes
+  labels: {}  # labels on the PodMonitor, to match your Prometheus's podMonitorSelector
 
-# Memory grows with the number of objects, so no limit suits everyone.
+# The requests and limits of the shardctl container.
+# Memory use grows with the number of objects, so there is no default limit.
 resources:
   requests: {cpu: 50m, memory: 128Mi}
 
-# The chart fills in each probe's path and port. null turns one off.
+# The timing of that container's probes. The chart fills in their path and port. Set a probe to null to turn it off.
 startupProbe: {periodSeconds: 2, timeoutSeconds: 2, failureThreshold: 60}
 livenessProbe: {periodSeconds: 10, timeoutSeconds: 5, failureThreshold: 6}
 readinessProbe: {periodSeconds: 5, timeoutSeconds: 5, failureThreshold: 3}
 
-# Together these meet the restricted Pod Security level. The user is the image's.
+# The security contexts of the pod and of the shardctl container. Together they meet the restricted Pod Security
+# Standard. They set no runAsUser, so the container runs as its image's user.
 podSecurityContext:
   runAsNonRoot: true
   seccompProfile: {type: RuntimeDefault}
@@ -76,18 +88,22 @@ securityContext:
   capabilities: {drop: [ALL]}
 
 serviceAccount:
-  annotations: {}
+  annotations: {}  # annotations on the ServiceAccount that the chart creates, such as for a cloud's workload identity
 
-# Each of these has the shape that it has in a pod.
-imagePullSecrets: []
+# More labels and annotations on the pods.
 podLabels: {}
 podAnnotations: {}
+
+# These are copied to the fields of the same name in the pod's spec.
+imagePullSecrets: []
 priorityClassName: ""
 nodeSelector: {}
 tolerations: []
 affinity: {}
 topologySpreadConstraints: []
+
+# These are added to the pod's volumes, and to the args, env and volumeMounts of the shardctl container.
+extraVolumes: []
 extraArgs: []
 extraEnv: []
-extraVolumes: []
 extraVolumeMounts: []

@@ -1,10 +1,11 @@
-{{/* A vendor's operator, with `shardctl gateway` as its sidecar. `helm upgrade --reuse-values` may leave `gateway` out. */}}
+{{/* Templates for an unchanged operator that runs with `shardctl gateway` as its sidecar. */}}
 
+{{/* After `helm upgrade --reuse-values` from an older chart, the value `gateway` may be missing. */}}
 {{- define "shardctl.isGateway" -}}
 {{ if ((.Values.gateway).image).repository }}true{{ end }}
 {{- end }}
 
-{{/* A gateway shares its pod's ports with the operator, so it keeps clear of those that operators like. */}}
+{{/* A gateway shares the pod's network with the operator, so its defaults avoid the ports that operators often use. */}}
 {{- define "shardctl.ports" }}
 {{- $ports := dict "metrics" 8080 "health" 8081 }}
 {{- if include "shardctl.isGateway" . }}{{ $ports = dict "metrics" 18080 "health" 18081 "gateway" 18443 }}{{ end }}
@@ -13,7 +14,7 @@
 
 {{- define "shardctl.accountFolder" }}/var/run/secrets/kubernetes.io/serviceaccount{{ end }}
 
-{{/* Takes root, and the arguments that `run` has too. */}}
+{{/* The containers and volumes of the pod. Takes root, and args: the flags that `gateway` has in common with `run`. */}}
 {{- define "shardctl.gatewayPod" }}
 {{- $gateway := .root.Values.gateway }}
 {{- $ports := include "shardctl.ports" .root | fromYaml }}
@@ -24,13 +25,13 @@
 {{- end }}
 {{- range $gateway.leaderLeases }}{{ $args = append $args (print "--leader-lease=" .) }}{{ end }}
 {{- $args = append $args "--restart-pod" }}
-{{- $byName := ne (toString $gateway.serveClusterName) "false" }}
-{{- range $gateway.ports }}{{ if eq (int .containerPort) 443 }}{{ $byName = false }}{{ end }}{{ end }}
-{{- if $byName }}{{ $args = append $args "--also-listen=127.0.0.1:443" }}{{ end }}
+{{- $serveClusterName := ne (toString $gateway.serveClusterName) "false" }}
+{{- range $gateway.ports }}{{ if eq (int .containerPort) 443 }}{{ $serveClusterName = false }}{{ end }}{{ end }}
+{{- if $serveClusterName }}{{ $args = append $args "--also-listen=127.0.0.1:443" }}{{ end }}
 
 {{- $sidecar := include "shardctl.container" (dict "root" .root "args" $args "ports" $ports) | fromYaml }}
 {{- $_ := set $sidecar "restartPolicy" "Always" }}
-{{- /* The operator starts when this probe passes, and by then its credentials must be there. */}}
+{{- /* The operator starts when this probe passes, so the probe waits until the gateway has written its credentials. */}}
 {{- with $sidecar.startupProbe }}{{ $_ := set .httpGet "path" "/readyz" }}{{ end }}
 {{- range $sidecar.ports }}{{ $_ := set . "name" (print "gateway-" .name) }}{{ end }}
 {{- $_ := set $sidecar "volumeMounts" (concat $sidecar.volumeMounts (list
@@ -48,8 +49,11 @@
   (dict "name" "KUBERNETES_SERVICE_PORT" "value" (toString (int $ports.gateway)))
 }}
 automountServiceAccountToken: false
-{{- /* Some clients ignore those two variables. Pod Security allows this sysctl, by which any user may listen on 443. */}}
-{{- if $byName }}
+{{- /*
+Some clients ignore KUBERNETES_SERVICE_HOST and connect to kubernetes.default.svc. The sysctl lets the gateway listen on
+port 443 without being root, and the restricted Pod Security Standard allows it.
+*/}}
+{{- if $serveClusterName }}
 hostAliases:
   - {ip: 127.0.0.1, hostnames: [kubernetes, kubernetes.default, kubernetes.default.svc, kubernetes.default.svc.cluster.local]}
 {{- $security := deepCopy (.root.Values.podSecurityContext | default dict) }}
@@ -73,9 +77,12 @@ containers:
     {{- end }}
 volumes:
   - {name: shardctl-operator-tmp, emptyDir: {}}
-  {{- /* Not in memory. That folder has the mode of /tmp, where the gateway lets no other user read its files. */}}
+  {{- /*
+  Not `medium: Memory`. Such a volume has the mode of /tmp, and in a folder with that mode the gateway makes its files
+  readable only by its own user, which may not be the operator's.
+  */}}
   - {name: shardctl-credentials, emptyDir: {}}
-  {{- /* What Kubernetes would have mounted in every container. */}}
+  {{- /* The volume that automountServiceAccountToken would have added. Only the sidecar mounts it. */}}
   - name: shardctl-token
     projected:
       sources:
@@ -87,20 +94,20 @@ volumes:
   {{- end }}
 {{- end }}
 
-{{/* A YAML list of what is wrong with the gateway's values. Takes the root. */}}
+{{/* A JSON list of error messages about the gateway's values. Takes the root context. */}}
 {{- define "shardctl.gatewayMistakes" }}
 {{- $gateway := .Values.gateway | default dict }}
 {{- $mistakes := list }}
-{{- /* `helm upgrade --reuse-values` brings the old defaults of these two, which are empty, so the schema takes them. */}}
-{{- range $key, $why := dict "drainMetrics" "a move now waits for the operator to exit" "allowOwnerlessDeletes" "it let one team delete another's data, and a team's own ownerless objects are now deleted without it" }}
+{{- /* The schema still accepts these two values, because `helm upgrade --reuse-values` passes on their old, empty defaults. */}}
+{{- range $key, $why := dict "drainMetrics" "a move now waits for the operator to exit" "allowOwnerlessDeletes" "it let one shard delete another's data, and a shard can now delete its own objects that have no ownerReference without it" }}
 {{- if get $gateway $key }}
-{{- $mistakes = append $mistakes (printf "gateway.%s has been removed: %s. Take it out of your values. With --reuse-values, add: --set gateway.%s=false" $key $why $key) }}
+{{- $mistakes = append $mistakes (printf "gateway.%s has been removed: %s. Remove it from your values. With --reuse-values, add: --set gateway.%s=false" $key $why $key) }}
 {{- end }}
 {{- end }}
 {{- if not (include "shardctl.isGateway" .) }}
 {{- range $key := list "command" "args" "env" "envFrom" "ports" "volumes" "volumeMounts" "leaderLeases" }}
 {{- if get $gateway $key }}
-{{- $mistakes = append $mistakes (printf "gateway.%s is set, but gateway.image.repository is not. Name the vendor's image there, or take the gateway values out." $key) }}
+{{- $mistakes = append $mistakes (printf "gateway.%s is set, but gateway.image.repository is not. Name the vendor's image there, or remove the gateway values." $key) }}
 {{- end }}
 {{- end }}
 {{- else }}
@@ -111,21 +118,21 @@ volumes:
 {{- $mistakes = append $mistakes "Neither gateway.image.tag nor gateway.image.digest is set. Give one: --set-string gateway.image.tag=1.0" }}
 {{- end }}
 {{- if not .Values.startupProbe }}
-{{- $mistakes = append $mistakes "startupProbe is off, so the operator would start before its gateway serves. Leave it on." }}
+{{- $mistakes = append $mistakes "startupProbe is off, so the operator would start before its gateway serves. Remove the setting that turns the probe off." }}
 {{- end }}
 {{- range $gateway.env }}
 {{- if has .name (list "KUBERNETES_SERVICE_HOST" "KUBERNETES_SERVICE_PORT") }}
-{{- $mistakes = append $mistakes (printf "gateway.env sets %s, which must lead to the gateway. Take it out. To change the sidecar's, use extraEnv." .name) }}
+{{- $mistakes = append $mistakes (printf "gateway.env sets %s, which must lead to the gateway, so the chart sets it. Remove it. To set it for the sidecar, use extraEnv." .name) }}
 {{- end }}
 {{- end }}
 {{- $ports := include "shardctl.ports" . | fromYaml }}
 {{- if has (int $ports.gateway) (list (int $ports.metrics) (int $ports.health)) }}
 {{- $mistakes = append $mistakes "ports.gateway is the same as ports.metrics or ports.health. Give it a port of its own." }}
 {{- end }}
-{{- range $theirs := $gateway.ports }}
-{{- range $key, $ours := $ports }}
-{{- if eq (int $ours) (int $theirs.containerPort) }}
-{{- $mistakes = append $mistakes (printf "The operator and its gateway would both listen on port %d. Set ports.%s to another." (int $ours) $key) }}
+{{- range $operatorPort := $gateway.ports }}
+{{- range $key, $gatewayPort := $ports }}
+{{- if eq (int $gatewayPort) (int $operatorPort.containerPort) }}
+{{- $mistakes = append $mistakes (printf "The operator and its gateway would both listen on port %d. Set ports.%s to another port." (int $gatewayPort) $key) }}
 {{- end }}
 {{- end }}
 {{- end }}
@@ -138,13 +145,13 @@ volumes:
 {{- end }}
 {{- range $gateway.volumeMounts }}
 {{- if hasPrefix (include "shardctl.accountFolder" .) (clean .mountPath) }}
-{{- $mistakes = append $mistakes (printf "gateway.volumeMounts has %s, where the operator finds the gateway's credentials. Take it out." .mountPath) }}
+{{- $mistakes = append $mistakes (printf "gateway.volumeMounts has %s, where the operator finds the gateway's credentials. Remove that mount." .mountPath) }}
 {{- else if not (has .name $volumes) }}
 {{- $mistakes = append $mistakes (printf "gateway.volumeMounts names the volume %q, which is not in gateway.volumes. Add it there." .name) }}
 {{- end }}
 {{- end }}
 {{- if semverCompare "<1.29.0-0" .Capabilities.KubeVersion.Version }}
-{{- $mistakes = append $mistakes (printf "The gateway is a native sidecar, which needs Kubernetes 1.29 or later. This is %s." .Capabilities.KubeVersion.Version) }}
+{{- $mistakes = append $mistakes (printf "The gateway is a native sidecar, which needs Kubernetes 1.29 or later. The cluster's version is %s." .Capabilities.KubeVersion.Version) }}
 {{- end }}
 {{- end }}
 {{- toJson $mistakes }}

@@ -2,7 +2,7 @@
 {{- $gateway := include "shardctl.isGateway" . }}
 {{- $mistakes := include "shardctl.gatewayMistakes" . | fromJsonArray }}
 {{- if not .Values.operator }}
-{{- $mistakes = append $mistakes (printf "operator is not set. Give %s: --set operator=sites" ($gateway | empty | ternary "the name in the operator's Operator(...)" "a name that all its teams share")) }}
+{{- $mistakes = append $mistakes (printf "operator is not set. Give %s: --set operator=sites" ($gateway | empty | ternary "the name in the operator's Operator(...)" "a name that all the operator's shards share")) }}
 {{- end }}
 {{- if not (or .Values.target $gateway) }}
 {{- $mistakes = append $mistakes "target is not set. Give what `shardctl run` loads in the image: file.py, module:attribute or watches.yaml. For a vendor's image, set gateway.image instead." }}
@@ -35,7 +35,7 @@
 {{- $mistakes = append $mistakes (printf "%q cannot name a shard. Set shard.name to at most 59 lower-case letters, digits and '-', with a letter or digit at each end." $name) }}
 {{- end }}
 
-{{- /* An empty part would match everything, which a slip in a values file must never bring about. */}}
+{{- /* An empty selector or list would match every object. That is refused, as it is more likely a mistake in a values file. */}}
 {{- $empty := list }}
 {{- range $where, $selector := $selectors }}
 {{- if kindIs "map" $selector }}
@@ -52,33 +52,36 @@
 {{- if not (or $empty $shard.namespaces $shard.namespaceSelector $shard.selector $shard.fieldSelector $shard.allNamespaces) }}
 {{- $mistakes = append $mistakes "The shard has no scope. Give shard.namespaces, as in --set 'shard.namespaces={a-dev,a-prod}', or shard.namespaceSelector, shard.selector or shard.fieldSelector. To serve everything, set shard.allNamespaces=true." }}
 {{- end }}
-{{- $choosers := list }}
+{{- $namespaceValues := list }}
 {{- range $key := list "namespaces" "namespaceSelector" "allNamespaces" }}
-{{- if index $shard $key }}{{ $choosers = append $choosers (print "shard." $key) }}{{ end }}
+{{- if index $shard $key }}{{ $namespaceValues = append $namespaceValues (print "shard." $key) }}{{ end }}
 {{- end }}
-{{- if gt (len $choosers) 1 }}
-{{- $mistakes = append $mistakes (printf "%s each choose the namespaces. Keep one of them." (join " and " $choosers)) }}
+{{- if gt (len $namespaceValues) 1 }}
+{{- $mistakes = append $mistakes (printf "%s each choose the namespaces. Keep one of them." (join " and " $namespaceValues)) }}
 {{- end }}
 
-{{- /* With no cluster to ask, Helm assumes the version that it was built with, or v1.20.0 if its build names none. */}}
+{{- /* Without a cluster, Helm assumes the Kubernetes version that it was built with, or v1.20.0 if the build did not set one. */}}
 {{- $version := .Capabilities.KubeVersion.Version }}
 {{- if and .Values.fence.enabled (semverCompare "<1.30.0-0" $version) (ne $version "v1.20.0") }}
-{{- $mistakes = append $mistakes (printf "The fence needs Kubernetes 1.30 or later, and this is %s. Turn it off with --set fence.enabled=false. The API server then no longer refuses the late writes of a frozen pod. With `helm template`, give the cluster's version in --kube-version." $version) }}
+{{- $mistakes = append $mistakes (printf "The fence needs Kubernetes 1.30 or later, and this is %s. Turn it off with --set fence.enabled=false. The API server will then accept writes from a pod that has lost its Lease. With `helm template`, give the cluster's version in --kube-version." $version) }}
 {{- end }}
 
-{{- /* With no cluster to ask, as in `helm template`, every lookup is empty. A parent chart may bring these itself. */}}
+{{- /*
+These checks need a cluster. Without one, as in `helm template`, even the lookup of kube-system is empty.
+A subchart skips them, because its parent chart may create the CRD, the namespaces and the ClusterRoles.
+*/}}
 {{- if and .Chart.IsRoot (lookup "v1" "Namespace" "" "kube-system") }}
 {{- if not (.Capabilities.APIVersions.Has "shardctl.io/v1alpha1") }}
 {{- $mistakes = append $mistakes "The cluster has no Shard CRD. Install the chart shardctl first, into shardctl-system." }}
 {{- end }}
 {{- range uniq ($shard.namespaces | default list) }}
 {{- if and (ne . $.Release.Namespace) (not (lookup "v1" "Namespace" "" .)) }}
-{{- $mistakes = append $mistakes (printf "The namespace %s does not exist, so it can hold no Role. Create it, or take it out of shard.namespaces." .) }}
+{{- $mistakes = append $mistakes (printf "The namespace %s does not exist, so the chart cannot create a Role in it. Create the namespace, or remove it from shard.namespaces." .) }}
 {{- end }}
 {{- end }}
 {{- range uniq (.Values.rbac.clusterRoles | default list) }}
 {{- if not (lookup "rbac.authorization.k8s.io/v1" "ClusterRole" "" .) }}
-{{- $mistakes = append $mistakes (printf "The ClusterRole %q does not exist. Install the vendor's roles first, or take it out of rbac.clusterRoles." .) }}
+{{- $mistakes = append $mistakes (printf "The ClusterRole %q does not exist. Install the vendor's roles first, or remove it from rbac.clusterRoles." .) }}
 {{- end }}
 {{- end }}
 {{- end }}

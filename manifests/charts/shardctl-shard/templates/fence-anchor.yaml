@@ -1,11 +1,12 @@
 {{- /*
-When the last policy that reads Leases is deleted, the API server stops its cache of them and never starts it again.
-A later fence would go by stale holders, and refuse the true one. So one such policy stays. It matches no request.
+When the last policy that has Leases as its parameters is deleted, the API server stops its informer for Leases, and does
+not start it again until it restarts. A fence that is installed later would then see stale Leases, and refuse the writes
+of their current holders. This policy prevents that: it is kept on uninstall, and it matches no request.
 */}}
 {{- if .Values.fence.enabled }}
 {{- $name := printf "anchor.%s.%s.fence.shardctl.io" .Release.Name .Release.Namespace }}
-{{- $stays := dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Prune=false,Delete=false" }}
-{{- $metadata := include "shardctl.metadata" (dict "root" . "name" $name "labels" (dict "shardctl.io/fence" "anchor") "annotations" $stays) }}
+{{- $keep := dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Prune=false,Delete=false" }}
+{{- $metadata := include "shardctl.metadata" (dict "root" . "name" $name "labels" (dict "shardctl.io/fence" "anchor") "annotations" $keep) }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 {{ $metadata }}

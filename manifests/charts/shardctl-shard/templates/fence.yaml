@@ -1,3 +1,7 @@
+{{- /*
+The fence: admission policies that refuse this release's writes unless they come from the pod that holds the Lease of the
+object's partition. _fence.tpl explains their variables.
+*/}}
 {{- if .Values.fence.enabled }}
 {{- $name := printf "%s.%s.fence.shardctl.io" .Release.Name .Release.Namespace }}
 {{- $shard := include "shardctl.shardName" . }}
@@ -5,11 +9,11 @@
 {{- $partitions := list }}
 {{- range until (int .Values.shard.partitions) }}{{ $partitions = append $partitions (printf "%s.%d" $shard .) }}{{ end }}
 
-{{- /* The first policy keeps the release to its own partitions. It needs no Lease. */}}
+{{- /* The first policy refuses writes to the objects of other shards' partitions. It reads no Lease. */}}
 {{- include "shardctl.fencePolicy" (dict "root" . "name" $name) }}
   variables:
     {{- include "shardctl.fenceVariables" . | nindent 4 }}
-    {{- /* A partition that has been retired may still put a stripped claim back, and hand its objects over. */}}
+    {{- /* After shard.partitions is lowered, a removed partition may still release its objects, or restore a claim that someone removed. */}}
     - name: foreign
       expression: >-
         variables.needed.filter(each, !(each in {{ toJson $partitions }})
@@ -20,17 +24,20 @@
       reason: Forbidden
       messageExpression: >-
         "the shard {{ $shard }} may not write an object with the "
-        + (variables.foreign[0] in variables.oldClaim + variables.newClaim ? "claim " : "stamp ") + variables.foreign[0]
-        + ". Leave it to its owner, or move it first"
-{{- range $mark, $label := $labels }}
+        + (variables.foreign[0] in variables.oldClaim + variables.newClaim ? "claim " : "partition label ") + variables.foreign[0]
+        + ". Leave the object to the shard that owns it, or move it to this shard first"
+{{- range $labelName, $label := $labels }}
 {{- $match := dict "objectSelector" (dict "matchExpressions" (list (dict "key" $label "operator" "Exists"))) }}
-{{- include "shardctl.fenceBinding" (dict "root" $ "name" (printf "%s.%s" $mark $name) "policy" $name "match" $match) }}
+{{- include "shardctl.fenceBinding" (dict "root" $ "name" (printf "%s.%s" $labelName $name) "policy" $name "match" $match) }}
 {{- end }}
 
-{{- /* The second is given one partition's Lease at a time, and keeps that partition to the pod that holds it. */}}
+{{- /* The second policy is bound once for each partition's Lease. Only the pod that holds it may write that partition's objects. */}}
 {{- $holder := print "holder." $name }}
-{{- /* A vendor's operator stamps no child. With one partition, whatever has an owner needs that one Lease. */}}
-{{- $owned := and (include "shardctl.isGateway" .) (eq (len $partitions) 1) }}
+{{- /*
+An operator behind a gateway puts no partition label on its children. If the shard has only one partition, a write to any
+object that has an ownerReference needs that partition's Lease.
+*/}}
+{{- $guardOwned := and (include "shardctl.isGateway" .) (eq (len $partitions) 1) }}
 {{- include "shardctl.fencePolicy" (dict "root" . "name" $holder) }}
   paramKind: {apiVersion: coordination.k8s.io/v1, kind: Lease}
   variables:
@@ -44,8 +51,8 @@
     - name: guarded
       expression: >-
         variables.partition in variables.needed
-        {{- if $owned }}
-        {{- /* What the release's own workload owns needs no Lease: its pod, and what the operator sets up as it starts. */}}
+        {{- if $guardOwned }}
+        {{- /* Except for what the release's own Deployment, ReplicaSet or pod owns: the pod itself, and what the operator creates at startup. */}}
         || [oldObject, object].exists(each, each != null && has(each.metadata) && has(each.metadata.ownerReferences)
         && !(request.namespace == "{{ .Release.Namespace }}" && each.metadata.ownerReferences.all(owner,
         owner.kind == "Deployment" ? owner.name == "{{ .Release.Name }}"
@@ -60,11 +67,11 @@
         + (size(variables.pods) == 0 ? "no pod" : variables.pods[0])
 {{- range $number, $partition := $partitions }}
 {{- $binding := dict "root" $ "policy" $holder "lease" (printf "%s.%s" $.Values.operator $partition) }}
-{{- range $mark, $label := $labels }}
+{{- range $labelName, $label := $labels }}
 {{- $match := dict "objectSelector" (dict "matchLabels" (dict $label $partition)) }}
-{{- include "shardctl.fenceBinding" (merge (dict "name" (printf "%s-%d.%s" $mark $number $holder) "match" $match) $binding) }}
+{{- include "shardctl.fenceBinding" (merge (dict "name" (printf "%s-%d.%s" $labelName $number $holder) "match" $match) $binding) }}
 {{- end }}
-{{- if $owned }}
+{{- if $guardOwned }}
 {{- $namespaces := dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" (list "kube-system" "kube-node-lease" "shardctl-system") }}
 {{- with $.Values.shard.namespaces }}{{ $_ := set (set $namespaces "operator" "In") "values" (uniq .) }}{{ end }}
 {{- $rule := dict "apiGroups" (list "*") "apiVersions" (list "*") "resources" (list "*/*") "operations" (list "*") "scope" "Namespaced" }}

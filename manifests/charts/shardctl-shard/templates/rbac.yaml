@@ -1,9 +1,9 @@
-{{/* What an instance needs on one entry of `kinds`. */}}
+{{/* The rules that shardctl needs for one entry of `kinds`. */}}
 {{- define "shardctl.primaryRules" -}}
 {{- $group := .group | default "" | quote -}}
 - {apiGroups: [{{ $group }}], resources: [{{ quote .plural }}], verbs: [get, list, watch, patch]}
 - {apiGroups: [{{ $group }}], resources: ["{{ .plural }}/status"], verbs: [patch]}
-{{- /* Some clusters ask for this before a child's ownerReference may block its parent's deletion. */}}
+{{- /* The admission plugin OwnerReferencesPermissionEnforcement requires this to set blockOwnerDeletion on a child. */}}
 - {apiGroups: [{{ $group }}], resources: ["{{ .plural }}/finalizers"], verbs: [update]}
 {{- end }}
 
@@ -20,21 +20,24 @@
 {{- $cluster = concat $cluster $rules }}
 {{- $eventsInDefault = true }}
 {{- else }}
-{{- /* With namespaces and no label selector the shard takes none of these. It only looks for old claims. */}}
+{{- /* A shard that selects namespaces and has no label selector gets no cluster-scoped objects. It only lists them, to find its old claims. */}}
 {{- $cluster = append $cluster (set (first $rules) "verbs" (list "list")) }}
 {{- end }}
 {{- end }}
 {{- $inScope = concat $inScope (.Values.rbac.rules | default list) }}
 {{- $cluster = concat $cluster (.Values.rbac.clusterRules | default list) }}
 
-{{- /* A colon is in no namespace's or release's name, so two releases never share one of these names. */}}
+{{- /* The name of a namespace or a release cannot contain a colon, so these names are unique to the release. */}}
 {{- $prefix := printf "shardctl:%s:%s" .Release.Namespace .Release.Name }}
 {{- $grants := list }}
-{{- /* The coordinator keeps what has these labels while its namespace is being deleted. At home, the pod goes too. */}}
-{{- $kept := dict "shardctl.io/operator" .Values.operator "shardctl.io/shard" (include "shardctl.shardName" .) }}
+{{- /*
+The coordinator keeps Roles and RoleBindings that have these labels while their namespace is being deleted. Those in the
+release's namespace do not get the labels, because the pod that would use them is deleted with that namespace.
+*/}}
+{{- $keepLabels := dict "shardctl.io/operator" .Values.operator "shardctl.io/shard" (include "shardctl.shardName" .) }}
 {{- if $shard.namespaces }}
 {{- range uniq $shard.namespaces }}
-{{- $grants = append $grants (dict "name" $prefix "namespace" . "rules" $inScope "labels" (ternary dict $kept (eq . $.Release.Namespace))) }}
+{{- $grants = append $grants (dict "name" $prefix "namespace" . "rules" $inScope "labels" (ternary dict $keepLabels (eq . $.Release.Namespace))) }}
 {{- end }}
 {{- if $eventsInDefault }}
 {{- $grants = append $grants (dict "name" (print $prefix ":events") "namespace" "default" "rules" (list $events)) }}
@@ -43,12 +46,12 @@
 {{- $cluster = concat $cluster $inScope }}
 {{- end }}
 {{- $grants = append $grants (dict "name" $prefix "rules" $cluster) }}
-{{- $home := .Values.rbac.homeRules | default list }}
-{{- /* Behind a gateway, a list of a kind that is not primary takes in the home namespace. */}}
+{{- $releaseRules := .Values.rbac.homeRules | default list }}
+{{- /* When an operator behind a gateway lists a kind that is not in `kinds`, the gateway includes the release's namespace. */}}
 {{- if and (include "shardctl.isGateway" .) $shard.namespaces }}
-{{- $home = concat $home (.Values.rbac.rules | default list) }}
+{{- $releaseRules = concat $releaseRules (.Values.rbac.rules | default list) }}
 {{- end }}
-{{- with $home }}
+{{- with $releaseRules }}
 {{- $grants = append $grants (dict "name" (print $prefix ":home") "namespace" $.Release.Namespace "rules" .) }}
 {{- end }}
 
@@ -63,13 +66,13 @@
 {{- include "shardctl.grant" (set (set . "root" $) "account" $.Release.Name) }}
 {{- end }}
 
-{{- /* With no list of namespaces, one binding holds everywhere. */}}
-{{- $places := list "" }}
-{{- with $shard.namespaces }}{{ $places = append . $.Release.Namespace | uniq }}{{ end }}
+{{- /* Without shard.namespaces, each ClusterRole gets one ClusterRoleBinding. The empty namespace stands for that. */}}
+{{- $namespaces := list "" }}
+{{- with $shard.namespaces }}{{ $namespaces = append . $.Release.Namespace | uniq }}{{ end }}
 {{- range $role := uniq (.Values.rbac.clusterRoles | default list) }}
-{{- range $places }}
+{{- range $namespaces }}
 {{- $binding := dict "root" $ "name" (print $prefix ":role:" $role) "namespace" . "account" $.Release.Name "roleKind" "ClusterRole" "role" $role }}
-{{- if not (has . (list "" $.Release.Namespace)) }}{{ $_ := set $binding "labels" $kept }}{{ end }}
+{{- if not (has . (list "" $.Release.Namespace)) }}{{ $_ := set $binding "labels" $keepLabels }}{{ end }}
 {{- include "shardctl.binding" $binding }}
 {{- end }}
 {{- end }}

@@ -1,13 +1,13 @@
-{{- /* A gateway restarts its operator by deleting its own pod, whose name no Role can know beforehand. */}}
+{{- /* A gateway restarts its operator by deleting its own pod. The pod's name is not known in advance, so the Role covers all pods. */}}
 {{- if include "shardctl.isGateway" . }}
 {{- $rule := dict "apiGroups" (list "") "resources" (list "pods") "verbs" (list "delete") }}
 {{- $role := printf "shardctl:%s:%s:restart" .Release.Namespace .Release.Name }}
 {{- include "shardctl.grant" (dict "root" . "name" $role "namespace" .Release.Namespace "account" .Release.Name "rules" (list $rule)) }}
 
-{{- /* A policy keeps that permission to the one pod, unless the operator itself may delete pods there. */}}
+{{- /* An admission policy lets each pod delete only itself, unless the operator's own permissions include deleting pods. */}}
 {{- $rules := concat (.Values.rbac.rules | default list) (.Values.rbac.homeRules | default list) (.Values.rbac.clusterRules | default list) }}
 {{- range .Values.rbac.clusterRoles }}
-{{- /* With no cluster to ask, as in `helm template`, a vendor's role must be assumed to allow it. */}}
+{{- /* Without a cluster, as in `helm template`, the ClusterRole cannot be read, so assume that it allows deleting pods. */}}
 {{- $found := lookup "rbac.authorization.k8s.io/v1" "ClusterRole" "" . | default (dict "rules" (list $rule)) }}
 {{- $rules = concat $rules ($found.rules | default list) }}
 {{- end }}
@@ -35,7 +35,7 @@ spec:
   validations:
     - expression: oldObject.metadata.name in request.userInfo.?extra[?"authentication.kubernetes.io/pod-name"].orValue([])
       reason: Forbidden
-      message: this release may delete only the pod that asks. To let its operator delete pods, add that to rbac.rules
+      message: a pod of this release may delete only itself. To let the operator delete other pods, add that permission to rbac.rules
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -2,7 +2,7 @@
 {{- $shard := .Values.shard }}
 apiVersion: shardctl.io/v1alpha1
 kind: Shard
-{{- /* The commands print no `helm uninstall` or `helm upgrade` for a release that has more than this chart. */}}
+{{- /* For a subchart, shardctl's commands must not suggest `helm uninstall` or `helm upgrade`, which would delete the rest of the release. */}}
 {{- $annotations := dict "shardctl.io/subchart" (not .Chart.IsRoot | toString) }}
 {{ include "shardctl.metadata" (dict "root" . "name" (include "shardctl.shardObject" .) "annotations" $annotations) }}
 spec:

@@ -1,69 +1,70 @@
-# One alert for each value of the label `problem` of shardctl_problems. The braces are for Prometheus to fill in.
+# One alert for each value of the `problem` label of the metric shardctl_problems.
+# Helm does not render this file as a template. Prometheus fills in the expressions in braces.
 Unowned:
   severity: warning
-  summary: "{{ $value }} objects of {{ $labels.operator }} have no owner."
-  description: Nothing reconciles them. `shardctl status` lists them. Relabel them, or widen a shard.
+  summary: "{{ $value }} objects of {{ $labels.operator }} match no shard."
+  description: Nothing reconciles them. `shardctl status` lists them. Relabel them, or widen a shard's scope.
 Overlap:
   severity: warning
-  summary: "The shard {{ $labels.shard }} of {{ $labels.operator }} asks for the same objects as another."
-  description: The older shard wins. `shardctl check` shows the overlap. Narrow a scope, or give one a higher priority.
+  summary: "The shard {{ $labels.shard }} of {{ $labels.operator }} selects the same objects as another shard."
+  description: The older shard gets the objects. `shardctl check` shows the overlap. Narrow a scope, or give one shard a higher priority.
 NoLiveInstance:
   severity: critical
   summary: "The shard {{ $labels.shard }} of {{ $labels.operator }} has a partition that no instance serves."
-  description: Its objects are not reconciled, and no other shard takes them. Look at the shard's Deployment.
+  description: The partition's objects are not reconciled, and no other shard takes them. Check the shard's Deployment.
 HandoverStuck:
   severity: warning
-  summary: "Objects cannot leave the shard {{ $labels.shard }} of {{ $labels.operator }}."
-  description: Their next owner is waiting. `shardctl status` lists them, and `shardctl explain` says what holds one up.
+  summary: "The shard {{ $labels.shard }} of {{ $labels.operator }} has not released objects that are now assigned elsewhere."
+  description: Their next owner cannot reconcile them yet. `shardctl status` lists them, and `shardctl explain` says why an object has not been released.
 DeletionBlocked:
   severity: warning
   summary: "{{ $value }} objects of {{ $labels.operator }} are being deleted, and no instance can finalize them."
-  description: "`shardctl explain` says what would let a shard finish each of them."
+  description: "`shardctl explain` says how to get an object finalized."
 Forbidden:
   severity: critical
-  summary: "An instance of {{ $labels.operator }}, or the coordinator, lacks a right or a kind."
-  description: "`shardctl status` says which. Compare the releases' values with what `shardctl rbac` prints."
+  summary: "An instance of {{ $labels.operator }}, or the coordinator, lacks a permission, or needs a kind that is not installed."
+  description: "`shardctl status` names the permission or the kind. Compare the Helm releases' values with what `shardctl rbac` prints."
 MissingNamespace:
   severity: warning
   summary: "The shard {{ $labels.shard }} of {{ $labels.operator }} lists a namespace that is missing."
-  description: Its other namespaces are served. Create the namespace, or take it out of the shard.
+  description: The shard's other namespaces are still served. Create the namespace, or remove it from the Shard.
 InvalidShard:
   severity: critical
   summary: "The Shard {{ $labels.operator }}.{{ $labels.shard }} is not valid."
-  description: "`shardctl status` says what is wrong with it. Mend its spec."
+  description: "`shardctl status` says what is wrong with it. Fix its spec."
 UnknownField:
   severity: warning
   summary: "The Shard {{ $labels.operator }}.{{ $labels.shard }} has a field that the coordinator does not know."
-  description: It is passed over. `shardctl status` names it. Upgrade shardctl everywhere, or take the field out.
+  description: The field is ignored. `shardctl status` names it. Upgrade shardctl everywhere, or remove the field.
 TooDeep:
   severity: warning
-  summary: "{{ $value }} objects of {{ $labels.operator }} nest too deep to be reconciled."
+  summary: "{{ $value }} objects of {{ $labels.operator }} nest maps or lists too deeply to be reconciled."
   description: "`shardctl status` lists them. Flatten them."
 HookFailing:
   severity: warning
   summary: "Work keeps failing on {{ $value }} objects of the shard {{ $labels.shard }} of {{ $labels.operator }}."
-  description: "`shardctl status` lists them, and `shardctl explain` shows the error of one."
+  description: "`shardctl status` lists them, and `shardctl explain` shows an object's error."
 HookStuck:
   severity: warning
-  summary: "A hook is not coming to an end in the shard {{ $labels.shard }} of {{ $labels.operator }}."
-  description: Changes to its object wait. `shardctl status` names the object, and the log to read.
+  summary: "A hook is stuck on an object of the shard {{ $labels.shard }} of {{ $labels.operator }}."
+  description: Changes to that object are not reconciled until the hook ends. `shardctl status` names the object, and the log to read.
 NotAccepted:
   severity: info
   summary: "The shard {{ $labels.shard }} of {{ $labels.operator }} does not accept {{ $value }} objects."
-  description: They are not reconciled. `shardctl status` lists them, and `shardctl explain` says what to mend in one.
+  description: They are not reconciled. `shardctl status` lists them, and `shardctl explain` says what to fix in an object.
 Backlog:
   severity: warning
-  summary: "The shard {{ $labels.shard }} of {{ $labels.operator }} is not keeping up, and {{ $value }} objects wait."
+  summary: "The shard {{ $labels.shard }} of {{ $labels.operator }} is not keeping up, and {{ $value }} objects are waiting to be reconciled."
   description: "`shardctl status` shows the longest wait. Give the shard more workers, or more partitions and replicas."
 WatchFailing:
   severity: critical
   summary: "An instance of the shard {{ $labels.shard }} of {{ $labels.operator }} cannot list or watch its objects."
-  description: Their changes go unseen. `shardctl status` says which kind. Check the API server and the kind's conversion webhook.
+  description: Changes to them are not reconciled. `shardctl status` names the kind. Check the API server and the kind's conversion webhook.
 OperatorDown:
   severity: critical
-  summary: "The operator behind a gateway of the shard {{ $labels.shard }} of {{ $labels.operator }} does not work."
-  description: It watches none of its kinds, or keeps exiting. `shardctl status` says which log to read.
+  summary: "The operator behind a gateway of the shard {{ $labels.shard }} of {{ $labels.operator }} is down."
+  description: The operator is not watching any of its kinds, or keeps exiting. `shardctl status` says which log to read.
 DeleteWithheld:
   severity: info
-  summary: "A gateway of the shard {{ $labels.shard }} of {{ $labels.operator }} did not send a delete."
-  description: The object may be another team's, or may be left behind. `shardctl status` names it.
+  summary: "A gateway of the shard {{ $labels.shard }} of {{ $labels.operator }} did not send its operator's delete request to the API server."
+  description: The object may belong to another shard. If it does not, it has been left behind. `shardctl status` names it.

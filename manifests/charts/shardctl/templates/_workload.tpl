@@ -1,4 +1,7 @@
-{{/* What the coordinator and an instance have in common. Both charts have this file, and a test keeps the copies equal. */}}
+{{/*
+Templates for both the coordinator and a shard's pods. Both charts have this file, and a test keeps the copies equal.
+A template that "takes root and name" is given a dict with those keys, where root is the chart's root context.
+*/}}
 
 {{- define "shardctl.selectorLabels" -}}
 app.kubernetes.io/name: {{ .Chart.Name | quote }}
@@ -15,7 +18,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service | quote }}
 helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" | trunc 63 | trimAll "-_." | quote }}
 {{- end }}
 
-{{/* Takes root, name, and optionally namespace, annotations and more labels. */}}
+{{/* An object's metadata. Takes root, name, and optionally namespace, annotations and labels. */}}
 {{- define "shardctl.metadata" -}}
 metadata:
   name: {{ .name | quote }}
@@ -28,7 +31,10 @@ metadata:
   {{- end }}
 {{- end }}
 
-{{/* A role and its binding to a ServiceAccount. Takes root, name, account, rules, and the rest of the metadata. */}}
+{{/*
+A Role and its RoleBinding to a ServiceAccount, or with no namespace a ClusterRole and its ClusterRoleBinding.
+Takes account, rules, and the arguments of shardctl.metadata.
+*/}}
 {{- define "shardctl.grant" }}
 {{- $kind := ternary "ClusterRole" "Role" (empty .namespace) }}
 ---
@@ -39,7 +45,7 @@ rules: {{- toYaml .rules | nindent 2 }}
 {{- include "shardctl.binding" (merge (dict "roleKind" $kind "role" .name) .) }}
 {{- end }}
 
-{{/* Takes root, name, account, roleKind, role, and the rest of the metadata. */}}
+{{/* Binds a role to a ServiceAccount. Takes account, roleKind, role, and the arguments of shardctl.metadata. */}}
 {{- define "shardctl.binding" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -55,14 +61,14 @@ subjects:
     namespace: {{ .root.Release.Namespace | quote }}
 {{- end }}
 
-{{/* An image's reference. Takes image, and the tag to use if it has neither a tag nor a digest. */}}
+{{/* An image's reference. Takes image, and tag: the default for an image with neither a tag nor a digest. */}}
 {{- define "shardctl.image" -}}
 {{ .image.repository }}
 {{- with .image.tag | default (ternary .tag "" (empty .image.digest)) }}:{{ . }}{{ end }}
 {{- with .image.digest }}@{{ . }}{{ end }}
 {{- end }}
 
-{{/* What the values say of any pod of the release. Takes the root. */}}
+{{/* The fields that the values set in the spec of every pod of the release. Takes the root context. */}}
 {{- define "shardctl.podSettings" }}
 {{- $settings := dict }}
 {{- with .Values.podSecurityContext }}{{ $_ := set $settings "securityContext" . }}{{ end }}
@@ -124,8 +130,8 @@ volumeMounts: {{ concat $tmp ($values.extraVolumeMounts | default list) | toJson
 {{- end }}
 
 {{/*
-The ServiceAccount, the Deployment, and what selects its pods.
-Takes root, name, graceSeconds, and pod: its containers, and any more fields and volumes.
+The ServiceAccount, the Deployment, and the optional PodDisruptionBudget and PodMonitor.
+Takes root, name, graceSeconds, and pod: the containers, and any other fields of the pod's spec.
 */}}
 {{- define "shardctl.workload" }}
 {{- $root := .root }}
@@ -145,7 +151,7 @@ kind: Deployment
 {{ include "shardctl.metadata" $own }}
 spec:
   replicas: {{ int $values.replicas }}
-  {{- /* The new pod is ready before the old one frees its Leases. */}}
+  {{- /* The new pod must be ready before the old one gives up its Leases. */}}
   strategy:
     type: RollingUpdate
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
@@ -153,7 +159,7 @@ spec:
     matchLabels: {{- include "shardctl.selectorLabels" $root | nindent 6 }}
   template:
     metadata:
-      {{- /* Without the chart's version, so that a new chart alone restarts nothing. */}}
+      {{- /* The pods have no label with the chart's version, so that a change of that version alone restarts no pod. */}}
       {{- $labels := omit (include "shardctl.labels" $root | fromYaml) "helm.sh/chart" }}
       labels: {{- merge $labels ($values.podLabels | default dict) | toYaml | nindent 8 }}
       {{- with $values.podAnnotations }}
@@ -188,7 +194,7 @@ spec:
 {{- end }}
 {{- end }}
 
-{{/* Stops with every mistake at once. Takes a list of sentences. */}}
+{{/* Fails with all the error messages at once, if there are any. Takes a list of messages. */}}
 {{- define "shardctl.refuse" }}
 {{- if . }}{{ fail (printf "\n- %s" (join "\n- " .)) }}{{ end }}
 {{- end }}

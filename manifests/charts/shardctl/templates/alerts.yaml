@@ -13,14 +13,14 @@ spec:
           labels: {severity: {{ $alert.severity }}}
           annotations: {{- omit $alert "severity" | toYaml | nindent 12 }}
         {{- end }}
-        {{- /* Only the leader exports problems, so with none every alert above falls silent. */}}
+        {{- /* Only the leading coordinator exports shardctl_problems, so without a leader none of the alerts above can fire. */}}
         - alert: ShardctlNoCoordinator
           expr: absent(leader_election_master_status{name="coordinator"} == 1)
           for: {{ .Values.alerts.for | quote }}
           labels: {severity: critical}
           annotations:
-            summary: No shardctl coordinator leads, so problems are neither repaired nor reported.
+            summary: No shardctl coordinator is the leader, so problems are neither repaired nor reported.
             description: >-
-              Look at the pods of the Deployment shardctl-coordinator in {{ .Release.Namespace }}.
-              If they are well, Prometheus does not scrape them: see podMonitor in the chart's values.
+              Check the pods of the Deployment shardctl-coordinator in {{ .Release.Namespace }}.
+              If they are healthy, Prometheus is not scraping them: see podMonitor in the chart's values.
 {{- end }}

@@ -1,4 +1,4 @@
-{{- /* `helm upgrade --reuse-values` may leave `dashboard` out. */}}
+{{- /* After `helm upgrade --reuse-values` from an older chart, the value `dashboard` may be missing. */}}
 {{- $dashboard := .Values.dashboard | default dict }}
 {{- if $dashboard.enabled }}
 apiVersion: v1

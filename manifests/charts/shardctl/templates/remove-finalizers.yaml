@@ -1,15 +1,16 @@
 {{- /*
-Once the coordinator has gone, or has lost its right on roles, nothing would take its finalizers off. This Job does.
-It runs afterwards, with rights of its own, so that no coordinator can put them back.
+With keepRights, the coordinator puts finalizers on Roles and RoleBindings. This Job removes them when the chart is
+uninstalled or keepRights is turned off, because the coordinator then no longer can. It is a post-delete or post-upgrade
+hook with its own ServiceAccount, so it runs when no coordinator can add the finalizers again.
 */}}
-{{- $keeping := include "shardctl.keepsRights" . }}
-{{- $kept := false }}
+{{- $isOn := include "shardctl.keepsRights" . }}
+{{- $wasOn := false }}
 {{- range (lookup "rbac.authorization.k8s.io/v1" "ClusterRole" "" "shardctl-coordinator").rules }}
-{{- if has "rolebindings" .resources }}{{ $kept = true }}{{ end }}
+{{- if has "rolebindings" .resources }}{{ $wasOn = true }}{{ end }}
 {{- end }}
-{{- if and (or $keeping $kept) (not (include "shardctl.hasNoNode" .)) }}
+{{- if and (or $isOn $wasOn) (not (include "shardctl.hasNoNode" .)) }}
 {{- $name := "shardctl-let-go" }}
-{{- $hook := dict "helm.sh/hook" (ternary "post-upgrade" "post-delete" (empty $keeping)) "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
+{{- $hook := dict "helm.sh/hook" (ternary "post-upgrade" "post-delete" (empty $isOn)) "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
 {{- $cluster := dict "root" . "name" $name "annotations" $hook }}
 {{- $own := merge (dict "namespace" .Release.Namespace) $cluster }}
 {{- $rule := dict "apiGroups" (list "rbac.authorization.k8s.io") "resources" (list "roles" "rolebindings") "verbs" (list "get" "list" "patch") }}
