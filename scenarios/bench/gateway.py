@@ -97,4 +97,6 @@ def gateway_scale():
 
 
 def holds(through, count):
-    return metric(through.process, "shardctl_objects_held") == count and len(through.names(sites_in())) == count
+    """The list comes first, because a gateway takes no Lease until its operator has asked for a primary kind."""
+    names = through.names(sites_in())  # an HTTP status, if the gateway's objects change during the list
+    return isinstance(names, list) and len(names) == count == metric(through.process, "shardctl_objects_held")
