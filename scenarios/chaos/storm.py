@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import random
+import sys
 import time
 from collections import defaultdict
 
@@ -50,9 +51,8 @@ class Storm:
 
     def run(self, relabels, faults):
         with webhook(self.cluster, "default", "sites/status", self.review):
-            if wrong := self.settle() + self.crashes:
-                logs = (member.process.output[-3000:] for member in self.fleet.members)
-                raise RuntimeError("\n".join(["The first reconciles did not end.", *wrong, *logs]))
+            if (unsettled := self.settle()) or self.crashes:
+                return self.abort(unsettled)
             due = {relabels * number // faults for number in range(faults)}
             for self.step in range(relabels):
                 time.sleep(1 / STEPS_PER_SECOND)  # the pace of the load, and no wait for anything
@@ -105,7 +105,17 @@ class Storm:
         for each in self.cluster.list(*SITE, labels="team=nobody"):
             if each["metadata"].get("deletionTimestamp"):  # rightly blocked until some shard takes it
                 self.cluster.label(each, team="a")
-        unsettled = self.settle()
+        return self.result(self.settle())
+
+    def abort(self, unsettled):
+        """End a run that has failed before its first relabel. The journal, or else the processes' logs, say why."""
+        for member in self.fleet.members:
+            print(f"The log of process {member.process.pid} ends:\n{member.process.output[-3000:]}", file=sys.stderr)
+        result = self.result(unsettled)
+        result.violations.insert(0, "aborted: the first reconciles did not all succeed, so no fault was injected")
+        return result
+
+    def result(self, unsettled):
         result = check(self.journal.read())
         result.violations += unsettled + self.crashes + self.tracebacks()
         return result
