@@ -39,7 +39,7 @@ _TEMPLATE = """\
 
 
 def draw(output: str) -> str:
-    """Steps 1 to 5. Before them may come a download's folder, and the last step names this host."""
+    """Draw steps 1 to 5 as an SVG. The output before and after them can name this machine's folders and host name."""
     lines = Text.from_ansi(output).split("\n")
     started = itertools.dropwhile(lambda line: not line.plain.startswith("1. "), lines)
     shown = Text("\n").join(itertools.takewhile(lambda line: not line.plain.startswith("6. "), started))

@@ -1,1 +1,1 @@
-"""What shardctl costs, measured on real control planes. It reads /proc, so it needs Linux."""
+"""Benchmarks of shardctl's time, CPU and memory on real control planes. They read /proc, so they need Linux."""

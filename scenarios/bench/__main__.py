@@ -1,4 +1,4 @@
-"""make bench"""
+"""The command behind `make bench`."""
 
 import compileall
 from pathlib import Path
@@ -24,7 +24,7 @@ PARTS = {
 def bench(parts):
     """Run some parts of the benchmark. The default is compare."""
     logs.configure("error")
-    compileall.compile_dir(Path(shardctl.__file__).parent, quiet=1)  # as pip has done for the other contenders
+    compileall.compile_dir(Path(shardctl.__file__).parent, quiet=1)  # pip has compiled kopf's modules too
     for name in PARTS if "all" in parts else parts or ["compare"]:
         click.echo(f"{name}: {PARTS[name].__doc__}")
         PARTS[name]()

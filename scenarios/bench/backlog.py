@@ -32,7 +32,7 @@ HEADERS = ("wall s", "CPU s", "peak MiB")
 
 
 def run(contender, count, foreign=0):
-    """From the start of the process until the last status is seen."""
+    """Measure a contender from its start until it has written `count` statuses. `foreign` objects are other shards'."""
     with rig.fresh_cluster() as cluster:
         if foreign:
             cluster.apply(*(shard(f"other-{n}", labels={"team": f"other-{n}"}) for n in range(9)))
@@ -49,13 +49,13 @@ def run(contender, count, foreign=0):
 
 
 def medians(rounds, *runs):
-    """The runs take turns, so that a machine whose speed drifts favours none."""
+    """The median cost of each run. The runs alternate, so that a drift in the machine's speed favours none of them."""
     results = [[run(*arguments) for arguments in runs] for _ in range(rounds)]
     return [Cost(*map(statistics.median, zip(*costs, strict=True))) for costs in zip(*results, strict=True)]
 
 
 def side_by_side(*contenders):
-    """Their costs, in a table with ratios to the first."""
+    """Print the contenders' costs, with ratios to the first one's, and return the costs."""
     costs = medians(ROUNDS, *((name, OBJECTS) for name in contenders))
     rows = [
         (name, *cost, *(a / b for a, b in zip(cost, costs[0], strict=True)))
@@ -67,7 +67,7 @@ def side_by_side(*contenders):
 
 
 def compare():
-    """shardctl, controller-runtime, kopf and the floor on one backlog."""
+    """One backlog on shardctl, controller-runtime, kopf, and a bare asyncio client (the floor)."""
     rig.go_contender()
     ours, go, kopf, floor = side_by_side("shardctl", "controller-runtime", "kopf", "floor")
     rig.verdict("shardctl's CPU over controller-runtime's", ours.cpu / go.cpu, at_most=1.5)
@@ -78,14 +78,14 @@ def compare():
 
 def options():
     """The same backlog with typed objects, and with 16 partitions."""
-    plain, typed, parted = side_by_side("shardctl", "typed", "16 partitions")
+    plain, typed, partitioned = side_by_side("shardctl", "typed", "16 partitions")
     rig.verdict("CPU with types, as a ratio", typed.cpu / plain.cpu, at_most=1.15)
-    rig.verdict("wall time with 16 partitions, as a ratio", parted.wall / plain.wall, at_most=1.2)
-    rig.verdict("CPU with 16 partitions, as a ratio", parted.cpu / plain.cpu, at_most=1.2)
+    rig.verdict("wall time with 16 partitions, as a ratio", partitioned.wall / plain.wall, at_most=1.2)
+    rig.verdict("CPU with 16 partitions, as a ratio", partitioned.cpu / plain.cpu, at_most=1.2)
 
 
 def scale():
-    """Ten times the objects, and nine times as many in other shards."""
+    """The backlog with ten times the objects, and with nine times as many again in other shards."""
     base, crowded = medians(3, ("shardctl", OBJECTS), ("shardctl", OBJECTS, 9 * OBJECTS))
     more = run("shardctl", 10 * OBJECTS)
     rows = [(OBJECTS, 0, *base), (10 * OBJECTS, 0, *more), (OBJECTS, 9 * OBJECTS, *crowded)]

@@ -1,4 +1,4 @@
-"""How long a failure takes to be made good or reported, with every time at its default."""
+"""How long it takes to recover from a failure or to report it, with the default timings."""
 
 import time
 
@@ -10,14 +10,14 @@ ROUNDS = 5
 
 
 def failover():
-    """From the end of a replica to the start of the standby's first hook."""
+    """The time from the failure of a replica to the start of the standby's first hook."""
     rows = []
     with rig.fresh_cluster() as cluster:
         [web] = cluster.apply(*rig.sites(1))
 
         def start():
             relay, kubeconfig = cluster.relay()
-            process = rig.start_shard(cluster, "a", kubeconfig=kubeconfig, env={"STAMP_TIME": "1"})
+            process = rig.start_shard(cluster, "a", kubeconfig=kubeconfig, env={"RECORD_START": "1"})
             process.wait_for_line("watch=leases")
             return process, relay
 
@@ -36,13 +36,13 @@ def failover():
                 process.kill()
                 process, relay = standby
             rows.append((how, min(seconds), max(seconds)))
-    rig.show(f"Failover, {ROUNDS} times each", ("after", "least s", "most s"), rows)
+    rig.show(f"Failover, {ROUNDS} times each", ("after", "min s", "max s"), rows)
     rig.verdict("seconds after SIGTERM", rows[0][2], at_most=2)
     rig.verdict("seconds after a kill or a cut link", max(rows[1][2], rows[2][2]), at_most=17)
 
 
 def reports():
-    """From the start of each problem to its condition on the Shard."""
+    """The time from the start of each problem to its condition on the Shard."""
     with rig.fresh_cluster() as cluster:
         cluster.start("coordinator")
         cluster.apply(shard("rival", labels={"tier": "x"}), shard("stuck", labels={"team": "stuck"}))
@@ -59,13 +59,19 @@ def reports():
         cluster.label(blocked, team="nobody")
         cluster.delete(blocked)
         cluster.label(stuck, team="b")
-        due = {"Unowned": "b", "Overlap": "b", "DeletionBlocked": "b", "NoLiveInstance": "a", "HandoverStuck": "stuck"}
+        expected = {
+            "Unowned": "b",
+            "Overlap": "b",
+            "DeletionBlocked": "b",
+            "NoLiveInstance": "a",
+            "HandoverStuck": "stuck",
+        }
 
         def all_reported():
-            for problem, name in due.items():
+            for problem, name in expected.items():
                 if condition(cluster.get(*SHARD, f"sites.{name}"), problem):
                     rows.setdefault(problem, time.monotonic() - started)
-            return len(rows) == len(due)
+            return len(rows) == len(expected)
 
         wait_for(all_reported)
     rig.show("Reports", ("problem", "s"), rows.items())

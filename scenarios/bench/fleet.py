@@ -25,7 +25,7 @@ QUIET_SECONDS = 60
 
 
 async def hold_leases(kubeconfig, teams):
-    """In place of 50 instances, of which a coordinator sees only the renewals."""
+    """Stand in for 50 instances. The coordinator sees only their Lease renewals, so nothing else is needed."""
     async with connect(Source(str(kubeconfig))) as client, open_leases(client, "bench", Timing()) as leases:
         for team in teams:
             await leases.acquire(f"sites.{team}.0", {}, ask=False, in_use=False)

@@ -6,6 +6,7 @@ from collections import Counter
 from functools import partial
 
 from scenarios.bench import rig
+from shardctl.model.lease import HEALTH_REPORT
 from shardctl.testing import wait_for
 from tests.kit import SHARD, condition, events, lease, site
 
@@ -45,11 +46,15 @@ def flood():
         wait_for(partial(reported, f"{OBJECTS:,} objects"), timeout=900)
         rows.append((f"{OBJECTS:,} failing", *writes_per_second()))
         named = json.loads(cluster.shardctl("status", "-o", "json").stdout)["operators"][0]["problems"]
-        size = len(lease(cluster, "sites.a.0")["metadata"]["annotations"]["shardctl.io/bulletin"])
+        size = len(lease(cluster, "sites.a.0")["metadata"]["annotations"][HEALTH_REPORT])
         [late] = cluster.apply(site("late", cluster.namespace(), team="a", broken="yes"))
-        amid = until_its_event(late)
+        during_flood = until_its_event(late)
     rig.show("Writes a second", ("objects", "Events", "Leases", "Shard", "Sites"), rows)
     rig.show("One failing object, the slowest of five", ("Event s", "condition s", "cleared s"), [[*map(max, *delays)]])
-    print("status names", {each["cause"]: len(each["objects"]) for each in named}, f"and the note has {size:,} bytes")
+    print(
+        "status names",
+        {each["cause"]: len(each["objects"]) for each in named},
+        f"and the Lease's health report has {size:,} bytes",
+    )
     rig.verdict("seconds to the Event", max(event for event, _, _ in delays), at_most=10)
-    rig.verdict("seconds to the Event of one more, in another namespace", amid, at_most=10)
+    rig.verdict("seconds to the Event of one more failing object, in another namespace", during_flood, at_most=10)

@@ -15,7 +15,7 @@ REQUESTS = 500
 NAMESPACES, EACH = 100, 100
 
 
-class Link:
+class Connection:
     """One connection that stays open, as an operator's does."""
 
     def __init__(self, port, authority, token):
@@ -27,24 +27,24 @@ class Link:
     def send(self, method, path, body=None):
         self._connection.request(method, path, body, self._headers)
         response = self._connection.getresponse()
-        answer = response.read()
-        assert response.status == 200, answer
-        return answer
+        content = response.read()
+        assert response.status == 200, content
+        return content
 
 
 @contextlib.contextmanager
-def both_ways(cluster, through):
-    """A link to the API server, and one to the gateway."""
-    plane, folder = cluster.control_plane, through.folder
+def direct_and_behind(cluster, sidecar):
+    """Open one connection to the API server, and one to the gateway."""
+    plane, folder = cluster.control_plane, sidecar.folder
     with (
-        contextlib.closing(Link(plane.port, plane.folder / "certs/apiserver.crt", plane.token)) as direct,
-        contextlib.closing(Link(through.port, folder / "ca.crt", (folder / "token").read_text())) as behind,
+        contextlib.closing(Connection(plane.port, plane.folder / "certs/apiserver.crt", plane.token)) as direct,
+        contextlib.closing(Connection(sidecar.port, folder / "ca.crt", (folder / "token").read_text())) as behind,
     ):
         yield direct, behind
 
 
 def gateway():
-    """The contender on controller-runtime behind the gateway, and what one request takes there."""
+    """controller-runtime's backlog behind the gateway, and the time that the gateway adds to a request."""
     rig.go_contender()
     direct, behind = backlog.side_by_side("controller-runtime", "gateway")
     rows = list(request_times())
@@ -57,15 +57,15 @@ def request_times():
     with rig.fresh_cluster() as cluster:
         [web] = cluster.apply(*rig.sites(1))
         cluster.apply(owned_by(manifest(CONFIG_MAP, "child", "default"), web))
-        through = Gateway(cluster, "a", "--selector", "team=a").ready()
-        wait_for(lambda: through.names(sites_in()) == ["a-0"])
+        sidecar = Gateway(cluster, "a", "--selector", "team=a").ready()
+        wait_for(lambda: sidecar.names(sites_in()) == ["a-0"])
         primary, child = f"{sites_in('default')}/a-0", f"{maps_in('default')}/child"
         requests = {
             "get an object": ("GET", primary, None),
             "patch its status": ("PATCH", f"{primary}/status", '{"status": {"servedBy": "%s"}}'),
             "patch its child": ("PATCH", child, '{"data": {"n": "%s"}}'),
         }
-        with both_ways(cluster, through) as links:
+        with direct_and_behind(cluster, sidecar) as links:
             for name, (method, path, body) in requests.items():
                 rounds = [
                     [rig.timed(partial(link.send, method, path, body and body % f"{n}-{id(link)}")) for link in links]
@@ -84,19 +84,19 @@ def gateway_scale():
             cluster.apply(*map(owned_by, children, sites))
         rows = []
         for scope in (names[: NAMESPACES // 10], names):
-            through = Gateway(cluster, "a", "--namespaces", ",".join(scope)).ready()
+            sidecar = Gateway(cluster, "a", "--namespaces", ",".join(scope)).ready()
             count = EACH * len(scope)
-            wait_for(partial(holds, through, count), 300)
-            with both_ways(cluster, through) as links:
+            wait_for(partial(has_claimed, sidecar, count), 300)
+            with direct_and_behind(cluster, sidecar) as links:
                 sizes = [sum(len(link.send("GET", path)) for path in (sites_in(), maps_in())) for link in links]
-            rows.append((len(scope), count, rig.mebibytes(through.process), *(size / 1e6 for size in sizes)))
-            through.process.stop()
+            rows.append((len(scope), count, rig.mebibytes(sidecar.process), *(size / 1e6 for size in sizes)))
+            sidecar.process.stop()
     rig.show("One gateway", ("namespaces", "objects", "peak MiB", "MB listed direct", "MB listed behind it"), rows)
     rig.verdict("the gateway's peak MiB", rows[1][2], at_most=150)
     rig.verdict("share of the bytes with a tenth of the namespaces", round(rows[0][4] / rows[0][3], 2), at_most=0.1)
 
 
-def holds(through, count):
+def has_claimed(sidecar, count):
     """The list comes first, because a gateway takes no Lease until its operator has asked for a primary kind."""
-    names = through.names(sites_in())  # an HTTP status, if the gateway's objects change during the list
-    return isinstance(names, list) and len(names) == count == metric(through.process, "shardctl_objects_held")
+    names = sidecar.names(sites_in())  # an HTTP status, if the gateway's objects change during the list
+    return isinstance(names, list) and len(names) == count == metric(sidecar.process, "shardctl_objects_held")

@@ -22,9 +22,9 @@ def two_shards(*, audit=False, **options):
 
 
 def latency():
-    """From sending a relabel of an idle object to the start of the new owner's hook."""
+    """The time from sending a relabel of an idle object to the start of the new owner's hook."""
     count, milliseconds = 500, []
-    with two_shards(env={"STAMP_TIME": "1"}) as (cluster, served, _):
+    with two_shards(env={"RECORD_START": "1"}) as (cluster, served, _):
         objects = cluster.apply(*rig.sites(count))
         served["a"].wait_for_count(count)
         for moved, obj in enumerate(objects, 1):
@@ -75,7 +75,7 @@ def churn():
             served["b"].wait_for_count(0)
             if time.monotonic() - started >= 300 * (len(rows) + 1):
                 done = int(objects[-1]["metadata"]["name"][1:]) + 1
-                # Not all that is resident: the kernel may take back the pages of files, which would hide a leak.
+                # Anonymous memory only, because the kernel may evict file-backed pages, which would hide a leak.
                 rows.append((5 * (len(rows) + 1), done, *(rig.mebibytes(each, "RssAnon") for each in processes)))
         assert not cluster.list(*SITE)
     rig.show("Anonymous MiB under churn", ("minute", "objects so far", "shard a", "shard b", "coordinator"), rows)

@@ -1,4 +1,4 @@
-"""A fresh control plane with Sites in it, and the means to measure what runs against it."""
+"""A fresh control plane with Sites in it, and functions to start and measure processes against it."""
 
 import contextlib
 import copy
@@ -68,7 +68,7 @@ def start_python(cluster, *arguments):
 
 
 class Served:
-    """Follows the Sites that a shard has served. The server filters, so it is sent one event for each."""
+    """Watches the Sites whose status names a shard. With a field selector, that costs one event for each Site."""
 
     def __init__(self, cluster, shard):
         self.objects = {}
@@ -111,7 +111,7 @@ def cpu_seconds(process):
 
 
 def mebibytes(process, field="VmHWM"):
-    """The peak of resident memory, or another field of the process's status."""
+    """The process's peak resident memory, or another field of /proc/PID/status."""
     return int(Path(f"/proc/{process.pid}/status").read_text().partition(f"{field}:")[2].split()[0]) / 1024
 
 

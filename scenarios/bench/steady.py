@@ -26,16 +26,24 @@ def steady():
                 time.sleep(max(started + number / PER_SECOND - time.monotonic(), 0))
                 sent.append(pool.submit(edit, cluster, chosen.choice(objects), str(number)))
         seconds = max(each.result() for each in sent) - started
-        *under, turns = (metric(process, WAITED, le=limit) - old for limit, old in zip(LIMITS, before, strict=True))
-        shares = [100 * count / turns for count in under]
+        *under, reconciles = (
+            metric(process, WAITED, le=limit) - old for limit, old in zip(LIMITS, before, strict=True)
+        )
+        shares = [100 * count / reconciles for count in under]
         load = 100 * (rig.cpu_seconds(process) - cpu) / seconds
-        row = len(sent) / seconds, int(turns), *shares, load, rig.mebibytes(process)
-    headers = "changes a second", "turns", *(f"% under {limit} s" for limit in LIMITS[:-1]), "% of a core", "peak MiB"
+        row = len(sent) / seconds, int(reconciles), *shares, load, rig.mebibytes(process)
+    headers = (
+        "changes a second",
+        "reconciles",
+        *(f"% under {limit} s" for limit in LIMITS[:-1]),
+        "% of a core",
+        "peak MiB",
+    )
     rig.show("Waits in the queue", headers, [row])
     rig.verdict("% that wait under 0.1 s", shares[LIMITS.index("0.1")], at_least=99)
 
 
 def edit(cluster, obj, title):
-    """Return when it was stored."""
+    """Edit the object, and return the time at which the edit was stored."""
     cluster.patch(obj, {"spec": {"title": title}})
     return time.monotonic()

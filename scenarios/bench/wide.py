@@ -11,7 +11,7 @@ NAMESPACES = 200
 
 
 def namespaces():
-    """One instance over 200 namespaces, beside one over a single namespace."""
+    """One instance over 200 namespaces, compared with one over a single namespace."""
     rows = []
     for count in (1, NAMESPACES):
         with rig.fresh_cluster() as cluster, rig.Served(cluster, "a") as served:

@@ -1,1 +1,1 @@
-"""Relabels, edits and faults at random, and a checker of the journal that the hooks keep."""
+"""The soak test: random relabels, edits and faults, and a checker of the journal that the hooks write."""

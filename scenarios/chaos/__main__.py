@@ -1,4 +1,4 @@
-"""make soak"""
+"""The command behind `make soak`."""
 
 import random
 import signal
@@ -6,34 +6,34 @@ import signal
 import click
 
 from scenarios.chaos.fleet import ROOT
-from scenarios.chaos.gateways import GatewayStorm
-from scenarios.chaos.storm import Storm
+from scenarios.chaos.gateways import GatewaySoak
+from scenarios.chaos.soak import Soak
 from shardctl.testing import Cluster, ControlPlane
 from tests.released import Released
 
-STORMS = {"hooks": Storm, "gateways": GatewayStorm}
+SOAKS = {"hooks": Soak, "gateways": GatewaySoak}
 
 
 @click.command()
 @click.option("--seed", type=int, default=lambda: random.randrange(10**6), help="Default: a new one.")
 @click.option("--relabels", type=click.IntRange(1), default=10_000, show_default=True)
 @click.option("--faults", type=click.IntRange(0), default=200, show_default=True)
-@click.option("--only", type=click.Choice(list(STORMS)), help="Default: one after the other.")
+@click.option("--only", type=click.Choice(list(SOAKS)), help="Default: both, one after the other.")
 @click.option("--commit", help="Run the shardctl of this commit. Default: the working tree.")
-def soak(seed, relabels, faults, only, commit):
-    """Relabel objects while things break, then check the journal."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it takes its processes with it
-    broken = False
-    for name in [only] if only else STORMS:
+def main(seed, relabels, faults, only, commit):
+    """Relabel objects while faults are injected, then check the journal. Exit with 1 if it shows a violation."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that SIGTERM also ends the child processes
+    failed = False
+    for name in [only] if only else SOAKS:
         click.echo(f"{name}, seed {seed}")
         with ControlPlane(audit=False) as plane, Cluster(plane) as cluster:
             code = Released.unpack(plane.folder, commit, "shardctl").folder if commit else ROOT
-            result = STORMS[name](cluster, seed, code=code).run(relabels, faults)
+            result = SOAKS[name](cluster, seed, code=code).run(relabels, faults)
         for what, count in sorted(result.counts.items()):
             click.echo(f"{count:8} {what}")
         click.echo("\n".join([f"{len(result.violations):8} violations", *result.violations[:50]]))
-        broken |= bool(result.violations)
-    raise SystemExit(broken)
+        failed |= bool(result.violations)
+    raise SystemExit(failed)
 
 
-soak()
+main()

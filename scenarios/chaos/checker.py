@@ -1,4 +1,4 @@
-"""What a journal proves, and what the cluster must hold once the faults have stopped."""
+"""Find violations of the protocol's guarantees in the journal, and in the cluster once the faults have stopped."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from shardctl.model.objects import Kind, StoredObject
 from shardctl.model.shard import Shard
 from tests.kit import CLAIM, SITE
 
-_STAMP = "sites.shardctl.io/partition"
+_PARTITION_LABEL = "sites.shardctl.io/partition"
 
 
 @dataclass
@@ -18,29 +18,36 @@ class Result:
 
 
 def check(entries):
-    reading = _Reading()
+    checker = _Checker()
     for entry in entries:
-        reading.take(entry)
-    return reading.result
+        checker.add(entry)
+    return checker.result
 
 
-class _Reading:
-    """A process that is frozen past its Lease is outside the promise for what it had begun, and for its tidying up."""
+class _Checker:
+    """Reads the journal's entries in order.
+
+    The guarantees do not cover a process that is frozen for longer than its Lease. So the checker excuses the hooks
+    that such a process had started, and the handover hooks that it runs when it finds that the Lease is lost.
+    """
 
     def __init__(self):
         self.result = Result()
-        self._running = {}  # by object: the hooks that no other may overlap
-        self._owners, self._children, self._statuses = {}, {}, {}  # by object: the last, the first and the newest
-        self._deleted, self._dead = set(), set()
-        self._frozen = set()  # pids, until the first entry after their thaw, which may be of a hook that had begun
+        self._running = {}  # by object: the hooks that are running
+        self._owners = {}  # by object: the partition and pid that last worked on it
+        self._children = {}  # by object and child kind: the child's uid
+        self._statuses = {}  # by object: the newest run that has written its status, and that run's pid
+        self._deleted, self._dead = set(), set()  # names of objects, and pids
+        # A pid stays here until its first entry after SIGCONT, as that entry may be from a hook that started earlier.
+        self._frozen = set()
         self._thawed, self._ever_frozen = set(), set()
-        self._let_off = set()  # the runs of hooks that a freeze has caught, with their pids
+        self._excused = set()  # the run and pid of each hook that a freeze interrupted
         self._workers = {}  # by object: each operator process that has worked on it, the latest last
         self._outlived = set()  # operator processes that ran on while their gateway was frozen
-        self._gateways = {}  # by operator process
+        self._gateways = {}  # by operator process: its gateway's pid
         self._latest = {}  # by object, pid and hook: the last run
 
-    def take(self, entry):
+    def add(self, entry):
         name, pid, counts = entry.get("name"), entry["pid"], self.result.counts
         if pid in self._dead:
             return
@@ -62,7 +69,7 @@ class _Reading:
                 self._work(name, pid, entry["gateway"])
             case "destroyed":
                 if name not in self._deleted:
-                    self.result.violations.append(f"destroyed: pid {pid} took the living {name} for deleted")
+                    self.result.violations.append(f"destroyed: pid {pid} treated {name} as deleted, but it exists")
             case "kill":
                 counts["processes that ended themselves"] += entry["victim"] == pid
                 self._dead.add(entry["victim"])
@@ -72,7 +79,7 @@ class _Reading:
                 self._frozen.add(victim)
                 self._ever_frozen.add(victim)
                 self._outlived |= {operator for operator, gateway in self._gateways.items() if gateway == victim}
-                self._let_off |= {(run, by) for (_, by, _), run in self._latest.items() if by == victim}
+                self._excused |= {(run, by) for (_, by, _), run in self._latest.items() if by == victim}
                 self._forget_hooks_of(victim)
             case "thaw":
                 self._thawed.add(entry["victim"])
@@ -86,10 +93,10 @@ class _Reading:
                 counts["writes held back"] += 1
             case "fault":
                 counts[f"fault: {entry['fault']}"] += 1
-        if "of" not in entry:  # a thread's entry says nothing of the event loop
-            self._woke(pid)
+        if "of" not in entry:  # a thread's entry does not show that the event loop has resumed
+            self._resumed(pid)
 
-    def _woke(self, pid):
+    def _resumed(self, pid):
         if pid in self._thawed:
             self._thawed.remove(pid)
             self._frozen.discard(pid)
@@ -98,15 +105,15 @@ class _Reading:
         counts, pid = self.result.counts, hook["pid"]
         counts[f"{hook['hook']} hooks"] += 1
         if hook["hook"] == "finalize" and name not in self._deleted:
-            self.result.violations.append(f"finalize on the living {name}: {_who(hook)}")
-        tidying_up = pid in self._ever_frozen and hook["hook"] == "handover" and hook["lease_lost"]
-        if pid in self._frozen or tidying_up or (hook.get("of"), pid) in self._let_off:
-            counts["hooks let off after a freeze"] += 1
-            self._let_off.add((hook["run"], pid))
+            self.result.violations.append(f"finalize on {name}, which was not deleted: {_describe(hook)}")
+        after_lost_lease = pid in self._ever_frozen and hook["hook"] == "handover" and hook["lease_lost"]
+        if pid in self._frozen or after_lost_lease or (hook.get("of"), pid) in self._excused:
+            counts["hooks excused after a freeze"] += 1
+            self._excused.add((hook["run"], pid))
             return
         for other in self._running.setdefault(name, []):
             if not _may_overlap(hook, other):
-                self.result.violations.append(f"overlap on {name}: {_who(hook)} started during {_who(other)}")
+                self.result.violations.append(f"overlap on {name}: {_describe(hook)} started during {_describe(other)}")
         owner = hook["partition"], pid
         counts["changes of owner"] += self._owners.setdefault(name, owner) != owner
         self._owners[name] = owner
@@ -115,7 +122,10 @@ class _Reading:
         self._running[name].append(hook)
 
     def _child(self, name, child):
-        """A gateway passes a write for a parent that is really gone, and the collector then deletes what it made."""
+        """A child must keep its uid, unless it was created again through a gateway after its parent was deleted.
+
+        A gateway allows that write, and the garbage collector then deletes the new child.
+        """
         key = name, child.get("kind")
         if self._children.setdefault(key, child["uid"]) == child["uid"]:
             return
@@ -126,7 +136,10 @@ class _Reading:
             self.result.violations.append(f"child of {name} deleted, and made again")
 
     def _work(self, name, pid, gateway):
-        """Work outside the cluster. A process has one share for life, so it never gets an object back from another."""
+        """Check an operator's work outside the cluster.
+
+        A gateway restarts its operator to move an object, so a process never gets an object back from another.
+        """
         self.result.counts["operator processes"] += pid not in self._gateways
         self._gateways[pid] = gateway
         if gateway in self._frozen:
@@ -140,29 +153,33 @@ class _Reading:
 
     def _status(self, name, run, writer):
         newest, its_writer = self._statuses[name] = max(self._statuses.get(name, (run, writer)), (run, writer))
-        if writer != its_writer and (run, writer) not in self._let_off:
-            self.result.violations.append(f"late write on {name}: run {run} by pid {writer} landed on run {newest}")
+        if writer != its_writer and (run, writer) not in self._excused:
+            self.result.violations.append(f"late write on {name}: run {run} by pid {writer} overwrote run {newest}")
 
     def _write(self, name, write):
-        """One that came through a gateway, with the claim and the Lease's holder that it met in the API server."""
+        """Check a write through a gateway against the claim and the Lease's holder at the time of its admission."""
         writer, claim, holder = write["writer"], write["claim"] or "", write["holder"]
         counts, owner = self.result.counts, (claim, writer)
         counts["writes"] += 1
         if claim.partition(".")[0] == write["shard"] and (not holder or f"_{writer}_" in holder):
             counts["changes of owner"] += self._owners.setdefault(name, owner) != owner
             self._owners[name] = owner
-            self._woke(writer)
+            self._resumed(writer)
         elif writer in self._frozen:
-            counts["writes let off after a freeze"] += 1
+            counts["writes excused after a freeze"] += 1
         else:
-            self.result.violations.append(f"trespass on {name}: pid {writer} wrote what {claim} of {holder} had")
+            self.result.violations.append(f"trespass on {name}: pid {writer} wrote it under {claim}, held by {holder}")
 
     def _forget_hooks_of(self, pid):
         self._running = {name: [hook for hook in hooks if hook["pid"] != pid] for name, hooks in self._running.items()}
 
 
 def _may_overlap(hook, other):
-    """Only on one owner: a thread and the hook that it is `of`, or a daemon's work and anything but a farewell."""
+    """Whether two hooks may run on one object at once. They must be in the same process and partition.
+
+    A thread may overlap the hook that started it, whose run is in `of`. A daemon and its threads may overlap a
+    reconcile, a timer and their threads.
+    """
     kinds = {hook["hook"], other["hook"]}
     if (hook["partition"], hook["pid"]) != (other["partition"], other["pid"]):
         return False
@@ -171,27 +188,30 @@ def _may_overlap(hook, other):
     return bool(kinds & {"daemon", "daemon's thread"} and kinds & {"reconcile", "timer", "thread"})
 
 
-def _who(hook):
+def _describe(hook):
     return f"{hook['hook']} by {hook['partition']} (pid {hook['pid']})"
 
 
-def check_end(shards, sites, config_maps, parents, stamped=True):
-    """What is not as it should be. `parents` names the objects that have had a child."""
+def check_end(shards, sites, config_maps, parents, names_partition=True):
+    """List what is wrong in the cluster's final state. `parents` names the objects that have had a child."""
     shards = [Shard.from_manifest(each) for each in shards]
     children = {each["metadata"]["name"]: each for each in config_maps if "edit" in each.get("data", {})}
     wrong = []
     for site in sites:
         name, claim = site["metadata"]["name"], site["metadata"]["labels"].get(CLAIM)
-        due, child = assign(StoredObject.of(Kind(*SITE, "sites"), site), shards), children.pop(name, None)
-        status, writer = site.get("status", {}), claim if stamped else due and due.shard
+        assigned, child = assign(StoredObject.of(Kind(*SITE, "sites"), site), shards), children.pop(name, None)
+        status, writer = site.get("status", {}), claim if names_partition else assigned and assigned.shard
         if site["metadata"].get("deletionTimestamp"):
             wrong.append(f"unfinalized: {name}")
-        elif claim != (due and str(due)):
-            wrong.append(f"misplaced: {name} is claimed by {claim}, and due to {due}")
-        elif child is None and (due or name in parents):
+        elif claim != (assigned and str(assigned)):
+            wrong.append(f"misplaced: {name} is claimed by {claim}, but assigned to {assigned}")
+        elif child is None and (assigned or name in parents):
             wrong.append(f"childless: {name}")
-        elif due and (child["data"] != site["spec"] or (stamped and child["metadata"]["labels"][_STAMP] != claim)):
-            wrong.append(f"unreconciled: the child of {name} is not as {claim} would have it")
-        elif due and (status.get("partition"), status.get("edit")) != (writer, site["spec"]["edit"]):
+        elif assigned and (
+            child["data"] != site["spec"]
+            or (names_partition and child["metadata"]["labels"][_PARTITION_LABEL] != claim)
+        ):
+            wrong.append(f"unreconciled: the child of {name} differs from what {claim} applies")
+        elif assigned and (status.get("partition"), status.get("edit")) != (writer, site["spec"]["edit"]):
             wrong.append(f"stale: {name} is at edit {site['spec']['edit']} on {claim}, and its status says {status}")
     return wrong + [f"uncollected: the child of {name}" for name in children]

@@ -1,4 +1,4 @@
-"""What the storm can break. Each fault returns what mends it, which is called a few seconds later, or None."""
+"""The faults that the soak injects. A fault that lasts returns a function, which is called seconds later to end it."""
 
 import signal
 import time
@@ -6,8 +6,8 @@ import time
 from scenarios.chaos.fleet import LEASE_SECONDS
 from tests.kit import LEASE, SITE, manifest
 
-# Well within a third of a Lease, which is as long as the promise lets a process freeze or a write be delayed.
-_MOMENT = LEASE_SECONDS / 10
+# The guarantees hold if no process is frozen, and no write is delayed, for over a third of a Lease's duration.
+_SHORT_SECONDS = LEASE_SECONDS / 10
 FAULTS = {}
 
 
@@ -16,50 +16,50 @@ def fault(function):
     return function
 
 
-def _kill(storm, member):
-    storm.journal.note("kill", victim=member.process.pid)
+def _kill(soak, member):
+    soak.journal.record("kill", victim=member.process.pid)
     member.ended = True
     member.process.kill()
 
 
 @fault
-def sigkill(storm):
-    _kill(storm, storm.random.choice(storm.fleet.instances))
+def sigkill(soak):
+    _kill(soak, soak.random.choice(soak.fleet.instances))
 
 
 @fault
-def coordinator(storm):
-    _kill(storm, storm.fleet.leader)
+def coordinator(soak):
+    _kill(soak, soak.fleet.leader)
 
 
 @fault
-def sigterm(storm):
-    instance = storm.random.choice(storm.fleet.instances)
+def sigterm(soak):
+    instance = soak.random.choice(soak.fleet.instances)
     instance.ended = True
     instance.process.signal(signal.SIGTERM)
 
 
 @fault
-def short_sigstop(storm):
-    member = storm.random.choice(storm.fleet.members)
+def short_sigstop(soak):
+    member = soak.random.choice(soak.fleet.members)
     if not member.frozen:
         member.process.signal(signal.SIGSTOP)
-        time.sleep(_MOMENT)
+        time.sleep(_SHORT_SECONDS)
         member.process.signal(signal.SIGCONT)
 
 
 @fault
-def long_sigstop(storm):
-    """It may outlast the Lease. The checker then lets off what the process had begun, and nothing else."""
-    member = storm.random.choice(storm.fleet.members)
+def long_sigstop(soak):
+    """This freeze may outlast the Lease, so the checker excuses the hooks that the process had started."""
+    member = soak.random.choice(soak.fleet.members)
     if member.frozen:
         return None
     process, member.frozen = member.process, True
     process.signal(signal.SIGSTOP)
-    storm.journal.note("freeze", victim=process.pid)
+    soak.journal.record("freeze", victim=process.pid)
 
     def thaw():
-        storm.journal.note("thaw", victim=process.pid)
+        soak.journal.record("thaw", victim=process.pid)
         process.signal(signal.SIGCONT)
         member.frozen = member.frozen and member.process is not process
 
@@ -67,75 +67,75 @@ def long_sigstop(storm):
 
 
 @fault
-def cut(storm):
-    relay = storm.random.choice(storm.fleet.members).relay
+def cut(soak):
+    relay = soak.random.choice(soak.fleet.members).relay
     relay.cut()
     return relay.mend
 
 
 @fault
-def silence(storm):
-    relay = storm.random.choice(storm.fleet.members).relay
+def silence(soak):
+    relay = soak.random.choice(soak.fleet.members).relay
     relay.freeze()
 
-    def drop_what_was_held():  # a write that comes later than a Lease is outside the promise
+    def drop_held_traffic():  # the guarantees do not cover a write that is delayed for this long
         relay.cut()
         relay.mend()
 
-    return drop_what_was_held
+    return drop_held_traffic
 
 
 @fault
-def delay(storm):
-    relay = storm.random.choice(storm.fleet.members).relay
-    relay.delay = storm.random.uniform(0.05, 0.4)
+def delay(soak):
+    relay = soak.random.choice(soak.fleet.members).relay
+    relay.delay = soak.random.uniform(0.05, 0.4)
     return lambda: setattr(relay, "delay", 0)
 
 
 @fault
-def late_writes(storm):
-    """Status writes stay inside the API server until their hooks have given up on them."""
-    storm.dawdler.spells += 1
-    return lambda: setattr(storm.dawdler, "spells", storm.dawdler.spells - 1)
+def late_writes(soak):
+    """Delay status writes inside the API server until their hooks have timed out."""
+    soak.delayer.active_faults += 1
+    return lambda: setattr(soak.delayer, "active_faults", soak.delayer.active_faults - 1)
 
 
 @fault
-def shard_edit(storm):
-    storm.cluster.patch(storm.random.choice(storm.fleet.teams), {"spec": {"partitions": storm.random.randint(1, 3)}})
-    storm.cluster.patch(storm.fleet.canary, {"spec": {"percent": storm.random.randrange(0, 101, 20)}})
+def shard_edit(soak):
+    soak.cluster.patch(soak.random.choice(soak.fleet.teams), {"spec": {"partitions": soak.random.randint(1, 3)}})
+    soak.cluster.patch(soak.fleet.canary, {"spec": {"percent": soak.random.randrange(0, 101, 20)}})
 
 
 @fault
-def scope_edit(storm):
-    """The objects' namespace leaves a shard's scope, and so its note, and comes back."""
-    team = storm.random.choice(storm.fleet.teams)
-    storm.cluster.patch(team, {"spec": {"namespaces": ["kube-public"]}})
-    return lambda: storm.cluster.patch(team, {"spec": {"namespaces": None}})
+def scope_edit(soak):
+    """Take the objects' namespace out of a shard's scope, and so out of its Leases' watch scope. Then put it back."""
+    team = soak.random.choice(soak.fleet.teams)
+    soak.cluster.patch(team, {"spec": {"namespaces": ["kube-public"]}})
+    return lambda: soak.cluster.patch(team, {"spec": {"namespaces": None}})
 
 
 @fault
-def lease_deleted(storm):
-    name = storm.random.choice(["sites.a.0", "sites.a.1", "sites.b.0", "sites.canary.0", "coordinator"])
-    storm.cluster.delete(manifest(LEASE, name, "shardctl-system"))
+def lease_deleted(soak):
+    name = soak.random.choice(["sites.a.0", "sites.a.1", "sites.b.0", "sites.canary.0", "coordinator"])
+    soak.cluster.delete(manifest(LEASE, name, "shardctl-system"))
 
 
 @fault
-def api_server(storm):
-    storm.cluster.control_plane.restart_api_server()
-    storm.cluster.list(*SITE)  # a read is retried, and so clears out the connections that died
+def api_server(soak):
+    soak.cluster.control_plane.restart_api_server()
+    soak.cluster.list(*SITE)  # a read is retried, and so clears out the connections that died
 
 
-class Dawdler:
-    """The webhook's `review`. During a spell it delays each status write, once, by more than a hook waits for it."""
+class StatusDelayer:
+    """An admission webhook. While it is active, it delays each status write once, for longer than a hook waits."""
 
     def __init__(self, journal):
-        self.spells = 0
+        self.active_faults = 0
         self._journal = journal
         self._delayed = set()
 
     def __call__(self, new, old):
         run = new["status"]["pid"], new["status"]["run"]
-        if self.spells and run not in self._delayed:  # the API server asks again after a conflict
+        if self.active_faults and run not in self._delayed:  # the API server calls the webhook again after a conflict
             self._delayed.add(run)
-            self._journal.note("late write")
-            time.sleep(2 * _MOMENT)
+            self._journal.record("late write")
+            time.sleep(2 * _SHORT_SECONDS)

@@ -12,32 +12,32 @@ ROOT = Path(__file__).parents[2]
 
 
 class Member:
-    """A process that is kept running, as a Deployment would, behind a link of its own."""
+    """A process that is restarted when it exits, as in a pod. It reaches the API server through a relay of its own."""
 
     def __init__(self, cluster, journal, code, *arguments):
         self.relay, kubeconfig = cluster.relay()
         env = {"JOURNAL": str(journal.path), "PYTHONPATH": f"{code}{os.pathsep}{ROOT}"}
         self._start = lambda: cluster.start(*arguments, kubeconfig=kubeconfig, env=env)
         self.process = self._start()
-        self.ended = False  # by the storm
+        self.ended = False  # whether a fault has ended it on purpose
         self.frozen = False
 
-    def revive(self):
-        """Say what went wrong, if it ended by itself after it had started."""
+    def restart_if_exited(self):
+        """Restart the process if it has exited. If it started and then exited unexpectedly, return a description."""
         process = self.process
         if process.running:
             return None
         output = process.output
-        unasked = not self.ended and "is about to pass on" not in output and "started" in output
-        unasked &= process.wait() != OUTAGE
+        unexpected = not self.ended and "is about to pass on" not in output and "started" in output
+        unexpected &= process.wait() != OUTAGE
         self.process, self.ended, self.frozen = self._start(), False, False
-        ending = f"process {process.pid} ended unasked, with status {process.wait()}: {output[-1500:]}"
-        return ending if unasked else None
+        ending = f"process {process.pid} exited unexpectedly, with status {process.wait()}: {output[-1500:]}"
+        return ending if unexpected else None
 
 
 @dataclass
 class Fleet:
-    """Faults fall on any of the `instances` alike. Whatever serves a shard and keeps the journal can be one."""
+    """The Shards and their processes. The `instances` run hooks or gateways, and `leader` is the coordinator."""
 
     teams: list[dict]  # the Shards that select team=a and team=b
     canary: dict
@@ -46,7 +46,7 @@ class Fleet:
 
     @classmethod
     def start(cls, cluster, journal, arguments, code):
-        """`arguments(shard, flags)` are those of an instance. The package shardctl is in the folder `code`."""
+        """`arguments(shard, flags)` returns an instance's command line. `code` is the folder that has shardctl."""
         *teams, canary = cluster.apply(
             shard("a", labels={"team": "a"}, partitions=2),
             shard("b", labels={"team": "b"}, partitions=2),

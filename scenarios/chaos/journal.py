@@ -1,4 +1,4 @@
-"""One file that every process appends to, so that its order is the order in which things happened."""
+"""The journal: one file that every process appends to, so its entries are in the order in which things happened."""
 
 import json
 import os
@@ -10,12 +10,12 @@ class Journal:
         self.path = path
         Path(path).touch()
 
-    def note(self, what, **details):
+    def record(self, what, **details):
         line = json.dumps({"what": what, "pid": os.getpid(), **details}) + "\n"
         with open(self.path, "ab", buffering=0) as file:
             file.write(line.encode())
 
-    def place(self):
+    def position(self):
         """A number that rises with every entry."""
         return os.stat(self.path).st_size
 

@@ -1,4 +1,4 @@
-"""An operator that is nearly always in the middle of a hook, and notes each one in the journal."""
+"""An operator that is nearly always in the middle of a hook, and records each hook in the journal."""
 
 import asyncio
 import contextlib
@@ -11,36 +11,36 @@ from scenarios.chaos.fleet import LEASE_SECONDS
 from scenarios.chaos.journal import Journal
 from shardctl import Operator, Requeue
 
-SLOWNESS = 1  # of reconciles, timers and threads
+SLOWNESS = 1  # multiplies the duration of reconciles, timers and threads
 journal = Journal(os.environ["JOURNAL"])
 operator = Operator("sites")
 sites = operator.resource("demo.shardctl.io/v1", "Site", owns=[("v1", "ConfigMap")])
 
 
 @contextlib.contextmanager
-def noted(hook, site, ctx, **details):
+def recorded(hook, site, ctx, **details):
     details |= {"hook": hook, "name": site["metadata"]["name"], "partition": ctx.partition}
-    details |= {"run": journal.place(), "lease_lost": ctx.trigger.change == "lease lost"}
-    journal.note("start", **details)
+    details |= {"run": journal.position(), "lease_lost": ctx.trigger.change == "lease lost"}
+    journal.record("start", **details)
     try:
         yield details["run"]
     finally:
-        journal.note("end", **details)
+        journal.record("end", **details)
 
 
-def noted_exit(status, exit=os._exit):
-    journal.note("kill", victim=os.getpid())
+def recorded_exit(status, exit=os._exit):
+    journal.record("kill", victim=os.getpid())
     exit(status)
 
 
-os._exit = noted_exit  # how a process ends itself when a thread would outlast its Lease
+os._exit = recorded_exit  # shardctl calls this when a thread would outlast its Lease
 
 
 async def leave_a_thread(kind, site, ctx, run):
-    """Most outlive the wait for them, and a few outlive a Lease."""
+    """Start a thread and stop waiting for it. Most threads run on after that, and a few outlast a Lease."""
 
     def block():
-        with noted(kind, site, ctx, of=run):
+        with recorded(kind, site, ctx, of=run):
             time.sleep(LEASE_SECONDS + 2 if random.random() < 0.01 else random.uniform(0, 0.3) * SLOWNESS)
 
     with contextlib.suppress(TimeoutError):
@@ -48,7 +48,7 @@ async def leave_a_thread(kind, site, ctx, run):
 
 
 async def write(ctx, status):
-    """A slow write outlives its hook. Return whether this one was answered in time."""
+    """Set the status, and return whether the response came in time. A slow write is left in flight."""
     with contextlib.suppress(TimeoutError):
         await asyncio.wait_for(ctx.set_status(status), 0.3)
         return True
@@ -64,12 +64,12 @@ async def lifespan(reader):
 @sites.reconcile
 async def reconcile(site, ctx):
     name = site["metadata"]["name"]
-    with noted("reconcile", site, ctx) as run:
+    with recorded("reconcile", site, ctx) as run:
         await asyncio.sleep(random.uniform(0.1, 0.5) * SLOWNESS)
         child = await ctx.apply(
             {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": site["spec"]}
         )
-        journal.note("child", name=name, uid=child["metadata"]["uid"])
+        journal.record("child", name=name, uid=child["metadata"]["uid"])
         status = {"partition": ctx.partition, "edit": site["spec"]["edit"], "pid": os.getpid(), "run": run}
         written = await write(ctx, status)
         if random.random() < 0.3:
@@ -81,14 +81,14 @@ async def reconcile(site, ctx):
 
 @sites.timer(every=1)
 async def measure(site, ctx):
-    with noted("timer", site, ctx) as run:
+    with recorded("timer", site, ctx) as run:
         await asyncio.sleep(0.1 * SLOWNESS)
         await write(ctx, {"pid": os.getpid(), "run": run})
 
 
 @sites.daemon
 async def follow(site, ctx):
-    with noted("daemon", site, ctx) as run:
+    with recorded("daemon", site, ctx) as run:
         try:
             while True:
                 await asyncio.sleep(random.uniform(0, 3))
@@ -100,11 +100,11 @@ async def follow(site, ctx):
 
 @sites.handover
 async def handover(site, ctx):
-    with noted("handover", site, ctx):
+    with recorded("handover", site, ctx):
         await asyncio.sleep(0.01)
 
 
 @sites.finalize
 async def finalize(site, ctx):
-    with noted("finalize", site, ctx):
+    with recorded("finalize", site, ctx):
         await asyncio.sleep(0.01)

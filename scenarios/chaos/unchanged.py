@@ -1,8 +1,8 @@
-"""An operator that knows nothing of shardctl, and has the habits of real ones.
+"""An operator that knows nothing of shardctl, and does the risky things that real ones do.
 
 It deletes any child whose parent is not in its cache, also those with no ownerReference or at cluster scope. It sweeps
 the cluster for such children as it starts, and exits if that fails. It works outside the cluster on a timer, and
-destroys that work when an object goes from its watch.
+destroys that work when an object disappears from its watch.
 """
 
 import asyncio
@@ -25,8 +25,8 @@ CHILDREN = {
     "ClusterRole": ("rbac.authorization.k8s.io/v1", "/apis/rbac.authorization.k8s.io/v1/clusterroles"),
 }
 FINALIZER = "example.com/unchanged"
-TROUBLE = (aiohttp.ClientError, TimeoutError, json.JSONDecodeError)
-OUTAGE, REFUSED = 75, 77  # exit statuses
+REQUEST_ERRORS = (aiohttp.ClientError, TimeoutError, json.JSONDecodeError)
+OUTAGE, REFUSED = 75, 77  # exit statuses for a failed sweep: the API server was unreachable, or it responded with 403
 
 
 def children_of(namespace, name):
@@ -53,7 +53,7 @@ class Unchanged:
                 versions[kind] = listed["metadata"]["resourceVersion"]
                 for child in listed["items"]:
                     await self._collect(collection, child)
-        except TROUBLE as error:
+        except REQUEST_ERRORS as error:
             print(f"the sweep has failed: {error!r}", file=sys.stderr, flush=True)
             os._exit(REFUSED if getattr(error, "status", 0) == 403 else OUTAGE)
         print("swept", file=sys.stderr, flush=True)
@@ -62,7 +62,7 @@ class Unchanged:
 
             def see_child(key, child, collection=collection):
                 if child:
-                    self._tasks.create_task(self._quietly(self._collect(collection, child)))
+                    self._tasks.create_task(self._ignoring_errors(self._collect(collection, child)))
 
             self._tasks.create_task(self._follow(collection, "site", versions[kind], {}, see_child))
 
@@ -75,7 +75,7 @@ class Unchanged:
 
     async def _follow(self, collection, labels, version, cache, see):
         while True:
-            with contextlib.suppress(*TROUBLE):
+            with contextlib.suppress(*REQUEST_ERRORS):
                 version = version or await self._list(collection, labels, cache, see)
                 query = {"watch": "true", "resourceVersion": version, "labelSelector": labels}
                 async with self._session.get(collection.format(""), params=query) as response:
@@ -89,7 +89,7 @@ class Unchanged:
         if site:
             self._sites[key] = site
         elif self._sites.pop(key, None):
-            self._journal.note("destroyed", name=key[1])
+            self._journal.record("destroyed", name=key[1])
         if key not in self._working:
             self._working.add(key)
             self._tasks.create_task(self._work(key))
@@ -97,20 +97,20 @@ class Unchanged:
     async def _collect(self, collection, child):
         labels, name = child["metadata"]["labels"], child["metadata"]["name"]
         if (labels["site-namespace"], labels["site"]) not in self._sites:
-            self._journal.note("cleanup", name=labels["site"])
+            self._journal.record("cleanup", name=labels["site"])
             await self._delete(path_of(collection, labels["site-namespace"], name))
 
     async def _work(self, key):
         done = None
         while site := self._sites.get(key):
-            self._journal.note("work", name=key[1], gateway=self._writer["pid"])
+            self._journal.record("work", name=key[1], gateway=self._writer["pid"])
             if done != site["metadata"]["generation"] or "poll" in site["spec"]:
-                with contextlib.suppress(*TROUBLE):
+                with contextlib.suppress(*REQUEST_ERRORS):
                     await self._reconcile(*key, site)
                     done = site["metadata"]["generation"]
             await asyncio.sleep(random.uniform(0.05, 1.5 if done else 0.3))
         self._working.remove(key)
-        await self._quietly(self._delete_children(*key))
+        await self._ignoring_errors(self._delete_children(*key))
 
     async def _reconcile(self, namespace, name, site):
         metadata, path = site["metadata"], path_of(SITES, namespace, name)
@@ -130,9 +130,9 @@ class Unchanged:
                 child |= {"metadata": head | {"ownerReferences": [owner]}, "data": site["spec"]}
             target = f"{path_of(collection, namespace, child_name)}?fieldManager=unchanged"
             child = await self._call("PATCH", target, child, "apply-patch+yaml")
-            self._journal.note("child", name=name, kind=kind, uid=child["metadata"]["uid"], through_gateway=True)
+            self._journal.record("child", name=name, kind=kind, uid=child["metadata"]["uid"], through_gateway=True)
         await asyncio.sleep(random.uniform(0, 0.3))
-        status = self._writer | {"edit": site["spec"]["edit"], "run": self._journal.place()}
+        status = self._writer | {"edit": site["spec"]["edit"], "run": self._journal.position()}
         await self._call("PATCH", f"{path}/status", {"status": status}, "merge-patch+json")
 
     async def _delete_children(self, namespace, name):
@@ -144,12 +144,12 @@ class Unchanged:
             if response.status != 404:
                 response.raise_for_status()
 
-    async def _quietly(self, work):
-        with contextlib.suppress(*TROUBLE):
+    async def _ignoring_errors(self, work):
+        with contextlib.suppress(*REQUEST_ERRORS):
             await work
 
-    async def _call(self, method, path, body=None, spelling="json"):
-        headers = {"Content-Type": f"application/{spelling}"}
+    async def _call(self, method, path, body=None, media_type="json"):
+        headers = {"Content-Type": f"application/{media_type}"}
         async with self._session.request(method, path, json=body, headers=headers) as response:
             return await response.json()
 

@@ -1,4 +1,4 @@
-"""make e2e"""
+"""The command behind `make e2e`."""
 
 import shutil
 import signal
@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from scenarios.e2e.installation import Installation
-from scenarios.e2e.story import Story
+from scenarios.e2e.scenario import Scenario
 from shardctl.telemetry import logs
 
 LANGUAGES = ["go", "python"]
@@ -17,13 +17,15 @@ LANGUAGES = ["go", "python"]
 @click.command()
 @click.option("--kubeconfig", required=True, type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--image", required=True, metavar="REPOSITORY:TAG", help="shardctl's image, which the nodes can run.")
-@click.option("--only", type=click.Choice(LANGUAGES), help="Default: one after the other.")
+@click.option("--only", type=click.Choice(LANGUAGES), help="Default: both, one after the other.")
 @click.option("--moves", type=click.IntRange(0), default=10, show_default=True)
-@click.option("--apart", type=click.IntRange(0), default=30, show_default=True, help="Seconds from move to move.")
-@click.option("--calm", type=click.IntRange(0), default=40, show_default=True, help="Seconds to stay settled for.")
+@click.option("--apart", type=click.IntRange(0), default=30, show_default=True, help="Seconds between moves.")
+@click.option(
+    "--calm", type=click.IntRange(0), default=40, show_default=True, help="Seconds that Leases must stay put."
+)
 def e2e(kubeconfig, image, only, **pace):
-    """Install both charts in a cluster that is for this test alone, and disturb their pods under steady edits."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up
+    """Install both charts in a cluster that is only for this test. Move objects and replace pods under steady edits."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that SIGTERM also uninstalls everything
     logs.configure("error", "text")
     languages = [only] if only else LANGUAGES
     if ":" not in image.rpartition("/")[2] or "@" in image:
@@ -36,9 +38,9 @@ def e2e(kubeconfig, image, only, **pace):
             if language == "go":
                 installation.upload_go_operator(folder)
             click.echo(
-                f"{language}: the longest wait for an edit of an object that stays, in seconds\n  team a   team b"
+                f"{language}: the longest wait to reconcile an object that did not move, in seconds\n  team a   team b"
             )
-            failures += (f"{language}: {each}" for each in Story(installation, language, **pace).run())
+            failures += (f"{language}: {each}" for each in Scenario(installation, language, **pace).run())
     click.echo("\n".join([f"{len(failures):8} failures", *failures[:50]]))
     raise SystemExit(bool(failures))
 

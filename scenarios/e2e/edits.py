@@ -1,4 +1,4 @@
-"""A steady stream of edits, and what shows that each was served, by one operator process at a time."""
+"""A steady stream of edits, and checks that each was reconciled, by one operator process at a time."""
 
 import asyncio
 import contextlib
@@ -28,7 +28,7 @@ class Served(NamedTuple):
 
 
 class Edits:
-    """Edits the Sites in turn, while the block runs. An edit that the API server refuses does not count."""
+    """Edits the Sites round-robin inside a `with` block. An edit that the API server refuses does not count."""
 
     def __init__(self, kubeconfig, names):
         self.served = []
@@ -61,18 +61,18 @@ class Edits:
             Cache(CacheGroup(client, tasks, log), "statuses", Query(kind), self._changed).cover(
                 SomeNamespaces.of(OBJECTS)
             )
-            turns = {name: asyncio.Lock() for name in self._names}
+            locks = {name: asyncio.Lock() for name in self._names}
 
             async def edit(number, name):
                 with contextlib.suppress(ApiError):
-                    async with turns[name]:
+                    async with locks[name]:
                         await client.patch(kind, (OBJECTS, name), {"spec": {"edit": str(number)}})
                     self._waiting[name][number] = time.monotonic()
                     self._settle(name)
 
             for number, name in enumerate(itertools.cycle(self._names), 1):
                 await asyncio.sleep(1 / EDITS_PER_SECOND)
-                if not self.paused and not turns[name].locked():
+                if not self.paused and not locks[name].locked():
                     tasks.create_task(edit(number, name))
 
     def _changed(self, change):
@@ -89,7 +89,7 @@ class Edits:
 
 
 def two_writers(entries):
-    """The cases in the journal where one process ended its work on an object after another had begun."""
+    """List the cases in the journal where one process ended its work on an object after another had begun."""
     latest, found = {}, []
     for entry in entries:
         name, writer = entry["name"], entry["writer"]

@@ -1,4 +1,4 @@
-"""What is installed in the cluster: the platform, the journal, and the teams of one operator."""
+"""What is installed in the cluster: the chart shardctl, the journal's pod, and a shard for each team."""
 
 import base64
 import contextlib
@@ -22,7 +22,7 @@ RESTRICTED = {
     "capabilities": {"drop": ["ALL"]},
     "seccompProfile": {"type": "RuntimeDefault"},
 }
-# The image has no Go operator, so its container fetches one from the journal's pod and becomes it.
+# The image has no Go operator, so its container downloads one from the journal's pod and executes it.
 FETCH = """import os, urllib.request
 urllib.request.urlretrieve(os.environ["JOURNAL"] + "/files/operator", "/tmp/operator")
 os.chmod("/tmp/operator", 0o700)
@@ -54,7 +54,7 @@ class Installation:
 
     @contextlib.contextmanager
     def platform(self):
-        """It refuses a cluster that has shardctl or Sites already, as it removes both afterwards."""
+        """Install the chart shardctl. Refuse a cluster that has shardctl or Sites already, as both get removed."""
         names = "sites.demo.shardctl.io", "shards.shardctl.io"
         if self.kubectl("get", "crd", *names, "--ignore-not-found") or self.kubectl(
             "get", "ns", SYSTEM, OPERATORS, OBJECTS, "--ignore-not-found"
@@ -129,7 +129,7 @@ class Installation:
 
     @contextlib.contextmanager
     def webhook(self, team):
-        """The team's pods are the only servers of a webhook without which no Site can be written."""
+        """Install a validating webhook that every write to a Site must pass, and that only this team's pods serve."""
         selector = {"app.kubernetes.io/instance": team}
         spec = {"selector": selector, "ports": [{"port": 443, "targetPort": 9443}]}
         hook = {

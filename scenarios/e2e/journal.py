@@ -1,4 +1,4 @@
-"""A pod that records when each operator works on an object, and hands the Go operator to the pods that run it."""
+"""A pod that records when each operator works on an object, and serves the Go operator's binary to other pods."""
 
 import json
 
@@ -7,7 +7,7 @@ from aiohttp import web
 entries = []
 
 
-async def note(request):
+async def record(request):
     entries.append(dict(request.query))
     return web.Response()
 
@@ -20,5 +20,5 @@ async def take(_):
 
 if __name__ == "__main__":
     app = web.Application()
-    app.add_routes([web.get("/note", note), web.get("/take", take), web.static("/files", "/tmp")])
+    app.add_routes([web.get("/record", record), web.get("/take", take), web.static("/files", "/tmp")])
     web.run_app(app, port=8000, access_log=None, shutdown_timeout=0)

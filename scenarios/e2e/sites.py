@@ -15,17 +15,17 @@ operator = Operator("sites")
 sites = operator.resource("demo.shardctl.io/v1", "Site", owns=[("v1", "ConfigMap")])
 
 
-async def note(what, name):
+async def record(what, name):
     query = {"what": what, "name": name, "writer": WRITER}
     with contextlib.suppress(aiohttp.ClientError):
-        async with aiohttp.request("GET", f"{os.environ['JOURNAL']}/note", params=query):
+        async with aiohttp.request("GET", f"{os.environ['JOURNAL']}/record", params=query):
             pass
 
 
 @sites.reconcile
 async def reconcile(site, ctx):
     name, edit = site["metadata"]["name"], site["spec"]["edit"]
-    await note("start", name)
+    await record("start", name)
     try:
         await asyncio.sleep(0.1)
         await ctx.apply(
@@ -33,4 +33,4 @@ async def reconcile(site, ctx):
         )
         await ctx.set_status({"edit": edit})
     finally:
-        await note("end", name)
+        await record("end", name)

@@ -1,4 +1,4 @@
-"""The same three writes from one watch, with nothing else: no cache, retry, Lease, log or metric."""
+"""The lower bound for Python: the backlog's three writes from one watch, with no cache, retry, Lease, log or metric."""
 
 import asyncio
 import os
@@ -15,8 +15,8 @@ GROUP = "/apis/demo.shardctl.io/v1"
 async def work(api, queue):
     async def send(method, path, body, content_type):
         headers = {"Content-Type": f"application/{content_type}"}
-        async with api.request(method, path, data=msgspec.json.encode(body), headers=headers) as answer:
-            await answer.read()
+        async with api.request(method, path, data=msgspec.json.encode(body), headers=headers) as response:
+            await response.read()
 
     while True:
         site = await queue.get()

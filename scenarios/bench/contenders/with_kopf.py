@@ -1,3 +1,5 @@
+"""The backlog's three writes on kopf: a finalizer, a ConfigMap and a status."""
+
 import json
 import os
 import ssl
@@ -13,7 +15,7 @@ SITES = ("demo.shardctl.io", "v1", "sites")
 async def start(settings, memo, **_):
     settings.posting.enabled = False
     settings.scanning.disabled = True
-    # An idle worker keeps its place under the limit, for 5 s by default.
+    # An idle worker counts against worker_limit until idle_timeout has passed, which is 5 s by default.
     settings.queueing.worker_limit, settings.queueing.idle_timeout = 64, 0.1
     settings.persistence.progress_storage = kopf.AnnotationsProgressStorage()
     config = json.loads(Path(os.environ["KUBECONFIG"]).read_text())
@@ -27,8 +29,10 @@ async def start(settings, memo, **_):
 async def create(name, namespace, spec, patch, memo, **_):
     child = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": dict(spec)}
     kopf.append_owner_reference(child)
-    async with memo.api.post(f"/api/v1/namespaces/{namespace}/configmaps", json=child, raise_for_status=True) as answer:
-        await answer.read()
+    async with memo.api.post(
+        f"/api/v1/namespaces/{namespace}/configmaps", json=child, raise_for_status=True
+    ) as response:
+        await response.read()
     patch.status["servedBy"] = "a"
 
 

@@ -1,3 +1,5 @@
+"""The same operator as with_shardctl.py, with pydantic models for the spec and the status."""
+
 from pydantic import BaseModel
 
 from shardctl import Operator

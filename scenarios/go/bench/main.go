@@ -61,7 +61,7 @@ func main() {
 		Cache:   cache.Options{DefaultTransform: cache.TransformStripManagedFields()},
 	})
 	must(err)
-	// As in shardctl, the echoes of its own writes start no reconcile.
+	// As in shardctl, the watch events for the operator's own writes trigger no reconcile.
 	notNew := predicate.Funcs{CreateFunc: func(event.CreateEvent) bool { return false }}
 	must(ctrl.NewControllerManagedBy(manager).
 		For(&Site{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).

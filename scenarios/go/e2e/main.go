@@ -1,5 +1,5 @@
-// An operator on controller-runtime that knows nothing of shardctl. As many do, it deletes a child that has no
-// ownerReference when the parent is not in its cache. It tells the journal when it works on an object.
+// An operator on controller-runtime that knows nothing of shardctl. Like many operators, it deletes a child that
+// has no ownerReference when the parent is not in its cache. It records its work on each object in the journal.
 package main
 
 import (
@@ -34,9 +34,9 @@ func newSite() *unstructured.Unstructured {
 	return &unstructured.Unstructured{Object: map[string]any{"apiVersion": "demo.shardctl.io/v1", "kind": "Site"}}
 }
 
-func note(what string, name string) {
+func record(what string, name string) {
 	query := url.Values{"what": {what}, "name": {name}, "writer": {writer}}
-	if response, err := http.Get(os.Getenv("JOURNAL") + "/note?" + query.Encode()); err == nil {
+	if response, err := http.Get(os.Getenv("JOURNAL") + "/record?" + query.Encode()); err == nil {
 		response.Body.Close()
 	}
 }
@@ -49,8 +49,8 @@ func (r reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.R
 	} else if err != nil {
 		return ctrl.Result{}, err
 	}
-	note("start", request.Name)
-	defer note("end", request.Name)
+	record("start", request.Name)
+	defer record("end", request.Name)
 	time.Sleep(100 * time.Millisecond)
 	edit, _, _ := unstructured.NestedString(site.Object, "spec", "edit")
 	if _, err := controllerutil.CreateOrUpdate(ctx, r.Client, child, func() error {

@@ -1,4 +1,4 @@
-"""What is done to the teams of one operator. After each step every edit must have been served, by one writer."""
+"""The test's steps: moves, rollouts and killed pods. After each, every edit must be reconciled, by one writer."""
 
 import contextlib
 import time
@@ -10,20 +10,20 @@ from scenarios.e2e.installation import OBJECTS, OPERATORS, SYSTEM
 from shardctl.testing import wait_for
 from tests.kit import CLAIM, site
 
-EACH = 12  # objects of each team, which fall in all of six partitions
-PATIENCE = 300
+EACH = 12  # objects for each team. Their names hash to all of the six partitions
+TIMEOUT_SECONDS = 300
 TARGET_SECONDS = 10
-# The first process of a container ignores SIGKILL from inside it. The kernel sends one when it runs out of CPU time.
+# PID 1 ignores a SIGKILL from inside its container. With a CPU limit of zero, the kernel sends the signal instead.
 KILL = "import resource; resource.prlimit(1, resource.RLIMIT_CPU, (0, 0))"
 
 
-class Story:
+class Scenario:
     def __init__(self, installation, language, *, moves, apart, calm):
         self.cluster, self.language = installation, language
         self.moves, self.apart, self.calm = moves, apart, calm
         self.teams = {team: [f"{team}{number}" for number in range(EACH)] for team in "ab"}
         self.failures = []
-        self._at = "a"  # the team of the object that moves
+        self._mover_team = "a"  # the team that has the Site named mover
 
     def run(self):
         cluster = self.cluster
@@ -32,13 +32,13 @@ class Story:
         try:
             for team in self.teams:
                 cluster.install_team(team, self.language)
-            wait_for(lambda: len(self._children()) == len(sites) + 1, PATIENCE, "the first reconciles")
+            wait_for(lambda: len(self._children()) == len(sites) + 1, TIMEOUT_SECONDS, "the first reconciles")
             children = {name: each["metadata"]["uid"] for name, each in self._children().items()}
             with Edits(cluster.kubeconfig, [*self.teams["a"], *self.teams["b"], "mover"]) as self.edits:
                 self._one_pod_for_each_team()
                 self._three_replicas()
                 self.edits.paused = True
-                wait_for(self._is_all_served, PATIENCE, "every child to have the last edit")
+                wait_for(self._is_all_served, TIMEOUT_SECONDS, "every child to have the last edit")
             if children != {name: each["metadata"]["uid"] for name, each in self._children().items()}:
                 self.failures.append("a child was deleted, and made again")
             self.failures += self.edits.violations
@@ -66,7 +66,7 @@ class Story:
         for number in range(1, self.moves + 1):
             began = time.monotonic()
             waits.append(self._step(f"move {number}", self._move))
-            time.sleep(max(0, began + self.apart - time.monotonic()))  # the pace of the moves
+            time.sleep(max(0, began + self.apart - time.monotonic()))  # sets the rate of moves
         half = len(waits) // 2
         if waits and max(waits) > TARGET_SECONDS:
             self.failures.append(
@@ -94,10 +94,10 @@ class Story:
     def _step(self, name, action, replicas=1):
         began = time.monotonic()
         action()
-        settled = wait_for(lambda: self._layout(replicas), PATIENCE, f"the pods to settle after the {name}")
+        settled = wait_for(lambda: self._layout(replicas), TIMEOUT_SECONDS, f"the pods to settle after the {name}")
         self._await_served()
         if replicas > 1:
-            time.sleep(self.calm)  # nothing may happen for this long
+            time.sleep(self.calm)  # no pod or Lease holder may change in this time
             if self._layout(replicas) != settled:
                 self.failures.append(f"{name}: the replicas did not stay settled")
         waits = {team: self.edits.longest_wait(names, began) for team, names in self.teams.items()}
@@ -111,23 +111,25 @@ class Story:
             moment = time.monotonic() + delay
             wait_for(
                 lambda moment=moment: time.monotonic() > moment and self.edits.has_served_until(moment),
-                PATIENCE,
+                TIMEOUT_SECONDS,
                 "the edits",
             )
 
     def _move(self):
-        self._at = "b" if self._at == "a" else "a"
+        self._mover_team = "b" if self._mover_team == "a" else "a"
 
         def labelled():
             with contextlib.suppress(RuntimeError):  # the webhook has no server just now
-                return self.cluster.kubectl("label", "site", "mover", "-n", OBJECTS, f"team={self._at}", "--overwrite")
+                return self.cluster.kubectl(
+                    "label", "site", "mover", "-n", OBJECTS, f"team={self._mover_team}", "--overwrite"
+                )
 
         def arrived():
             labels = self.cluster.get("site", "mover", "-n", OBJECTS)["metadata"]["labels"]
-            return labels.get(CLAIM, "").startswith(self._at)
+            return labels.get(CLAIM, "").startswith(self._mover_team)
 
-        wait_for(labelled, PATIENCE)
-        wait_for(arrived, PATIENCE, "the object to move")
+        wait_for(labelled, TIMEOUT_SECONDS)
+        wait_for(arrived, TIMEOUT_SECONDS, "the object to move")
         self._await_served()
 
     def _move_behind_webhook(self):
@@ -143,7 +145,9 @@ class Story:
         policy = key.replace("tag", "pullPolicy")
         before = self._holders()
         self.cluster.upgrade_team("a", f"--set-string={key}=wrong", f"--set={policy}=Never")
-        wait_for(lambda: "ErrImageNeverPull" in str(self.cluster.pods("a")), PATIENCE, "a pod with the wrong image")
+        wait_for(
+            lambda: "ErrImageNeverPull" in str(self.cluster.pods("a")), TIMEOUT_SECONDS, "a pod with the wrong image"
+        )
         time.sleep(self.calm)  # its sidecar runs, and must take no Lease for this long
         if self._holders() != before:
             self.failures.append("a Lease changed hands in a rollout to a wrong image")
@@ -154,11 +158,13 @@ class Story:
 
     def _kill(self):
         before = self._holders()
-        with contextlib.suppress(RuntimeError):  # it dies with the container
+        with contextlib.suppress(RuntimeError):  # `kubectl exec` fails when the container dies
             self.cluster.kubectl(
                 "exec", self._first_holder(), "-n", OPERATORS, "-c", "shardctl", "--", "python", "-c", KILL
             )
-        wait_for(lambda: self._holders() != before, PATIENCE, "the Leases of the killed process to pass on")
+        wait_for(
+            lambda: self._holders() != before, TIMEOUT_SECONDS, "the Leases of the killed process to be taken over"
+        )
 
     def _holders(self):
         leases = self.cluster.get("leases", "-n", SYSTEM)["items"]
@@ -172,7 +178,7 @@ class Story:
         return self._holders()[0].partition("_")[0]
 
     def _layout(self, replicas):
-        """Team a's holders, once each of its pods is ready and has its share of the Leases."""
+        """The holders of team a's Leases, or None until all its pods are ready and hold equally many."""
         time.sleep(0.5)  # kubectl is too costly to run without a pause
         pods, holders = self.cluster.pods("a"), self._holders()[: 1 if replicas == 1 else 6]
         ready = [

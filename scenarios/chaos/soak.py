@@ -1,4 +1,4 @@
-"""Relabel, edit and delete objects at a steady pace, with faults in between, and then let things settle."""
+"""Relabel, edit and delete objects at a steady pace, with faults in between, then wait for the cluster to settle."""
 
 import contextlib
 import itertools
@@ -8,7 +8,7 @@ import time
 from collections import defaultdict
 
 from scenarios.chaos.checker import check, check_end
-from scenarios.chaos.faults import FAULTS, Dawdler
+from scenarios.chaos.faults import FAULTS, StatusDelayer
 from scenarios.chaos.fleet import LEASE_SECONDS, ROOT, Fleet
 from scenarios.chaos.journal import Journal
 from shardctl.testing import wait_for
@@ -19,20 +19,20 @@ OBJECTS = 30
 STEPS_PER_SECOND = 25
 
 
-class Storm:
+class Soak:
     """The seed fixes what is done and in which order. How the processes interleave is up to the machine."""
 
-    stamped = True  # children and statuses name the partition
+    names_partition = True  # whether children's labels and statuses name the partition, and not only the shard
 
     def __init__(self, cluster, seed, target="scenarios.chaos.sites", code=ROOT):
         self.cluster = cluster
         self.target = target
         self.random = random.Random(seed)
         self.journal = Journal(cluster.control_plane.folder / "journal")
-        self.dawdler = Dawdler(self.journal)
+        self.delayer = StatusDelayer(self.journal)
         self.crashes = []
         self.step = 0
-        self.later = defaultdict(list)
+        self.recoveries = defaultdict(list)
         self.numbers = itertools.count()
         self.faults = iter(())
         cluster.apply(*CRDS)
@@ -44,66 +44,66 @@ class Storm:
         return "run", self.target, *flags
 
     def review(self, new, old):
-        self.dawdler(new, old)
+        self.delayer(new, old)
 
-    def note_status(self, name, status):
-        self.journal.note("status", name=name, writer=status["pid"], run=status["run"])
+    def record_status(self, name, status):
+        self.journal.record("status", name=name, writer=status["pid"], run=status["run"])
 
     def run(self, relabels, faults):
         with webhook(self.cluster, "default", "sites/status", self.review):
             if (unsettled := self.settle()) or self.crashes:
                 return self.abort(unsettled)
-            due = {relabels * number // faults for number in range(faults)}
+            fault_steps = {relabels * number // faults for number in range(faults)}
             for self.step in range(relabels):
-                time.sleep(1 / STEPS_PER_SECOND)  # the pace of the load, and no wait for anything
-                for mend in self.later.pop(self.step, ()):
-                    mend()
-                if self.step in due:
+                time.sleep(1 / STEPS_PER_SECOND)  # sets the rate of changes
+                for recover in self.recoveries.pop(self.step, ()):
+                    recover()
+                if self.step in fault_steps:
                     self.fault()
                 self.change()
                 if self.step % STEPS_PER_SECOND == 0:
-                    self.revive()
-            return self.calm()
+                    self.restart_exited()
+            return self.finish()
 
     def create(self):
-        """Two in three poll, so that a hook is nearly always running. On the rest, nothing mends a stale status."""
+        """Two Sites in three poll, so that a hook is nearly always running. In the others, a stale status stays."""
         number = next(self.numbers)
         spec = {"edit": "0"} | ({"poll": "yes"} if number % 3 else {})
         return self.cluster.apply(site(f"site-{number}", "default", spec, team=self.random.choice("ab")))[0]
 
     def change(self):
-        index, luck = self.random.randrange(OBJECTS), self.random.random()
+        index, chance = self.random.randrange(OBJECTS), self.random.random()
         chosen = self.sites[index]
         name, team = chosen["metadata"]["name"], chosen["metadata"]["labels"]["team"]
-        self.journal.note("relabel", name=name)
-        other = "nobody" if luck > 0.9 and team != "nobody" else "b" if team == "a" else "a"
+        self.journal.record("relabel", name=name)
+        other = "nobody" if chance > 0.9 and team != "nobody" else "b" if team == "a" else "a"
         self.sites[index] = self.cluster.label(chosen, team=other)
         if status := self.sites[index].get("status"):
-            self.note_status(name, status)
-        if luck < 0.02:
-            self.journal.note("delete", name=name)
+            self.record_status(name, status)
+        if chance < 0.02:
+            self.journal.record("delete", name=name)
             self.cluster.delete(chosen)
             self.sites[index] = self.create()
-        elif luck < 0.2:
+        elif chance < 0.2:
             self.cluster.patch(chosen, {"spec": {"edit": str(self.step)}})
 
     def fault(self):
-        if (name := next(self.faults, None)) is None:  # every kind comes once in each round
+        if (name := next(self.faults, None)) is None:  # each round injects every fault once
             self.faults = iter(self.random.sample(list(FAULTS), len(FAULTS)))
             name = next(self.faults)
-        self.journal.note("fault", fault=name)
-        mended = self.step + self.random.randint(1, 2 * LEASE_SECONDS) * STEPS_PER_SECOND
-        if mend := FAULTS[name](self):
-            self.later[mended].append(mend)
+        self.journal.record("fault", fault=name)
+        recovery_step = self.step + self.random.randint(1, 2 * LEASE_SECONDS) * STEPS_PER_SECOND
+        if recover := FAULTS[name](self):
+            self.recoveries[recovery_step].append(recover)
 
-    def revive(self):
-        self.crashes += filter(None, [member.revive() for member in self.fleet.members])
+    def restart_exited(self):
+        self.crashes += filter(None, [member.restart_if_exited() for member in self.fleet.members])
 
-    def calm(self):
-        for mend in itertools.chain(*self.later.values()):
-            mend()
+    def finish(self):
+        for recover in itertools.chain(*self.recoveries.values()):
+            recover()
         for each in self.cluster.list(*SITE, labels="team=nobody"):
-            if each["metadata"].get("deletionTimestamp"):  # rightly blocked until some shard takes it
+            if each["metadata"].get("deletionTimestamp"):  # its finalizer stays until some shard selects it
                 self.cluster.label(each, team="a")
         return self.result(self.settle())
 
@@ -121,16 +121,16 @@ class Storm:
         return result
 
     def tracebacks(self):
-        """The first of each process, whether it still runs or not."""
+        """The first traceback in the log of each process, including those that have exited."""
         found = ((each.pid, *each.output.partition("Traceback")) for each in self.cluster.processes)
         return [f"process {pid}: {before[-300:]}{word}{after[:4000]}" for pid, before, word, after in found if word]
 
     def settle(self):
-        """What is still wrong after three minutes, if anything."""
+        """Wait up to three minutes for the cluster to be correct, and return what is still wrong."""
         unsettled = []
 
         def settled():
-            self.revive()
+            self.restart_exited()
             unsettled[:] = self.unsettled()
             return not unsettled
 
@@ -141,4 +141,4 @@ class Storm:
     def unsettled(self):
         found = (self.cluster.list(*kind) for kind in (SHARD, SITE, CONFIG_MAP))
         parents = {entry["name"] for entry in self.journal.read() if entry["what"] == "child"}
-        return check_end(*found, parents=parents, stamped=self.stamped)
+        return check_end(*found, parents=parents, names_partition=self.names_partition)
