@@ -1,4 +1,4 @@
-"""Check that the ownership protocol keeps its promises, and that it breaks them without any one safeguard."""
+"""Check that the ownership protocol keeps its guarantees, and that it breaks them if any one safeguard is removed."""
 
 import argparse
 import os
@@ -15,7 +15,7 @@ MODEL = Path(__file__).with_name("ownership.pml")
 COMPILER = os.environ.get("CC") or "cc"
 TIMEOUT_SECONDS = 120  # for one command; the slowest takes a tenth of this
 MEMORY_MEGABYTES = 1500
-MAX_DEPTH = 500_000  # ten times what the protocol reaches
+MAX_DEPTH = 500_000  # ten times the depth that the search of the protocol needs
 
 NO_SPIN = """The Spin model checker is not on the PATH.
   apt-get install spin    # or build it from spinroot.com; conda-forge's `spin` is another program"""
@@ -96,14 +96,14 @@ def require_tools(folder: Path) -> None:
 
 
 def spin(folder: Path, variant: Variant, *options: str) -> str:
-    # A mutant of `one_hook` may fail to settle as well, and that must not pass for its counterexample.
+    # A variant that must break `one_hook` may break `settled` too. Do not check that, or it would be found first.
     settle = [] if variant.breaks == "one_hook" else ["-DSETTLE"]
     return run(folder, "spin", f"-P{COMPILER} -E -x c", f"-DVARIANT={variant.name}", *settle, *options, MODEL.name)
 
 
 def search(folder: Path, variant: Variant, *, shortest: bool) -> Search:
     spin(folder, variant, "-a")
-    # A mutant stops early, so compiling is most of its cost.
+    # The search of a broken variant stops early, so compiling is most of its cost, and it is not optimised.
     # Breadth first is slower, but its counterexample is short enough to read.
     mode = ["-O1", "-DBFS"] if shortest else ["-O0"] if variant.breaks else ["-O1"]
     run(folder, COMPILER, "-w", *mode, "-DSAFETY", "-DNOREDUCE", f"-DMEMLIM={MEMORY_MEGABYTES}", "-o", "pan", "pan.c")
@@ -117,7 +117,7 @@ def counterexample(folder: Path, variant: Variant) -> list[str]:
 
 
 def check(folder: Path, variants: list[Variant], *, trace: bool) -> list[str]:
-    """Print a row for each variant, and return the names of those that did not do as they must."""
+    """Print a row for each variant, and return the names of those whose result is not the expected one."""
     failed = []
     print(f"{'':4}  {'variant':26} {'result':16} {'states':>9} {'seconds':>7}  what it changes", flush=True)
     for variant in variants:
@@ -126,9 +126,9 @@ def check(folder: Path, variants: list[Variant], *, trace: bool) -> list[str]:
         seconds = time.monotonic() - started
         if not found.confirms(variant):
             failed.append(variant.name)
-        mark = "FAIL" if variant.name in failed else "ok"
+        verdict = "FAIL" if variant.name in failed else "ok"
         result = f"{found!s:16} {found.states:9,} {seconds:7.1f}"
-        print(f"{mark:4}  {variant.name:26} {result}  {variant.change}", flush=True)
+        print(f"{verdict:4}  {variant.name:26} {result}  {variant.change}", flush=True)
         if trace and found.violated:
             for step in counterexample(folder, variant):
                 print(f"{'':8}{step}")

@@ -7,8 +7,7 @@
  * Terms:
  *
  *   held watch    an instance's watch of the objects that carry its partition's claim
- *   gate          the check that an instance makes before it starts a hook
- *   note          the Lease's reach annotation, which lists the kinds and namespaces where the holder may be working
+ *   watch scope   an annotation on the Lease, which lists the kinds and namespaces where the holder may be working
  *   caretaker     the coordinator or a command, which removes stale claims and runs no hooks
  *   in doubt      said of a write that got no response, and so may still be persisted
  *   strip         someone other than the holder removes the claim, as `kubectl replace` does
@@ -24,8 +23,8 @@
  *   - A write to a Lease is one step, since it tests the version or the term that it was decided on. One that is
  *     persisted with no response is that step followed by `lapse`.
  *
- * There are three searches. In `protocol` both shards meet every fault. `protocol_in_depth` adds, for shard 0, the writes
- * of hooks and the reach annotation. To keep the search small, shard 1 is one replica that keeps its Lease.
+ * There are three searches. In `protocol` every fault can hit both shards. `protocol_in_depth` adds, for shard 0, the writes
+ * of hooks and the watch scope. To keep the search small, shard 1 is one replica that keeps its Lease.
  * `protocol_with_strips` adds to that a claim that anyone may strip at any time, and hooks that cannot be cancelled.
  */
 
@@ -40,15 +39,15 @@ mtype = {
     claim_overwrites,             /* one_hook: a claimed object is claimed */
     claim_without_version,        /* one_hook: a claim carries no resourceVersion */
     claim_before_drop,            /* one_hook: an object is claimed again before the held watch drops it */
-    gate_ignores_lease,           /* one_hook: the gate does not check the Lease */
-    gate_ignores_claim,           /* one_hook: the gate does not wait for the held watch to show the claim */
-    gate_ignores_assign,          /* settled: the gate does not run assign again */
-    gate_opens_on_answer,         /* one_hook: the handover's response, not the held watch, reopens the gate */
+    hook_ignores_lease,           /* one_hook: a hook starts without a check of the Lease */
+    hook_ignores_claim,           /* one_hook: a hook starts before the held watch shows the claim */
+    hook_ignores_assign,          /* settled: a holder does not check that the object is still assigned to it */
+    handover_ends_on_response,    /* one_hook: a handover ends on its response, before the held watch drops the object */
     handover_without_drain,       /* one_hook: a handover does not wait for the running hook */
     handover_without_version,     /* one_hook: a handover carries no resourceVersion */
     handover_abandoned,           /* one_hook: a handover that timed out is forgotten */
     refusal_in_doubt,             /* one_hook: a refusal ends a handover while an earlier try may still be persisted */
-    refusal_without_look,         /* one_hook: a refusal ends a handover without reading the object */
+    refusal_without_read,         /* one_hook: a refusal ends a handover without reading the object */
     handover_not_retried,         /* settled: a handover is sent only once */
     free_without_drain,           /* one_hook: a Lease is freed or passed on while a hook runs */
     free_in_doubt,                /* one_hook: a Lease is freed or passed on with a handover in doubt */
@@ -60,30 +59,30 @@ mtype = {
     no_caretaker,                 /* settled: nobody removes a dead shard's claim */
     limit_slow_write,             /* one_hook: a write is delayed for longer than duration minus deadline */
     limit_blind_create,           /* one_hook: a new process recreates a Lease before the old holder notices */
-    protocol_in_depth,            /* nothing: from here on, hooks write, and holders note where they work */
+    protocol_in_depth,            /* nothing: from here on, hooks write, and holders publish their watch scope */
     handover_before_writes,       /* one_hook: a handover does not wait for the hook's writes */
     free_before_writes,           /* one_hook: a Lease is freed or passed on while a hook's write can be persisted */
     retake_before_writes,         /* one_hook: a lapsed holder takes its Lease back while a hook's write can be persisted */
-    watch_before_note,            /* one_hook: a holder works in a namespace before the Lease notes it */
-    note_dropped_early,           /* one_hook: a namespace leaves the note before the work there has ended */
-    unleased_ignores_note,        /* one_hook: the caretaker removes a claim, with no Lease, where the holder works */
+    watch_before_scope,           /* one_hook: a holder works in a namespace before it is in the watch scope */
+    scope_narrowed_early,         /* one_hook: a namespace leaves the watch scope before the work there has ended */
+    unleased_ignores_scope,       /* one_hook: the caretaker removes a claim, with no Lease, where the holder works */
     lease_read_first,             /* one_hook: the caretaker reads the Lease before the object */
     reading_never_expires,        /* one_hook: the caretaker acts on a reading of the Lease of any age */
-    unnoted_is_trusted,           /* one_hook: a holder serves a claim that it finds in a newly noted namespace */
-    unnoted_not_in_doubt,         /* one_hook: it does not wait out the caretaker's write when its own is refused */
-    free_keeps_note,              /* one_hook: a freed Lease notes a namespace that its holder never listed */
-    retake_trusts_note,           /* one_hook: a lapsed holder trusts its own fresh note */
-    caretaker_drops_note,         /* one_hook: the caretaker frees a Lease without the note that it found */
+    new_scope_is_trusted,         /* one_hook: a holder serves a claim that it finds in a namespace that is new to its watch scope */
+    new_scope_not_in_doubt,       /* one_hook: a holder whose release is refused does not wait out the caretaker's write */
+    free_keeps_scope,             /* one_hook: a freed Lease's watch scope has a namespace that its holder never listed */
+    retake_trusts_scope,          /* one_hook: a lapsed holder trusts a watch scope that it has only just published */
+    caretaker_drops_scope,        /* one_hook: the caretaker frees a Lease without the watch scope that it found */
     no_unleased_release,          /* settled: nobody removes a claim where a live holder does not watch */
     protocol_with_strips,         /* nothing: from here on, the claim can be stripped, and hooks can start threads */
     no_wait,                      /* one_hook: an edited object with no marker is claimed at once */
-    wait_one_deadline,            /* one_hook: it is claimed after a renew deadline, not a whole duration */
-    wait_not_restarted,           /* one_hook: the wait goes on from an earlier strip */
+    wait_one_deadline,            /* one_hook: such an object is claimed after a renew deadline, not a whole duration */
+    wait_not_restarted,           /* one_hook: the wait is counted from an earlier strip */
     wait_never_ends,              /* settled: an edited object with no marker is never claimed */
     marker_outlives_claim,        /* one_hook: a marker still shows a release after the next claim */
     no_put_back,                  /* one_hook: a holder cancels its hook, and does not put the claim back */
-    put_back_twice,               /* one_hook: a claim is put back again before the watch has shown the first time */
-    put_back_for_ever,            /* one_hook: a holder that cannot put the claim back works on */
+    put_back_twice,               /* one_hook: a claim is put back again before the watch has shown the first try */
+    put_back_for_ever,            /* one_hook: a holder that cannot put the claim back keeps working */
     limit_refused_put_back,       /* one_hook: the claim cannot be put back, and a thread runs on */
     limit_slow_watch,             /* one_hook: a holder renews, and its watch does not show the strip in time */
     protocol
@@ -113,9 +112,9 @@ mtype = {
 #define FIRST(s) ((s) * PER_SHARD)
 #define CARETAKER(i) ((i) % PER_SHARD == PER_SHARD - 1)
 
-#define NONE 255     /* no claim, or a free Lease */
-#define STRANGER 254 /* a holder that will never renew: a dead process, or the placeholder */
-#define MISSING 253  /* no Lease */
+#define NONE 255        /* no claim, or a free Lease */
+#define DEAD_HOLDER 254 /* a holder that will never renew: a dead process, or the placeholder */
+#define MISSING 253     /* no Lease */
 
 typedef Flight { /* identical writes that have been sent and may still be persisted */
     byte copies;
@@ -126,7 +125,7 @@ typedef Flight { /* identical writes that have been sent and may still be persis
 typedef Partition {
     byte holder = MISSING;
     byte age; /* since the Lease last changed. No observer can have waited longer than this */
-    bit excluded; /* the Lease has a note, which leaves out the object's namespace */
+    bit excluded; /* the Lease has a watch scope, which leaves out the object's namespace */
     Flight claiming;
     Flight releasing;
     Flight restoring; /* it tests the claim and the marker, and carries no resourceVersion */
@@ -149,9 +148,9 @@ typedef Actor {
     bit sent;         /* it has sent the release, so only a refusal lets it serve the object again */
     bit doubt;        /* for all it knows, a write to remove the claim may still be persisted */
     byte unsure;      /* for how much longer that write may be a caretaker's */
-    bit noted;        /* it knows that its note has the object's namespace */
-    bit wary;         /* it does not trust a claim in that namespace, and has yet to list it */
-    byte reading;     /* for how much longer a caretaker may act on its reading of the note */
+    bit published;    /* it knows that its watch scope has the object's namespace */
+    bit distrusts;    /* it does not trust a claim in that namespace, and has yet to list it */
+    byte reading;     /* for how much longer a caretaker may act on its reading of the watch scope */
     bit newcomer = 1; /* it has never seen the Lease */
     bit saw_open;     /* only for take_without_swap */
     bit sent_once     /* only for handover_not_retried */
@@ -231,7 +230,7 @@ inline strip(with_marker) {
     WHEN(with_marker, released = 0)
 }
 
-inline land_put_back(s) {
+inline persist_put_back(s) {
     if
     :: partition[s].restoring.copies > 0 && claim == NONE && released == partition[s].saw_released ->
        printf("shard %d: the claim is back\n", s);
@@ -241,7 +240,7 @@ inline land_put_back(s) {
     fi
 }
 
-inline land_claim(s) {
+inline persist_claim(s) {
     if
     :: partition[s].claiming.copies > 0 ->
        printf("shard %d: the claim is persisted\n", s);
@@ -252,7 +251,7 @@ inline land_claim(s) {
     fi
 }
 
-inline land_release(s) {
+inline persist_release(s) {
     if
     :: partition[s].releasing.copies > 0 ->
        printf("shard %d: the removal of the claim is persisted\n", s);
@@ -264,7 +263,7 @@ inline land_release(s) {
     fi
 }
 
-inline land_write(s) {
+inline persist_write(s) {
     if
     :: partition[s].writing.copies > 0 ->
        printf("shard %d: the hook's write is persisted\n", s);
@@ -278,7 +277,7 @@ inline set_holder(s, who) {
     partition[s].holder = who;
     partition[s].age = 0;
     partition[s].excluded = 0;
-    EACH_OF_SHARD(k, s) { WHEN(!actor[k].good, actor[k].wary = 0) };
+    EACH_OF_SHARD(k, s) { WHEN(!actor[k].good, actor[k].distrusts = 0) };
     WHEN(who != MISSING, EACH_OF_SHARD(k, s) { actor[k].newcomer = 0 })
 }
 
@@ -288,33 +287,33 @@ inline stop_watching(i) {
     ME.watching = 0; ME.held = 0; ME.behind = 0; ME.leaving = 0; ME.sent = 0; ME.sent_once = 0; ME.missing = 0; ME.tried = 0
 }
 
-inline end_tenure(i) {
-    ME.good = 0; ME.age = 0; ME.doubt = 0; ME.unsure = 0; ME.noted = 0;
+inline end_term(i) {
+    ME.good = 0; ME.age = 0; ME.doubt = 0; ME.unsure = 0; ME.published = 0;
     stop_watching(i)
 }
 
 /* The first list. The holder releases a claim that it does not trust, and so has to claim the object again. */
 inline list(i) {
     if
-    :: ME.good && !ME.watching && !CARETAKER(i) && (ME.noted || IS(watch_before_note)) ->
+    :: ME.good && !ME.watching && !CARETAKER(i) && (ME.published || IS(watch_before_scope)) ->
        printf("actor %d lists\n", i);
        ME.watching = 1;
        ME.held = OURS;
        WHEN(IS(stale_list) && !OURS && once_claimed[SHARD(i)], ME.held = 1; ME.behind = 1);
-       WHEN(ME.held && ME.wary && !IS(unnoted_is_trusted), ME.leaving = 1; ME.sent = 1);
-       WHEN(ME.sent && !IS(unnoted_not_in_doubt), ME.doubt = 1; ME.unsure = DURATION);
-       ME.wary = 0
+       WHEN(ME.held && ME.distrusts && !IS(new_scope_is_trusted), ME.leaving = 1; ME.sent = 1);
+       WHEN(ME.sent && !IS(new_scope_not_in_doubt), ME.doubt = 1; ME.unsure = DURATION);
+       ME.distrusts = 0
     :: else
     fi
 }
 
-/* `in_scope` says whether the new holder's note has the object's namespace. A caretaker writes no note. */
-inline begin_tenure(i, in_scope) {
-    ME.wary = LEASE.excluded || (LEASE.holder == i && ME.wary && !IS(retake_trusts_note));
+/* `in_scope` says whether the new holder's watch scope has the object's namespace. A caretaker publishes none. */
+inline begin_term(i, in_scope) {
+    ME.distrusts = LEASE.excluded || (LEASE.holder == i && ME.distrusts && !IS(retake_trusts_scope));
     ME.good = 1; ME.age = 0; ME.saw_open = 0;
     set_holder(SHARD(i), i);
     stop_watching(i);
-    WHEN(!CARETAKER(i), ME.noted = in_scope; LEASE.excluded = !ME.noted; ME.wary = ME.wary || !ME.noted);
+    WHEN(!CARETAKER(i), ME.published = in_scope; LEASE.excluded = !ME.published; ME.distrusts = ME.distrusts || !ME.published);
     WHEN(!DEEP(SHARD(i)), list(i))
 }
 
@@ -327,12 +326,12 @@ inline renew(i) {
     fi
 }
 
-/* A note goes with a renewal, so a Lease that has expired has had its note for a whole duration. */
+/* The watch scope is written with a renewal, so a Lease that has expired has had its scope for a whole duration. */
 inline widen(i) {
     if
-    :: ME.good && LEASE.holder == i && !CARETAKER(i) && !ME.noted ->
-       printf("actor %d notes the namespace\n", i);
-       LEASE.excluded = 0; ME.noted = 1;
+    :: ME.good && LEASE.holder == i && !CARETAKER(i) && !ME.published ->
+       printf("actor %d adds the namespace to its watch scope\n", i);
+       LEASE.excluded = 0; ME.published = 1;
        renew(i)
     :: else
     fi
@@ -343,10 +342,10 @@ inline widen(i) {
 /* A holder drops the namespace once it has no object there, or only a stopped one that it may not release. */
 inline narrow(i) {
     if
-    :: ME.noted && (!ME.running && !WRITING || IS(note_dropped_early)) ->
-       printf("actor %d takes the namespace out of its note\n", i);
+    :: ME.published && (!ME.running && !WRITING || IS(scope_narrowed_early)) ->
+       printf("actor %d takes the namespace out of its watch scope\n", i);
        stop_watching(i);
-       ME.noted = 0; ME.wary = 1;
+       ME.published = 0; ME.distrusts = 1;
        WHEN(LEASE.holder == i, LEASE.excluded = 1)
     :: else
     fi
@@ -359,7 +358,7 @@ inline take(i, in_scope) {
     if
     :: !ME.good && (OPEN || ME.saw_open) ->
        printf("actor %d takes the Lease\n", i);
-       begin_tenure(i, in_scope)
+       begin_term(i, in_scope)
     :: else
     fi
 }
@@ -376,8 +375,8 @@ inline create(i, in_scope) {
     :: !ME.good && LEASE.holder == MISSING && !BLIND(in_scope) ->
        if
        :: IN_USE(in_scope) ->
-          printf("actor %d creates the Lease with a placeholder\n", i); set_holder(SHARD(i), STRANGER)
-       :: else -> printf("actor %d creates the Lease and holds it\n", i); begin_tenure(i, in_scope)
+          printf("actor %d creates the Lease with a placeholder\n", i); set_holder(SHARD(i), DEAD_HOLDER)
+       :: else -> printf("actor %d creates the Lease and holds it\n", i); begin_term(i, in_scope)
        fi
     :: else
     fi
@@ -389,34 +388,34 @@ inline lapse(i) {
     :: ME.good ->
        printf("actor %d stops holding, and leaves the Lease as it is\n", i);
        /* With a write in doubt the holder must wait like everyone else, although the Lease still names it. */
-       WHEN(ME.doubt && LEASE.holder == i && !IS(retake_in_doubt), LEASE.holder = STRANGER);
-       WHEN(WRITING && LEASE.holder == i && !IS(retake_before_writes), LEASE.holder = STRANGER);
+       WHEN(ME.doubt && LEASE.holder == i && !IS(retake_in_doubt), LEASE.holder = DEAD_HOLDER);
+       WHEN(WRITING && LEASE.holder == i && !IS(retake_before_writes), LEASE.holder = DEAD_HOLDER);
        ME.running = ME.running && IS(no_cancel); ME.thread = 0;
-       ME.wary = ME.wary && LEASE.holder == i;
+       ME.distrusts = ME.distrusts && LEASE.holder == i;
        if
-       :: IS(gate_ignores_lease) || (IS(write_past_deadline) && ME.leaving) -> ME.good = 0; ME.age = 0; ME.doubt = 0
-       :: else -> end_tenure(i)
+       :: IS(hook_ignores_lease) || (IS(write_past_deadline) && ME.leaving) -> ME.good = 0; ME.age = 0; ME.doubt = 0
+       :: else -> end_term(i)
        fi
     :: else
     fi
 }
 
 #define DRAINED ((!ME.running || IS(free_without_drain)) && (!WRITING || IS(free_before_writes)))
-#define KEEPS_NOTE (CARETAKER(i) -> IS(caretaker_drops_note) : IS(free_keeps_note))
+#define KEEPS_SCOPE (CARETAKER(i) -> IS(caretaker_drops_scope) : IS(free_keeps_scope))
 #define CERTAIN (!ME.doubt || (CARETAKER(i) -> IS(caretaker_frees_in_doubt) : IS(free_in_doubt)))
 
 /* On SIGTERM, or when asked. Anyone may have asked at any time, so the request itself needs no state. */
-inline give_up(i, heir) {
+inline give_up(i, successor) {
     if
     :: ME.good && LEASE.holder == i && DRAINED && CERTAIN ->
        if
-       :: heir == NONE -> printf("actor %d frees the Lease\n", i)
-       :: else -> printf("actor %d passes the Lease to actor %d\n", i, heir)
+       :: successor == NONE -> printf("actor %d frees the Lease\n", i)
+       :: else -> printf("actor %d passes the Lease to actor %d\n", i, successor)
        fi;
-       /* The next holder starts at once, so the note that is left has only what this holder trusts. */
-       n = (KEEPS_NOTE -> LEASE.excluded : ME.wary);
-       end_tenure(i);
-       set_holder(SHARD(i), heir);
+       /* The next holder starts at once, so the watch scope that is left has only what this holder trusts. */
+       n = (KEEPS_SCOPE -> LEASE.excluded : ME.distrusts);
+       end_term(i);
+       set_holder(SHARD(i), successor);
        LEASE.excluded = n
     :: else
     fi
@@ -425,11 +424,11 @@ inline give_up(i, heir) {
 /* A process restarts under a new identity. The writes that it has sent are still in flight. */
 inline crash(i) {
     printf("actor %d crashes\n", i);
-    end_tenure(i);
-    ME.running = 0; ME.thread = 0; ME.saw_open = 0; ME.wary = 0; ME.reading = 0;
-    WHEN(WRITING, LEASE.writer = STRANGER);
+    end_term(i);
+    ME.running = 0; ME.thread = 0; ME.saw_open = 0; ME.distrusts = 0; ME.reading = 0;
+    WHEN(WRITING, LEASE.writer = DEAD_HOLDER);
     ME.newcomer = LEASE.holder == MISSING;
-    WHEN(LEASE.holder == i, LEASE.holder = STRANGER)
+    WHEN(LEASE.holder == i, LEASE.holder = DEAD_HOLDER)
 }
 
 /* A write that has not been persisted within DELAY never is. */
@@ -456,14 +455,14 @@ inline tick(s) {
     }
 }
 
-/* ---- An instance. `due` is whether its own view of the Shards assigns the object to it. ---- */
+/* ---- An instance. `assigned` is whether its own view of the Shards assigns the object to it. ---- */
 
 #define MAY_WRITE (ME.watching && (ME.good || IS(write_past_deadline)))
 #define CANDIDATE (claim == NONE && (released || unclaimed_for >= WAIT) || (!OURS && IS(claim_overwrites)))
 
-inline send_claim(i, due) {
+inline send_claim(i, assigned) {
     if
-    :: MAY_WRITE && due && !ME.running && !ME.missing && CANDIDATE && (!ME.leaving || IS(claim_before_drop)) ->
+    :: MAY_WRITE && assigned && !ME.running && !ME.missing && CANDIDATE && (!ME.leaving || IS(claim_before_drop)) ->
        printf("actor %d sends a claim\n", i);
        send(LEASE.claiming, !IS(claim_without_version))
     :: else
@@ -512,13 +511,13 @@ inline stop_putting_back(i) {
     fi
 }
 
-/* An assumption: within one renew deadline of a strip, a holder that still renews has seen it, and works on only with the claim. */
+/* An assumption: within one renew deadline of a strip, a holder that still renews has seen it, and keeps working only with the claim. */
 inline react_in_time(i) {
     do
     :: ME.behind > 0 && !IS(limit_slow_watch) -> deliver(i)
     :: else -> break
     od;
-    WHEN(ME.thread && !ME.tried, put_back(i); land_put_back(SHARD(i)));
+    WHEN(ME.thread && !ME.tried, put_back(i); persist_put_back(SHARD(i)));
     WHEN(!OURS && !IS(put_back_for_ever), stop_putting_back(i))
 }
 
@@ -539,12 +538,12 @@ inline relist(i) {
     fi
 }
 
-#define GATE(due) (ME.watching && (ME.good || IS(gate_ignores_lease)) && (ME.held || IS(gate_ignores_claim)) \
-                   && (due || IS(gate_ignores_assign)) && !ME.leaving)
+#define MAY_START_HOOK(assigned) (ME.watching && (ME.good || IS(hook_ignores_lease)) && (ME.held || IS(hook_ignores_claim)) \
+                   && (assigned || IS(hook_ignores_assign)) && !ME.leaving)
 
-inline start_hook(i, due) {
+inline start_hook(i, assigned) {
     if
-    :: !ME.running && GATE(due) ->
+    :: !ME.running && MAY_START_HOOK(assigned) ->
        printf("actor %d starts a hook\n", i);
        EACH_ACTOR(k) { WHEN(actor[k].running, one_hook = false) };
        WHEN(partition[0].writer != NONE && partition[0].writer != i, one_hook = false);
@@ -582,9 +581,9 @@ inline end_hook(i) {
     fi
 }
 
-inline begin_handover(i, due) {
+inline begin_handover(i, assigned) {
     if
-    :: ME.held && !ME.leaving && !due && !IS(gate_ignores_assign) && (!ME.running || IS(handover_without_drain)) &&
+    :: ME.held && !ME.leaving && !assigned && !IS(hook_ignores_assign) && (!ME.running || IS(handover_without_drain)) &&
        (!WRITING || IS(handover_before_writes)) ->
        printf("actor %d begins a handover\n", i);
        ME.leaving = 1
@@ -608,12 +607,12 @@ inline send_handover(i) {
  * The object is assigned here again. A first try that is refused changes nothing, so it counts as not sent. A later
  * refusal says nothing of the earlier tries.
  */
-#define NONE_LANDS ((!ME.doubt || IS(refusal_in_doubt)) && (OURS || IS(refusal_without_look)))
+#define NONE_IN_FLIGHT ((!ME.doubt || IS(refusal_in_doubt)) && (OURS || IS(refusal_without_read)))
 
-inline recall(i) {
+inline cancel_handover(i) {
     if
-    :: ME.leaving && (!ME.sent || NONE_LANDS) ->
-       printf("actor %d takes the object up again\n", i);
+    :: ME.leaving && (!ME.sent || NONE_IN_FLIGHT) ->
+       printf("actor %d resumes work on the object\n", i);
        ME.leaving = 0; ME.sent = 0
     :: else
     fi
@@ -622,10 +621,10 @@ inline recall(i) {
 /* ---- The caretaker ---- */
 
 /* The caretaker has read the object, and now reads the Lease. */
-inline read_note(i) {
+inline read_scope(i) {
     if
-    :: CARETAKER(i) && (OURS || IS(lease_read_first)) && (LEASE.excluded || IS(unleased_ignores_note)) ->
-       printf("actor %d, the caretaker, reads the note\n", i);
+    :: CARETAKER(i) && (OURS || IS(lease_read_first)) && (LEASE.excluded || IS(unleased_ignores_scope)) ->
+       printf("actor %d, the caretaker, reads the watch scope\n", i);
        ME.reading = DEADLINE
     :: else
     fi
@@ -640,9 +639,9 @@ inline remove_unleased(i) {
     fi
 }
 
-inline remove_claim(i, due) {
+inline remove_claim(i, assigned) {
     if
-    :: CARETAKER(i) && !IS(no_caretaker) && (ME.good || IS(caretaker_without_lease)) && OURS && !due ->
+    :: CARETAKER(i) && !IS(no_caretaker) && (ME.good || IS(caretaker_without_lease)) && OURS && !assigned ->
        printf("actor %d, the caretaker, sends the removal of the claim\n", i);
        ME.doubt = 1;
        send(LEASE.releasing, !IS(caretaker_without_version))
@@ -673,7 +672,7 @@ active [ACTORS] proctype Process() {
     :: STEP(end_hook(i))
     :: STEP(begin_handover(i, false))
     :: STEP(send_handover(i))
-    :: STEP(recall(i))
+    :: STEP(cancel_handover(i))
     :: STEP(remove_claim(i, false))
     :: STEP(DEEP(SHARD(i)) && !CARETAKER(i) -> take(i, false))
     :: STEP(DEEP(SHARD(i)) && !CARETAKER(i) -> create(i, false))
@@ -681,15 +680,15 @@ active [ACTORS] proctype Process() {
     :: STEP(DEEP(SHARD(i)) -> narrow(i))
     :: STEP(DEEP(SHARD(i)) -> list(i))
     :: STEP(DEEP(SHARD(i)) -> send_write(i))
-    :: STEP(DEEP(SHARD(i)) -> read_note(i))
+    :: STEP(DEEP(SHARD(i)) -> read_scope(i))
     :: STEP(DEEP(SHARD(i)) -> remove_unleased(i))
     :: STEP(STRIPS -> start_thread(i))
     :: STEP(STRIPS -> put_back(i))
     :: STEP(STRIPS -> stop_putting_back(i))
     /* Steps that only a mutant takes. */
-    :: STEP(IS(take_without_swap) && !ME.good && OPEN -> printf("actor %d sees it open\n", i); ME.saw_open = 1)
-    :: STEP(ME.leaving && (IS(handover_abandoned) && ME.doubt && OURS || IS(gate_opens_on_answer) && !OURS) ->
-            printf("actor %d reopens its gate\n", i); ME.leaving = 0)
+    :: STEP(IS(take_without_swap) && !ME.good && OPEN -> printf("actor %d sees that the Lease can be taken\n", i); ME.saw_open = 1)
+    :: STEP(ME.leaving && (IS(handover_abandoned) && ME.doubt && OURS || IS(handover_ends_on_response) && !OURS) ->
+            printf("actor %d lets hooks start again\n", i); ME.leaving = 0)
     od
 #undef i
 }
@@ -701,10 +700,10 @@ active [SHARDS] proctype Cluster() {
     :: STEP(STRIPS && s == 0 -> tick_both())
     :: STEP(STRIPS && s == 0 -> strip(false))
     :: STEP(STRIPS && s == 0 -> strip(true))
-    :: STEP(land_put_back(s))
-    :: STEP(land_claim(s))
-    :: STEP(land_release(s))
-    :: STEP(land_write(s))
+    :: STEP(persist_put_back(s))
+    :: STEP(persist_claim(s))
+    :: STEP(persist_release(s))
+    :: STEP(persist_write(s))
     :: STEP(FAULTY(s) -> printf("shard %d: its Lease is deleted\n", s); set_holder(s, MISSING))
     :: STEP(s == 0 -> printf("someone edits the object\n"); store(claim))
     od
@@ -722,10 +721,10 @@ byte a, round;
  * All views agree on `owner`, and the same steps run round-robin, a tick to a round. The other shard's replicas either
  * live, and then the caretaker stays out, or are `abandoned`: dead for good.
  */
-#define DUE (SHARD(a) == owner)
-#define IN_SCOPE (DUE || !DEEP(SHARD(a)))
-#define ALIVE (PRESENT(a) && (CARETAKER(a) || DUE || !abandoned))
-#define WANTS_LEASE (CARETAKER(a) -> abandoned && !DUE && claim == SHARD(a) : true)
+#define ASSIGNED (SHARD(a) == owner)
+#define IN_SCOPE (ASSIGNED || !DEEP(SHARD(a)))
+#define ALIVE (PRESENT(a) && (CARETAKER(a) || ASSIGNED || !abandoned))
+#define WANTS_LEASE (CARETAKER(a) -> abandoned && !ASSIGNED && claim == SHARD(a) : true)
 
 inline settle(owner, abandoned) {
     printf("faults stop, and the object is assigned to shard %d\n", owner);
@@ -734,14 +733,14 @@ inline settle(owner, abandoned) {
         EACH_ACTOR(a) {
             if
             :: ALIVE && WANTS_LEASE ->
-                create(a, IN_SCOPE); take(a, IN_SCOPE); renew(a); WHEN(DUE, widen(a)); list(a); end_hook(a); deliver(a);
-                put_back(a); send_claim(a, DUE); begin_handover(a, DUE); send_handover(a);
-                remove_claim(a, DUE); start_hook(a, DUE)
-            :: ALIVE && !WANTS_LEASE -> give_up(a, NONE); WHEN(!DUE, read_note(a); remove_unleased(a))
+                create(a, IN_SCOPE); take(a, IN_SCOPE); renew(a); WHEN(ASSIGNED, widen(a)); list(a); end_hook(a); deliver(a);
+                put_back(a); send_claim(a, ASSIGNED); begin_handover(a, ASSIGNED); send_handover(a);
+                remove_claim(a, ASSIGNED); start_hook(a, ASSIGNED)
+            :: ALIVE && !WANTS_LEASE -> give_up(a, NONE); WHEN(!ASSIGNED, read_scope(a); remove_unleased(a))
             :: else
             fi
         };
-        for (a : 0 .. SHARDS - 1) { land_write(a); land_release(a); land_put_back(a); land_claim(a) };
+        for (a : 0 .. SHARDS - 1) { persist_write(a); persist_release(a); persist_put_back(a); persist_claim(a) };
         if
         :: STRIPS -> tick_both()
         :: else -> tick(0); tick(1)
@@ -753,7 +752,7 @@ inline settle(owner, abandoned) {
 }
 
 /* Where the shards are alike, it is enough to make shard 0 the assigned owner. */
-active proctype Calm() {
+active proctype Recovery() {
     do
     :: STEP(settle(0, false))
     :: STEP(!IN_DEPTH -> settle(0, true))
