@@ -1,4 +1,4 @@
-"""make safeguards: take each safeguard out of a copy of the source, and check that its test then fails."""
+"""`make safeguards`: remove each safeguard from a copy of the source, and check that its test then fails."""
 
 import os
 import re
@@ -34,6 +34,7 @@ def is_stale(safeguard):
 
 
 def outcome(safeguard):
+    """Run the test without the safeguard. Return whether it failed, and the first line of its error."""
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "source")
         shutil.copytree(ROOT, copy, symlinks=True, ignore=shutil.ignore_patterns(".*", "__pycache__"))
@@ -50,16 +51,18 @@ def outcome(safeguard):
 @click.option("--stale-only", is_flag=True, help="Only check that each safeguard still matches the source.")
 def main(words, stale_only):
     """Check the safeguards whose description has WORDS, or all. A test may wait a minute before it fails."""
-    stale = [f"{each.file}: {each.against}" for each in SAFEGUARDS if is_stale(each)]
+    stale = [f"{each.file}: {each.failure}" for each in SAFEGUARDS if is_stale(each)]
     if stale:
-        raise click.ClickException("The source or the test of these safeguards has changed:\n" + "\n".join(stale))
+        raise click.ClickException(
+            "These safeguards no longer match their source or test. Update them:\n" + "\n".join(stale)
+        )
     if stale_only:
         return
-    chosen = [each for each in SAFEGUARDS if words in each.against]
+    chosen = [each for each in SAFEGUARDS if words in each.failure]
     missed = 0
     with ThreadPoolExecutor(4) as pool:
         for safeguard, (caught, why) in zip(chosen, pool.map(outcome, chosen), strict=True):
-            click.echo(f"{'caught' if caught else 'MISSED'}  {safeguard.against}\n        {why[4:150]}")
+            click.echo(f"{'caught' if caught else 'MISSED'}  {safeguard.failure}\n        {why[4:150]}")
             missed += not caught
     raise SystemExit(bool(missed))
 

@@ -18,7 +18,7 @@ SAFEGUARDS = [
         "tests/coordinator/test_report.py ready_follows",
     ),
     Safeguard(
-        "an empty flag or variable means everything",
+        "an empty scope in a flag or environment variable selects every object",
         "shardctl/cli/serving.py",
         'if not text.strip(", \\t\\r\\n"):',
         "if False:",
@@ -39,7 +39,7 @@ SAFEGUARDS = [
         "tests/coordinator/test_report.py no_shard_can_finish",
     ),
     Safeguard(
-        "a new namespace needs a restart",
+        "a namespace that starts to match a namespaceSelector is not served until a restart",
         "shardctl/coordinator/view.py",
         "await wait(changed, None if written else self.timing.retry)",
         "return",
@@ -60,7 +60,7 @@ SAFEGUARDS = [
         "scenarios/test_namespace_deletion.py ends_by_itself",
     ),
     Safeguard(
-        "a scale-down leaves stale claims",
+        "objects keep the claim of a removed partition after a shard's partitions are reduced",
         "shardctl/coordinator/leader.py",
         "sweeps.start([partition])",
         "pass",

@@ -4,7 +4,7 @@ from scenarios.safeguards import Safeguard
 
 SAFEGUARDS = [
     Safeguard(
-        "data loss: a failed install's leftover is deleted though it belongs to another release or controller",
+        "data loss: the cleanup after a failed Helm install deletes an object of another release or controller",
         "shardctl/drivers/helm/leftovers.py",
         " or is_taken(live, made, parent_uid)",
         "",
