@@ -4,8 +4,8 @@ import pytest
 
 from scenarios.chaos.checker import check, check_end
 from scenarios.chaos.faults import FAULTS
-from scenarios.chaos.gateways import GatewayStorm
-from scenarios.chaos.storm import Storm
+from scenarios.chaos.gateways import GatewaySoak
+from scenarios.chaos.soak import Soak
 from shardctl.model.objects import merged
 from shardctl.testing import Cluster, ControlPlane, wait_for
 from tests.kit import CLAIM, CONFIG_MAP, manifest, shard, site
@@ -36,7 +36,7 @@ def own_cluster():
 
 @pytest.mark.extended
 def test_no_promise_breaks_under_every_kind_of_fault(own_cluster):
-    result = Storm(own_cluster, seed=1).run(relabels=400, faults=len(FAULTS))
+    result = Soak(own_cluster, seed=1).run(relabels=400, faults=len(FAULTS))
     assert result.violations == []
     assert all(result.counts[f"fault: {name}"] for name in FAULTS)
     assert result.counts["changes of owner"] and result.counts["relabels during a hook"]
@@ -45,19 +45,19 @@ def test_no_promise_breaks_under_every_kind_of_fault(own_cluster):
 
 @pytest.mark.extended
 def test_no_promise_breaks_behind_gateways(own_cluster):
-    result = GatewayStorm(own_cluster, seed=1).run(relabels=300, faults=len(FAULTS))
+    result = GatewaySoak(own_cluster, seed=1).run(relabels=300, faults=len(FAULTS))
     assert result.violations == []
     assert result.counts["changes of owner"] and result.counts["cleanups tried"]
 
 
 @pytest.mark.extended
 def test_the_checker_finds_the_data_that_a_gateway_loses_if_it_changes_a_running_operators_view(own_cluster, tmp_path):
-    storm = GatewayStorm(own_cluster, seed=1, code=Released.unpack(tmp_path, VERSION_0_2, "shardctl").folder)
+    soak = GatewaySoak(own_cluster, seed=1, code=Released.unpack(tmp_path, VERSION_0_2, "shardctl").folder)
 
     def violations():
-        storm.revive()
-        storm.change()
-        return [each for each in check(storm.journal.read()).violations if each.startswith(("destroyed", "child"))]
+        soak.restart_exited()
+        soak.change()
+        return [each for each in check(soak.journal.read()).violations if each.startswith(("destroyed", "child"))]
 
     wait_for(violations, 180)
 
@@ -65,7 +65,7 @@ def test_the_checker_finds_the_data_that_a_gateway_loses_if_it_changes_a_running
 @pytest.mark.extended
 def test_the_checker_finds_overlaps_when_the_drain_is_switched_off(own_cluster, tmp_path):
     (tmp_path / "no_drain.py").write_text(NO_DRAIN)
-    result = Storm(own_cluster, seed=1, target=tmp_path / "no_drain.py").run(relabels=60, faults=0)
+    result = Soak(own_cluster, seed=1, target=tmp_path / "no_drain.py").run(relabels=60, faults=0)
     across_shards = [each for each in result.violations if "reconcile by a." in each and "reconcile by b." in each]
     assert across_shards
     assert all(any(f"during {work} by" in each for each in result.violations) for work in ("daemon", "thread"))

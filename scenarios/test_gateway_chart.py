@@ -104,7 +104,7 @@ def test_the_operator_is_served_with_a_read_only_root_and_its_pod_is_replaced_wh
     assert [each for each in requests if each.status == 403] == []
     assert not cluster.get(*kit.LEASE, "kube-controller-manager", "kube-system")
     other = Kind(*POD, "pods"), ("a-ops", first.name)
-    assert "only the pod that asks" in attempt(pod.user, lambda client: client.delete(*other))
+    assert "may delete only itself" in attempt(pod.user, lambda client: client.delete(*other))
 
 
 @pytest.mark.extended

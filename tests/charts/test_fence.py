@@ -114,7 +114,10 @@ def marking(label, value):
         # Children.
         *((False, "a.0", change, "") for change in (SPEC, DELETE, CREATE, marking(STAMP, None))),
         *((False, "a.1", change, NOT_HOLDER) for change in (SPEC, DELETE, CREATE, marking(STAMP, None))),
-        *((False, "b.0", change, f"{FOREIGN} stamp b.0") for change in (SPEC, DELETE, CREATE, marking(STAMP, None))),
+        *(
+            (False, "b.0", change, f"{FOREIGN} partition label b.0")
+            for change in (SPEC, DELETE, CREATE, marking(STAMP, None))
+        ),
         (False, None, SPEC | marking(STAMP, "a.0"), ""),
         # Restamps, and a late apply that only looks like one.
         *((False, stamp, marking(STAMP, "a.0"), "") for stamp in ("a.1", "a.2", "b.0")),
