@@ -153,13 +153,6 @@ class Client:
         except ValueError:
             return datetime.now(UTC)
 
-    async def require_watchable(self, query: Query, namespace: str | None) -> None:
-        """Raise unless the query can be both listed and watched."""
-        version = (await self._page(query, namespace, 1, ""))[1].resource_version
-        request = query.request("watch", namespace, watch="true", resourceVersion=version, timeoutSeconds=1)
-        async with self.transport.stream(request, _LIST_SECONDS):
-            pass
-
     async def exists(self, query: Query, namespace: str | None = None) -> bool:
         """Whether anything matches, at the cost of one short page."""
         objects, meta = await self._page(query, namespace, 1, "")

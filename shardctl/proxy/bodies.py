@@ -60,7 +60,7 @@ class Body(NamedTuple):
             if self.format not in (Format.YAML, Format.APPLY):
                 raise
         document = next((each for each in load_documents(self.data, "The body") if each is not None), None)
-        return fields(json.dumps(document, default=str, skipkeys=True).encode())
+        return fields(json.dumps(document).encode())
 
     def decoded(self) -> Json:
         """The whole of a body that is one map, in JSON or YAML."""
