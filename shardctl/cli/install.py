@@ -19,17 +19,16 @@ def install(dry_run: bool, kubeconfig: str | None, context: str | None, output: 
     Example:
       shardctl install --dry-run > shardctl.yaml
     """
-    import yaml
-
+    from shardctl.model.go_yaml import to_yaml
     from shardctl.ownership import shards
 
-    manifests = json.loads(json.dumps(shards.installation()))  # a deep copy, so that the YAML output has no aliases
+    manifests = shards.installation()
     if not dry_run:
         Connection(kubeconfig, context).run(shards.install)
     if output == "json":
         click.echo(json.dumps({"apiVersion": "v1", "kind": "List", "items": manifests}, indent=2))
     elif dry_run:
-        click.echo(yaml.safe_dump_all(manifests, sort_keys=False), nl=False)
+        click.echo("---\n".join(map(to_yaml, manifests)), nl=False)
     else:
         for manifest in manifests:
             click.echo(f"{manifest['kind']} {manifest['metadata']['name']} applied")

@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 import msgspec
 import yaml
 
-from shardctl.model.documents import MAX_BYTES, MAX_DEPTH, check_limits
+from shardctl.model.documents import MAX_BYTES, check_limits, decode_file
+from shardctl.model.go_yaml import from_yaml, to_yaml
 from shardctl.model.objects import Json
 
 T = TypeVar("T")
@@ -97,7 +98,7 @@ class Found:
         return path and str(self.path.absolute().parent / path)
 
     def save(self) -> None:
-        self.path.write_text(yaml.safe_dump(self.document))
+        self.path.write_text(to_yaml(self.document))
 
 
 @dataclass(frozen=True)
@@ -139,9 +140,7 @@ def _read(path: str) -> Json:
         data = file.read(MAX_BYTES + 1)
     check_limits(data, path)
     try:
-        document: object = next(filter(None, yaml.safe_load_all(data)), {})
-    except RecursionError:
-        raise BadCredentials(f"{path} nests more than {MAX_DEPTH} levels deep") from None
+        document: object = next(filter(None, from_yaml(decode_file(data, path))), {})
     except yaml.YAMLError as error:  # its own message quotes the line, which may hold a token
         line = getattr(getattr(error, "problem_mark", None), "line", 0) + 1
         raise BadCredentials(f"{path} is not valid YAML near line {line}") from None

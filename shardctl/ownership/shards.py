@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 from importlib.resources import files
 
 import tenacity
-import yaml
 
 from shardctl.kube.cache import Cache, CacheGroup
 from shardctl.kube.client import Client, Query
@@ -12,6 +11,7 @@ from shardctl.kube.store import Change
 from shardctl.model.errors import ApiError, BadInput, ShardctlError, UnknownKind
 from shardctl.model.names import SYSTEM_NAMESPACE
 from shardctl.model.namespaces import EVERYWHERE
+from shardctl.model.go_yaml import from_yaml
 from shardctl.model.objects import Json, Kind, StoredObject
 from shardctl.model.shard import SHARD, Shard
 from shardctl.telemetry.logs import log
@@ -19,7 +19,7 @@ from shardctl.telemetry.logs import log
 
 def installation() -> list[Json]:
     """What a cluster needs before any shard can run."""
-    crd = yaml.safe_load(files(__package__).joinpath("shard-crd.yaml").read_bytes())
+    [crd] = from_yaml(files(__package__).joinpath("shard-crd.yaml").read_text(encoding="utf-8"))
     return [crd, {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": SYSTEM_NAMESPACE}}]
 
 
