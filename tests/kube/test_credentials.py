@@ -189,11 +189,12 @@ async def test_an_oidc_provider_refreshes_its_token_and_keeps_it_in_the_file(clu
         return web.json_response(tokens | {"token_endpoint": str(request.url.with_path("/token"))})
 
     async with RawTestServer(issuer, host="127.0.0.1") as server:
-        config = {"client-id": "id", "client-secret": "s", "refresh-token": "first"}
+        config = {"client-id": "id", "client-secret": "s", "refresh-token": "first", "extra-scopes": "1e3"}
         config["idp-issuer-url"] = str(server.make_url("")).rstrip("/")
         kubeconfig = cluster.control_plane.write_kubeconfig({"auth-provider": {"name": "oidc", "config": config}})
         assert await identity(kubeconfig) == (user.name, "default")
     assert "refresh-token: next" in kubeconfig.read_text()
+    assert 'extra-scopes: "1e3"' in kubeconfig.read_text()  # without the quotes, kubectl reads a number
     assert await identity(kubeconfig) == (user.name, "default")
 
 
