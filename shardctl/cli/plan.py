@@ -64,7 +64,8 @@ def _plan_lines(plans: list[OperatorPlan]) -> Lines:
         for action, word in _ACTIONS.items():
             if names := sorted(name for name, planned in operator.shards.items() if planned == action):
                 yield from prose(f"{word}: {', '.join(names)}", 2)
-        groups: dict[tuple[bool, str], list[ObjectName]] = defaultdict(list)  # by whether it does harm, and the heading
+        # Each key is whether the change is harmful, and its heading. So the harmful changes sort last.
+        groups: dict[tuple[bool, str], list[ObjectName]] = defaultdict(list)
         for change in operator.changes:
             after = f"{change.unmanaged}, which is unmanaged" if change.unmanaged else change.after or "no owner"
             way = f"From {change.before or 'no owner'} to {after}"

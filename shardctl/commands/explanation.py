@@ -45,7 +45,7 @@ class ObjectStatus(msgspec.Struct, rename="camel"):
     @classmethod
     def of(cls, obj: StoredObject) -> "ObjectStatus":
         """A CRD may give the status any shape, so no field is assumed to have the usual type."""
-        outline = obj.to_dict()
+        document = obj.to_dict()
         conditions = [
             Condition(
                 _text(each.get("type")),
@@ -54,9 +54,9 @@ class ObjectStatus(msgspec.Struct, rename="camel"):
                 _text(each.get("message")),
                 _observed_generation(each),
             )
-            for each in conditions_of(outline)
+            for each in conditions_of(document)
         ]
-        observed = _observed_generation(outline.get("status"))
+        observed = _observed_generation(document.get("status"))
         if observed is None:
             observed = max(filter(None, (each.observed_generation for each in conditions)), default=None)
         # With no status subresource, the write that records a generation raises it by one.

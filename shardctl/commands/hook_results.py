@@ -68,8 +68,8 @@ class HookResults:
             message, remedy = f"Work on {obj} has {describe_failures(event)}", f"Fix the cause. {remedy}"
         else:
             forbidden = event_namespace(obj) in self._events.forbidden_in
-            why = "which you may not list" if forbidden else "which has not been written yet, or cannot be"
-            message = f"Work on {obj} keeps failing. The error is in an Event, {why}."
+            reason = "which you may not list" if forbidden else "which has not been written yet, or cannot be"
+            message = f"Work on {obj} keeps failing. The error is in an Event, {reason}."
         return Problem(cause, (partition.shard,), message, remedy)
 
     @cached_property

@@ -77,13 +77,13 @@ def not_primary(operators: Operators, kind: Kind) -> str:
 
 async def find_kind(client: Client, typed: str, operators: Operators) -> Kind:
     """If several kinds have the typed name, a primary kind of one of the operators is preferred."""
-    spellings, wanted = client.discovery.spellings, typed.strip().lower()
+    names_of, wanted = client.discovery.names_of, typed.strip().lower()
     primary = await served_kinds(client, (kind for state in operators.values() for kind in state.kinds))
-    found = [kind for kind in primary if wanted in spellings(kind)]
+    found = [kind for kind in primary if wanted in names_of(kind)]
     every = [] if found else await client.discovery.everything()
-    found = found or [kind for kind in every if wanted in spellings(kind)]
+    found = found or [kind for kind in every if wanted in names_of(kind)]
     if not found:
-        ours, others = ([name for kind in kinds for name in spellings(kind)] for kinds in (primary, every))
+        ours, others = ([name for kind in kinds for name in names_of(kind)] for kinds in (primary, every))
         remedy = did_you_mean(wanted, ours) or did_you_mean(wanted, others) or " `kubectl api-resources` lists them."
         raise BadInput(f"The cluster has no kind {typed!r:.100}.{remedy}")
     if len(found) > 1:

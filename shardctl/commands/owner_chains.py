@@ -95,8 +95,8 @@ async def find_ancestors(client: Client, operators: Operators, child: StoredObje
             if owner.meta.uid not in seen:
                 seen.add(owner.meta.uid)
                 chains.append([*chain, owner])
-    why = " ".join(dead_ends) or "Its tracking labels and ownerReferences lead to no object of a listed kind."
-    raise ShardctlError(f"{not_primary(operators, child.kind)} {child} has no parent to explain either. {why}")
+    reason = " ".join(dead_ends) or "Its tracking labels and ownerReferences lead to no object of a listed kind."
+    raise ShardctlError(f"{not_primary(operators, child.kind)} {child} has no parent to explain either. {reason}")
 
 
 async def _owners(client: Client, operators: Operators, obj: StoredObject, dead_ends: list[str]) -> list[StoredObject]:

@@ -105,7 +105,11 @@ async def _with_missing_namespaces(client: Client, state: OperatorState) -> Oper
                 raise
             return reported_namespace_state(state, name)
 
-    missing = {name: why for name, why in zip(names, await each(names, check), strict=True) if why}
+    missing = {
+        name: namespace_state
+        for name, namespace_state in zip(names, await each(names, check), strict=True)
+        if namespace_state
+    }
     return dataclasses.replace(state, missing_namespaces=missing)
 
 

@@ -111,19 +111,19 @@ class _Simulation:
         target, names = self._target, self._namespaces_to_add(chosen)
         if not names:
             return
-        source, why = self._source(target), f"Add {', '.join(names)} to {target.name}"
+        source, purpose = self._source(target), f"Add {', '.join(names)} to {target.name}"
         if not source.is_chart and not target.unmanaged:
             grant = f"Grant the instances of {target.name} their permissions in {', '.join(names)}."
             self._steps.append(Instruction(grant))
         if isinstance(target.scope.namespaces, SomeNamespaces):
             wider = target.scope.namespaces.names.union(names)
             self._apply(
-                [source.setting(why, "namespaces", sorted(wider))], {target.name: _with_namespaces(target, wider)}
+                [source.setting(purpose, "namespaces", sorted(wider))], {target.name: _with_namespaces(target, wider)}
             )
         else:
             commands, shards = self._label_namespaces(self._shards, names, [])
             self._apply(
-                [Instruction(f"{why}, whose namespaceSelector is {target.scope.namespaces}.", commands)], shards
+                [Instruction(f"{purpose}, whose namespaceSelector is {target.scope.namespaces}.", commands)], shards
             )
 
     def displace_rivals(self, chosen: list[StoredObject]) -> None:
@@ -170,22 +170,22 @@ class _Simulation:
         for uid, owner in self._winners(self._shards).items():
             if owner is None and self._owners[uid] is not None:
                 change = smallest_change(self._objects[uid], self._target, [])
-                why = change.reason if isinstance(change, Impossible) else f"{self._name} does not select its labels"
-                raise _NoSafeOrder(f"{self._objects[uid]} would be left with no owner, as {why}.")
+                reason = change.reason if isinstance(change, Impossible) else f"{self._name} does not select its labels"
+                raise _NoSafeOrder(f"{self._objects[uid]} would be left with no owner, as {reason}.")
 
     def _narrow(self, shards: dict[str, Shard], name: str, namespaces: list[str]) -> list[Instruction]:
         """Change `shards`, and return the steps that do the same."""
-        rival, why = shards[name], f"Take {', '.join(namespaces)} out of {name}"
+        rival, purpose = shards[name], f"Take {', '.join(namespaces)} out of {name}"
         source = self._source(rival)
         if not isinstance(rival.scope.namespaces, SomeNamespaces):
             commands, changed = self._label_namespaces(shards, namespaces, [rival])
             shards |= changed
-            return [Instruction(f"{why}, whose namespaceSelector is {rival.scope.namespaces}.", commands)]
+            return [Instruction(f"{purpose}, whose namespaceSelector is {rival.scope.namespaces}.", commands)]
         if left := rival.scope.namespaces.names.difference(namespaces):
             shards[name] = _with_namespaces(rival, left)
             # The chart removes the RoleBinding too, so the instance may be unable to release the objects itself.
             self._needs_coordinator |= source.is_chart
-            return [source.setting(why, "namespaces", sorted(left))]
+            return [source.setting(purpose, "namespaces", sorted(left))]
         del shards[name]
         return source.deletion(f"Remove {name}, which has no other namespace")
 

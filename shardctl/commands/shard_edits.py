@@ -34,17 +34,17 @@ class ShardSource:
         """Whether the chart shardctl-shard made it. That chart derives the instance's RBAC from the same values."""
         return self.meta.labels.get("app.kubernetes.io/name") == "shardctl-shard"
 
-    def setting(self, why: str, field: str, value: list[str] | int) -> Instruction:
-        """Set `namespaces` or `priority`. `why` is the start of a sentence."""
+    def setting(self, purpose: str, field: str, value: list[str] | int) -> Instruction:
+        """Set `namespaces` or `priority`. `purpose` is the start of a sentence."""
         written = json.dumps(value, separators=(",", ":"))
         if self.is_chart:
-            text = f"{why}: set shard.{field} to {written} in the values of {self._origin or 'its chart'}."
+            text = f"{purpose}: set shard.{field} to {written} in the values of {self._origin or 'its chart'}."
             if not self._is_whole_release:
                 return Instruction(text)
             upgrade = ["helm", "upgrade", *self._release, _CHART, "--reuse-values"]
             command = shlex.join([*upgrade, "--set-json", f"shard.{field}={written}"])
             return Instruction(f"{text} Change its values file too.{self._subchart_warning}", [command])
-        text = f"{why}: set spec.{field} to {written} in the Shard {self.meta.name}"
+        text = f"{purpose}: set spec.{field} to {written} in the Shard {self.meta.name}"
         if self._origin:
             return Instruction(f"{text}, which comes from {self._origin}.")
         command = shlex.join(
@@ -55,11 +55,11 @@ class ShardSource:
             return Instruction(f"{text}. Give its instances {flag} too, or a restart undoes it.", [command])
         return Instruction(f"{text}, and in its manifest.", [command])
 
-    def deletion(self, why: str) -> list[Instruction]:
+    def deletion(self, purpose: str) -> list[Instruction]:
         """The Shard is deleted before its release, because the instance needs its RBAC to hand its objects over."""
         if self._origin and not self._release:
-            return [Instruction(f"{why}: delete the Shard {self.meta.name} from {self._origin}.")]
-        remove = Instruction(f"{why}.", [shlex.join(["shardctl", "remove", self.meta.name, "--yes"])])
+            return [Instruction(f"{purpose}: delete the Shard {self.meta.name} from {self._origin}.")]
+        remove = Instruction(f"{purpose}.", [shlex.join(["shardctl", "remove", self.meta.name, "--yes"])])
         return [remove, *self.after_deletion()]
 
     def after_deletion(self) -> list[Instruction]:

@@ -115,9 +115,9 @@ class ProblemDebouncer:
         loss = (
             "neither repairs nor reports it" if shard.drain_seconds is None else "claims none for this external shard"
         )
-        for kind, why in self._index.unreadable.items():
+        for kind, error in self._index.unreadable.items():
             if kind in shard.kinds:
-                message = f"{COORDINATOR_CANNOT} watch {kind}, so it {loss}. {why}"
+                message = f"{COORDINATOR_CANNOT} watch {kind}, so it {loss}. {error}"
                 yield Problem(Cause.FORBIDDEN, (shard.name,), message, "With the chart, list the kind under `kinds`.")
-        for why in self._view.namespaces.refusals if isinstance(shard.scope.namespaces, Selector) else ():
-            yield Problem(Cause.FORBIDDEN, (shard.name,), f"{COORDINATOR_CANNOT} resolve the namespaceSelector.", why)
+        for error in self._view.namespaces.refusals if isinstance(shard.scope.namespaces, Selector) else ():
+            yield Problem(Cause.FORBIDDEN, (shard.name,), f"{COORDINATOR_CANNOT} resolve the namespaceSelector.", error)

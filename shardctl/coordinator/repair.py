@@ -19,7 +19,7 @@ from shardctl.ownership.sweep import Sweep
 from shardctl.tasks import each, wait
 from shardctl.telemetry.logs import log
 
-# Taking a Lease may stop a healthy instance, so a sweep that keeps failing is tried less and less often.
+# No instance can take a Lease during a sweep, so a sweep that keeps failing is tried less and less often.
 _LONGEST_PAUSE = 300.0
 _LONGEST_PAUSE_WITHOUT_LEASE = 30.0
 
@@ -38,7 +38,7 @@ class Repair:
             try:
                 if held_lease := await self._obtain(partition, name):
                     await self._sweep(partition, held_lease)
-                await self._leases.withdraw(name)
+                await self._leases.withdraw(name)  # we may have asked for the Lease while the shard was external
                 pause = self._view.timing.retry
             except (ApiError, LeaseLost) as error:
                 self._log.warning("cannot free objects, will retry", partition=str(partition), error=str(error))

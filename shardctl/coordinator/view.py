@@ -66,7 +66,11 @@ class ClusterView:
         invalid = {name: error for (its_operator, _, name), error in broken if its_operator == operator}
         scopes = (shard.scope.namespaces for shard in shards.values()) if self.namespaces.synced("") else ()
         listed = {name for scope in scopes if isinstance(scope, SomeNamespaces) for name in scope.names}
-        missing = {name: why for name in listed if (why := NamespaceState.of(self.namespaces.store.get(("", name))))}
+        missing = {
+            name: namespace_state
+            for name in listed
+            if (namespace_state := NamespaceState.of(self.namespaces.store.get(("", name))))
+        }
         leases, live = dict(self._leases_of(operator)), self.live_leases(operator).keys()
         return OperatorState(operator, shards, invalid, leases, live, missing)
 

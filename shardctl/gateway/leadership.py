@@ -78,7 +78,8 @@ class Leadership:
         )
         if self._sidecar and (renewal_failing or share.view.cache_unknown):
             raise ApiError(503, "ServiceUnavailable", "The gateway cannot renew its own Lease.")
-        # A leader that has watched nothing yet gets its next share with no restart, and goes on leading meanwhile.
+        # An operator that has written its leader Lease but watched nothing yet can be given other objects without a
+        # restart. It must go on leading meanwhile, because an operator that loses its leader Lease exits.
         return share.leads or (share.phase is Phase.STARTING and bool(self._stored and share.kept))
 
     def _versioned(self, key: tuple[str, str], lease: Json) -> Json:

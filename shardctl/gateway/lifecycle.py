@@ -40,7 +40,7 @@ class Lifecycle:
         self._strategy = strategy
         self._process = process
         self._instance = share.instance
-        self._since = self._changed_at = time.monotonic()  # when the phase began, and `_difference` last changed
+        self._since = self._changed_at = time.monotonic()  # when the phase began, and when `_difference` changed
         self._difference: set[object] = set()
         self._first_view = share.view.serial  # the earliest view that the running process can have been shown
         self._elects_leader = elects_leader
@@ -118,7 +118,8 @@ class Lifecycle:
             self._difference, self._changed_at = difference, now
         if not difference:
             share.kill_deadline = None
-        pause = _QUIET_SECONDS * min(1 + len(difference) / 100, 3)  # a large batch has longer gaps in it
+        # The changes of a large move arrive with longer gaps between them, so it needs a longer quiet time.
+        pause = _QUIET_SECONDS * min(1 + len(difference) / 100, 3)
         quiet = now > max(self._changed_at, self._since) + pause
         overdue = now > self._since + self._instance.settings.timing.deadline
         urgent = share.phase is not Phase.STUCK and (share.kill_deadline is not None or share.view.cache_unknown)
@@ -163,7 +164,7 @@ class Lifecycle:
             await self._process.end(self._deadline())
         except CannotEnd as error:
             if str(error) != self.stuck:
-                log.warning("cannot end the operator", why=str(error))
+                log.warning("cannot end the operator", error=str(error))
             share.phase, self._since, self.stuck = Phase.STUCK, time.monotonic(), str(error)
             return
         for held in list(share.held.values()):

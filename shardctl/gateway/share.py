@@ -59,7 +59,10 @@ class HeldPartitions:
         return self.view.acting and not self.view.cache_unknown
 
     def notice_operator(self) -> None:
-        """Record a request for the leader Lease or a primary kind. A leader counts as healthy only by its watches."""
+        """Record that the operator has sent a request for its leader Lease or for a primary kind.
+
+        Once the operator leads, such a request no longer counts as a sign of health. Only its lists and watches do.
+        """
         absent = not self.health.present
         if not (self.leads and self.held):
             self.health.seen()

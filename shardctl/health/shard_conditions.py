@@ -52,9 +52,9 @@ def reported_namespace_state(state: OperatorState, namespace: str) -> NamespaceS
     """Whether the coordinator reports a namespace as missing, for a user who may not read namespaces."""
     for shard in state.shards:
         message = state.condition(shard, Cause.MISSING_NAMESPACE)
-        for why in NamespaceState:
-            if f"{THE_NAMESPACE} {namespace} of shard {shard} {why}." in message:
-                return why
+        for namespace_state in NamespaceState:
+            if f"{THE_NAMESPACE} {namespace} of shard {shard} {namespace_state}." in message:
+                return namespace_state
     return None
 
 

@@ -141,10 +141,10 @@ def _missing_namespaces(state: OperatorState, shard: Shard, namespace: str | Non
         NamespaceState.GONE: "The others are served. Create it, or take it out of the Shard.",
         NamespaceState.TERMINATING: "The others are served. Take it out of the Shard once it has gone, and not before.",
     }
-    for name, why in sorted(state.missing_namespaces.items()):
+    for name, namespace_state in sorted(state.missing_namespaces.items()):
         if name in listed and namespace in (None, name):
-            message = f"{THE_NAMESPACE} {name} of shard {shard.name} {why}."
-            yield Problem(Cause.MISSING_NAMESPACE, (shard.name,), message, remedies[why])
+            message = f"{THE_NAMESPACE} {name} of shard {shard.name} {namespace_state}."
+            yield Problem(Cause.MISSING_NAMESPACE, (shard.name,), message, remedies[namespace_state])
 
 
 def _unexpected_refusals(state: OperatorState, shard: Shard, lease: Lease, namespace: str | None) -> list[str]:
@@ -154,7 +154,9 @@ def _unexpected_refusals(state: OperatorState, shard: Shard, lease: Lease, names
     leaving = {name for name in names if name not in shard.namespaces}
     # A user who asks about a terminating namespace is shown its 403s, because they may be why the deletion hangs.
     deleted = {
-        name for name, why in state.missing_namespaces.items() if why is NamespaceState.GONE or name != namespace
+        name
+        for name, namespace_state in state.missing_namespaces.items()
+        if namespace_state is NamespaceState.GONE or name != namespace
     }
     expected = leaving | deleted
     return [line for line in lease.problems if not (_FORBIDDEN in line and namespace_in(line) in expected)]

@@ -134,7 +134,7 @@ class Discovery:
             best |= {kind.group_kind: kind for kind in kinds if kind.group_kind not in best}
         return list(best.values())
 
-    def spellings(self, kind: Kind) -> set[str]:
+    def names_of(self, kind: Kind) -> set[str]:
         """The names that kubectl accepts for a discovered kind, in lower case."""
         names = {kind.name.lower(), kind.plural, self._singulars.get(kind.group_kind, ""), *kind.short_names} - {""}
         group, _, version = kind.api_version.rpartition("/")

@@ -43,8 +43,10 @@ class Informer:
     def outage(self) -> str:
         """The failure as a sentence. It omits the server's message, in which a conversion webhook can quote objects."""
         where = f" in namespace {self._namespace}" if self._namespace else ""
-        why = f"responds with {self.error.status}" if self.error and self.error.status else "does not respond in time"
-        return f"Cannot {'watch' if self.synced else 'list'} {self._resource}{where}: the API server {why}."
+        reason = (
+            f"responds with {self.error.status}" if self.error and self.error.status else "does not respond in time"
+        )
+        return f"Cannot {'watch' if self.synced else 'list'} {self._resource}{where}: the API server {reason}."
 
     def listed(self, objects: list[StoredObject]) -> None:
         if not self.error:

@@ -157,16 +157,16 @@ class Transport:
     ) -> aiohttp.ClientResponse:
         """The timeout `limit` starts only once the credentials are loaded, because an exec plugin can be slow."""
         await self._keep_fresh()
-        wire = self._list_sender if request.verb == "list" else self._sender
+        sender = self._list_sender if request.verb == "list" else self._sender
         limit.reschedule(seconds and asyncio.get_running_loop().time() + seconds)
         headers = (("Accept", request.accept), ("Content-Type", request.content_type), ("User-Agent", request.agent))
-        response = await wire.exchange(request.method, request.path, headers, request.body, guard)
-        _counter(response.status, request.method, wire.access.server).inc()
+        response = await sender.exchange(request.method, request.path, headers, request.body, guard)
+        _counter(response.status, request.method, sender.access.server).inc()
         if response.status != 401 or not again:
             return response
         await response.read()
         limit.reschedule(None)
-        await self._refresh(wire.access)
+        await self._refresh(sender.access)
         return await self._open(request, guard, limit, seconds, again=False)
 
     async def _keep_fresh(self) -> None:

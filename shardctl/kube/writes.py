@@ -72,8 +72,8 @@ class InFlightWrites:
         """Send and track one write. `exchange` must call the guard that it is given just before it sends."""
         sent = False
         counted = [self]
-        while whole := counted[-1]._parent:
-            counted.append(whole)
+        while parent := counted[-1]._parent:
+            counted.append(parent)
 
         def guard() -> None:
             nonlocal sent

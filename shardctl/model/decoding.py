@@ -19,16 +19,19 @@ T = TypeVar("T")
 
 # Python compares, copies and encodes by recursion, and stops at 1,000 frames, including those of the callers.
 MAX_NESTING = 800
-_DECODED_LEVELS = 200  # of an object that nests deeper than MAX_NESTING
+_DECODED_LEVELS = 200  # how many levels `parse` decodes, unless it is given another number
 
-_NEXT_BRACKET = re.compile(rb'(?:[^][{}"]++|"(?:[^"\\]++|\\.?)*+"?)*+([][{}]|\Z)')  # that is not inside a string
+_NEXT_BRACKET = re.compile(rb'(?:[^][{}"]++|"(?:[^"\\]++|\\.?)*+"?)*+([][{}]|\Z)')  # skips brackets in strings
 _ESCAPE = re.compile(rb"(?i)\\(?:ud[89ab]..\\ud[c-f]..|(?P<lone_surrogate>ud[89a-f]..)|.)")
 _DEPTH_CHANGES = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes, 1 and -1
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 
 def decode(decoder: msgspec.json.Decoder[T], raw: bytes, levels: int = _DECODED_LEVELS) -> T:
-    """`decoder.decode(raw)`, for any JSON. If the decoder's type has a `Raw`, `levels` says how deep that lies."""
+    """Like `decoder.decode(raw)`, but it also accepts deep nesting and invalid text.
+
+    If the decoder's type has a `Raw` field, `levels` must be the number of maps and lists that enclose that field.
+    """
     try:
         return decoder.decode(raw)
     except (RecursionError, msgspec.DecodeError, UnicodeDecodeError):

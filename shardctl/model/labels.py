@@ -141,7 +141,10 @@ class Selector:
         return self.unmet(labels) is None
 
     def implies(self, other: "Selector") -> bool:
-        """Whether `other` selects everything that this selector does. It may return False for a complex true case."""
+        """Whether `other` selects everything that this selector does.
+
+        Requirements are compared one against one, so the result is False if only several together imply another.
+        """
         return all(any(_implies(mine, theirs) for mine in self.requirements) for theirs in other.requirements)
 
     def __and__(self, other: "Selector") -> "Selector":

@@ -121,16 +121,16 @@ async def _edit_with_marker(
     Without a marker, the next owner treats the object as one whose claim was stripped.
     """
 
-    def marked(value: str | None) -> Json:
+    def with_marker(value: str | None) -> Json:
         return metadata | {"annotations": metadata.get("annotations", {}) | {keys.release_marker: value}}
 
     try:
-        return await edit_metadata(client, obj, marked(marker), guard)
+        return await edit_metadata(client, obj, with_marker(marker), guard)
     except ApiError as error:
         # An object that is too large for etcd gets a 500, so only the object's size tells that from an outage.
         if error.status not in (413, 422) and not (error.status == 500 and len(obj.raw) > _NEARLY_FULL):
             raise
-    return await edit_metadata(client, obj, marked(None), guard)
+    return await edit_metadata(client, obj, with_marker(None), guard)
 
 
 def _tested(obj: StoredObject) -> Json:

@@ -23,7 +23,7 @@ class HeldLease:
     def __init__(self, lease: Lease, trusted: WatchScope | None, sent: float, timing: Timing) -> None:
         self.lease = lease  # as it was last seen
         # Kinds and namespaces in which the coordinator cannot still be removing our claims. None means all. The next
-        # holder inherits this through the reach annotation.
+        # holder inherits this through the WATCH_SCOPE annotation.
         self.trusted = trusted
         # After a write that got no response, wait as long as others would wait for a holder that stopped renewing.
         self.writes = InFlightWrites(self.check, min(timing.duration, _LONGEST_DOUBT))

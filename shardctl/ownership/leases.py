@@ -195,7 +195,7 @@ class Leases:
     async def withdraw(self, name: str) -> None:
         """Withdraw our request for the Lease, and free the Lease if it has been passed to us meanwhile."""
         while (observed_lease := self.observed_leases.get(name)) and observed_lease.lease.asked_by == self.identity:
-            lease = observed_lease.lease  # taking a Lease clears the request, so we have done no work under this one
+            lease = observed_lease.lease  # taking a Lease clears the request, so we have not worked under this Lease
             spec = {"holderIdentity": None} if lease.holder == self.identity else {}
             await self._compare_and_swap(lease, {"annotations": {ASKED_BY: None}}, spec)
 
@@ -221,13 +221,15 @@ class Leases:
             return
         held_lease.end()
         successor = lease.asked_by if lease.asked_by != self.identity else ""
-        # The next holder starts at once and trusts the claims wherever the reach annotation says, so leave only the
+        # The next holder starts at once and trusts the claims within the Lease's watch scope, so leave only the
         # scope that we trust.
         final_annotations = held_lease.final_annotations | (
             {WATCH_SCOPE: held_lease.trusted.annotation} if held_lease.trusted else {}
         )
-        note = [{"op": "add", "path": annotation_path(key), "value": value} for key, value in final_annotations.items()]
-        patch = as_holder(lease, ("holderIdentity", successor), ("renewTime", micro_time())) + note
+        annotate = [
+            {"op": "add", "path": annotation_path(key), "value": value} for key, value in final_annotations.items()
+        ]
+        patch = as_holder(lease, ("holderIdentity", successor), ("renewTime", micro_time())) + annotate
         if successor:  # the request may have been withdrawn since we saw it
             patch.append({"op": "test", "path": annotation_path(ASKED_BY), "value": successor})
         key, known = (SYSTEM_NAMESPACE, lease.name), self.observed_leases.get(lease.name)
@@ -238,7 +240,7 @@ class Leases:
                 except ApiError as error:
                     if error.status != 422 or not successor:
                         raise
-                    obj = await self._client.patch(LEASE, key, as_holder(lease, ("holderIdentity", "")) + note)
+                    obj = await self._client.patch(LEASE, key, as_holder(lease, ("holderIdentity", "")) + annotate)
             self._observe_response(lease.name, obj, known)
         except (ApiError, TimeoutError) as error:
             if not (isinstance(error, ApiError) and error.status in (404, 422)):
@@ -271,8 +273,8 @@ class Leases:
     def _trusted(self, lease: Lease) -> WatchScope | None:
         """The scope in which claims can be trusted on taking this Lease.
 
-        That is its reach annotation, unless this process wrote the annotation. Ours may be so new that the coordinator
-        is still removing claims within it.
+        That is the watch scope on the Lease, unless this process wrote it. Our own scope may be so new that the
+        coordinator is still removing claims within it.
         """
         earlier = self._held_leases.get(lease.name)
         if earlier and (earlier.lease.uid, earlier.lease.term) == (lease.uid, lease.term):
@@ -290,8 +292,8 @@ class Leases:
         }
 
     async def _create(self, name: str, annotations: Annotations, in_use: bool) -> HeldLease | None:
-        # A holder whose Lease was deleted keeps working until it notices. A placeholder holder makes everyone wait for
-        # that.
+        # A holder whose Lease was deleted keeps working until it notices. So the new Lease gets a placeholder holder,
+        # and nobody can take it until it has expired.
         holder = UNKNOWN_HOLDER if in_use else self.identity
         spec = self._spec(holder, 1, max(self.timing.duration, self._durations.get(name, 0)))
         wanted = {**annotations, WATCH_SCOPE: None} if in_use else self._with_holder_details(annotations, 1)

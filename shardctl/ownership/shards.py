@@ -9,9 +9,9 @@ from shardctl.kube.cache import Cache, CacheGroup
 from shardctl.kube.client import Client, Query
 from shardctl.kube.store import Change
 from shardctl.model.errors import ApiError, BadInput, ShardctlError, UnknownKind
+from shardctl.model.go_yaml import from_yaml
 from shardctl.model.names import SYSTEM_NAMESPACE
 from shardctl.model.namespaces import EVERYWHERE
-from shardctl.model.go_yaml import from_yaml
 from shardctl.model.objects import Json, Kind, StoredObject
 from shardctl.model.shard import SHARD, Shard
 from shardctl.telemetry.logs import log

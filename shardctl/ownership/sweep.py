@@ -34,7 +34,7 @@ class Sweep:
     partition: Partition
     shards: Callable[[], list[Shard]]
     freed: int = 0
-    # Objects of an external shard, which wait before their release.
+    # The objects of an external shard that this pass has set to `draining`. They are released later.
     draining: list[StoredObject] = field(default_factory=list)
     errors: list[ApiError] = field(default_factory=list)  # a kind or an object that fails does not stop the others
 
