@@ -12,10 +12,10 @@ from datetime import UTC, datetime, timedelta
 from aiohttp import web
 from cachetools import TTLCache
 
+from shardctl.gateway.held_partitions import HeldPartitions
 from shardctl.gateway.lifecycle import Lifecycle
 from shardctl.gateway.phases import Phase
 from shardctl.gateway.problems import Problems
-from shardctl.gateway.share import HeldPartitions
 from shardctl.model.errors import ApiError
 from shardctl.model.lease import LEASE
 from shardctl.model.objects import Json, merged
@@ -35,8 +35,10 @@ _LONGEST_PAUSE_SECONDS = 60.0
 
 
 class Leadership:
-    def __init__(self, share: HeldPartitions, lifecycle: Lifecycle, names: Collection[str], *, sidecar: bool) -> None:
-        self._share = share
+    def __init__(
+        self, partitions: HeldPartitions, lifecycle: Lifecycle, names: Collection[str], *, sidecar: bool
+    ) -> None:
+        self._partitions = partitions
         self._lifecycle = lifecycle
         self._stored = lifecycle.leader_leases
         self._sidecar = sidecar
@@ -69,18 +71,18 @@ class Leadership:
         return web.json_response(self._stored[key], status=201 if request.method == "POST" else 200)
 
     async def _leads(self) -> bool:
-        share, lifecycle = self._share, self._lifecycle
-        share.notice_operator()
+        partitions, lifecycle = self._partitions, self._lifecycle
+        partitions.notice_operator()
         await lifecycle.wait_while(lambda: lifecycle.undecided, _DECISION_SECONDS)
         # A sidecar may be unable to stop the operator, so the operator's renewals must fail whenever the gateway's do.
-        renewal_failing = share.kill_deadline is not None or any(
-            held.lease.renewal_failing for held in share.held.values()
+        renewal_failing = partitions.kill_deadline is not None or any(
+            held.lease.renewal_failing for held in partitions.held.values()
         )
-        if self._sidecar and (renewal_failing or share.view.cache_unknown):
+        if self._sidecar and (renewal_failing or partitions.view.cache_unknown):
             raise ApiError(503, "ServiceUnavailable", "The gateway cannot renew its own Lease.")
         # An operator that has written its leader Lease but watched nothing yet can be given other objects without a
         # restart. It must go on leading meanwhile, because an operator that loses its leader Lease exits.
-        return share.leads or (share.phase is Phase.STARTING and bool(self._stored and share.kept))
+        return partitions.leads or (partitions.phase is Phase.STARTING and bool(self._stored and partitions.kept))
 
     def _versioned(self, key: tuple[str, str], lease: Json) -> Json:
         version = str(next(self._versions))
@@ -89,11 +91,11 @@ class Leadership:
         return stored
 
     def _compare_durations(self, name: str, lease: Json) -> None:
-        spec, ours = lease.get("spec"), self._share.instance.settings.timing.duration
+        spec, ours = lease.get("spec"), self._partitions.instance.settings.timing.duration
         theirs = spec.get("leaseDurationSeconds") if isinstance(spec, dict) else None
         if self._sidecar and not self._warned and isinstance(theirs, int) and theirs > ours:
             self._warned = True
-            self._share.instance.log.warning(
+            self._partitions.instance.log.warning(
                 "the operator's Lease is longer than the gateway's, so it may run on after another replica takes over",
                 lease=name,
                 remedy=f"--lease-duration {theirs}",
@@ -123,8 +125,8 @@ def _time(moment: protobuf.Message) -> str | None:
 class SharedLocks:
     """Reports an operator that waits for a lock which all teams share. Every team but one would wait for ever."""
 
-    def __init__(self, share: HeldPartitions, problems: Problems) -> None:
-        self._share = share
+    def __init__(self, partitions: HeldPartitions, problems: Problems) -> None:
+        self._partitions = partitions
         self._problems = problems
         self._works = False  # the operator has written a primary object, so it is not waiting for a lock
         self._reads: TTLCache[str, tuple[int, float]] = TTLCache(1024, _LONGEST_PAUSE_SECONDS)
@@ -157,4 +159,4 @@ class SharedLocks:
     def _report(self, problem: str) -> None:
         """Problems are published on the gateway's Leases, and it takes none until it has noticed the operator."""
         self._problems.report(problem)
-        self._share.notice_operator()
+        self._partitions.notice_operator()

@@ -6,8 +6,8 @@ from typing import ClassVar
 
 import msgspec
 
+from shardctl.gateway.held_partitions import HeldPartitions
 from shardctl.gateway.phases import Phase
-from shardctl.gateway.share import HeldPartitions
 from shardctl.instance.workload import Strategy
 from shardctl.model.gateway import Record, Repeats, Reservation
 from shardctl.model.lease import GATEWAY, RESERVED, Lease, ObservedLease, lease_name, lease_to_ask_for
@@ -24,9 +24,9 @@ _RESERVED_AFTER_RESTART, _RESERVED_OTHERWISE = 8, 1
 class GatewayStrategy(Strategy):
     annotations: ClassVar[Annotations] = {}  # taking a Lease keeps the `Record` that its last holder wrote
 
-    def __init__(self, share: HeldPartitions, leases: Leases, *, in_pod: bool) -> None:
+    def __init__(self, partitions: HeldPartitions, leases: Leases, *, in_pod: bool) -> None:
         super().__init__(leases)
-        self._share = share
+        self._partitions = partitions
         self._in_pod = in_pod
         self._timing = leases.timing
         self._predecessors: set[str] = set()  # the last holders of the Leases that were taken
@@ -34,7 +34,7 @@ class GatewayStrategy(Strategy):
         self._holders_since = 0.0
 
     def to_take(self, free: list[str], *, listed: bool) -> list[str]:
-        if not listed or not self._share.health.present or self._share.phase is Phase.ENDING:
+        if not listed or not self._partitions.health.present or self._partitions.phase is Phase.ENDING:
             return []
         now, me = time.monotonic(), self._leases.identity
         observed = self._observed()
@@ -51,7 +51,7 @@ class GatewayStrategy(Strategy):
                 return False
             # Taking a Lease would restart a pod that already has a share, so it first waits for an idle pod to take it.
             opened = seen.expires if seen.lease.holder else seen.since
-            busy = self._in_pod and self._share.phase.has_share and name not in mine
+            busy = self._in_pod and self._partitions.phase.has_share and name not in mine
             return not busy or now > opened + self._timing.deadline
 
         chosen = [name for name in free if name not in observed or wanted(name, observed[name])]
@@ -61,7 +61,7 @@ class GatewayStrategy(Strategy):
 
     def expects_more(self) -> bool:
         """Whether a Lease is about to be taken, so that an operator which started now would have to restart."""
-        me, taken = self._leases.identity, {each.lease.lease.name for each in self._share.held.values()}
+        me, taken = self._leases.identity, {each.lease.lease.name for each in self._partitions.held.values()}
         free = [name for name in self._names() if name not in taken]
         if self.to_take(free, listed=True):
             return True
@@ -80,8 +80,8 @@ class GatewayStrategy(Strategy):
             self._holders, self._holders_since = holders, now
         yields = max((lease.gateway_record or Record()).yields.times for lease in held)
         delay = self._timing.duration * 2 ** min(yields, _MAX_DOUBLINGS)
-        stable = min(now - self._holders_since, self._share.health.works_for) >= delay
-        if not stable or self._share.phase in (Phase.GATHERING, Phase.ENDING, Phase.STUCK):
+        stable = min(now - self._holders_since, self._partitions.health.works_for) >= delay
+        if not stable or self._partitions.phase in (Phase.GATHERING, Phase.ENDING, Phase.STUCK):
             return []
         wanted = [lease for lease in held if lease.gateway_problems.down and lease.holder != me]
         while True:
@@ -91,25 +91,27 @@ class GatewayStrategy(Strategy):
             wanted.append(another)
 
     def may_yield(self, partition: Partition) -> bool:
-        share = self._share
-        if any(share.view.may_have(owned.obj.meta.uid) for owned in share.served[partition]):
+        partitions = self._partitions
+        if any(partitions.view.may_have(owned.obj.meta.uid) for owned in partitions.served[partition]):
             return False
-        if share.was_down:
-            record = msgspec.structs.replace(share.record, yields=Repeats(share.record.yields.times + 1, time.time()))
-            share.held[partition].lease.final_annotations[GATEWAY] = msgspec.json.encode(record).decode()
+        if partitions.was_down:
+            record = msgspec.structs.replace(
+                partitions.record, yields=Repeats(partitions.record.yields.times + 1, time.time())
+            )
+            partitions.held[partition].lease.final_annotations[GATEWAY] = msgspec.json.encode(record).decode()
         return True
 
     def reserve(self, *, restarting: bool) -> None:
         """Reserve this pod's Leases for the pod that replaces it, except those that another replica has asked for."""
-        leases = [each.lease for each in self._share.held.values() if not each.lease.asked_by]
-        if self._in_pod and leases and self._share.instance.shard and not self._share.was_down:
+        leases = [each.lease for each in self._partitions.held.values() if not each.lease.asked_by]
+        if self._in_pod and leases and self._partitions.instance.shard and not self._partitions.was_down:
             seconds = self._timing.duration * (_RESERVED_AFTER_RESTART if restarting else _RESERVED_OTHERWISE)
             reservation = Reservation(self._leases.identity, min(each.lease.name for each in leases), seconds)
             for each in leases:
                 each.final_annotations[RESERVED] = msgspec.json.encode(reservation).decode()
 
     def _names(self) -> list[str]:
-        shard = self._share.instance.shard
+        shard = self._partitions.instance.shard
         return [lease_name(shard.operator, partition) for partition in shard.all_partitions] if shard else []
 
     def _observed(self) -> dict[str, ObservedLease]:

@@ -12,10 +12,10 @@ from datetime import datetime
 
 import tenacity
 
+from shardctl.gateway.held_partitions import HeldPartitions
 from shardctl.gateway.lease_strategy import GatewayStrategy
 from shardctl.gateway.phases import Facts, Phase, next_phase
 from shardctl.gateway.processes import CannotEnd, OperatorProcess
-from shardctl.gateway.share import HeldPartitions
 from shardctl.gateway.view import ProcessStart, View
 from shardctl.kube.client import Client
 from shardctl.model import phases
@@ -34,97 +34,103 @@ _RELIST_SECONDS = 90.0  # client-go waits up to a minute before it lists again
 
 class Lifecycle:
     def __init__(
-        self, share: HeldPartitions, strategy: GatewayStrategy, process: OperatorProcess, *, elects_leader: bool
+        self, partitions: HeldPartitions, strategy: GatewayStrategy, process: OperatorProcess, *, elects_leader: bool
     ) -> None:
-        self._share = share
+        self._partitions = partitions
         self._strategy = strategy
         self._process = process
-        self._instance = share.instance
+        self._instance = partitions.instance
         self._since = self._changed_at = time.monotonic()  # when the phase began, and when `_difference` changed
         self._difference: set[object] = set()
-        self._first_view = share.view.serial  # the earliest view that the running process can have been shown
+        self._first_view = partitions.view.serial  # the earliest view that the running process can have been shown
         self._elects_leader = elects_leader
         self._waiting_lists: list[float] = []  # when each first list that is being held back began
         self.kept_waiting = False  # the operator has given up on a first list
         self.stuck = ""  # why the process cannot be ended, with the remedy
         self.leader_leases: dict[Key, Json] = {}  # as the operator wrote them
         if process.has_cache:  # the gateway has restarted, and the operator has kept running
-            share.view.cache_unknown, share.phase = True, Phase.GATHERING
+            partitions.view.cache_unknown, partitions.phase = True, Phase.GATHERING
 
     @property
     def undecided(self) -> bool:
         """Whether the process is about to be given a share."""
-        share = self._share
-        starting = not share.phase.has_share or share.phase is Phase.FILLING
-        return starting and (bool(share.kept) or self._strategy.expects_more())
+        partitions = self._partitions
+        starting = not partitions.phase.has_share or partitions.phase is Phase.FILLING
+        return starting and (bool(partitions.kept) or self._strategy.expects_more())
 
     async def wait_while(self, condition: Callable[[], bool], seconds: float | None) -> None:
-        with self._share.changes.including(asyncio.Event()) as changed, contextlib.suppress(TimeoutError):
+        with self._partitions.changes.including(asyncio.Event()) as changed, contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while condition():
                     await wait(changed, 5 * _POLL_SECONDS)
 
     async def wait_for_first_list(self) -> None:
         """A standby gets empty lists. An operator with no leader election would act on them, so it waits."""
-        if self._share.phase is Phase.STARTING:
+        if self._partitions.phase is Phase.STARTING:
             self._waiting_lists.append(began := time.monotonic())
-            self._share.changes.notify()
+            self._partitions.changes.notify()
             try:
-                await self.wait_while(lambda: self._share.phase is Phase.STARTING, None)
+                await self.wait_while(lambda: self._partitions.phase is Phase.STARTING, None)
             finally:
                 self._waiting_lists.remove(began)
-                self.kept_waiting = self._share.phase is Phase.STARTING and time.monotonic() > began + _LIST_SECONDS
+                self.kept_waiting = (
+                    self._partitions.phase is Phase.STARTING and time.monotonic() > began + _LIST_SECONDS
+                )
 
     def resumed_from(self, serial: int) -> None:
         """Handle a watch that resumes from a list of an earlier view.
 
         That list was taken for a one-off, like kubectl's, so the view changed with no restart. But it filled a cache.
         """
-        if self._first_view <= serial < self._share.view.serial:
-            self._share.view.cache_unknown = True
-            self._share.phase = self._share.phase if self._share.phase.has_share else Phase.GATHERING
-            self._share.changes.notify()
+        if self._first_view <= serial < self._partitions.view.serial:
+            self._partitions.view.cache_unknown = True
+            self._partitions.phase = self._partitions.phase if self._partitions.phase.has_share else Phase.GATHERING
+            self._partitions.changes.notify()
 
     async def run(self) -> None:
-        share = self._share
-        with share.changes.including(asyncio.Event()) as changed:
+        partitions = self._partitions
+        with partitions.changes.including(asyncio.Event()) as changed:
             while True:
-                if share.phase.has_share:
-                    share.was_down = bool(share.health.down)
+                if partitions.phase.has_share:
+                    partitions.was_down = bool(partitions.health.down)
                 else:
-                    share.kill_deadline = None
-                    share.namespaces.show(share.namespaces.scope)
-                if (phase := next_phase(share.phase, self._facts())) is not share.phase:
+                    partitions.kill_deadline = None
+                    partitions.namespaces.show(partitions.namespaces.scope)
+                if (phase := next_phase(partitions.phase, self._facts())) is not partitions.phase:
                     await self._enter(phase)
                     continue
-                await asyncio.sleep(_POLL_SECONDS + len(share.view.objects) / _OBJECTS_PER_SECOND)
-                if share.phase is Phase.ACTING or not (share.held or share.phase.has_share or self._waiting_lists):
+                await asyncio.sleep(_POLL_SECONDS + len(partitions.view.objects) / _OBJECTS_PER_SECOND)
+                if partitions.phase is Phase.ACTING or not (
+                    partitions.held or partitions.phase.has_share or self._waiting_lists
+                ):
                     await wait(changed, self._instance.settings.timing.retry)
 
     async def stop(self) -> None:
         """Called when the gateway stops. Unless the operator has ended, the gateway's Leases are left to expire."""
-        share, restarting = self._share, self._share.phase is Phase.ENDING
-        if await self._process.stop(self._deadline(), share.health):
-            share.view = View()
+        partitions, restarting = self._partitions, self._partitions.phase is Phase.ENDING
+        if await self._process.stop(self._deadline(), partitions.health):
+            partitions.view = View()
             self._strategy.reserve(restarting=restarting)
 
     def _facts(self) -> Facts:
-        share, now = self._share, time.monotonic()
-        if share.phase in (Phase.STARTING, Phase.STANDBY):
+        partitions, now = self._partitions, time.monotonic()
+        if partitions.phase in (Phase.STARTING, Phase.STANDBY):
             waiting = self._waiting_lists if self._elects_leader else []
             stands_by = bool(waiting) and (not self.undecided or now > waiting[0] + _LIST_SECONDS)
             return Facts(self._is_share_known(), stands_by)
-        if (difference := share.difference()) != self._difference:
+        if (difference := partitions.difference()) != self._difference:
             self._difference, self._changed_at = difference, now
         if not difference:
-            share.kill_deadline = None
+            partitions.kill_deadline = None
         # The changes of a large move arrive with longer gaps between them, so it needs a longer quiet time.
         pause = _QUIET_SECONDS * min(1 + len(difference) / 100, 3)
         quiet = now > max(self._changed_at, self._since) + pause
         overdue = now > self._since + self._instance.settings.timing.deadline
-        urgent = share.phase is not Phase.STUCK and (share.kill_deadline is not None or share.view.cache_unknown)
+        urgent = partitions.phase is not Phase.STUCK and (
+            partitions.kill_deadline is not None or partitions.view.cache_unknown
+        )
         return Facts(
-            listed_again=share.view.acting or self._has_listed_again(),
+            listed_again=partitions.view.acting or self._has_listed_again(),
             changed=bool(difference),
             gathered=bool(difference) and (urgent or overdue or (quiet and not self._is_claiming())),
             has_cache=self._process.has_cache or (self._process.can_end and self._may_act()),
@@ -136,28 +142,32 @@ class Lifecycle:
         That is so if it has listed and is still connected, as during a cleanup at its start, or if it is the leader and
         the gateway has lost its last partition.
         """
-        share = self._share
-        return any(each.transport for each in share.view.connections) or (bool(self.leader_leases) and not share.kept)
+        partitions = self._partitions
+        return any(each.transport for each in partitions.view.connections) or (
+            bool(self.leader_leases) and not partitions.kept
+        )
 
     async def _enter(self, phase: Phase) -> None:
-        share, before = self._share, self._share.phase
-        share.phase, self._since = phase, time.monotonic()
+        partitions, before = self._partitions, self._partitions.phase
+        partitions.phase, self._since = phase, time.monotonic()
         self._instance.log.debug("operator phase", phase=phase.name)
-        share.view.acting |= phase is Phase.ACTING
+        partitions.view.acting |= phase is Phase.ACTING
         if phase is Phase.STARTING:
             self._begin_view(process_ended=before is Phase.STUCK)
         elif phase.has_share and not before.has_share:
-            share.view.stale_watches.update(share.cursors.open_watches(share.view.serial))
-            share.fill()
-            self._instance.log.info("share fixed", objects=len(share.view.objects), claims=sorted(share.view.claims))
+            partitions.view.stale_watches.update(partitions.cursors.open_watches(partitions.view.serial))
+            partitions.fill()
+            self._instance.log.info(
+                "share fixed", objects=len(partitions.view.objects), claims=sorted(partitions.view.claims)
+            )
         elif phase is Phase.ENDING:
             await self._restart()
-        if share.phase is not Phase.STUCK:
+        if partitions.phase is not Phase.STUCK:
             self.stuck = ""
-        share.changes.notify()
+        partitions.changes.notify()
 
     async def _restart(self) -> None:
-        share, log = self._share, self._instance.log
+        partitions, log = self._partitions, self._instance.log
         if not self.stuck:
             log.info("the share has changed, so the operator must restart", changes=len(self._difference))
         try:
@@ -165,46 +175,48 @@ class Lifecycle:
         except CannotEnd as error:
             if str(error) != self.stuck:
                 log.warning("cannot end the operator", error=str(error))
-            share.phase, self._since, self.stuck = Phase.STUCK, time.monotonic(), str(error)
+            partitions.phase, self._since, self.stuck = Phase.STUCK, time.monotonic(), str(error)
             return
-        for held in list(share.held.values()):
+        for held in list(partitions.held.values()):
             await held.lease.writes.answered()
         self._begin_view(process_ended=True)
-        self._first_view = share.view.serial
-        share.start = await process_start(self._instance.client)
-        share.namespaces.show(share.namespaces.scope)
-        share.health.restarted()
+        self._first_view = partitions.view.serial
+        partitions.start = await process_start(self._instance.client)
+        partitions.namespaces.show(partitions.namespaces.scope)
+        partitions.health.restarted()
         self._process.start()
 
     def _begin_view(self, *, process_ended: bool) -> None:
         """Start an empty view. The objects that are leaving can now be released, as no process has them."""
-        share = self._share
-        share.view.replaced.set()
-        share.phase, share.view, share.progressed_at = Phase.STARTING, View(), time.monotonic()
+        partitions = self._partitions
+        partitions.view.replaced.set()
+        partitions.phase, partitions.view, partitions.progressed_at = Phase.STARTING, View(), time.monotonic()
         if process_ended:
             self.leader_leases.clear()
-            share.health.restarted()
-        share.compete()
+            partitions.health.restarted()
+        partitions.compete()
 
     def _deadline(self) -> Callable[[], float]:
         """When the process is killed: after the drain timeout, or sooner if a lost Lease is about to expire."""
         drained = time.monotonic() + self._instance.settings.drain_timeout
-        return lambda: min(drained, math.inf if self._share.kill_deadline is None else self._share.kill_deadline)
+        return lambda: min(
+            drained, math.inf if self._partitions.kill_deadline is None else self._partitions.kill_deadline
+        )
 
     def _is_share_known(self) -> bool:
-        share, instance = self._share, self._instance
-        if not share.kept:
+        partitions, instance = self._partitions, self._instance
+        if not partitions.kept:
             return False
-        groups = instance.cache_group, *(share.held[me].cache_group for me in share.kept)
+        groups = instance.cache_group, *(partitions.held[me].cache_group for me in partitions.kept)
         listing = any(group.outages(0) for group in groups) or not all(
-            instance.candidates.listed(me, instance.shard) for me in share.kept
+            instance.candidates.listed(me, instance.shard) for me in partitions.kept
         )
         if self._waits_to_claim():
             return False
-        if time.monotonic() < share.progressed_at + _HANG_SECONDS:
+        if time.monotonic() < partitions.progressed_at + _HANG_SECONDS:
             return not (listing or self._strategy.expects_more() or self._is_claiming())
         # While lists are failing, an empty share would make the operator think that all of its objects were deleted.
-        return not listing or any(share.served.values())
+        return not listing or any(partitions.served.values())
 
     def _waits_to_claim(self) -> bool:
         """Whether older objects must still wait one Lease duration to be claimed, as their claim may have been removed.
@@ -212,19 +224,19 @@ class Lifecycle:
         On a first install that can be every object in the share.
         """
         candidates, delay = self._instance.candidates, self._instance.settings.timing.duration + _STALL_SECONDS
-        return time.monotonic() < self._share.taken_at + delay and any(
-            candidates.stripped_since(obj) and not self._share.is_new(obj)
-            for me in self._share.kept
+        return time.monotonic() < self._partitions.taken_at + delay and any(
+            candidates.stripped_since(obj) and not self._partitions.is_new(obj)
+            for me in self._partitions.kept
             for obj in candidates.of(me)
         )
 
     def _is_claiming(self) -> bool:
         """Whether objects older than the process are being claimed. Newer ones can be shown with no restart."""
-        share = self._share
-        return time.monotonic() < share.progressed_at + _STALL_SECONDS and any(
-            any(not share.is_new(obj) for obj in self._instance.candidates.of(me))
-            or any(owned.phase is phases.Phase.CLAIMING for owned in share.held[me].owned)
-            for me in share.kept
+        partitions = self._partitions
+        return time.monotonic() < partitions.progressed_at + _STALL_SECONDS and any(
+            any(not partitions.is_new(obj) for obj in self._instance.candidates.of(me))
+            or any(owned.phase is phases.Phase.CLAIMING for owned in partitions.held[me].owned)
+            for me in partitions.kept
         )
 
     def _has_listed_again(self) -> bool:
@@ -232,9 +244,9 @@ class Lifecycle:
 
         The short quiet time covers a client that has listed and is just about to watch.
         """
-        share, now = self._share, time.monotonic()
-        quiet = now > share.cursors.last_activity(share.view.serial) + _QUIET_SECONDS / 2
-        return (quiet and not +share.view.stale_watches) or now > self._since + _RELIST_SECONDS
+        partitions, now = self._partitions, time.monotonic()
+        quiet = now > partitions.cursors.last_activity(partitions.view.serial) + _QUIET_SECONDS / 2
+        return (quiet and not +partitions.view.stale_watches) or now > self._since + _RELIST_SECONDS
 
 
 async def process_start(client: Client) -> ProcessStart:

@@ -13,9 +13,9 @@ from aiohttp import web
 
 from shardctl.gateway.cursors import Source, Target, WatchCursor
 from shardctl.gateway.entries import Page
+from shardctl.gateway.held_partitions import HeldPartitions
 from shardctl.gateway.lifecycle import Lifecycle
 from shardctl.gateway.namespaces import Targets
-from shardctl.gateway.share import HeldPartitions
 from shardctl.instance.trigger import ObjectKey
 from shardctl.kube.client import PAGE, Query
 from shardctl.kube.transport import Request, undecodable_response
@@ -37,8 +37,8 @@ _RESTART_SECONDS = 20.0
 class Selection:
     """Translates one of the operator's lists or watches into requests to the API server."""
 
-    def __init__(self, info: RequestInfo, share: HeldPartitions, lifecycle: Lifecycle) -> None:
-        self.info, self.share, self.view = info, share, share.view
+    def __init__(self, info: RequestInfo, partitions: HeldPartitions, lifecycle: Lifecycle) -> None:
+        self.info, self.partitions, self.view = info, partitions, partitions.view
         self._lifecycle = lifecycle
         self._accept = only_json(info.request.accept).replace(f"{_METADATA}List", _METADATA)
         first = self._accept.partition(",")[0]
@@ -47,7 +47,7 @@ class Selection:
         included = info.incoming.query.get("includeObject", "")
         included = "" if info.primary and included == "None" else included
         self._without_claim = info.selectors | {"includeObject": included}
-        claims = self.view.selector(share.instance.keys) if info.primary else ""
+        claims = self.view.selector(partitions.instance.keys) if info.primary else ""
         self._parameters = narrowed(self._without_claim, labels=claims)
         topic = (info.kind, info.namespace, self._format, *info.selectors.items())
         self.cursor = WatchCursor(topic, self._source, is_watch=info.is_watch)
@@ -55,7 +55,7 @@ class Selection:
     @property
     def targets(self) -> Targets:
         """The namespaces that the request covers now."""
-        namespaces, namespace = self.share.namespaces, self.info.namespace
+        namespaces, namespace = self.partitions.namespaces, self.info.namespace
         if namespace:
             return frozenset([namespace] if namespaces.allows(namespace) else [])
         return namespaces.targets(self.info.kind, primary=bool(self.info.primary))
@@ -87,7 +87,7 @@ class Selection:
 
     async def pages(self, targets: Targets) -> AsyncIterator[Page]:
         """List these namespaces, and advance the cursor. A forbidden namespace is left out, unless all are."""
-        kind, namespaces, positions = self.info.kind, self.share.namespaces, self.cursor.positions
+        kind, namespaces, positions = self.info.kind, self.partitions.namespaces, self.cursor.positions
         ordered, refused = sorted(targets, key=str), {}
         missing = self._view_objects_in(targets)
         for start in range(0, len(ordered), _AT_ONCE):
@@ -109,13 +109,13 @@ class Selection:
         await self._require_complete()
         # An object whose claim label was removed is still in the view, but a list by claim misses it. Fetch it by name.
         for uid, key in list(missing.items()):
-            if uid in self.view.objects and (not (found := self.share.find(key)) or self.matches(found[1].obj)):
+            if uid in self.view.objects and (not (found := self.partitions.find(key)) or self.matches(found[1].obj)):
                 named = narrowed(self._without_claim, name=key.name)
                 yield self._filtered(await self._page(key.namespace, named), missing)
 
     @property
     def _source(self) -> Source:
-        view, history = self.share.view, self.share.cursors.history
+        view, history = self.partitions.view, self.partitions.cursors.history
         return Source(history, view.serial, view.claims) if self.info.primary else Source(history)
 
     def _view_objects_in(self, targets: Targets) -> dict[str, ObjectKey]:
@@ -125,14 +125,14 @@ class Selection:
 
     async def _require_complete(self) -> None:
         """Hold back a list that omits a forbidden namespace until the view has no primary object in that namespace."""
-        share = self.share
+        partitions = self.partitions
 
         def has_gap() -> bool:
-            left_out = set() if self.info.namespace else share.namespaces.forbidden(self.info.kind)
-            return bool(left_out) and any(key.namespace in left_out for key in share.view.objects.values())
+            left_out = set() if self.info.namespace else partitions.namespaces.forbidden(self.info.kind)
+            return bool(left_out) and any(key.namespace in left_out for key in partitions.view.objects.values())
 
         await self._lifecycle.wait_while(has_gap, _RESTART_SECONDS)
-        if has_gap() or (self.info.primary and share.view is not self.view):
+        if has_gap() or (self.info.primary and partitions.view is not self.view):
             raise ApiError(503, "ServiceUnavailable", "This shard's share is changing. Try again.", retry_after=1)
 
     async def _first_page(self, target: Target) -> Page | ApiError:
@@ -150,7 +150,7 @@ class Selection:
         request = self.info.on_collection("list", target, parameters)
         request.accept = self._accept.replace(_METADATA, f"{_METADATA}List")
         try:
-            top = fields(await self.share.instance.client.transport.send(request))
+            top = fields(await self.partitions.instance.client.transport.send(request))
             metadata = whole(top.pop("metadata", None)) or {}
             entries = [bytes(entry) for name in ("rows", "items") for entry in items(top.pop(name, None))]
         except msgspec.DecodeError as error:
@@ -167,13 +167,13 @@ class Selection:
             meta = page.meta_of(entry)
             missing.pop(meta.uid, None)
             if self.view.shows(meta.uid, ObjectKey(self.info.primary, meta.namespace, meta.name)):
-                entries.append(hide(entry, self.share.instance.keys.prefix))
+                entries.append(hide(entry, self.partitions.instance.keys.prefix))
         return replace(page, entries=entries)
 
 
 async def serve_list(selection: Selection) -> web.StreamResponse:
     """The API lets a server ignore `limit`, so the client gets no continue token."""
-    incoming, cursors, cursor = selection.info.incoming, selection.share.cursors, selection.cursor
+    incoming, cursors, cursor = selection.info.incoming, selection.partitions.cursors, selection.cursor
     if incoming.query.get("continue"):
         raise ApiError(410, "Expired", "The gateway gives no continue token. List again from the start.")
     response, separator = web.StreamResponse(headers={"Content-Type": JSON}), b""

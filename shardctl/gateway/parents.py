@@ -8,8 +8,8 @@ import msgspec
 from cachetools import TTLCache
 
 from shardctl.gateway.authorize import Parent, PossibleParents, Visibility, words_of
+from shardctl.gateway.held_partitions import HeldPartitions
 from shardctl.gateway.reviews import may_list
-from shardctl.gateway.share import HeldPartitions
 from shardctl.instance.trigger import ObjectKey
 from shardctl.kube.client import Query
 from shardctl.model import decoding
@@ -46,10 +46,10 @@ def references_of(obj: StoredObject) -> list[Reference]:
 
 
 class Parents:
-    def __init__(self, share: HeldPartitions) -> None:
-        self._share = share
-        self._client = share.instance.client
-        self._primaries = {kind.group_kind: kind for kind in share.instance.kinds}
+    def __init__(self, partitions: HeldPartitions) -> None:
+        self._partitions = partitions
+        self._client = partitions.instance.client
+        self._primaries = {kind.group_kind: kind for kind in partitions.instance.kinds}
         self._forbidden: TTLCache[tuple[str, Kind, str], None] = TTLCache(4096, _FORBIDDEN_SECONDS)
 
     async def resolve(self, key: ObjectKey, uid: str = "", *, live_first: bool = False) -> Parent:
@@ -58,9 +58,9 @@ class Parents:
         This waits for a new object that is about to be claimed. If `uid` is given and another object now has the name,
         the result is gone. `live_first` asks the API server before it trusts the gateway's cache.
         """
-        share, deadline, read_at = self._share, time.monotonic() + _CLAIM_SECONDS, 0.0
+        partitions, deadline, read_at = self._partitions, time.monotonic() + _CLAIM_SECONDS, 0.0
         while time.monotonic() < deadline:
-            found = share.find(key) if share.leads and (read_at or not live_first) else None
+            found = partitions.find(key) if partitions.leads and (read_at or not live_first) else None
             if found and uid in ("", found[1].obj.meta.uid):
                 return Parent(key, Visibility.OURS)
             if time.monotonic() < read_at + _READ_SECONDS:
@@ -70,8 +70,8 @@ class Parents:
             if live is None or uid not in ("", live.meta.uid):
                 return Parent(key, Visibility.GONE)
             if message := self._explain_hidden(live):
-                held = ", ".join(map(str, sorted(share.held))) or "no partition"
-                message += f" This gateway, of {share.instance.shard_name}, holds {held}."
+                held = ", ".join(map(str, sorted(partitions.held))) or "no partition"
+                message += f" This gateway, of {partitions.instance.shard_name}, holds {held}."
                 return Parent(key, Visibility.HIDDEN, message)
         raise ApiError(503, "ServiceUnavailable", f"{key} is assigned here, and is not claimed yet. Try again.")
 
@@ -94,14 +94,14 @@ class Parents:
 
     async def possible_parents(self, targets: list[Meta], namespace: str) -> PossibleParents:
         """Find the possible parents of targets in one namespace. It lists live, as a cache may lag."""
-        share, view = self._share, self._share.view
-        scope = share.instance.namespaces()
+        partitions, view = self._partitions, self._partitions.view
+        scope = partitions.instance.namespaces()
         anywhere = not namespace or namespace not in scope
         words = {word for target in targets for word in words_of(target)}
-        named = {name for name in share.namespaces.visible if name and name in words}
+        named = {name for name in partitions.namespaces.visible if name and name in words}
         living: list[StoredObject] = []
         unlisted = set()
-        for kind in share.instance.kinds:
+        for kind in partitions.instance.kinds:
             places: list[str | None] = [None]
             if not await may_list(self._client, kind, None):
                 unlisted |= {""} if not kind.namespaced else {"*"} if anywhere else set()
@@ -110,10 +110,10 @@ class Parents:
                 unlisted |= {name for name in near if name not in places}
             for place in places:
                 living += (await self._client.snapshot(Query(kind, metadata_only=True), place))[0]
-        ours = {**view.objects, **view.deleted} if share.leads else {}
+        ours = {**view.objects, **view.deleted} if partitions.leads else {}
         # An object whose claim or Lease is lost is still in the view, but may belong to another shard by now.
         for obj in living:
-            if obj.meta.uid in ours and not share.find(ObjectKey.of(obj)):
+            if obj.meta.uid in ours and not partitions.find(ObjectKey.of(obj)):
                 del ours[obj.meta.uid]
         hidden = [ObjectKey.of(obj) for obj in living if obj.meta.uid not in ours]
         return PossibleParents(list(ours.values()), hidden, unlisted, anywhere)
@@ -156,18 +156,18 @@ class Parents:
 
     def _explain_hidden(self, live: StoredObject) -> str:
         """Say why the object is hidden. Returns "" if the operator process is shown it, or is about to be."""
-        share, assigned, uid = self._share, self._share.assigned_to(live), live.meta.uid
-        claim = live.meta.labels.get(share.instance.keys.claim)
+        partitions, assigned, uid = self._partitions, self._partitions.assigned_to(live), live.meta.uid
+        claim = live.meta.labels.get(partitions.instance.keys.claim)
         partition = Partition.parse(claim) if claim else assigned
-        if share.leads and share.find(ObjectKey.of(live)) and uid in share.view.objects:
+        if partitions.leads and partitions.find(ObjectKey.of(live)) and uid in partitions.view.objects:
             return ""
         if claim is None and assigned is None:
             return f"{live} has no owner: no shard selects it."
-        if partition not in share.held:
+        if partition not in partitions.held:
             return f"{live} is assigned to {assigned}." if claim is None else f"{live} belongs to {claim}."
         if partition != assigned:
             return f"{live} is leaving {claim}, for {assigned or 'no shard'}."
-        if live.meta.namespace in share.namespaces.restricted:
+        if live.meta.namespace in partitions.namespaces.restricted:
             return f"{live} is hidden, as the operator is forbidden a kind in its namespace. See `shardctl status`."
-        coming = share.needs_no_restart(live)
-        return "" if coming and share.leads else f"{live} is shown to the operator once it has restarted or leads."
+        coming = partitions.needs_no_restart(live)
+        return "" if coming and partitions.leads else f"{live} is shown to the operator once it has restarted or leads."

@@ -6,12 +6,12 @@ import msgspec
 from aiohttp import web
 
 from shardctl.gateway.authorize import Rule, Visibility
+from shardctl.gateway.held_partitions import HeldPartitions
 from shardctl.gateway.lifecycle import Lifecycle
 from shardctl.gateway.listing import Selection, serve_list
 from shardctl.gateway.parents import Parents
 from shardctl.gateway.problems import Problems, Refused
 from shardctl.gateway.processes import OperatorProcess
-from shardctl.gateway.share import HeldPartitions
 from shardctl.gateway.watches import MergedWatch
 from shardctl.model.errors import ApiError
 from shardctl.model.objects import StoredObject
@@ -24,28 +24,28 @@ _ATTEMPTS = 3
 class ReadHandler:
     def __init__(
         self,
-        share: HeldPartitions,
+        partitions: HeldPartitions,
         lifecycle: Lifecycle,
         process: OperatorProcess,
         parents: Parents,
         problems: Problems,
     ) -> None:
-        self._share = share
+        self._partitions = partitions
         self._lifecycle = lifecycle
         self._process = process
         self._parents = parents
         self._problems = problems
-        self._transport = share.instance.client.transport
+        self._transport = partitions.instance.client.transport
 
     async def read(self, info: RequestInfo) -> web.StreamResponse:
         if info.kind.namespaced and not info.name:
-            self._share.namespaces.listed.add(info.kind)
+            self._partitions.namespaces.listed.add(info.kind)
         status = 200
         try:
             if info.primary:
                 response = await (self._get(info) if info.name else self._list_or_watch(info))
             elif info.is_watch or (info.kind.namespaced and not info.namespace):
-                response = await _serve(Selection(info, self._share, self._lifecycle))
+                response = await _serve(Selection(info, self._partitions, self._lifecycle))
             elif info.name and not info.subresource:
                 response = response_of(await self._transport.exchange(info.request))
             else:
@@ -59,20 +59,24 @@ class ReadHandler:
             self._problems.record_response(info.request, status)
 
     async def _list_or_watch(self, info: RequestInfo) -> web.StreamResponse:
-        share, lifecycle, incoming = self._share, self._lifecycle, info.incoming
-        with share.health.reading(
+        partitions, lifecycle, incoming = self._partitions, self._lifecycle, info.incoming
+        with partitions.health.reading(
             lambda: info.is_watch and (not incoming.transport or incoming.transport.is_closing())
         ):
             if info.is_watch and (transport := incoming.transport):
                 ports = (transport.get_extra_info(end)[1] for end in ("peername", "sockname"))
                 await self._process.record_watch(*ports)
             await lifecycle.wait_for_first_list()
-            selection = Selection(info, share, lifecycle)
-            share.view.connections = {each for each in share.view.connections if each.transport} | {incoming.protocol}
+            selection = Selection(info, partitions, lifecycle)
+            partitions.view.connections = {each for each in partitions.view.connections if each.transport} | {
+                incoming.protocol
+            }
             if info.is_watch:
-                for source in share.cursors.sources_of(selection.cursor, incoming.query.get("resourceVersion", "")):
+                for source in partitions.cursors.sources_of(
+                    selection.cursor, incoming.query.get("resourceVersion", "")
+                ):
                     lifecycle.resumed_from(source.view or 0)
-            if share.view.cache_unknown:
+            if partitions.view.cache_unknown:
                 raise ApiError(503, "ServiceUnavailable", "The operator must restart before it is served.", 1)
             return await _serve(selection)
 
@@ -86,14 +90,14 @@ class ReadHandler:
                 return await stream(self._transport, info.request, info.incoming)
             response = await self._transport.exchange(info.accepting_json())
             if response.status != 200 or (parent.visibility is Visibility.OURS and self._is_shown(info, response.body)):
-                return response_of(response, self._share.instance.keys.prefix)
+                return response_of(response, self._partitions.instance.keys.prefix)
         raise ApiError(503, "ServiceUnavailable", f"{info.key} is changing owner. Try again.")
 
     def _is_shown(self, info: RequestInfo, body: bytes) -> bool:
         """Check the uid, as the object may have been replaced since the gateway's cache saw it. A Table has no uid."""
         with contextlib.suppress(msgspec.DecodeError):
             uid = StoredObject.decode(info.kind, body).meta.uid
-            return not uid or uid in self._share.view.objects
+            return not uid or uid in self._partitions.view.objects
         return True
 
 

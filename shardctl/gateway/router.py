@@ -6,13 +6,13 @@ from aiohttp import web
 
 from shardctl.gateway import reviews
 from shardctl.gateway.authorize import Rule
+from shardctl.gateway.held_partitions import HeldPartitions
 from shardctl.gateway.leadership import Leadership, SharedLocks
 from shardctl.gateway.lifecycle import Lifecycle
 from shardctl.gateway.parents import Parents
 from shardctl.gateway.problems import Problems, Refused
 from shardctl.gateway.processes import Command, OperatorProcess
 from shardctl.gateway.reading import ReadHandler
-from shardctl.gateway.share import HeldPartitions
 from shardctl.gateway.writing import WriteHandler
 from shardctl.kube.transport import Request
 from shardctl.model.errors import ApiError, LeaseLost
@@ -27,21 +27,21 @@ _DECISION_SECONDS = 20.0  # how long a request waits for a starting gateway to l
 class Router:
     def __init__(
         self,
-        share: HeldPartitions,
+        partitions: HeldPartitions,
         lifecycle: Lifecycle,
         process: OperatorProcess,
         problems: Problems,
         leader_leases: Collection[str],
     ) -> None:
-        parents = Parents(share)
-        self._share = share
-        self._client = share.instance.client
+        parents = Parents(partitions)
+        self._partitions = partitions
+        self._client = partitions.instance.client
         self._lifecycle = lifecycle
         self._problems = problems
-        self._reader = ReadHandler(share, lifecycle, process, parents, problems)
-        self._writer = WriteHandler(share, parents, problems)
-        self._leadership = Leadership(share, lifecycle, leader_leases, sidecar=not isinstance(process, Command))
-        self._locks = SharedLocks(share, problems)
+        self._reader = ReadHandler(partitions, lifecycle, process, parents, problems)
+        self._writer = WriteHandler(partitions, parents, problems)
+        self._leadership = Leadership(partitions, lifecycle, leader_leases, sidecar=not isinstance(process, Command))
+        self._locks = SharedLocks(partitions, problems)
         self.used = False  # the operator has sent at least one request
 
     async def handle(self, incoming: web.Request) -> web.StreamResponse:
@@ -55,7 +55,7 @@ class Router:
             raise
 
     async def _handle(self, incoming: web.Request) -> web.StreamResponse:
-        info = await parse_request(incoming, self._find_kind, self._share.instance.kinds)
+        info = await parse_request(incoming, self._find_kind, self._partitions.instance.kinds)
         request = info if isinstance(info, Request) else info.request
         request.agent = incoming.headers.get("User-Agent", request.agent)  # the server names field managers after it
         if isinstance(info, Request):
@@ -72,15 +72,15 @@ class Router:
         return response
 
     async def _dispatch(self, info: RequestInfo) -> web.StreamResponse:
-        share, instance, lifecycle = self._share, self._share.instance, self._lifecycle
+        partitions, instance, lifecycle = self._partitions, self._partitions.instance, self._lifecycle
         reads = info.request.method == "GET"
         if info.is_review and not info.namespace:
             return await reviews.review(info, self._client, instance.namespaces(), self._leadership.names)
         if info.primary:
-            share.notice_operator()
+            partitions.notice_operator()
         if not reads or (info.primary and info.name):
             await lifecycle.wait_while(lambda: lifecycle.undecided, _DECISION_SECONDS)
-        if not share.namespaces.allows(info.namespace) and (not info.is_delete or info.is_dry_run):
+        if not partitions.namespaces.allows(info.namespace) and (not info.is_delete or info.is_dry_run):
             scope = f"whose scope is {instance.shard.summary if instance.shard else 'gone'!s:.200}. Add it to the Shard"
             joining = info.namespace in instance.namespaces()
             raise Refused(

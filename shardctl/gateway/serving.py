@@ -13,13 +13,13 @@ from pathlib import Path
 from yarl import URL
 
 from shardctl.gateway.endpoint import Credentials, listen, loopback_address, open_credentials
+from shardctl.gateway.held_partitions import HeldPartitions
 from shardctl.gateway.lease_strategy import GatewayStrategy
 from shardctl.gateway.lifecycle import Lifecycle, process_start
 from shardctl.gateway.parents import Parents
 from shardctl.gateway.problems import Problems
 from shardctl.gateway.processes import Command, OperatorProcess, Pod, require_program
 from shardctl.gateway.router import Router
-from shardctl.gateway.share import HeldPartitions
 from shardctl.gateway.workload import GatewayWorkload
 from shardctl.instance.competing import competing
 from shardctl.instance.instance import Settings, open_instance
@@ -78,21 +78,21 @@ class GatewayService:
             opening = open_instance(client, options.operator, selectors, options.request, options.settings)
             instance = await stack.enter_async_context(opening)
 
-            share = HeldPartitions(instance, await process_start(client), instance.review)
+            partitions = HeldPartitions(instance, await process_start(client), instance.review)
             if credentials.reused:  # a client may resume a watch that the last gateway served
-                share.cursors.forgotten = (await client.snapshot(Query(SHARD, metadata_only=True)))[1]
-            instance.on_change = share.changes.notify
-            stack.enter_context(client.restore_detector.on_restore_suspected(share.forget_history))
-            process, problems = self._process(client, credentials, port), Problems(share)
-            strategy = GatewayStrategy(share, instance.leases, in_pod=options.restart_pod)
-            lifecycle = Lifecycle(share, strategy, process, elects_leader=bool(options.leader_leases))
-            router = Router(share, lifecycle, process, problems, options.leader_leases)
+                partitions.cursors.forgotten = (await client.snapshot(Query(SHARD, metadata_only=True)))[1]
+            instance.on_change = partitions.changes.notify
+            stack.enter_context(client.restore_detector.on_restore_suspected(partitions.forget_history))
+            process, problems = self._process(client, credentials, port), Problems(partitions)
+            strategy = GatewayStrategy(partitions, instance.leases, in_pod=options.restart_pod)
+            lifecycle = Lifecycle(partitions, strategy, process, elects_leader=bool(options.leader_leases))
+            router = Router(partitions, lifecycle, process, problems, options.leader_leases)
 
             tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
             tls.load_cert_chain(credentials.certificate)
             for listener in listeners:
                 await stack.enter_async_context(serve_api(listener, credentials.saved.token, router.handle, tls))
-            await stack.enter_async_context(competing(instance, partial(GatewayWorkload, share), strategy))
+            await stack.enter_async_context(competing(instance, partial(GatewayWorkload, partitions), strategy))
             server = str(URL.build(scheme="https", host=self._host)) + f":{port}"
             credentials.publish(server, client.namespace)
             log.info("gateway serving", server=server, kubeconfig=str(credentials.kubeconfig))
@@ -102,9 +102,9 @@ class GatewayService:
                     process.start()
                     tasks.create_task(self._exit_with(process, lifecycle, router))
                 tasks.create_task(lifecycle.run())
-                tasks.create_task(share.namespaces.follow(share.arrives_by_restart))
+                tasks.create_task(partitions.namespaces.follow(partitions.arrives_by_restart))
                 tasks.create_task(problems.keep_reporting(lambda: lifecycle.stuck))
-                tasks.create_task(problems.recheck(Parents(share).look_up))
+                tasks.create_task(problems.recheck(Parents(partitions).look_up))
                 yield
             await lifecycle.stop()
 

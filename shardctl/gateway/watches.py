@@ -38,7 +38,7 @@ class _WatchEnded(Exception):
 class MergedWatch:
     def __init__(self, selection: Selection) -> None:
         self._selection = selection
-        self._share, self._view, self._info = selection.share, selection.view, selection.info
+        self._partitions, self._view, self._info = selection.partitions, selection.view, selection.info
         self._cursor = selection.cursor
         self._response = web.StreamResponse(headers={"Content-Type": JSON})
         if self._info.upgrade == "websocket":
@@ -69,7 +69,7 @@ class MergedWatch:
         return self._response
 
     async def _start(self) -> None:
-        info, cursor, cursors, targets = self._info, self._cursor, self._share.cursors, self._selection.targets
+        info, cursor, cursors, targets = self._info, self._cursor, self._partitions.cursors, self._selection.targets
         version, streaming = info.incoming.query.get("resourceVersion", ""), info.flag("sendInitialEvents")
         stale = self._view.stale_watches
         resumes = version not in ("", "0") and not streaming
@@ -95,7 +95,7 @@ class MergedWatch:
         started: set[Target] = set()
         self._opening = {*self._selection.targets}
         async with background() as tasks:
-            with self._share.changes.including(self._changed):
+            with self._partitions.changes.including(self._changed):
                 reading = False
                 while (left := self._deadline - time.monotonic()) > 0:
                     targets = self._selection.targets
@@ -129,7 +129,7 @@ class MergedWatch:
         except ApiError as error:
             if error.status != 403 or target is None or len(self._selection.targets) == 1:
                 raise
-            self._share.namespaces.forbid(self._info.kind, target, error)
+            self._partitions.namespaces.forbid(self._info.kind, target, error)
         self._opened(target)
 
     async def _catch_up(self, targets: Targets, *, quietly: bool = False) -> None:
@@ -146,7 +146,7 @@ class MergedWatch:
 
     async def _relay(self, target: Target, seconds: int) -> None:
         request = self._selection.watch(target, seconds)
-        async with self._share.instance.client.transport.stream(request, seconds + _GRACE_SECONDS) as response:
+        async with self._partitions.instance.client.transport.stream(request, seconds + _GRACE_SECONDS) as response:
             self._opened(target)
             async for line in event_lines(response):
                 try:
@@ -177,7 +177,7 @@ class MergedWatch:
         if event.type == "ADDED" and uid in self._stripped:
             line = msgspec.json.encode(fields(line) | {"type": "MODIFIED"})
         self._stripped.discard(uid)
-        return hide_keys_within(line, self._share.instance.keys.prefix)
+        return hide_keys_within(line, self._partitions.instance.keys.prefix)
 
     async def _has_left(self, event: WatchEvent, key: ObjectKey) -> bool:
         """Whether the object was deleted, or has left the client's own selectors. If not, its claim label was removed.
@@ -186,13 +186,13 @@ class MergedWatch:
         """
         uid, pause = event.meta.uid, _FIRST_POLL_SECONDS
         while uid in self._view.objects:
-            obj = found[1].obj if (found := self._share.find(key)) else None
+            obj = found[1].obj if (found := self._partitions.find(key)) else None
             version = obj.meta.resource_version if obj else ""
             if obj and obj.meta.uid == uid and newest(event.version, version) == version:
                 return not self._selection.matches(obj)
             await asyncio.sleep(pause := min(2 * pause, _LAST_POLL_SECONDS))
-            if pause == _LAST_POLL_SECONDS and self._share.view is self._view:
-                await self._share.check_deletion(key, uid)
+            if pause == _LAST_POLL_SECONDS and self._partitions.view is self._view:
+                await self._partitions.check_deletion(key, uid)
         return True
 
     def _opened(self, target: Target) -> None:

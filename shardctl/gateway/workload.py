@@ -7,7 +7,7 @@ the operator process is shown).
 import asyncio
 import time
 
-from shardctl.gateway.share import HeldPartitions
+from shardctl.gateway.held_partitions import HeldPartitions
 from shardctl.instance.owned import OwnedObject
 from shardctl.instance.partition import HeldPartition
 from shardctl.instance.trigger import ObjectKey, Reason, Trigger
@@ -22,34 +22,34 @@ from shardctl.tasks import wait
 
 
 class GatewayWorkload:
-    def __init__(self, share: HeldPartitions, partition: HeldPartition) -> None:
-        self._share = share
-        self._partition = share.held[partition.me] = partition
-        self._served = share.served[partition.me] = set[OwnedObject]()
+    def __init__(self, partitions: HeldPartitions, partition: HeldPartition) -> None:
+        self._partitions = partitions
+        self._partition = partitions.held[partition.me] = partition
+        self._served = partitions.served[partition.me] = set[OwnedObject]()
         self._backed_off: set[ObjectKey] = set()
-        share.record.merge(partition.lease.lease.gateway_record or Record())
-        share.taken_at = share.progressed_at = time.monotonic()
-        share.changes.notify()
+        partitions.record.merge(partition.lease.lease.gateway_record or Record())
+        partitions.taken_at = partitions.progressed_at = time.monotonic()
+        partitions.changes.notify()
 
     def review(self, namespaces: Namespaces) -> None:
-        self._share.changes.notify()
+        self._partitions.changes.notify()
 
     def delays(self) -> tuple[list[LongRun], None]:
         """The gateway cannot see the operator's queue, so it knows of no slow reconciles."""
         return [], None
 
     def admits(self, candidate: StoredObject) -> bool:
-        share, key, view = self._share, ObjectKey.of(candidate), self._share.view
+        partitions, key, view = self._partitions, ObjectKey.of(candidate), self._partitions.view
         view.expected.discard(candidate.meta.uid)
-        if share.is_new(candidate):
-            if key.namespace not in share.namespaces.restricted and candidate.meta.uid not in view.objects:
+        if partitions.is_new(candidate):
+            if key.namespace not in partitions.namespaces.restricted and candidate.meta.uid not in view.objects:
                 view.expected.add(candidate.meta.uid)
-                if share.phase.has_share and str(self._partition.me) not in view.claims:
+                if partitions.phase.has_share and str(self._partition.me) not in view.claims:
                     view.claims |= {str(self._partition.me)}
-                    share.changes.notify()
+                    partitions.changes.notify()
             return True
-        left = share.record.returns_at(str(key), share.instance.settings.timing.duration) - time.time()
-        if left <= 0 or not share.record.keeps_moving(str(key)):
+        left = partitions.record.returns_at(str(key), partitions.instance.settings.timing.duration) - time.time()
+        if left <= 0 or not partitions.record.keeps_moving(str(key)):
             return True
         if key not in self._backed_off:
             self._backed_off.add(key)
@@ -63,48 +63,50 @@ class GatewayWorkload:
         return {}
 
     def serve(self, owned: OwnedObject, trigger: Trigger, change: Change | None) -> None:
-        share, uid = self._share, owned.obj.meta.uid
+        partitions, uid = self._partitions, owned.obj.meta.uid
         if change is None:
             self._served.add(owned)
             self._partition.log.info("claimed", object=str(owned.key), trigger=trigger.change)
-            if not share.view.shows(uid, owned.key):
-                share.progressed_at = time.monotonic()
-                share.changes.notify()
-            share.view.expected.discard(uid)
+            if not partitions.view.shows(uid, owned.key):
+                partitions.progressed_at = time.monotonic()
+                partitions.changes.notify()
+            partitions.view.expected.discard(uid)
         elif owned.phase is Phase.STOPPING:  # the object may have been assigned to this partition again
-            share.changes.notify()
+            partitions.changes.notify()
 
     async def finish(self, owned: OwnedObject) -> None:
         """Wait until the process that was shown the object has exited, unless the object is assigned here again."""
-        share, partition = self._share, self._partition
-        share.changes.notify()
-        while share.view.may_have(owned.obj.meta.uid):
-            if partition.draining or share.assigned_to(owned.obj) == partition.me:
+        partitions, partition = self._partitions, self._partition
+        partitions.changes.notify()
+        while partitions.view.may_have(owned.obj.meta.uid):
+            if partition.draining or partitions.assigned_to(owned.obj) == partition.me:
                 return
-            await wait(share.view.replaced, share.instance.settings.timing.retry)
+            await wait(partitions.view.replaced, partitions.instance.settings.timing.retry)
 
     async def stop(self, owned: OwnedObject, trigger: Trigger, deadline: float | None) -> str:
         """Returns the annotation value that tells the next owner that the object may have children."""
-        share, uid = self._share, owned.obj.meta.uid
+        partitions, uid = self._partitions, owned.obj.meta.uid
         if owned.phase is Phase.DROPPED and deadline is None:
-            await share.check_deletion(owned.key, uid)
-            if uid in share.view.objects:
-                share.record.add_departure(str(owned.key), time.time())
+            await partitions.check_deletion(owned.key, uid)
+            if uid in partitions.view.objects:
+                partitions.record.add_departure(str(owned.key), time.time())
         elif not self._partition.draining:
-            share.record.add_departure(str(owned.key), time.time())
-        elif share.view.may_have(uid) and self._partition.lease.good:
+            partitions.record.add_departure(str(owned.key), time.time())
+        elif partitions.view.may_have(uid) and self._partition.lease.good:
             self._partition.lease.work_left = True
         self._served.discard(owned)
-        if uid not in share.view.deleted:
-            share.changes.notify()
+        if uid not in partitions.view.deleted:
+            partitions.changes.notify()
         return CHILDREN_UNKNOWN
 
     def close(self) -> None:
-        share, lease = self._share, self._partition.lease
-        del share.held[self._partition.me], share.served[self._partition.me]
+        partitions, lease = self._partitions, self._partition.lease
+        del partitions.held[self._partition.me], partitions.served[self._partition.me]
         if not lease.good:
-            share.kill_deadline = min(each for each in (lease.last_moment, share.kill_deadline) if each is not None)
-        share.changes.notify()
+            partitions.kill_deadline = min(
+                each for each in (lease.last_moment, partitions.kill_deadline) if each is not None
+            )
+        partitions.changes.notify()
 
     async def _claim_later(self, key: ObjectKey, seconds: float) -> None:
         await asyncio.sleep(seconds)

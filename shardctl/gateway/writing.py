@@ -20,9 +20,9 @@ from shardctl.gateway.authorize import (
     authorize,
     is_shared,
 )
+from shardctl.gateway.held_partitions import HeldPartitions
 from shardctl.gateway.parents import Parents, Unreadable, references_of
 from shardctl.gateway.problems import Problems, Refused
-from shardctl.gateway.share import HeldPartitions
 from shardctl.gateway.view import View
 from shardctl.instance.partition import HeldPartition
 from shardctl.instance.trigger import ObjectKey
@@ -53,15 +53,15 @@ _DELETE_OPTIONS, _PRECONDITIONS, _UID = 2, 2, 1  # protobuf fields of Eviction, 
 
 
 class WriteHandler:
-    def __init__(self, share: HeldPartitions, parents: Parents, problems: Problems) -> None:
-        self._share = share
-        self._client = share.instance.client
-        self._keys = share.instance.keys
+    def __init__(self, partitions: HeldPartitions, parents: Parents, problems: Problems) -> None:
+        self._partitions = partitions
+        self._client = partitions.instance.client
+        self._keys = partitions.instance.keys
         self._parents = parents
         self._problems = problems
 
     async def write(self, info: RequestInfo) -> web.Response:
-        view = self._share.view
+        view = self._partitions.view
         if info.is_dry_run:
             response = await self._dry_run(info)
         elif info.request.verb == "deletecollection":
@@ -77,7 +77,7 @@ class WriteHandler:
         return response_of(response, self._keys.prefix if info.primary else None)
 
     async def tunnel(self, info: RequestInfo) -> web.StreamResponse:
-        view = self._share.view
+        view = self._partitions.view
         guards = self._guards(info.namespace, await self._authorize_edit(info))
         return await tunnel(self._client.transport, info.request, info.incoming, lambda: self._check(view, guards))
 
@@ -95,15 +95,15 @@ class WriteHandler:
                 live = await self._parents.look_up(info.kind, (namespace, info.name))
                 present = references_of(live) if live else []
             except Unreadable as error:
-                instance = self._share.instance
-                if namespace and is_shared(namespace, instance.shards, instance.shard_name, self._share.held):
+                instance = self._partitions.instance
+                if namespace and is_shared(namespace, instance.shards, instance.shard_name, self._partitions.held):
                     self._problems.report(str(error))
                     raise Refused(Rule.UNREADABLE, f"{error} Grant that permission with RBAC.") from None
         exists = any(parent.visibility is not Visibility.GONE for parent in itself)
         given = info.body.owners if plain and not exists else []
         added = [one for one in given if one.uid not in {each.uid for each in present}]
         chains = [await self._parents.ancestors(each, namespace, nearest=True) for each in (present, added) if each]
-        setup = plain and not info.primary and namespace in ("", self._share.namespaces.own)
+        setup = plain and not info.primary and namespace in ("", self._partitions.namespaces.own)
         decision = authorize(Edit([itself, *chains], setup))
         if isinstance(decision, Pass):
             return decision
@@ -174,7 +174,7 @@ class WriteHandler:
         if target.kind.resource == "namespaces":
             possible = await self._parents.possible_parents([], name)
             return name in possible.unlisted or any(key.namespace == name for key in possible.hidden)
-        if target.kind.resource == _CRDS and any(kind.resource == name for kind in self._share.instance.kinds):
+        if target.kind.resource == _CRDS and any(kind.resource == name for kind in self._partitions.instance.kinds):
             possible = await self._parents.possible_parents([], "")
             return bool(possible.unlisted) or any(key.kind.resource == name for key in possible.hidden)
         return False
@@ -187,7 +187,7 @@ class WriteHandler:
             if parent.visibility is Visibility.HIDDEN:
                 raise Refused(Rule.NOT_OWNER, parent.message)
         elif info.primary and info.request.method == "DELETE":
-            claimed = narrowed(info.selectors, labels=self._share.view.selector(self._keys))
+            claimed = narrowed(info.selectors, labels=self._partitions.view.selector(self._keys))
             query = [*claimed.items(), *(pair for pair in query if pair[0] not in info.selectors)]
         request = self._keeping_labels(info)
         request.path = f"{request.path.partition('?')[0]}?{urlencode(query)}"
@@ -197,7 +197,7 @@ class WriteHandler:
         request = info.accepting_json()
         is_object = info.subresource not in _OTHER_KINDS and not info.is_proxied
         if info.primary and is_object and request.body and request.method != "DELETE":
-            found = self._share.find(info.key)
+            found = self._partitions.find(info.key)
             request.body = preserve_hidden_keys(info.body, self._keys.prefix, found[1].obj.meta if found else None)
         return request
 
@@ -214,44 +214,44 @@ class WriteHandler:
 
     def _check(self, view: View, guards: Sequence[Guard]) -> None:
         """Raise if the write is no longer allowed, as when the process that sent it has been replaced."""
-        if guards and self._share.view is not view:
+        if guards and self._partitions.view is not view:
             raise ApiError(409, "Conflict", "This shard's share has changed since the request was made. Try again.")
         for guard in guards:
             guard()
 
     def _guards(self, namespace: str, decision: Pass) -> list[InFlightWrites]:
         """The trackers of the objects, or else of the Lease, on whose behalf the write is sent."""
-        share = self._share
-        if not share.namespaces.allows(namespace):
+        partitions = self._partitions
+        if not partitions.namespaces.allows(namespace):
             raise Refused(
-                Rule.OUT_OF_SCOPE, f"The namespace {namespace} is outside the shard {share.instance.shard_name}."
+                Rule.OUT_OF_SCOPE, f"The namespace {namespace} is outside the shard {partitions.instance.shard_name}."
             )
         if decision.parents:
             return list({self._writes_of(parent) for parent in decision.parents})
         if not decision.needs_lease:
             return []
-        if namespace in share.namespaces.restricted - {share.namespaces.own}:
+        if namespace in partitions.namespaces.restricted - {partitions.namespaces.own}:
             raise Refused(Rule.OUT_OF_SCOPE, f"The operator is forbidden a kind in {namespace}. See `shardctl status`.")
         leases = [held.lease for held in self._leases(namespace) if held.lease.good and not held.draining]
-        if leases and share.leads:
+        if leases and partitions.leads:
             return [leases[0].writes]
-        if share.held and not self._leases(namespace):
+        if partitions.held and not self._leases(namespace):
             raise Refused(Rule.NOT_OWNER, f"The namespace {namespace} belongs to another replica's partition.")
-        raise Refused(Rule.NO_LEASE, f"This gateway holds no Lease of {share.instance.shard_name} now.")
+        raise Refused(Rule.NO_LEASE, f"This gateway holds no Lease of {partitions.instance.shard_name} now.")
 
     def _writes_of(self, parent: Parent) -> InFlightWrites:
-        if found := self._share.find(parent.key):
+        if found := self._partitions.find(parent.key):
             return found[1].writes
         raise ApiError(409, "Conflict", f"{parent.key} has just been deleted, or has left this shard. Try again.")
 
     def _leases(self, namespace: str) -> list[HeldPartition]:
         """The held partitions that can own objects in the namespace, by the current Shard or by the view's copy."""
-        share = self._share
-        shards = [shard for shard in (share.instance.shard, share.view.shard) if shard]
-        if namespace in ("", share.namespaces.own) or any(shard.hash_by is HashBy.NAME for shard in shards):
-            return list(share.held.values())
-        partitions = {partition_of_namespace(shard, namespace) for shard in shards}
-        return [held for me, held in share.held.items() if me in partitions]
+        partitions = self._partitions
+        shards = [shard for shard in (partitions.instance.shard, partitions.view.shard) if shard]
+        if namespace in ("", partitions.namespaces.own) or any(shard.hash_by is HashBy.NAME for shard in shards):
+            return list(partitions.held.values())
+        owners = {partition_of_namespace(shard, namespace) for shard in shards}
+        return [held for me, held in partitions.held.items() if me in owners]
 
 
 def _not_found(info: RequestInfo) -> ApiError:

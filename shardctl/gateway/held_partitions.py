@@ -1,4 +1,4 @@
-"""Compare the gateway's share with its view.
+"""The partitions that the gateway holds, and the comparison of its share with its view.
 
 The *share* is the set of primary objects that the gateway has claimed and should serve now. The *view* is the set that
 the running operator process is shown.
