@@ -27,7 +27,7 @@ SAFEGUARDS = [
     Safeguard(
         "a gateway releases an object that is still in its operator's cache",
         "shardctl/gateway/workload.py",
-        "while share.view.may_have(owned.obj.meta.uid):",
+        "while partitions.view.may_have(owned.obj.meta.uid):",
         "while False:",
         "tests/gateway/test_moves.py exit_is_the_drain",
     ),
@@ -55,14 +55,14 @@ SAFEGUARDS = [
     Safeguard(
         "a standby operator behind a gateway becomes the leader while its cache is still empty",
         "shardctl/gateway/lifecycle.py",
-        "quiet and not +share.view.stale_watches",
+        "quiet and not +partitions.view.stale_watches",
         "True",
         "tests/gateway/test_process.py leads_exactly",
     ),
     Safeguard(
         "a gateway takes a Lease for an operator that has never made a request",
         "shardctl/gateway/lease_strategy.py",
-        " or not self._share.health.present",
+        " or not self._partitions.health.present",
         "",
         "tests/gateway/test_leases.py never_asks",
     ),

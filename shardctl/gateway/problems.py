@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from cachetools import TTLCache
 
 from shardctl.gateway.authorize import Rule, Withhold
-from shardctl.gateway.share import HeldPartitions
+from shardctl.gateway.held_partitions import HeldPartitions
 from shardctl.health.problems import Cause
 from shardctl.kube.transport import Request
 from shardctl.model.errors import ApiError
