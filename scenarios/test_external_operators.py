@@ -1,4 +1,4 @@
-"""Two kopf operators that know nothing of shardctl share Sites, and a relabel moves one between them."""
+"""Two operators that know nothing of shardctl share Sites, and a relabel moves one between them."""
 
 import sys
 import time
@@ -8,33 +8,40 @@ from shardctl.testing import wait_for
 from tests.kit import CLAIM, SHARD, condition, holder, shard, site, start_coordinator
 from tests.probe import Probe
 
-OPERATOR = Path(__file__).with_name("kopf_sites.py")
+OPERATOR = Path(__file__).with_name("external_sites.py")
 
 
-def start_kopf(cluster, ns, name):
-    command = [sys.executable, "-m", "kopf", "run", "--standalone", "--namespace", ns, OPERATOR]
-    return cluster.spawn(command, env={"NAME": name, "SELECTOR": f"{CLAIM}={name}.0"})
+def work_done(process):
+    """The name of each Site that the operator has worked on, in order and with repeats."""
+    return [line.split()[-1] for line in process.output.splitlines() if line.startswith("working on ")]
 
 
-def served_by(cluster, obj):
-    return cluster.fresh(obj)["status"]["servedBy"]
+def test_the_manual_shows_the_operator_that_is_tested():
+    assert OPERATOR.read_text() in (OPERATOR.parents[1] / "docs/production.md").read_text()
 
 
-def test_a_relabel_moves_an_object_between_two_kopf_operators(cluster, ns):
-    cluster.apply(*(shard(name, labels={"team": name}, external={"drainSeconds": 2}) for name in "ab"))
+def test_a_relabel_stops_the_work_in_one_external_shard_and_starts_it_in_another(cluster, ns):
+    shards = (shard(name, labels={"team": name}, namespaces=[ns], external={"drainSeconds": 2}) for name in "ab")
+    cluster.apply(*shards)
     start_coordinator(cluster, 15)
-    a, b = start_kopf(cluster, ns, "a"), start_kopf(cluster, ns, "b")
-    web, api = cluster.apply(site("web", ns, team="a"), site("api", ns, team="b"))
-    wait_for(lambda: (served_by(cluster, web), served_by(cluster, api)) == ("a", "b"))
-    assert "serving api" not in a.output and "serving web" not in b.output
+    a, b = (cluster.spawn([sys.executable, OPERATOR, f"{CLAIM}={name}.0"]) for name in "ab")
+    web, _, _ = cluster.apply(site("web", ns, team="a"), site("stays", ns, team="a"), site("api", ns, team="b"))
+    wait_for(lambda: {"web", "stays"} <= set(work_done(a)) and "api" in work_done(b))
+    assert "api" not in work_done(a) and "web" not in work_done(b)
 
     relabelled = time.monotonic()
     cluster.label(web, team="b")
-    wait_for(lambda: served_by(cluster, web) == "b")
+    wait_for(lambda: "web" in work_done(b))
     assert time.monotonic() - relabelled >= 2  # the drain is never cut short
     assert cluster.owner(web, "sites") == "b.0"
     assert "sites.shardctl.io/finalizer" not in cluster.fresh(web)["metadata"].get("finalizers", [])
     wait_for(lambda: condition(cluster.get(*SHARD, "sites.a"), "Ready")["status"] == "True")
+
+    # Work on a Site that is newer than the move shows that the old shard has listed since the move.
+    cluster.apply(site("later", ns, team="a"))
+    wait_for(lambda: work_done(a).count("later") >= 3)
+    work = work_done(a)
+    assert "web" not in work[work.index("later") :]
 
 
 def test_an_external_shard_waits_for_an_object_whose_claim_was_stripped(cluster, ns):
