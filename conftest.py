@@ -1,10 +1,13 @@
+import contextlib
 import signal
 
 import pytest
 
 from shardctl.testing import Cluster
 from tests import kit
-from tests.collecting import collecting_cluster, collecting_plane
+from tests.collecting import collecting_plane
+from tests.drivers.apps import APP
+from tests.forking import ForkingCluster
 from tests.released import VERSION_0_1, Released
 
 
@@ -47,11 +50,22 @@ def control_plane(control_plane):
     return control_plane
 
 
+@contextlib.contextmanager
+def shared_cluster(plane, *primary_kinds):
+    """Tests share a control plane, so each removes its primary objects, its Shards and its Leases afterwards."""
+    with ForkingCluster(plane) as cluster:
+        yield cluster
+        kit.clear_away(cluster, *primary_kinds, kit.SHARD)
+        for lease in cluster.list(*kit.LEASE, "shardctl-system"):
+            cluster.delete(lease)
+        for process in cluster.processes:
+            print(f"--- process {process.pid} ---\n{process.output[-20_000:]}")  # pytest shows it if the test failed
+
+
 @pytest.fixture
-def cluster(cluster):
-    """Tests share one control plane, so each takes its primary objects away with it."""
-    yield cluster
-    kit.clear_away(cluster, kit.SITE, kit.ZONE, kit.NOTE)
+def cluster(control_plane):
+    with shared_cluster(control_plane, kit.SITE, kit.ZONE, kit.NOTE) as cluster:
+        yield cluster
 
 
 @pytest.fixture
@@ -74,5 +88,5 @@ def plane_with_collector():
 @pytest.fixture
 def collecting(plane_with_collector):
     """A `Cluster` with a real garbage collector. Its kinds are those of the kit, and App."""
-    with collecting_cluster(plane_with_collector) as cluster:
+    with shared_cluster(plane_with_collector, kit.SITE, kit.ZONE, APP) as cluster:
         yield cluster

@@ -2,13 +2,14 @@
 
 import yaml
 
-from shardctl.testing import Cluster, ControlPlane, wait_for
+from shardctl.testing import ControlPlane, wait_for
 from tests.drivers.apps import APP, app, becomes, playbook
+from tests.forking import ForkingCluster
 from tests.kit import CONFIG_MAP, crd, manifest
 
 
 def test_what_a_run_creates_stays_near_and_far_when_its_object_is_deleted(tmp_path):
-    with ControlPlane(audit=False) as plane, Cluster(plane) as cluster:
+    with ControlPlane(audit=False) as plane, ForkingCluster(plane) as cluster:
         group, version = APP[0].split("/")
         cluster.apply(crd(APP[1], group=group))
         plane.start_controller_manager()

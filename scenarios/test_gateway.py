@@ -12,8 +12,9 @@ from functools import partial
 import psutil
 import pytest
 
-from shardctl.testing import Cluster, ControlPlane, wait_for
+from shardctl.testing import ControlPlane, wait_for
 from tests import kit
+from tests.forking import ForkingCluster
 from tests.gateways import (
     DEPLOYMENT,
     POD,
@@ -200,7 +201,7 @@ def test_a_gateway_takes_over_from_one_of_format_2_and_objects_move_between_the_
 
 @pytest.fixture
 def own_cluster():
-    with ControlPlane(audit=False) as plane, Cluster(plane) as cluster:
+    with ControlPlane(audit=False) as plane, ForkingCluster(plane) as cluster:
         cluster.apply(*kit.CRDS)
         yield cluster
 

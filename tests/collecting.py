@@ -4,7 +4,7 @@ import contextlib
 
 from shardctl.testing import Cluster, ControlPlane, wait_for
 from tests.drivers.apps import APP
-from tests.kit import CONFIG_MAP, CRDS, LEASE, SHARD, SITE, ZONE, clear_away, crd, manifest, unique
+from tests.kit import CONFIG_MAP, CRDS, crd, manifest, unique
 
 
 @contextlib.contextmanager
@@ -14,18 +14,6 @@ def collecting_plane():
             cluster.apply(*CRDS, crd(APP[1], group=APP[0].partition("/")[0]))
         plane.start_controller_manager()
         yield plane
-
-
-@contextlib.contextmanager
-def collecting_cluster(plane):
-    with Cluster(plane) as cluster:
-        yield cluster
-        cluster.stop_all()
-        for process in cluster.processes:
-            print(f"--- process {process.pid} ---\n{process.output[-20_000:]}")
-        clear_away(cluster, SITE, ZONE, APP)
-        for obj in [*cluster.list(*SHARD), *cluster.list(*LEASE, "shardctl-system")]:
-            cluster.delete(obj)
 
 
 def reference_to(obj, **more):

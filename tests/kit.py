@@ -62,6 +62,12 @@ def site(name, namespace, spec=None, **labels):
     return manifest(SITE, name, namespace, labels, spec=spec or {})
 
 
+def handed_over(obj, operator="sites"):
+    """Add the marker of a release. Without it, an object that is edited before its claim waits a Lease duration."""
+    annotations = obj["metadata"].get("annotations", {}) | {f"{operator}.shardctl.io/restamp": "unknown"}
+    return obj | {"metadata": obj["metadata"] | {"annotations": annotations}}
+
+
 def shard(name, *, operator="sites", kinds=(SITE,), labels=None, **spec):
     """A Shard as another tool would make it. `labels` is short for a selector."""
     entries = [{"group": version.rpartition("/")[0], "kind": kind} for version, kind in kinds]

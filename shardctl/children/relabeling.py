@@ -24,7 +24,7 @@ from shardctl.model.errors import ApiError, LeaseLost
 from shardctl.model.labels import Selector
 from shardctl.model.objects import Key, Kind, StoredObject, pointer
 from shardctl.model.phases import Phase
-from shardctl.model.stripped_claims import marked_children
+from shardctl.model.stripped_claims import children_in_marker
 from shardctl.ownership.claims import CHILDREN_UNKNOWN, Undone, edit_metadata
 from shardctl.tasks import each, wait
 
@@ -229,7 +229,7 @@ class ChildRelabeler:
         by_name = {str(kind.group_kind): kind for kind in served.child_caches}
         if not by_name:
             return []
-        marker = marked_children(served.obj, self._keys) or CHILDREN_UNKNOWN
+        marker = children_in_marker(served.obj, self._keys) or CHILDREN_UNKNOWN
         try:
             named = msgspec.json.decode(marker, type=list[tuple[str, str, str]])
         except msgspec.DecodeError:

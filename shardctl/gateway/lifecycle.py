@@ -178,7 +178,7 @@ class Lifecycle:
             partitions.phase, self._since, self.stuck = Phase.STUCK, time.monotonic(), str(error)
             return
         for held in list(partitions.held.values()):
-            await held.lease.writes.answered()
+            await held.lease.writes.wait_for_responses()
         self._begin_view(process_ended=True)
         self._first_view = partitions.view.serial
         partitions.start = await process_start(self._instance.client)

@@ -31,29 +31,31 @@ class Refused(ApiError):
 
 
 class Problems:
-    def __init__(self, share: HeldPartitions) -> None:
-        self._share = share
-        self._instance = share.instance
-        self._labels = share.instance.operator, share.instance.shard_name
+    def __init__(self, partitions: HeldPartitions) -> None:
+        self._partitions = partitions
+        self._instance = partitions.instance
+        self._labels = partitions.instance.operator, partitions.instance.shard_name
         self._logged: TTLCache[object, None] = TTLCache(_MAX_ENTRIES, _LOG_AGAIN_SECONDS)
         self._reported: TTLCache[str, bool] = TTLCache(_MAX_ENTRIES, _PROBLEM_SECONDS)
 
     @property
     def forbidden(self) -> list[str]:
         """The problems that block the operator until someone grants a permission or changes a flag."""
-        return sorted([*map(str, self._share.record.forbidden), *self._reported])
+        return sorted([*map(str, self._partitions.record.forbidden), *self._reported])
 
-    def refused(self, request: str, rule: Rule, why: str) -> None:
+    def refused(self, request: str, rule: Rule, message: str) -> None:
         metrics.gateway_refusals.labels(*self._labels, rule.value).inc()
-        self._log_once("request refused", request=request, rule=rule.value, why=why)
+        self._log_once("request refused", request=request, rule=rule.value, message=message)
 
     def withheld(self, kind: Kind, target: Meta, decision: Withhold) -> None:
         metrics.gateway_withheld.labels(*self._labels).inc()
         where = target.namespace, target.name
-        self._log_once("delete withheld", kind=kind.name, object="/".join(filter(None, where)), why=decision.message)
+        self._log_once(
+            "delete withheld", kind=kind.name, object="/".join(filter(None, where)), message=decision.message
+        )
         if decision.may_leak:
             entry = Withheld(kind.api_version, kind.name, kind.plural, *where, decision.message, time.time() // 60 * 60)
-            self._share.record.withheld[target.uid or "/".join((kind.resource, *where))] = entry
+            self._partitions.record.withheld[target.uid or "/".join((kind.resource, *where))] = entry
 
     def record_response(self, request: Request, status: int) -> None:
         """Report a 403, or clear it once the request succeeds.
@@ -72,41 +74,43 @@ class Problems:
         self._reported.pop(problem, None)
 
     async def keep_reporting(self, stuck: Callable[[], str]) -> None:
-        share, report = self._share, self._instance.report
+        partitions, report = self._partitions, self._instance.report
         while True:
             await asyncio.sleep(_REPORT_SECONDS)
-            share.record.prune(time.time(), self._instance.settings.timing.duration)
+            partitions.record.prune(time.time(), self._instance.settings.timing.duration)
             report.set(Cause.FORBIDDEN, _SOURCE, self.forbidden)
             report.set(Cause.OPERATOR_DOWN, _SOURCE, self._down())
             report.set(Cause.HANDOVER_STUCK, _SOURCE, [*filter(None, [stuck()]), *self._moving()[:_MAX_MOVING]])
-            report.set(Cause.DELETE_WITHHELD, _SOURCE, map(str, share.record.withheld.values()))
-            report.update_gateway(share.record)
+            report.set(Cause.DELETE_WITHHELD, _SOURCE, map(str, partitions.record.withheld.values()))
+            report.update_gateway(partitions.record)
 
     async def recheck(self, look_up: Callable[[Kind, Key], Awaitable[StoredObject | None]]) -> None:
         """Stop reporting a withheld delete once its target no longer exists."""
         while True:
             await asyncio.sleep(_RECHECK_SECONDS)
-            for uid, entry in list(self._share.record.withheld.items()):
+            for identity, entry in list(self._partitions.record.withheld.items()):
                 with contextlib.suppress(ApiError):
                     live = await look_up(entry.as_kind(), (entry.namespace, entry.name))
-                    if live is None or live.meta.uid != uid:
-                        self._share.record.withheld.pop(uid, None)
+                    # A target that could not be read is recorded by its path, as its uid is unknown.
+                    if live is None or ("/" not in identity and live.meta.uid != identity):
+                        self._partitions.record.withheld.pop(identity, None)
 
     def _down(self) -> list[str]:
-        share = self._share
-        if down := share.health.down:
-            effect = "A healthy replica may take over." if share.held else "No Lease is taken until it works."
-            if share.held or time.monotonic() > share.start.monotonic + _PROBLEM_SECONDS:
-                self._log_once("the operator is down", why=f"It {down}. {effect}")
+        partitions = self._partitions
+        if down := partitions.health.down:
+            effect = "A healthy replica may take over." if partitions.held else "No Lease is taken until it works."
+            if partitions.held or time.monotonic() > partitions.start.monotonic + _PROBLEM_SECONDS:
+                self._log_once("the operator is down", message=f"It {down}. {effect}")
         return [down] if down else []
 
     def _moving(self) -> list[str]:
-        share, duration = self._share, self._instance.settings.timing.duration
+        partitions, duration = self._partitions, self._instance.settings.timing.duration
         return [
             f"{name} keeps moving between shards, and each move restarts two operators, so it must wait before it "
             "comes back here. Find out what keeps changing its labels, as `kubectl get --show-managed-fields` shows."
-            for name in share.record.departures
-            if share.record.keeps_moving(name) and time.time() < share.record.returns_at(name, duration) + duration
+            for name in partitions.record.departures
+            if partitions.record.keeps_moving(name)
+            and time.time() < partitions.record.returns_at(name, duration) + duration
         ]
 
     def _log_once(self, event: str, **details: str) -> None:

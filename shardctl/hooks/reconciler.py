@@ -125,7 +125,7 @@ class Reconciler:
         """Stop the object's timers and daemons. Postpone this job until they, their threads and their writes end."""
         stop_timers(served)
         stop_daemons(served)
-        if served.unfinished.blocking or (served.primary.resource.daemons and served.owned.writes.unanswered):
+        if served.unfinished.blocking or (served.primary.resource.daemons and served.owned.writes.has_pending):
             raise TooEarly(0)
 
     async def _is_alive(self, obj: StoredObject) -> bool:

@@ -69,7 +69,7 @@ class Stopper:
         await self.stop_all(Reason.LEASE_GIVEN_UP, deadline)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(deadline - time.monotonic()):
-                await self._partition.lease.writes.answered()
+                await self._partition.lease.writes.wait_for_responses()
                 if time.monotonic() + self._partition.lease.writes.in_doubt < deadline:
                     await self._partition.lease.writes.settled()
 

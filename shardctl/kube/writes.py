@@ -40,7 +40,7 @@ class InFlightWrites:
         return max(self._in_doubt_until - time.monotonic(), 0.0)
 
     @property
-    def unanswered(self) -> bool:
+    def has_pending(self) -> bool:
         return bool(self._pending)
 
     @property
@@ -52,7 +52,7 @@ class InFlightWrites:
     def may_be_persisted(self) -> bool:
         return bool(self._pending or self.in_doubt)
 
-    async def answered(self) -> None:
+    async def wait_for_responses(self) -> None:
         """Wait until each write has got its response or has failed."""
         while self._pending:
             await asyncio.wait(self._pending)
@@ -60,7 +60,7 @@ class InFlightWrites:
     async def settled(self) -> None:
         """Wait until no write can still be persisted."""
         while self.may_be_persisted:
-            await self.answered()
+            await self.wait_for_responses()
             await asyncio.sleep(self.in_doubt)
 
     def abort(self) -> None:

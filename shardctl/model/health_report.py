@@ -53,8 +53,10 @@ class HealthReport(msgspec.Struct, frozen=True, omit_defaults=True):
     def parse(cls, text: str | None) -> "HealthReport":
         try:
             return msgspec.json.decode(text or "{}", type=cls)
-        except msgspec.DecodeError:
-            return cls()
+        except (msgspec.DecodeError, RecursionError):  # an empty report would say that all is well
+            return cls(
+                blind=("The annotation shardctl.io/bulletin on its Lease cannot be read. Restart the instance.",)
+            )
 
     @property
     def annotation(self) -> str | None:

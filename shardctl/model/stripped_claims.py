@@ -45,7 +45,7 @@ def has_release_marker(obj: StoredObject, keys: MetadataKeys) -> bool:
     return not obj.meta.annotations.get(keys.release_marker, CLAIMED).startswith(CLAIMED)
 
 
-def marked_children(obj: StoredObject, keys: MetadataKeys) -> str | None:
+def children_in_marker(obj: StoredObject, keys: MetadataKeys) -> str | None:
     """The marker's value as the release wrote it."""
     marker = obj.meta.annotations.get(keys.release_marker)
     return marker and marker.removeprefix(CLAIMED)

@@ -15,7 +15,7 @@ from shardctl.model.errors import ApiError
 from shardctl.model.names import DRAINING, MetadataKeys
 from shardctl.model.objects import Json, StoredObject
 from shardctl.model.shard import Partition
-from shardctl.model.stripped_claims import CLAIMED, has_release_marker, marked_children
+from shardctl.model.stripped_claims import CLAIMED, children_in_marker, has_release_marker
 
 # The marker's value when its writer does not know the object's children. Otherwise it is a JSON list of them.
 CHILDREN_UNKNOWN = "unknown"
@@ -91,7 +91,7 @@ async def release(
 ) -> bool:
     """Remove the claim and leave the marker. False means that the object has changed."""
     # An earlier marker that is still there lists children that have not been relabeled, which our list may not include.
-    marker = children if marked_children(obj, keys) in (None, children) else CHILDREN_UNKNOWN
+    marker = children if children_in_marker(obj, keys) in (None, children) else CHILDREN_UNKNOWN
     unclaimed = {"labels": {keys.claim: None}, "annotations": {keys.drain_seconds: None}}
     return _require_claim(await _edit_with_marker(client, obj, unclaimed, keys, marker, guard), keys, None) is not None
 

@@ -203,7 +203,7 @@ class Leases:
         """End a term whose work has been cancelled. Wait briefly for pending writes, then give up the Lease."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(self.timing.retry if held_lease.good else 0):
-                await held_lease.writes.answered()
+                await held_lease.writes.wait_for_responses()
         if held_lease.good:
             await self.give_up(held_lease)
         elif held_lease.writes.may_be_persisted:

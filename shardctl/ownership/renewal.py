@@ -129,8 +129,11 @@ class Renewer:
         """Since when the main event loop has been blocked, if it is. It cannot report that itself."""
         if (pinged := self._pinged) is None:
             self._pinged = time.monotonic(), datetime.now(UTC)
-            self._main.call_soon_threadsafe(setattr, self, "_called", None)
+            self._main.call_soon_threadsafe(self._pong)
         return timestamp(pinged[1]) if pinged and time.monotonic() - pinged[0] >= _BLOCKED_SECONDS else None
+
+    def _pong(self) -> None:
+        self._pinged = None
 
     async def _renew(
         self, held_lease: HeldLease, lease: Lease, annotations: Annotations, in_doubt: set[str]

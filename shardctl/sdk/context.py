@@ -148,9 +148,12 @@ class Context(Reader):
         """
         given = manifest_of(manifest, self._served.primary.resource.owns, named=subresource is not None)
         if subresource is not None:
-            return await create_subresource(
+            created = await create_subresource(
                 self._client, partial(self._resolve_namespace, reading=False), self._guard, given, subresource
             )
+            if subresource == "token":
+                self.redactor.remember_token(created["status"]["token"])
+            return created
         kind = await self._client.discovery.kind(given["apiVersion"], given["kind"])
         namespace = self._resolve_namespace(kind, given["metadata"].get("namespace"), reading=False)
         self.redactor.wrote(kind, (namespace, ""), given)

@@ -76,6 +76,10 @@ class SecretRedactor:
             with contextlib.suppress(TypeError, ValueError, RecursionError):
                 self._remember(("written", key), msgspec.json.encode(body))
 
+    def remember_token(self, token: str) -> None:
+        """Treat a ServiceAccount token that a hook has requested like the value of a Secret."""
+        self._remember("token", msgspec.json.encode({"stringData": {"token": token}}))
+
     @contextlib.contextmanager
     def including(self, redactor: Redactor) -> Iterator[None]:
         """Also redact the values that a program's redactor learns, during the block and after it."""

@@ -11,6 +11,7 @@ def wait_for(condition: Callable[[], T | None], timeout: float = 60, what: str =
     """Return the first true value of `condition`. A missing key or index counts as "not yet"."""
     deadline, pause = time.monotonic() + timeout, 0.005
     while True:
+        began = time.monotonic()
         try:
             if result := condition():
                 return result
@@ -19,5 +20,6 @@ def wait_for(condition: Callable[[], T | None], timeout: float = 60, what: str =
             last = error
         if time.monotonic() > deadline:
             raise TimeoutError(f"Waited {timeout:g} s for {what or 'a condition'}. It was last {last!r}.")
-        time.sleep(pause)
+        # A slow condition, such as one that runs a command, would otherwise take CPU time from what it waits for.
+        time.sleep(pause + min(2 * (time.monotonic() - began), 1))
         pause = min(pause * 1.5, 0.1)

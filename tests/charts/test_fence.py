@@ -2,9 +2,10 @@
 
 import pytest
 
-from shardctl.testing import Cluster, ControlPlane, wait_for
+from shardctl.testing import ControlPlane, wait_for
 from tests import kit
 from tests.charts.helm import IMAGE, TEAM, Helm, HelmError, Pod, attempt, team_values
+from tests.forking import ForkingCluster
 from tests.kube.watching import CONFIG_MAPS, SITES
 from tests.probe import Probe
 from tests.programs import APPLY, call
@@ -62,7 +63,7 @@ class Fenced:
 
 @pytest.fixture(scope="module")
 def fenced(tmp_path_factory):
-    with ControlPlane() as plane, Cluster(plane) as cluster:
+    with ControlPlane() as plane, ForkingCluster(plane) as cluster:
         cluster.apply(*kit.CRDS)
         fenced = Fenced(cluster, tmp_path_factory.mktemp("helm"))
         fenced.install()
@@ -238,6 +239,7 @@ def test_a_fence_that_comes_back_sees_new_holders_and_a_gateways_covers_what_has
     fenced = uninstalled
     fenced.install(1, target="", gateway={"image": IMAGE})
     owned = {"ownerReferences": [{"apiVersion": "apps/v1", "kind": "Deployment", "name": "web", "uid": "1"}]}
+    wait_for(lambda: fenced.write(fenced.other.user, False, None, SPEC, **owned), what="the policy for children")
     for change in (SPEC, DELETE, CREATE):
         assert NOT_HOLDER in fenced.write(fenced.other.user, False, None, change, **owned)
         assert fenced.write(fenced.pod.user, False, None, change, **owned) == ""

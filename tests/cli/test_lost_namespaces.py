@@ -2,8 +2,9 @@
 
 import json
 
-from shardctl.testing import Cluster, ControlPlane, wait_for
+from shardctl.testing import ControlPlane, wait_for
 from tests import kit
+from tests.forking import ForkingCluster
 from tests.probe import Latch, Probe
 
 
@@ -59,7 +60,7 @@ def test_refusals_in_a_namespace_that_the_instance_is_still_leaving_are_not_forb
 
 
 def test_the_remedy_for_a_deleted_shardctl_system_is_to_create_it_again(cli):
-    with ControlPlane(audit=False) as plane, Cluster(plane) as own:
+    with ControlPlane(audit=False) as plane, ForkingCluster(plane) as own:
         own.apply(kit.crd("Site"))
         own.serve(Probe().operator, "a", namespaces=["default"])
         wait_for(lambda: kit.holder(own, "sites.a.0"))

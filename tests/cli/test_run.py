@@ -7,7 +7,8 @@ import pytest
 from click.testing import CliRunner
 
 from shardctl.cli import main
-from shardctl.testing import Cluster, ControlPlane, wait_for
+from shardctl.testing import ControlPlane, wait_for
+from tests.forking import ForkingCluster
 from tests.kit import SHARD, fetch, holder, metric, rule, shard, site
 
 DEMO = "shardctl.demo.sites:operator"
@@ -122,7 +123,7 @@ def test_what_the_cluster_refuses_is_one_message_and_nothing_is_written(cluster,
 
 
 def test_a_cluster_without_shardctl_says_how_to_install_it():
-    with ControlPlane(audit=False) as plane, Cluster(plane, install=False) as bare:
+    with ControlPlane(audit=False) as plane, ForkingCluster(plane, install=False) as bare:
         refused(bare.shardctl("run", DEMO, "--shard", "a", "--all"), 1, "Run `shardctl install`")
         assert "kind: CustomResourceDefinition" in bare.shardctl("install", "--dry-run").stdout
         assert not bare.get("v1", "Namespace", "shardctl-system")

@@ -64,7 +64,7 @@ def test_it_is_an_instance_like_any_other_to_the_commands(cluster, ns):
     for team in "ab":
         Gateway(cluster, team, "--selector", f"team={team}", "--namespaces", ns, command=watcher).ready()
     [web] = cluster.apply(site("web", ns, team="a"))
-    wait_for(lambda: cluster.owner(web, "sites"))
+    wait_for(lambda: cluster.owner(web, "sites") and holder(cluster, "sites.b.0"))
     assert cluster.shardctl("move", "site", "web", "-n", ns, "--to", "b").returncode == 0
     assert cluster.owner(web, "sites") == "b.0"
     assert "b.0" in cluster.shardctl("explain", "site", "web", "-n", ns).stdout

@@ -74,7 +74,7 @@ def test_a_claim_that_is_stripped_is_reported_and_retried_with_backoff(cluster, 
         two_shards(cluster, probe)
         cluster.apply(site("web", ns, team="a"))
         wait_for(lambda: problems(cluster, "sites.a.0"))
-        assert f"Have it let changes to the label {CLAIM} through" in status(cluster)
+        assert f"Make it allow changes to the label {CLAIM}" in status(cluster)
         assert next(tries) < 20
         assert not probe.calls
     probe.wait()
@@ -109,7 +109,7 @@ def test_no_hook_runs_while_the_finalizer_is_stripped(cluster, ns):
         two_shards(cluster, probe)
         cluster.apply(site("web", ns, team="a"))
         wait_for(lambda: probe.calls or problems(cluster, "sites.a.0"))
-        assert f"Have it let changes to the finalizer {FINALIZER} through" in status(cluster)
+        assert f"Make it allow changes to the finalizer {FINALIZER}" in status(cluster)
         assert not probe.calls
     assert probe.wait().obj["metadata"]["finalizers"] == [FINALIZER]
 

@@ -19,7 +19,7 @@ from shardctl.testing import wait_for
 from shardctl.testing.loop import LoopThread
 from tests.kit import CLAIM, SITE, site
 from tests.probe import Latch
-from tests.webhook import Cleanup, webhook
+from tests.webhook import Hold, webhook
 
 
 class Recorder:
@@ -83,7 +83,7 @@ def test_an_object_keeps_its_phase_and_its_last_version_until_the_claim_is_back(
     if phase is Phase.STOPPING:
         cluster.label(web, team="b")
         wait_for(lambda: owned.phase is phase)
-    before, cleanup = owned.obj, Cleanup(lambda new, old: CLAIM not in old["metadata"]["labels"])
+    before, cleanup = owned.obj, Hold(lambda new, old: CLAIM not in old["metadata"]["labels"])
     with webhook(cluster, ns, "sites", cleanup), cleanup:
         cluster.label(web, **{CLAIM: None, "team": "c"})
         cleanup.wait()

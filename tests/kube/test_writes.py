@@ -65,7 +65,7 @@ async def test_a_write_can_still_be_persisted_if_it_was_sent_and_got_no_clear_re
     writes = InFlightWrites(allow, 3600)
     with contextlib.suppress(ApiError):
         await writes.follow(exchange)
-    assert (writes.may_be_persisted, writes.unseen, writes.unanswered) == (may_be_persisted, may_be_persisted, False)
+    assert (writes.may_be_persisted, writes.unseen, writes.has_pending) == (may_be_persisted, may_be_persisted, False)
 
 
 async def test_a_write_that_its_guard_refuses_is_not_sent():

@@ -4,7 +4,7 @@ import pytest
 
 from shardctl.model.names import keys_of
 from shardctl.model.objects import Kind, StoredObject
-from shardctl.model.stripped_claims import has_release_marker, is_edited, marked_children
+from shardctl.model.stripped_claims import children_in_marker, has_release_marker, is_edited
 
 MARKS = keys_of("sites")
 
@@ -45,4 +45,4 @@ def test_whether_an_object_has_been_edited_since_its_creation(obj, appeared, edi
 )
 def test_a_marker_shows_a_release_only_until_the_next_claim(marker, is_released, children):
     obj = site(annotations={MARKS.release_marker: marker} if marker else {})
-    assert (has_release_marker(obj, MARKS), marked_children(obj, MARKS)) == (is_released, children)
+    assert (has_release_marker(obj, MARKS), children_in_marker(obj, MARKS)) == (is_released, children)

@@ -6,7 +6,8 @@ import signal
 
 import pytest
 
-from shardctl.testing import Cluster, ControlPlane
+from shardctl.testing import ControlPlane
+from tests.forking import ForkingCluster
 from tests.kit import CONFIG_MAP, manifest, site, unique, wait_for_renewals
 from tests.probe import Probe
 
@@ -60,7 +61,7 @@ def test_a_lease_that_went_back_in_time_is_lost_and_everything_is_listed_again(c
     [web] = cluster.apply(site("web", ns, team="a"))
     probe.wait()
     wait_for_renewals(cluster, "sites.a.0", 1)  # etcd has put it all on disk by then
-    with Restored(cluster.control_plane) as plane, Cluster(plane, install=False) as restored:
+    with Restored(cluster.control_plane) as plane, ForkingCluster(plane, install=False) as restored:
         cluster.label(web, team="b")
         probe.wait(phase="start", shard="b")
         run_ahead(restored, ns, cluster) if busy else run_ahead(cluster, ns, restored)

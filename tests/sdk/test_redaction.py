@@ -91,3 +91,18 @@ def test_a_daemons_error_quotes_no_earlier_version_of_a_secret(cluster, ns):
     cluster.serve(Probe(nothing, daemon=daemon, owns=[kit.SECRET]).operator, "a", namespaces=[ns])
     [message] = wait_for(lambda: kit.events(cluster, web, "HookFailing"))
     assert message.endswith("ConnectionError: <withheld> has expired")
+
+
+def test_a_requested_token_stays_out_of_the_event(cluster, ns):
+    tokens = []
+
+    async def leak(obj, ctx):
+        request = kit.manifest(("authentication.k8s.io/v1", "TokenRequest"), "robot", ns, spec={})
+        tokens.append((await ctx.create(request, subresource="token"))["status"]["token"])
+        raise ValueError(f"rejected {tokens[-1]}")
+
+    cluster.user("robot", ns)
+    [web] = cluster.apply(kit.site("web", ns))
+    cluster.serve(Probe(leak).operator, "a", namespaces=[ns])
+    [message] = wait_for(lambda: kit.events(cluster, web, "HookFailing"))
+    assert "rejected" in message and tokens[0][:30] not in message

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from shardctl.model.objects import Kind, StoredObject
 from shardctl.sdk.status_edits import StatusEdits
 from shardctl.testing import wait_for
-from tests.kit import CLAIM, ZONE, manifest, unique
+from tests.kit import ZONE, handed_over, manifest, unique
 from tests.probe import Latch, Probe, nothing
 
 
@@ -47,8 +47,7 @@ def status_after(cluster, body, hook="reconcile", **options):
         await body(obj, ctx, latch.passed)
 
     probe = Probe(**{"reconcile": nothing, hook: held}, kind=ZONE, **options)
-    # It has a claim already. Without one, an object that has been edited would wait a Lease duration for it.
-    [zone] = cluster.apply(manifest(ZONE, unique("zone"), "", {"team": "a", CLAIM: "a.0"}, spec={}))
+    [zone] = cluster.apply(handed_over(manifest(ZONE, unique("zone"), "", {"team": "a"}, spec={})))
     cluster.patch(zone, {"status": READ}, status=True)
     cluster.serve(probe.operator, "a", selector="team=a")
     probe.wait(hook, "start")
