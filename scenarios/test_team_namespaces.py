@@ -1,4 +1,4 @@
-"""Each team has rights in its own namespaces alone, and still reads cluster-scoped kinds and its own licence."""
+"""Each team has permissions in its own namespaces alone, and still reads cluster-scoped kinds and its own licence."""
 
 from shardctl import Watch
 from shardctl.testing import wait_for
@@ -10,12 +10,12 @@ NAMESPACED = ("sites", "configmaps", "secrets", "leases")
 
 
 def test_no_request_is_forbidden_and_no_list_or_watch_spans_the_cluster(cluster):
-    dev, prod, home, theirs = (cluster.namespace() for _ in range(4))
+    dev, prod, operator_ns, theirs = (cluster.namespace() for _ in range(4))
     storage = manifest(STORAGE_CLASS, unique("fast"), provisioner="example.com/disk")
     cluster.apply(storage, shard("a", namespaces=[dev, prod]), shard("b", namespaces=[theirs]))
-    user = team_user(cluster, "a", [dev, prod], home=home)
+    user = team_user(cluster, "a", [dev, prod], operator_ns=operator_ns)
     cluster.grant(user, [rule("storage.k8s.io", "storageclasses", "get list watch")])
-    for namespace in (dev, prod, home):
+    for namespace in (dev, prod, operator_ns):
         cluster.grant(user, [rule("", "secrets", "get list watch")], namespace)
 
     async def reconcile(obj, ctx):
@@ -37,9 +37,9 @@ def test_no_request_is_forbidden_and_no_list_or_watch_spans_the_cluster(cluster)
     cluster.serve(probe.operator, "a", kubeconfig=user.kubeconfig)
     probe.wait(times=2)
     assert cluster.fresh(web)["status"] == {"servedBy": "a", "disk": "example.com/disk", "licensed": False, "peers": 2}
-    cluster.apply(manifest(SECRET, "licence", home, stringData={"key": "1234"}))
+    cluster.apply(manifest(SECRET, "licence", operator_ns, stringData={"key": "1234"}))
     wait_for(lambda: all(cluster.fresh(each)["status"]["licensed"] for each in (web, api)))
-    assert str(probe.wait(name="web", times=2).trigger) == f"Secret {home}/licence added"
+    assert str(probe.wait(name="web", times=2).trigger) == f"Secret {operator_ns}/licence added"
     assert jobs == [["api", "web"]] and cluster.owner(other, "sites") is None
 
     requests = cluster.audit(user)

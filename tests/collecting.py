@@ -1,4 +1,4 @@
-"""A control plane with a real garbage collector, which the tests that delete share, and ways to see what it does."""
+"""A control plane with a real garbage collector, for tests of deletion, and functions that observe the collector."""
 
 import contextlib
 
@@ -32,12 +32,12 @@ def delete(cluster, obj, cascade="background"):
 
 
 def collected(cluster, parent):
-    """Wait until the parent has gone, and the collector has been through what referred to it."""
+    """Wait until the parent has gone, and the garbage collector has processed its dependents."""
     wait_for(lambda: not cluster.fresh(parent), what=f"{parent['metadata']['name']} to go")
-    witness = manifest(CONFIG_MAP, unique("witness"), parent["metadata"].get("namespace", "default"))
-    witness["metadata"]["ownerReferences"] = [reference_to(parent)]
-    cluster.apply(witness)
-    wait_for(lambda: not cluster.fresh(witness), what="the garbage collector")
+    sentinel = manifest(CONFIG_MAP, unique("witness"), parent["metadata"].get("namespace", "default"))
+    sentinel["metadata"]["ownerReferences"] = [reference_to(parent)]
+    cluster.apply(sentinel)
+    wait_for(lambda: not cluster.fresh(sentinel), what="the garbage collector")
 
 
 def alive(cluster, *objects):
@@ -47,7 +47,7 @@ def alive(cluster, *objects):
 
 
 def copy_of(obj, name, namespace=None, *, kind=CONFIG_MAP, references=()):
-    """What another controller makes, with the labels and annotations of `obj`."""
+    """A manifest with the labels and annotations of `obj`, as another controller would copy them."""
     copy = manifest(kind, name, namespace or obj["metadata"]["namespace"], obj["metadata"]["labels"])
     copy["metadata"]["annotations"] = obj["metadata"].get("annotations", {})
     copy["metadata"]["ownerReferences"] = list(references)

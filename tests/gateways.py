@@ -1,4 +1,4 @@
-"""A gateway as a process, and a test in the place of its operator."""
+"""Run a gateway as a process, and send it the requests that its operator would."""
 
 import contextlib
 import http.client
@@ -39,24 +39,24 @@ def deployment(name, namespace, replicas=1, **labels):
     return manifest(DEPLOYMENT, name, namespace, labels, spec=spec)
 
 
-def gateway_user(cluster, namespaces, rules, home):
-    """It has `rules` in these namespaces and at home, and may keep a Shard and its Leases."""
-    user = cluster.user(namespace=home)
+def gateway_user(cluster, namespaces, rules, operator_ns):
+    """A user with `rules` in these namespaces and in the operator's, who may also manage Shards and Leases."""
+    user = cluster.user(namespace=operator_ns)
     cluster.grant(user, [rule("shardctl.io", "shards")])
     cluster.grant(user, [rule("coordination.k8s.io", "leases")], "shardctl-system")
-    for namespace in {*namespaces, home}:
+    for namespace in {*namespaces, operator_ns}:
         cluster.grant(user, rules, namespace)
     return user
 
 
 def controller_manager(folder, *controllers):
-    """The stock one, with leader election on."""
+    """The command for the stock kube-controller-manager, with leader election on."""
     flags = [f"--kubeconfig={folder}/kubeconfig", f"--controllers={','.join(controllers)}", "--secure-port=0"]
     return [binary("kube-controller-manager"), *flags, "--kube-api-qps=200", "--kube-api-burst=200"]
 
 
 def watcher(folder):
-    """The least that has a cache. It prints each event."""
+    """The command for a minimal operator: a kubectl that watches Sites and prints each event."""
     flags = [f"--kubeconfig={folder}/kubeconfig", f"--cache-dir={folder}.cache"]
     return [binary("kubectl"), *flags, "get", "sites", "-A", "--watch", "--output-watch-events", "--show-labels"]
 
@@ -86,7 +86,7 @@ class Gateway:
 
     @property
     def starts(self):
-        """How many operator processes it has started."""
+        """How many operator processes the gateway has started."""
         return self.process.output.count("operator started")
 
     def shows(self, *names, path=None):
@@ -120,7 +120,7 @@ class Gateway:
         return connection
 
     def request(self, method, path, body=None, headers=None):
-        """The status and the answer."""
+        """The status code and the decoded body of the response."""
         with contextlib.closing(self.open(method, path, body, headers)) as connection:
             response = connection.getresponse()
             return response.status, json.loads(response.read())
@@ -129,15 +129,15 @@ class Gateway:
         return self.request(method, path, body, headers)[0]
 
     def names(self, path):
-        """What a list shows, or its status."""
+        """The sorted names in a list, or the status code if the list fails."""
         try:
-            status, answer = self.request("GET", path)
-        except http.client.IncompleteRead:  # the share changed during the list
+            status, listing = self.request("GET", path)
+        except http.client.IncompleteRead:  # the gateway's partitions changed during the list
             return 503
-        return sorted(item["metadata"]["name"] for item in answer["items"]) if status == 200 else status
+        return sorted(item["metadata"]["name"] for item in listing["items"]) if status == 200 else status
 
     def watch(self, path, version=None, query=""):
-        """From a new list, unless a version is given."""
+        """Start a watch from a new list, unless a version is given."""
         if version is None:
             version = self.request("GET", f"{path}?{query}")[1]["metadata"]["resourceVersion"]
         return Watch(self.open("GET", f"{path}?watch=true&resourceVersion={version}&{query}"), version)
@@ -154,7 +154,7 @@ class Watch:
 
     @property
     def seen(self):
-        """Such as "ADDED web", or "ERROR 410"."""
+        """The events so far, such as "ADDED web", or "ERROR 410"."""
         return [f"{e['type']} {e['object'].get('code') or e['object']['metadata'].get('name')}" for e in self.events]
 
     @property
@@ -191,13 +191,13 @@ class Informer:
                 version = self._watch(gateway, path, version, seconds) if version else self._list(gateway, path)
 
     def _list(self, gateway, path):
-        status, answer = gateway.request("GET", path)
+        status, listing = gateway.request("GET", path)
         if status != 200:
             return None
-        listed = {item["metadata"]["name"]: item for item in answer["items"]}
+        listed = {item["metadata"]["name"]: item for item in listing["items"]}
         self.deleted += self.objects.keys() - listed.keys()
         self.objects, self.lists = listed, self.lists + 1
-        return answer["metadata"]["resourceVersion"]
+        return listing["metadata"]["resourceVersion"]
 
     def _watch(self, gateway, path, version, seconds):
         query = f"watch=true&allowWatchBookmarks=true&resourceVersion={version}&timeoutSeconds={seconds}"

@@ -1,4 +1,4 @@
-"""The kinds, manifests and rights that tests and scenarios share."""
+"""The kinds, manifests and permissions that tests and scenarios share."""
 
 import contextlib
 import http.client
@@ -63,7 +63,7 @@ def site(name, namespace, spec=None, **labels):
 
 
 def handed_over(obj, operator="sites"):
-    """Add the marker of a release. Without it, an object that is edited before its claim waits a Lease duration."""
+    """Add the release marker. Without it, an object that is edited before it is claimed waits a Lease duration."""
     annotations = obj["metadata"].get("annotations", {}) | {f"{operator}.shardctl.io/restamp": "unknown"}
     return obj | {"metadata": obj["metadata"] | {"annotations": annotations}}
 
@@ -99,9 +99,9 @@ def rule(group, resources, verbs="*", **more):
 SITE_RULES = [rule("demo.shardctl.io", "sites sites/status"), rule("", "configmaps events")]
 
 
-def team_user(cluster, shard_name, namespaces, *, home="default", rules=SITE_RULES):
-    """A user with a team's rights: its namespaces, reading Shards, and its own Lease."""
-    user = cluster.user(namespace=home)
+def team_user(cluster, shard_name, namespaces, *, operator_ns="default", rules=SITE_RULES):
+    """A user with a team's permissions: its namespaces, reading Shards, and its own Lease."""
+    user = cluster.user(namespace=operator_ns)
     cluster.grant(user, [rule("shardctl.io", "shards", "get list watch")])
     own = rule("coordination.k8s.io", "leases", "get list watch create patch", resourceNames=[f"sites.{shard_name}.0"])
     cluster.grant(user, [own], "shardctl-system")
@@ -140,12 +140,12 @@ def events(cluster, obj, reason):
 
 
 def problems(cluster, name):
-    """What the holder of a Lease has noted that it is refused."""
+    """The Lease's problems annotation, in which its holder reports the requests that were refused."""
     return lease(cluster, name).get("metadata", {}).get("annotations", {}).get("shardctl.io/problems", "")
 
 
 def wait_for_renewals(cluster, name, count):
-    """Let time pass, by the clock of the Lease's holder."""
+    """Wait for `count` renewals of a Lease, which measures time by the clock of its holder."""
     seen = set()
     wait_for(lambda: seen.add(lease(cluster, name)["spec"]["renewTime"]) or len(seen) > count, what="renewals")
 

@@ -141,7 +141,7 @@ async def _exec(spdy, command, query):
             if name in streams:
                 await spdy.send(streams[name], data)
 
-    async def answer():
+    async def respond():
         with contextlib.suppress(OSError):
             await asyncio.gather(copy(process.stdout, "output"), copy(process.stderr, "error"))
             code = await process.wait()
@@ -151,7 +151,7 @@ async def _exec(spdy, command, query):
             for stream in streams.values():
                 await spdy.send(stream, b"", end=True)
 
-    answering = asyncio.create_task(answer())
+    responding = asyncio.create_task(respond())
     try:
         while True:  # until the client hangs up
             stream, data, end = await spdy.receive()
@@ -163,9 +163,9 @@ async def _exec(spdy, command, query):
         process.stdin.close()
         try:
             # k8s_cp hangs up as soon as it has sent its archive.
-            await asyncio.wait([answering], timeout=10 if "input" in streams else 0)
+            await asyncio.wait([responding], timeout=10 if "input" in streams else 0)
         finally:
-            answering.cancel()
+            responding.cancel()
             if process.returncode is None:
                 os.killpg(process.pid, signal.SIGKILL)
                 await process.wait()

@@ -1,4 +1,4 @@
-"""An operator whose hooks a test can watch, hold up and fill in."""
+"""An operator whose hooks a test can supply, block and observe."""
 
 import asyncio
 import threading
@@ -12,7 +12,7 @@ Call = namedtuple("Call", "hook phase shard name trigger obj")
 
 
 class Latch:
-    """Hooks wait here, on any event loop, while it is shut."""
+    """Hooks wait here, on any event loop, while the latch is shut."""
 
     def __init__(self):
         self._open = threading.Event()
@@ -53,20 +53,20 @@ class Probe:
 
     def _recorded(self, hook, body):
         async def recorded(obj, ctx):
-            def note(phase):
+            def record(phase):
                 self.calls.append(Call(hook, phase, ctx.shard, name, ctx.trigger, obj))
 
             name = obj["metadata"]["name"] if isinstance(obj, dict) else obj.name
-            note("start")
+            record("start")
             try:
                 result = await body(obj, ctx)
             except asyncio.CancelledError:
-                note("cancelled")
+                record("cancelled")
                 raise
             except Exception:
-                note("failed")
+                record("failed")
                 raise
-            note("end")
+            record("end")
             return result
 
         recorded.__name__ = hook
@@ -84,7 +84,7 @@ class Probe:
         return [f"{call.shard} {call.hook} {call.phase}" for call in self.calls if call.name == name]
 
     def flush(self, cluster, ns, **labels):
-        """Send a new object through. Whatever the watches had to say before it has been worked on by then."""
+        """Create an object and wait for its reconcile. By then, every earlier watch event has been processed."""
         name = f"flush-{len(self.calls)}"
         cluster.apply(manifest(SITE, name, ns, labels, spec={}))
         self.wait(name=name)

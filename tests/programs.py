@@ -29,10 +29,10 @@ async def call(*arguments, **options):
 
 
 async def send(*arguments, **options):
-    """The answer to a request that must succeed."""
-    status, answer = await call(*arguments, **options)
-    assert status < 300, answer
-    return answer
+    """The decoded response to a request that must succeed."""
+    status, result = await call(*arguments, **options)
+    assert status < 300, result
+    return result
 
 
 async def kubectl(proxy, *arguments, input=""):

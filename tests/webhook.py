@@ -13,7 +13,7 @@ from shardctl.testing import wait_for
 from tests.kit import manifest, unique
 
 _CONFIGURATION = ("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration")
-_CANARY = "limitranges"  # written until the webhook hears of it
+_CANARY = "limitranges"  # written until the API server starts to call the webhook
 
 
 class Refused(Exception):
@@ -95,7 +95,7 @@ def _serving(respond):
 
 
 class Hold:
-    """A `review` that keeps the writes which `wanted(new, old)` picks from landing, until the block ends."""
+    """A `review` that holds the writes that `wanted(new, old)` picks, unpersisted, until the `with` block ends."""
 
     def __init__(self, wanted):
         self._wanted = wanted

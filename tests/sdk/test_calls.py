@@ -1,4 +1,4 @@
-"""Waking, `create`, subresources and cached lists."""
+"""`wake`, `create`, subresources and cached lists."""
 
 import pytest
 
@@ -78,7 +78,7 @@ def test_scale_and_eviction(cluster, ns):
 def test_a_cached_list_asks_the_server_only_where_no_watch_covers_it(cluster, ns):
     cluster.apply(*(manifest(SECRET, name, ns, {"tier": name}) for name in ("gold", "tin")))
     rules = [rule("demo.shardctl.io", "sites sites/status"), rule("", "configmaps secrets")]
-    user = team_user(cluster, "a", [ns], home=ns, rules=rules)
+    user = team_user(cluster, "a", [ns], operator_ns=ns, rules=rules)
     cluster.apply(shard("a", namespaces=[ns]))
     found = []
 
