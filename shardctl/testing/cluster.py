@@ -1,4 +1,4 @@
-"""A test's handle on a control plane: objects, users, links and the programs that it runs."""
+"""A test's handle on a control plane: objects, users, relays and the programs that it runs."""
 
 import asyncio
 import builtins
@@ -86,10 +86,10 @@ class Cluster:
 
     def apply(self, *manifests: Json) -> builtins.list[Json]:
         """Server-side apply, a few at a time. It returns once any CRD among them is served."""
-        slots = asyncio.Semaphore(8)
+        semaphore = asyncio.Semaphore(8)
 
         async def apply(manifest: Json) -> Json:
-            async with slots:
+            async with semaphore:
                 kind = await self._client.discovery.kind(manifest["apiVersion"], manifest["kind"])
                 metadata = ({"namespace": "default"} if kind.namespaced else {}) | manifest["metadata"]
                 return (await self._client.apply(kind, {**manifest, "metadata": metadata})).to_dict()
@@ -138,7 +138,10 @@ class Cluster:
         return name
 
     def user(self, name: str | None = None, namespace: str = "default") -> User:
-        """A ServiceAccount, new unless it exists. It has no rights until `grant`. Its namespace is its home."""
+        """A ServiceAccount, new unless it exists. It has no permissions until `grant`.
+
+        An operator that runs as this user takes `namespace` for its own namespace.
+        """
         name = name or f"user-{secrets.token_hex(4)}"
         if not self.get("v1", "ServiceAccount", name, namespace):
             self.apply(
@@ -175,7 +178,7 @@ class Cluster:
         return bool(self._thread.run(self._client.create(kind, review)).to_dict()["status"]["allowed"])
 
     def relay(self, user: User | None = None) -> tuple[Relay, Path]:
-        """A link that can be made to fail, and a kubeconfig that goes through it."""
+        """A TCP relay that can be made to fail, and a kubeconfig that goes through it."""
         relay = self._stack.enter_context(contextlib.closing(Relay(self.control_plane.port)))
         token, namespace = (user.token, user.namespace) if user else (self.control_plane.token, "default")
         return relay, self.control_plane.write_kubeconfig({"token": token}, namespace, relay.port)

@@ -48,12 +48,12 @@ class ControlPlane:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def restart_api_server(self) -> None:
-        """Kill it and start it again. Watches that resume get a 410."""
+        """Kill the API server and start it again. Watches that resume get a 410."""
         self._processes["kube-apiserver"].kill()
         self._start_api_server()
 
     def start_controller_manager(self) -> None:
-        """Turn on garbage collection and namespace deletion. Install CRDs first: it looks for new ones every 30 s."""
+        """Turn on garbage collection and namespace deletion. Install CRDs first: it polls for new ones every 30 s."""
         if "kube-controller-manager" not in self._processes:
             flags = ["--controllers=garbagecollector,namespace", "--leader-elect=false", "--secure-port=0"]
             self._spawn("kube-controller-manager", f"--kubeconfig={self.kubeconfig}", *flags)
