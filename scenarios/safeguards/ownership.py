@@ -71,7 +71,7 @@ SAFEGUARDS = [
         "shardctl/kube/writes.py",
         "if sent and not responded:",
         "if False:",
-        "tests/instance/test_late_writes.py answer_was_lost",
+        "tests/instance/test_late_writes.py response_was_lost",
     ),
     Safeguard(
         "a release counts as done although an admission webhook put the claim back",
@@ -85,7 +85,7 @@ SAFEGUARDS = [
         "shardctl/kube/client.py",
         "if had_status or merged(",
         "if True or merged(",
-        "tests/instance/test_changing_kinds.py status_writes_land",
+        "tests/instance/test_changing_kinds.py status_writes_are_persisted",
     ),
     Safeguard(
         "an object has two owners after etcd is restored from a backup",

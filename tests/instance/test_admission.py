@@ -55,8 +55,8 @@ def test_a_release_that_is_refused_is_reported_and_the_object_can_come_back(clus
     probe.wait()
     with webhook(cluster, ns, "sites", refuse):
         cluster.label(web, team="b")
-        noted = wait_for(lambda: problems(cluster, "sites.a.0"))
-        assert "forbids it" in noted and "for ever" not in noted  # a policy's words can quote the object
+        reported = wait_for(lambda: problems(cluster, "sites.a.0"))
+        assert "forbids it" in reported and "for ever" not in reported  # a policy's words can quote the object
         assert "labels are for ever" in wait_for(lambda: events(cluster, web, "ClaimFailing"))[0]
         cluster.label(web, team="a")
         probe.wait(times=2, shard="a")

@@ -53,7 +53,7 @@ async def echo(obj, ctx):
 
 
 @pytest.mark.parametrize("at_first", [False, True], ids=["added", "taken away"])
-def test_status_writes_land_after_the_subresource_is(cluster, ns, widgets, at_first):
+def test_status_writes_are_persisted_after_the_subresource_is(cluster, ns, widgets, at_first):
     widgets.define(status=at_first)
     probe = Probe(echo, widgets.kind)
     cluster.serve(probe.operator, "a", namespaces=[ns])

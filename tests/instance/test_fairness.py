@@ -1,4 +1,4 @@
-"""Every object gets its turn, and moves when it should, whatever the hooks of others do."""
+"""Every object is reconciled, and moves when it should, whatever the hooks of others do."""
 
 import asyncio
 

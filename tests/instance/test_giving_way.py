@@ -64,14 +64,14 @@ def run(tmp_path, ns):
 def test_the_standby_takes_over_once_the_work_has_ended_with_its_process(cluster, ns, tmp_path, run, work, named):
     beats, seen = tmp_path / "sites.py.beats", []
 
-    async def look(obj, ctx):
+    async def observe(obj, ctx):
         seen.append(beats.read_text())
 
     cluster.apply(site("web", ns, {"title": work}))
     relay, kubeconfig = cluster.relay()
     process = cluster.start(*run, kubeconfig=kubeconfig)
     wait_for(beats.exists)
-    cluster.serve(Probe(look).operator, "a", lease_duration=3)
+    cluster.serve(Probe(observe).operator, "a", lease_duration=3)
     if work == "deaf":  # its event loop runs, so it keeps the Lease for as long as it can renew
         relay.cut()
     assert process.wait() == 1

@@ -1,4 +1,4 @@
-"""No claim is released, and no Lease freed, while a write can still land."""
+"""No claim is released, and no Lease freed, while a write can still be persisted."""
 
 import asyncio
 import contextlib
@@ -71,7 +71,7 @@ def test_a_drain_keeps_the_lease_until_the_write_of_a_cancelled_hook_is_persiste
     assert cluster.fresh(web)["status"] == {"servedBy": "new"}
 
 
-def test_a_drain_that_ends_with_a_write_unanswered_leaves_the_lease_to_expire(cluster, ns, hold, monkeypatch):
+def test_a_drain_that_ends_with_a_write_in_flight_leaves_the_lease_to_expire(cluster, ns, hold, monkeypatch):
     monkeypatch.setattr("shardctl.instance.stopping._CLOSING_SECONDS", 0.1)
     instance = cluster.serve(Probe(signing("old")).operator, "a", selector="team=a", drain_timeout=0.1)
     cluster.apply(site("web", ns, team="a"))
@@ -130,7 +130,7 @@ def test_the_next_reconcile_waits_for_the_write_of_a_hook_that_timed_out(cluster
     wait_for(lambda: cluster.fresh(web)["status"] == {"servedBy": "new"})
 
 
-def test_a_handover_waits_out_a_write_whose_answer_was_lost(cluster, ns, hold):
+def test_a_handover_waits_out_a_write_whose_response_was_lost(cluster, ns, hold):
     async def sign(obj, ctx):
         if obj["metadata"]["name"] == "web" and not old.seen(phase="failed"):
             await ctx.set_status({"servedBy": "old"})
@@ -152,7 +152,7 @@ def test_a_handover_waits_out_a_write_whose_answer_was_lost(cluster, ns, hold):
     assert cluster.owner(web, "sites") == "a.0"
 
 
-def test_a_claim_that_lands_during_a_drain_starts_no_hook(cluster, ns):
+def test_a_claim_that_is_persisted_during_a_drain_starts_no_hook(cluster, ns):
     latch = Latch()
 
     async def slow(obj, ctx):
@@ -192,7 +192,7 @@ def test_a_claim_that_is_overwritten_during_a_drain_cancels_the_hook_at_once(clu
 
 
 @pytest.mark.parametrize("end", ["deleted", "asked for"])
-def test_a_write_that_is_unanswered_when_the_lease_ends_is_broken_off(cluster, ns, hold, end, monkeypatch):
+def test_a_write_that_is_in_flight_when_the_lease_ends_is_broken_off(cluster, ns, hold, end, monkeypatch):
     monkeypatch.setattr("shardctl.instance.stopping._CLOSING_SECONDS", 0.1)
 
     async def sign(obj, ctx):

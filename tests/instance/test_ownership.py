@@ -22,7 +22,7 @@ from tests.kit import (
 from tests.probe import Latch, Probe, nothing, page
 
 
-def gated(latch):
+def blocked_by(latch):
     async def reconcile(obj, ctx):
         if obj["spec"].get("slow"):
             await latch.passed()
@@ -37,7 +37,7 @@ def two_shards(cluster, probe, **options):
 
 def test_relabel_waits_for_the_running_reconcile(cluster, ns):
     latch = Latch()
-    probe = Probe(gated(latch), handover=nothing, finalize=nothing)
+    probe = Probe(blocked_by(latch), handover=nothing, finalize=nothing)
     two_shards(cluster, probe)
     [web] = cluster.apply(site("web", ns, {"slow": True}, team="a"))
     probe.wait(phase="start")
@@ -184,7 +184,7 @@ def test_an_unowned_object_keeps_its_finalizer_until_a_shard_takes_it(cluster, n
 
 def test_stopping_drains_then_frees_the_lease_and_writes_no_object(cluster, ns):
     latch = Latch()
-    probe = Probe(gated(latch), handover=nothing)
+    probe = Probe(blocked_by(latch), handover=nothing)
     first = cluster.serve(probe.operator, "a", selector="team=a", lease_duration=3600)
     [web] = cluster.apply(site("web", ns, {"slow": True}, team="a"))
     probe.wait(phase="start")
@@ -207,7 +207,7 @@ def test_stopping_drains_then_frees_the_lease_and_writes_no_object(cluster, ns):
 
 
 def test_a_drain_cancels_a_hook_that_outlasts_it(cluster, ns):
-    probe = Probe(gated(Latch()), handover=nothing)
+    probe = Probe(blocked_by(Latch()), handover=nothing)
     instance = cluster.serve(probe.operator, "a", selector="team=a", drain_timeout=0.1)
     cluster.apply(site("web", ns, {"slow": True}, team="a"))
     probe.wait(phase="start")
@@ -218,7 +218,7 @@ def test_a_drain_cancels_a_hook_that_outlasts_it(cluster, ns):
 
 def test_an_instance_that_is_cut_off_cancels_before_another_starts_and_comes_back(cluster, ns):
     latch = Latch()
-    probe = Probe(gated(latch), handover=nothing)
+    probe = Probe(blocked_by(latch), handover=nothing)
     relay, through = cluster.relay()
     cluster.serve(probe.operator, "a", selector="team=a", kubeconfig=through, lease_duration=3)
     cluster.apply(site("web", ns, {"slow": True}, team="a"))
@@ -307,7 +307,7 @@ def test_an_object_with_no_room_for_the_marker_still_moves(cluster, ns):
     assert cluster.get(*CONFIG_MAP, "w" * 253, ns)["metadata"]["labels"]["sites.shardctl.io/partition"] == "b.0"
 
 
-def test_a_forbidden_namespace_stops_no_other_and_is_picked_up_when_it_mends(cluster, ns):
+def test_a_forbidden_namespace_stops_no_other_and_is_picked_up_when_it_recovers(cluster, ns):
     closed = cluster.namespace()
     user = team_user(cluster, "a", [ns])
     cluster.apply(shard("a", namespaces=[ns, closed]), site("open", ns), site("closed", closed))

@@ -22,11 +22,11 @@ def object_writes(cluster):
     return [each for each in cluster.audit() if each.is_write and each.resource.startswith(("sites", "configmaps"))]
 
 
-def take_turns(probe, name):
+def hooks_never_overlap(probe, name):
     """Whether each instance closed the object out before the next one started on it."""
     steps = [(call.hook, call.phase) for call in probe.calls if call.name == name]
-    turn = [(hook, phase) for hook in ("reconcile", "handover") for phase in ("start", "end")]
-    return steps == (turn * len(steps))[: len(steps)]
+    cycle = [(hook, phase) for hook in ("reconcile", "handover") for phase in ("start", "end")]
+    return steps == (cycle * len(steps))[: len(steps)]
 
 
 def test_scale_out_a_rolling_restart_and_failover_move_leases_and_write_no_object(cluster, ns):
@@ -47,7 +47,7 @@ def test_scale_out_a_rolling_restart_and_failover_move_leases_and_write_no_objec
     survivor = holder(cluster, "sites.a.0")
     third = cluster.serve(probe.operator, "a", lease_duration=4)
     wait_for(lambda: shares(cluster, 4) == [2, 2] and all_served())
-    assert all(take_turns(probe, f"web-{n}") for n in range(16))
+    assert all(hooks_never_overlap(probe, f"web-{n}") for n in range(16))
     names = [f"sites.a.{number}" for number in range(4)]
     [dead] = {holder(cluster, name) for name in names} - {survivor}
     wait_for(lambda: sum(lease(cluster, name)["spec"]["leaseDurationSeconds"] == 4 for name in names) == 2)
@@ -92,12 +92,12 @@ def test_changing_partitions_moves_only_the_objects_that_it_must(cluster, ns):
     before = claims(cluster, ns)
 
     cluster.patch(declared, {"spec": {"partitions": 3}})
-    due = {name for name in before if partition_of(ns, name, 3) == "a.2"}
-    wait_for(lambda: claims(cluster, ns) == before | dict.fromkeys(due, "a.2"))
-    probe.wait(times=30 + len(due))
+    moved = {name for name in before if partition_of(ns, name, 3) == "a.2"}
+    wait_for(lambda: claims(cluster, ns) == before | dict.fromkeys(moved, "a.2"))
+    probe.wait(times=30 + len(moved))
     cluster.patch(declared, {"spec": {"partitions": 2}})
     wait_for(lambda: claims(cluster, ns) == before and not holder(cluster, "sites.a.2"))
-    assert due and all(len(probe.seen(name=name)) == 1 for name in before.keys() - due)
+    assert moved and all(len(probe.seen(name=name)) == 1 for name in before.keys() - moved)
 
 
 def partition_of(ns, name, partitions):

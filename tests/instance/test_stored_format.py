@@ -1,4 +1,4 @@
-"""What an instance leaves in a cluster. Later releases must read it, so these values never change."""
+"""What an instance leaves in a cluster. Later versions must read it, so these values never change."""
 
 from importlib.metadata import version
 

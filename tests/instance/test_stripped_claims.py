@@ -117,7 +117,7 @@ def test_no_hook_starts_or_ends_while_the_claim_is_being_put_back(cluster, ns):
 
 
 def test_a_deleted_object_is_not_reconciled_while_its_holder_has_yet_to_read_it(cluster, ns, monkeypatch):
-    monkeypatch.setattr("shardctl.instance.instance._RESTORES_AT_ONCE", 0)  # the read never gets its turn
+    monkeypatch.setattr("shardctl.instance.instance._RESTORES_AT_ONCE", 0)  # the read never starts
     probe = Probe()
     serve(cluster, probe, "a")
     [web] = cluster.apply(site("web", ns, team="a"))
@@ -188,7 +188,7 @@ def test_the_next_owner_waits_out_a_holder_that_is_cut_off_and_finds_the_childre
 
 @pytest.mark.parametrize("claim", [None, "a.0"], ids=["released", "claimed by an earlier version"])
 def test_a_marker_that_is_left_over_spares_nobody_the_wait(cluster, ns, claim):
-    """A paused object is not restamped, so it keeps its marker, as every object behind a gateway does."""
+    """A paused object's children are not relabeled, so it keeps its marker, as every object behind a gateway does."""
     probe, hold = Probe(), Hold(lambda new, old: restoring(new, old) and new["metadata"]["labels"][CLAIM] == "a.0")
     serve(cluster, probe, "ab")
     probe.flush(cluster, ns, team="a")

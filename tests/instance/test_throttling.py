@@ -1,4 +1,4 @@
-"""Real priority and fairness, which answers 429 or leaves a request waiting."""
+"""Real priority and fairness, which responds with 429 or leaves a request waiting."""
 
 from shardctl.testing import wait_for
 from tests.kit import LEASE, SECRET, SITE_RULES, lease, manifest, rule, shard, site, team_user
@@ -50,7 +50,7 @@ def test_a_throttled_hook_backs_off_for_as_long_as_the_server_asks(cluster, ns, 
     assert min(float(pause) for pause in pauses if pause) >= 1
 
 
-def test_a_namespace_whose_lists_hang_stalls_no_other_and_is_served_when_it_mends(cluster, ns, monkeypatch):
+def test_a_namespace_whose_lists_hang_stalls_no_other_and_is_served_when_it_recovers(cluster, ns, monkeypatch):
     monkeypatch.setattr("shardctl.kube.cache._PATIENCE_SECONDS", 0.5)
     cluster.apply(manifest(LEASE, "sites.a.0", "shardctl-system", spec={}))
     hanging = cluster.namespace()

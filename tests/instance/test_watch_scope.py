@@ -1,4 +1,4 @@
-"""A claim where its holder is not at work is removed without the Lease, and that never makes two owners."""
+"""A claim outside its holder's watch scope is removed without the Lease, and that never makes two owners."""
 
 import pytest
 
