@@ -10,7 +10,7 @@ from tests.kube.watching import CONFIG_MAPS, SITES
 from tests.probe import Probe
 from tests.programs import APPLY, call
 
-STAMP, SHARED = "sites.shardctl.io/partition", "sites.shardctl.io/shared"
+PARTITION, SHARED = "sites.shardctl.io/partition", "sites.shardctl.io/shared"
 RULES = {"rules": [kit.rule("", "configmaps"), kit.rule("demo.shardctl.io", "sites", "create delete")]}
 NOT_HOLDER, FOREIGN = "only the pod that holds the Lease", "may not write an object with the"
 SPEC, STATUS, DELETE, CREATE = {"data": {"a": "b"}, "spec": {"title": "b"}}, "status", "delete", "create"
@@ -35,10 +35,10 @@ class Fenced:
         spec = {"holderIdentity": f"{pod}_1_ab12"}
         return self.cluster.apply(kit.manifest(kit.LEASE, f"sites.{partition}", "shardctl-system", spec=spec))[0]
 
-    def write(self, user, claim, stamp, change, **metadata):
-        """Make an object with these marks, and return the refusal of the change. With `claim=False` it is a child."""
+    def write(self, user, claim, partition, change, **metadata):
+        """Make an object with these labels, and return the refusal of the change. With `claim=False` it is a child."""
         kind = CONFIG_MAPS if claim is False else SITES
-        labels = {key: value for key, value in {kit.CLAIM: claim, STAMP: stamp}.items() if value}
+        labels = {key: value for key, value in {kit.CLAIM: claim, PARTITION: partition}.items() if value}
         obj = kit.manifest((kind.api_version, kind.name), kit.unique("x"), "default", labels)
         obj["metadata"] |= metadata
         obj |= {"data": {"a": "a"}} if claim is False else {"spec": {"title": "a"}}
@@ -85,12 +85,12 @@ def test_on_an_older_cluster_the_chart_says_how_to_turn_the_fence_off(each_helm,
     assert "ValidatingAdmissionPolicy" not in each_helm(*command, "--set=fence.enabled=false", values=values)
 
 
-def marking(label, value):
+def label_patch(label, value):
     return {"metadata": {"labels": {label: value}}}
 
 
 @pytest.mark.parametrize(
-    ("claim", "stamp", "change", "refusal"),
+    ("claim", "partition", "change", "refusal"),
     [
         *(("a.0", None, change, "") for change in (SPEC, STATUS, DELETE)),
         *(("a.1", None, change, NOT_HOLDER) for change in (SPEC, STATUS, DELETE, CREATE)),
@@ -99,38 +99,38 @@ def marking(label, value):
         ("draining", None, SPEC, FOREIGN),
         (None, None, SPEC, ""),
         # Claims and handovers.
-        (None, None, marking(kit.CLAIM, "a.0"), ""),
-        (None, None, marking(kit.CLAIM, "a.1"), NOT_HOLDER),
-        (None, None, marking(kit.CLAIM, "b.0"), FOREIGN),
-        ("a.0", None, marking(kit.CLAIM, None), ""),
-        ("a.1", None, marking(kit.CLAIM, None), NOT_HOLDER),
-        ("a.1", None, marking(kit.CLAIM, "a.0"), NOT_HOLDER),
-        ("b.0", None, marking(kit.CLAIM, "a.0"), FOREIGN),
-        ("b.0", None, marking(kit.CLAIM, None), FOREIGN),
+        (None, None, label_patch(kit.CLAIM, "a.0"), ""),
+        (None, None, label_patch(kit.CLAIM, "a.1"), NOT_HOLDER),
+        (None, None, label_patch(kit.CLAIM, "b.0"), FOREIGN),
+        ("a.0", None, label_patch(kit.CLAIM, None), ""),
+        ("a.1", None, label_patch(kit.CLAIM, None), NOT_HOLDER),
+        ("a.1", None, label_patch(kit.CLAIM, "a.0"), NOT_HOLDER),
+        ("b.0", None, label_patch(kit.CLAIM, "a.0"), FOREIGN),
+        ("b.0", None, label_patch(kit.CLAIM, None), FOREIGN),
         # A retired partition.
         ("a.2", None, SPEC, FOREIGN),
         ("a.2", None, CREATE, FOREIGN),
-        ("a.2", None, marking(kit.CLAIM, None), ""),
-        (None, None, marking(kit.CLAIM, "a.2"), ""),
+        ("a.2", None, label_patch(kit.CLAIM, None), ""),
+        (None, None, label_patch(kit.CLAIM, "a.2"), ""),
         # Children.
-        *((False, "a.0", change, "") for change in (SPEC, DELETE, CREATE, marking(STAMP, None))),
-        *((False, "a.1", change, NOT_HOLDER) for change in (SPEC, DELETE, CREATE, marking(STAMP, None))),
+        *((False, "a.0", change, "") for change in (SPEC, DELETE, CREATE, label_patch(PARTITION, None))),
+        *((False, "a.1", change, NOT_HOLDER) for change in (SPEC, DELETE, CREATE, label_patch(PARTITION, None))),
         *(
             (False, "b.0", change, f"{FOREIGN} partition label b.0")
-            for change in (SPEC, DELETE, CREATE, marking(STAMP, None))
+            for change in (SPEC, DELETE, CREATE, label_patch(PARTITION, None))
         ),
-        (False, None, SPEC | marking(STAMP, "a.0"), ""),
-        # Restamps, and a late apply that only looks like one.
-        *((False, stamp, marking(STAMP, "a.0"), "") for stamp in ("a.1", "a.2", "b.0")),
-        (False, "b.0", marking(STAMP, "a.1"), NOT_HOLDER),
-        (False, "a.0", marking(STAMP, "b.0"), FOREIGN),
-        (False, "b.0", SPEC | marking(STAMP, "a.0"), FOREIGN),
-        (False, "a.1", SPEC | marking(STAMP, "a.0"), NOT_HOLDER),
+        (False, None, SPEC | label_patch(PARTITION, "a.0"), ""),
+        # Relabeling a child, and a late apply that only looks like a relabel.
+        *((False, partition, label_patch(PARTITION, "a.0"), "") for partition in ("a.1", "a.2", "b.0")),
+        (False, "b.0", label_patch(PARTITION, "a.1"), NOT_HOLDER),
+        (False, "a.0", label_patch(PARTITION, "b.0"), FOREIGN),
+        (False, "b.0", SPEC | label_patch(PARTITION, "a.0"), FOREIGN),
+        (False, "a.1", SPEC | label_patch(PARTITION, "a.0"), NOT_HOLDER),
         # Sharing a child is a write of its own, and no primary object can be shared.
-        *((False, stamp, marking(SHARED, "true"), "") for stamp in ("a.1", "b.0")),
-        (False, "b.0", SPEC | marking(SHARED, "true"), FOREIGN),
-        (False, "a.1", marking("any", "label"), NOT_HOLDER),
-        ("b.0", None, marking(SHARED, "true"), FOREIGN),
+        *((False, partition, label_patch(SHARED, "true"), "") for partition in ("a.1", "b.0")),
+        (False, "b.0", SPEC | label_patch(SHARED, "true"), FOREIGN),
+        (False, "a.1", label_patch("any", "label"), NOT_HOLDER),
+        ("b.0", None, label_patch(SHARED, "true"), FOREIGN),
         # A primary object that is another's child.
         ("b.0", "a.0", SPEC, ""),
         ("b.0", "a.0", STATUS, FOREIGN),
@@ -140,19 +140,19 @@ def marking(label, value):
         ("a.1", "a.0", SPEC, ""),
         ("a.1", "a.0", STATUS, NOT_HOLDER),
         ("a.1", "a.1", SPEC, NOT_HOLDER),
-        (None, "b.0", marking(kit.CLAIM, "a.0"), ""),
+        (None, "b.0", label_patch(kit.CLAIM, "a.0"), ""),
     ],
 )
-def test_a_pod_writes_only_under_its_own_lease(fenced, claim, stamp, change, refusal):
-    refused = fenced.write(fenced.pod.user, claim, stamp, change)
+def test_a_pod_writes_only_under_its_own_lease(fenced, claim, partition, change, refusal):
+    refused = fenced.write(fenced.pod.user, claim, partition, change)
     assert refusal in refused if refusal else not refused, refused
 
 
-@pytest.mark.parametrize("stamp", ["a.1", "b.0"])
-def test_a_shared_child_needs_no_lease(fenced, stamp):
+@pytest.mark.parametrize("partition", ["a.1", "b.0"])
+def test_a_shared_child_needs_no_lease(fenced, partition):
     for change in (SPEC, DELETE, SPEC | {"metadata": {"labels": None}}):
-        assert fenced.write(fenced.pod.user, False, None, change, labels={STAMP: stamp, SHARED: "true"}) == ""
-    assert fenced.write(fenced.pod.user, stamp, None, SPEC, labels={kit.CLAIM: stamp, SHARED: "true"})
+        assert fenced.write(fenced.pod.user, False, None, change, labels={PARTITION: partition, SHARED: "true"}) == ""
+    assert fenced.write(fenced.pod.user, partition, None, SPEC, labels={kit.CLAIM: partition, SHARED: "true"})
 
 
 def test_a_token_of_no_pod_is_refused_and_other_users_are_not(fenced):
@@ -161,14 +161,14 @@ def test_a_token_of_no_pod_is_refused_and_other_users_are_not(fenced):
     person = cluster.user()
     cluster.grant(person, kit.SITE_RULES, "default")
     cluster.delete(fenced.hold("a.1", "gone"))
-    for claim, stamp in (("a.0", None), ("a.1", None), (False, "a.0"), (False, "b.0")):
-        assert fenced.write(person, claim, stamp, SPEC) == ""
+    for claim, partition in (("a.0", None), ("a.1", None), (False, "a.0"), (False, "b.0")):
+        assert fenced.write(person, claim, partition, SPEC) == ""
     fenced.hold("a.1", fenced.other.name)
 
 
 def test_the_programs_of_two_shards_share_children(fenced, monkeypatch):
     """Shard m's object makes the children. They have only the labels that earlier versions gave them too."""
-    cluster, ns, answers = fenced.cluster, fenced.cluster.namespace(), {}
+    cluster, ns, statuses = fenced.cluster, fenced.cluster.namespace(), {}
     roles, maps = "/apis/rbac.authorization.k8s.io/v1/clusterroles", f"/api/v1/namespaces/{ns}/configmaps"
     names = [kit.unique(each) for each in ("patched", "applied", "replaced", "deleted")]
     patched, applied, replaced, deleted = names
@@ -199,7 +199,7 @@ def test_the_programs_of_two_shards_share_children(fenced, monkeypatch):
                 service: call(proxy, "PATCH", f"{services}/{service}/status", {"status": {"conditions": []}}),
                 own: call(proxy, "PATCH", f"{roles}/{own}", edit),
             }.items():
-                answers.setdefault(name, (await request)[0])
+                statuses.setdefault(name, (await request)[0])
 
     options = {"owns": [], "owns_any": True, "sdk_ownership": True}
     maker, user = Probe(make, **options), Probe(use, **options)
@@ -219,10 +219,10 @@ def test_the_programs_of_two_shards_share_children(fenced, monkeypatch):
     cluster.apply(kit.site("user", ns, team="c"))
     user.wait()
     c.stop()
-    assert answers == dict.fromkeys(answers, 200)
+    assert statuses == dict.fromkeys(statuses, 200)
     labels = {name: cluster.get(*kit.CLUSTER_ROLE, name)["metadata"]["labels"] for name in (patched, own)}
-    assert (labels[patched][STAMP], labels[own][STAMP]) == ("m.0", "c.0") and SHARED not in labels[own]
-    wait_for(lambda: len(maker.seen(name="maker")) > 1, what="the maker to be woken by its children")
+    assert (labels[patched][PARTITION], labels[own][PARTITION]) == ("m.0", "c.0") and SHARED not in labels[own]
+    wait_for(lambda: len(maker.seen(name="maker")) > 1, what="the maker to be triggered by its children")
     m.stop()
     fenced.helm("uninstall", "c")
 

@@ -96,7 +96,7 @@ def test_a_pod_may_delete_only_itself_unless_the_operator_deletes_pods(helm, ver
 
 
 @pytest.mark.parametrize(("shard", "places"), [(LISTED, ["a-dev", "home"]), ({"allNamespaces": True}, [None])])
-def test_a_vendors_roles_are_bound_in_the_scope_and_at_home(helm, shard, places):
+def test_a_vendors_roles_are_bound_in_the_scope_and_in_the_operators_namespace(helm, shard, places):
     manifests = helm.render(TEAM, values(shard=shard, rbac={"clusterRoles": ["vendor:manager", "vendor:manager"]}))
     bindings = [each for each in manifests if each.get("roleRef", {}).get("name") == "vendor:manager"]
     assert [each["metadata"].get("namespace") for each in bindings] == places

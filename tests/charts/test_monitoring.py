@@ -58,9 +58,9 @@ class Prometheus:
     def get(self, path, **query):
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self._port, timeout=30)) as connection:
             connection.request("GET", f"/api/v1/{path}?{urlencode(query)}")
-            answer = json.load(connection.getresponse())
-        assert answer["status"] == "success", (query, answer)
-        return answer["data"]
+            result = json.load(connection.getresponse())
+        assert result["status"] == "success", (query, result)
+        return result["data"]
 
     def values(self, expression):
         found = (float(each["value"][1]) for each in self.get("query", query=expression)["result"])
@@ -98,7 +98,7 @@ def test_alerts_fire_and_clear_and_every_panel_has_data(cluster, ns, helm, tmp_p
     queries = [each for each in queries if sys.platform == "linux" or "(process_" not in each]  # which need /proc
     teams = itertools.cycle("ba")
 
-    def unanswered():
+    def empty_queries():
         team = next(teams)
         cluster.label(restless, team=team)
         wait_for(lambda: cluster.owner(restless, "sites") == f"{team}.0")
@@ -107,8 +107,8 @@ def test_alerts_fire_and_clear_and_every_panel_has_data(cluster, ns, helm, tmp_p
         return [each for each in asked if not prometheus.values(each)]
 
     with contextlib.suppress(TimeoutError):
-        wait_for(lambda: not unanswered())
-    assert unanswered() == []
+        wait_for(lambda: not empty_queries())
+    assert empty_queries() == []
     for query in queries:
         if "$shard" in query:
             found = prometheus.get("query", query=filled(query, "sites", "a"))["result"]

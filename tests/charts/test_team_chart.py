@@ -15,7 +15,7 @@ TEAM_A = {"matchLabels": {"team": "a"}}
 LISTED = {"namespaces": ["a-dev", "a-prod"]}
 
 
-def rights(manifests):
+def permissions(manifests):
     """Each (namespace, resource, verb) that the release's roles grant. "*" is the whole cluster."""
     return {
         (role["metadata"].get("namespace", "*"), resource, verb)
@@ -28,7 +28,7 @@ def rights(manifests):
 
 
 def places(manifests, resource):
-    return {namespace for namespace, each, _ in rights(manifests) if each == resource}
+    return {namespace for namespace, each, _ in permissions(manifests) if each == resource}
 
 
 def reading(resource):
@@ -98,7 +98,7 @@ def test_wrong_values_are_refused_with_the_cause(helm, values, message):
 def test_listed_namespaces_give_no_cluster_wide_right_but_reading_shards(helm):
     rbac = {"rules": reading("configmaps"), "homeRules": reading("secrets")}
     manifests = helm.render(TEAM, team_values(LISTED, rbac=rbac))
-    everywhere = {right[1:] for right in rights(manifests) if right[0] == "*"}
+    everywhere = {permission[1:] for permission in permissions(manifests) if permission[0] == "*"}
     assert everywhere == {("shards", "get"), ("shards", "list"), ("shards", "watch")}
     for resource in ("sites", "sites/status", "sites/finalizers", "events", "configmaps"):
         assert places(manifests, resource) == {"a-dev", "a-prod"}
@@ -112,7 +112,7 @@ def test_leases_are_granted_by_name(helm):
     assert places(manifests, "leases") == {"shardctl-system"}
 
 
-def test_another_scope_gives_cluster_wide_rights(helm):
+def test_another_scope_gives_cluster_wide_permissions(helm):
     rbac = {"rules": reading("configmaps"), "clusterRules": reading("nodes")}
     manifests = helm.render(TEAM, team_values({"selector": TEAM_A}, rbac=rbac))
     assert places(manifests, "sites") == places(manifests, "configmaps") == places(manifests, "nodes") == {"*"}
@@ -120,7 +120,7 @@ def test_another_scope_gives_cluster_wide_rights(helm):
 
 @pytest.mark.parametrize(("shard", "writes"), [(LISTED, False), (LISTED | {"selector": TEAM_A}, True)])
 def test_a_cluster_scoped_kind_is_writable_only_by_a_shard_that_can_take_it(helm, shard, writes):
-    granted = rights(helm.render(TEAM, team_values(shard, kinds=[ZONES])))
+    granted = permissions(helm.render(TEAM, team_values(shard, kinds=[ZONES])))
     assert (("*", "zones", "patch") in granted) == (("default", "events", "create") in granted) == writes
 
 
@@ -140,7 +140,7 @@ def test_a_change_of_scope_restarts_no_pod(helm):
     assert only(before, "Deployment") == only(after, "Deployment")
 
 
-def test_with_create_off_there_are_rights_and_no_shard(helm):
+def test_with_create_off_there_are_permissions_and_no_shard(helm):
     manifests = helm.render(TEAM, team_values(LISTED | {"create": False}))
     assert "Shard" not in {each["kind"] for each in manifests}
     assert places(manifests, "sites") == {"a-dev", "a-prod"}
