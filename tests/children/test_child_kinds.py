@@ -7,7 +7,7 @@ CONFIG_MAP, SECRET = Kind("v1", "ConfigMap", "configmaps"), Kind("v1", "Secret",
 
 
 @pytest.mark.parametrize(
-    ("annotation", "due", "declared"),
+    ("annotation", "expected", "declared"),
     [
         ("", "owns,v1/ConfigMap", [CONFIG_MAP]),
         ("v1/Secret", "v1/Secret,owns,v1/ConfigMap", [CONFIG_MAP]),
@@ -17,9 +17,9 @@ CONFIG_MAP, SECRET = Kind("v1", "ConfigMap", "configmaps"), Kind("v1", "Secret",
         ("a/owns,v1/Secret,owns", "a/owns,v1/Secret,owns,v1/ConfigMap", [CONFIG_MAP]),
     ],
 )
-def test_only_a_kind_that_has_been_under_owns_is_declared(annotation, due, declared):
-    assert with_declared(annotation, [CONFIG_MAP]) == due
-    assert declared_kinds(due) == {kind.group_kind for kind in declared}
+def test_only_a_kind_that_has_been_under_owns_is_declared(annotation, expected, declared):
+    assert with_declared(annotation, [CONFIG_MAP]) == expected
+    assert declared_kinds(expected) == {kind.group_kind for kind in declared}
 
 
 @pytest.mark.parametrize(

@@ -100,7 +100,7 @@ def test_a_child_that_is_edited_deleted_or_loses_its_tracking_labels_is_correcte
         if obj["metadata"]["name"] == "web":
             await ctx.apply(child)
 
-    def mended():
+    def drift_is_corrected():
         metadata = cluster.fresh(child)["metadata"]
         return metadata["labels"]["colour"] == "red" and metadata["labels"][PARENT] and metadata["labels"][PARTITION]
 
@@ -110,9 +110,9 @@ def test_a_child_that_is_edited_deleted_or_loses_its_tracking_labels_is_correcte
     probe.wait(times=2)
     for damage in ({"labels": {"colour": "blue"}}, {"labels": {PARENT: None}}, {"labels": None, "annotations": None}):
         cluster.patch(child, {"metadata": damage})
-        wait_for(mended)
+        wait_for(drift_is_corrected)
     cluster.delete(child)
-    wait_for(mended)
+    wait_for(drift_is_corrected)
     assert len(probe.seen(name="bystander")) == 1
     assert probe.seen(name="web")[1].trigger[::2] == (kind[1], child["metadata"]["name"])
 
@@ -210,7 +210,7 @@ def test_a_child_in_another_namespace_brings_the_finalizer_and_is_deleted_by_it(
 
 
 @pytest.mark.parametrize("marker", ["named", "unknown"])
-def test_restamping_many_objects_costs_lists_by_kind(cluster, ns, marker):
+def test_relabeling_the_children_of_many_objects_costs_lists_by_kind(cluster, ns, marker):
     count = 60
 
     async def reconcile(obj, ctx):
@@ -236,7 +236,7 @@ def test_restamping_many_objects_costs_lists_by_kind(cluster, ns, marker):
     assert len(lists) == 1 if marker == "named" else len(lists) < count / 6
 
 
-def test_a_forged_marker_restamps_nothing(cluster, ns):
+def test_a_forged_marker_relabels_nothing(cluster, ns):
     [victim] = cluster.apply(manifest(CONFIG_MAP, "victim", ns, {PARENT: "another", PARTITION: "b.0"}))
     web = site("web", ns)
     web["metadata"]["annotations"] = {"sites.shardctl.io/restamp": f'[["ConfigMap", "{ns}", "victim"]]'}

@@ -178,9 +178,12 @@ def test_a_child_that_is_restored_into_another_shards_namespace_is_adopted(clust
     assert [cluster.fresh(each) for each in backup] == backup
 
 
-@pytest.mark.parametrize("taken_by", ["nobody", "a stamp", "another operator", "an owner"])
+@pytest.mark.parametrize("taken_by", ["nobody", "a tracking label", "another operator", "an owner"])
 def test_the_kubectl_line_in_not_ours_resolves_it(cluster, ns, taken_by):
-    labels = {"a stamp": {"sites.shardctl.io/parent": "x"}, "another operator": {"mail.shardctl.io/parent": "x"}}
+    labels = {
+        "a tracking label": {"sites.shardctl.io/parent": "x"},
+        "another operator": {"mail.shardctl.io/parent": "x"},
+    }
     theirs = manifest(CONFIG_MAP, "web", ns, labels.get(taken_by))
     if taken_by == "an owner":
         [owner] = cluster.apply(manifest(SECRET, "owner", ns))
@@ -191,7 +194,7 @@ def test_the_kubectl_line_in_not_ours_resolves_it(cluster, ns, taken_by):
         try:
             await ctx.apply(manifest(CONFIG_MAP, "web", data={"by": "us"}))
         except NotOurs as error:
-            errors.append(str(error))  # so nothing but the line itself can wake the object
+            errors.append(str(error))  # so nothing but the line itself can enqueue the object
 
     cluster.apply(theirs, site("web", ns))
     cluster.serve(Probe(reconcile).operator, "a", namespaces=[ns])
@@ -231,7 +234,7 @@ def test_a_program_never_sees_the_claim_and_cannot_strip_it(cluster, ns):
             seen.append(await send(proxy, "PATCH", f"{sites}/web?fieldManager=p&force=true", applied, patch=APPLY))
             return seen
 
-    for answer in map(json.dumps, once(cluster, ns, body, owns=[], owns_any=True)):
-        assert "gold" in answer and "sites.shardctl.io/" not in answer
+    for response in map(json.dumps, once(cluster, ns, body, owns=[], owns_any=True)):
+        assert "gold" in response and "sites.shardctl.io/" not in response
     web = cluster.get(*SITE, "web", ns)
     assert (web["metadata"]["labels"][CLAIM], web["spec"]) == ("a.0", {"title": "applied"})

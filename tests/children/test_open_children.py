@@ -117,7 +117,7 @@ def test_the_proxy_keeps_to_its_token_and_the_scope_and_ends_with_the_block(clus
 
     async def body(ctx):
         async with ctx.proxy() as proxy:
-            answers = [
+            responses = [
                 await call(proxy, "GET", f"/api/v1/namespaces/{ns}/secrets", token="another run's"),
                 await call(proxy, "GET", f"/api/v1/namespaces/{other}/secrets"),
                 await call(proxy, "POST", f"/api/v1/namespaces/{other}/configmaps", manifest(CONFIG_MAP, "x")),
@@ -126,37 +126,39 @@ def test_the_proxy_keeps_to_its_token_and_the_scope_and_ends_with_the_block(clus
                 await call(proxy, "GET", f"/api/v1/namespaces/{ns}/secrets/nonesuch"),
                 await call(proxy, "GET", "/apis/storage.k8s.io/v1/storageclasses"),
             ]
-        return answers, proxy.kubeconfig
+        return responses, proxy.kubeconfig
 
-    answers, kubeconfig = once(cluster, ns, body, **OPEN)
-    assert [status for status, _ in answers] == [401, 403, 403, 403, 403, 404, 200]
-    assert f"the shard a covers {ns}" in answers[1][1]["message"]
+    responses, kubeconfig = once(cluster, ns, body, **OPEN)
+    assert [status for status, _ in responses] == [401, 403, 403, 403, 403, 404, 200]
+    assert f"the shard a covers {ns}" in responses[1][1]["message"]
     assert not kubeconfig.parent.exists()
 
 
 def test_a_program_reads_in_the_operators_namespace_and_writes_nothing_there(cluster, ns):
-    home = cluster.namespace()
-    user, at_home = cluster.user(namespace=home), f"/api/v1/namespaces/{home}"
+    operator_ns = cluster.namespace()
+    user, operator_ns_path = cluster.user(namespace=operator_ns), f"/api/v1/namespaces/{operator_ns}"
     cluster.grant(user, [rule("*", "*")])
-    cluster.apply(*(manifest(SECRET, name, home, stringData={"key": f"in-{name}"}) for name in ("read", "watched")))
+    cluster.apply(
+        *(manifest(SECRET, name, operator_ns, stringData={"key": f"in-{name}"}) for name in ("read", "watched"))
+    )
 
     async def body(ctx):
         async with ctx.proxy() as proxy:
-            answers = [
-                await call(proxy, "GET", f"{at_home}/secrets/read"),
-                await call(proxy, "GET", f"{at_home}/configmaps"),
-                await call(proxy, "DELETE", f"{at_home}/secrets/read"),
-                await call(proxy, "GET", f"{at_home}/pods/operator/proxy/reload"),
-                await call(proxy, "GET", f"/apis/{SITE[0]}/namespaces/{home}/sites"),
+            responses = [
+                await call(proxy, "GET", f"{operator_ns_path}/secrets/read"),
+                await call(proxy, "GET", f"{operator_ns_path}/configmaps"),
+                await call(proxy, "DELETE", f"{operator_ns_path}/secrets/read"),
+                await call(proxy, "GET", f"{operator_ns_path}/pods/operator/proxy/reload"),
+                await call(proxy, "GET", f"/apis/{SITE[0]}/namespaces/{operator_ns}/sites"),
             ]
             query = "watch=1&resourceVersion=0&fieldSelector=metadata.name=watched"
-            async with opened(proxy, "GET", f"{at_home}/secrets?{query}") as watch:
+            async with opened(proxy, "GET", f"{operator_ns_path}/secrets?{query}") as watch:
                 assert b"ADDED" in await watch.content.readline()
-        return answers, proxy.redact("in-read in-watched")
+        return responses, proxy.redact("in-read in-watched")
 
-    answers, said = once(cluster, ns, body, kubeconfig=user.kubeconfig, **OPEN)
-    assert [status for status, _ in answers] == [200, 200, 403, 403, 403]
-    assert "Add the namespace to the Shard" in answers[2][1]["message"]
+    responses, said = once(cluster, ns, body, kubeconfig=user.kubeconfig, **OPEN)
+    assert [status for status, _ in responses] == [200, 200, 403, 403, 403]
+    assert "Add the namespace to the Shard" in responses[2][1]["message"]
     assert said == "<withheld> <withheld>"
 
 
@@ -189,23 +191,23 @@ def test_the_proxy_refuses_to_impersonate(cluster, ns):
 
 
 def test_the_proxy_sends_nothing_once_the_object_has_left(cluster, ns):
-    answers = []
+    responses = []
 
     async def reconcile(obj, ctx):
         async with ctx.proxy() as proxy:
-            answers.append("ready")
+            responses.append("ready")
             try:
                 await Latch().passed()
             finally:
-                answers.append(
+                responses.append(
                     await call(proxy, "POST", f"/api/v1/namespaces/{ns}/configmaps", manifest(CONFIG_MAP, "x"))
                 )
 
     [web] = cluster.apply(site("web", ns, team="a"))
     cluster.serve(Probe(reconcile, **OPEN).operator, "a", selector="team=a")
-    wait_for(lambda: answers)
+    wait_for(lambda: responses)
     cluster.label(web, **{"team": "b", "sites.shardctl.io/owner": "b.0"})
-    status, refusal = wait_for(lambda: answers[1])
+    status, refusal = wait_for(lambda: responses[1])
     assert status == 403
     assert "has left this instance" in refusal["message"]
     assert not cluster.get(*CONFIG_MAP, "x", ns)
@@ -240,7 +242,7 @@ def test_a_preflight_hook_refuses_before_anything_is_written(cluster):
         ({"stringData": {"k": "first\nsecond"}}, "second"),
     ],
 )
-def test_a_secrets_value_is_withheld_however_it_is_spelt(body, said):
+def test_a_secrets_value_is_withheld_however_it_is_written(body, said):
     redactor = Redactor([])
     redactor.learn(json.dumps(body).encode())
     assert redactor.redact(f"it is {said}!") == "it is <withheld>!"

@@ -47,7 +47,7 @@ def test_a_pruned_child_is_made_again(cluster, ns, kind, spec):
         await ctx.prune()
 
     cluster.serve(Probe(reconcile, owns=[kind]).operator, "a", namespaces=[ns])
-    for wanted in [True, False] * 12:  # the answer to a deletion overtakes its event only now and then
+    for wanted in [True, False] * 12:  # the response to a deletion overtakes its event only now and then
         cluster.apply(site("web", ns, {"wanted": wanted}))
         wait_for(lambda wanted=wanted: bool(cluster.get(*kind, "work", ns)) == wanted)
 

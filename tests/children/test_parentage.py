@@ -13,9 +13,9 @@ from shardctl.model.objects import Kind, StoredObject
 from shardctl.model.shard import Shard
 from tests.kit import shard
 
-MARKS, SITE = keys_of("sites"), Kind("demo.shardctl.io/v1", "Site", "sites")
+KEYS, SITE = keys_of("sites"), Kind("demo.shardctl.io/v1", "Site", "sites")
 MAP, SECRET = Kind("v1", "ConfigMap", "configmaps"), Kind("v1", "Secret", "secrets")
-US, THEN, LATER = MARKS.prefix, "2030-01-01T00:00:00Z", "2030-01-01T00:00:09Z"
+US, THEN, LATER = KEYS.prefix, "2030-01-01T00:00:00Z", "2030-01-01T00:00:09Z"
 REF = {"apiVersion": SITE.api_version, "kind": "Site", "name": "web", "uid": "u", "controller": True}
 POD = {"apiVersion": "v1", "kind": "Pod", "name": "p", "uid": "p"}
 CONTROLLER = POD | {"controller": True}
@@ -28,7 +28,7 @@ def label_in(namespace, name="web"):
 
 def parent(propagation=None, **metadata):
     obj = StoredObject.of(SITE, {"metadata": {"name": "web", "namespace": "shop", "uid": "u", **metadata}})
-    return Parent(obj, MARKS, label_in("shop"), "a.0", propagation)
+    return Parent(obj, KEYS, label_in("shop"), "a.0", propagation)
 
 
 def child(*writes, namespace="shop", name="c", kind=MAP, **more):
@@ -46,12 +46,12 @@ def child(*writes, namespace="shop", name="c", kind=MAP, **more):
 
 
 TRACKING_LABELS = parent().tracking_labels
-SEALED = TRACKING_LABELS | {MARKS.seal: parent().seal(child())}
+SEALED = TRACKING_LABELS | {KEYS.seal: parent().seal(child())}
 SHARDS = [Shard.from_manifest(each) for each in (shard("old", namespaces=["x", "y"]), shard("wide"))]
 
 
 def from_backup(partition, label):
-    return "restore", {MARKS.partition: partition, MARKS.parent: label}
+    return "restore", {KEYS.partition: partition, KEYS.parent: label}
 
 
 OWNERSHIPS = {
@@ -63,21 +63,24 @@ OWNERSHIPS = {
     ),
     "applied, and shared since": (child((US, TRACKING_LABELS, REF), ("other", {}, POD)), ChildOwnership.OURS),
     "applied with a controller": (child((US, TRACKING_LABELS, CONTROLLER)), ChildOwnership.OURS),
-    "applied with the stamps that its parent has": (child((US, TRACKING_LABELS | OTHER_LABEL)), ChildOwnership.OURS),
+    "applied with the tracking labels that its parent has": (
+        child((US, TRACKING_LABELS | OTHER_LABEL)),
+        ChildOwnership.OURS,
+    ),
     "made by a program": (child(("helm", SEALED)), ChildOwnership.OURS),
-    "made by a program under format 1, with its reference": (
+    "made by a program under 0.1.0, with its reference": (
         child(("shardctl", TRACKING_LABELS, REF)),
         ChildOwnership.OURS,
     ),
-    "made by a program under format 1, far away": (
+    "made by a program under 0.1.0, far away": (
         child(("shardctl", TRACKING_LABELS), namespace="far"),
         ChildOwnership.UNPROVEN,
     ),
-    "made by Helm under format 1": (child(("helm", TRACKING_LABELS, REF)), ChildOwnership.UNPROVEN),
+    "made by Helm under 0.1.0": (child(("helm", TRACKING_LABELS, REF)), ChildOwnership.UNPROVEN),
     "a copy": (child(("other", TRACKING_LABELS)), ChildOwnership.UNPROVEN),
     "a copy with our reference": (child(("other", TRACKING_LABELS, REF)), ChildOwnership.UNPROVEN),
-    "a copy that format 1 restamped": (
-        child(("other", TRACKING_LABELS), (US, {MARKS.partition: "a.0"}, REF)),
+    "a copy that 0.1.0 relabeled": (
+        child(("other", TRACKING_LABELS), (US, {KEYS.partition: "a.0"}, REF)),
         ChildOwnership.UNPROVEN,
     ),
     "a seal under another name": (child(("shardctl", SEALED, REF), name="d"), ChildOwnership.UNPROVEN),
@@ -90,20 +93,23 @@ OWNERSHIPS = {
         child((US, TRACKING_LABELS), ("other", {}, CONTROLLER)),
         ChildOwnership.FOREIGN,
     ),
-    "ours, and stamped by another operator since": (
+    "ours, and labeled by another operator since": (
         child((US, TRACKING_LABELS), ("other", OTHER_LABEL)),
         ChildOwnership.FOREIGN,
     ),
-    "a sibling's": (child((US, {MARKS.parent: label_in("shop", "api")})), ChildOwnership.FOREIGN),
+    "a sibling's": (child((US, {KEYS.parent: label_in("shop", "api")})), ChildOwnership.FOREIGN),
     "a namesake's in another group": (
         child((US, TRACKING_LABELS), ("o", {}, REF | {"apiVersion": "o/v1", "uid": "o"})),
         ChildOwnership.FOREIGN,
     ),
     "a sibling's, with us as an owner": (
-        child((US, {MARKS.parent: "x"}, REF | {"controller": False})),
+        child((US, {KEYS.parent: "x"}, REF | {"controller": False})),
         ChildOwnership.FOREIGN,
     ),
-    "ours, with its stamp edited": (child((US, {}, REF), ("other", {MARKS.parent: "x"})), ChildOwnership.ADOPTABLE),
+    "ours, with its tracking label edited": (
+        child((US, {}, REF), ("other", {KEYS.parent: "x"})),
+        ChildOwnership.ADOPTABLE,
+    ),
     "an earlier operator's": (child(("sdk", {}, REF)), ChildOwnership.ADOPTABLE),
     "referring to us, and controlled by another": (
         child(("o", {}, REF | {"controller": None}, CONTROLLER)),
@@ -111,12 +117,15 @@ OWNERSHIPS = {
     ),
     "restored from another shard": (child(from_backup("old.0", label_in("y"))), ChildOwnership.ADOPTABLE),
     "restored under another name": (child(from_backup("old.0", label_in("y", "api"))), ChildOwnership.FOREIGN),
-    "restored from outside the stamp's shard": (child(from_backup("old.0", label_in("z"))), ChildOwnership.FOREIGN),
-    "within reach of the stamp's shard": (
+    "restored from outside the shard in its label": (
+        child(from_backup("old.0", label_in("z"))),
+        ChildOwnership.FOREIGN,
+    ),
+    "within the scope of the shard in its label": (
         child(from_backup("old.0", label_in("y")), namespace="x"),
         ChildOwnership.FOREIGN,
     ),
-    "of a shard that reaches everywhere": (child(from_backup("wide.0", label_in("y"))), ChildOwnership.FOREIGN),
+    "of a shard that covers every namespace": (child(from_backup("wide.0", label_in("y"))), ChildOwnership.FOREIGN),
     "of a shard that is gone": (child(from_backup("gone.0", label_in("y"))), ChildOwnership.FOREIGN),
     "cluster-scoped, of another shard": (
         child(from_backup("old.0", label_in("y")), namespace=""),
@@ -135,7 +144,7 @@ def test_whose_child_it_is(case):
 
 
 def test_a_seal_is_part_of_the_stored_format():
-    assert SEALED[MARKS.seal] == "c15d87b1a72da39a75feee89fb25f131"
+    assert SEALED[KEYS.seal] == "c15d87b1a72da39a75feee89fb25f131"
 
 
 @pytest.mark.parametrize(
@@ -145,7 +154,7 @@ def test_a_seal_is_part_of_the_stored_format():
         (child(namespace="far"), Cleanup.FINALIZER),
         (child(namespace=""), Cleanup.FINALIZER),
         (child(kind=SECRET, name="sh.helm.release.v1.web.v1"), Cleanup.FINALIZER),
-        (child((US, {MARKS.orphaned: "true"}), namespace=""), Cleanup.NONE),
+        (child((US, {KEYS.orphaned: "true"}), namespace=""), Cleanup.NONE),
         (child(annotations={"helm.sh/resource-policy": " Keep"}), Cleanup.NONE),
     ],
 )
@@ -169,7 +178,7 @@ def listed_by(manager, obj):
         (child(("ansible", {}, REF), (US, SEALED), uid="c"), Cleanup.REFERENCE),  # the task has named the parent
         (listed_by("shardctl", child((US, SEALED, REF), uid="c")), Cleanup.REFERENCE),  # we have corrected a POST's
         (
-            child((US, TRACKING_LABELS, REF), uid="c", annotations={MARKS.applied: "x"}),
+            child((US, TRACKING_LABELS, REF), uid="c", annotations={KEYS.applied: "x"}),
             Cleanup.REFERENCE,
         ),  # by ctx.apply
         (child((US, SEALED), uid="c"), Cleanup.NONE),  # applied on the server
@@ -187,8 +196,8 @@ def test_with_sdk_ownership_only_a_reference_from_the_program_deletes_a_child(ob
 
 @pytest.mark.parametrize("policy", [None, *Propagation])
 def test_a_child_gets_a_reference_only_where_that_deletes_it_no_sooner_than_was_asked(policy):
-    due = metadata_patch(child((US, TRACKING_LABELS)), parent(policy, finalizers=[MARKS.finalizer]), proven=True)
-    assert bool(due) == (policy in (None, Propagation.BACKGROUND))
+    patch = metadata_patch(child((US, TRACKING_LABELS)), parent(policy, finalizers=[KEYS.finalizer]), proven=True)
+    assert bool(patch) == (policy in (None, Propagation.BACKGROUND))
 
 
 @pytest.mark.parametrize(
@@ -204,7 +213,7 @@ def test_what_a_child_beside_a_terminating_parent_shows(references, made, proves
 
 
 @pytest.mark.parametrize(
-    ("finalizers", "note", "known", "policy"),
+    ("finalizers", "annotation", "known", "policy"),
     [
         ([], "", None, "Unknown"),
         (["orphan"], "", None, "Orphan"),
@@ -215,10 +224,10 @@ def test_what_a_child_beside_a_terminating_parent_shows(references, made, proves
         ([], "Background/an-earlier-uid", None, "Unknown"),
     ],
 )
-def test_the_policy_of_a_deletion(finalizers, note, known, policy):
-    metadata = {"finalizers": finalizers, "annotations": {MARKS.propagation: note}}
-    assert propagation_of(parent(deletionTimestamp=THEN, **metadata).obj, MARKS, known) == policy
-    assert propagation_of(parent(**metadata).obj, MARKS, known) is None
+def test_the_policy_of_a_deletion(finalizers, annotation, known, policy):
+    metadata = {"finalizers": finalizers, "annotations": {KEYS.propagation: annotation}}
+    assert propagation_of(parent(deletionTimestamp=THEN, **metadata).obj, KEYS, known) == policy
+    assert propagation_of(parent(**metadata).obj, KEYS, known) is None
 
 
 def step(op, path="", value=None):
@@ -263,4 +272,4 @@ def test_which_writes_orphan_a_child(write, given, near, far):
 
 def test_labels_lose_the_tracking_labels_of_every_operator_and_nothing_else():
     mine = {"team": "a", "demo.shardctl.io/tier": "gold"}
-    assert without_operator_labels(mine | SEALED | OTHER_LABEL | {MARKS.claim: "a.0"}) == mine
+    assert without_operator_labels(mine | SEALED | OTHER_LABEL | {KEYS.claim: "a.0"}) == mine

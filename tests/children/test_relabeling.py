@@ -1,11 +1,11 @@
-"""Restamping that keeps failing backs off, keeps its marker, and does not keep the object from being reconciled."""
+"""When relabeling children keeps failing, it backs off, the release marker stays, and the parent is reconciled."""
 
 from shardctl.testing import wait_for
 from tests.kit import CLAIM, CONFIG_MAP, rule, shard, site, team_user, wait_for_renewals
 from tests.probe import Probe, nothing
 from tests.webhook import Refused, webhook
 
-MARKER, STAMP = "sites.shardctl.io/restamp", "sites.shardctl.io/partition"
+MARKER, PARTITION = "sites.shardctl.io/restamp", "sites.shardctl.io/partition"
 
 
 def orphan(cluster, ns):
@@ -21,7 +21,7 @@ def orphan(cluster, ns):
 
 def state(cluster, web):
     child = cluster.get(*CONFIG_MAP, "web", web["metadata"]["namespace"])
-    return MARKER in cluster.fresh(web)["metadata"].get("annotations", {}), child["metadata"]["labels"][STAMP]
+    return MARKER in cluster.fresh(web)["metadata"].get("annotations", {}), child["metadata"]["labels"][PARTITION]
 
 
 def test_a_child_that_cannot_be_relabeled_is_retried_with_backoff(cluster, ns):

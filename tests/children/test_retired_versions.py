@@ -1,4 +1,4 @@
-"""A CRD drops the version that an operator's earlier release used, for a parent or for a child."""
+"""A CRD drops the API version that an earlier version of the operator used, for a parent or for a child."""
 
 import pytest
 
