@@ -78,16 +78,16 @@ def target(tmp_path):
 @pytest.fixture
 def deploy(cluster, ns, tmp_path):
     """Install the team chart with what `rbac` prints for a target. Return that, and the running pod."""
-    home, helm = cluster.namespace(), Helm("helm4", tmp_path, cluster.kubeconfig)
+    operator_ns, helm = cluster.namespace(), Helm("helm4", tmp_path, cluster.kubeconfig)
 
     def deploy(target):
         printed = yaml.safe_load(cluster.shardctl("rbac", target, "--operator=sites").stdout)
         values = team_values({"namespaces": [ns]}, target=target, ports=free_ports(), **printed)
-        helm("install", "team-a", TEAM, f"--namespace={home}", values=values)
-        return printed, Pod(cluster, "team-a", home)
+        helm("install", "team-a", TEAM, f"--namespace={operator_ns}", values=values)
+        return printed, Pod(cluster, "team-a", operator_ns)
 
     yield deploy
-    helm("uninstall", "team-a", f"--namespace={home}", "--ignore-not-found")
+    helm("uninstall", "team-a", f"--namespace={operator_ns}", "--ignore-not-found")
 
 
 def declaring(arguments):
