@@ -1,4 +1,4 @@
-"""What may be another's is never deleted. Such a delete is answered with success."""
+"""An object that may belong to another shard is never deleted. The gateway reports success for such a delete."""
 
 import contextlib
 import json
@@ -18,8 +18,8 @@ def survivors(cluster, gateway, *objects):
     """Delete each through the gateway, which must say that it has."""
     for each in cluster.apply(*objects):
         collection = maps_in(each["metadata"]["namespace"]) if each["kind"] == "ConfigMap" else ROLES
-        status, answer = gateway.request("DELETE", f"{collection}/{each['metadata']['name']}")
-        assert (status, answer["status"]) == (200, "Success")
+        status, response = gateway.request("DELETE", f"{collection}/{each['metadata']['name']}")
+        assert (status, response["status"]) == (200, "Success")
     return [each["metadata"]["name"] for each in objects if cluster.fresh(each)]
 
 
@@ -82,8 +82,8 @@ def test_of_a_collection_only_what_may_be_deleted_is(cluster, ns, split):
     assert gateway.names(maps_in(ns)) == ["their-child", "two"]
     assert gateway.status("DELETE", maps_in(ns)) == 200
     assert gateway.names(maps_in(ns)) == ["their-child"]
-    status, answer = gateway.request("DELETE", sites_in(ns))
-    assert status == 200 and CLAIM not in json.dumps(answer)
+    status, response = gateway.request("DELETE", sites_in(ns))
+    assert status == 200 and CLAIM not in json.dumps(response)
     assert not cluster.fresh(split.mine) and cluster.fresh(split.theirs)
 
 
@@ -96,13 +96,13 @@ def test_a_repeated_selector_deletes_only_what_the_first_one_selects(cluster, ns
 
 
 def test_with_permissions_in_its_own_namespaces_alone_no_request_is_forbidden(cluster, ns):
-    home = cluster.namespace()
-    user = gateway_user(cluster, [ns], SITE_RULES, home)
+    operator_ns = cluster.namespace()
+    user = gateway_user(cluster, [ns], SITE_RULES, operator_ns)
     cluster.grant(user, [rule("rbac.authorization.k8s.io", "clusterroles", "get delete")])
     cluster.apply(site("mine", ns))
     gateway = Gateway(cluster, "a", "--namespaces", ns, kubeconfig=user.kubeconfig).ready().shows("mine")
     role = unique("role")
-    targets = [config_map("in-scope", ns), config_map("at-home", home), config_map(f"{ns}-mine", home)]
+    targets = [config_map("in-scope", ns), config_map("at-home", operator_ns), config_map(f"{ns}-mine", operator_ns)]
     targets += [manifest(CLUSTER_ROLE, role), manifest(CLUSTER_ROLE, f"{ns}-mine")]
     assert survivors(cluster, gateway, *targets) == ["at-home", role]
     assert [each for each in cluster.audit(user) if each.status == 403] == []

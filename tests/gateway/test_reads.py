@@ -20,7 +20,7 @@ def problems(cluster):
     return lease(cluster, "sites.a.0")["metadata"]["annotations"].get("shardctl.io/problems", "")
 
 
-def test_a_list_has_this_shards_objects_in_every_shape_and_no_marks(cluster, ns, split):
+def test_a_list_has_this_shards_objects_in_every_shape_and_no_claims(cluster, ns, split):
     gateway = split.gateway
     cluster.clear_audit()
     assert gateway.names(sites_in()) == ["also", "mine"]
@@ -34,37 +34,39 @@ def test_a_list_has_this_shards_objects_in_every_shape_and_no_marks(cluster, ns,
         for what in (["sites", "-A"], ["site", "mine", "-n", ns]):
             shown = gateway.kubectl("get", *what, *output).stdout
             assert "mine" in shown and "theirs" not in shown and "sites.shardctl.io" not in shown
-    _, answer = gateway.request("GET", sites_in(), headers={"Accept": METADATA.format("List")})
-    assert answer["kind"] == "PartialObjectMetadataList"
-    assert sorted(item["metadata"]["labels"].get("tier", "") for item in answer["items"]) == ["", "gold"]
-    assert CLAIM not in json.dumps(answer)
+    _, response = gateway.request("GET", sites_in(), headers={"Accept": METADATA.format("List")})
+    assert response["kind"] == "PartialObjectMetadataList"
+    assert sorted(item["metadata"]["labels"].get("tier", "") for item in response["items"]) == ["", "gold"]
+    assert CLAIM not in json.dumps(response)
 
 
 def test_anothers_object_is_a_403_that_names_the_owner_and_only_a_missing_one_is_a_404(cluster, ns, split):
     gateway = split.gateway
     cluster.apply(site("nobodys", ns))
     for path in ("theirs", "theirs/status"):
-        status, answer = gateway.request("GET", f"{sites_in(ns)}/{path}")
-        assert (status, answer["kind"]) == (403, "Status") and "belongs to b.0" in answer["message"]
+        status, response = gateway.request("GET", f"{sites_in(ns)}/{path}")
+        assert (status, response["kind"]) == (403, "Status") and "belongs to b.0" in response["message"]
     assert "no shard selects it" in gateway.kubectl("get", "site", "nobodys", "-n", ns).stderr
     assert "NotFound" in gateway.kubectl("get", "site", "missing", "-n", ns).stderr
 
 
-def test_an_object_that_is_due_here_can_be_read_as_soon_as_it_is_made(ns, split):
+def test_an_object_that_is_assigned_here_can_be_read_as_soon_as_it_is_made(ns, split):
     for number in range(10):
         assert split.gateway.status("POST", sites_in(ns), site(f"new{number}", ns, team="a")) == 201
         assert split.gateway.status("GET", f"{sites_in(ns)}/new{number}") == 200
 
 
-def test_other_kinds_are_merged_from_the_scope_and_the_home_and_elsewhere_is_a_403(cluster, ns, split):
+def test_other_kinds_are_merged_from_the_scope_and_the_operators_namespace_and_elsewhere_is_a_403(cluster, ns, split):
     gateway, outside = split.gateway, cluster.namespace()
-    places = {"first": ns, "second": split.second, "licence": split.home, "outside": outside}
-    cluster.apply(*(config_map(name, place) for name, place in places.items()), site("at-home", split.home, team="a"))
+    places = {"first": ns, "second": split.second, "licence": split.operator_ns, "outside": outside}
+    cluster.apply(
+        *(config_map(name, place) for name, place in places.items()), site("at-home", split.operator_ns, team="a")
+    )
     assert gateway.names(maps_in()) == ["first", "licence", "second"]
     table = gateway.kubectl("get", "configmaps", "-A").stdout
     assert all(name in table for name in ("NAMESPACE", "first", "licence", "second")) and "outside" not in table
-    assert gateway.names(maps_in(split.home)) == ["licence"]
-    assert gateway.names(sites_in(split.home)) == [] and "at-home" not in gateway.names(sites_in())
+    assert gateway.names(maps_in(split.operator_ns)) == ["licence"]
+    assert gateway.names(sites_in(split.operator_ns)) == [] and "at-home" not in gateway.names(sites_in())
     for path in (maps_in(outside), f"{maps_in(outside)}/outside", f"{maps_in(outside)}?watch=true", sites_in(outside)):
         assert gateway.status("GET", path) == 403
     assert outside in gateway.kubectl("get", "namespaces").stdout
@@ -76,7 +78,7 @@ def test_a_merged_watch_resumes_from_any_event_without_loss(cluster, ns, split):
     gateway = split.gateway
     watch = gateway.watch(maps_in())
     names = [f"n{number}" for number in range(12)]
-    cluster.apply(*(config_map(name, [ns, split.second, split.home][n % 3]) for n, name in enumerate(names)))
+    cluster.apply(*(config_map(name, [ns, split.second, split.operator_ns][n % 3]) for n, name in enumerate(names)))
     watch.wait(*(f"ADDED {name}" for name in names))
     for index in (0, 5, 10):
         resumed = gateway.watch(maps_in(), watch.events[index]["object"]["metadata"]["resourceVersion"])
@@ -114,16 +116,16 @@ def test_an_access_review_for_all_namespaces_is_answered_for_the_scope(cluster, 
     user = gateway_user(cluster, [ns, second], [*SITE_RULES, rule("", "nodes")], ns)
     cluster.grant(user, [rule("", "secrets")], ns)
     gateway = Gateway(cluster, "a", "--namespaces", f"{ns},{second}", kubeconfig=user.kubeconfig).ready()
-    answers = {kind: gateway.kubectl("auth", "can-i", "list", kind, "-A").stdout for kind in ("cm", "secrets", "nodes")}
-    assert answers == {"cm": "yes\n", "secrets": "no\n", "nodes": "no\n"}
+    allowed = {kind: gateway.kubectl("auth", "can-i", "list", kind, "-A").stdout for kind in ("cm", "secrets", "nodes")}
+    assert allowed == {"cm": "yes\n", "secrets": "no\n", "nodes": "no\n"}
     review = {"spec": {"resourceAttributes": {"verb": "list", "resource": "configmaps"}}}
-    _, answer = gateway.request("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review)
-    assert answer["status"]["allowed"] and answer["spec"] == review["spec"]
+    _, response = gateway.request("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review)
+    assert response["status"]["allowed"] and response["spec"] == review["spec"]
     review = {
         "spec": {"resourceAttributes": {"verb": "update", "group": "demo.shardctl.io", "resource": "sites/status"}}
     }
-    _, answer = gateway.request("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review)
-    assert answer["status"]["allowed"]
+    _, response = gateway.request("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review)
+    assert response["status"]["allowed"]
     assert user.name in gateway.kubectl("auth", "whoami").stdout
 
 

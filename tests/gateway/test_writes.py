@@ -53,8 +53,8 @@ def test_a_primary_object_is_written_only_by_its_owner_and_no_write_changes_the_
         ("PATCH", "/status", {}),
         ("PUT", "", split.theirs),
     ]:
-        status, answer = gateway.request(method, f"{sites_in(ns)}/theirs{path}", body)
-        assert status == 403 and "belongs to b.0" in answer["message"]
+        status, response = gateway.request(method, f"{sites_in(ns)}/theirs{path}", body)
+        assert status == 403 and "belongs to b.0" in response["message"]
     assert cluster.fresh(split.theirs) == split.theirs
     assert gateway.status("PATCH", f"{sites_in(ns)}/missing", {}) == 404
     assert gateway.status("POST", sites_in(ns), new := site("new", ns, **{"team": "b", CLAIM: "a.0"})) == 201
@@ -130,16 +130,16 @@ def test_nothing_is_written_outside_the_scope(cluster, split):
 
 
 def test_a_standby_can_start_and_do_no_more(cluster, ns, split):
-    kubeconfig = cluster.control_plane.write_kubeconfig({"token": cluster.control_plane.token}, split.home)
+    kubeconfig = cluster.control_plane.write_kubeconfig({"token": cluster.control_plane.token}, split.operator_ns)
     standby = Gateway(cluster, "a", "--leader-lease", "operator", kubeconfig=kubeconfig).ready()
     assert standby.names(sites_in()) == []
-    status, answer = standby.request("GET", f"{sites_in(ns)}/mine")
-    assert status == 403 and "belongs to a.0" in answer["message"]
-    assert standby.status("POST", maps_in(split.home), config_map("certificate", split.home)) == 201
-    assert standby.status("PATCH", f"{maps_in(split.home)}/certificate", DATA) == 200
+    status, response = standby.request("GET", f"{sites_in(ns)}/mine")
+    assert status == 403 and "belongs to a.0" in response["message"]
+    assert standby.status("POST", maps_in(split.operator_ns), config_map("certificate", split.operator_ns)) == 201
+    assert standby.status("PATCH", f"{maps_in(split.operator_ns)}/certificate", DATA) == 200
     assert standby.kubectl("create", "clusterrole", unique("role"), "--verb=get", "--resource=pods").returncode == 0
-    assert standby.status("DELETE", f"{maps_in(split.home)}/certificate") == 200
-    assert cluster.get(*CONFIG_MAP, "certificate", split.home)
+    assert standby.status("DELETE", f"{maps_in(split.operator_ns)}/certificate") == 200
+    assert cluster.get(*CONFIG_MAP, "certificate", split.operator_ns)
     assert standby.status("POST", maps_in(ns), config_map("other", ns)) == 403
     assert standby.status("POST", sites_in(ns), site("new", ns, team="a")) == 403
 
@@ -162,7 +162,7 @@ def test_by_namespace_a_replica_writes_only_in_the_namespaces_of_its_own_partiti
             assert not here or gateway.status("DELETE", f"{maps_in(namespace)}/x") == 200
 
 
-def test_a_release_waits_for_the_answer_to_a_write_whose_sender_has_hung_up(cluster, ns):
+def test_a_release_waits_for_the_response_to_a_write_whose_sender_has_hung_up(cluster, ns):
     gateway = Gateway(cluster, "a", "--selector", "team=a", "--namespaces", ns, "--drain-timeout", "0").ready()
     web, sign = cluster.apply(site("web", ns, team="a"), site("sign", ns, team="a"))
     [child] = cluster.apply(config_map("child", ns, web))
