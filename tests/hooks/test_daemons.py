@@ -114,5 +114,5 @@ def test_a_drain_and_a_lost_lease_end_daemons_before_the_next_holder_starts(clus
     relay.cut()
     probe.wait("daemon", "start", times=3)
     assert holder(cluster, "sites.a.0") != second
-    spell = ["reconcile start", "reconcile end", "daemon start", "daemon cancelled", "handover start", "handover end"]
-    assert probe.story("web") == [f"a {line}" for line in spell * 2 + spell[:3]]
+    term = ["reconcile start", "reconcile end", "daemon start", "daemon cancelled", "handover start", "handover end"]
+    assert probe.story("web") == [f"a {line}" for line in term * 2 + term[:3]]

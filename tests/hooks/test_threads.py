@@ -114,10 +114,10 @@ def blocked(cluster, ns, tmp_path, work):
     process = cluster.start("run", file, *flags, kubeconfig=kubeconfig)
     wait_for(beats.exists)
 
-    async def look(obj, ctx):
+    async def observe(obj, ctx):
         seen.append(beats.read_text())
 
-    cluster.serve(Probe(look).operator, "a")
+    cluster.serve(Probe(observe).operator, "a")
     return process, relay, lambda: wait_for(lambda: seen)[0] == beats.read_text()
 
 

@@ -38,10 +38,10 @@ def test_timers_and_reconcile_never_overlap_and_none_starves(cluster, ns):
 
 
 def test_each_timer_fails_alone_and_is_reported(cluster, ns):
-    mended = []
+    fixed = []
 
     async def flaky(obj, ctx):
-        if not mended:
+        if not fixed:
             raise OSError("no route")
 
     async def hopeless(obj, ctx):
@@ -61,7 +61,7 @@ def test_each_timer_fails_alone_and_is_reported(cluster, ns):
     probe.wait("hasty", times=30)
     assert 3 <= len(probe.seen("flaky", "failed")) < 20  # it backs off
     assert len(probe.seen("hopeless", "failed")) == len(probe.seen()) == 1
-    mended.append(True)
+    fixed.append(True)
     probe.wait("flaky")
     cluster.patch(web, {"spec": {"title": "again"}})
     probe.wait("hopeless", "failed", times=2)
