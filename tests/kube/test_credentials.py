@@ -51,19 +51,19 @@ class Plugin:
     """An exec plugin that prints the status that it was last given, and counts its runs."""
 
     def __init__(self, plane, folder):
-        self._answer, self._runs, script = folder / "answer", folder / "runs", folder / "plugin"
+        self._response, self._runs, script = folder / "answer", folder / "runs", folder / "plugin"
         script.write_text('#!/bin/sh\necho "$KUBERNETES_EXEC_INFO" >> "$1"\ncat "$ANSWER"\n')
         script.chmod(0o700)
         command = {"apiVersion": EXEC, "command": "./plugin", "args": [str(self._runs)]}
-        user = {"exec": command | {"env": [{"name": "ANSWER", "value": str(self._answer)}]}}
+        user = {"exec": command | {"env": [{"name": "ANSWER", "value": str(self._response)}]}}
         self.kubeconfig = folder / "config"
         self.kubeconfig.write_text(plane.write_kubeconfig(user).read_text())
 
-    def answer(self, **status):
-        self._answer.write_text(json.dumps({"apiVersion": EXEC, "kind": "ExecCredential", "status": status}))
+    def respond(self, **status):
+        self._response.write_text(json.dumps({"apiVersion": EXEC, "kind": "ExecCredential", "status": status}))
 
     def fail(self):
-        self._answer.unlink(missing_ok=True)
+        self._response.unlink(missing_ok=True)
 
     @property
     def runs(self):
@@ -140,17 +140,17 @@ async def test_a_running_process_stays_with_its_context(cluster, always_reread):
 
 async def test_an_exec_plugin_runs_again_only_when_its_token_expires(cluster, plugin):
     user = cluster.user()
-    plugin.answer(token=cluster.control_plane.token, expirationTimestamp="2001-01-01T00:00:00Z")
+    plugin.respond(token=cluster.control_plane.token, expirationTimestamp="2001-01-01T00:00:00Z")
     async with connect(Source(str(plugin.kubeconfig))) as client:
-        plugin.answer(token=user.token, expirationTimestamp="2999-01-01T00:00:00Z")
+        plugin.respond(token=user.token, expirationTimestamp="2999-01-01T00:00:00Z")
         assert [await whoami(client), await whoami(client)] == [user.name] * 2
     assert plugin.runs == 2
 
 
 async def test_many_401s_at_once_run_the_plugin_once(control_plane, plugin):
-    plugin.answer(token="revoked")
+    plugin.respond(token="revoked")
     async with connect(Source(str(plugin.kubeconfig))) as client:
-        plugin.answer(token=control_plane.token)
+        plugin.respond(token=control_plane.token)
         assert await asyncio.gather(*(whoami(client) for _ in range(5))) == ["admin"] * 5
     assert plugin.runs == 2
 
@@ -168,7 +168,7 @@ async def test_a_plugin_is_told_of_the_cluster_if_it_asks(control_plane, plugin,
         extension = {"name": "client.authentication.k8s.io/exec", "extension": {"audience": "ours"}}
         config["clusters"][0]["cluster"]["extensions"] = [extension]
 
-    plugin.answer(token=control_plane.token)
+    plugin.respond(token=control_plane.token)
     assert await identity(edit(plugin.kubeconfig, ask)) == ("admin", "default")
     assert plugin.told["interactive"] is False and ("cluster" in plugin.told) == wanted
     if wanted:
@@ -199,18 +199,18 @@ async def test_an_oidc_provider_refreshes_its_token_and_keeps_it_in_the_file(clu
 
 
 async def test_a_plugin_that_gives_no_credentials_is_an_error(plugin):
-    plugin.answer()
+    plugin.respond()
     with pytest.raises(ShardctlError, match="neither a token nor a certificate"):
         await identity(plugin.kubeconfig)
 
 
 async def test_a_plugin_that_fails_later_fails_requests_until_it_recovers(control_plane, plugin):
-    plugin.answer(token="revoked")
+    plugin.respond(token="revoked")
     async with connect(Source(str(plugin.kubeconfig))) as client:
         plugin.fail()
         with pytest.raises(ApiError, match="ended with status 1"):
             await whoami(client)
-        plugin.answer(token=control_plane.token)
+        plugin.respond(token=control_plane.token)
         assert await whoami(client) == "admin"
 
 
@@ -233,7 +233,7 @@ async def test_client_certificates_from_files_data_and_a_plugin(tmp_path, always
         data = {"client-certificate-data": encoded(cert.read_bytes()), "client-key-data": encoded(key.read_bytes())}
         assert await identity(plane.write_kubeconfig(data)) == ("grace", "default")
         plugin = Plugin(plane, tmp_path)
-        plugin.answer(clientCertificateData=cert.read_text(), clientKeyData=key.read_text())
+        plugin.respond(clientCertificateData=cert.read_text(), clientKeyData=key.read_text())
         assert await identity(plugin.kubeconfig) == ("grace", "default")
 
 
@@ -251,7 +251,7 @@ async def test_of_several_credentials_it_takes_the_one_that_kubectl_takes(cluste
     users = {key: cluster.user() for key in ("tokenFile", "token", "exec")}
     (tmp_path / "token").write_text(users["tokenFile"].token)
     (tmp_path / "empty").touch()
-    plugin.answer(token=users["exec"].token)
+    plugin.respond(token=users["exec"].token)
 
     def offer(config):
         [entry] = config["users"]
@@ -273,7 +273,7 @@ async def test_the_authority_may_be_an_intermediate(tmp_path):
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     intermediate.issue_cert("127.0.0.1").configure_cert(tls)
 
-    async def answer(request):
+    async def respond(request):
         return web.json_response({"status": {"userInfo": {"username": "ada"}}})
 
     def trusting(authority):
@@ -283,7 +283,7 @@ async def test_the_authority_may_be_an_intermediate(tmp_path):
         (tmp_path / "config").write_text(GOOD.replace('"https://cluster.invalid"', cluster))
         return tmp_path / "config"
 
-    server = RawTestServer(answer, host="127.0.0.1")
+    server = RawTestServer(respond, host="127.0.0.1")
     await server.start_server(ssl=tls)
     async with server:
         assert await identity(trusting(intermediate)) == ("ada", "default")
@@ -344,9 +344,9 @@ async def test_a_proxy_in_the_kubeconfig_is_used_and_named_when_it_fails(cluster
                 writer.write(data)
 
     async def tunnel(reader, writer):
-        answers, upstream = await asyncio.open_connection("127.0.0.1", port)
+        upstream_reader, upstream = await asyncio.open_connection("127.0.0.1", port)
         asked.append(await handshake(reader, writer))
-        await asyncio.gather(pump(reader, upstream), pump(answers, writer))
+        await asyncio.gather(pump(reader, upstream), pump(upstream_reader, writer))
 
     def through(**settings):
         return edit(user.kubeconfig, lambda config: config["clusters"][0]["cluster"].update(settings))

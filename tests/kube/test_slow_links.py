@@ -34,9 +34,9 @@ async def slow_client(cluster, *, pause=0.0, silent_after=math.inf, cut_after=ma
                     await asyncio.sleep(pause)
 
     async def link(reader, writer):
-        answers, upstream = await asyncio.open_connection("127.0.0.1", plane.port)
+        upstream_reader, upstream = await asyncio.open_connection("127.0.0.1", plane.port)
         with contextlib.suppress(asyncio.CancelledError):
-            await asyncio.gather(requests(reader, upstream), responses(answers, writer))
+            await asyncio.gather(requests(reader, upstream), responses(upstream_reader, writer))
 
     async with await asyncio.start_server(link, "127.0.0.1", 0) as server:
         kubeconfig = plane.write_kubeconfig({"token": plane.token}, port=server.sockets[0].getsockname()[1])

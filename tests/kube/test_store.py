@@ -39,15 +39,15 @@ class Watched(Store):
         obj = self.get(KEY)
         return obj and obj.meta.resource_version
 
-    async def send(self, answer, *, meanwhile=lambda: None, quiet=True, selected=True):
-        return await self.write(KEY, answering(answer, meanwhile), lambda _: selected, quiet=quiet)
+    async def send(self, response, *, meanwhile=lambda: None, quiet=True, selected=True):
+        return await self.write(KEY, responding(response, meanwhile), lambda _: selected, quiet=quiet)
 
 
-async def answering(answer, meanwhile=lambda: None):
+async def responding(response, meanwhile=lambda: None):
     meanwhile()
-    if isinstance(answer, Exception):
-        raise answer
-    return answer
+    if isinstance(response, Exception):
+        raise response
+    return response
 
 
 @pytest.fixture
@@ -152,7 +152,7 @@ async def test_a_relist_ends_the_wait_for_an_echo(store):
 
 
 async def test_our_deletion_hides_the_object_and_is_quiet(store):
-    await store.delete(at("1"), answering(None))
+    await store.delete(at("1"), responding(None))
     assert store.version is None
     store.observe(at("2"), deleted=True)
     store.see(at("3", uid="reborn"))
@@ -160,7 +160,7 @@ async def test_our_deletion_hides_the_object_and_is_quiet(store):
 
 
 async def test_an_object_that_a_finalizer_keeps_stays_and_its_end_is_reported(store):
-    await store.delete(at("1"), answering(at("2")))
+    await store.delete(at("1"), responding(at("2")))
     assert store.version == "2"
     store.see(at("2"))
     store.observe(at("3"), deleted=True)
@@ -169,12 +169,12 @@ async def test_an_object_that_a_finalizer_keeps_stays_and_its_end_is_reported(st
 
 async def test_a_failed_deletion_hides_nothing(store):
     with pytest.raises(ApiError):
-        await store.delete(at("1"), answering(ApiError(403, "Forbidden", "")))
+        await store.delete(at("1"), responding(ApiError(403, "Forbidden", "")))
     assert store.version == "1"
 
 
 async def test_an_object_that_we_delete_and_make_again_shows_throughout_the_echoes(store):
-    await store.delete(at("1"), answering(None))
+    await store.delete(at("1"), responding(None))
     await store.send(at("3", uid="reborn"))
     store.observe(at("2"), deleted=True)
     assert store.version == "3"
@@ -199,7 +199,7 @@ async def test_a_written_version_that_comes_as_the_deletion_leaves_nothing_behin
 
 
 async def test_the_deletion_of_a_predecessor_keeps_what_was_written_in_its_place(store):
-    await store.delete(at("1"), answering(None))
+    await store.delete(at("1"), responding(None))
     await store.send(at("4", uid="second"))
     store.see(at("2"))
     store.observe(at("3"), deleted=True)
@@ -209,5 +209,5 @@ async def test_the_deletion_of_a_predecessor_keeps_what_was_written_in_its_place
 
 
 async def test_deleting_what_the_watch_does_not_select_stores_nothing(store):
-    await store.delete(at("5", "other"), answering(at("6", "other")))
+    await store.delete(at("5", "other"), responding(at("6", "other")))
     assert store.get(("shop", "other")) is None
