@@ -100,7 +100,7 @@ def test_one_more_partition_takes_its_share_and_nothing_else_moves():
 
 def test_a_sample_spreads_over_all_partitions():
     shards = [shard(percent=10, partitions=4)]
-    assert {due.number for obj in MANY if (due := assign(obj, shards))} == {0, 1, 2, 3}
+    assert {assigned.number for obj in MANY if (assigned := assign(obj, shards))} == {0, 1, 2, 3}
 
 
 @pytest.mark.parametrize(
@@ -122,25 +122,25 @@ def test_the_hashes_never_change(obj, of_7, of_256, least_percent):
 
 def test_hashing_by_namespace_keeps_a_namespace_together_with_its_objects():
     manifest = kit.shard("a", kinds=(kit.SITE, ("v1", "Namespace")), partitions=4, percent=50, hashBy="Namespace")
-    together, dues = Shard.from_manifest(manifest), Counter()
+    together, counts = Shard.from_manifest(manifest), Counter()
     for namespace in (f"ns-{n}" for n in range(400)):
         objects = [
             site("web", namespace),
             site("db", namespace),
             StoredObject.of(NAMESPACE, {"metadata": {"name": namespace}}),
         ]
-        (due,) = {assign(obj, [together]) for obj in objects}
-        assert due == partition_of_namespace(together, namespace)
-        dues[due and due.number] += 1
-    assert 160 < dues.pop(None) < 240 and len(dues) == 4 and all(30 < size < 70 for size in dues.values())
+        (assigned,) = {assign(obj, [together]) for obj in objects}
+        assert assigned == partition_of_namespace(together, namespace)
+        counts[assigned and assigned.number] += 1
+    assert 160 < counts.pop(None) < 240 and len(counts) == 4 and all(30 < size < 70 for size in counts.values())
 
 
 def test_the_hashes_of_a_namespace_never_change():
     namespace, of_7, of_256, least_percent = "west", 5, 115, 79
 
-    def due(name="a", **spec):
+    def assigned(name="a", **spec):
         return partition_of_namespace(shard(name, hashBy="Namespace", **spec), namespace)
 
-    assert [due(partitions=count).number for count in (7, 256)] == [of_7, of_256]
-    assert due("canary", percent=least_percent) and not due("canary", percent=least_percent - 1)
-    assert due(namespaces=["other"]) is None
+    assert [assigned(partitions=count).number for count in (7, 256)] == [of_7, of_256]
+    assert assigned("canary", percent=least_percent) and not assigned("canary", percent=least_percent - 1)
+    assert assigned(namespaces=["other"]) is None

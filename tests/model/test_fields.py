@@ -86,14 +86,14 @@ async def test_we_accept_and_match_what_the_api_server_does(cluster, ns, widgets
     async with connect(Source(str(cluster.kubeconfig))) as client:
         for _ in range(400):
             text = rng.choice([",", ",,"]).join(term() for _ in range(rng.randint(1, 2)))
-            answer = await theirs(text)
-            if answer is None:
+            expected = await theirs(text)
+            if expected is None:
                 refused += 1
                 with pytest.raises(BadInput):
                     FieldSelector.parse(text)
                 continue
-            matched += 0 < len(answer) < len(objects)
+            matched += 0 < len(expected) < len(objects)
             selector = FieldSelector.parse(text)
-            assert {obj.meta.name for obj in objects if selector.unmet(obj) is None} == answer, text
-            assert {obj.meta.name for obj in await client.find(Query(kind, fields=selector))} == answer, text
+            assert {obj.meta.name for obj in objects if selector.unmet(obj) is None} == expected, text
+            assert {obj.meta.name for obj in await client.find(Query(kind, fields=selector))} == expected, text
     assert refused > 30 and matched > 30

@@ -134,9 +134,9 @@ async def test_we_accept_and_match_what_the_api_server_does(cluster, ns):
 
     texts = sorted({random_selector(rng) for _ in range(1200)})
     async with connect(Source(str(cluster.kubeconfig))) as client:
-        answers = {text: await theirs(text) for text in texts}
-        assert [text for text in texts if ours(text) != answers[text]] == []
+        expected = {text: await theirs(text) for text in texts}
+        assert [text for text in texts if ours(text) != expected[text]] == []
         # We send the selector as we format it, not as it was given.
-        for text in [text for text in texts if answers[text]][::3]:
-            assert await theirs(str(Selector.parse(text))) == answers[text], text
-    assert list(answers.values()).count(None) > 200 and sum(map(bool, answers.values())) > 200
+        for text in [text for text in texts if expected[text]][::3]:
+            assert await theirs(str(Selector.parse(text))) == expected[text], text
+    assert list(expected.values()).count(None) > 200 and sum(map(bool, expected.values())) > 200

@@ -6,7 +6,7 @@ from shardctl.model.names import keys_of
 from shardctl.model.objects import Kind, StoredObject
 from shardctl.model.stripped_claims import children_in_marker, has_release_marker, is_edited
 
-MARKS = keys_of("sites")
+KEYS = keys_of("sites")
 
 
 def at(second):
@@ -44,5 +44,5 @@ def test_whether_an_object_has_been_edited_since_its_creation(obj, appeared, edi
     [(None, False, None), ("unknown", True, "unknown"), ("[]", True, "[]"), ("claimed:[]", False, "[]")],
 )
 def test_a_marker_shows_a_release_only_until_the_next_claim(marker, is_released, children):
-    obj = site(annotations={MARKS.release_marker: marker} if marker else {})
-    assert (has_release_marker(obj, MARKS), children_in_marker(obj, MARKS)) == (is_released, children)
+    obj = site(annotations={KEYS.release_marker: marker} if marker else {})
+    assert (has_release_marker(obj, KEYS), children_in_marker(obj, KEYS)) == (is_released, children)

@@ -9,7 +9,7 @@ from shardctl.model.watch_scope import WatchScope
 
 SITE, ZONE = GroupKind("demo.shardctl.io", "Site"), GroupKind("demo.shardctl.io", "Zone")
 A, AB = SomeNamespaces.of("a"), SomeNamespaces.of("a", "b")
-REACHES = [
+WATCH_SCOPES = [
     WatchScope(frozenset(kinds), namespaces)
     for kinds in ([], [SITE], [ZONE], [SITE, ZONE])
     for namespaces in (NOWHERE, A, SomeNamespaces.of("b"), AB, EVERYWHERE)
@@ -17,8 +17,8 @@ REACHES = [
 PLACES = list(itertools.product([SITE, ZONE], ["", "a", "b", "c"]))
 
 
-def covered(reach):
-    return {place for place in PLACES if reach.covers(*place)}
+def covered(watch_scope):
+    return {place for place in PLACES if watch_scope.covers(*place)}
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,7 @@ def test_a_scope_covers_its_kinds_in_its_namespaces(places, kind, namespace, exp
 
 
 def test_a_union_loses_no_place_and_an_intersection_is_exact():
-    for one, other in itertools.product(REACHES, repeat=2):
+    for one, other in itertools.product(WATCH_SCOPES, repeat=2):
         assert covered(one | other) >= covered(one) | covered(other)
         assert covered(one & other) == covered(one) & covered(other)
         assert (one | other).includes(one) and one.includes(one & other)
@@ -46,13 +46,13 @@ def test_a_union_loses_no_place_and_an_intersection_is_exact():
 
 
 def test_a_place_that_is_left_out_is_not_covered_and_nothing_is_gained():
-    for reach, (kind, namespace) in itertools.product(REACHES, PLACES):
-        assert covered(reach.without(kind, namespace)) <= covered(reach) - {(kind, namespace)}
+    for watch_scope, (kind, namespace) in itertools.product(WATCH_SCOPES, PLACES):
+        assert covered(watch_scope.without(kind, namespace)) <= covered(watch_scope) - {(kind, namespace)}
     assert WatchScope.of([(SITE, AB)]).without(SITE, "b") == WatchScope.of([(SITE, A)])
 
 
 def test_an_annotation_is_read_back_as_it_was():
-    assert [WatchScope.parse(reach.annotation) for reach in REACHES] == REACHES
+    assert [WatchScope.parse(watch_scope.annotation) for watch_scope in WATCH_SCOPES] == WATCH_SCOPES
 
 
 def test_too_many_namespaces_are_recorded_as_all_of_them():
@@ -65,8 +65,10 @@ def test_an_annotation_that_cannot_be_read_stands_for_everywhere(text):
     assert WatchScope.parse(text) is None
 
 
-@pytest.mark.parametrize(("noted_in", "counts"), [("7", True), ("6", False), (None, False)])
-def test_an_annotation_counts_only_in_the_term_that_wrote_it(noted_in, counts):
-    reach = WatchScope.of([(SITE, A)])
-    notes = {WATCH_SCOPE: reach.annotation} | ({ANNOTATED_IN_TERM: noted_in} if noted_in else {})
-    assert Lease("sites.a.0", "uid", "1", "me", 15, 7, None, notes).watch_scope == (reach if counts else None)
+@pytest.mark.parametrize(("annotated_in", "counts"), [("7", True), ("6", False), (None, False)])
+def test_an_annotation_counts_only_in_the_term_that_wrote_it(annotated_in, counts):
+    watch_scope = WatchScope.of([(SITE, A)])
+    annotations = {WATCH_SCOPE: watch_scope.annotation} | ({ANNOTATED_IN_TERM: annotated_in} if annotated_in else {})
+    assert Lease("sites.a.0", "uid", "1", "me", 15, 7, None, annotations).watch_scope == (
+        watch_scope if counts else None
+    )
