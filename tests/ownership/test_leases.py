@@ -27,12 +27,12 @@ async def test_a_late_response_to_our_request_does_not_hide_that_the_lease_was_p
         send = client.patch
 
         async def overtaken(*arguments):
-            answer = await send(*arguments)
+            response = await send(*arguments)
             with leases.notifying(asyncio.Event()) as changed:
                 cluster.patch(held, {"spec": {"holderIdentity": "me"}})
                 while leases.observed_leases[NAME].lease.holder != "me":
                     await wait(changed, None)
-            return answer
+            return response
 
         monkeypatch.setattr(client, "patch", overtaken)
         await leases.ask(leases.observed_leases[NAME].lease)
