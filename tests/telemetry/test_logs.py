@@ -77,10 +77,10 @@ for error in (ValueError("\ud83d"), Mute()):
 """
 
 
-@pytest.mark.parametrize(("format", "mark"), [("text", " tries=2"), ("json", '"tries":2')])
-def test_no_value_makes_a_logger_raise_or_lose_its_line(format, mark):
+@pytest.mark.parametrize(("format", "substring"), [("text", " tries=2"), ("json", '"tries":2')])
+def test_no_value_makes_a_logger_raise_or_lose_its_line(format, substring):
     lines = logged(AWKWARD, format=format)
-    assert sum(mark in line for line in lines) == 13
+    assert sum(substring in line for line in lines) == 13
     assert any("ValueError: \\" in line and "ud83d" in line for line in lines)
     assert format == "text" or all(map(json.loads, lines))
 
