@@ -22,11 +22,11 @@ def test_what_a_run_creates_stays_near_and_far_when_its_object_is_deleted(tmp_pa
         [web] = cluster.apply(app(near))
         becomes(cluster, web, "Successful")
 
-        witness = manifest(CONFIG_MAP, "witness", near)
+        sentinel = manifest(CONFIG_MAP, "witness", near)
         owner = {"apiVersion": APP[0], "kind": APP[1], "name": "web", "uid": web["metadata"]["uid"]}
-        witness["metadata"]["ownerReferences"] = [owner]
-        cluster.apply(witness)
+        sentinel["metadata"]["ownerReferences"] = [owner]
+        cluster.apply(sentinel)
         cluster.delete(web)
-        wait_for(lambda: not cluster.fresh(web) and not cluster.fresh(witness))
+        wait_for(lambda: not cluster.fresh(web) and not cluster.fresh(sentinel))
         for each in made:
             assert not cluster.fresh(each)["metadata"].keys() & {"ownerReferences", "labels"}

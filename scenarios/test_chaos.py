@@ -133,8 +133,8 @@ def test_the_checker_tells_a_good_journal_from_a_bad_one(entries, violation):
 
 
 WEB = site("web", "default", {"edit": "2"}, team="a", **{CLAIM: "a.0"}) | {"status": {"partition": "a.0", "edit": "2"}}
-STAMPS = {"sites.shardctl.io/partition": "a.0", "sites.shardctl.io/parent": "digest"}
-CHILD = manifest(CONFIG_MAP, "web", "default", STAMPS, data={"edit": "2"})
+TRACKING_LABELS = {"sites.shardctl.io/partition": "a.0", "sites.shardctl.io/parent": "digest"}
+CHILD = manifest(CONFIG_MAP, "web", "default", TRACKING_LABELS, data={"edit": "2"})
 UNOWNED = merged(WEB, {"metadata": {"labels": {"team": "nobody", CLAIM: None}}})
 
 

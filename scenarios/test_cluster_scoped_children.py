@@ -1,4 +1,4 @@
-"""Creating a ClusterRole answers AlreadyExists. It is either ours, behind a slow cache, or somebody else's."""
+"""Creating a ClusterRole fails with AlreadyExists. It is either ours and not yet cached, or somebody else's."""
 
 from shardctl.testing import wait_for
 from tests.kit import CLUSTER_ROLE, manifest, rule, site, unique
@@ -17,7 +17,7 @@ def test_a_child_that_is_ours_but_not_in_the_cache_is_carried_on_with(cluster, n
     [web] = cluster.apply(site("web", ns, {"role": name}))
     probe.wait()
     first.stop()
-    # Under another partition's stamp it is as invisible to the watch as one that has only just been made.
+    # With another partition's tracking labels, the ClusterRole is as invisible to the watch as a brand-new one.
     role = cluster.label(cluster.get(*CLUSTER_ROLE, name), **{"sites.shardctl.io/partition": "elsewhere.0"})
     cluster.serve(probe.operator, "a")
     probe.wait(times=2)
@@ -25,7 +25,7 @@ def test_a_child_that_is_ours_but_not_in_the_cache_is_carried_on_with(cluster, n
     metadata = cluster.fresh(role)["metadata"]
     assert (metadata["uid"], metadata["labels"]["sites.shardctl.io/partition"]) == (role["metadata"]["uid"], "a.0")
 
-    cluster.delete(web)  # garbage collection cannot reach it, so the finalizer does
+    cluster.delete(web)  # garbage collection cannot delete the child, so the finalizer does
     wait_for(lambda: not cluster.fresh(web))
     assert not cluster.fresh(role)
 

@@ -18,7 +18,7 @@ def cluster(collecting):
 
 
 @pytest.mark.parametrize("maker", ["hook", "program"])
-def test_copies_are_untouched_by_prune_restamp_and_finalize_and_wake_nobody(cluster, ns, maker):
+def test_copies_are_untouched_by_prune_relabel_and_finalize_and_trigger_nothing(cluster, ns, maker):
     far, maps = cluster.namespace(), f"/api/v1/namespaces/{ns}/configmaps"
     page, copies = manifest(CONFIG_MAP, "page", ns), []
 
@@ -41,8 +41,8 @@ def test_copies_are_untouched_by_prune_restamp_and_finalize_and_wake_nobody(clus
         cluster.serve(probe.operator, team, selector=f"team={team}")
     probe.wait()
     child = cluster.fresh(page)
-    stamped_twice = copy_of(child, "stamped-twice", far)
-    stamped_twice["metadata"]["labels"] = child["metadata"]["labels"] | {"mail.shardctl.io/parent": "theirs"}
+    tracked_twice = copy_of(child, "stamped-twice", far)
+    tracked_twice["metadata"]["labels"] = child["metadata"]["labels"] | {"mail.shardctl.io/parent": "theirs"}
     with_our_owner = copy_of(child, "with-our-owner", references=child["metadata"]["ownerReferences"])
     copies += cluster.apply(
         copy_of(child, "plain"),
@@ -50,7 +50,7 @@ def test_copies_are_untouched_by_prune_restamp_and_finalize_and_wake_nobody(clus
         copy_of(child, "page", kind=ENDPOINTS),
         copy_of(child, "controlled", references=[reference_to(other, controller=True)]),
         copy_of(child, "shared", references=[reference_to(other)]),
-        stamped_twice,
+        tracked_twice,
         with_our_owner,
     )
     copies[0] = cluster.patch(copies[0], {"data": {"a": "edited"}})
@@ -72,15 +72,15 @@ def test_copies_are_untouched_by_prune_restamp_and_finalize_and_wake_nobody(clus
 
 
 @pytest.mark.parametrize("marker", ["names it", "unknown"])
-def test_a_copy_is_not_restamped_whatever_the_marker_says(cluster, ns, marker):
+def test_a_copy_is_not_relabeled_whatever_the_marker_says(cluster, ns, marker):
     probe = Probe()
     [web] = cluster.apply(site("web", ns, team="a"))
     first = cluster.serve(probe.operator, "a", selector="team=a")
     probe.wait()
     first.stop()
     [copy] = cluster.apply(copy_of(cluster.get(*CONFIG_MAP, "web", ns), "copy"))
-    note = {"sites.shardctl.io/restamp": f'[["ConfigMap", "{ns}", "copy"]]' if marker == "names it" else marker}
-    cluster.patch(web, {"metadata": {"labels": {CLAIM: None, "team": "b"}, "annotations": note}})
+    annotations = {"sites.shardctl.io/restamp": f'[["ConfigMap", "{ns}", "copy"]]' if marker == "names it" else marker}
+    cluster.patch(web, {"metadata": {"labels": {CLAIM: None, "team": "b"}, "annotations": annotations}})
     cluster.serve(probe.operator, "b", selector="team=b")
     probe.wait(shard="b")
     assert cluster.fresh(copy) == copy

@@ -1,4 +1,4 @@
-"""A selector is narrowed to apple and the operator restarted. Banana's CronJob must not wake it any more."""
+"""A selector is narrowed to apple and the operator restarted. Banana's CronJob must trigger no more reconciles."""
 
 from shardctl.testing import wait_for
 from tests.kit import site
@@ -19,7 +19,7 @@ async def reconcile(site, ctx):
 """
 
 
-def test_banana_is_let_go_and_never_reconciled_again(cluster, ns, tmp_path):
+def test_banana_is_released_and_never_reconciled_again(cluster, ns, tmp_path):
     target = tmp_path / "sites.py"
     target.write_text(OPERATOR)
     apple, banana = cluster.apply(site("apple", ns, fruit="apple"), site("banana", ns, fruit="banana"))

@@ -1,4 +1,4 @@
-"""An Ansible operator's selector is narrowed. The CronJob of the object that it lets go wakes it no more."""
+"""An Ansible operator's selector is narrowed. The CronJob of a released object triggers no more reconciles."""
 
 import json
 from pathlib import Path
@@ -16,7 +16,7 @@ def logged(process, event, **wanted):
     return [line for line in lines if (wanted | {"event": event}).items() <= line.items()]
 
 
-def test_an_object_that_is_let_go_is_not_woken_by_its_dependents(cluster, ns):
+def test_the_dependents_of_a_released_object_trigger_no_reconcile(cluster, ns):
     def start(watches):
         return cluster.start("run", HERE / watches, "--operator=fruits", "--shard=orchard", "-ojson")
 
@@ -37,7 +37,7 @@ def test_an_object_that_is_let_go_is_not_woken_by_its_dependents(cluster, ns):
     assert watches["candidates"] == ("Fruit", "fruit=apple,!fruits.shardctl.io/owner")
     assert watches["children"] == ("CronJob", "fruits.shardctl.io/partition=orchard.0")
 
-    # One watch carries both changes, in this order. Once the second is mended, the first has been seen.
+    # One watch carries both changes, in this order. Once the second is corrected, the first has been seen.
     jobs = {name: cluster.get(*CRON_JOB, name, ns) for name in ("banana", "apple")}
     for job in jobs.values():
         cluster.patch(job, {"spec": {"schedule": "@hourly"}})
@@ -46,5 +46,5 @@ def test_an_object_that_is_let_go_is_not_woken_by_its_dependents(cluster, ns):
         "apple": "@daily",
         "banana": "@hourly",
     }
-    [let_go] = logged(narrow, "reconcile", object=f"Fruit {ns}/banana")
-    assert (let_go["outcome"], let_go["labels"], let_go["due"]) == ("skipped", "fruit=banana", "<none>")
+    [skipped] = logged(narrow, "reconcile", object=f"Fruit {ns}/banana")
+    assert (skipped["outcome"], skipped["labels"], skipped["due"]) == ("skipped", "fruit=banana", "<none>")

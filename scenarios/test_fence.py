@@ -1,4 +1,4 @@
-"""A write that is held up on the network can land after its sender has lost the Lease. The fence refuses it."""
+"""A write that the network delays can arrive after its sender has lost the Lease. The fence refuses it."""
 
 import sys
 
@@ -23,7 +23,7 @@ operator = shardctl.Operator("sites")
 writing = []
 
 async def freeze_when_all_are_sent():
-    for _ in range(1000):  # turns of the event loop. A write on an open connection takes a few
+    for _ in range(1000):  # iterations of the event loop. A write on an open connection takes a few
         await asyncio.sleep(0)
     os.kill(os.getpid(), signal.SIGSTOP)
 
@@ -70,8 +70,8 @@ def await_fence(cluster, site):
     wait_for(lambda: "came from no pod" in attempt(account, lambda client: client.patch(watching.SITES, key, {})))
 
 
-@pytest.mark.parametrize(("fence", "landed"), [(True, 0), (False, 10)])
-def test_of_ten_writes_that_are_held_past_the_lease_none_lands_behind_the_fence(empty, helm, tmp_path, fence, landed):
+@pytest.mark.parametrize(("fence", "persisted"), [(True, 0), (False, 10)])
+def test_the_fence_refuses_all_ten_writes_that_are_held_past_the_lease(empty, helm, tmp_path, fence, persisted):
     cluster, target, go = empty, tmp_path / "late.py", tmp_path / "go"
     target.write_text(OPERATOR)
     given = values(cluster, target=str(target), leaseDuration=12)
@@ -100,9 +100,9 @@ def test_of_ten_writes_that_are_held_past_the_lease_none_lands_behind_the_fence(
         return [each.status for each in cluster.audit(old.user) if each.is_write and each.resource in written]
 
     wait_for(lambda: len(late()) == 10, what="the ten writes to arrive")
-    assert late().count(403) == 10 - landed
+    assert late().count(403) == 10 - persisted
     statuses = [site for site in sites if cluster.fresh(site).get("status")]
-    assert len(statuses) + len(cluster.list(*kit.CONFIG_MAP, "default")) == landed
+    assert len(statuses) + len(cluster.list(*kit.CONFIG_MAP, "default")) == persisted
 
 
 def test_an_upgrade_turns_the_fence_on_unless_it_reuses_the_old_defaults(empty, helm, released):
@@ -139,7 +139,7 @@ def test_a_rolling_upgrade_from_the_released_version_passes_the_fence(empty, hel
     await_fence(cluster, sites[0])
     assert retitle("released, behind the new fence") == children
 
-    # With a second partition, the two versions hand objects to each other, and restamp their children.
+    # With a second partition, the two versions hand objects to each other, and relabel their children.
     new = Pod(cluster, "team-a", "default")
     new.await_ready()
     helm("upgrade", "team-a", TEAM, "--reuse-values", "--set=shard.partitions=2")
@@ -149,7 +149,7 @@ def test_a_rolling_upgrade_from_the_released_version_passes_the_fence(empty, hel
     assert old.process.stop() == 0
     assert retitle("upgraded") == children
 
-    # A child that nobody restamped, as one that was kept from an earlier parent, is taken over too.
+    # A child that nobody relabeled, such as one that was kept from an earlier parent, is taken over too.
     site = sites[0]
     child = cluster.get(*kit.CONFIG_MAP, "web-0")
     cluster.patch(

@@ -57,7 +57,7 @@ def only_ours_is_left(cluster, parent):
 
 
 def test_children_near_and_far_go_with_their_parent_or_its_namespace(cluster):
-    home, far = cluster.namespace(), cluster.namespace()
+    near, far = cluster.namespace(), cluster.namespace()
 
     async def spread(obj, ctx):
         name = obj["metadata"]["name"]
@@ -70,7 +70,7 @@ def test_children_near_and_far_go_with_their_parent_or_its_namespace(cluster):
     def children():
         labels = "sites.shardctl.io/parent"
         found = cluster.list(*CONFIG_MAP, labels=labels) + cluster.list(*CLUSTER_ROLE, labels=labels)
-        ours = (each["metadata"] for each in found if each["metadata"].get("namespace", home) in (home, far))
+        ours = (each["metadata"] for each in found if each["metadata"].get("namespace", near) in (near, far))
         return sorted(each["name"] for each in ours if each["name"] in ("one", "two", "zone"))
 
     probe = Probe(spread, owns=[CONFIG_MAP, CLUSTER_ROLE], finalize=nothing)
@@ -78,7 +78,7 @@ def test_children_near_and_far_go_with_their_parent_or_its_namespace(cluster):
     for name in "ab":
         cluster.serve(probe.operator, name, selector=f"team={name}")
     one, _, north = cluster.apply(
-        site("one", home, team="a"), site("two", home, team="a"), manifest(ZONE, "north", labels={"team": "a"})
+        site("one", near, team="a"), site("two", near, team="a"), manifest(ZONE, "north", labels={"team": "a"})
     )
     probe.wait(times=3)
     assert children() == [*["one"] * 3, *["two"] * 3, "zone"]
@@ -88,8 +88,8 @@ def test_children_near_and_far_go_with_their_parent_or_its_namespace(cluster):
     cluster.delete(one)
     cluster.delete(north)
     wait_for(lambda: children() == ["two"] * 3)
-    cluster.delete(cluster.get("v1", "Namespace", home))
-    wait_for(lambda: not cluster.get("v1", "Namespace", home))
+    cluster.delete(cluster.get("v1", "Namespace", near))
+    wait_for(lambda: not cluster.get("v1", "Namespace", near))
     assert children() == []
     assert [(call.name, call.shard) for call in probe.seen("finalize")] == [("one", "b"), ("two", "a")]
 
@@ -103,7 +103,7 @@ def test_each_policy_does_what_it_says(cluster, ns, policy):
     wait_for(lambda: alive(cluster, *spread.children) == [policy == "Orphan"] * 4)
 
 
-def test_a_foreground_deletion_waits_for_a_child_that_only_the_finalizer_reaches(cluster, ns):
+def test_a_foreground_deletion_waits_for_a_child_that_only_the_finalizer_can_delete(cluster, ns):
     spread = Spread(cluster, ns)
     slow = cluster.patch(spread.far[0], {"metadata": {"finalizers": ["test.shardctl.io/slow"]}})
     delete(cluster, spread.parent, "foreground")

@@ -54,7 +54,7 @@ def scale(cluster, objects, replicas):
         cluster.patch(each, {"spec": {"replicas": replicas}})
 
 
-def landed(cluster, user, *resources):
+def persisted_writes(cluster, user, *resources):
     entries = cluster.audit(user)
     return [each for each in entries if each.is_write and each.status < 300 and each.resource.startswith(resources)]
 
@@ -83,7 +83,7 @@ def test_two_teams_swap_every_deployment_and_no_child_is_lost(cluster, ns):
     wait_for(lambda: len(uids(cluster, REPLICA_SET, ns)) == 9)
 
     assert uids(cluster, REPLICA_SET, ns).items() < children.items()
-    writes = [each for each in landed(cluster, None, "deployments", "replicasets") if each.user != "admin"]
+    writes = [each for each in persisted_writes(cluster, None, "deployments", "replicasets") if each.user != "admin"]
     for name, team in teams.items():
         mine = [each for each in writes if each.name and each.name.partition("-")[0] == name]
         # A claim, the operator's writes and a release by one shard, and only then the same by the other.
@@ -98,7 +98,7 @@ def test_two_teams_swap_every_deployment_and_no_child_is_lost(cluster, ns):
     assert "kube-controller-manager" not in uids(cluster, kit.LEASE, "kube-system")
 
 
-def test_a_namespace_moves_between_teams_that_have_rights_only_in_their_own(cluster):
+def test_a_namespace_moves_between_teams_that_have_permissions_only_in_their_own(cluster):
     one, two, moving = (cluster.namespace() for _ in range(3))
     users = {
         "a": gateway_user(cluster, [one, moving], WORKLOADS, one),
@@ -120,7 +120,9 @@ def test_a_namespace_moves_between_teams_that_have_rights_only_in_their_own(clus
     wait_for(lambda: len(uids(cluster, POD, moving)) >= 24)
 
     assert pods.items() <= uids(cluster, POD, moving).items()
-    verbs = {t: Counter(e.verb for e in landed(cluster, users[t], "pods") if e.namespace == moving) for t in "ab"}
+    verbs = {
+        t: Counter(e.verb for e in persisted_writes(cluster, users[t], "pods") if e.namespace == moving) for t in "ab"
+    }
     assert verbs == {"a": {"create": 20}, "b": {"create": 4}}
     assert [each for user in users.values() for each in cluster.audit(user) if each.status == 403] == []
 
@@ -174,12 +176,12 @@ def test_a_replica_takes_over(cluster, ns, fault):
         wait_for(lambda: other.process.output.count("operator started") > started)
         wait_for(lambda: sorted(holders().values()) == [2, 2])
         all_are_served()
-    assert not [each for each in landed(cluster, None, "replicasets") if each.verb == "delete"]
+    assert not [each for each in persisted_writes(cluster, None, "replicasets") if each.verb == "delete"]
     assert len(cluster.list(*DEPLOYMENT, ns)) == 12
 
 
 @pytest.mark.extended
-def test_a_gateway_takes_over_from_one_of_format_2_and_objects_move_between_the_two(cluster, ns, tmp_path):
+def test_a_gateway_takes_over_from_one_of_0_2_0_and_objects_move_between_the_two(cluster, ns, tmp_path):
     old = {"PYTHONPATH": str(Released.unpack(tmp_path, VERSION_0_2, "shardctl").folder)}
 
     def team(name, **options):

@@ -108,7 +108,7 @@ def test_the_operator_is_served_with_a_read_only_root_and_its_pod_is_replaced_wh
 
 
 @pytest.mark.extended
-def test_a_release_of_format_2_is_upgraded_with_its_values_reused(cluster, ns, tmp_path):
+def test_a_helm_release_of_0_2_0_is_upgraded_with_its_values_reused(cluster, ns, tmp_path):
     helm, old = Helm("helm4", tmp_path, cluster.kubeconfig), Released.unpack(tmp_path, VERSION_0_2, "manifests").folder
     plain = values() | {"shard": {"namespaces": [ns]}, "fence": {"enabled": False}}
     del plain["gateway"]["command"]

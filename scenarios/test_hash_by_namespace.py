@@ -24,11 +24,11 @@ def reported(cluster, *command):
 @pytest.mark.parametrize("external", [False, True], ids=["run", "external"])
 def test_a_namespace_falls_whole_and_the_commands_agree(cluster, tmp_path, external):
     manifest = kit.shard("a", labels={"team": "a"}, partitions=3, percent=70, priority=1, hashBy="Namespace")
-    shard, by_due = Shard.from_manifest(manifest), {}
-    while len(by_due) < 4:  # three partitions, and outside the sample
+    shard, by_partition = Shard.from_manifest(manifest), {}
+    while len(by_partition) < 4:  # three partitions, and outside the sample
         name = kit.unique("ns")
-        by_due.setdefault(partition_of_namespace(shard, name), name)
-    wanted = {cluster.namespace(name): due and str(due) for due, name in by_due.items()}
+        by_partition.setdefault(partition_of_namespace(shard, name), name)
+    wanted = {cluster.namespace(name): assigned and str(assigned) for assigned, name in by_partition.items()}
     sites = cluster.apply(*(kit.site(f"s{n}", name, team="a") for name in wanted for n in range(5)))
     (tmp_path / "a.json").write_text(json.dumps(manifest))
     changes = reported(cluster, "plan", "-f", tmp_path / "a.json")["operators"][0]["changes"]
@@ -45,7 +45,7 @@ def test_a_namespace_falls_whole_and_the_commands_agree(cluster, tmp_path, exter
 
     (status,) = reported(cluster, "status")["operators"]
     assert status["shards"][0]["hashBy"] == "Namespace" and [it["cause"] for it in status["problems"]] == ["Unowned"]
-    outside = by_due[None]
+    outside = by_partition[None]
     reason = f"takes 70% of the namespaces, and {outside} is not in that sample"
     assert reported(cluster, "explain", "site/s0", "-n", outside)["shards"][0]["reason"] == reason
     assert reason in reported(cluster, "move", "site/s0", "-n", outside, "--to", "a")["objects"][0]["reason"]

@@ -74,7 +74,7 @@ def test_two_teams_come_and_go(empty, tmp_path):
         requests = cluster.audit(pod.user)
         assert requests and [each for each in requests if each.status == 403] == []
 
-    # Team A can reach nothing of team B's.
+    # Team A can access nothing of team B's.
     for request in (
         lambda client: client.snapshot(Query(watching.SITES), "b-prod"),
         lambda client: client.snapshot(Query(watching.SITES)),
@@ -84,7 +84,7 @@ def test_two_teams_come_and_go(empty, tmp_path):
     ):
         assert "is forbidden" in attempt(a.user, request)
 
-    # In the namespace that they share, RBAC would let a late write of team A's land. The fence does not.
+    # In the namespace that they share, RBAC would allow a late write by team A. The fence does not.
     def writing(patch, **options):
         return lambda client: client.patch(watching.SITES, ("shared", "web"), patch, **options)
 
@@ -93,7 +93,7 @@ def test_two_teams_come_and_go(empty, tmp_path):
     assert refusal in attempt(a.user, writing({"status": {"servedBy": "team-a"}}, status=True))
     assert refusal in attempt(a.user, writing({"metadata": {"labels": {kit.CLAIM: None}}}))
 
-    # An upgrade takes a namespace from team A, and its rights there in the same moment.
+    # An upgrade takes a namespace from team A, and its permissions there in the same moment.
     helm("upgrade", "team-a", TEAM, "--namespace=a-ops", "--reuse-values", "--set=shard.namespaces={a-prod,shared}")
     wait_for(lambda: cluster.owner(dev, "sites") is None)
     wait_for(lambda: not cluster.allows(a.user, "list", "demo.shardctl.io", "sites", "a-dev"))

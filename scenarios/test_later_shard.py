@@ -1,6 +1,6 @@
-"""A Shard is written by a later release, with fields that this one does not know.
+"""A Shard is written by a later version, with fields that this one does not know.
 
-A process that took it for invalid would let go of all its objects. One that said nothing would hide the mismatch.
+A process that took it for invalid would release all its objects. One that said nothing would hide the mismatch.
 """
 
 import json

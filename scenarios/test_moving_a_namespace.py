@@ -13,7 +13,7 @@ from shardctl.testing import binary, wait_for
 from tests import kit
 from tests.charts.helm import IMAGE, PLATFORM, ROOT, SITES, TEAM, Helm, Pod, await_served, team_values
 
-STAMPED = "sites.shardctl.io/parent"
+PARENT_LABEL = "sites.shardctl.io/parent"
 
 
 def test_the_printed_steps_move_a_namespace_and_then_remove_its_shard(empty, tmp_path):
@@ -22,17 +22,17 @@ def test_the_printed_steps_move_a_namespace_and_then_remove_its_shard(empty, tmp
     helm("install", "shardctl", PLATFORM, "--namespace=shardctl-system", "--create-namespace", values=platform)
     cluster.kubectl("wait", "--for=condition=Established", "crd/shards.shardctl.io")
     Pod(cluster, "shardctl-coordinator", "shardctl-system")
-    rights = yaml.safe_load(cluster.shardctl("rbac", "shardctl.demo.sites").stdout)
+    rbac_values = yaml.safe_load(cluster.shardctl("rbac", "shardctl.demo.sites").stdout)
     dev, prod, other = map(cluster.namespace, ("a-dev", "a-prod", "b-prod"))
     scopes = {"a": {"namespaces": [dev, prod]}, "b": {"namespaces": [other], "selector": {"matchLabels": {"b": "yes"}}}}
     for team, scope in scopes.items():
-        helm("install", team, TEAM, values=team_values(scope, leaseDuration=6, **rights))
+        helm("install", team, TEAM, values=team_values(scope, leaseDuration=6, **rbac_values))
         Pod(cluster, team, "default")
     sites = web, wiki, shop = cluster.apply(kit.site("web", dev), kit.site("wiki", dev), kit.site("shop", prod))
     for site in sites:
         wait_for(lambda site=site: cluster.fresh(site).get("status"))
     wait_for(lambda: kit.holder(cluster, "sites.b.0"))
-    children = lambda: [each["metadata"]["uid"] for each in cluster.list(*kit.CONFIG_MAP, labels=STAMPED)]  # noqa: E731
+    children = lambda: [each["metadata"]["uid"] for each in cluster.list(*kit.CONFIG_MAP, labels=PARENT_LABEL)]  # noqa: E731
     made = children()
 
     folders = [binary("helm4").parent, binary("kubectl").parent, Path(sys.executable).parent]

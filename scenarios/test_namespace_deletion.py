@@ -65,7 +65,7 @@ class Teams:
         self.await_kept("a-dev", "a-prod")
 
     def await_kept(self, *namespaces):
-        wait_for(lambda: kept(self.cluster) == sorted(namespaces * 3), what=f"rights to be kept in {namespaces}")
+        wait_for(lambda: kept(self.cluster) == sorted(namespaces * 3), what=f"permissions to be kept in {namespaces}")
 
     def with_hook(self, *arguments):
         """Run Helm, and meanwhile its Job, as a kubelet and the Job controller would."""
@@ -112,7 +112,7 @@ def test_a_teams_namespace_ends_by_itself_with_finalize_run(empty, tmp_path):
         each for each in cluster.audit(teams.coordinator.user) if each.status == 403 and "role" in each.resource
     ] == []
 
-    # With no coordinator, and no pause after Helm: the pod has lost its rights, and its Lease is still held.
+    # With no coordinator, and no pause after Helm: the pod has lost its permissions, and its Lease is still held.
     teams.coordinator.process.kill()
     teams.helm("uninstall", "team-a", "--namespace=a-ops")
     assert kept(cluster) == ["a-prod"] * 2

@@ -1,4 +1,4 @@
-"""Two instances select foo=bar and foo=another. Only the owner reconciles, whatever woke it."""
+"""Two instances select foo=bar and foo=another. Only the owner reconciles, whatever the trigger."""
 
 from shardctl.testing import wait_for
 from tests.kit import CONFIG_MAP, site
@@ -15,7 +15,7 @@ def test_kubectl_label_swaps_the_owner_with_no_overlap(cluster, ns):
     one, two = cluster.apply(site("one", ns, foo="bar"), site("two", ns, foo="another"))
     wait_for(lambda: reconciles(bar, "one") and reconciles(another, "two"))
 
-    # A child's event wakes its parent, on the parent's owner alone.
+    # A child's event enqueues its parent, on the parent's owner alone.
     for name, owner in (("one", bar), ("two", another)):
         cluster.patch(cluster.get(*CONFIG_MAP, name, ns), {"data": {"index.html": "defaced"}})
         owner.wait_for_line(f'trigger="ConfigMap {ns}/{name} modified"')
@@ -28,7 +28,7 @@ def test_kubectl_label_swaps_the_owner_with_no_overlap(cluster, ns):
     started = wait_for(lambda: cluster.fresh(one)["status"]["servedBy"] == "another")
     skip = bar.wait_for_line("outcome=skipped")
     assert started and "labels=foo=another due=another" in skip
-    # The old owner's running reconcile ended, with its last write, before it let go.
+    # The old owner's running reconcile ended, with its last write, before it released the object.
     assert [line.split("outcome=")[1].split()[0] for line in reconciles(bar, "one")] == [*["success"] * 3, "skipped"]
     wait_for(lambda: reconciles(another, "one"))
     assert cluster.fresh(child)["metadata"]["uid"] == child["metadata"]["uid"]

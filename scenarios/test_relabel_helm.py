@@ -35,7 +35,7 @@ def test_only_the_owner_reconciles_and_a_relabel_swaps_it_without_a_revision(clu
     [release] = cluster.list(*SECRET, ns, "owner=helm,name=one")
     deployment = cluster.get(*DEPLOYMENT, "one", ns)
 
-    # A change to a release Secret wakes its owner, and nobody else.
+    # A change to a release Secret triggers a reconcile on the owning instance alone.
     cluster.label(release, touched="once")
     wait_for(lambda: "Secret" in done(bar, "one")[-1]["trigger"])
     assert reconciles(another, "one") == reconciles(bar, "two") == []

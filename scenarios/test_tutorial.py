@@ -23,8 +23,8 @@ def test_a_database_is_built_moved_and_cleaned_up(cluster, ns):
     crd = cluster.shardctl("crd", FOLDER / "databases.py").stdout
     assert crd == (FOLDER / "database-crd.yaml").read_text()
     cluster.apply(yaml.safe_load(crd))
-    home = cluster.namespace()
-    kubeconfig = cluster.control_plane.write_kubeconfig({"token": cluster.control_plane.token}, home)
+    operator_ns = cluster.namespace()
+    kubeconfig = cluster.control_plane.write_kubeconfig({"token": cluster.control_plane.token}, operator_ns)
     a, b = (
         cluster.start("run", FOLDER / "databases.py", "--shard", name, "-l", f"team={name}", kubeconfig=kubeconfig)
         for name in "ab"
@@ -37,7 +37,7 @@ def test_a_database_is_built_moved_and_cleaned_up(cluster, ns):
         wait_for(lambda: condition(cluster.fresh(db), "Ready")["reason"] == reason, what=reason)
 
     becomes("NoLicence")
-    cluster.apply(manifest(SECRET, "licence", home))
+    cluster.apply(manifest(SECRET, "licence", operator_ns))
     becomes("NoStorageClass")
     cluster.apply(storage)
     becomes("Starting")

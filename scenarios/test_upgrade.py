@@ -138,7 +138,7 @@ def test_objects_move_both_ways_between_the_versions_and_either_deletes_the_othe
 
 
 def test_the_leases_and_claims_of_a_killed_instance_are_taken_over(cluster, ns, start, unproven):
-    """0.1.0 leaves a Lease that still names its holder, and has no reach annotation."""
+    """0.1.0 leaves a Lease that still names its holder, and has no watch scope annotation."""
     old, spec = instance(start, "old", "a", SHORT_LEASE), spec_with_children(cluster, ns, "leaves")
     stays, leaves = cluster.apply(site("stays", ns, team="a"), site("leaves", ns, spec, team="a"))
     for each in (stays, leaves):

@@ -29,14 +29,14 @@ SAFEGUARDS = [
         "shardctl/children/parentage.py",
         "keys.prefix in labelers",
         "True",
-        "scenarios/test_copies.py wake_nobody",
+        "scenarios/test_copies.py trigger_nothing",
     ),
     Safeguard(
         "data loss: a seal label is valid on a copy",
         "shardctl/children/parentage.py",
         "digest(self.label, *child.kind.group_kind, *child.key)",
         "digest(self.label)",
-        "scenarios/test_copies.py wake_nobody",
+        "scenarios/test_copies.py trigger_nothing",
     ),
     Safeguard(
         "data loss: a child that something else controls is pruned",
@@ -50,14 +50,14 @@ SAFEGUARDS = [
         "shardctl/children/metadata.py",
         "return parent.keys.orphaned in child.meta.labels",
         "return False",
-        "scenarios/test_letting_go.py hook_lets_go",
+        "scenarios/test_orphaning.py hook_orphans",
     ),
     Safeguard(
         "data loss: deleting a Namespace deletes an orphaned child in it",
         "shardctl/children/pruning.py",
         "if child.kind == NAMESPACE and",
         "if False and",
-        "scenarios/test_letting_go.py namespace_that_holds",
+        "scenarios/test_orphaning.py namespace_that_holds",
     ),
     Safeguard(
         "data loss: a deletion with the policy Orphan goes unnoticed",

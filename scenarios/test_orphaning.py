@@ -9,7 +9,7 @@ from tests.kit import CLUSTER_ROLE, CONFIG_MAP, SECRET, manifest, site, unique
 from tests.probe import Probe
 from tests.programs import APPLY, JSON_PATCH, MERGE, STRATEGIC, send
 
-LET_GO = "sites.shardctl.io/let-go"
+ORPHANED = "sites.shardctl.io/let-go"
 NO_OWNERS = {"metadata": {"ownerReferences": None}}
 
 
@@ -44,7 +44,7 @@ def ways(live, parent, other):
     }
 
 
-def test_what_a_program_lets_go_in_any_way_stays_on_later_runs_after_a_move_and_at_the_end(cluster, ns):
+def test_what_a_program_orphans_in_any_way_stays_on_later_runs_after_a_move_and_at_the_end(cluster, ns):
     maps, roles = f"/api/v1/namespaces/{ns}/configmaps", "/apis/rbac.authorization.k8s.io/v1/clusterroles"
     far, role = manifest(CONFIG_MAP, "far", cluster.namespace()), manifest(CLUSTER_ROLE, unique("role"))
     distant = [(f"/api/v1/namespaces/{far['metadata']['namespace']}/configmaps", far), (roles, role)]
@@ -57,8 +57,8 @@ def test_what_a_program_lets_go_in_any_way_stays_on_later_runs_after_a_move_and_
         for name in ways(held, uid, other):
             live = await send(proxy, "POST", maps, {"metadata": {"name": name, "ownerReferences": [other]}})
             method, patch, body = ways(live, uid, other)[name]
-            answer = await send(proxy, method, f"{maps}/{name}?fieldManager=program", body, patch=patch)
-            assert "web" not in owners(answer), name
+            response = await send(proxy, method, f"{maps}/{name}?fieldManager=program", body, patch=patch)
+            assert "web" not in owners(response), name
             names.append(name)
         applied = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "new", "ownerReferences": []}}
         await send(proxy, "PATCH", f"{maps}/new?fieldManager=program", applied, patch=APPLY)
@@ -73,7 +73,7 @@ def test_what_a_program_lets_go_in_any_way_stays_on_later_runs_after_a_move_and_
     async def reconcile(obj, ctx):
         async with ctx.proxy() as proxy:
             if ctx.shard == "a":
-                if not names:  # a write that strips a child's labels wakes the parent again
+                if not names:  # a write that strips a child's labels enqueues the parent again
                     await first_run(obj, proxy)
                 return
             for name in [*names, "held"]:
@@ -93,14 +93,14 @@ def test_what_a_program_lets_go_in_any_way_stays_on_later_runs_after_a_move_and_
     probe.wait(shard="b")
     cluster.delete(web)
     collected(cluster, web)
-    wait_for(lambda: not cluster.list(*CONFIG_MAP, ns, f"!{LET_GO}"))
+    wait_for(lambda: not cluster.list(*CONFIG_MAP, ns, f"!{ORPHANED}"))
     left = cluster.list(*CONFIG_MAP, ns)
     assert [(each["metadata"]["name"], owners(each)) for each in left] == [(name, []) for name in sorted(names)]
     assert all(each["data"] == {"still": "updated"} for each in left)
     assert alive(cluster, far, role) == [True, True]
 
 
-def test_letting_go_is_recorded_in_the_write_that_does_it(cluster, ns):
+def test_orphaning_is_recorded_in_the_write_that_does_it(cluster, ns):
     maps, writes = f"/api/v1/namespaces/{ns}/configmaps", {}
     other = reference_to(cluster.apply(manifest(SECRET, "other", ns))[0])
     names = ["merge", "merge-one", "strategic", "strategic-one", "json", "json-one", "put", "put-one", "replace"]
@@ -116,12 +116,12 @@ def test_letting_go_is_recorded_in_the_write_that_does_it(cluster, ns):
     cluster.apply(site("web", ns))
     cluster.serve(probe.operator, "a", namespaces=[ns])
     probe.wait()
-    assert all(LET_GO in answer["metadata"]["labels"] for answer in writes.values())
+    assert all(ORPHANED in response["metadata"]["labels"] for response in writes.values())
     edits = [each.name for each in cluster.audit() if each.verb in ("patch", "update") and each.name in names]
     assert edits == names
 
 
-def test_what_a_hook_lets_go_it_may_still_apply_and_may_take_back(cluster, ns):
+def test_what_a_hook_orphans_it_may_still_apply_and_may_take_back(cluster, ns):
     near, back = (manifest(CONFIG_MAP, name, ns) for name in ("near", "back"))
     far, role = manifest(CONFIG_MAP, "far", cluster.namespace()), manifest(CLUSTER_ROLE, unique("role"))
     far_back = manifest(CLUSTER_ROLE, unique("back"))
@@ -169,7 +169,7 @@ def test_a_reference_that_somebody_else_removes_is_put_back(cluster, ns):
     wait_for(lambda: not cluster.fresh(page))
 
 
-def test_a_namespace_that_holds_what_was_let_go_stays(cluster, ns):
+def test_a_namespace_that_holds_an_orphaned_child_stays(cluster, ns):
     space = manifest(("v1", "Namespace"), unique("vault"))
     key = manifest(SECRET, "key", space["metadata"]["name"])
 
