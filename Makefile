@@ -8,10 +8,10 @@ demo: .venv/.product
 
 # The tests start hundreds of processes, and mostly wait for them, so there are more workers than cores.
 # Cached bytecode, a lazier Go collector and one thread for each Go program all save CPU time.
-PYTEST := PYTHONDONTWRITEBYTECODE= GOGC=400 GOMAXPROCS=1 $(BIN)/pytest --dist worksteal
+PYTEST := PYTHONDONTWRITEBYTECODE= GOGC=400 GOMAXPROCS=1 $(BIN)/pytest --dist loadgroup
 
 test: .venv/.dev
-	$(PYTEST) -n 8 -m "not extended" $(ARGS)
+	$(PYTEST) -n 6 -m "not extended" $(ARGS)
 
 test-all: test
 	$(PYTEST) -n 4 -m extended $(ARGS)

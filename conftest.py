@@ -18,11 +18,14 @@ def pytest_configure():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Leave the runs of a published version, and the repeats of a test with Helm 3, to `make test-all`."""
     for item in items:
+        # Runs of a published version, and the repeats of a test with Helm 3, are left to `make test-all`.
         parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
         if "released" in item.fixturenames or "helm3" in parameters:
             item.add_marker(pytest.mark.extended)
+        # Each of these fixtures starts a control plane, so one worker runs all the tests that share it.
+        for fixture in {"plane_with_collector", "fenced", "forgetful"}.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.xdist_group(fixture))
 
 
 @pytest.hookimpl(wrapper=True)

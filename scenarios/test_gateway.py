@@ -87,12 +87,13 @@ def test_two_teams_swap_every_deployment_and_no_child_is_lost(cluster, ns):
     for name, team in teams.items():
         mine = [each for each in writes if each.name and each.name.partition("-")[0] == name]
         # A claim, the operator's writes and a release by one shard, and only then the same by the other.
-        story = "".join(
-            ("c" if each.agent == "shardctl" else "w") + "ab"[each.user == users["b"].name] for each in mine
-        )
+        steps = {each: ("c" if each.agent == "shardctl" else "w") + "ab"[each.user == users["b"].name] for each in mine}
+        story = "".join(steps[each] for each in sorted(mine, key=lambda each: each.received))
         other = "ab".replace(team, "")
         collected = "(w[ab])*" if name == "a0" else ""
         assert re.fullmatch(f"c{team}(w{team})+c{team}c{other}(w{other})+{collected}", story), name
+        # The old owner's writes had also ended, and so were logged, before the new owner's claim.
+        assert name == "a0" or f"w{team}" not in "".join(steps.values()).partition(f"c{other}")[2], name
     assert {each.name.partition("-")[0] for each in writes if each.verb == "delete"} == {"a0"}
     assert sum(each.verb == "create" for each in writes) == 10
     assert "kube-controller-manager" not in uids(cluster, kit.LEASE, "kube-system")

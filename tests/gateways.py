@@ -6,6 +6,7 @@ import json
 import ssl
 import subprocess
 import threading
+import time
 from urllib.parse import urlsplit
 
 from shardctl.testing import wait_for
@@ -72,6 +73,9 @@ class Gateway:
             *("--metrics-address", "127.0.0.1:0", *flags),
             *(("--", *command(self.folder)) if command else ()),
         ]
+        # Timestamps have whole seconds, so a gateway takes an object from the second of its own start for a new one.
+        second = int(time.time())
+        wait_for(lambda: int(time.time()) > second)
         self._start = lambda: cluster.start(*self._arguments, **options)
         self.process = self._start()
 

@@ -4,7 +4,6 @@ import contextlib
 import http.client
 import re
 import secrets
-from datetime import UTC, datetime
 from importlib.resources import files
 
 import msgspec
@@ -148,12 +147,6 @@ def wait_for_renewals(cluster, name, count):
     """Wait for `count` renewals of a Lease, which measures time by the clock of its holder."""
     seen = set()
     wait_for(lambda: seen.add(lease(cluster, name)["spec"]["renewTime"]) or len(seen) > count, what="renewals")
-
-
-def wait_until_older(obj):
-    """Wait out the second in which the object was created. A process that starts within it takes the object for new."""
-    created = datetime.fromisoformat(obj["metadata"]["creationTimestamp"])
-    wait_for(lambda: datetime.now(UTC).replace(microsecond=0) > created)
 
 
 def clear_away(cluster, *kinds):

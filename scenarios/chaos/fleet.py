@@ -28,7 +28,7 @@ class Member:
         if process.running:
             return None
         output = process.output
-        unexpected = not self.ended and "is about to pass on" not in output and "started" in output
+        unexpected = not self.ended and "is about to expire" not in output and "started" in output
         unexpected &= process.wait() != OUTAGE
         self.process, self.ended, self.frozen = self._start(), False, False
         ending = f"process {process.pid} exited unexpectedly, with status {process.wait()}: {output[-1500:]}"

@@ -86,5 +86,5 @@ class Watchdog:
                 grace_over = now >= noticed[lease] + self._timing.retry
                 late = next((work for work in running if grace_over or not work.cancellable), None)
                 if late and now >= lease.last_moment:
-                    self._abort(f"The Lease {lease.lease.name} is about to pass on, and {late.name} still runs.")
+                    self._abort(f"The Lease {lease.lease.name} is about to expire, and {late.name} still runs.")
                     return

@@ -26,6 +26,9 @@ class AuditEntry:
     name: str | None
     uri: str
     status: int
+    # When the server received the request. The log is in the order in which requests ended, which is not etcd's order:
+    # a watcher can see a write, and finish a write of its own, before the first is logged.
+    received: str
 
     @property
     def is_write(self) -> bool:
@@ -44,5 +47,5 @@ def read_audit(path: Path, offset: int) -> list[AuditEntry]:
             resource = "/".join(filter(None, (target.get("resource"), target.get("subresource"))))
             who = event["user"].get("username", ""), event.get("userAgent", "")
             where = target.get("namespace"), target.get("name"), unquote_plus(event["requestURI"])
-            entries.append(AuditEntry(*who, event["verb"], resource, *where, status))
+            entries.append(AuditEntry(*who, event["verb"], resource, *where, status, event["requestReceivedTimestamp"]))
     return entries

@@ -86,6 +86,6 @@ def test_objects_that_cannot_be_released_after_their_namespace_has_moved_make_on
     cluster.apply(kit.shard("a", namespaces=[ns]))
     wait_for(lambda: moved not in kit.lease(cluster, "sites.a.0")["metadata"]["annotations"]["shardctl.io/reach"])
     assert kit.problems(cluster, "sites.a.0") == "" and "Grant that permission" not in instance.output
-    assert instance.output.count("left to the coordinator") == 1
+    assert instance.output.count("the coordinator frees its objects") == 1
     found = cli.json("explain", "site/s0", "-n", moved, status=1)
     assert [each["cause"] for each in found["problems"]] == ["Handover", "NoCoordinator"]

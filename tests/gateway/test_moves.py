@@ -6,7 +6,7 @@ import signal
 
 from shardctl.testing import wait_for
 from tests.gateways import Gateway, maps_in, sites_in, watcher
-from tests.kit import CLAIM, CONFIG_MAP, SHARD, lease, manifest, site, wait_for_renewals, wait_until_older
+from tests.kit import CLAIM, CONFIG_MAP, SHARD, lease, manifest, site, wait_for_renewals
 
 
 def team(cluster, name, ns, *flags, command=watcher):
@@ -246,7 +246,6 @@ def test_a_first_install_shows_edited_objects_from_the_first_list_even_to_an_ope
 
     [web] = cluster.apply(site("web", ns, team="a"))
     cluster.patch(web, {"spec": {"title": "edited"}})
-    wait_until_older(web)
     gateway = team(cluster, "a", ns, "--lease-duration=8", command=impatient)
     assert gateway.process.wait() == 0
     assert f"{ns}   web" in gateway.process.output and "No resources" not in gateway.process.output

@@ -126,7 +126,7 @@ def test_the_process_ends_before_the_lease_passes_on(cluster, ns, tmp_path, work
     process, relay, came_after = blocked(cluster, ns, tmp_path, work)
     relay.cut()
     assert process.wait() == 1 and came_after()
-    assert f"is about to pass on, and the {work} " in process.output
+    assert f"is about to expire, and the {work} " in process.output
 
 
 def test_a_drain_leaves_the_lease_to_expire_under_a_thread(cluster, ns, tmp_path):

@@ -37,10 +37,9 @@ async def test_a_watch_resumes_after_a_cut_with_no_list_and_no_loss(cluster, ns)
     assert (seen.lists, seen.events) == ([[]], [("brief", "changed"), ("brief", "deleted")])
 
 
-async def test_a_silent_socket_is_given_up_and_reported(cluster, ns, monkeypatch):
-    monkeypatch.setattr("shardctl.kube.watch._GRACE_SECONDS", 1)
+async def test_a_silent_socket_is_given_up_and_reported(cluster, ns):
     relay, kubeconfig = cluster.relay()
-    async with watching(kubeconfig, ns, seconds=1) as seen:
+    async with watching(kubeconfig, ns, seconds=1, timeout=5) as seen:
         relay.freeze()
         cluster.apply(config_map("meanwhile", ns))
         await until(lambda: seen.errors)

@@ -39,8 +39,8 @@ class Seen:
 
 
 @contextlib.asynccontextmanager
-async def watching(kubeconfig, namespace, query=None, **options):
-    async with connect(Source(str(kubeconfig))) as client, background() as tasks:
+async def watching(kubeconfig, namespace, query=None, *, timeout=30, **options):
+    async with connect(Source(str(kubeconfig)), timeout=timeout) as client, background() as tasks:
         seen = Seen()
         tasks.create_task(ListWatch(client, query or Query(CONFIG_MAPS), namespace, seen, **options).run())
         await until(lambda: seen.connections or seen.errors)
