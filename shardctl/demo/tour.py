@@ -83,6 +83,7 @@ class Tour:
         wait_for(lambda: all(history.latest(name).phase == "Ready" for name in ("blog", "docs", "news")), what="Sites")
         self._command("shardctl status", status=1)
         self._print()
+        self._print("Its first claim waits 15 s, in case an earlier owner is still working on it.")
         self._command("shardctl move site/wiki --to team-b")
 
     def _relabel_in_a_reconcile(self, history: DemoHistory) -> Json:

@@ -72,7 +72,7 @@ def test_everything_has_the_standard_labels_and_the_pod_monitor_finds_the_pod(he
 @pytest.mark.parametrize(
     ("chart", "image", "reference"),
     [
-        (PLATFORM, {}, "host:5000/x:0.2.0"),
+        (PLATFORM, {}, "host:5000/x:0.3.0"),
         (PLATFORM, {"digest": DIGEST}, f"host:5000/x@{DIGEST}"),
         (TEAM, {"tag": "1.10", "digest": DIGEST}, f"host:5000/x:1.10@{DIGEST}"),
     ],
