@@ -1,6 +1,6 @@
 """After an object moves to this partition, update the partition label of its children, so that our watches see them.
 
-The previous owner names the children in an annotation on the object, the handover marker, so a move normally needs no
+The previous owner names the children in an annotation on the object, the release marker, so a move normally needs no
 list request. If the marker does not name them, they are listed by their parent label, for many parents at once. The
 marker stays until every child is relabeled. A failure is retried with backoff, and the object is reconciled meanwhile.
 """

@@ -32,7 +32,7 @@ class DaemonContext(BackgroundContext):
     def __init__(self, runtime: Runtime, served: ServedObject, supervisor: asyncio.Task[None]) -> None:
         super().__init__(runtime, served, Reason.DAEMON)
         self._daemon = supervisor
-        self.redactor.lasting = True
+        self.redactor.limit_memory()
         self._given: dict[str, Any] = {}  # the dict itself, or the attributes of the `Object`
 
     def first_argument(self) -> object:

@@ -1,7 +1,7 @@
 """Records the Secrets and 403s that a hook saw, to redact and explain its error."""
 
 import contextlib
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, MutableMapping
 
 import msgspec
 from cachetools import FIFOCache
@@ -40,6 +40,19 @@ class _KeptSecrets:
         return [*self._shared.values(), *own.values()]
 
 
+class _LatestSecrets(FIFOCache[Hashable, bytes]):
+    """The latest version of each Secret, kept whole. The values of one that is evicted are added to `earlier`."""
+
+    def __init__(self, earlier: HashedValues) -> None:
+        super().__init__(_WHOLE_SECRETS)
+        self._earlier = earlier
+
+    def popitem(self) -> tuple[Hashable, bytes]:
+        key, body = super().popitem()
+        self._earlier.add(values_in(body))
+        return key, body
+
+
 class SecretRedactor:
     """Removes the values of Secrets from an error's text. Each hook run has one, and so has the process.
 
@@ -48,16 +61,22 @@ class SecretRedactor:
     """
 
     def __init__(self, process: "SecretRedactor | None" = None) -> None:
-        self.lasting = process is None  # true for the process and for a daemon, which may see any number of Secrets
         self.work = ""  # what is running, as the start of a sentence, such as "The reconcile hook"
         self.forbidden: ApiError | None = None  # the last 403 of a program behind the proxy
         self._running: list[Redactor] = []  # the redactors of the programs that are running behind the proxy
         self._ended: list[Redactor] = []
         self._process = process  # knows the Secrets that the lifespan hook has read
-        self._secrets: dict[Hashable, bytes] = {}  # ordered from the least to the most recently seen
+        self._secrets: MutableMapping[Hashable, bytes] = {}
         self._earlier = HashedValues()
         self._namespace: str | None = None  # the namespace of the hook's own object, which `read` is given first
         self._kept: _KeptSecrets = process._kept if process else _KeptSecrets()
+        if process is None:
+            self.limit_memory()
+
+    def limit_memory(self) -> None:
+        """Keep only the latest Secrets whole. The process and a daemon need this, as they may see any number."""
+        seen, self._secrets = self._secrets, _LatestSecrets(self._earlier)
+        self._secrets.update(seen)
 
     def read(self, obj: StoredObject) -> Json:
         """Return the object as a dict for a hook, and remember it if it is a Secret."""
@@ -118,8 +137,6 @@ class SecretRedactor:
         if (earlier := self._secrets.pop(key, body)) != body:
             self._earlier.add(set(values_in(earlier)).difference(values_in(body)))
         self._secrets[key] = body
-        if self.lasting and len(self._secrets) > _WHOLE_SECRETS:
-            self._earlier.add(values_in(self._secrets.pop(next(iter(self._secrets)))))
 
     def _spans(self, text: str) -> Iterator[Span]:
         bodies = set(self._secrets.values())

@@ -27,10 +27,14 @@ def secret(number, name="login"):
     return {"metadata": metadata, "data": {"password": base64.b64encode(password(number).encode()).decode()}}
 
 
-def size_of(value):
+def size_of(value, counted=None):
+    counted = set() if counted is None else counted
+    if id(value) in counted:
+        return 0
+    counted.add(id(value))
     inner = vars(value) if hasattr(value, "__dict__") else value
     parts = [*inner, *inner.values()] if isinstance(inner, dict) else inner if isinstance(inner, list | set) else ()
-    return sys.getsizeof(inner) + sum(map(size_of, parts))
+    return sys.getsizeof(inner) + sum(size_of(part, counted) for part in parts)
 
 
 def run_a_program(redactor, number):
@@ -49,7 +53,7 @@ ROTATIONS = {
 @pytest.mark.parametrize("how", ROTATIONS)
 def test_every_version_of_a_rotating_secret_is_withheld_though_few_are_kept(how):
     redactor = SecretRedactor(SecretRedactor())
-    redactor.lasting = True
+    redactor.limit_memory()
     for number in range(VERSIONS):
         ROTATIONS[how](redactor, number)
     assert size_of(redactor) < (2_000_000 if how == "renamed" else 1_000_000)
