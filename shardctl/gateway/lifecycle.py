@@ -80,7 +80,8 @@ class Lifecycle:
     def resumed_from(self, serial: int) -> None:
         """Handle a watch that resumes from a list of an earlier view.
 
-        That list was taken for a one-off, like kubectl's, so the view changed with no restart. But it filled a cache.
+        A gateway that cannot end the operator takes a list with no watch for a one-off, like kubectl's, and changes the
+        view with no restart. This watch shows that the list filled a cache.
         """
         if self._first_view <= serial < self._partitions.view.serial:
             self._partitions.view.cache_unknown = True
@@ -139,13 +140,10 @@ class Lifecycle:
     def _may_act(self) -> bool:
         """Whether a process that has not watched yet must be restarted all the same.
 
-        That is so if it has listed and is still connected, as during a cleanup at its start, or if it is the leader and
-        the gateway has lost its last partition.
+        That is so if it has listed, as it may be about to watch, or may poll. It is also so if it is the leader and the
+        gateway has lost its last partition.
         """
-        partitions = self._partitions
-        return any(each.transport for each in partitions.view.connections) or (
-            bool(self.leader_leases) and not partitions.kept
-        )
+        return self._partitions.view.listed or (bool(self.leader_leases) and not self._partitions.kept)
 
     async def _enter(self, phase: Phase) -> None:
         partitions, before = self._partitions, self._partitions.phase

@@ -28,7 +28,7 @@ class Facts:
     listed_again: bool = False  # no watch is left that began on a standby's empty list
     changed: bool = False  # the share differs from what the process is shown
     gathered: bool = False  # the gateway has waited long enough for further changes
-    has_cache: bool = False  # a process that has watched a primary kind may still be running
+    has_cache: bool = False  # a process that remembers primary objects may still be running
 
 
 def next_phase(phase: Phase, facts: Facts) -> Phase:

@@ -66,19 +66,15 @@ class ReadHandler:
             if info.is_watch and (transport := incoming.transport):
                 ports = (transport.get_extra_info(end)[1] for end in ("peername", "sockname"))
                 await self._process.record_watch(*ports)
-            await lifecycle.wait_for_first_list()
-            selection = Selection(info, partitions, lifecycle)
-            partitions.view.connections = {each for each in partitions.view.connections if each.transport} | {
-                incoming.protocol
-            }
-            if info.is_watch:
-                for source in partitions.cursors.sources_of(
-                    selection.cursor, incoming.query.get("resourceVersion", "")
-                ):
+            if info.is_watch:  # before the wait, which lasts for as long as the gateway has no partition
+                cursor = Selection(info, partitions, lifecycle).cursor
+                for source in partitions.cursors.sources_of(cursor, incoming.query.get("resourceVersion", "")):
                     lifecycle.resumed_from(source.view or 0)
+            await lifecycle.wait_for_first_list()
+            partitions.view.listed = True
             if partitions.view.cache_unknown:
                 raise ApiError(503, "ServiceUnavailable", "The operator must restart before it is served.", 1)
-            return await _serve(selection)
+            return await _serve(Selection(info, partitions, lifecycle))
 
     async def _get(self, info: RequestInfo) -> web.StreamResponse:
         """Get a primary object. A hidden one is a 403, because a controller that gets a 404 deletes its children."""

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from aiohttp import web
 from cachetools import FIFOCache
 
 from shardctl.instance.trigger import ObjectKey
@@ -32,7 +31,7 @@ class View:
     deleted: FIFOCache[str, ObjectKey] = field(default_factory=lambda: FIFOCache(_MAX_DELETED))  # by uid
     acting: bool = False  # the process's cache has been filled from this view, so it may lead
     cache_unknown: bool = False  # the process has a cache that came from another view, so it may have any object
-    connections: set[web.RequestHandler] = field(default_factory=set)  # the connections that have listed or watched
+    listed: bool = False  # the process has listed or watched a primary kind
     replaced: asyncio.Event = field(default_factory=asyncio.Event)
     # How many watches must list again before the process may lead, by their cursor's topic.
     stale_watches: Counter[Hashable] = field(default_factory=Counter)

@@ -5,7 +5,19 @@ from collections import Counter
 
 from shardctl.testing import wait_for
 from tests.gateways import POD, Gateway, Informer, sites_in
-from tests.kit import SHARD, condition, holder, lease, manifest, shard, site, start_coordinator, wait_for_renewals
+from tests.kit import (
+    CLAIM,
+    SHARD,
+    SITE,
+    condition,
+    holder,
+    lease,
+    manifest,
+    shard,
+    site,
+    start_coordinator,
+    wait_for_renewals,
+)
 
 LOCK = "/apis/coordination.k8s.io/v1/namespaces/default/leases/operator"
 FLAGS = ("--leader-lease", "operator", "--lease-duration", "6")
@@ -50,7 +62,9 @@ def test_a_sidecar_deletes_its_pod_and_its_leases_wait_for_the_next_pod(cluster,
         return sorted(Counter(holder(cluster, f"sites.a.{number}") for number in range(4)).values()) == [2, 2]
 
     first, second = pod("first"), pod("second")
-    wait_for(lambda: shares() and len(first.names(sites_in())) + len(second.names(sites_in())) == 16)
+    wait_for(shares)  # neither lists before this, or the move of a partition would delete its pod
+    wait_for(lambda: len(cluster.list(*SITE, ns, CLAIM)) == 16)
+    assert len(first.names(sites_in())) + len(second.names(sites_in())) == 16
     staying, operator = Informer(second, sites_in()), first.open("GET", f"{sites_in()}?watch=true")
     assert operator.getresponse().status == 200
     partitions, names = held_by(cluster, first, 4), first.names(sites_in())

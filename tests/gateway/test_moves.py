@@ -1,6 +1,5 @@
 """A process sees one share for its whole life. The operator here is a kubectl that prints its watch."""
 
-import contextlib
 import json
 import signal
 
@@ -230,14 +229,26 @@ def test_a_new_object_is_served_in_a_joining_namespace_whose_older_objects_never
     gateway.process.wait_for_line("ADDED", "new")
 
 
-def test_a_process_that_has_listed_and_is_still_connected_is_restarted_before_it_has_watched(cluster, ns):
+def test_a_process_that_has_only_listed_is_restarted_too(cluster, ns):
+    """It may be about to watch, or it may poll. Either way it would take a missing object for a deleted one."""
     [web] = cluster.apply(site("web", ns, team="a"))
     gateway = team(cluster, "a", ns, command=lambda _: ["sleep", "600"])
-    with contextlib.closing(gateway.open("GET", sites_in())) as sweep:
-        assert b"web" in sweep.getresponse().read()
-        cluster.label(web, team="b")
-        wait_for(lambda: not cluster.owner(web, "sites"))
-    wait_for(lambda: gateway.starts == 2)
+    assert gateway.names(sites_in()) == ["web"]
+    cluster.label(web, team="b")
+    wait_for(lambda: not cluster.owner(web, "sites"))
+    assert "operator ended" in gateway.process.output
+
+
+def test_a_watch_from_an_earlier_list_is_refused_at_once_by_a_gateway_that_has_lost_its_partition(cluster, ns):
+    cluster.apply(site("web", ns, team="a"))
+    gateway = team(cluster, "a", ns, command=None).shows("web")
+    version = gateway.request("GET", sites_in())[1]["metadata"]["resourceVersion"]
+    taken = {"holderIdentity": "another", "leaseDurationSeconds": 600, "renewTime": "2030-01-01T00:00:00.000000Z"}
+    cluster.patch(lease(cluster, "sites.a.0"), {"spec": taken})
+    gateway.process.wait_for_line("lease lost")
+    wait_for(lambda: gateway.status("GET", f"{sites_in(ns)}/web") == 403)
+    assert gateway.watch(sites_in(), version).status == 503
+    gateway.process.wait_for_line("cannot end the operator")
 
 
 def test_a_first_install_shows_edited_objects_from_the_first_list_even_to_an_operator_that_gives_up_on_it(cluster, ns):
