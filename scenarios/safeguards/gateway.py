@@ -4,6 +4,13 @@ from scenarios.safeguards import Safeguard
 
 SAFEGUARDS = [
     Safeguard(
+        "a gateway moves an object away from an operator that has listed it and has no watch",
+        "shardctl/gateway/reading.py",
+        "partitions.view.listed = True",
+        "pass",
+        "tests/gateway/test_moves.py only_listed",
+    ),
+    Safeguard(
         "a gateway's operator writes the children of another shard's object",
         "shardctl/gateway/authorize.py",
         "            return Refuse(Rule.NOT_OWNER, hidden[0].message)\n",
