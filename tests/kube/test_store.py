@@ -122,7 +122,7 @@ async def test_the_last_of_several_writes_shows_until_its_own_echo(store):
     assert (store.version, store.changes()) == ("4", [("3", "4")])
 
 
-@pytest.mark.parametrize("write", [{"answer": at("1")}, {"answer": at("2"), "selected": False}, {"answer": None}])
+@pytest.mark.parametrize("write", [{"response": at("1")}, {"response": at("2"), "selected": False}, {"response": None}])
 async def test_a_write_that_will_have_no_echo_awaits_none(store, write):
     await store.send(**write)
     store.see(at("3"))
