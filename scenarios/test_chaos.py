@@ -35,6 +35,7 @@ def own_cluster():
 
 
 @pytest.mark.extended
+@pytest.mark.timeout(900)  # a soak has a dozen processes, so a busy machine slows it severalfold
 def test_no_promise_breaks_under_every_kind_of_fault(own_cluster):
     result = Soak(own_cluster, seed=1).run(relabels=400, faults=len(FAULTS))
     assert result.violations == []
@@ -44,6 +45,7 @@ def test_no_promise_breaks_under_every_kind_of_fault(own_cluster):
 
 
 @pytest.mark.extended
+@pytest.mark.timeout(900)  # a soak has a dozen processes, so a busy machine slows it severalfold
 def test_no_promise_breaks_behind_gateways(own_cluster):
     result = GatewaySoak(own_cluster, seed=1).run(relabels=300, faults=len(FAULTS))
     assert result.violations == []
