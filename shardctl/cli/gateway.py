@@ -7,7 +7,14 @@ from typing import Any
 
 import click
 
-from shardctl.cli.serving import drain_option, process_options, shard_options, take_request
+from shardctl.cli.serving import (
+    drain_option,
+    process_options,
+    read_namespace_option,
+    shard_options,
+    split_names,
+    take_request,
+)
 from shardctl.model.errors import BadInput
 from shardctl.model.names import check_name, keys_of
 
@@ -31,6 +38,7 @@ _CLAIMS_AT_ONCE = 64
     help="A primary kind, written as for kubectl. Required. Repeat it for each kind that the operator reconciles.",
 )
 @shard_options
+@read_namespace_option
 @click.option(
     "--credentials-dir",
     metavar="DIR",
@@ -77,7 +85,7 @@ def gateway(command: tuple[str, ...], operator: str, kinds: tuple[str, ...], **f
       shardctl gateway --operator rabbitmq --kind rabbitmqclusters --shard team-a --namespaces team-a \\
         --leader-lease rabbitmq-cluster-operator-leader-election -- ./manager
     """
-    name, typed = check_name("operator", operator.strip()), _names("--kind", kinds)
+    name, typed = check_name("operator", operator.strip()), split_names("--kind", kinds)
     if not typed:
         raise BadInput("No --kind is given. Name each kind that the operator reconciles, as you would to kubectl.")
     folder = flags.pop("credentials_dir")
@@ -92,14 +100,15 @@ def gateway(command: tuple[str, ...], operator: str, kinds: tuple[str, ...], **f
     from shardctl.model.lease import Timing
     from shardctl.ownership.shards import require_installed
 
+    timing = Timing(flags["lease_duration"])
     options = GatewayOptions(
         name,
         request,
-        Settings(Timing(flags["lease_duration"]), flags.pop("drain_timeout"), _CLAIMS_AT_ONCE),
+        Settings(timing, flags.pop("drain_timeout"), _CLAIMS_AT_ONCE, flags.pop("read_namespaces")),
         Path(folder) if folder else None,
         flags.pop("listen"),
         flags.pop("also_listen"),
-        _names("--leader-lease", flags.pop("leader_leases")),
+        split_names("--leader-lease", flags.pop("leader_leases")),
         flags.pop("restart_pod"),
         command,
     )
@@ -113,10 +122,3 @@ def gateway(command: tuple[str, ...], operator: str, kinds: tuple[str, ...], **f
 
     ServingProcess(**flags).run(serve, keys_of(name).prefix, service.ended)
     raise SystemExit(service.status)
-
-
-def _names(flag: str, given: tuple[str, ...]) -> list[str]:
-    names = [name.strip() for text in given for name in text.split(",")]
-    if "" in names:
-        raise BadInput(f"{flag} has an empty name. Fill it in, or leave it out.")
-    return names

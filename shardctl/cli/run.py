@@ -5,13 +5,14 @@ from typing import Any
 import click
 
 from shardctl.cli.options import operator_option, target_argument
-from shardctl.cli.serving import drain_option, process_options, shard_options, take_request
+from shardctl.cli.serving import drain_option, process_options, read_namespace_option, shard_options, take_request
 
 
 @click.command(short_help="Serve one shard of an operator.")
 @target_argument
 @operator_option
 @shard_options
+@read_namespace_option
 @drain_option(
     "How long running hooks get to finish, before they are cancelled and a Lease is given up. Keep the pod's "
     "termination grace period at least 10 s longer."
@@ -58,6 +59,6 @@ def run(target: str, operator: str | None, drain_timeout: float, workers: int, *
 
     logs.never_block(stdout=True)  # before the operator's code can keep a reference to stdout or stderr
     loaded = load_operator(target, operator, inject_owner_ref=flags.pop("inject_owner_ref"))
+    settings = Settings(Timing(flags["lease_duration"]), drain_timeout, workers, flags.pop("read_namespaces"))
     process = ServingProcess(**flags)
-    settings = Settings(Timing(process.lease_duration), drain_timeout, workers)
     process.run(lambda client: serve_shard(client, loaded, request, settings), keys_of(loaded.name).prefix)

@@ -17,6 +17,7 @@ from shardctl.model.shard import HashBy, Scope
 
 if TYPE_CHECKING:
     from shardctl.instance.registration import ShardRequest
+    from shardctl.model.namespaces import SomeNamespaces
 
 # Imports and caches allocate many objects and few cycles. By default Python would collect after every 700.
 _GC_THRESHOLD = 20_000
@@ -139,6 +140,31 @@ process_options = combine(
     ),
     connection_options,
 )
+
+
+def _parse_read_namespaces(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> "SomeNamespaces":
+    from shardctl.model.namespaces import SomeNamespaces
+
+    return SomeNamespaces.of(*split_names("--read-namespace", given))
+
+
+read_namespace_option = click.option(
+    "--read-namespace",
+    "read_namespaces",
+    metavar="NAME",
+    multiple=True,
+    callback=_parse_read_namespaces,
+    help="A namespace outside the scope that is added to lists and watches of kinds that are not primary, such as one "
+    "with a Secret that all teams need. Nothing can be written there. Can be repeated.",
+)
+
+
+def split_names(flag: str, given: tuple[str, ...]) -> list[str]:
+    """The values of a flag that can be repeated, or can be given a comma-separated list."""
+    names = [name.strip() for text in given for name in text.split(",")]
+    if "" in names:
+        raise BadInput(f"{flag} has an empty name. Fill it in, or leave it out.")
+    return names
 
 
 def drain_option(help: str) -> Callable[[F], F]:

@@ -15,7 +15,7 @@ from shardctl.model.assign import assign
 from shardctl.model.labels import Selector
 from shardctl.model.lease import Timing
 from shardctl.model.names import keys_of
-from shardctl.model.namespaces import NOWHERE, Namespaces
+from shardctl.model.namespaces import NOWHERE, Namespaces, SomeNamespaces
 from shardctl.model.objects import Kind
 from shardctl.model.shard import Shard
 from shardctl.ownership.leases import Leases, new_identity, open_leases
@@ -34,6 +34,7 @@ class Settings:
     timing: Timing
     drain_timeout: float
     workers: int
+    read_namespaces: SomeNamespaces = NOWHERE  # where kinds that are not primary can be read, beyond the shard's scope
 
 
 class Instance:
