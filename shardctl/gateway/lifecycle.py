@@ -210,6 +210,8 @@ class Lifecycle:
             instance.candidates.listed(me, instance.shard) for me in partitions.kept
         )
         if self._waits_to_claim():
+            # An object leaves the candidates before it shows up as claimed, so its claim must then count as recent.
+            partitions.progressed_at = time.monotonic()
             return False
         if time.monotonic() < partitions.progressed_at + _HANG_SECONDS:
             return not (listing or self._strategy.expects_more() or self._is_claiming())
