@@ -82,14 +82,14 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "a gateway releases an object while a write to it is in flight",
-        "shardctl/gateway/writing.py",
+        "shardctl/gateway/sending.py",
         "return found[1].writes",
         "return found[0].lease.writes",
         "tests/gateway/test_writes.py hung_up",
     ),
     Safeguard(
         "a gateway's operator removes an object's claim when it updates the object",
-        "shardctl/gateway/writing.py",
+        "shardctl/gateway/sending.py",
         "request.body = preserve_hidden_keys(",
         "preserve_hidden_keys(",
         "tests/gateway/test_writes.py no_write_changes",

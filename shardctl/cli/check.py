@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 @click.command(short_help="Find unserved objects and overlaps, in a cluster or in files.")
-@files_option(required=False)
+@files_option
 @click.option(
     "--cluster-scoped",
     multiple=True,

@@ -82,10 +82,11 @@ def _explanation_lines(found: Explanation) -> Lines:
         yield Text.assemble("  Log:    ", command(found.holder.logs, 0))
     if found.assigned != found.claim:
         yield text(f"  Assigned to: {found.assigned or 'no shard'}")
+    yield from _following_lines(found)
     yield from _status_lines(found.status)
     if found.shards:
         yield text()
-        yield text("Shards", "bold")
+        yield text(f"Shards, for {found.root}" if found.root else "Shards", "bold")
     for shard in found.shards:
         yield from prose(f"{shard.name} {shard.reason}." + (" To move it there:" if shard.command else ""), 2)
         if shard.command:
@@ -108,6 +109,15 @@ def _explanation_lines(found: Explanation) -> Lines:
         else:
             words = "Nothing in shardctl holds it up. If it is still wrong, read its owner's log."
             yield from prose(words, style="green")
+
+
+def _following_lines(found: Explanation) -> Lines:
+    if found.follows:
+        above = f", which follows {found.root}" if found.root != found.follows else ""
+        yield from prose(f"It follows its owner {found.follows}{above}, whatever its own labels are.", 2)
+    if found.keeps_claim:
+        whose = f"The owner of {found.root}" if found.root else "Its owner"
+        yield from prose(f"{whose} is gone, so it keeps its claim until it is deleted.", 2)
 
 
 def _status_lines(status: ObjectStatus) -> Lines:

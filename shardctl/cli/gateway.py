@@ -73,6 +73,12 @@ _CLAIMS_AT_ONCE = 64
     help="As a sidecar, restart the operator by deleting the pod that the variable POD_NAME names. A controller must "
     "replace that pod.",
 )
+@click.option(
+    "--cluster-duties",
+    is_flag=True,
+    help="Persist the operator's updates of the cluster-scoped objects that all teams have in common, such as a "
+    "webhook configuration. Give it to one shard. The others send such updates as dry runs.",
+)
 @drain_option("How long the operator gets between SIGTERM and SIGKILL. Its writes are forwarded until it has exited.")
 @process_options
 def gateway(command: tuple[str, ...], operator: str, kinds: tuple[str, ...], **flags: Any) -> None:
@@ -110,6 +116,7 @@ def gateway(command: tuple[str, ...], operator: str, kinds: tuple[str, ...], **f
         flags.pop("also_listen"),
         split_names("--leader-lease", flags.pop("leader_leases")),
         flags.pop("restart_pod"),
+        flags.pop("cluster_duties"),
         command,
     )
     service = GatewayService(options)

@@ -9,13 +9,14 @@ import click
 
 from shardctl.cli.connection import Connection, connection_options, shard_names
 from shardctl.cli.options import namespace_options, operator_option, output_option, timeout_option
-from shardctl.cli.sections import step_lines
+from shardctl.cli.sections import split_lines, step_lines
 from shardctl.cli.terminal import Lines, count, inform, progress, prose, report, text
 from shardctl.model.errors import BadInput, ShardctlError
 from shardctl.model.relabel import label_arguments
 
 if TYPE_CHECKING:
-    from shardctl.commands.move import Mover
+    from shardctl.commands.move_plan import MovePlan
+    from shardctl.kube.client import Client
 
 
 _TOTALS = {
@@ -53,8 +54,16 @@ _TOTALS = {
 @click.option(
     "--with-owned",
     is_flag=True,
-    help="Also move the objects of the operator's primary kinds that the selected objects own, each after its owner.",
+    help="Also move the primary objects that the selected objects own but do not control directly, each after its "
+    "owner. Those that they control follow them in any case.",
 )
+@click.option(
+    "--with-related",
+    is_flag=True,
+    help="Also move the primary objects that the selected objects refer to, and those that refer to them, where an "
+    "operator behind a gateway would otherwise lose sight of one.",
+)
+@click.option("--allow-split", is_flag=True, help="Move the objects even if that splits such a reference.")
 @namespace_options("the context's namespace")
 @click.option(
     "--at-once",
@@ -76,6 +85,8 @@ def move(
     selector: str | None,
     everything: bool,
     with_owned: bool,
+    with_related: bool,
+    allow_split: bool,
     namespace: str | None,
     all_namespaces: bool,
     at_once: int,
@@ -95,8 +106,7 @@ def move(
       shardctl move sites -A --from team-a --to team-b --dry-run
     """
     from shardctl.commands.lookup import split_resource
-    from shardctl.commands.move import Mover, Selection
-    from shardctl.kube.client import Client
+    from shardctl.commands.move_plan import MovePlan, Selection
     from shardctl.model.labels import Selector
 
     kind, names = split_resource(resource)
@@ -108,47 +118,53 @@ def move(
     if not (names or labels or everything) and source is None:
         raise BadInput("Nothing says which objects to move. Give a name, -l, --from or --all.")
 
-    async def work(client: Client) -> Mover:
+    async def work(client: Client) -> MovePlan:
         where = None if all_namespaces else namespace or client.namespace
-        mover = await Mover.prepare(client, Selection(kind, names, labels, source, where, with_owned), to, operator)
-        if not mover.moves and not all_namespaces and namespace is None:
+        selection = Selection(kind, names, labels, source, where, with_owned, with_related)
+        plan = await MovePlan.prepare(client, selection, to, operator)
+        if not plan.moves and not all_namespaces and namespace is None:
             inform(f"Nothing was selected in the context's namespace, {where}. Give -n or -A to look elsewhere.")
-        if not dry_run:
-            await _carry_out(mover, at_once, timeout)
-        return mover
+        if not dry_run and (allow_split or not plan.split_references):
+            await _carry_out(client, plan, at_once, timeout)
+        return plan
 
     try:
-        mover = Connection(**cluster).run(work)
+        plan = Connection(**cluster).run(work)
     except KeyboardInterrupt:
         raise ShardctlError("Interrupted. Handovers that have begun go on. Run this again to finish.") from None
-    target = mover.target
-    result: dict[str, object] = {"operator": target.operator, "to": target.name, "objects": mover.moves}
-    result |= {"leftBehind": mover.left_behind, "advice": mover.advice, "unseen": mover.unseen}
-    report(output, result, _move_lines(mover))
-    if mover.advice and mover.advice.steps:
+    target = plan.target
+    result: dict[str, object] = {"operator": target.operator, "to": target.name, "objects": plan.moves}
+    result |= {"leftBehind": plan.left_behind, "advice": plan.advice, "unseen": plan.unseen}
+    result["splitReferences"] = plan.split_references
+    report(output, result, _move_lines(plan))
+    if plan.advice and plan.advice.steps:
         raise ShardctlError("Nothing was changed. Follow the steps, in their order.")
-    if mover.with_outcome("refused"):
+    if plan.with_outcome("refused"):
         raise ShardctlError("Nothing was changed. Fix what is refused, or choose only the objects that can move.")
-    if mover.with_outcome("failed"):
+    if plan.split_references and not allow_split:
+        offer = "" if with_related else "To take the related objects along, add --with-related. "
+        raise ShardctlError(f"Nothing was changed. {offer}To split them all the same, add --allow-split.")
+    if plan.with_outcome("failed"):
         raise ShardctlError("The move is not finished. Labels that were set stay. Fix the cause, and run this again.")
 
 
-async def _carry_out(mover: Mover, at_once: int, timeout: float) -> None:
+async def _carry_out(client: Client, plan: MovePlan, at_once: int, timeout: float) -> None:
+    from shardctl.commands.move import Mover
 
-    planned = mover.with_outcome("planned")
-    if planned and not mover.with_outcome("refused"):
-        await mover.confirm_target()
-    if planned and not mover.with_outcome("refused"):
-        if dead := mover.dead_claims:
+    planned = plan.with_outcome("planned")
+    if planned and not plan.with_outcome("refused"):
+        await plan.confirm_target()
+    if planned and not plan.with_outcome("refused"):
+        if dead := plan.dead_claims:
             inform(f"No instance holds {', '.join(dead)}, so its objects wait until one does or a coordinator runs.")
-        with progress(f"Moving to {mover.target.name}", len(planned)) as advance:
-            await mover.run(at_once, timeout, advance)
-    for left in mover.with_outcome("planned"):
+        with progress(f"Moving to {plan.target.name}", len(planned)) as advance:
+            await Mover(client, plan).run(at_once, timeout, advance)
+    for left in plan.with_outcome("planned"):
         left.outcome = "skipped"
 
 
-def _move_lines(mover: Mover) -> Lines:
-    moves, target = mover.moves, mover.target.name
+def _move_lines(plan: MovePlan) -> Lines:
+    moves, target = plan.moves, plan.target.name
     for move in moves:
         whose = f", which {move.owner} owns," if move.owner else ""
         if move.outcome in ("planned", "moved"):
@@ -160,15 +176,16 @@ def _move_lines(mover: Mover) -> Lines:
     totals: Counter[str] = Counter(move.outcome for move in moves)
     summary = ", ".join(f"{totals[outcome]:,} {words}" for outcome, words in _TOTALS.items() if totals[outcome])
     yield from prose(f"To {target}: {summary or 'nothing is selected, so there is nothing to move'}.", style="bold")
-    if mover.left_behind:
+    yield from split_lines(plan.split_references)
+    if plan.left_behind:
         yield text()
         yield from prose(
             "The moved objects own these, which stay in their shard. To move them too, add --with-owned.",
             style="yellow",
         )
-        for left in mover.left_behind:
+        for left in plan.left_behind:
             yield text(f"  {left.object} ({left.claim or 'no claim'}), which {left.owner} owns")
-    if advice := mover.advice:
+    if advice := plan.advice:
         yield text()
         if advice.obstacle:
             yield from prose(f"Their namespace cannot move to {target} either: {advice.obstacle}", style="yellow")
@@ -176,5 +193,5 @@ def _move_lines(mover: Mover) -> Lines:
             lead = f"These steps move {count(advice.objects, 'object')} in all, and in this order none is ever unowned."
             yield from prose(f"{lead} An Overlap may be reported between them.", style="bold")
             yield from step_lines(advice.steps)
-    if mover.unseen and (mover.left_behind or mover.advice or any(move.owner for move in moves)):
-        yield from prose(" ".join(mover.unseen), style="yellow")
+    if plan.unseen and (plan.left_behind or plan.advice or any(move.owner for move in moves)):
+        yield from prose(" ".join(plan.unseen), style="yellow")

@@ -55,17 +55,15 @@ def namespace_options(default: str) -> Callable[[F], F]:
     )
 
 
-def files_option(*, required: bool) -> Callable[[F], F]:
-    return click.option(
-        "-f",
-        "--filename",
-        "files",
-        type=click.Path(readable=False, allow_dash=True),
-        multiple=True,
-        required=required,
-        help="Read Shard manifests from a file, from - for stdin, or from a folder. A folder is searched to any depth "
-        "for .yaml, .yml and .json files whose names are not hidden. Can be repeated.",
-    )
+files_option = click.option(
+    "-f",
+    "--filename",
+    "files",
+    type=click.Path(readable=False, allow_dash=True),
+    multiple=True,
+    help="Read Shard manifests from a file, from - for stdin, or from a folder. A folder is searched to any depth "
+    "for .yaml, .yml and .json files whose names are not hidden. Can be repeated.",
+)
 
 
 def timeout_option(default: str, help: str) -> Callable[[F], F]:

@@ -9,7 +9,7 @@ import click
 
 from shardctl.cli.connection import Connection, connection_options
 from shardctl.cli.options import files_option, namespace_options, operator_option, output_option
-from shardctl.cli.sections import object_lines, unseen_lines
+from shardctl.cli.sections import object_lines, split_lines, unseen_lines
 from shardctl.cli.terminal import Lines, count, prose, report, text
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ _ACTIONS = {"create": "New", "change": "Changed", "keep": "Unchanged"}
 
 
 @click.command(short_help="Show which objects new or changed Shards would move.")
-@files_option(required=True)
+@files_option
 @namespace_options("every namespace")
 @operator_option
 @connection_options
@@ -36,7 +36,8 @@ def plan(
 ) -> None:
     """Show which objects would change owner, or lose theirs, if these Shards were applied. It writes nothing.
 
-    The exit status is 1 if an object would lose its owner or fall into a new overlap.
+    With no file, it shows the objects that are apart from the owner they follow, which an upgrade moves. The exit
+    status is 1 if an object would lose its owner, fall into a new overlap, or be split from one that it refers to.
 
     \b
     Example:
@@ -44,12 +45,12 @@ def plan(
     """
     from shardctl.cli.files import read_manifests
 
-    proposed = read_manifests(files, operator).shards.values()
+    proposed = list(read_manifests(files, operator).shards.values()) if files else []
 
     from shardctl.commands.plan import read_plans
 
     namespace = None if all_namespaces else namespace
-    plans = Connection(**cluster).run(lambda client: read_plans(client, proposed, namespace))
+    plans = Connection(**cluster).run(lambda client: read_plans(client, proposed, operator, namespace))
     report(output, {"operators": plans}, _plan_lines(plans))
     if any(operator.harmful for operator in plans):
         raise SystemExit(1)
@@ -68,7 +69,7 @@ def _plan_lines(plans: list[OperatorPlan]) -> Lines:
         groups: dict[tuple[bool, str], list[ObjectName]] = defaultdict(list)
         for change in operator.changes:
             after = f"{change.unmanaged}, which is unmanaged" if change.unmanaged else change.after or "no owner"
-            way = f"From {change.before or 'no owner'} to {after}"
+            way = f"From {change.before or 'no owner'} to {after}" + (", following an owner" if change.follows else "")
             groups[change.loses_owner, way].append(change.object)
         for overlap in operator.overlaps:
             groups[True, f"New overlap of {', '.join(overlap.shards)}, which {overlap.shards[0]} wins"].append(
@@ -78,4 +79,5 @@ def _plan_lines(plans: list[OperatorPlan]) -> Lines:
             yield text()
             yield from prose(f"{heading}: {count(len(objects), 'object')}", style="bold yellow" if harmful else "bold")
             yield from object_lines(objects, 20, "-o json")
+        yield from split_lines(operator.split_references)
         yield from unseen_lines(operator.unseen)

@@ -8,8 +8,11 @@ from typing import TYPE_CHECKING
 from shardctl.cli.terminal import Lines, command, count, prose, text
 
 if TYPE_CHECKING:
+    from shardctl.commands.references import SplitReference
     from shardctl.commands.shard_edits import Instruction
     from shardctl.health.problems import ObjectName, Problem
+
+_MAX_SPLITS = 20
 
 
 def problem_lines(problem: Problem, limit: int | None = None) -> Lines:
@@ -32,6 +35,18 @@ def object_lines(names: Sequence[ObjectName], limit: int | None, command_for_all
     yield from (text(f"  - {name}") for name in names[:limit])
     if limit is not None and len(names) > limit:
         yield text(f"  and {len(names) - limit:,} more, which `{command_for_all}` lists")
+
+
+def split_lines(splits: Sequence[SplitReference]) -> Lines:
+    """The references that a change would split between shards."""
+    if splits:
+        yield text()
+        yield text(f"SplitReference ({count(len(splits), 'reference')})", "bold yellow")
+        yield from prose("An operator would no longer see an object that one of its own refers to.", 2)
+    for split in splits[:_MAX_SPLITS]:
+        yield from prose(f"- {split}", 2)
+    if len(splits) > _MAX_SPLITS:
+        yield text(f"  and {len(splits) - _MAX_SPLITS:,} more, which `-o json` lists")
 
 
 def unseen_lines(gaps: Sequence[str]) -> Lines:

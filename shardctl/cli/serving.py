@@ -94,7 +94,8 @@ shard_options = combine(
         "--hash-by",
         type=click.Choice(HashBy, case_sensitive=False),
         show_default="name",
-        help="What --partitions and --percent hash. With namespace, the objects of one namespace stay together.",
+        help="What --partitions and --percent hash. With namespace, the objects of one namespace stay together. That "
+        "is the default for a new Shard of a gateway with several kinds.",
     ),
 )
 

@@ -107,6 +107,7 @@ def _status_lines(status: Status) -> Lines:
         yield from _instances(operator)
         for problem in operator.problems:
             yield from problem_lines(problem, 5)
+        yield from _warnings(operator)
         yield from _paused(operator, 5)
         yield from unseen_lines(operator.unseen)
         yield text()
@@ -123,6 +124,7 @@ def check_lines(status: Status) -> Lines:
         yield _heading(operator)
         for problem in operator.problems:
             yield from problem_lines(problem, None)
+        yield from _warnings(operator)
         yield from _paused(operator, None)
         yield from unseen_lines(operator.unseen)
 
@@ -130,8 +132,9 @@ def check_lines(status: Status) -> Lines:
 def _heading(operator: OperatorStatus) -> Text:
     problems = count(len(operator.problems), "problem") if operator.problems else "no problems"
     counts = f": {count(len(operator.shards), 'shard')}, {count(operator.objects, 'object')}, {problems}"
-    paused = f", {len(operator.paused):,} paused" if operator.paused else ""
-    return Text.assemble(text(f"Operator {operator.name}", "bold"), counts, " seen" if operator.unseen else "", paused)
+    more = f", {count(len(operator.warnings), 'warning')}" if operator.warnings else ""
+    more += f", {len(operator.paused):,} paused" if operator.paused else ""
+    return Text.assemble(text(f"Operator {operator.name}", "bold"), counts, " seen" if operator.unseen else "", more)
 
 
 def _instances(operator: OperatorStatus) -> Lines:
@@ -141,6 +144,13 @@ def _instances(operator: OperatorStatus) -> Lines:
     if rows:
         yield text()
         yield from table(("INSTANCE", "SHARD", "VERSION"), rows)
+
+
+def _warnings(operator: OperatorStatus) -> Lines:
+    for warning in operator.warnings:
+        yield text()
+        yield text("Warning", "bold yellow")
+        yield from prose(warning, 2)
 
 
 def _paused(operator: OperatorStatus, limit: int | None) -> Lines:

@@ -1,23 +1,26 @@
 """What `shardctl explain` reports: who owns one object, why no other shard does, and what holds the object up."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
 import msgspec
 from msgspec.structs import replace
 
 from shardctl.commands.hook_results import FailureEvents, HookResults, describe_failures
+from shardctl.commands.references import Judged, describe_split, split_references
 from shardctl.commands.status_report import Holder
 from shardctl.health.object_problems import describe, findings_for
 from shardctl.health.operator_state import OperatorState
-from shardctl.health.problems import START_COORDINATOR, Cause, ExplainCause, ObjectName, Problem
+from shardctl.health.problems import START_COORDINATOR, Cause, CommandCause, ObjectName, Problem
 from shardctl.health.shard_conditions import COORDINATOR_CANNOT, HOOK_CAUSES, from_conditions, ownership_conditions
 from shardctl.health.shard_problems import counted_problems, reported_problems, shard_problems
-from shardctl.model.assign import Miss, Verdict, judge, mismatch, rank
+from shardctl.model.assign import Miss, Verdict, mismatch, rank
 from shardctl.model.conditions import conditions_of
 from shardctl.model.failure_event import CLAIM_FAILING, HOOK_FAILING, FailureEvent, event_namespace
 from shardctl.model.labels import Selector
 from shardctl.model.names import PAUSED, keys_of
 from shardctl.model.objects import StoredObject
+from shardctl.model.progress import is_behind, latest_observed, observed_generation
 from shardctl.model.reasons import why_outranked, why_unmatched
 from shardctl.model.relabel import kubectl, label_command
 from shardctl.model.shard import HashBy, Shard
@@ -45,23 +48,18 @@ class ObjectStatus(msgspec.Struct, rename="camel"):
     @classmethod
     def of(cls, obj: StoredObject) -> "ObjectStatus":
         """A CRD may give the status any shape, so no field is assumed to have the usual type."""
-        document = obj.to_dict()
         conditions = [
             Condition(
                 _text(each.get("type")),
                 _text(each.get("status")),
                 _text(each.get("reason")),
                 _text(each.get("message")),
-                _observed_generation(each),
+                observed_generation(each),
             )
-            for each in conditions_of(document)
+            for each in conditions_of(obj.to_dict())
         ]
-        observed = _observed_generation(document.get("status"))
-        if observed is None:
-            observed = max(filter(None, (each.observed_generation for each in conditions)), default=None)
-        # With no status subresource, the write that records a generation raises it by one.
-        current = obj.meta.generation - (0 if obj.kind.has_status else 1)
-        return cls(obj.meta.generation, observed, observed is not None and observed < current, conditions)
+        observed = latest_observed(obj)
+        return cls(obj.meta.generation, observed, is_behind(obj, observed), conditions)
 
 
 class ShardMatch(msgspec.Struct):
@@ -89,12 +87,33 @@ class Explanation(msgspec.Struct, rename="camel"):
     status: ObjectStatus
     shard_problems: list[Problem]  # the other problems of the claiming shard and the assigned shard
     via: list[ObjectName]  # the child that the user named, and each owner between that child and the object
+    follows: ObjectName | None  # the owner that the object follows
+    root: ObjectName | None  # the owner at the top. `shards` is then about that object, as its labels decide
+    keeps_claim: bool  # its owner is gone, so it stays where it is claimed
 
 
-def explain(obj: StoredObject, state: OperatorState, events: FailureEvents, via: Sequence[StoredObject]) -> Explanation:
-    shards = sorted(state.shards.values(), key=rank)
-    verdict, holder, results = judge(obj, shards), state.claimed_by(obj), HookResults(state, events)
+@dataclass
+class Related:
+    """What was read besides the object itself."""
+
+    via: Sequence[StoredObject]
+    events: FailureEvents
+    referenced: Judged = field(default_factory=list)  # the primary objects that the object's spec names
+    other_kinds: set[str] = field(default_factory=set)
+    unseen: list[str] = field(default_factory=list)
+
+
+def explain(obj: StoredObject, verdict: Verdict, state: OperatorState, related: Related) -> Explanation:
+    shards, events, judged = (
+        sorted(state.shards.values(), key=rank),
+        related.events,
+        [*related.referenced, (obj, verdict)],
+    )
+    holder, results, deciding = state.claimed_by(obj), HookResults(state, events), verdict.root or obj
     winner = state.shards[verdict.winner] if verdict.winner else None
+    splits = [
+        each for each in split_references(state, judged, related.other_kinds) if each.object == ObjectName.of(obj)
+    ]
     live = holder is not None and holder not in state.unreadable and state.is_served(holder)
     instance = state.live_leases[holder].holder if holder and live else None
     problems = [
@@ -102,9 +121,11 @@ def explain(obj: StoredObject, state: OperatorState, events: FailureEvents, via:
         *_problems_in_object(obj),
         *_reported_problems(obj, state, results, verdict),
         *_no_coordinator(obj, state, verdict),
+        *(describe_split(state, split, judged) for split in splits),
     ]
     unreadable = sorted({str(each) for each in (holder, verdict.assigned) if each in state.unreadable})
     unseen = [f"You may not read the Lease of {each}, so its instance is not known." for each in unreadable]
+    unseen += related.unseen
     failing = any(problem.cause is Cause.HOOK_FAILING for problem in problems)
     if holder and results.needs_events(holder) and not failing:
         if event_namespace(obj) in events.forbidden_in:
@@ -118,7 +139,11 @@ def explain(obj: StoredObject, state: OperatorState, events: FailureEvents, via:
         state.claim(obj),
         str(verdict.assigned) if verdict.assigned else None,
         instance,
-        [_match(obj, shard, winner, shards) for shard in sorted(shards, key=lambda each: each is not winner)]
+        [
+            _match(deciding, shard, winner, shards)
+            for shard in sorted(shards, key=lambda each: each is not winner)
+            if not verdict.keeps_claim
+        ]
         + [ShardMatch(name, False, f"is not valid: {error}", None) for name, error in state.invalid_shards.items()],
         problems,
         unseen,
@@ -127,7 +152,10 @@ def explain(obj: StoredObject, state: OperatorState, events: FailureEvents, via:
         verdict.unmanaged,
         ObjectStatus.of(obj),
         _other_problems(state, [each.shard for each in (holder, verdict.assigned) if each], problems),
-        [ObjectName.of(each) for each in via],
+        [ObjectName.of(each) for each in related.via],
+        ObjectName.of(verdict.follows) if verdict.follows else None,
+        ObjectName.of(verdict.root) if verdict.root else None,
+        verdict.keeps_claim,
     )
 
 
@@ -137,7 +165,7 @@ def ownership_problems(obj: StoredObject, state: OperatorState, verdict: Verdict
     for finding in {each.cause: each for each in findings_for(state, obj, verdict)}.values():
         problem = describe(state, finding)
         problems.append(
-            replace(problem, cause=ExplainCause.HANDOVER) if problem.cause is Cause.HANDOVER_STUCK else problem
+            replace(problem, cause=CommandCause.HANDOVER) if problem.cause is Cause.HANDOVER_STUCK else problem
         )
     if assigned is None or any(problem.cause is Cause.DELETION_BLOCKED for problem in problems):
         return problems
@@ -159,7 +187,7 @@ def _problems_in_object(obj: StoredObject) -> Iterator[Problem]:
         return
     if is_paused(obj):
         remedy = f"To resume it: {kubectl('annotate', obj, f'{PAUSED}-')}"
-        yield Problem(ExplainCause.PAUSED, (), f"{obj} has the annotation {PAUSED}, so it is not reconciled.", remedy)
+        yield Problem(CommandCause.PAUSED, (), f"{obj} has the annotation {PAUSED}, so it is not reconciled.", remedy)
     for each in conditions_of(obj.to_dict()):
         if (each.get("type"), each.get("status")) == ("Accepted", "False"):
             message = f"{obj} is not accepted ({each.get('reason')}): {each.get('message', '')}"
@@ -173,10 +201,10 @@ def _reported_problems(
     holder, assigned = state.claimed_by(obj), verdict.assigned
     yield from (results.describe(obj, cause) for cause in results.causes(obj) if cause is not Cause.NOT_ACCEPTED)
     if (run := results.long_run(obj)) and not run.stuck:
-        yield replace(results.describe(obj, Cause.HOOK_STUCK), cause=ExplainCause.HOOK_RUNNING)
+        yield replace(results.describe(obj, Cause.HOOK_STUCK), cause=CommandCause.HOOK_RUNNING)
     if holder != assigned and (event := results.event(obj, CLAIM_FAILING, holder or assigned)):
         message = f"The write to the claim of {obj} has {describe_failures(event)}"
-        yield Problem(ExplainCause.CLAIM_FAILING, (), message, "It is tried again every 10 s.")
+        yield Problem(CommandCause.CLAIM_FAILING, (), message, "It is tried again every 10 s.")
     if assigned:
         shard = state.shards[assigned.shard]
         # The coordinator's own permissions matter only to objects that it has to claim or to release.
@@ -198,7 +226,7 @@ def _no_coordinator(obj: StoredObject, state: OperatorState, verdict: Verdict) -
         task = f"checks whether the namespace {obj.meta.namespace} has come to match a namespaceSelector"
     else:
         return
-    yield Problem(ExplainCause.NO_COORDINATOR, (), f"No coordinator is leading, so nothing {task}.", START_COORDINATOR)
+    yield Problem(CommandCause.NO_COORDINATOR, (), f"No coordinator is leading, so nothing {task}.", START_COORDINATOR)
 
 
 def _awaits_namespace(obj: StoredObject, shard: Shard) -> bool:
@@ -207,7 +235,7 @@ def _awaits_namespace(obj: StoredObject, shard: Shard) -> bool:
 
 def _other_problems(state: OperatorState, shards: list[str], own: list[Problem]) -> list[Problem]:
     """One problem for each of these shards and each cause, except the causes that the object has itself."""
-    skipped = {Cause.HANDOVER_STUCK if each.cause is ExplainCause.HANDOVER else each.cause for each in own}
+    skipped = {Cause.HANDOVER_STUCK if each.cause is CommandCause.HANDOVER else each.cause for each in own}
     skipped.add(Cause.UNOWNED)  # the coordinator puts this condition on every Shard, so it says nothing about one
     found: dict[tuple[str, str], Problem] = {}
     for shard in filter(None, map(state.shards.get, shards)):
@@ -234,10 +262,3 @@ def _match(obj: StoredObject, shard: Shard, winner: Shard | None, shards: list[S
 
 def _text(value: object) -> str:
     return str(value)[:_MAX_TEXT] if isinstance(value, str | int | float) else ""
-
-
-def _observed_generation(mapping: object) -> int | None:
-    match mapping:
-        case {"observedGeneration": int(generation)}:
-            return generation
-    return None

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from shardctl.health.operator_state import OperatorState
-from shardctl.health.problems import Cause, Problem, read_log
+from shardctl.health.problems import Cause, Problem, read_log, read_operators_log
 from shardctl.model.conditions import timestamp
 from shardctl.model.failure_event import HOOK_FAILING, FailureEvent, event_namespace
 from shardctl.model.health_report import LongRun, token_of
@@ -61,6 +61,9 @@ class HookResults:
         if cause is Cause.NOT_ACCEPTED:
             message = f"{obj} fails the operator's `validate`, `required_name` or `singleton`, so it is not reconciled."
             remedy = "`shardctl explain` says what to correct in it."
+        elif cause is Cause.STALLED:
+            message = f"The observedGeneration of {obj} has been behind its generation for over two minutes."
+            remedy = f"Its reconcile may be failing. {read_operators_log(self._state.live_leases[partition])}"
         elif cause is Cause.HOOK_STUCK and (run := self.long_run(obj)):
             message = f"A hook has been running on {obj} since {run.since}, and the object's changes wait for it."
             remedy = f"It is cancelled at its `timeout`. {remedy}"
@@ -75,9 +78,13 @@ class HookResults:
     @cached_property
     def _reported_tokens(self) -> dict[Partition, dict[Cause, frozenset[bytes]]]:
         return {
-            partition: {Cause.HOOK_FAILING: report.failing.members(), Cause.NOT_ACCEPTED: report.refused.members()}
+            partition: {
+                Cause.HOOK_FAILING: report.failing.members(),
+                Cause.NOT_ACCEPTED: report.refused.members(),
+                Cause.STALLED: report.stalled.members(),
+            }
             for partition, report in self._state.health_reports.items()
-            if report.failing.count or report.refused.count
+            if report.failing.count or report.refused.count or report.stalled.count
         }
 
     @cached_property

@@ -7,9 +7,9 @@ managedFields with the API server's clock. If the results differ, only a renewal
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from shardctl.commands.listing import last_edit
 from shardctl.model.lease import Lease, Timing
 from shardctl.model.objects import StoredObject
+from shardctl.model.progress import last_edit
 
 # A Lease with a longer renew deadline is renewed too seldom to wait for, so the API server's clock decides.
 _LONGEST_WATCH_SECONDS = 60

@@ -1,13 +1,11 @@
 """What `shardctl plan` reports: which objects would change owner if some Shards were applied."""
 
-from collections.abc import Iterable
-
 import msgspec
 
-from shardctl.commands.listing import verdicts
+from shardctl.commands.references import Judged, SplitReference
+from shardctl.health.operator_state import OperatorState
 from shardctl.health.problems import ObjectName
-from shardctl.model.objects import StoredObject
-from shardctl.model.shard import Shard
+from shardctl.model.assign import Verdict
 
 
 class Reassignment(msgspec.Struct):
@@ -15,6 +13,7 @@ class Reassignment(msgspec.Struct):
     before: str | None = msgspec.field(name="from")
     after: str | None = msgspec.field(name="to")
     unmanaged: str | None = None  # the unmanaged shard that would win it
+    follows: ObjectName | None = None  # the owner that it would follow there
 
     @property
     def loses_owner(self) -> bool:
@@ -32,21 +31,24 @@ class OperatorPlan(msgspec.Struct, rename="camel"):
     objects: int
     changes: list[Reassignment]
     overlaps: list[NewOverlap]  # only those that do not exist today
+    split_references: list[SplitReference]  # likewise
     unseen: list[str]
 
     @property
     def harmful(self) -> bool:
-        return bool(self.overlaps) or any(change.loses_owner for change in self.changes)
+        return bool(self.overlaps or self.split_references) or any(change.loses_owner for change in self.changes)
 
 
-def compare(
-    objects: list[StoredObject], old: Iterable[Shard], new: Iterable[Shard]
-) -> tuple[list[Reassignment], list[NewOverlap]]:
+def compare(state: OperatorState, old: Judged, new: Judged) -> tuple[list[Reassignment], list[NewOverlap]]:
     changes, overlaps = [], []
-    for (obj, before), (_, after) in zip(verdicts(objects, old), verdicts(objects, new), strict=True):
+    for (obj, before), (_, after) in zip(old, new, strict=True):
+        # An instance of an earlier version keeps a follower by its own labels, so it may be apart from its owner now.
+        if before.follows and (claim := state.claimed_by(obj)):
+            before = Verdict(claim)
         if (before.assigned, bool(before.unmanaged)) != (after.assigned, bool(after.unmanaged)):
             was, will_be = (str(each.assigned) if each.assigned else None for each in (before, after))
-            changes.append(Reassignment(ObjectName.of(obj), was, will_be, after.unmanaged))
+            follows = ObjectName.of(after.follows) if after.follows else None
+            changes.append(Reassignment(ObjectName.of(obj), was, will_be, after.unmanaged, follows))
         tied, tied_before = (
             [each.winner, *each.overlap] if each.winner and each.overlap else [] for each in (after, before)
         )

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from shardctl.commands.hook_results import FailureEvents
-from shardctl.commands.listing import Listing, last_edit
+from shardctl.commands.listing import Listing
 from shardctl.commands.liveness import Clocks, is_alive
-from shardctl.health.operator_state import LONG_AGO, NamespaceState, OperatorState
+from shardctl.health.operator_state import NamespaceState, OperatorState
 from shardctl.health.shard_conditions import reported_namespace_state
 from shardctl.health.shard_problems import namespace_in
 from shardctl.kube.client import Client, Query
@@ -24,9 +24,9 @@ from shardctl.model.lease import COORDINATOR_LEASE, LEASE, Lease, lease_name, pa
 from shardctl.model.names import SYSTEM_NAMESPACE, is_name
 from shardctl.model.namespaces import EVERYWHERE, NAMESPACE, NOWHERE, SomeNamespaces
 from shardctl.model.objects import GroupKind, Kind, StoredObject
+from shardctl.model.progress import LONG_AGO, last_edit
 from shardctl.model.shard import SHARD, Partition, Shard
-from shardctl.ownership.shards import Shards, require_installed
-from shardctl.ownership.sweep import query_for
+from shardctl.ownership.shards import Shards, query_for, require_installed
 from shardctl.tasks import each
 
 Operators = dict[str, OperatorState]  # by name
@@ -192,15 +192,28 @@ async def list_objects(
     shards: Iterable[Shard],
     namespace: str | None = None,
     labels: Selector | None = None,
+    *,
+    references: bool = False,
 ) -> Listing:
-    """List across the cluster. If that is forbidden, list in the namespaces that the Shards and the context name."""
+    """List across the cluster. If that is forbidden, list in the namespaces that the Shards and the context name.
+
+    Only metadata is read, unless a Shard selects by a field or the caller looks for `references`.
+    """
     wanted, shards = set(kinds), list(shards)
     served = await served_kinds(client, wanted)
     listing = Listing(missing=sorted(wanted - {kind.group_kind for kind in served}))
     named = {name for shard in shards for name in shard.namespaces.targets if name} | {client.namespace}
     for kind in served:
-        await _list_kind(client, query_for(kind, shards, labels), namespace, sorted(named), listing)
+        whole = references and kind.resource != "secrets"  # a Secret has no spec
+        query = Query(kind, labels or Selector()) if whole else query_for(kind, shards, labels)
+        await _list_kind(client, query, namespace, sorted(named), listing)
+    if references:
+        listing.other_kinds = await other_kinds(client, wanted)
     return listing
+
+
+async def other_kinds(client: Client, primary: Collection[GroupKind]) -> set[str]:
+    return {kind.name for kind in await client.discovery.everything() if kind.group_kind not in primary}
 
 
 async def _list_kind(client: Client, query: Query, namespace: str | None, named: list[str], listing: Listing) -> None:

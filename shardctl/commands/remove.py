@@ -56,22 +56,23 @@ class Removal:
         state, name = await _find_removable(client, select_operator(operators, operator), typed)
         listing = await list_all_or_fail(client, state, state.kinds)
         others = [shard for shard in state.shards.values() if shard.name != name]
-        theirs = [
-            obj
-            for obj, verdict in verdicts(listing.objects, state.shards.values())
-            if name in (state.claiming_shard(obj), verdict.winner)
+        before, after = verdicts(listing.objects, state.shards.values()), verdicts(listing.objects, others)
+        reassigned = [
+            (obj, then)
+            for (obj, now), (_, then) in zip(before, after, strict=True)
+            if name in (state.claiming_shard(obj), now.winner)
         ]
-        reassigned = list(verdicts(theirs, others))
         successors = Counter(verdict.winner for _, verdict in reassigned if verdict.winner)
         unowned, advice = [obj for obj, verdict in reassigned if not verdict.winner], None
         if unowned and name in state.shards:
-            advice = advise_removal(state, name, unowned, listing.objects, await namespace_labels(client))
+            roots = [obj for obj, verdict in reassigned if not verdict.winner and not verdict.follows]
+            advice = advise_removal(state, name, roots, listing.objects, await namespace_labels(client))
         afterwards = ShardSource(state.shard_metadata[name]).after_deletion() if name in state.shard_metadata else []
         exists, instances = name in state.shards or name in state.invalid_shards, state.instances(name)
         to = dict(sorted(successors.items()))
         unfinalized = awaiting_finalizer([obj for obj, verdict in reassigned if not verdict.assigned], state.operator)
         summary = RemovalSummary(
-            state.operator, name, exists, instances, len(theirs), to, len(unowned), advice, afterwards, unfinalized
+            state.operator, name, exists, instances, len(reassigned), to, len(unowned), advice, afterwards, unfinalized
         )
         partitions = {partition for partition in all_partitions(state, listing) if partition.shard == name}
         return cls(summary, state, list(listing.seen), partitions)

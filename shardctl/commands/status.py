@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 
+from shardctl.commands.listing import verdicts
 from shardctl.commands.lookup import select_operator
 from shardctl.commands.reading import list_objects, read_events, read_operators
 from shardctl.commands.status_report import Status, namespaces_with_useful_events, status_of
@@ -16,12 +17,14 @@ async def read_status(client: Client, operator: str | None, namespace: str | Non
     operators, coordinator = await read_operators(client)
     statuses = []
     for state in select_operator(operators, operator).values():
-        listing = await list_objects(client, state.kinds, state.shards.values(), namespace)
+        references = state.may_split_references
+        listing = await list_objects(client, state.kinds, state.shards.values(), namespace, references=references)
+        judged = list(verdicts(listing.objects, state.shards.values()))
         if namespace:
             listing.objects = [obj for obj in listing.objects if obj.meta.namespace == namespace]
         namespaces = namespaces_with_useful_events(state, listing)
         events = await read_events(client, state.operator, namespaces, "reason", HOOK_FAILING)
-        statuses.append(status_of(state, listing, events, namespace))
+        statuses.append(status_of(state, listing, judged, events, namespace))
     return Status(coordinator, statuses)
 
 

@@ -7,7 +7,8 @@ import msgspec
 from msgspec.structs import replace
 
 from shardctl.commands.hook_results import FailureEvents, HookResults
-from shardctl.commands.listing import Listing, last_edit, verdicts
+from shardctl.commands.listing import Listing
+from shardctl.commands.references import Judged, SplitReference, describe_split, split_references
 from shardctl.health.object_problems import Finding, describe, findings_for
 from shardctl.health.operator_state import OperatorState
 from shardctl.health.problems import Cause, ObjectName, Problem
@@ -17,6 +18,7 @@ from shardctl.model.failure_event import HOOK_FAILING, event_namespace
 from shardctl.model.names import DRAINING
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, AllNamespaces, Namespaces, SomeNamespaces
 from shardctl.model.objects import StoredObject
+from shardctl.model.progress import last_edit
 from shardctl.model.shard import HashBy, Shard, drain_seconds
 from shardctl.model.step import is_paused
 
@@ -73,6 +75,7 @@ class OperatorStatus(msgspec.Struct):
     problems: list[Problem]
     unseen: list[str]  # what could not be read, in sentences
     paused: list[ObjectName]
+    warnings: list[str]  # settings that are likely to cause a problem
 
 
 class Status(msgspec.Struct):
@@ -94,13 +97,20 @@ def namespaces_with_useful_events(state: OperatorState, listing: Listing) -> lis
     return list(dict.fromkeys([*samples.values(), *unknown]))[:_MAX_EVENT_LISTS]
 
 
-def status_of(state: OperatorState, listing: Listing, events: FailureEvents, namespace: str | None) -> OperatorStatus:
-    """With a `namespace`, the listing must hold only its objects, and other namespaces' problems are left out."""
+def status_of(
+    state: OperatorState, listing: Listing, judged: Judged, events: FailureEvents, namespace: str | None
+) -> OperatorStatus:
+    """With a `namespace`, the listing must hold only its objects, and other namespaces' problems are left out.
+
+    `judged` also has the cluster-scoped objects, which those of the namespace may follow or refer to.
+    """
     held: Counter[str] = Counter()
     waiting: Counter[str] = Counter()
     unserved: dict[str, list[StoredObject]] = defaultdict(list)
     groups: dict[tuple[Cause, tuple[str, ...]], list[Finding]] = defaultdict(list)
-    for obj, verdict in verdicts(listing.objects, state.shards.values()):
+    for obj, verdict in judged:
+        if namespace not in (None, obj.meta.namespace):
+            continue
         holder, assigned = state.claimed_by(obj), verdict.assigned
         if holder:
             held[holder.shard] += 1
@@ -129,16 +139,45 @@ def status_of(state: OperatorState, listing: Listing, events: FailureEvents, nam
     for _, findings in sorted(groups.items()):
         problems.append(_with_objects(describe(state, findings[0]), (finding.obj for finding in findings)))
     problems += _hook_problems(state, listing, events)
+    problems += _split_references(state, listing, judged, namespace)
     for shard, row in zip(shards, rows, strict=True):
         problems += _reported_by_others(state, events, shard, row, namespace, problems)
     unseen = listing.gaps
     for partition, report in state.health_reports.items():
-        if partition.shard in held and not (report.failing.complete and report.refused.complete):
+        if partition.shard in held and not (
+            report.failing.complete and report.refused.complete and report.stalled.complete
+        ):
             unseen.append(f"More objects of {partition} fail or are refused than its Lease has room to name.")
     if unreadable := [row.name for row in rows if row.instances is None]:
         unseen.append(f"You may not read the Leases of {', '.join(unreadable)}, so their instances are not known.")
     paused = [ObjectName.of(obj) for obj in listing.objects if is_paused(obj)]
-    return OperatorStatus(state.operator, len(listing.objects), rows, problems, unseen, paused)
+    warnings = [_hash_warning(shard) for shard in shards if _may_separate_kinds(state, shard)]
+    return OperatorStatus(state.operator, len(listing.objects), rows, problems, unseen, paused, warnings)
+
+
+def _may_separate_kinds(state: OperatorState, shard: Shard) -> bool:
+    several = len(shard.kinds) > 1 and shard.partitions > 1
+    return several and shard.hash_by is HashBy.NAME and state.has_gateway(shard.name)
+
+
+def _hash_warning(shard: Shard) -> str:
+    return (
+        f"Shard {shard.name} has several kinds and partitions behind a gateway, and hashes by name. Objects that refer "
+        "to each other can then go to different replicas. Give it `hashBy: Namespace`, or --hash-by namespace."
+    )
+
+
+def _split_references(
+    state: OperatorState, listing: Listing, judged: Judged, namespace: str | None
+) -> Iterator[Problem]:
+    """One problem for each shard."""
+    groups: dict[str, list[SplitReference]] = defaultdict(list)
+    for split in split_references(state, judged, listing.other_kinds):
+        if namespace in (None, split.object.namespace):
+            groups[split.assigned.rpartition(".")[0]].append(split)
+    for _, splits in sorted(groups.items()):
+        objects = tuple(dict.fromkeys(split.object for split in splits))
+        yield replace(describe_split(state, splits[0], judged), objects=objects)
 
 
 def _with_objects(problem: Problem, objects: Iterable[StoredObject]) -> Problem:

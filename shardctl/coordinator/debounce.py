@@ -17,7 +17,14 @@ from shardctl.model.shard import Shard
 ProblemKey = tuple[str, str]  # a shard, or "" for the whole operator, and a cause
 _STOPS_WORK = (Cause.NO_LIVE_INSTANCE, Cause.FORBIDDEN, Cause.WATCH_FAILING, Cause.OPERATOR_DOWN)
 # An instance reports these problems only once they have lasted, so they need no further wait.
-_ALREADY_DEBOUNCED = (Cause.HOOK_FAILING, Cause.HOOK_STUCK, Cause.BACKLOG, Cause.WATCH_FAILING, Cause.OPERATOR_DOWN)
+_ALREADY_DEBOUNCED = (
+    Cause.HOOK_FAILING,
+    Cause.HOOK_STUCK,
+    Cause.BACKLOG,
+    Cause.WATCH_FAILING,
+    Cause.OPERATOR_DOWN,
+    Cause.STALLED,
+)
 
 
 @dataclass
@@ -96,7 +103,7 @@ class ProblemDebouncer:
             yield from ((finding, entry.since) for finding in findings_for(state, entry.obj, entry.verdict))
         for obj in self._index.named(state.too_deep):
             if obj.meta.uid not in unsettled:
-                yield from ((finding, 0) for finding in findings_for(state, obj))
+                yield from ((finding, 0) for finding in findings_for(state, obj, self._index.judge(obj)))
 
     def _shard_problems(self, state: OperatorState) -> Iterator[tuple[Problem, bool]]:
         """Each problem, and whether it makes its shard unready."""

@@ -12,6 +12,7 @@ from shardctl.model.shard import Partition
 from shardctl.ownership import claims
 from shardctl.ownership.held_lease import HeldLease
 from shardctl.ownership.leases import shard_annotations
+from shardctl.ownership.owners import Owners
 from shardctl.tasks import wait
 from shardctl.telemetry.logs import log
 
@@ -60,16 +61,31 @@ class ExternalShards:
         if shard is None or shard.drain_seconds is None:
             return False
         held_lease.annotate(shard_annotations(shard))
-        for entry in [*index.stale.get(str(partition), {}).values(), *index.unclaimed.get(partition, {}).values()]:
+        # A follower is drained before its owner, and claimed after it.
+        stale = sorted(index.stale.get(str(partition), {}).values(), key=lambda entry: -entry.verdict.depth)
+        unclaimed = sorted(index.unclaimed.get(partition, {}).values(), key=lambda entry: entry.verdict.depth)
+        for entry in [*stale, *unclaimed]:
             if entry.stripped and time.monotonic() < entry.since + self._view.timing.duration:
                 again = True
             elif index.unsettled.get(entry.obj.meta.uid) is entry:  # a changed object gets another pass
                 try:
-                    await self._write(entry, partition, shard.drain_seconds, held_lease)
+                    if await self._owners_agree(entry, partition):
+                        await self._write(entry, partition, shard.drain_seconds, held_lease)
+                    else:
+                        again = True
                 except ApiError as error:
                     log.warning("cannot write a claim, will retry", object=str(entry.obj), error=str(error))
                     again = True
         return again
+
+    async def _owners_agree(self, entry: UnsettledObject, partition: Partition) -> bool:
+        """Read the object's owners again, as the watch on their kind may lag behind the watch on the object's."""
+        verdict = await Owners(self._view.client).judge(entry.obj, list(self._index.shards.values()))
+        if entry.claim is None and verdict.follows:
+            return verdict.assigned == partition and verdict.follows.meta.labels.get(self._index.keys.claim) == str(
+                partition
+            )
+        return verdict.assigned == entry.verdict.assigned
 
     async def _write(
         self, entry: UnsettledObject, partition: Partition, drain_seconds: int, held_lease: HeldLease

@@ -5,23 +5,25 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 from shardctl.coordinator.view import ClusterView
-from shardctl.kube.cache import Cache, CacheGroup
+from shardctl.kube.cache import Cache, CacheGroup, owner_in
 from shardctl.kube.store import Change
-from shardctl.model.assign import Verdict, judge
+from shardctl.model.assign import Verdict, controller_of, judge, may_reassign
 from shardctl.model.errors import ShardctlError
 from shardctl.model.names import keys_of
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE
 from shardctl.model.objects import GroupKind, Kind, StoredObject
 from shardctl.model.shard import Partition, Shard
 from shardctl.model.stripped_claims import has_release_marker, is_edited
-from shardctl.ownership.sweep import query_for
+from shardctl.ownership.shards import query_for
 from shardctl.tasks import each, wait
 from shardctl.telemetry.logs import log
 
 K = TypeVar("K")
+V = TypeVar("V")
 
 
 @dataclass(slots=True)
@@ -36,7 +38,7 @@ class UnsettledObject:
 
 
 class ObjectIndex:
-    """A watch event reassigns only its own object. Only a change to a Shard reassigns them all."""
+    """A watch event reassigns its own object and its followers. Only a change to a Shard reassigns them all."""
 
     def __init__(self, view: ClusterView, tasks: asyncio.TaskGroup, operator: str, on_work: Callable[[], None]) -> None:
         self.operator = operator
@@ -47,6 +49,7 @@ class ObjectIndex:
         self.unsettled: dict[str, UnsettledObject] = {}  # by uid
         self.stale: dict[str, dict[str, UnsettledObject]] = {}  # by outdated claim, then uid
         self.unclaimed: dict[Partition, dict[str, UnsettledObject]] = {}  # by assigned partition, then uid
+        self._controlled: dict[str, dict[str, StoredObject]] = {}  # by the controller's uid, then uid
         self._view = view
         self._on_work = on_work
         self._cache_group = CacheGroup(view.client, tasks, log.bind(operator=operator), self._health_changed)
@@ -77,6 +80,9 @@ class ObjectIndex:
             namespace, _, name = path.rpartition("/")
             stores = (cache.store for cache in self._caches.values() if cache.query.kind.name == kind)
             yield from filter(None, (store.get((namespace, name)) for store in stores))
+
+    def judge(self, obj: StoredObject) -> Verdict:
+        return judge(obj, self.shards.values(), partial(owner_in, self._caches.values()))
 
     async def run(self) -> None:
         """Keep the watches and the verdicts in line with the Shards."""
@@ -127,14 +133,27 @@ class ObjectIndex:
         earlier = self._remove(change.old) if change.old else None
         if change.new:
             self._add(change.new, earlier, change.old.meta.labels.get(self.keys.claim) if change.old else None)
+        if may_reassign(change.old, change.new, self.shards.values()):
+            self._reassign_followers({obj.meta.uid for obj in (change.old, change.new) if obj})
         self.revision += 1
+
+    def _reassign_followers(self, seen: set[str]) -> None:
+        uids = list(seen)
+        while uids:
+            for uid, obj in list(self._controlled.get(uids.pop(), {}).items()):
+                if uid not in seen:
+                    seen.add(uid)
+                    uids.append(uid)
+                    self._add(obj, self._remove(obj))
 
     def _health_changed(self) -> None:
         self.revision += 1
         self._on_work()
 
     def _add(self, obj: StoredObject, earlier: UnsettledObject | None, last_claim: str | None = None) -> None:
-        claim, verdict = obj.meta.labels.get(self.keys.claim), judge(obj, self.shards.values())
+        claim, verdict = obj.meta.labels.get(self.keys.claim), self.judge(obj)
+        if ref := controller_of(obj):
+            self._controlled.setdefault(ref.uid, {})[obj.meta.uid] = obj
         correct = (
             claim == str(verdict.assigned) if verdict.assigned else claim is None and verdict.unmanaged is not None
         )
@@ -159,13 +178,15 @@ class ObjectIndex:
             self.counts[claim] -= 1
             if not self.counts[claim]:
                 del self.counts[claim]
+        if ref := controller_of(obj):
+            _discard(self._controlled, ref.uid, obj.meta.uid)
         if entry := self.unsettled.pop(obj.meta.uid, None):
             _discard(self.stale, entry.claim, obj.meta.uid)
             _discard(self.unclaimed, entry.verdict.assigned, obj.meta.uid)
         return entry
 
 
-def _discard(groups: dict[K, dict[str, UnsettledObject]], key: K | None, uid: str) -> None:
+def _discard(groups: dict[K, dict[str, V]], key: K | None, uid: str) -> None:
     if key is not None and key in groups:
         groups[key].pop(uid, None)
         if not groups[key]:

@@ -53,6 +53,7 @@ class PossibleParents:
 class Pass:
     parents: Sequence[Parent] = ()  # the objects of this shard on whose behalf the write is sent
     needs_lease: bool = True
+    cluster_duty: bool = False  # one process in the cluster makes this write. Any other sends it as a dry run
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,8 @@ class Edit:
     # The target is not primary, and is at cluster scope or in the operator's namespace. A standby needs such writes to
     # start, so they need no Lease if the target has no parent.
     setup: bool = False
+    cluster_scoped: Meta | None = None  # the target, if this updates a cluster-scoped object that is not primary
+    ours: Collection[ObjectKey] = ()  # the primary objects that such a target may be named after
 
 
 @dataclass(frozen=True)
@@ -116,6 +119,8 @@ def _edit(write: Edit) -> Decision:
         if not (agreeing := _with(Visibility.OURS, deciding)) and (hidden := _with(Visibility.HIDDEN, deciding)):
             return Refuse(Rule.NOT_OWNER, hidden[0].message)
         ours += agreeing
+    if write.cluster_scoped and not any(write.parents) and not _best_named(write.cluster_scoped, write.ours):
+        return Pass(cluster_duty=True)
     return Pass(ours, needs_lease=not write.setup or any(write.parents))
 
 

@@ -24,6 +24,7 @@ class Source(NamedTuple):
     history: int = 0  # incremented when the cluster may have been restored from a backup
     view: int | None = None  # for a primary kind: the serial number of the `View` that filtered it
     claims: frozenset[str] = frozenset()
+    left_out: frozenset[str] = frozenset()  # for another kind: the namespaces that a cluster-wide request leaves out
 
 
 class _Step(NamedTuple):

@@ -12,7 +12,7 @@ from datetime import datetime
 
 import tenacity
 
-from shardctl.gateway.held_partitions import HeldPartitions
+from shardctl.gateway.held_partitions import HeldPartitions, Refusals
 from shardctl.gateway.lease_strategy import GatewayStrategy
 from shardctl.gateway.phases import Facts, Phase, next_phase
 from shardctl.gateway.processes import CannotEnd, OperatorProcess
@@ -58,6 +58,10 @@ class Lifecycle:
         starting = not partitions.phase.has_share or partitions.phase is Phase.FILLING
         return starting and (bool(partitions.kept) or self._strategy.expects_more())
 
+    @property
+    def expects_leases(self) -> bool:
+        return self._strategy.expects_more()
+
     async def wait_while(self, condition: Callable[[], bool], seconds: float | None) -> None:
         with self._partitions.changes.including(asyncio.Event()) as changed, contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
@@ -96,7 +100,7 @@ class Lifecycle:
                     partitions.was_down = bool(partitions.health.down)
                 else:
                     partitions.kill_deadline = None
-                    partitions.namespaces.show(partitions.namespaces.scope)
+                    partitions.namespaces.show_scope()
                 if (phase := next_phase(partitions.phase, self._facts())) is not partitions.phase:
                     await self._enter(phase)
                     continue
@@ -141,9 +145,12 @@ class Lifecycle:
         """Whether a process that has not watched yet must be restarted all the same.
 
         That is so if it has listed, as it may be about to watch, or may poll. It is also so if it is the leader and the
-        gateway has lost its last partition.
+        gateway has lost its last partition, or if it would now be allowed something that it was denied.
         """
-        return self._partitions.view.listed or (bool(self.leader_leases) and not self._partitions.kept)
+        partitions = self._partitions
+        return (
+            partitions.view.listed or (bool(self.leader_leases) and not partitions.kept) or partitions.refusals.lifted
+        )
 
     async def _enter(self, phase: Phase) -> None:
         partitions, before = self._partitions, self._partitions.phase
@@ -180,7 +187,7 @@ class Lifecycle:
         self._begin_view(process_ended=True)
         self._first_view = partitions.view.serial
         partitions.start = await process_start(self._instance.client)
-        partitions.namespaces.show(partitions.namespaces.scope)
+        partitions.namespaces.show_scope()
         partitions.health.restarted()
         self._process.start()
 
@@ -191,6 +198,7 @@ class Lifecycle:
         partitions.phase, partitions.view, partitions.progressed_at = Phase.STARTING, View(), time.monotonic()
         if process_ended:
             self.leader_leases.clear()
+            partitions.refusals = Refusals()
             partitions.health.restarted()
         partitions.compete()
 

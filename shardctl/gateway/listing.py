@@ -48,7 +48,7 @@ class Selection:
         included = "" if info.primary and included == "None" else included
         self._without_claim = info.selectors | {"includeObject": included}
         claims = self.view.selector(partitions.instance.keys) if info.primary else ""
-        self._parameters = narrowed(self._without_claim, labels=claims)
+        self._parameters = narrowed(self._without_claim, labels=claims, without=self._source.left_out)
         topic = (info.kind, info.namespace, self._format, *info.selectors.items())
         self.cursor = WatchCursor(topic, self._source, is_watch=info.is_watch)
 
@@ -57,7 +57,7 @@ class Selection:
         """The namespaces that the request covers now."""
         namespaces, namespace = self.partitions.namespaces, self.info.namespace
         if namespace:
-            return frozenset([namespace] if namespaces.allows(namespace) else [])
+            return frozenset([namespace] if namespaces.allows_request(self.info) else [])
         return namespaces.targets(self.info.kind, primary=bool(self.info.primary))
 
     @property
@@ -116,7 +116,10 @@ class Selection:
     @property
     def _source(self) -> Source:
         view, history = self.partitions.view, self.partitions.cursors.history
-        return Source(history, view.serial, view.claims) if self.info.primary else Source(history)
+        if self.info.primary:
+            return Source(history, view.serial, view.claims)
+        namespaces, spans = self.partitions.namespaces, self.info.kind.namespaced and not self.info.namespace
+        return Source(history, left_out=namespaces.left_out - namespaces.read_only if spans else frozenset())
 
     def _view_objects_in(self, targets: Targets) -> dict[str, ObjectKey]:
         ours = self.view.objects.items() if self.info.primary else ()

@@ -8,11 +8,13 @@ from collections.abc import Awaitable, Callable
 from cachetools import TTLCache
 
 from shardctl.gateway.authorize import Rule, Withhold
-from shardctl.gateway.held_partitions import HeldPartitions
+from shardctl.gateway.contested import ContestedWrites
+from shardctl.gateway.held_partitions import HeldPartitions, Refusals
+from shardctl.gateway.reviews import Access, is_allowed
 from shardctl.health.problems import Cause
 from shardctl.kube.transport import Request
 from shardctl.model.errors import ApiError
-from shardctl.model.gateway import Withheld
+from shardctl.model.gateway import GatewayProblems, Withheld
 from shardctl.model.objects import Key, Kind, Meta, StoredObject
 from shardctl.telemetry import metrics
 
@@ -20,7 +22,7 @@ _MAX_ENTRIES = 4096
 _LOG_AGAIN_SECONDS = 300.0
 _PROBLEM_SECONDS = 60.0  # how long a problem stays reported after it last occurred
 _REPORT_SECONDS, _RECHECK_SECONDS = 0.5, 5.0
-_MAX_MOVING = 5
+_MAX_MOVING, _MAX_LISTED = 5, 20
 _SOURCE = "gateway"
 
 
@@ -37,6 +39,7 @@ class Problems:
         self._labels = partitions.instance.operator, partitions.instance.shard_name
         self._logged: TTLCache[object, None] = TTLCache(_MAX_ENTRIES, _LOG_AGAIN_SECONDS)
         self._reported: TTLCache[str, bool] = TTLCache(_MAX_ENTRIES, _PROBLEM_SECONDS)
+        self.contested = ContestedWrites()
 
     @property
     def forbidden(self) -> list[str]:
@@ -56,6 +59,24 @@ class Problems:
         if decision.may_leak:
             entry = Withheld(kind.api_version, kind.name, kind.plural, *where, decision.message, time.time() // 60 * 60)
             self._partitions.record.withheld[target.uid or "/".join((kind.resource, *where))] = entry
+
+    def held_back(self, name: str, *, changes: bool) -> None:
+        """Record an update that was sent as a dry run, and whether it would have changed the object."""
+        held_back = self._partitions.refusals.held_back
+        if not changes:
+            held_back.discard(name)
+        elif len(held_back) < _MAX_ENTRIES:
+            held_back.add(name)
+            self._log_once("update held back, as this gateway does not have the cluster duties", object=name)
+
+    def reviewed(self, access: Access, allowed: bool) -> None:
+        denied = self._partitions.refusals.reviews
+        if allowed:
+            denied.discard(access)
+        elif len(denied) < _MAX_LISTED:
+            denied.add(access)
+            self._log_once("access review denied", remedy=access.remedy)
+            self._partitions.notice_operator()  # it may never list now, and a problem is published only on a Lease
 
     def record_response(self, request: Request, status: int) -> None:
         """Report a 403, or clear it once the request succeeds.
@@ -79,15 +100,26 @@ class Problems:
             await asyncio.sleep(_REPORT_SECONDS)
             partitions.record.prune(time.time(), self._instance.settings.timing.duration)
             report.set(Cause.FORBIDDEN, _SOURCE, self.forbidden)
-            report.set(Cause.OPERATOR_DOWN, _SOURCE, self._down())
-            report.set(Cause.HANDOVER_STUCK, _SOURCE, [*filter(None, [stuck()]), *self._moving()[:_MAX_MOVING]])
-            report.set(Cause.DELETE_WITHHELD, _SOURCE, map(str, partitions.record.withheld.values()))
-            report.update_gateway(partitions.record)
+            problems = GatewayProblems(
+                self._down(),
+                (*filter(None, [stuck()]), *self._moving()[:_MAX_MOVING]),
+                tuple(map(str, partitions.record.withheld.values())),
+                tuple(access.remedy for access in sorted(partitions.refusals.reviews)),
+                tuple(sorted(partitions.refusals.held_back)[:_MAX_LISTED]),
+                tuple(self.contested.names(time.monotonic())),
+            )
+            report.update_gateway(partitions.record, problems)
 
-    async def recheck(self, look_up: Callable[[Kind, Key], Awaitable[StoredObject | None]]) -> None:
-        """Stop reporting a withheld delete once its target no longer exists."""
+    async def recheck(
+        self, look_up: Callable[[Kind, Key], Awaitable[StoredObject | None]], *, can_restart: bool
+    ) -> None:
+        """Stop reporting a withheld delete whose target is gone, and a refusal that would no longer be made."""
         while True:
             await asyncio.sleep(_RECHECK_SECONDS)
+            refusals = self._partitions.refusals
+            if await self._lift(refusals) and can_restart:
+                refusals.lifted = True
+                self._partitions.changes.notify()
             for identity, entry in list(self._partitions.record.withheld.items()):
                 with contextlib.suppress(ApiError):
                     live = await look_up(entry.as_kind(), (entry.namespace, entry.name))
@@ -95,13 +127,24 @@ class Problems:
                     if live is None or ("/" not in identity and live.meta.uid != identity):
                         self._partitions.record.withheld.pop(identity, None)
 
-    def _down(self) -> list[str]:
+    async def _lift(self, refusals: Refusals) -> bool:
+        """Forget what would now be allowed, and return whether there was any."""
+        if lifted := bool(refusals.held_back and self._partitions.duty_lease):
+            refusals.held_back.clear()
+        for access in list(refusals.reviews):
+            with contextlib.suppress(ApiError):
+                if await is_allowed(self._instance.client, access):
+                    refusals.reviews.discard(access)
+                    lifted = True
+        return lifted
+
+    def _down(self) -> str:
         partitions = self._partitions
         if down := partitions.health.down:
             effect = "A healthy replica may take over." if partitions.held else "No Lease is taken until it works."
             if partitions.held or time.monotonic() > partitions.start.monotonic + _PROBLEM_SECONDS:
                 self._log_once("the operator is down", message=f"It {down}. {effect}")
-        return [down] if down else []
+        return down
 
     def _moving(self) -> list[str]:
         partitions, duration = self._partitions, self._instance.settings.timing.duration

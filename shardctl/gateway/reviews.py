@@ -1,6 +1,7 @@
 """Serve the operator's access and token reviews, and send the gateway's own."""
 
-from collections.abc import Collection
+import json
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 import msgspec
@@ -21,34 +22,57 @@ from shardctl.tasks import each
 
 _ACCESS = ("selfsubjectaccessreviews", "subjectaccessreviews")
 _SPEC, _ATTRIBUTES = 2, 1  # protobuf field numbers, in a review and in its spec
-_NAMESPACE, _GROUP, _RESOURCE, _NAME = 1, 3, 5, 7  # and in its resourceAttributes
+_NAMESPACE, _ACCESS_FIELDS = 1, (1, 2, 3, 5, 6, 7)  # and in its resourceAttributes, in the order of `Access`
 _REVIEW = Kind("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews", namespaced=False)
 _LOCK_VERBS = ["get", "create", "update", "patch", "delete"]
 
 
-class _Attributes(msgspec.Struct):
+class Access(msgspec.Struct, frozen=True, order=True):
+    """The `resourceAttributes` of an access review."""
+
     namespace: str = ""
+    verb: str = ""
     group: str = ""
     resource: str = ""
+    subresource: str = ""
     name: str = ""
+
+    @property
+    def remedy(self) -> str:
+        resource = "/".join(filter(None, (self.resource, self.subresource)))
+        rule = {"apiGroups": [self.group], "resources": [resource], "verbs": [self.verb]}
+        where = f"in namespace {self.namespace}" if self.namespace else "across the cluster"
+        return f"Grant it this {where}: {json.dumps(rule | ({'resourceNames': [self.name]} if self.name else {})):.600}"
 
 
 class _Spec(msgspec.Struct, rename="camel"):
-    resource_attributes: _Attributes | None = None
+    resource_attributes: Access | None = None
+
+
+async def is_allowed(client: Client, access: Access) -> bool:
+    review = await client.create(_REVIEW, {"metadata": {}, "spec": {"resourceAttributes": msgspec.to_builtins(access)}})
+    return bool(review.status.get("allowed"))
 
 
 async def may_list(client: Client, kind: Kind, namespace: str | None, *more_verbs: str) -> bool:
     """Ask with an access review, so that the gateway need not send a request that would be forbidden."""
     for verb in ("list", *more_verbs):
-        asked = {"verb": verb, "group": kind.group_kind.group, "resource": kind.plural, "namespace": namespace}
-        review = await client.create(_REVIEW, {"metadata": {}, "spec": {"resourceAttributes": asked}})
-        if not review.status.get("allowed"):
+        if not await is_allowed(client, Access(namespace or "", verb, kind.group_kind.group, kind.plural)):
             return False
     return True
 
 
-async def review(info: RequestInfo, client: Client, scope: Namespaces, leader_leases: Collection[str]) -> web.Response:
-    """Serve a review as if the shard's namespaces were the whole cluster, and RBAC allowed the leader Leases."""
+async def review(
+    info: RequestInfo,
+    client: Client,
+    scope: Namespaces,
+    leader_leases: Collection[str],
+    on_result: Callable[[Access, bool], None],
+) -> web.Response:
+    """Serve a review as if the shard's namespaces were the whole cluster, and RBAC allowed the leader Leases.
+
+    `on_result` is told whether the operator is allowed each access that it asks about for itself.
+    """
     request, plural, group = info.request, info.plural, LEASE.group_kind.group
     asked = _attributes(info.body) if plural in _ACCESS and request.method == "POST" else None
     if plural == "selfsubjectrulesreviews" and leader_leases:
@@ -59,16 +83,22 @@ async def review(info: RequestInfo, client: Client, scope: Namespaces, leader_le
     if asked and (asked.group, asked.resource) == (group, LEASE.plural) and asked.name in leader_leases:
         response = await client.transport.exchange(replace(request, accept=JSON))
         return _amended(response, {"status": {"allowed": True}} if plural == _REVIEW.plural else {})
-    if asked and not asked.namespace and isinstance(scope, SomeNamespaces) and scope.names:
-        # Some operators put the subresource into `resource`, which RBAC happens to accept.
-        kind = await client.discovery.by_resource(asked.group, asked.resource.partition("/")[0])
-        if kind and kind.namespaced:
-            requests = [
-                replace(request, body=_for_namespace(info.body, name), accept=JSON) for name in sorted(scope.names)
-            ]
-            responses = await each(requests, client.transport.exchange)
-            return _amended(next((each for each in responses if not _allows(each)), responses[0]), _in_namespace(None))
-    return response_of(await client.transport.exchange(request))
+    if asked is None:
+        return response_of(await client.transport.exchange(request))
+    # Some operators put the subresource into `resource`, which RBAC happens to accept.
+    names = sorted(scope.names) if isinstance(scope, SomeNamespaces) and not asked.namespace else []
+    kind = await client.discovery.by_resource(asked.group, asked.resource.partition("/")[0]) if names else None
+    bodies = {name: _for_namespace(info.body, name) for name in names if kind and kind.namespaced}
+    requests = {
+        name: replace(request, body=body, accept=JSON)
+        for name, body in (bodies or {asked.namespace: info.body.data}).items()
+    }
+    responses = await each(requests.values(), client.transport.exchange)
+    for namespace, response in zip(requests, responses, strict=True):
+        if plural == _REVIEW.plural and response.status < 300:
+            on_result(msgspec.structs.replace(asked, namespace=namespace), _allows(response))
+    deciding = next((each for each in responses if not _allows(each)), responses[0])
+    return _amended(deciding, _in_namespace(None) if bodies else {})
 
 
 def _amended(response: ApiResponse, patch: Json) -> web.Response:
@@ -77,11 +107,11 @@ def _amended(response: ApiResponse, patch: Json) -> web.Response:
     )
 
 
-def _attributes(body: Body) -> _Attributes | None:
+def _attributes(body: Body) -> Access | None:
     with refusing_malformed():
         if body.format is Format.PROTOBUF:
             found = protobuf.unwrap(body.data).message(_SPEC).message(_ATTRIBUTES)
-            return _Attributes(found.text(_NAMESPACE), found.text(_GROUP), found.text(_RESOURCE), found.text(_NAME))
+            return Access(*map(found.text, _ACCESS_FIELDS))
         return msgspec.convert(whole(body.top().get("spec")) or {}, _Spec).resource_attributes
 
 

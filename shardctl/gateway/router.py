@@ -39,7 +39,7 @@ class Router:
         self._lifecycle = lifecycle
         self._problems = problems
         self._reader = ReadHandler(partitions, lifecycle, process, parents, problems)
-        self._writer = WriteHandler(partitions, parents, problems)
+        self._writer = WriteHandler(partitions, lifecycle, parents, problems)
         self._leadership = Leadership(partitions, lifecycle, leader_leases, sidecar=not isinstance(process, Command))
         self._locks = SharedLocks(partitions, problems)
         self.used = False  # the operator has sent at least one request
@@ -75,27 +75,38 @@ class Router:
         partitions, instance, lifecycle = self._partitions, self._partitions.instance, self._lifecycle
         reads = info.request.method == "GET"
         if info.is_review and not info.namespace:
-            return await reviews.review(info, self._client, instance.namespaces(), self._leadership.names)
+            return await reviews.review(
+                info, self._client, instance.namespaces(), self._leadership.names, self._problems.reviewed
+            )
         if info.primary:
             partitions.notice_operator()
         if not reads or (info.primary and info.name):
             await lifecycle.wait_while(lambda: lifecycle.undecided, _DECISION_SECONDS)
-        if not partitions.namespaces.allows(info.namespace) and (not info.is_delete or info.is_dry_run):
-            scope = f"whose scope is {instance.shard.summary if instance.shard else 'gone'!s:.200}. Add it to the Shard"
-            joining = info.namespace in instance.namespaces()
-            raise Refused(
-                Rule.OUT_OF_SCOPE,
-                f"The namespace {info.namespace} is still joining the shard {instance.shard_name}. Try again."
-                if joining
-                else f"The namespace {info.namespace} is outside the shard {instance.shard_name}, {scope}.",
-            )
+        if not partitions.namespaces.allows_request(info) and (not info.is_delete or info.is_dry_run):
+            raise self._out_of_scope(info)
         if info.is_review:
-            return await reviews.review(info, self._client, instance.namespaces(), ())
+            return await reviews.review(info, self._client, instance.namespaces(), (), self._problems.reviewed)
         if info.kind.namespaced and not info.namespace and (info.name or not reads):
             raise ApiError(404, "NotFound", f"{info.kind.resource} are namespaced. Name the namespace in the path.")
         if info.is_tunnel:
             return await self._writer.tunnel(info)
         return await (self._reader.read(info) if reads else self._writer.write(info))
+
+    def _out_of_scope(self, info: RequestInfo) -> Refused:
+        instance, namespaces, name = self._partitions.instance, self._partitions.namespaces, info.namespace
+        if name in namespaces.joining or (name in instance.namespaces() and name not in namespaces.left_out):
+            message = f"The namespace {name} is still joining the shard {instance.shard_name}. Try again."
+        elif name in namespaces.left_out:
+            message = f"Cannot {info.request}: the namespace belongs to another shard, which wins all its objects."
+            if not info.is_read:  # the operator is not shown this namespace, so one of its own objects needs the write
+                self._problems.report(f"{message} Give that shard the object that needs this, or a label selector.")
+        else:
+            scope = f"{instance.shard.summary if instance.shard else 'gone'!s:.200}"
+            remedy = "Add it to the Shard" + (", or give --read-namespace" if info.is_read and not info.primary else "")
+            message = (
+                f"The namespace {name} is outside the shard {instance.shard_name}, whose scope is {scope}. {remedy}."
+            )
+        return Refused(Rule.OUT_OF_SCOPE, message)
 
     async def _find_kind(self, route: Route) -> Kind | None:
         if (route.api_version, route.plural) == (LEASE.api_version, LEASE.plural):

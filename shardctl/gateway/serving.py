@@ -6,7 +6,7 @@ import os
 import socket
 import ssl
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -28,7 +28,7 @@ from shardctl.kube.client import Client, Query
 from shardctl.model.errors import BadInput, ShardctlError
 from shardctl.model.labels import Selector
 from shardctl.model.objects import Kind
-from shardctl.model.shard import SHARD
+from shardctl.model.shard import SHARD, HashBy
 from shardctl.proxy.server import serve_api
 from shardctl.tasks import background
 from shardctl.telemetry.logs import log
@@ -44,6 +44,7 @@ class GatewayOptions:
     also_listen: str | None
     leader_leases: Sequence[str]
     restart_pod: bool
+    cluster_duties: bool
     command: Sequence[str]  # empty for a sidecar
 
 
@@ -75,10 +76,14 @@ class GatewayService:
             port = listeners[0].getsockname()[1]
             credentials.prepare(port)
             selectors = dict.fromkeys(kinds, Selector())
-            opening = open_instance(client, options.operator, selectors, options.request, options.settings)
+            # Objects of several kinds usually refer to each other, within a namespace.
+            request = replace(options.request, default_hash=HashBy.NAMESPACE if len(selectors) > 1 else HashBy.NAME)
+            opening = open_instance(client, options.operator, selectors, request, options.settings)
             instance = await stack.enter_async_context(opening)
 
-            partitions = HeldPartitions(instance, await process_start(client), instance.review)
+            partitions = HeldPartitions(
+                instance, await process_start(client), instance.review, duties=options.cluster_duties
+            )
             if credentials.reused:  # a client may resume a watch that the last gateway served
                 partitions.cursors.forgotten = (await client.snapshot(Query(SHARD, metadata_only=True)))[1]
             instance.on_change = partitions.changes.notify
@@ -104,7 +109,7 @@ class GatewayService:
                 tasks.create_task(lifecycle.run())
                 tasks.create_task(partitions.namespaces.follow(partitions.arrives_by_restart))
                 tasks.create_task(problems.keep_reporting(lambda: lifecycle.stuck))
-                tasks.create_task(problems.recheck(Parents(partitions).look_up))
+                tasks.create_task(problems.recheck(Parents(partitions).look_up, can_restart=process.can_end))
                 yield
             await lifecycle.stop()
 

@@ -8,6 +8,7 @@ import asyncio
 import time
 
 from shardctl.gateway.held_partitions import HeldPartitions
+from shardctl.gateway.stalls import Stalls
 from shardctl.instance.owned import OwnedObject
 from shardctl.instance.partition import HeldPartition
 from shardctl.instance.trigger import ObjectKey, Reason, Trigger
@@ -27,6 +28,8 @@ class GatewayWorkload:
         self._partition = partitions.held[partition.me] = partition
         self._served = partitions.served[partition.me] = set[OwnedObject]()
         self._backed_off: set[ObjectKey] = set()
+        self._stalls = Stalls()
+        self._changed: dict[OwnedObject, bool] = {}  # since the last `delays`. True for one that has just arrived
         partitions.record.merge(partition.lease.lease.gateway_record or Record())
         partitions.taken_at = partitions.progressed_at = time.monotonic()
         partitions.changes.notify()
@@ -35,7 +38,12 @@ class GatewayWorkload:
         self._partitions.changes.notify()
 
     def delays(self) -> tuple[list[LongRun], None]:
-        """The gateway cannot see the operator's queue, so it knows of no slow reconciles."""
+        """The gateway cannot see the operator's queue, so it knows only which objects' status stays behind."""
+        changed, self._changed, now = self._changed, {}, time.time()
+        for owned, first in changed.items():
+            if owned in self._served:
+                self._stalls.observe(owned.obj, now, first=first)
+        self._partition.report.stalled = self._stalls.stalled(now)
         return [], None
 
     def admits(self, candidate: StoredObject) -> bool:
@@ -64,6 +72,7 @@ class GatewayWorkload:
 
     def serve(self, owned: OwnedObject, trigger: Trigger, change: Change | None) -> None:
         partitions, uid = self._partitions, owned.obj.meta.uid
+        self._changed.setdefault(owned, change is None)
         if change is None:
             self._served.add(owned)
             self._partition.log.info("claimed", object=str(owned.key), trigger=trigger.change)
@@ -95,6 +104,7 @@ class GatewayWorkload:
         elif partitions.view.may_have(uid) and self._partition.lease.good:
             self._partition.lease.work_left = True
         self._served.discard(owned)
+        self._stalls.forget(uid)
         if uid not in partitions.view.deleted:
             partitions.changes.notify()
         return CHILDREN_UNKNOWN

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from shardctl.health.operator_state import OperatorState
 from shardctl.health.problems import Cause, Problem, read_log, some, too_deep
 from shardctl.health.shard_problems import how_to_serve
-from shardctl.model.assign import Verdict, judge
+from shardctl.model.assign import Verdict
 from shardctl.model.labels import format_labels
 from shardctl.model.names import DRAINING, keys_of
 from shardctl.model.objects import StoredObject
@@ -26,8 +26,7 @@ class Finding:
     transient: bool = False
 
 
-def findings_for(state: OperatorState, obj: StoredObject, verdict: Verdict | None = None) -> list[Finding]:
-    verdict = verdict or judge(obj, state.shards.values())
+def findings_for(state: OperatorState, obj: StoredObject, verdict: Verdict) -> list[Finding]:
     assigned, claim = verdict.assigned, state.claim(obj)
     found = []
     if verdict.overlap and verdict.winner:
@@ -63,13 +62,16 @@ def describe(state: OperatorState, finding: Finding) -> Problem:
             )
             remedy = "Narrow one of their scopes, or give one a higher priority."
         case Cause.DELETION_BLOCKED:
-            message, remedy = _blocked_deletion(state, obj, verdict.assigned)
+            message, remedy = _blocked_deletion(state, obj, verdict)
         case Cause.HANDOVER_STUCK:
             message, remedy = _stuck_handover(state, obj, verdict.assigned)
         case Cause.TOO_DEEP:
             message, remedy = too_deep(obj)
         case _:
-            message, remedy = f"{obj} has no owner: {_why_unassigned(state, obj)}", _how_to_assign(state, obj)
+            message, remedy = (
+                f"{obj} has no owner: {_why_unassigned(state, obj, verdict)}",
+                _how_to_assign(state, verdict.root or obj),
+            )
     return Problem(finding.cause, shards, message, remedy)
 
 
@@ -83,10 +85,12 @@ def _refusal(state: OperatorState, obj: StoredObject, partition: Partition) -> s
     return next((line for line in state.live_leases[partition].problems if where in line), None)
 
 
-def _why_unassigned(state: OperatorState, obj: StoredObject) -> str:
-    if unmanaged := judge(obj, state.shards.values()).unmanaged:
-        return f"it has gone to {unmanaged}, which is unmanaged, so no instance finalizes it."
-    return f'its labels are {format_labels(obj.meta.labels)}, and no shard of "{state.operator}" selects it.'
+def _why_unassigned(state: OperatorState, obj: StoredObject, verdict: Verdict) -> str:
+    if verdict.unmanaged:
+        return f"it has gone to {verdict.unmanaged}, which is unmanaged, so no instance finalizes it."
+    whose = f"it follows {verdict.root}, whose" if verdict.root else "its"
+    labels = format_labels((verdict.root or obj).meta.labels)
+    return f'{whose} labels are {labels}, and no shard of "{state.operator}" selects it.'
 
 
 def _how_to_assign(state: OperatorState, obj: StoredObject) -> str:
@@ -102,10 +106,11 @@ def _how_to_assign(state: OperatorState, obj: StoredObject) -> str:
     return "No change of labels would help. Widen a Shard's scope, or add a Shard that covers it."
 
 
-def _blocked_deletion(state: OperatorState, obj: StoredObject, assigned: Partition | None) -> tuple[str, str]:
+def _blocked_deletion(state: OperatorState, obj: StoredObject, verdict: Verdict) -> tuple[str, str]:
+    assigned = verdict.assigned
     lead = f"The deletion of {obj} waits on the finalizer of {state.operator}:"
     if assigned is None:
-        return f"{lead} {_why_unassigned(state, obj)}", _how_to_assign(state, obj)
+        return f"{lead} {_why_unassigned(state, obj, verdict)}", _how_to_assign(state, verdict.root or obj)
     shard = state.shards[assigned.shard]
     if not state.is_served(assigned):
         return f"{lead} shard {shard.name} has no live instance.", how_to_serve(state, shard)

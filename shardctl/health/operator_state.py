@@ -2,17 +2,18 @@
 
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from enum import StrEnum
 from functools import cached_property
 
+from shardctl.model.gateway import Record
 from shardctl.model.health_report import HealthReport
 from shardctl.model.lease import UNKNOWN_HOLDER, Lease, is_coordinator_or_command, primary_kinds
 from shardctl.model.names import keys_of
 from shardctl.model.objects import GroupKind, Meta, StoredObject
+from shardctl.model.progress import LONG_AGO
 from shardctl.model.shard import Partition, Shard
 
-LONG_AGO = datetime.min.replace(tzinfo=UTC)
 # Stands in for a Lease that the user may not read, so that its shard is not reported dead without evidence.
 _UNREADABLE_LEASE = Lease("", "", "", "its instance", 0, 0, None, {})
 
@@ -59,6 +60,21 @@ class OperatorState:
         return {partition: lease.health_report for partition, lease in self.live_leases.items()}
 
     @cached_property
+    def contested(self) -> dict[str, dict[str, str]]:
+        """For each object that a gateway's operator keeps writing against someone else: each such holder's shard."""
+        found: dict[str, dict[str, str]] = {}
+        for partition, lease in self.live_leases.items():
+            for name in lease.gateway_problems.contested:
+                found.setdefault(name, {})[lease.holder] = partition.shard
+        return found
+
+    @cached_property
+    def shards_with_duties(self) -> list[str]:
+        """A shard keeps the cluster duties while its pod is replaced, so a free Lease counts too."""
+        firsts = ((name, self.leases.get(Partition(name, 0))) for name in sorted(self.shards))
+        return [name for name, lease in firsts if lease and (lease.gateway_record or Record()).duties]
+
+    @cached_property
     def too_deep(self) -> frozenset[str]:
         """The objects that instances report as nested too deeply. A metadata-only list cannot show that."""
         return frozenset(name for lease in self.live_leases.values() for name in lease.too_deep)
@@ -90,6 +106,31 @@ class OperatorState:
         """The identities of the live instances that hold the shard's Leases."""
         holders = {lease.holder for partition, lease in self.live_leases.items() if partition.shard == shard}
         return sorted(holder for holder in holders if not is_coordinator_or_command(holder))
+
+    def has_gateway(self, shard: str) -> bool:
+        return shard in self._gateway_shards
+
+    @property
+    def may_split_references(self) -> bool:
+        return any(map(self.sees_only_its_own, self.shards))
+
+    def sees_only_its_own(self, shard: str) -> bool:
+        """Whether the shard's operator cannot read other shards' objects. Only one that runs hooks can.
+
+        A shard that has never had an instance is taken to be like the others.
+        """
+        if self.has_gateway(shard) or (shard in self.shards and self.shards[shard].drain_seconds is not None):
+            return True
+        return shard not in self._hook_shards and (not self._hook_shards or bool(self._gateway_shards))
+
+    @cached_property
+    def _gateway_shards(self) -> set[str]:
+        return {each.shard for each, lease in self.leases.items() if lease.gateway_record is not None}
+
+    @cached_property
+    def _hook_shards(self) -> set[str]:
+        served = {each.shard for each, lease in self.leases.items() if lease.watch_scope is not None}
+        return served - self._gateway_shards
 
     def can_read_leases(self, shard: Shard) -> bool:
         return self.unreadable.isdisjoint(shard.all_partitions)

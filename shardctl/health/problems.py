@@ -34,11 +34,17 @@ class Cause(StrEnum):
     WATCH_FAILING = "WatchFailing"
     OPERATOR_DOWN = "OperatorDown"
     DELETE_WITHHELD = "DeleteWithheld"
+    STALLED = "Stalled"
+    REVIEW_DENIED = "ReviewDenied"
+    CLUSTER_DUTIES = "ClusterDuties"
+    WRITE_CONFLICT = "WriteConflict"
 
 
-class ExplainCause(StrEnum):
-    """Why one object is waiting. Only `shardctl explain` reports these, so they have no condition, Event or alert."""
+class CommandCause(StrEnum):
+    """Only the commands find these, so they have no condition, Event or alert."""
 
+    SPLIT_REFERENCE = "SplitReference"  # it takes whole objects, which the coordinator does not read
+    # `shardctl explain` alone reports the rest, which say why one object is waiting.
     HANDOVER = "Handover"  # like HandoverStuck, however recently the handover began
     PAUSED = "Paused"
     HOOK_RUNNING = "HookRunning"
@@ -60,7 +66,7 @@ class ObjectName(msgspec.Struct, frozen=True, order=True):
 
 
 class Problem(msgspec.Struct, frozen=True):
-    cause: Cause | ExplainCause
+    cause: Cause | CommandCause
     shards: tuple[str, ...]  # usually one. An overlap has several, and an unowned object has none
     message: str
     remedy: str
@@ -74,6 +80,11 @@ class Problem(msgspec.Struct, frozen=True):
 def read_log(lease: Lease) -> str:
     """A remedy that points to the log of the Lease's holder."""
     return f"Read its instance's log: {lease.pod.logs}" if lease.pod else f"Read the log of {lease.holder}."
+
+
+def read_operators_log(lease: Lease) -> str:
+    """The same, for the operator behind a gateway."""
+    return f"Read the operator's log: {lease.pod.logs} -c operator" if lease.pod else read_log(lease)
 
 
 def too_deep(obj: StoredObject) -> tuple[str, str]:

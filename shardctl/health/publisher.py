@@ -70,7 +70,9 @@ class HealthPublisher:
             await asyncio.sleep(_POLL_SECONDS)
             poll()
             outages = tuple(_first_lines(sorted(store.messages(Cause.WATCH_FAILING))))
-            report = HealthReport(store.failing, store.not_accepted, tuple(store.long_runs), store.backlog, outages)
+            report = HealthReport(
+                store.failing, store.not_accepted, tuple(store.long_runs), store.backlog, outages, store.stalled_objects
+            )
             lease.annotate({HEALTH_REPORT: report.annotation})
             if (significant := _significant_part(report, *map(lease.wanted[1].get, (PROBLEMS, TOO_DEEP)))) != published:
                 published = significant
@@ -81,11 +83,7 @@ class HealthPublisher:
         with shared.gateway_updates.including(asyncio.Event()) as updated:
             while True:
                 await wait(updated, None)
-                problems = GatewayProblems(
-                    "".join(shared.messages(Cause.OPERATOR_DOWN)),
-                    tuple(shared.messages(Cause.HANDOVER_STUCK)),
-                    tuple(shared.messages(Cause.DELETE_WITHHELD)),
-                )
+                problems = shared.gateway_problems
                 record = msgspec.json.encode(shared.gateway_record, order="deterministic").decode()
                 encoded = msgspec.json.encode(problems).decode() if problems != GatewayProblems() else None
                 serial = lease.wanted[0]
@@ -142,7 +140,7 @@ def _significant_part(report: HealthReport, *annotations: str | None) -> object:
     """The values whose change justifies an early renewal. A hook that is slow but not stuck is left out."""
     stuck = [run for run in report.running if run.stuck]
     backlog = report.backlog and time.monotonic() // _BACKLOG_SECONDS
-    return report.failing, report.refused, report.blind, stuck, backlog, annotations
+    return report.failing, report.refused, report.stalled, report.blind, stuck, backlog, annotations
 
 
 def _in_fair_order(streaks: Iterable[FailureStreak]) -> list[FailureStreak]:

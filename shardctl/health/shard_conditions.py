@@ -21,8 +21,10 @@ _SHARD_CAUSES = (
     Cause.HOOK_STUCK,
     Cause.OPERATOR_DOWN,
     Cause.DELETE_WITHHELD,
+    Cause.REVIEW_DENIED,
 )
-HOOK_CAUSES = (Cause.HOOK_FAILING, Cause.NOT_ACCEPTED)
+_COMPARED_CAUSES = (Cause.CLUSTER_DUTIES, Cause.WRITE_CONFLICT)  # it takes the other shards' Leases to find these
+HOOK_CAUSES = (Cause.HOOK_FAILING, Cause.NOT_ACCEPTED, Cause.STALLED)
 _OWNERSHIP_CAUSES = (Cause.UNOWNED, Cause.OVERLAP, Cause.HANDOVER_STUCK, Cause.DELETION_BLOCKED, Cause.TOO_DEEP)
 _REMEDY = "The coordinator reports this, in the Shard's conditions."
 
@@ -32,8 +34,8 @@ def from_conditions(state: OperatorState, shard: Shard, namespace: str | None) -
 
     With a `namespace`, the problems of other namespaces are left out.
     """
-    unreadable = not state.can_read_leases(shard)
-    for cause in (*_SHARD_CAUSES, *HOOK_CAUSES, Cause.MISSING_NAMESPACE):
+    for cause in (*_SHARD_CAUSES, *_COMPARED_CAUSES, *HOOK_CAUSES, Cause.MISSING_NAMESPACE):
+        unreadable = bool(state.unreadable) if cause in _COMPARED_CAUSES else not state.can_read_leases(shard)
         for line in state.condition(shard.name, cause).splitlines():
             on_unreadable_lease = unreadable and cause is not Cause.MISSING_NAMESPACE
             needed = on_unreadable_lease or line.startswith((COORDINATOR_CANNOT, THE_NAMESPACE))

@@ -7,6 +7,7 @@ words that must not change.
 import re
 from collections.abc import Iterable, Iterator
 
+from shardctl.health.gateway_problems import gateway_problems
 from shardctl.health.operator_state import NamespaceState, OperatorState
 from shardctl.health.problems import START_COORDINATOR, Cause, Problem, read_log, some
 from shardctl.model.health_report import ObjectSet
@@ -58,17 +59,18 @@ def reported_problems(
         *_grouped(Cause.WATCH_FAILING, shard, "cannot see its objects", outages, namespace),
         *_backlog(state, shard, held),
         *_blocked_event_loops(shard, leases),
-        *_gateway_problems(shard, leases, namespace),
+        *gateway_problems(state, shard, leases, namespace),
     ]
 
 
 def counted_problems(state: OperatorState, shard: Shard) -> Iterator[Problem]:
-    """How many objects fail, are rejected or are stuck, for a caller that cannot name the objects itself."""
+    """How many objects are failing, rejected, stalled or stuck, for a caller that cannot name them itself."""
     reports = [state.health_reports[partition] for partition in shard.all_partitions if partition in state.live_leases]
     stuck = [ObjectSet(1, run.object) for report in reports for run in report.running if run.stuck]
     for cause, groups, words in (
         (Cause.HOOK_FAILING, [report.failing for report in reports], "Work keeps failing on"),
         (Cause.NOT_ACCEPTED, [report.refused for report in reports], "The operator does not accept"),
+        (Cause.STALLED, [report.stalled for report in reports], "The operator has stalled on"),
         (Cause.HOOK_STUCK, stuck, "A hook is stuck on"),
     ):
         if count := sum(group.count for group in groups):
@@ -198,20 +200,3 @@ def _blocked_event_loops(shard: Shard, leases: list[Lease]) -> Iterator[Problem]
             f"Move the blocking call into `ctx.in_thread`. If the instance stays blocked, restart it. {read_log(lease)}"
         )
         yield Problem(Cause.HOOK_STUCK, (shard.name,), message, remedy)
-
-
-def _gateway_problems(shard: Shard, leases: list[Lease], namespace: str | None) -> list[Problem]:
-    found = []
-    for lease in {lease.holder: lease for lease in leases}.values():
-        problems = lease.gateway_problems
-        if problems.down:
-            message = f"The operator behind a gateway of shard {shard.name} {problems.down}, so its objects wait."
-            remedy = f"Read the operator's log: {lease.pod.logs} -c operator" if lease.pod else read_log(lease)
-            found.append(Problem(Cause.OPERATOR_DOWN, (shard.name,), message, remedy))
-        for text in problems.stuck:
-            found.append(Problem(Cause.HANDOVER_STUCK, (shard.name,), f"A move of shard {shard.name} waits.", text))
-        for text in problems.withheld:
-            if namespace is None or f" {namespace}/" in text:
-                message = f"Shard {shard.name} may have left an object behind."
-                found.append(Problem(Cause.DELETE_WITHHELD, (shard.name,), message, text))
-    return list(dict.fromkeys(found))

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 
 from shardctl.health.problems import Cause
 from shardctl.model.failure_event import CLAIM_FAILING, HOOK_FAILING, MAX_EVENT_MESSAGE, RECOVERED, FailureEvent
-from shardctl.model.gateway import Record
+from shardctl.model.gateway import GatewayProblems, Record
 from shardctl.model.health_report import MAX_TOKENS, Backlog, LongRun, ObjectSet, token_of
 from shardctl.model.objects import StoredObject
 from shardctl.tasks import Notifier
@@ -65,6 +65,8 @@ class HealthStore:
         self.streak_began = asyncio.Event()
         self.long_runs: list[LongRun] = []
         self.backlog: Backlog | None = None
+        self.stalled: dict[str, str] = {}  # the uid of each object whose status stays behind its spec, by its name
+        self.gateway_problems = GatewayProblems()
         self.gateway_record: Record | None = None
         self.gateway_updates = Notifier()
 
@@ -131,9 +133,9 @@ class HealthStore:
         if self._messages[Cause.FORBIDDEN].pop(key, None):
             self._on_change()
 
-    def update_gateway(self, record: Record) -> None:
-        """Publish the gateway's record, and the problems that it has `set`, on every Lease that is held."""
-        self.gateway_record = record
+    def update_gateway(self, record: Record, problems: GatewayProblems) -> None:
+        """Publish the gateway's record and problems on every Lease that is held."""
+        self.gateway_record, self.gateway_problems = record, problems
         self.gateway_updates.notify()
 
     @property
@@ -145,6 +147,10 @@ class HealthStore:
     @property
     def not_accepted(self) -> ObjectSet:
         return _object_set(self._not_accepted)
+
+    @property
+    def stalled_objects(self) -> ObjectSet:
+        return _object_set({name: token_of(uid) for name, uid in self.stalled.items()})
 
 
 def _object_set(tokens: dict[Hashable, bytes]) -> ObjectSet:

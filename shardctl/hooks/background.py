@@ -14,7 +14,7 @@ from shardctl.hooks.retry import Action, Failed, Interrupted, RunResult, Succeed
 from shardctl.instance.outcomes import Outcome, error_text
 from shardctl.instance.trigger import Reason, Trigger
 from shardctl.model.errors import LeaseLost
-from shardctl.model.step import Reconcile, next_step
+from shardctl.model.step import Reconcile
 from shardctl.sdk.context import Context
 from shardctl.sdk.declaration import AnyHook, Requeue, Timer
 from shardctl.sdk.runtime import Runtime
@@ -76,7 +76,7 @@ def _timer_may_run(served: ServedObject) -> bool:
     partition, obj = served.partition, served.obj
     if not served.stays or obj.too_deep:
         return False
-    if not isinstance(next_step(obj, partition.me, partition.instance.shards, partition.keys), Reconcile):
+    if not isinstance(partition.instance.next_step(obj, partition.me), Reconcile):
         # Enqueue a reconcile to restart the timer. If the change is soon undone, no watch event may trigger one.
         served.enqueue(Trigger.of(obj, Reason.MODIFIED))
         return False

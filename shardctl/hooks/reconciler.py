@@ -24,7 +24,7 @@ from shardctl.model.conditions import ACCEPTED
 from shardctl.model.errors import ApiError, LeaseLost, PermanentError, ShardctlError
 from shardctl.model.objects import StoredObject
 from shardctl.model.phases import Phase
-from shardctl.model.step import Finalize, Pause, Reconcile, next_step
+from shardctl.model.step import Finalize, Pause, Reconcile
 from shardctl.ownership import claims
 from shardctl.sdk.context import Context
 from shardctl.sdk.primary import PrimaryKind
@@ -91,7 +91,7 @@ class Reconciler:
             return None
         await self._orphaner.ensure_done(served)
         obj = served.obj
-        match next_step(obj, partition.me, partition.instance.shards, self._keys):
+        match partition.instance.next_step(obj, partition.me):
             case Reconcile():
                 return await self._reconcile(served, obj, trigger)
             case Finalize():

@@ -36,7 +36,7 @@ class PartitionCaches:
         instance, claim = partition.instance, partition.keys.claim
         claimed = {kind: Query(kind).of_part(claim, str(partition.me)) for kind in instance.kinds}
         self.held = {kind: Cache(partition.cache_group, "held", query, on_held) for kind, query in claimed.items()}
-        self.all = [*self.held.values(), *instance.candidates.caches.values()]
+        self.all = [*self.held.values(), *instance.candidates.all_caches]
 
     @property
     def namespaces(self) -> Namespaces:

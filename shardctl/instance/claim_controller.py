@@ -11,6 +11,7 @@ from shardctl.health.store import CLAIM, WATCHES
 from shardctl.instance.backoff import URGENT
 from shardctl.instance.caches import Coverage, PartitionCaches
 from shardctl.instance.claiming import ClaimWriter, restore
+from shardctl.instance.followers import Followers
 from shardctl.instance.outcomes import Outcome, error_text, log_outcome
 from shardctl.instance.owned import OwnedObject
 from shardctl.instance.partition import HeldPartition
@@ -18,12 +19,12 @@ from shardctl.instance.stopping import Stopper
 from shardctl.instance.trigger import ObjectKey, Reason, Trigger
 from shardctl.instance.workload import Workload
 from shardctl.kube.store import Change
-from shardctl.model.assign import assign
+from shardctl.model.assign import judge_by_scope, may_reassign
 from shardctl.model.errors import ApiError, LeaseLost
 from shardctl.model.objects import StoredObject
 from shardctl.model.phases import Event, Phase
 from shardctl.model.shard import Shard
-from shardctl.model.step import Claim, HandOver, Skip, Step, next_step
+from shardctl.model.step import Claim, HandOver, Skip, Step
 from shardctl.model.stripped_claims import has_release_marker
 from shardctl.model.watch_scope import WatchScope
 
@@ -44,6 +45,7 @@ class ClaimController:
         self._writer = ClaimWriter(partition)
         self._failures: dict[ObjectKey, int] = {}  # consecutive failures, for the backoff
         self.caches = PartitionCaches(partition, self._held_changed)
+        self._followers = Followers(partition, list(self.caches.held.values()))
         self.stopper = Stopper(partition, workload)
         # Where the coordinator cannot be removing our claims. A claim that a list finds anywhere else is released and
         # made again before the object is served.
@@ -62,10 +64,9 @@ class ClaimController:
 
     def reassign(self) -> None:
         """After a change to a Shard, enqueue the objects to hand over or to claim. The others are not reconciled."""
-        shards = self._instance.shards
         for cache in self.caches.held.values():
             for obj in cache.store:
-                if assign(obj, shards) != self._me or ObjectKey.of(obj) in self.refusals:
+                if self._may_have_to_leave(obj) or ObjectKey.of(obj) in self.refusals:
                     self._queue.add(ObjectKey.of(obj), Trigger.of(obj, Reason.REASSIGNED))
         for obj in self._instance.candidates.of(self._me):
             self._queue.add(ObjectKey.of(obj), Trigger.of(obj, Reason.REASSIGNED))
@@ -90,6 +91,7 @@ class ClaimController:
 
     def close(self) -> None:
         self._instance.candidates.leave(self._me)
+        self._followers.close()
         self._queue.close()
         self._workload.close()
         self._owned.close()
@@ -99,6 +101,7 @@ class ClaimController:
         obj, key = change.obj, ObjectKey.of(change.obj)
         owned = self._owned.get(key)
         self._report.set(Cause.TOO_DEEP, WATCHES, [str(key)] if change.new and obj.too_deep else [], key)
+        self._followers.held_changed(change, owned)
         if change.new is None:
             if owned and owned.phase is not Phase.DROPPED:
                 self._unseen(owned, obj)
@@ -118,22 +121,24 @@ class ClaimController:
         if owned.phase.may_write:
             self._workload.serve(owned, trigger, change)
         if has_release_marker(obj, self._instance.keys) or (
-            self._may_have_moved(change) and (key in self.refusals or assign(obj, self._instance.shards) != self._me)
+            may_reassign(change.old, change.new, self._instance.shards)
+            and (key in self.refusals or self._may_have_to_leave(obj))
         ):
             self._queue.add(key, trigger)
 
-    def _may_have_moved(self, change: Change) -> bool:
-        """Whether the change can affect which partition the object is assigned to."""
-        if change.old is None or change.old.meta.labels != change.obj.meta.labels:
-            return True
-        return any(shard.scope.fields for shard in self._instance.shards)
+    def _may_have_to_leave(self, obj: StoredObject) -> bool:
+        return self._instance.may_have_to_leave(obj, self._me)
 
-    def _seen(self, obj: StoredObject, reason: Reason) -> None:
+    def _seen(self, obj: StoredObject, reason: Reason, *, owners_read: bool = False) -> None:
         """Start to serve an object that has appeared on the watch with our claim."""
         key, trigger = ObjectKey.of(obj), Trigger.of(obj, reason)
         ours = self._owned.get(key) is not None
         untrusted = not ours and reason is Reason.LISTED and not self.trusted.covers(key.kind.group_kind, key.namespace)
         owned = self._owned.begin(key, self.caches.held[key.kind])
+        self._owned.record_owner(owned, obj)
+        if not untrusted and not owners_read and self._instance.owners.unwatched(obj, self._instance.shards):
+            self._queue.add(key, trigger)  # another shard may be serving its owner, so it stays CLAIMING until we know
+            return
         self._queue.cancel_timer(key)
         self._failures.pop(key, None)
         self._report.recovered(key, CLAIM)
@@ -142,8 +147,9 @@ class ClaimController:
             self._owned.advance(owned, Event.ASSIGNED_ELSEWHERE)
         elif owned.phase is Phase.SERVING:
             self._workload.serve(owned, trigger, None)
+        self._instance.candidates.reconsider_followers(obj)
         has_marker = has_release_marker(obj, self._instance.keys)
-        if untrusted or has_marker or key in self.refusals or assign(obj, self._instance.shards) != self._me:
+        if untrusted or has_marker or key in self.refusals or self._may_have_to_leave(obj):
             self._queue.add(key, trigger)
 
     def _unseen(self, owned: OwnedObject, last: StoredObject) -> None:
@@ -222,30 +228,46 @@ class ClaimController:
             self.refusals[key] = refusal
 
     async def _decide(self, key: ObjectKey, trigger: Trigger) -> Outcome | None:
+        held = self.caches.held[key.kind].store
+        if obj := held.get(key.namespaced_name):
+            await self._followers.read_owners(obj)
         owned = self._owned.get(key)
-        if owned is None and (obj := self.caches.held[key.kind].store.get(key.namespaced_name)):
-            self._seen(obj, Reason.LISTED)  # it appeared while an earlier object of this name was being dropped
-            return None
         if owned is None or owned.phase is Phase.CLAIMING:
+            # An object with our claim has waited here for its owners to be read, or for an earlier object of its name
+            # to be dropped.
+            if latest := held.get(key.namespaced_name):
+                read = obj is not None and obj.meta.owner_references == latest.meta.owner_references
+                self._seen(latest, Reason.LISTED, owners_read=read)
+                return None
             return await self._decide_on_candidate(key, trigger)
         if owned.restoring:
             return None  # it is enqueued again once its claim is restored or lost
+        self._owned.record_owner(owned, owned.obj)  # a hook's own patch causes no watch event
         match owned.phase, self._step(owned.obj, leaving=owned.phase is Phase.RELEASING):
             case Phase.SERVING, HandOver():
                 self.stopper.begin(owned, trigger)
+                self._followers.reconsider_held(owned.obj)
             case Phase.SERVING, _ if has_release_marker(owned.obj, self._instance.keys):
                 await self._writer.claim_again(owned)
             case Phase.STOPPED | Phase.RELEASING, HandOver(to):
                 obj = owned.obj
+                if to != self._me and not self._followers.have_left(obj):
+                    return None
                 await self._writer.release(owned)
+                self._followers.reconsider_owner(obj)
                 return Outcome.skipped(obj, to, handover="done")
             case Phase.STOPPED, _ if not self._partition.draining:
                 self.stopper.resume(owned, trigger)
+                self._instance.candidates.reconsider_followers(owned.obj)
         return None
 
     async def _decide_on_candidate(self, key: ObjectKey, trigger: Trigger) -> Outcome | None:
         obj = self._candidate(key)
+        if obj and obj.meta.owner_references:
+            obj = await self._prepare_owned_candidate(obj)
         match obj and self._step(obj):
+            case Claim() if obj and not self._followers.owner_is_here(obj):
+                return None  # it is enqueued again when its owner has been claimed
             case Claim() if obj and (seconds := self._seconds_before_claim(obj)):
                 self._queue.add_after(key, trigger, seconds)
                 return None
@@ -262,6 +284,20 @@ class ClaimController:
         await self._writer.check_claim(key)
         return None
 
+    async def _prepare_owned_candidate(self, obj: StoredObject) -> StoredObject | None:
+        """Read what is needed to decide on a candidate that has an owner. None if it has changed meanwhile."""
+        key = ObjectKey.of(obj)
+        if isinstance(self._step(obj), Claim) or judge_by_scope(obj, self._instance.shards).assigned == self._me:
+            await self._followers.read_owners(obj)
+        if isinstance(self._step(obj), Claim) and self._instance.candidates.lacks_body(obj):
+            whole = await self._partition.client.get(key.kind, key.namespaced_name)
+            if whole is None or whole.meta.resource_version != obj.meta.resource_version:
+                return None
+            obj = whole
+        # `owned` is set if the watch on our claims has shown the object during the reads.
+        owned = self._owned.get(key)
+        return obj if owned is None or owned.phase is Phase.CLAIMING else None
+
     def _seconds_before_claim(self, candidate: StoredObject) -> float:
         """The seconds until an owner whose claim was stripped has either restored it or stopped all its work."""
         since = self._instance.candidates.stripped_since(candidate)
@@ -271,7 +307,7 @@ class ClaimController:
         return self._instance.candidates.get(self._me, key.kind, key.namespaced_name)
 
     def _step(self, obj: StoredObject, *, leaving: bool = False) -> Step:
-        return next_step(obj, self._me, self._instance.shards, self._instance.keys, leaving=leaving)
+        return self._instance.next_step(obj, self._me, leaving=leaving)
 
 
 def _stop_restoring(owned: OwnedObject) -> None:

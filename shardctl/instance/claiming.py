@@ -33,6 +33,7 @@ class ClaimWriter:
         key, keys = ObjectKey.of(obj), self._keys
         first = self._owned.get(key) is None
         owned = self._owned.begin(key, cache)
+        self._owned.record_owner(owned, obj)
         # An earlier owner may have left children, and without a release marker they have to be searched for.
         owned.marker_missing = keys.release_marker not in obj.meta.annotations and (
             self._partition.instance.candidates.stripped_since(obj) is not None

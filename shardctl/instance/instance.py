@@ -2,23 +2,26 @@
 
 import asyncio
 import contextlib
+import itertools
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from shardctl.health.store import HealthStore
 from shardctl.instance.candidates import Candidates
 from shardctl.instance.registration import ShardRequest, register
-from shardctl.kube.cache import Cache, CacheGroup
+from shardctl.kube.cache import Cache, CacheGroup, owner_in
 from shardctl.kube.client import Client
 from shardctl.kube.events import Recorder
-from shardctl.model.assign import assign
+from shardctl.model.assign import OwnerRef, Verdict, judge
 from shardctl.model.labels import Selector
 from shardctl.model.lease import Timing
 from shardctl.model.names import keys_of
 from shardctl.model.namespaces import NOWHERE, Namespaces, SomeNamespaces
-from shardctl.model.objects import Kind
-from shardctl.model.shard import Shard
+from shardctl.model.objects import Kind, StoredObject
+from shardctl.model.shard import Partition, Shard
+from shardctl.model.step import Step, next_step
 from shardctl.ownership.leases import Leases, new_identity, open_leases
+from shardctl.ownership.owners import Owners
 from shardctl.ownership.shards import Shards
 from shardctl.tasks import Notifier, Pace, TimedSemaphore, background, wait
 from shardctl.telemetry.logs import log
@@ -65,7 +68,9 @@ class Instance:
         self.reviews = Notifier()
         self.on_change: Callable[[], None] = lambda: None  # set by the workload, and called by `review`
         self.cache_group = CacheGroup(client, tasks, log, self.review)
-        self.candidates = Candidates(self.cache_group, shard_name, kinds, self.keys, lambda it: assign(it, self.shards))
+        self.held_caches: dict[Partition, list[Cache]] = {}  # each held partition's watches on its claim
+        self.owners = Owners(client, self._watched_owner)
+        self.candidates = Candidates(self.cache_group, shard_name, kinds, self.keys, self.judge, self.owners)
         self.workload_caches: list[Cache] = []  # every partition reports the 403s of these watches
         self.claim_workers = TimedSemaphore(settings.workers, _WORKER_SECONDS)
         self.restore_workers = TimedSemaphore(_RESTORES_AT_ONCE, _WORKER_SECONDS)
@@ -87,6 +92,16 @@ class Instance:
         shard = self.shard
         return shard.namespaces if shard else NOWHERE
 
+    def judge(self, obj: StoredObject) -> Verdict:
+        return judge(obj, self.shards, self.owners.find)
+
+    def next_step(self, obj: StoredObject, me: Partition, *, leaving: bool = False) -> Step:
+        return next_step(obj, me, self.shards, self.keys, self.owners.find, leaving=leaving)
+
+    def may_have_to_leave(self, obj: StoredObject, me: Partition) -> bool:
+        """Whether an object is assigned elsewhere, or has an owner that must be read to tell."""
+        return self.judge(obj).assigned != me or bool(self.owners.unwatched(obj, self.shards))
+
     def review(self) -> None:
         """Have every Lease and partition checked again, after a change to a Shard, a watch's health or a problem."""
         self.reviews.notify()
@@ -98,6 +113,9 @@ class Instance:
             shards = self.all_shards.follow(self.cache_group, self._shards_changed)
             while not shards.synced(""):
                 await wait(changed, None)
+
+    def _watched_owner(self, ref: OwnerRef) -> StoredObject | None:
+        return owner_in(itertools.chain(*self.held_caches.values(), self.candidates.caches.values()), ref)
 
     def _shards_changed(self, operator: str, affects_assignment: bool) -> None:
         if operator == self.operator and affects_assignment:

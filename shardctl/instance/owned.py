@@ -8,6 +8,7 @@ from functools import partial
 
 from shardctl.instance.trigger import ObjectKey
 from shardctl.kube.cache import Cache
+from shardctl.model.assign import controller_of
 from shardctl.model.errors import LeaseLost
 from shardctl.model.objects import Kind, StoredObject
 from shardctl.model.phases import Event, Phase, next_phase
@@ -30,6 +31,7 @@ class OwnedObject:
         "key",
         "marker",
         "marker_missing",
+        "owner_uid",
         "restoring",
         "since",
         "stopping",
@@ -46,6 +48,7 @@ class OwnedObject:
         self.restoring: asyncio.Task[None] | None = None
         self.stopping: asyncio.Task[None] | None = None  # waits for its work and its writes before it leaves
         self.marker = CHILDREN_UNKNOWN  # the release marker, which tells the next owner about its children
+        self.owner_uid: str | None = None  # of its controller
         self._held_lease = held_lease
         self._phase = Phase.CLAIMING
         self._last: StoredObject | None = None
@@ -81,6 +84,7 @@ class OwnedObjects:
         """`on_vacated` is called when the last object of a kind has left a namespace."""
         self.places: Counter[Place] = Counter()
         self._by_key: dict[ObjectKey, OwnedObject] = {}
+        self._by_owner: dict[str, set[OwnedObject]] = {}
         self._labels = operator, shard
         self._held_lease = held_lease
         self._on_vacated = on_vacated
@@ -97,6 +101,20 @@ class OwnedObjects:
             self._by_key[key] = OwnedObject(key, cache, self._held_lease)
             self.places[key.kind, key.namespace] += 1
         return self._by_key[key]
+
+    def controlled_by(self, uid: str) -> list[OwnedObject]:
+        return list(self._by_owner.get(uid, ()))
+
+    def record_owner(self, owned: OwnedObject, obj: StoredObject | None) -> None:
+        """Keep `controlled_by` up to date with this version of the object."""
+        ref = controller_of(obj) if obj else None
+        if owned.owner_uid:
+            self._by_owner[owned.owner_uid].discard(owned)
+            if not self._by_owner[owned.owner_uid]:
+                del self._by_owner[owned.owner_uid]
+        owned.owner_uid = ref.uid if ref else None
+        if owned.owner_uid:
+            self._by_owner.setdefault(owned.owner_uid, set()).add(owned)
 
     def missing(self, owned: OwnedObject, last: StoredObject) -> None:
         """Keep the last version of an object that the watch has dropped."""
@@ -133,7 +151,7 @@ class OwnedObjects:
         metrics.objects_held.labels(*self._labels, owned.key.kind.name).inc(more)
 
     def _forget(self, key: ObjectKey) -> None:
-        del self._by_key[key]
+        self.record_owner(self._by_key.pop(key), None)
         place = key.kind, key.namespace
         self.places[place] -= 1
         if not self.places[place]:

@@ -13,7 +13,7 @@ from shardctl.model.lease import lease_name
 from shardctl.model.names import MANAGED_BY
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces
 from shardctl.model.objects import GroupKind, Kind, StoredObject
-from shardctl.model.shard import SHARD, Scope, Shard
+from shardctl.model.shard import SHARD, HashBy, Scope, Shard
 from shardctl.ownership.leases import require_lease_permissions
 from shardctl.ownership.shards import read_shard, require_selectable
 from shardctl.tasks import each
@@ -27,6 +27,7 @@ class ShardRequest:
     name: str
     scope: Scope | None = None
     tuning: dict[str, Any] = field(default_factory=dict)  # priority, percent, partitions and hash_by
+    default_hash: HashBy | None = None  # if set, a new Shard gets this hash and one that exists keeps its own
 
 
 def resolve_shard(
@@ -34,6 +35,8 @@ def resolve_shard(
 ) -> Shard:
     """Combine the flags with the existing Shard. Only one that `shardctl run` created (`ours`) may be changed."""
     declared = Shard(operator, request.name, kinds, request.scope or Scope())
+    if request.default_hash:
+        declared = dataclasses.replace(declared, hash_by=existing.hash_by if existing else request.default_hash)
     if existing is None:
         if request.scope is None and not all(kinds.values()):
             raise BadInput(
@@ -114,7 +117,8 @@ def _count_watches(shard: Shard, kinds: Sequence[Kind], children: Sequence[Kind]
     def on(watched: Sequence[Kind]) -> int:
         return sum(len(shard.namespaces.targets) if kind.namespaced else 1 for kind in watched)
 
-    return (1 + on(kinds) + on(children)) * shard.partitions + on(kinds) + 1
+    unclaimed = on(kinds) * (2 if shard.scope.selector or shard.scope.fields else 1)  # candidates, and followers
+    return (1 + on(kinds) + on(children)) * shard.partitions + unclaimed + 1
 
 
 async def _check_fields(client: Client, shard: Shard, kinds: Iterable[Kind]) -> None:

@@ -8,7 +8,6 @@ from shardctl.instance.owned import OwnedObject
 from shardctl.instance.partition import HeldPartition
 from shardctl.instance.trigger import Reason, Trigger
 from shardctl.instance.workload import Workload
-from shardctl.model.assign import assign
 from shardctl.model.phases import Event, Phase
 from shardctl.ownership.claims import CHILDREN_UNKNOWN
 from shardctl.tasks import each
@@ -104,7 +103,7 @@ class Stopper:
             await owned.restored()
             if (
                 not self._partition.draining
-                and assign(owned.obj, self._partition.instance.shards) == self._partition.me
+                and self._partition.instance.judge(owned.obj).assigned == self._partition.me
             ):
                 self.resume(owned, trigger)
                 return

@@ -3,13 +3,14 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 
 from shardctl.kube.client import Client, Query
 from shardctl.kube.informer import Informer
 from shardctl.kube.store import Change, Store
 from shardctl.kube.watch import ListWatch
+from shardctl.model.assign import OwnerRef
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces
 from shardctl.model.objects import Key, StoredObject
 from shardctl.telemetry.logs import Logger
@@ -46,7 +47,10 @@ class Cache:
         query: Query,
         on_change: Callable[[Change], None],
         index: str | None = None,
+        keeps: Callable[[StoredObject], bool] | None = None,
     ) -> None:
+        """`keeps` narrows the query in a way that no selector can."""
+        self._keeps = keeps
         self.query = query
         self.namespaces: Namespaces = NOWHERE
         self.store = Store(on_change, index)
@@ -144,9 +148,20 @@ class Cache:
             fields=str(query.fields) or "<any>",
         )
         log.info("watching")
-        informer = Informer(self.store, target, log, cache_group.on_health, cache_group.unhealthy, query.kind.resource)
+        informer = Informer(
+            self.store, target, log, cache_group.on_health, cache_group.unhealthy, query.kind.resource, self._keeps
+        )
         self._untried = [*(each for each in self._untried if not each.tried.is_set()), informer]
         self._last_started = time.monotonic()
         task = cache_group.tasks.create_task(ListWatch(cache_group.client, query, target, informer).run())
         task.add_done_callback(lambda _: cache_group.unhealthy.pop(informer, None))
         self._running[target] = informer, task
+
+
+def owner_in(caches: Iterable[Cache], ref: OwnerRef) -> StoredObject | None:
+    for cache in caches:
+        if cache.query.kind.group_kind == ref.kind:
+            owner = cache.store.get((ref.namespace if cache.query.kind.namespaced else "", ref.name))
+            if owner and owner.meta.uid == ref.uid:
+                return owner
+    return None

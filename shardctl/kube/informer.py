@@ -20,10 +20,12 @@ class Informer:
         on_health: Callable[[], None],
         unhealthy: dict["Informer", float],
         resource: str,
+        keeps: Callable[[StoredObject], bool] | None,
     ) -> None:
         """The informer enters itself in `unhealthy`, with the time, until its first list and while its watch fails."""
         self._unhealthy = unhealthy
         self._resource = resource
+        self._keeps = keeps
         unhealthy[self] = time.monotonic()
         self._store = store
         self._namespace = namespace
@@ -52,12 +54,12 @@ class Informer:
         if not self.error:
             self._unhealthy.pop(self, None)
         self.synced = True
-        self._store.replace(self._namespace, objects)
+        self._store.replace(self._namespace, filter(self._keeps, objects) if self._keeps else objects)
         self.tried.set()
         self._on_health()
 
     def changed(self, obj: StoredObject, *, deleted: bool) -> None:
-        self._store.observe(obj, deleted=deleted)
+        self._store.observe(obj, deleted=deleted or bool(self._keeps and not self._keeps(obj)))
 
     def connected(self) -> None:
         if self.error:

@@ -29,12 +29,15 @@ class Reservation(msgspec.Struct, frozen=True):
     seconds: float
 
 
-class GatewayProblems(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Each problem is a sentence or two, with its remedy."""
-
+class GatewayProblems(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
+    # Each of these is a sentence or two, with its remedy.
     down: str = ""
     stuck: tuple[str, ...] = ()
     withheld: tuple[str, ...] = ()
+    denied: tuple[str, ...] = ()  # the operator's access reviews
+    # These are objects, each as its kind and path. Whether they are a problem depends on the other shards.
+    held_back: tuple[str, ...] = ()  # their update was sent as a dry run, for want of the cluster duties
+    contested: tuple[str, ...] = ()  # the operator keeps writing them, and so does someone else
 
 
 class Denial(NamedTuple):
@@ -97,6 +100,7 @@ class Record(msgspec.Struct):
     withheld: dict[str, Withheld] = {}  # by uid
     departures: dict[str, Repeats] = {}  # how often each object has left the shard, by kind, namespace and name
     yields: Repeats = Repeats()  # Leases that were given up because their operator was down
+    duties: bool = False  # the last holder had --cluster-duties
 
     def merge(self, other: "Record") -> None:
         self.forbidden |= other.forbidden

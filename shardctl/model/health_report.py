@@ -48,6 +48,7 @@ class HealthReport(msgspec.Struct, frozen=True, omit_defaults=True):
     running: tuple[LongRun, ...] = ()
     backlog: Backlog | None = None
     blind: tuple[str, ...] = ()  # a sentence for each watch that keeps failing
+    stalled: ObjectSet = ObjectSet()  # behind a gateway: their status has stayed behind their spec
 
     @classmethod
     def parse(cls, text: str | None) -> "HealthReport":

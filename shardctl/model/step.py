@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from shardctl.model.assign import assign
+from shardctl.model.assign import FindOwner, assign, no_owners
 from shardctl.model.names import PAUSED, MetadataKeys
 from shardctl.model.objects import StoredObject
 from shardctl.model.shard import Partition, Shard
@@ -43,10 +43,16 @@ Step = Claim | Reconcile | Finalize | Pause | HandOver | Skip
 
 
 def next_step(
-    obj: StoredObject, me: Partition, shards: Iterable[Shard], keys: MetadataKeys, *, leaving: bool = False
+    obj: StoredObject,
+    me: Partition,
+    shards: Iterable[Shard],
+    keys: MetadataKeys,
+    find_owner: FindOwner = no_owners,
+    *,
+    leaving: bool = False,
 ) -> Step:
     """`leaving` means that a release has been sent. It may still be persisted, so the handover must go on."""
-    assigned = assign(obj, shards)
+    assigned = assign(obj, shards, find_owner)
     claim = obj.meta.labels.get(keys.claim)
     if claim is None:
         return Claim() if assigned == me else Skip(assigned)

@@ -10,6 +10,7 @@ from shardctl.kube.client import Client, Query
 from shardctl.kube.store import Change
 from shardctl.model.errors import ApiError, BadInput, ShardctlError, UnknownKind
 from shardctl.model.go_yaml import from_yaml
+from shardctl.model.labels import Selector
 from shardctl.model.names import SYSTEM_NAMESPACE
 from shardctl.model.namespaces import EVERYWHERE
 from shardctl.model.objects import Json, Kind, StoredObject
@@ -50,6 +51,12 @@ async def require_selectable(client: Client, shard: Shard, kind: Kind, namespace
             ) from None
         if error.status != 403:  # a missing permission is reported by the watch that needs it
             raise
+
+
+def query_for(kind: Kind, shards: Iterable[Shard], labels: Selector | None = None) -> Query:
+    """A query for metadata only, unless a Shard selects this kind by a field outside the metadata."""
+    needs_body = any(shard.scope.fields.needs_body for shard in shards if kind.group_kind in shard.kinds)
+    return Query(kind, labels or Selector(), metadata_only=not needs_body)
 
 
 def read_shard(obj: StoredObject) -> Shard:

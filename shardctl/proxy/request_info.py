@@ -11,6 +11,7 @@ from shardctl.instance.trigger import ObjectKey
 from shardctl.kube.discovery import group_path
 from shardctl.kube.transport import Request
 from shardctl.model.errors import ApiError, BadInput
+from shardctl.model.fields import Term
 from shardctl.model.objects import Kind
 from shardctl.proxy.bodies import Body
 from shardctl.proxy.streaming import JSON, only_json
@@ -19,6 +20,7 @@ _VERBS = {"GET": "get", "POST": "create", "PUT": "update", "PATCH": "patch", "DE
 _TUNNELS = ("exec", "attach", "portforward")
 _REVIEW_GROUPS = ("authentication.k8s.io", "authorization.k8s.io")
 _SELECTORS = ("labelSelector", "fieldSelector")
+_ONE_NAME = re.compile(r"metadata\.name==?[^,=\\]+")
 
 
 class ImpersonationRefused(ApiError):
@@ -83,6 +85,13 @@ class RequestInfo(Route):
     @property
     def is_read(self) -> bool:
         return self.request.method == "GET" and not self.is_tunnel
+
+    @property
+    def reads_one_object(self) -> bool:
+        """Whether it gets one object, or lists or watches it by name, which RBAC's `resourceNames` treat alike."""
+        if self.name:
+            return self.is_read and self.subresource in ("", "status", "scale")
+        return self.is_read and bool(_ONE_NAME.fullmatch(self.selectors.get("fieldSelector", "")))
 
     @property
     def is_watch(self) -> bool:
@@ -168,10 +177,13 @@ def parse_route(path: str) -> Route | None:
     return Route(api_version, rest[0], namespace, "".join(rest[1:2]), "/".join(rest[2:]))
 
 
-def narrowed(selectors: dict[str, str], *, labels: str = "", name: str = "") -> dict[str, str]:
-    """Add a label selector, or a field selector for one object's name, to the selectors of a query."""
-    escaped = re.sub(r"([\\,=])", r"\\\1", name)
-    more = zip(_SELECTORS, (labels, name and f"metadata.name={escaped}"), strict=True)
+def narrowed(
+    selectors: dict[str, str], *, labels: str = "", name: str = "", without: Iterable[str] = ()
+) -> dict[str, str]:
+    """Narrow the selectors of a query: by labels, to one object's name, or to leave out the namespaces in `without`."""
+    terms = [Term("metadata.name", True, name)] if name else []
+    terms += [Term("metadata.namespace", False, namespace) for namespace in sorted(without)]
+    more = zip(_SELECTORS, (labels, ",".join(map(str, terms))), strict=True)
     return selectors | {key: ",".join(filter(None, (text, selectors.get(key)))) for key, text in more if text}
 
 

@@ -15,7 +15,6 @@ from shardctl.children.label_copies import LabelCopies, ParentLabels, keys_selec
 from shardctl.children.pruning import prune
 from shardctl.instance.trigger import Reason, Trigger
 from shardctl.kube.cache import Cache
-from shardctl.model.assign import assign
 from shardctl.model.conditions import ACCEPTED, conditions_of, with_condition
 from shardctl.model.errors import ApiError, BadInput
 from shardctl.model.names import without_operator_labels
@@ -231,7 +230,7 @@ class Context(Reader):
             if result.meta.deletion_timestamp and not self._served.seen_propagation:
                 # The cache may take the deletion for our own write, and trigger no reconcile.
                 self._served.enqueue(Trigger.of(result, Reason.DELETED))
-            if assign(result, self._instance.shards) != self._served.partition.me:
+            if self._instance.may_have_to_leave(result, self._served.partition.me):
                 self._served.partition.reconsider(self._served.owned.key, Trigger.of(result, Reason.MODIFIED))
         return self.redactor.read(await edit.record_result(result) if edit else result)
 

@@ -1,8 +1,9 @@
 import random
 
-from shardctl.commands.listing import last_edit, verdicts
+from shardctl.commands.listing import verdicts
 from shardctl.model.assign import judge
 from shardctl.model.objects import StoredObject
+from shardctl.model.progress import last_edit
 from tests import kit
 from tests.model import random_shards
 from tests.model.random_shards import NAMED, SITE, ZONE, every_labelling

@@ -173,3 +173,18 @@ def test_by_namespace_it_is_shared_only_where_its_partition_is_held_elsewhere():
     partition = partition_of_namespace(mine, "shop")
     assert not is_shared("shop", [mine], "a", [partition])
     assert is_shared("shop", [mine], "a", set(mine.all_partitions) - {partition})
+
+
+@pytest.mark.parametrize(
+    ("target", "parents", "is_duty"),
+    [
+        (Meta("webhooks"), [], True),
+        (Meta("reader-db"), [], True),
+        (Meta("reader-shop-db"), [], False),
+        (Meta("reader", labels={"namespace": "shop", "instance": "db"}), [], False),
+        (Meta("webhooks"), [OURS], False),
+        (Meta("webhooks"), [GONE], False),
+    ],
+)
+def test_an_update_at_cluster_scope_is_a_duty_unless_it_is_about_one_of_our_objects(target, parents, is_duty):
+    assert authorize(Edit([parents], True, target, [key("shop/db")])).cluster_duty == is_duty

@@ -7,6 +7,7 @@ import pytest
 from shardctl.health.object_problems import describe, findings_for
 from shardctl.health.operator_state import OperatorState
 from shardctl.health.problems import too_deep
+from shardctl.model.assign import judge
 from shardctl.model.lease import ANNOTATED_IN_TERM, PROBLEMS, WATCH_SCOPE, Lease
 from shardctl.model.namespaces import SomeNamespaces
 from shardctl.model.objects import StoredObject
@@ -27,7 +28,7 @@ def remedy(obj, annotations, **spec):
     lease = Lease("sites.a.0", "uid", "1", "holder", 15, 1, None, {ANNOTATED_IN_TERM: "1", **annotations})
     shards, leases = {"a": Shard.from_manifest(kit.shard("a", **spec))}, {Partition("a", 0): lease}
     state = OperatorState("sites", shards, leases=leases, live=leases.keys())
-    [finding] = findings_for(state, obj)
+    [finding] = findings_for(state, obj, judge(obj, state.shards.values()))
     return describe(state, finding).remedy
 
 

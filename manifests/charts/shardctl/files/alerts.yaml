@@ -68,3 +68,19 @@ DeleteWithheld:
   severity: info
   summary: "A gateway of the shard {{ $labels.shard }} of {{ $labels.operator }} did not send its operator's delete request to the API server."
   description: The object may belong to another shard. If it does not, it has been left behind. `shardctl status` names it.
+Stalled:
+  severity: warning
+  summary: "The status of {{ $value }} objects of the shard {{ $labels.shard }} of {{ $labels.operator }} has been behind their spec for two minutes."
+  description: Their reconciles may be failing. `shardctl status` lists them, and says which log to read.
+ReviewDenied:
+  severity: warning
+  summary: "The operator of the shard {{ $labels.shard }} of {{ $labels.operator }} was denied an access review."
+  description: It may have turned a controller off. `shardctl status` names the permission to add.
+ClusterDuties:
+  severity: warning
+  summary: "No shard of {{ $labels.operator }} has the cluster duties, or several have."
+  description: Updates of cluster-scoped objects are lost, or overwrite each other. Set gateway.clusterDuties in exactly one release.
+WriteConflict:
+  severity: warning
+  summary: "The shard {{ $labels.shard }} of {{ $labels.operator }} and another keep writing one object."
+  description: Each may be undoing the other's work. `shardctl status` names the object.
