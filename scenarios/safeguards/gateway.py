@@ -115,4 +115,18 @@ SAFEGUARDS = [
         "if False:  #",
         "tests/gateway/test_process.py after_a_restart",
     ),
+    Safeguard(
+        "every team's operator overwrites a cluster-scoped object",
+        "shardctl/gateway/authorize.py",
+        "return Pass(cluster_duty=True)",
+        "return Pass()",
+        "tests/gateway/test_sharing.py only_the_shard",
+    ),
+    Safeguard(
+        "a catch-all reconciles the teams' namespaces a second time",
+        "shardctl/gateway/listing.py",
+        ", without=self._source.left_out",
+        "",
+        "tests/gateway/test_sharing.py neither_sees",
+    ),
 ]

@@ -87,4 +87,18 @@ SAFEGUARDS = [
         "await self._pace.wait(0 / (",
         "tests/cli/test_failures.py bounded_rate",
     ),
+    Safeguard(
+        "an owner is released while a hook runs on its follower",
+        "shardctl/instance/claim_controller.py",
+        "to != self._me and not self._followers.have_left(obj)",
+        "False",
+        "scenarios/test_following.py while_a_hook_runs",
+    ),
+    Safeguard(
+        "a follower is served while another shard has its owner",
+        "shardctl/instance/claim_controller.py",
+        "if not untrusted and not owners_read and",
+        "if False and",
+        "scenarios/test_following.py pair_that_is_apart",
+    ),
 ]
