@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from shardctl.sdk.declaration import Requeue, Watch
     from shardctl.sdk.operator import Operator
     from shardctl.sdk.proxying import Proxy
+    from shardctl.sdk.quantity import Quantity
     from shardctl.sdk.reader import Reader
     from shardctl.sdk.resource import Object
 
@@ -22,12 +23,21 @@ __all__ = [
     "OutOfScope",
     "PermanentError",
     "Proxy",
+    "Quantity",
     "Reader",
     "Requeue",
     "Watch",
 ]
 # Searched in order, so the modules that are slowest to import come last.
-_MODULES = ("model.errors", "sdk.declaration", "sdk.operator", "sdk.resource", "sdk.context", "sdk.proxying")
+_MODULES = (
+    "model.errors",
+    "sdk.quantity",
+    "sdk.declaration",
+    "sdk.operator",
+    "sdk.resource",
+    "sdk.context",
+    "sdk.proxying",
+)
 
 
 def __getattr__(name: str) -> object:

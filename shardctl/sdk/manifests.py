@@ -12,6 +12,7 @@ import msgspec
 from shardctl.model.errors import BadInput
 from shardctl.model.objects import Json
 from shardctl.sdk.declaration import Watch
+from shardctl.sdk.quantity import Quantity
 
 _LEFT_AS_THEY_ARE = (bytes, bytearray, memoryview, date, datetime, time, timedelta, Decimal, UUID)
 
@@ -49,6 +50,8 @@ def manifest_of(given: Any, owns: Iterable[Watch], *, named: bool = True) -> Jso
 
 
 def _dump(value: Any) -> Any:
+    if isinstance(value, Quantity):
+        return str(value)
     if not hasattr(value, "model_dump"):
         raise TypeError
     if hasattr(value, "attribute_map"):  # a model from the `kubernetes` package

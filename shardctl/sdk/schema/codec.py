@@ -10,6 +10,7 @@ from pydantic import BaseModel, PydanticUndefinedAnnotation, PydanticUserError, 
 
 from shardctl.model.errors import BadInput, Invalid
 from shardctl.model.objects import Json
+from shardctl.sdk.schema.frozen import with_frozen_rules
 from shardctl.sdk.schema.json_schema import json_schema
 from shardctl.sdk.schema.shape import OPEN, shape_of
 from shardctl.sdk.schema.values import for_cluster, for_model, stored_path
@@ -28,6 +29,8 @@ class Codec:
             self.shape = shape_of(json_schema(model), model.__name__)
         except (PydanticUserError, PydanticUndefinedAnnotation) as error:
             raise BadInput(f"{model.__name__} is not complete: {error.message}. Define its parts before it.") from None
+        if part == "spec":  # a status starts empty, so a frozen field in it could never be set
+            self.shape = with_frozen_rules(self.shape, model.__name__)
 
     def read(self, stored: Any) -> BaseModel:
         """Validate a stored value. Raises `Invalid` with the path of each wrong field, and quotes no value."""

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from shardctl.model.errors import BadInput
 from shardctl.model.objects import Json
-from shardctl.sdk.schema.json_schema import FLAW, READ_AS, WRITTEN_AS
+from shardctl.sdk.schema.json_schema import FLAW, FROZEN, READ_AS, WRITTEN_AS
 from shardctl.sdk.schema.patterns import matcher
 
 OPEN = "x-kubernetes-preserve-unknown-fields"
@@ -34,6 +34,7 @@ class Field(NamedTuple):
     key: str  # the key from which the model reads the field: its alias, or else its name
     shape: "Shape"
     required: bool
+    frozen: bool
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Shape:
     element: "Shape | None" = None  # for a list or a map: the shape of its values
     nullable: bool = False
     closed: bool = False  # the model forbids other fields
+    quantity: bool = False
     default: Any = None  # as the model dumps it
     # Why no CRD can be generated. The model still works with a CRD written by hand.
     flaws: tuple[str, ...] = field(default=())
@@ -111,7 +113,7 @@ class _Reader:
             if stored in fields:
                 raise BadInput(f"{path}.{name} and {fields[stored].name} are both {stored} in the cluster. Rename one.")
             shape = self.read(child, f"{path}.{name}", within)
-            fields[stored] = Field(name, alias or name, shape, name in node.get("required", ()))
+            fields[stored] = Field(name, alias or name, shape, name in node.get("required", ()), FROZEN in child)
         return Shape(_keywords(node) | ({OPEN: True} if others else {}), fields, closed=others is False)
 
     def _list(self, node: Json, path: str, within: tuple[str, ...]) -> Shape:
@@ -202,6 +204,9 @@ def _scalar(node: Json, path: str) -> Shape:
         return _mixed([], f"{path} can only be None. Give it a type.")
     if "type" not in node:
         return replace(ANY, keywords=keywords | ANY.keywords)
+    if node.get("format") == "quantity":
+        # Only a field with no type takes both 0.5 and "500m". `structural` refuses the other types.
+        return Shape({key: value for key, value in keywords.items() if key != "type"} | {OPEN: True}, quantity=True)
     if (format := re.sub(r"\d", "", node.get("format", ""))) in FORMATS:
         keywords |= {"format": format, "pattern": FORMATS[format][0]}
     if "pattern" in keywords and not matcher(keywords["pattern"]):

@@ -4,10 +4,21 @@ import math
 from collections.abc import Iterator
 
 from shardctl.model.objects import Json
+from shardctl.sdk import quantity
 from shardctl.sdk.schema.shape import Shape
 from shardctl.sdk.schema.values import for_cluster, for_model
 
 RULES = "x-kubernetes-validations"
+_QUANTITY = {
+    "pattern": quantity.PATTERN,
+    "maxLength": quantity.MAX_LENGTH,
+    # No boolean, list or map satisfies these.
+    "not": {"enum": [True, False]},
+    "minItems": 1,
+    "maxItems": 0,
+    "minProperties": 1,
+    "maxProperties": 0,
+}
 
 
 def flaws(shape: Shape) -> Iterator[str]:
@@ -20,6 +31,8 @@ def structural(shape: Shape) -> Json:
     schema = dict(shape.keywords)
     if shape.type in ("integer", "number"):
         _fix_fractions(schema)
+    if shape.quantity:
+        schema |= _QUANTITY
     if "format" in schema:
         # The API server accepts a list for a string that has a format. No list satisfies both of these bounds.
         schema |= {"minItems": 1, "maxItems": 0}

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from shardctl.model.objects import Json
+from shardctl.sdk.quantity import EXAMPLE, is_quantity
 from shardctl.sdk.schema.patterns import matcher
 from shardctl.sdk.schema.shape import FORMATS, INT_OR_STRING, LIST_TYPE, OPEN, Shape
 
@@ -33,6 +34,11 @@ def for_model(shape: Shape, value: Any, path: str, problems: list[str]) -> Any:
     """Rename a stored value's keys for the model. Whatever the API server would refuse is added to `problems`."""
     if value is None and shape.nullable:
         return None
+    if shape.quantity:
+        if is_quantity(value):
+            return str(value).strip()  # the models of the `kubernetes` package take only text
+        problems.append(f"{path}: must be {EXAMPLE}")
+        return value
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 and shape.type in ("integer", None):
         value = value if OPEN in shape.keywords else int(value)
     if wrong := next(_violations(shape, value), None):
