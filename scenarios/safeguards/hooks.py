@@ -90,7 +90,7 @@ SAFEGUARDS = [
     Safeguard(
         "the filtered cache says that another shard's object is not found",
         "shardctl/sdk/reader.py",
-        "found = await self._client.get(resolved, key)",
+        "found = await self._client.get(kind, key)",
         "found = None",
         "tests/sdk/test_context.py filtered_cache_lacks",
     ),

@@ -6,6 +6,7 @@ from typing import Any
 from shardctl.hooks.calling import argument
 from shardctl.instance.trigger import Reason, Trigger
 from shardctl.model.errors import BadInput
+from shardctl.model.fields import FieldSelector
 from shardctl.model.objects import Json, Kind, StoredObject
 from shardctl.sdk.context import Context
 from shardctl.sdk.runtime import Runtime
@@ -22,7 +23,7 @@ class BackgroundContext(Context):
     async def prune(self) -> None:
         raise BadInput("prune() in a timer or a daemon would delete the children of reconcile. Call it in reconcile.")
 
-    def _record_read(self, kind: Kind, namespace: str | None, name: str | None) -> None:
+    def _record_read(self, kind: Kind, namespace: str | None, wanted: str | FieldSelector) -> None:
         """Record nothing: a change to an object triggers a reconcile only if `reconcile` has read that object."""
 
 

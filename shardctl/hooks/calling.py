@@ -32,7 +32,7 @@ async def run_hook(
 async def call_hook(what: str, hook: AnyHook, obj: object, ctx: Context, seconds: float | None) -> Requeue | None:
     limit = asyncio.timeout(seconds)
     try:
-        async with limit:
+        async with ctx.running(), limit:
             result = await hook(obj, ctx)
     except TimeoutError:
         if not limit.expired():

@@ -12,6 +12,7 @@ from cachetools import FIFOCache
 from shardctl.model.objects import GroupKind, Key, Kind, StoredObject
 
 _DELETIONS_REMEMBERED = 4096
+_FIELD_INDEXES = 32  # for one store. An operator names a few fields, unless it takes their paths from its input
 
 
 @dataclass(slots=True)
@@ -49,14 +50,33 @@ class _Pending:
     waiting: list[StoredObject] = field(default_factory=list)
 
 
+class _Index:
+    """The keys of a store's objects, by the value of one label or field."""
+
+    def __init__(self, value_of: Callable[[StoredObject], str | None], objects: Iterable[StoredObject] = ()) -> None:
+        self._value_of = value_of
+        self.keys: dict[str, set[Key]] = {}
+        for obj in objects:
+            self.update(obj.key, None, obj)
+
+    def update(self, key: Key, old: StoredObject | None, new: StoredObject | None) -> None:
+        before, after = (self._value_of(obj) if obj else None for obj in (old, new))
+        if before is not None and before != after:
+            self.keys[before].discard(key)
+            if not self.keys[before]:
+                del self.keys[before]
+        if after is not None:
+            self.keys.setdefault(after, set()).add(key)
+
+
 class Store:
     """resourceVersions are only compared for equality, so a write is pending until the watch shows its version."""
 
     def __init__(self, on_change: Callable[[Change], None], index: str | None = None) -> None:
         self._on_change = on_change
-        self._index_label = index
         self._objects: dict[str, dict[str, StoredObject]] = {}
-        self._index: dict[str, set[Key]] = {}
+        self._by_label = _Index(lambda obj: obj.meta.labels.get(index) if index else None)
+        self._by_field: FIFOCache[str, _Index] = FIFOCache(_FIELD_INDEXES)
         self._pending: dict[Key, _Pending] = {}
         self._deleting: set[str] = set()  # uids whose deletion is waiting for its response
         self._deleted: set[str] = set()  # uids that this process has deleted, and the watch still shows
@@ -70,7 +90,13 @@ class Store:
 
     def labelled(self, value: str) -> list[StoredObject]:
         """The objects whose index label has this value."""
-        return [obj for key in self._index.get(value, ()) if (obj := self.get(key))]
+        return [obj for key in self._by_label.keys.get(value, ()) if (obj := self.get(key))]
+
+    def with_field(self, path: str, value: str) -> list[StoredObject]:
+        """The objects whose field has this value. The first call for a path builds its index."""
+        if path not in self._by_field:
+            self._by_field[path] = _Index(lambda obj: obj.field(path), self)
+        return [obj for key in self._by_field[path].keys.get(value, ()) if (obj := self._stored(key))]
 
     @property
     def namespaces(self) -> list[str]:
@@ -191,23 +217,14 @@ class Store:
 
     def _put(self, key: Key, new: StoredObject | None) -> None:
         names = self._objects.setdefault(key[0], {})
-        if self._index_label:
-            self._reindex(key, self._index_label, names.get(key[1]), new)
+        for index in (self._by_label, *self._by_field.values()):
+            index.update(key, names.get(key[1]), new)
         if new:
             names[key[1]] = new
         else:
             names.pop(key[1], None)
             if not names:
                 del self._objects[key[0]]
-
-    def _reindex(self, key: Key, label: str, old: StoredObject | None, new: StoredObject | None) -> None:
-        before, after = old and old.meta.labels.get(label), new and new.meta.labels.get(label)
-        if before and before != after:
-            self._index[before].discard(key)
-            if not self._index[before]:
-                del self._index[before]
-        if after:
-            self._index.setdefault(after, set()).add(key)
 
 
 class Deletions:

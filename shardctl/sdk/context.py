@@ -2,8 +2,8 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Iterable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from datetime import UTC, datetime
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
@@ -17,10 +17,12 @@ from shardctl.instance.trigger import Reason, Trigger
 from shardctl.kube.cache import Cache
 from shardctl.model.conditions import ACCEPTED, conditions_of, with_condition
 from shardctl.model.errors import ApiError, BadInput
+from shardctl.model.fields import FieldSelector
 from shardctl.model.names import without_operator_labels
 from shardctl.model.objects import GroupKind, Json, Key, Kind, StoredObject, merged
 from shardctl.sdk.declaration import check_subresource
 from shardctl.sdk.manifests import manifest_of, plain
+from shardctl.sdk.read_methods import GetRequest
 from shardctl.sdk.reader import Reader
 from shardctl.sdk.redaction import SecretRedactor
 from shardctl.sdk.runtime import Runtime
@@ -81,6 +83,8 @@ class Context(Reader):
         self._guard = served.owned.writes
         self._generation = obj.meta.generation
         self._daemon: asyncio.Task[None] | None = None  # the task of the daemon that uses this context, if any
+        self._run: AsyncExitStack | None = None  # while a hook runs: what to close when it ends
+        self._api_client: object = None
         self.status_edits = StatusEdits(served.primary.resource)
         self.partition = str(served.partition.me)
         self.trigger = trigger
@@ -113,15 +117,43 @@ class Context(Reader):
     def proxy(self, *, secrets: Iterable[str] = (), adopt: bool = True) -> AbstractAsyncContextManager["Proxy"]:
         """Serve the Kubernetes API on loopback for another program: `async with ctx.proxy() as proxy`.
 
-        The program is limited to the shard's namespaces, though it may read in `ctx.home`, and cannot write once this
-        instance has lost the object. What it creates becomes a child, unless `adopt` is False. `secrets` are further
-        values for `Proxy.redact` to hide. The resource must be declared with `owns_any=True`.
+        The program is limited to the shard's namespaces, though it may read in `ctx.home` and each `--read-namespace`.
+        It cannot write once this instance has lost the object. What it creates becomes a child, unless `adopt` is
+        False. `secrets` are further values for `Proxy.redact` to hide. The resource must have `owns_any=True`.
         """
         if not self._served.primary.resource.owns_any:
             raise BadInput("A program behind ctx.proxy() may create any kind. Declare the resource with owns_any=True.")
         from shardctl.sdk.proxying import serve_proxy  # slow to import, and few operators need it
 
         return serve_proxy(self._children, self._resolve_namespace, self.redactor, secrets, adopt=adopt)
+
+    # The type is `Any`, because naming ApiClient would make mypy read the whole package for every operator.
+    def api_client(self) -> Any:
+        """Return a `kubernetes.aio.client.ApiClient`, as in `CoreV1Api(ctx.api_client())`.
+
+        It is limited to the same namespaces as `ctx`, and stops working once this instance has lost the object. What it
+        creates does not become a child. It is closed when this run of the hook ends.
+        """
+        if self._run is None:
+            raise BadInput("The hook that got this ctx has ended. Call ctx.api_client() while a hook runs.")
+        if self._api_client is None:
+            from shardctl.sdk.api_client import HookClient  # slow to import, and few operators need it
+            from shardctl.sdk.proxying import forwarding_for_client
+
+            forwarding = forwarding_for_client(
+                self._children, self._resolve_namespace, self._record_read, self.redactor
+            )
+            self._api_client = HookClient(self._run.enter_context(forwarding), self._run)
+        return self._api_client
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """shardctl calls each hook inside this block, which closes the hook's `api_client`."""
+        async with AsyncExitStack() as self._run:
+            try:
+                yield
+            finally:
+                self._run = self._api_client = None
 
     async def in_thread(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run a blocking function in a thread of its own, and return its result.
@@ -359,6 +391,19 @@ class Context(Reader):
         send = self._client.set_status(obj, status, condition, self._guard)
         await self._own_cache.write(obj.key, send, quiet=False)
 
+    async def _get(self, request: GetRequest) -> Json | None:
+        found, kind, warned_of = await super()._get(request), request.kind, self._runtime.warned_of
+        if found is not None or self._children.applier != "reconcile" or kind in warned_of:
+            return found
+        if not (self._reads.of(kind) or kind in self._children.caches):
+            warned_of.add(kind)
+            self.log.warning(
+                f"ctx.get found no {kind.name}, and nothing will trigger a retry when it is created. "
+                f"Add ({kind.api_version!r}, {kind.name!r}) to `reads`, or return Requeue.",
+                name=request.name,
+            )
+        return None
+
     def _own_namespace(self) -> str:
         return self._served.obj.meta.namespace
 
@@ -369,5 +414,5 @@ class Context(Reader):
             yield self._children.caches[kind]
         yield from self._reads.of(kind)
 
-    def _record_read(self, kind: Kind, namespace: str | None, name: str | None) -> None:
-        self._reads.depend(self._served, kind, namespace, name)
+    def _record_read(self, kind: Kind, namespace: str | None, wanted: str | FieldSelector) -> None:
+        self._reads.depend(self._served, kind, namespace, wanted)

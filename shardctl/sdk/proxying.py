@@ -1,13 +1,13 @@
-"""`ctx.proxy()`: an API server on loopback for one run of a program that a hook starts.
+"""The API server on loopback behind `ctx.proxy()` and `ctx.api_client()`.
 
-It forwards the program's requests only while the Lease is held, and only within the shard's scope.
+It forwards requests only while the Lease is held, and only within the shard's scope.
 """
 
 import contextlib
 import secrets
 import socket
 import tempfile
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Protocol
@@ -20,6 +20,7 @@ from shardctl.children.forwarding import ChildForwarder, is_about_one_object
 from shardctl.kube.exchange import ApiResponse
 from shardctl.kube.transport import Request, refusal
 from shardctl.model.errors import ApiError, BadInput, OutOfScope
+from shardctl.model.fields import FieldSelector
 from shardctl.model.namespaces import EVERYWHERE
 from shardctl.model.objects import Kind
 from shardctl.proxy.bodies import Body
@@ -27,10 +28,12 @@ from shardctl.proxy.hiding import hide_keys_within, preserve_hidden_keys
 from shardctl.proxy.lazy_json import fields
 from shardctl.proxy.redaction import Redactor
 from shardctl.proxy.request_info import ImpersonationRefused, RequestInfo, Route, parse_request
-from shardctl.proxy.server import kubeconfig, serve_api
+from shardctl.proxy.server import Handler, kubeconfig, serve_api
 from shardctl.proxy.streaming import only_json, response_of, stream
 from shardctl.proxy.tunnels import tunnel
 from shardctl.sdk.redaction import SecretRedactor
+
+ReadRecorder = Callable[[Kind, str | None, str | FieldSelector], None]
 
 
 class NamespaceResolver(Protocol):
@@ -86,6 +89,16 @@ async def serve_proxy(
             yield Proxy(path, children.served.as_parent.tracking_labels, redactor)
 
 
+@contextlib.contextmanager
+def forwarding_for_client(
+    children: Children, resolve_namespace: NamespaceResolver, record_read: ReadRecorder, hook_redactor: SecretRedactor
+) -> Iterator[Handler]:
+    """The handler of the requests that `ctx.api_client()` sends."""
+    redactor = Redactor([])
+    with hook_redactor.including(redactor):
+        yield _ClientForwarder(children, resolve_namespace, record_read, redactor, hook_redactor).forward
+
+
 class _Forwarder:
     """Checks each request against the Lease and the scope, hides the claim, and records Secrets for redaction."""
 
@@ -132,12 +145,8 @@ class _Forwarder:
         request.guard = None if request.method == "GET" else self._guard
         if info.upgrade and not info.is_tunnel:  # what is sent over an upgraded connection cannot be filtered
             raise BadInput("Only exec, attach and port-forward can be upgraded here. Ask for the rest in plain HTTP.")
-        in_scope = not self._is_read_only_namespace(info.namespace)
         try:
-            if in_scope:
-                self._check_scope(kind, info, reading=info.is_read)
-            elif not info.is_read or primary or info.subresource:
-                raise self._read_only_error(kind, info)
+            self._authorize(info)
         except OutOfScope as error:
             if info.is_tunnel:  # clients do not show why a handshake was refused
                 self._log.warning("tunnel refused", error=str(error))
@@ -153,8 +162,18 @@ class _Forwarder:
             return await stream(self._client.transport, request, info.incoming, rewrite)
         if primary and is_about_one_object(info) and request.method in ("POST", "PUT", "PATCH"):
             await self._keep_claim(request, kind, info)
-        response = await (self._child_forwarder.forward(info) if in_scope else self._send(request))
+        response = await (self._child_forwarder.forward(info) if self._may_be_child(info) else self._send(request))
         return response_of(response, prefix if primary and info.subresource in ("", "status") else None)
+
+    def _authorize(self, info: RequestInfo) -> None:
+        if not self._is_read_only_namespace(info.namespace):
+            self._check_scope(info.kind, info, reading=info.is_read)
+        elif not info.is_read or info.primary or info.subresource:
+            raise self._read_only_error(info.kind, info)
+
+    def _may_be_child(self, info: RequestInfo) -> bool:
+        """Even a read can relabel a child, so nothing in a read-only namespace counts as one."""
+        return not self._is_read_only_namespace(info.namespace)
 
     async def _keep_claim(self, request: Request, kind: Kind, route: Route) -> None:
         """Keep the claim label in a write. The program is not shown that label, so its update would remove it."""
@@ -171,16 +190,18 @@ class _Forwarder:
         return hide_keys_within(line, prefix) if primary and prefix.encode() in line else line
 
     def _is_read_only_namespace(self, namespace: str) -> bool:
-        """Whether this is the operator's namespace and is outside the scope. Programs read their credentials there."""
-        own = self._served.obj.meta.namespace
-        return namespace == self._client.namespace != own and namespace not in self._instance.namespaces()
+        """Whether this is outside the scope, and is the operator's namespace or a `--read-namespace`."""
+        readable = namespace == self._client.namespace or namespace in self._instance.settings.read_namespaces
+        return (
+            readable and namespace != self._served.obj.meta.namespace and namespace not in self._instance.namespaces()
+        )
 
     def _read_only_error(self, kind: Kind, route: Route) -> OutOfScope:
         instance = self._instance
         return OutOfScope(
             f"Cannot access {kind.name} in namespace {route.namespace}: the shard {instance.shard_name} covers "
-            f"{instance.namespaces()}. In the operator's namespace a program can only read objects, and none of a "
-            "primary kind. Add the namespace to the Shard."
+            f"{instance.namespaces()}. In that namespace objects can only be read, and none of a primary kind. "
+            "Add the namespace to the Shard."
         )
 
     def _check_scope(self, kind: Kind, route: Route, *, reading: bool) -> None:
@@ -208,3 +229,30 @@ class _Forwarder:
         if request.resource == "secrets":
             self._redactor.learn(response.body)
         return response
+
+
+class _ClientForwarder(_Forwarder):
+    """A hook's own client has the scope of `ctx`, its reads trigger a reconcile too, and it adopts nothing."""
+
+    def __init__(
+        self,
+        children: Children,
+        resolve_namespace: NamespaceResolver,
+        record_read: ReadRecorder,
+        redactor: Redactor,
+        hook_redactor: SecretRedactor,
+    ) -> None:
+        super().__init__(children, resolve_namespace, redactor, hook_redactor, adopt=False)
+        self._record_read = record_read
+
+    def _authorize(self, info: RequestInfo) -> None:
+        if info.namespace:  # unlike a program, `ctx` reads only the kinds under `reads` in the operator's namespace
+            self._resolve_namespace(info.kind, info.namespace, reading=info.is_read)
+        super()._authorize(info)
+        if info.is_read and info.name:
+            self._record_read(info.kind, info.namespace, info.name)
+        elif info.is_read:
+            self._record_read(info.kind, info.namespace or None, FieldSelector())
+
+    def _may_be_child(self, info: RequestInfo) -> bool:
+        return info.kind in self._served.child_caches and super()._may_be_child(info)

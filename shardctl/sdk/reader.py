@@ -1,15 +1,15 @@
 """Reads of the cluster that are limited to the shard's namespaces."""
 
-from collections.abc import Awaitable, Generator, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Awaitable, Generator, Iterable
 
 from shardctl.kube.cache import Cache
 from shardctl.kube.client import Query
+from shardctl.kube.store import Store
 from shardctl.model.errors import BadInput, OutOfScope
-from shardctl.model.labels import Selector
+from shardctl.model.fields import FieldSelector
 from shardctl.model.namespaces import EVERYWHERE, Namespaces, SomeNamespaces
 from shardctl.model.objects import Json, Kind, StoredObject
-from shardctl.sdk.declaration import check_subresource
+from shardctl.sdk.read_methods import GetRequest, ListRequest, ReadMethods
 from shardctl.sdk.redaction import SecretRedactor
 from shardctl.sdk.runtime import Runtime
 
@@ -21,11 +21,11 @@ class _NothingToAwait:
         yield from ()
 
 
-class Reader:
+class Reader(ReadMethods):
     """Reads the cluster within the shard's scope. The lifespan hook gets one, and a `Context` has the same methods.
 
-    A read in a namespace that the shard does not cover raises `OutOfScope`. Kinds under `reads` can also be read in the
-    operator's own namespace, unless they are primary kinds.
+    A read in a namespace that the shard does not cover raises `OutOfScope`. Kinds that are not primary can also be read
+    in each `--read-namespace`, and those under `reads` in the operator's own namespace.
 
     Attributes:
         shard: The name of the shard that this instance serves.
@@ -33,56 +33,13 @@ class Reader:
     """
 
     def __init__(self, runtime: Runtime, redactor: SecretRedactor) -> None:
+        super().__init__(runtime.instance.client)
         self.redactor = redactor
         self._runtime = runtime
         self._instance = runtime.instance
-        self._client = runtime.instance.client
         self._reads = runtime.reads
         self.shard = runtime.instance.shard_name
         self.home = self._client.namespace
-
-    async def get(
-        self, api_version: str, kind: str, name: str, namespace: str | None = None, *, subresource: str | None = None
-    ) -> Json | None:
-        """Return an object, or its `subresource`, as a dict. Return None if the object does not exist.
-
-        The object comes from a cache if one has it, and otherwise from the API server.
-        """
-        resolved = await self._client.discovery.kind(api_version, kind)
-        key = self._resolve_namespace(resolved, namespace, reading=True), name
-        self._record_read(resolved, *key)
-        if subresource is not None:
-            return await self._client.subresource("get", resolved, key, check_subresource(subresource), missing_ok=True)
-        for cache in self._caches(resolved):
-            if (found := cache.store.get(key)) and not self._client.deletions.may_be_deleted(found):
-                return self.redactor.read(found)
-        # The caches hold only the objects that match their selectors, so a miss does not mean that none exists.
-        found = await self._client.get(resolved, key)
-        return self.redactor.read(found) if found else None
-
-    async def list(
-        self,
-        api_version: str,
-        kind: str,
-        namespace: str | None = None,
-        labels: str | Mapping[str, Any] | None = None,
-        *,
-        cached: bool = False,
-    ) -> list[Json]:
-        """List the objects in one namespace, or by default in all of the shard's namespaces.
-
-        `labels` is a label selector, as a string or a dict. The list comes from the API server, unless `cached` is set
-        and a watch covers the whole query.
-        """
-        resolved = await self._client.discovery.kind(api_version, kind)
-        within = None if namespace is None else self._resolve_namespace(resolved, namespace, reading=True) or None
-        self._record_read(resolved, within, None)
-        query = Query(resolved, Selector.coerce(labels))
-        namespaces = SomeNamespaces.of(within) if within else self._instance.namespaces()
-        found = self._from_a_watch(query, namespaces if resolved.namespaced else EVERYWHERE) if cached else None
-        return [
-            self.redactor.read(obj) for obj in (await self._client.find(query, namespaces) if found is None else found)
-        ]
 
     async def served_version(self, api_version: str, kind: str) -> str | None:
         """Return this apiVersion if the cluster serves the kind at it, or else the best version of its group that does.
@@ -100,13 +57,38 @@ class Reader:
         self._runtime.wake(api_version, kind, name, namespace or self._own_namespace())
         return _NothingToAwait()
 
-    def _from_a_watch(self, query: Query, namespaces: Namespaces) -> Sequence[StoredObject] | None:
-        targets = namespaces.targets
+    async def _get(self, request: GetRequest) -> Json | None:
+        kind = request.kind
+        key = self._resolve_namespace(kind, request.namespace, reading=True), request.name
+        self._record_read(kind, *key)
+        if request.subresource is not None:
+            return await self._client.subresource("get", kind, key, request.subresource, missing_ok=True)
+        for cache in self._caches(kind):
+            if (found := cache.store.get(key)) and not self._client.deletions.may_be_deleted(found):
+                return self.redactor.read(found)
+        # The caches hold only the objects that match their selectors, so a miss does not mean that none exists.
+        found = await self._client.get(kind, key)
+        return self.redactor.read(found) if found else None
+
+    async def _list(self, request: ListRequest) -> list[Json]:
+        query, kind, namespace = request.query, request.query.kind, request.namespace
+        within = None if namespace is None else self._resolve_namespace(kind, namespace, reading=True) or None
+        self._record_read(kind, within, query.fields)
+        namespaces = (
+            SomeNamespaces.of(within) if within else self._instance.namespaces() | self._reads.read_namespaces(kind)
+        )
+        found = self._from_a_watch(query, namespaces if kind.namespaced else EVERYWHERE) if request.cached else None
+        if found is None:
+            found = await request.send(self._client, namespaces)
+        return [self.redactor.read(obj) for obj in sorted(found, key=lambda obj: obj.key)]
+
+    def _from_a_watch(self, query: Query, namespaces: Namespaces) -> list[StoredObject] | None:
+        """The result from a cache that has every object which the query can match. None if there is no such cache."""
         for cache in self._caches(query.kind):
-            selects_all = not cache.query.fields and query.labels.implies(cache.query.labels)
-            if selects_all and all(cache.synced(target or "") for target in targets):
-                stored = (obj for it in targets for obj in (cache.store.within(it) if it else cache.store))
-                found = sorted(filter(query.matches, stored), key=lambda obj: obj.key)
+            watched = cache.query
+            selects_all = set(watched.fields.terms) <= set(query.fields.terms) and query.labels.implies(watched.labels)
+            if selects_all and all(cache.synced(target or "") for target in namespaces.targets):
+                found = list(filter(query.matches, _candidates(cache.store, query.fields, namespaces)))
                 if not any(map(self._client.deletions.may_be_deleted, found)):
                     return found
         return None
@@ -120,11 +102,15 @@ class Reader:
         if not namespace:
             raise BadInput(f"{kind.name} is namespaced, and there is no namespace to default to here. Name one.")
         scope = self._instance.namespaces()
-        readable = namespace == self.home and self._reads.readable_in_operator_namespace(kind)
+        readable = namespace in self._reads.read_namespaces(kind) or (
+            namespace == self.home and self._reads.readable_in_operator_namespace(kind)
+        )
         if namespace == own or namespace in scope or (reading and readable):
             return namespace
         remedy = "Add the namespace to the Shard."
-        if namespace == self.home:
+        if namespace in self._instance.settings.read_namespaces:
+            remedy = "In a --read-namespace only kinds that are not primary can be read, and nothing written."
+        elif namespace == self.home:
             remedy = "In the operator's namespace only the kinds under `reads` can be read, and nothing written."
         raise OutOfScope(
             f"Cannot {'read' if reading else 'write'} {kind.name} in namespace {namespace}: "
@@ -137,5 +123,12 @@ class Reader:
     def _caches(self, kind: Kind) -> Iterable[Cache]:
         return self._reads.of(kind)
 
-    def _record_read(self, kind: Kind, namespace: str | None, name: str | None) -> None:
+    def _record_read(self, kind: Kind, namespace: str | None, wanted: str | FieldSelector) -> None:
         """A `Context` records its reads, so that a change triggers a reconcile. A plain `Reader` has no object."""
+
+
+def _candidates(store: Store, fields: FieldSelector, namespaces: Namespaces) -> list[StoredObject]:
+    """The objects in the namespaces. If a field must have some value, only those that have it, from an index."""
+    if indexed := [store.with_field(term.path, term.value) for term in fields.terms if term.equal]:
+        return [obj for obj in min(indexed, key=len) if obj.meta.namespace in namespaces]
+    return [obj for target in namespaces.targets for obj in (store.within(target) if target else store)]

@@ -158,7 +158,7 @@ AUTHOR = """
 from kubernetes.client import V1ConfigMap
 from pydantic import BaseModel
 
-from shardctl import Context, Object, Operator, Requeue
+from shardctl import Context, Object, Operator, Quantity, Requeue
 
 class Spec(BaseModel):
     replica_count: int = 1
@@ -182,6 +182,13 @@ async def reconcile(cache: Object[Spec, Status], ctx: Context) -> Requeue | None
     cache.status.sizes  # wrong
     await ctx.in_thread(resize, cache.spec.replica_count, 1)  # wrong
     size.upper()  # wrong
+    found = await ctx.get(Status, "name")  # stands for a model of the kubernetes package, which is slow to check
+    found.size  # wrong
+    [each.size for each in await ctx.list(Status, fields={"spec.cache": cache.name})]
+    [each.sizes for each in await ctx.list(Status)]  # wrong
+    [each["spec"] for each in await ctx.list("v1", "Pod", fields="spec.nodeName=a")]
+    await ctx.get(Status, "name", subresource="scale")  # wrong
+    assert Quantity("1Gi") * 2 > 1
     return Requeue(after=1)
 
 @caches.timer(every=5)
