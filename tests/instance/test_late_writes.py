@@ -5,6 +5,7 @@ import contextlib
 import threading
 
 import pytest
+from kubernetes.aio.client import CustomObjectsApi
 
 from shardctl.testing import wait_for
 from shardctl.testing.binaries import binary
@@ -45,10 +46,17 @@ async def sign_through_the_proxy(obj, ctx):
             await kubectl.wait()
 
 
+async def sign_through_the_api_client(obj, ctx):
+    site = "demo.shardctl.io", "v1", obj["metadata"]["namespace"], "sites", "web"
+    await CustomObjectsApi(ctx.api_client()).patch_namespaced_custom_object_status(
+        *site, {"status": {"servedBy": "old"}}, _content_type="application/merge-patch+json"
+    )
+
+
 WRITERS = pytest.mark.parametrize(
     ("write", "options"),
-    [(signing("old"), {}), (sign_through_the_proxy, {"owns_any": True})],
-    ids=["set_status", "proxy"],
+    [(signing("old"), {}), (sign_through_the_proxy, {"owns_any": True}), (sign_through_the_api_client, {})],
+    ids=["set_status", "proxy", "api_client"],
 )
 
 
