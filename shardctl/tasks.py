@@ -8,6 +8,8 @@ from functools import partial
 from typing import ClassVar, Generic, TypeVar
 from weakref import WeakKeyDictionary
 
+from shardctl.model.round_robin import RoundRobin
+
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
 R = TypeVar("R")
@@ -170,13 +172,15 @@ class Pace:
 
 
 class Limit:
-    """A semaphore that records who waits for it, for the health report. `setting` names the option that raises it."""
+    """A semaphore at which namespaces take turns. It records who waits for it, for the health report."""
 
     _waiters: ClassVar["WeakKeyDictionary[object, tuple[Limit | None, float]]"] = WeakKeyDictionary()
 
     def __init__(self, at_once: int, setting: str) -> None:
+        """`setting` names the option that raises the limit."""
         self.setting = setting
-        self._semaphore = asyncio.Semaphore(at_once)
+        self._free = at_once
+        self._waiting: RoundRobin[asyncio.Event, None] = RoundRobin()
 
     @classmethod
     def state_of(cls, task: asyncio.Task[None]) -> "tuple[Limit | None, float] | None":
@@ -187,13 +191,24 @@ class Limit:
         """
         return cls._waiters.get(task)
 
-    async def __aenter__(self) -> None:
-        task = asyncio.current_task()
+    @contextlib.asynccontextmanager
+    async def hold(self, namespace: str) -> AsyncIterator[None]:
+        task, admitted = asyncio.current_task(), asyncio.Event()
         self._waiters[task] = self, time.monotonic()
+        self._waiting.add(namespace, admitted, None)
+        self._admit()
         try:
-            await self._semaphore.acquire()
+            try:
+                await admitted.wait()
+            finally:
+                self._waiters[task] = None, time.monotonic()
+            yield
         finally:
-            self._waiters[task] = None, time.monotonic()
+            self._waiting.discard(admitted)
+            self._free += admitted.is_set()
+            self._admit()
 
-    async def __aexit__(self, *_: object) -> None:
-        self._semaphore.release()
+    def _admit(self) -> None:
+        while self._free and self._waiting:
+            self._free -= 1
+            self._waiting.pop().set()

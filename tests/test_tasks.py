@@ -3,7 +3,7 @@ import contextlib
 
 import pytest
 
-from shardctl.tasks import TimedSemaphore, background, each, run_to_end, wait
+from shardctl.tasks import Limit, TimedSemaphore, background, each, run_to_end, wait
 
 
 async def test_leaving_the_block_cancels_its_tasks():
@@ -134,3 +134,19 @@ def test_what_another_task_raises_fails_that_task_alone(error):
 def test_what_the_main_task_raises_ends_the_run(error):
     with asyncio.Runner() as runner, pytest.raises(type(error)):
         run_to_end(runner, throw(error))
+
+
+async def test_namespaces_take_turns_at_a_limit_and_a_cancelled_waiter_takes_no_place():
+    limit, order, go = Limit(1, "setting"), [], asyncio.Event()
+
+    async def run(name):
+        async with limit.hold(name[0]):
+            order.append(name)
+            await go.wait()
+
+    tasks = {name: asyncio.create_task(run(name)) for name in ("a1", "a2", "a3", "a4", "c1", "b1")}
+    await asyncio.sleep(0)
+    tasks["c1"].cancel()
+    go.set()
+    await asyncio.wait(tasks.values())
+    assert order == ["a1", "a2", "b1", "a3", "a4"]

@@ -14,7 +14,15 @@ PARTS = {
     for part in (
         *(backlog.compare, backlog.options, backlog.scale, steady.steady, gateway.gateway, gateway.gateway_scale),
         *(moves.latency, moves.mass_move, wide.namespaces),
-        *(fleet.coordinator, fleet.offline, failures.failover, failures.reports, flood.flood, moves.churn),
+        *(
+            fleet.coordinator,
+            fleet.many_shards,
+            fleet.offline,
+            failures.failover,
+            failures.reports,
+            flood.flood,
+            moves.churn,
+        ),
     )
 }
 

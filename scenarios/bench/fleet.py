@@ -21,11 +21,12 @@ from shardctl.testing.loop import LoopThread
 from tests.kit import CLAIM, SHARD, condition, shard
 
 SHARDS, EACH = 50, 200
+MANY_SHARDS = 200
 QUIET_SECONDS = 60
 
 
 async def hold_leases(kubeconfig, teams):
-    """Stand in for 50 instances. The coordinator sees only their Lease renewals, so nothing else is needed."""
+    """Stand in for the instances. The coordinator sees only their Lease renewals, so nothing else is needed."""
     async with connect(Source(str(kubeconfig))) as client, open_leases(client, "bench", Timing()) as leases:
         for team in teams:
             await leases.acquire(f"sites.{team}.0", {}, ask=False, in_use=False)
@@ -53,6 +54,34 @@ def coordinator():
     rig.show("The coordinator", ("s to report all", "peak MiB", "% of a core when quiet"), [(start, memory, idle)])
     rig.verdict("the coordinator's peak MiB", memory, at_most=150)
     rig.verdict("seconds for `status`", status, at_most=5)
+
+
+def many_shards():
+    """The coordinator with 200 Shards and 20,000 objects: one unowned object, and one edit to a Shard."""
+    teams = [f"team-{number}" for number in range(MANY_SHARDS)]
+    with rig.fresh_cluster() as cluster, contextlib.closing(LoopThread()) as thread:
+        [first, *_] = cluster.apply(*(shard(team, labels={"team": team}) for team in teams))
+        cluster.apply(*(each for team in teams for each in rig.sites(100, team, **{CLAIM: f"{team}.0"})))
+        [stray] = cluster.apply(*rig.sites(1, "typo"))
+        thread.submit(hold_leases(cluster.kubeconfig, teams))
+        process = cluster.start("coordinator")
+        wait_for(lambda: all(condition(each, "Unowned") for each in cluster.list(*SHARD)), 300)
+
+        def cpu_while(action, seconds):
+            before, until = rig.cpu_seconds(process), time.monotonic() + seconds
+            while time.monotonic() < until:
+                action()
+                time.sleep(1)
+            return rig.cpu_seconds(process) - before
+
+        # Each change to an object makes the coordinator work out every Shard's conditions again.
+        busy = cpu_while(lambda: cluster.patch(stray, {"spec": {"title": str(time.time())}}), 30)
+        quiet = cpu_while(lambda: None, 10)
+        cluster.patch(first, {"spec": {"priority": 1}})
+        edit = cpu_while(lambda: None, 10) - quiet
+    rig.verdict("% of a core with one unowned object", 10 * quiet, at_most=5)
+    rig.verdict("% of a core while that object is edited every second", 100 * busy / 30, at_most=5)
+    rig.verdict("CPU seconds for one edit to a Shard", edit, at_most=0.5)
 
 
 def offline():

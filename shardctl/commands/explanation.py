@@ -13,7 +13,7 @@ from shardctl.health.object_problems import describe, findings_for
 from shardctl.health.operator_state import OperatorState
 from shardctl.health.problems import START_COORDINATOR, Cause, CommandCause, ObjectName, Problem
 from shardctl.health.shard_conditions import COORDINATOR_CANNOT, HOOK_CAUSES, from_conditions, ownership_conditions
-from shardctl.health.shard_problems import counted_problems, reported_problems, shard_problems
+from shardctl.health.shard_problems import counted_problems, hot_loops, reported_problems, shard_problems
 from shardctl.model.assign import Miss, Verdict, mismatch, rank
 from shardctl.model.conditions import conditions_of
 from shardctl.model.failure_event import CLAIM_FAILING, HOOK_FAILING, FailureEvent, event_namespace
@@ -174,6 +174,7 @@ def ownership_problems(obj: StoredObject, state: OperatorState, verdict: Verdict
         unserved = problem.cause is Cause.NO_LIVE_INSTANCE and not state.is_served(assigned)
         if unserved or problem.cause is Cause.UNKNOWN_FIELD:  # a later version may assign the object differently
             problems.append(problem)
+    problems += hot_loops(state, shard, ObjectName.of(obj).__eq__)
     return problems + reported_problems(state, shard, [assigned], obj.meta.namespace)
 
 

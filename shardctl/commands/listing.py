@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from shardctl.model.assign import Verdict, judge, owners_among, primary_owner_of
+from shardctl.model.assign import ShardIndex, Verdict, judge, owners_among
 from shardctl.model.namespaces import Namespaces
 from shardctl.model.objects import GroupKind, Kind, StoredObject
 from shardctl.model.shard import Shard
@@ -24,16 +24,6 @@ class Listing:
 
 
 def verdicts(objects: Collection[StoredObject], shards: Iterable[Shard]) -> Iterator[tuple[StoredObject, Verdict]]:
-    """`judge` for many objects, whose owners must be among them.
-
-    Label selectors are evaluated once for all objects with the same relevant labels.
-    """
-    shards, find_owner = list(shards), owners_among(objects)
-    keys = list({each.key for shard in shards for own in shard.selectors.values() for each in own.requirements})
-    selecting: dict[object, list[Shard]] = {}
-    for obj in objects:
-        labels = obj.meta.labels
-        if (alike := (obj.kind, *map(labels.get, keys))) not in selecting:
-            kind = obj.kind.group_kind
-            selecting[alike] = [each for each in shards if kind in each.kinds and each.selectors[kind].matches(labels)]
-        yield obj, judge(obj, shards if primary_owner_of(obj, shards) else selecting[alike], find_owner)
+    """`judge` for many objects, whose owners must be among them."""
+    index, find_owner = ShardIndex(shards), owners_among(objects)
+    return ((obj, judge(obj, index, find_owner)) for obj in objects)

@@ -24,6 +24,7 @@ _ALREADY_DEBOUNCED = (
     Cause.WATCH_FAILING,
     Cause.OPERATOR_DOWN,
     Cause.STALLED,
+    Cause.HOT_LOOP,
 )
 
 
@@ -34,6 +35,14 @@ class LastingProblems:
     findings: dict[ProblemKey, list[Finding]] = field(default_factory=dict)  # about objects
     unready: dict[str, Problem] = field(default_factory=dict)  # what stops each shard's work, even if it is new
     pending: bool = False  # some problem is too new to report, so the caller must check again
+    _described: dict[tuple[str, Cause], Problem] = field(default_factory=dict)  # by uid and cause
+
+    def describe(self, finding: Finding) -> Problem:
+        """An unowned object is in every Shard's condition, and its remedy takes a search among all the Shards."""
+        key = finding.obj.meta.uid, finding.cause
+        if key not in self._described:
+            self._described[key] = describe(self.state, finding)
+        return self._described[key]
 
     @property
     def cases(self) -> Mapping[ProblemKey, Sequence[Problem | Finding]]:
@@ -55,7 +64,7 @@ class LastingProblems:
         if findings := [*self.findings.get((shard, cause), ()), *self.findings.get(("", cause), ())]:
             first = min(findings, key=lambda finding: (finding.obj.key, finding.obj.kind.name))
             more = f"{len(findings)} objects, which `shardctl status` lists. The first: " if len(findings) > 1 else ""
-            lines.append(f"{more}{describe(self.state, first)}")
+            lines.append(f"{more}{self.describe(first)}")
         return "\n".join(lines)
 
 

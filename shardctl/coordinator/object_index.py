@@ -9,9 +9,10 @@ from functools import partial
 from typing import TypeVar
 
 from shardctl.coordinator.view import ClusterView
+from shardctl.health.problems import ObjectName
 from shardctl.kube.cache import Cache, CacheGroup, owner_in
 from shardctl.kube.store import Change
-from shardctl.model.assign import Verdict, controller_of, judge, may_reassign
+from shardctl.model.assign import ShardIndex, Verdict, controller_of, judge, may_reassign
 from shardctl.model.errors import ShardctlError
 from shardctl.model.names import keys_of
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE
@@ -57,6 +58,8 @@ class ObjectIndex:
         self._kinds: dict[GroupKind, Kind] = {}
         self._unknown: dict[GroupKind, str] = {}  # the error for each kind that discovery did not find
         self._caches: dict[GroupKind, Cache] = {}
+        self._index = ShardIndex()
+        self._find_owner = partial(owner_in, self._caches.values())
 
     @property
     def ready(self) -> bool:
@@ -76,13 +79,12 @@ class ObjectIndex:
 
     def named(self, names: Iterable[str]) -> Iterator[StoredObject]:
         """The objects with these names, each written like "Site shop/web"."""
-        for kind, _, path in (name.partition(" ") for name in names):
-            namespace, _, name = path.rpartition("/")
-            stores = (cache.store for cache in self._caches.values() if cache.query.kind.name == kind)
-            yield from filter(None, (store.get((namespace, name)) for store in stores))
+        for name in map(ObjectName.parse, names):
+            stores = (cache.store for cache in self._caches.values() if cache.query.kind.name == name.kind)
+            yield from filter(None, (store.get((name.namespace, name.name)) for store in stores))
 
     def judge(self, obj: StoredObject) -> Verdict:
-        return judge(obj, self.shards.values(), partial(owner_in, self._caches.values()))
+        return judge(obj, self._index, self._find_owner)
 
     async def run(self) -> None:
         """Keep the watches and the verdicts in line with the Shards."""
@@ -113,6 +115,8 @@ class ObjectIndex:
     def _sync_with_shards(self) -> set[GroupKind]:
         wanted = self._wanted = self._view.kinds(self.operator)
         before, self.shards = self.shards, dict(self._view.shards.of(self.operator))
+        if reassigned := before != self.shards:
+            self._index = ShardIndex(self.shards.values())
         queries = {kind: query_for(self._kinds[kind], self.shards.values()) for kind in wanted & self._kinds.keys()}
         for kind in [kind for kind, cache in self._caches.items() if cache.query != queries.get(kind)]:
             # Start a new cache. The old one may hold only metadata, and would not list those objects again in full.
@@ -122,7 +126,7 @@ class ObjectIndex:
             self._caches[kind].cover(EVERYWHERE)
         for kind in self._unknown.keys() - wanted:
             del self._unknown[kind]
-        if before != self.shards:
+        if reassigned:
             for cache in self._caches.values():
                 for obj in cache.store:
                     self._add(obj, self._remove(obj))
@@ -133,7 +137,7 @@ class ObjectIndex:
         earlier = self._remove(change.old) if change.old else None
         if change.new:
             self._add(change.new, earlier, change.old.meta.labels.get(self.keys.claim) if change.old else None)
-        if may_reassign(change.old, change.new, self.shards.values()):
+        if may_reassign(change.old, change.new, self._index):
             self._reassign_followers({obj.meta.uid for obj in (change.old, change.new) if obj})
         self.revision += 1
 

@@ -10,7 +10,7 @@ from prometheus_client import Gauge
 from shardctl.coordinator.debounce import LastingProblems, ProblemDebouncer, ProblemKey
 from shardctl.coordinator.object_index import ObjectIndex
 from shardctl.coordinator.view import ClusterView
-from shardctl.health.object_problems import Finding, describe
+from shardctl.health.object_problems import Finding
 from shardctl.health.operator_state import OperatorState
 from shardctl.health.problems import Cause, Problem
 from shardctl.kube.events import Recorder
@@ -108,7 +108,7 @@ class Reporter:
         for key, obj, case in unrecorded[:_EVENTS_PER_ROUND]:
             if key not in self._recorded:
                 self._recorded[key] = now
-                problem = case if isinstance(case, Problem) else describe(lasting.state, case)
+                problem = case if isinstance(case, Problem) else lasting.describe(case)
                 log.warning("problem", operator=self._index.operator, problem=problem.cause, message=str(problem))
                 guard = self._view.leadership.check
                 await self._recorder.record(obj, problem.cause, str(problem), warning=True, guard=guard)

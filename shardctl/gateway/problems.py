@@ -10,6 +10,7 @@ from cachetools import TTLCache
 from shardctl.gateway.authorize import Rule, Withhold
 from shardctl.gateway.contested import ContestedWrites
 from shardctl.gateway.held_partitions import HeldPartitions, Refusals
+from shardctl.gateway.hot_writes import HotWrites
 from shardctl.gateway.reviews import Access, is_allowed
 from shardctl.health.problems import Cause
 from shardctl.kube.transport import Request
@@ -40,6 +41,7 @@ class Problems:
         self._logged: TTLCache[object, None] = TTLCache(_MAX_ENTRIES, _LOG_AGAIN_SECONDS)
         self._reported: TTLCache[str, bool] = TTLCache(_MAX_ENTRIES, _PROBLEM_SECONDS)
         self.contested = ContestedWrites()
+        self.hot = HotWrites()
 
     @property
     def forbidden(self) -> list[str]:
@@ -100,6 +102,7 @@ class Problems:
             await asyncio.sleep(_REPORT_SECONDS)
             partitions.record.prune(time.time(), self._instance.settings.timing.duration)
             report.set(Cause.FORBIDDEN, _SOURCE, self.forbidden)
+            report.hot_loops = self.hot.report(time.monotonic())
             problems = GatewayProblems(
                 self._down(),
                 (*filter(None, [stuck()]), *self._moving()[:_MAX_MOVING]),

@@ -76,13 +76,23 @@ class WriteHandler:
         decision = await self._authorize_edit(info, target)
         if decision.cluster_duty and not await self._has_cluster_duties():
             return await self._hold_back(info)
+        found = self._partitions.find(decision.parents[0].key) if decision.parents else None
+        parent = found[1].obj if found else None  # as it is before the write
         response = await self._sender.send(self._sender.keeping_labels(info), info.namespace, decision, view)
-        exclusive = any(parent.controller for parent in decision.parents)
-        if target and target.meta.uid and not exclusive and info.kind is not LEASE and response.status < 300:
+        if response.status < 300 and info.kind is not LEASE and info.kind.resource not in _EVENTS:
             with contextlib.suppress(msgspec.DecodeError):  # a proxied request can have any response
-                written = StoredObject.decode(info.kind, response.body).meta.resource_version
-                self._problems.contested.record(str(target), target.meta.resource_version, written, time.monotonic())
+                self._look_for_loops(StoredObject.decode(info.kind, response.body), target, parent, decision)
         return response
+
+    def _look_for_loops(
+        self, written: StoredObject, target: StoredObject | None, parent: StoredObject | None, decision: Pass
+    ) -> None:
+        name, version, now = str(written), written.meta.resource_version, time.monotonic()
+        if target and target.meta.uid and not any(each.controller for each in decision.parents):
+            self._problems.contested.record(name, target.meta.resource_version, version, now)
+        before = parent.meta.generation if parent else 0
+        after = written.meta.generation if parent and parent.meta.uid == written.meta.uid else before
+        self._problems.hot.record(name, version, str(parent or written), before, after, now)
 
     async def _read_target(self, info: RequestInfo) -> StoredObject | None:
         """The metadata of a target that is not primary, if it exists. One that may not be read has only its name."""

@@ -38,6 +38,7 @@ class Cause(StrEnum):
     REVIEW_DENIED = "ReviewDenied"
     CLUSTER_DUTIES = "ClusterDuties"
     WRITE_CONFLICT = "WriteConflict"
+    HOT_LOOP = "HotLoop"
 
 
 class CommandCause(StrEnum):
@@ -60,6 +61,11 @@ class ObjectName(msgspec.Struct, frozen=True, order=True):
     @classmethod
     def of(cls, obj: StoredObject) -> "ObjectName":
         return cls(obj.kind.name, *obj.key)
+
+    @classmethod
+    def parse(cls, text: str) -> "ObjectName":
+        kind, _, path = text.partition(" ")
+        return cls(kind, *path.rpartition("/")[::2])
 
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"{self.kind} {self.name}"

@@ -25,7 +25,7 @@ from shardctl.telemetry.logs import log
 
 _POLL_SECONDS = 1.0
 _BACKLOG_SECONDS = 10.0  # while there is a backlog, its figures on the Lease are updated at least this often
-_MAX_LINES, _MAX_LINE_LENGTH, _MAX_TOO_DEEP = 50, 500, 100
+_MAX_LINES, _MAX_LINE_LENGTH, _MAX_TOO_DEEP, _MAX_HOT_LOOPS = 50, 500, 100, 100
 
 _REWRITE_SECONDS = 5.0  # between two writes of one Event
 _REFUSED_SECONDS = 60.0  # before an Event that the API server has refused is tried again
@@ -70,8 +70,15 @@ class HealthPublisher:
             await asyncio.sleep(_POLL_SECONDS)
             poll()
             outages = tuple(_first_lines(sorted(store.messages(Cause.WATCH_FAILING))))
+            hot = tuple([*store.hot_loops, *self._shared.hot_loops][:_MAX_HOT_LOOPS])
             report = HealthReport(
-                store.failing, store.not_accepted, tuple(store.long_runs), store.backlog, outages, store.stalled_objects
+                store.failing,
+                store.not_accepted,
+                tuple(store.long_runs),
+                store.backlog,
+                outages,
+                store.stalled_objects,
+                hot,
             )
             lease.annotate({HEALTH_REPORT: report.annotation})
             if (significant := _significant_part(report, *map(lease.wanted[1].get, (PROBLEMS, TOO_DEEP)))) != published:
@@ -140,7 +147,16 @@ def _significant_part(report: HealthReport, *annotations: str | None) -> object:
     """The values whose change justifies an early renewal. A hook that is slow but not stuck is left out."""
     stuck = [run for run in report.running if run.stuck]
     backlog = report.backlog and time.monotonic() // _BACKLOG_SECONDS
-    return report.failing, report.refused, report.stalled, report.blind, stuck, backlog, annotations
+    return (
+        report.failing,
+        report.refused,
+        report.stalled,
+        [loop.object for loop in report.hot],
+        report.blind,
+        stuck,
+        backlog,
+        annotations,
+    )
 
 
 def _in_fair_order(streaks: Iterable[FailureStreak]) -> list[FailureStreak]:

@@ -24,7 +24,7 @@ _SHARD_CAUSES = (
     Cause.REVIEW_DENIED,
 )
 _COMPARED_CAUSES = (Cause.CLUSTER_DUTIES, Cause.WRITE_CONFLICT)  # it takes the other shards' Leases to find these
-HOOK_CAUSES = (Cause.HOOK_FAILING, Cause.NOT_ACCEPTED, Cause.STALLED)
+HOOK_CAUSES = (Cause.HOOK_FAILING, Cause.NOT_ACCEPTED, Cause.STALLED, Cause.HOT_LOOP)
 _OWNERSHIP_CAUSES = (Cause.UNOWNED, Cause.OVERLAP, Cause.HANDOVER_STUCK, Cause.DELETION_BLOCKED, Cause.TOO_DEEP)
 _REMEDY = "The coordinator reports this, in the Shard's conditions."
 

@@ -5,11 +5,11 @@ words that must not change.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from shardctl.health.gateway_problems import gateway_problems
 from shardctl.health.operator_state import NamespaceState, OperatorState
-from shardctl.health.problems import START_COORDINATOR, Cause, Problem, read_log, some
+from shardctl.health.problems import START_COORDINATOR, Cause, ObjectName, Problem, read_log, some
 from shardctl.model.health_report import ObjectSet
 from shardctl.model.labels import Selector
 from shardctl.model.lease import Lease, is_coordinator_or_command
@@ -38,7 +38,23 @@ def shard_problems(state: OperatorState, shard: Shard, namespace: str | None = N
         *_spec_problems(shard),
         *_missing_namespaces(state, shard, namespace),
         *reported_problems(state, shard, shard.all_partitions, namespace),
+        *hot_loops(state, shard, lambda name: namespace in (None, name.namespace)),
     ]
+
+
+def hot_loops(state: OperatorState, shard: Shard, wanted: Callable[[ObjectName], bool]) -> Iterator[Problem]:
+    reports = (state.health_reports[each] for each in shard.all_partitions if each in state.live_leases)
+    loops = {name: loop for report in reports for loop in report.hot if wanted(name := ObjectName.parse(loop.object))}
+    if loop := next(iter(loops.values()), None):
+        if state.has_gateway(shard.name):
+            message = f"The operator works on {loop.object} in a loop, with {loop.trigger} again and again."
+        else:
+            message = (
+                f"Each reconcile of {loop.object} writes, and is triggered again by {loop.trigger}. "
+                "It has been slowed to one reconcile a second."
+            )
+        remedy = "Find the other writer with `kubectl get --show-managed-fields`, and make the two agree."
+        yield Problem(Cause.HOT_LOOP, (shard.name,), message, remedy, tuple(loops), len(loops))
 
 
 def invalid_shards(state: OperatorState) -> Iterator[Problem]:

@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from shardctl.health.problems import Cause
 from shardctl.model.failure_event import CLAIM_FAILING, HOOK_FAILING, MAX_EVENT_MESSAGE, RECOVERED, FailureEvent
 from shardctl.model.gateway import GatewayProblems, Record
-from shardctl.model.health_report import MAX_TOKENS, Backlog, LongRun, ObjectSet, token_of
+from shardctl.model.health_report import MAX_TOKENS, Backlog, HotLoop, LongRun, ObjectSet, token_of
 from shardctl.model.objects import StoredObject
 from shardctl.tasks import Notifier
 
@@ -64,6 +64,7 @@ class HealthStore:
         self.streaks: dict[Hashable, FailureStreak] = {}  # the oldest comes first
         self.streak_began = asyncio.Event()
         self.long_runs: list[LongRun] = []
+        self.hot_loops: list[HotLoop] = []
         self.backlog: Backlog | None = None
         self.stalled: dict[str, str] = {}  # the uid of each object whose status stays behind its spec, by its name
         self.gateway_problems = GatewayProblems()

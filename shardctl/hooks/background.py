@@ -11,6 +11,7 @@ from shardctl.hooks import retry
 from shardctl.hooks.background_context import BackgroundContext, DaemonContext
 from shardctl.hooks.calling import argument, call_hook
 from shardctl.hooks.retry import Action, Failed, Interrupted, RunResult, Succeeded, next_action
+from shardctl.hooks.throttle import in_reconcile
 from shardctl.instance.outcomes import Outcome, error_text
 from shardctl.instance.trigger import Reason, Trigger
 from shardctl.model.errors import LeaseLost
@@ -120,6 +121,7 @@ async def _supervise_daemon(runtime: Runtime, served: ServedObject, name: str, h
     """Run a daemon, and restart it after an error or a `Requeue`."""
     me, unfinished, source, failures = asyncio.current_task(), served.unfinished, f"daemon {name}", 0
     assert me is not None
+    in_reconcile.set(False)  # this task has inherited the context of the reconcile that started it
     while _daemon_may_run(served):
         started, ctx = time.monotonic(), DaemonContext(runtime, served, me)
         # A separate task, so that a daemon which swallows CancelledError cannot swallow this task's cancellation.

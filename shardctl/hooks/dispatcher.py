@@ -10,6 +10,7 @@ from collections.abc import Callable, Coroutine, Iterable
 from datetime import UTC, datetime, timedelta
 from functools import cache, partial
 
+from shardctl.hooks.throttle import Throttle
 from shardctl.instance.partition import HeldPartition
 from shardctl.instance.queue import Queue
 from shardctl.instance.trigger import Trigger
@@ -35,7 +36,8 @@ class Dispatcher:
         workers: asyncio.Semaphore,
         run: Callable[[Job, Trigger], Coroutine[None, None, None]],
     ) -> None:
-        self.queue: Queue[Job, Trigger] = Queue(partition.instance.operator)
+        self.queue: Queue[Job, Trigger] = Queue(partition.instance.operator, lambda job: job.served.owned.key.namespace)
+        self.throttle = Throttle()
         self.reviewed = asyncio.Event()  # set when the Lease may have changed
         self._partition = partition
         self._workers = workers
@@ -98,16 +100,23 @@ class Dispatcher:
             return False
         self._parked.pop(served, None)
         del served.waiting[timer]
+        if timer is None and (seconds := self.throttle.delay(served)):
+            self.queue.add_after(job, trigger, seconds)
+            self._queue_next(served)
+            return False
         return True
 
     def _start(self, job: Job, trigger: Trigger) -> None:
+        in_loop = job.timer is None and self.throttle.starting(job.served, trigger)
         task = job.served.running = self._partition.tasks.create_task(self._run(job, trigger))
-        task.add_done_callback(partial(self._ended, job))
+        task.add_done_callback(partial(self._ended, job, trigger if in_loop else None, job.served.owned.writes.sent))
         self._running[job.served] = task, time.monotonic(), datetime.now(UTC)
         metrics.active_workers_of(job.served.primary.kind.name).inc()
 
-    def _ended(self, job: Job, _: object) -> None:
+    def _ended(self, job: Job, looping_on: Trigger | None, sent_before: int, _: object) -> None:
         served = job.served
+        if looping_on and served.owned.writes.sent > sent_before:
+            self.throttle.wrote(served, looping_on)
         served.running = served.failed_hook = None
         served.left_writes = served.owned.writes.pending_tasks
         del self._running[served]

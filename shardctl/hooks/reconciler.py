@@ -18,6 +18,7 @@ from shardctl.hooks.calling import run_hook
 from shardctl.hooks.deletion import resolve_propagation
 from shardctl.hooks.dispatcher import wait_unless_ready
 from shardctl.hooks.retry import Conflicted, Failed, Interrupted, Postponed, RunResult, Succeeded, next_action
+from shardctl.hooks.throttle import in_reconcile
 from shardctl.instance.outcomes import Outcome, Result, error_text, log_outcome, trace_of
 from shardctl.instance.trigger import Trigger
 from shardctl.model.conditions import ACCEPTED
@@ -56,6 +57,7 @@ class Reconciler:
     async def run(self, served: ServedObject, trigger: Trigger) -> None:
         started, key, partition = time.monotonic(), served.owned.key, served.partition
         outcome = forbidden = None
+        in_reconcile.set(True)
         try:
             # Under `owns_any`, this or the orphaner may start watches on more kinds of children. The hook must wait for
             # their initial lists.

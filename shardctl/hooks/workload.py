@@ -61,6 +61,7 @@ class HookWorkload:
         self._partition.report.set(Cause.FORBIDDEN, CHILD_WATCHES, self._watches.refusals)
 
     def delays(self) -> tuple[list[LongRun], Backlog | None]:
+        self._partition.report.hot_loops = self._dispatcher.throttle.report()
         return self._dispatcher.delays(self._stopping)
 
     def admits(self, candidate: StoredObject) -> bool:
@@ -88,6 +89,8 @@ class HookWorkload:
             stop_daemons(served)
         update_daemons(served)
         if change is None or change.old is None or served.primary.triggers_reconcile(change.old, change.obj):
+            if change:
+                self._dispatcher.throttle.observe(served, change)
             served.enqueue(trigger)
 
     async def finish(self, owned: OwnedObject) -> None:
@@ -155,6 +158,7 @@ class HookWorkload:
 
     def _enqueue(self, key: ObjectKey) -> None:
         if (owned := self._partition.owned.get(key)) and (served := self._served.get(owned)):
+            self._dispatcher.throttle.woken(served)
             served.enqueue(Trigger.of(key, Reason.WOKEN))
 
     def _run(self, job: Job, trigger: Trigger) -> Coroutine[None, None, None]:

@@ -12,7 +12,7 @@ from shardctl.instance.registration import ShardRequest, register
 from shardctl.kube.cache import Cache, CacheGroup, owner_in
 from shardctl.kube.client import Client
 from shardctl.kube.events import Recorder
-from shardctl.model.assign import OwnerRef, Verdict, judge
+from shardctl.model.assign import OwnerRef, ShardIndex, Verdict, judge
 from shardctl.model.labels import Selector
 from shardctl.model.lease import Timing
 from shardctl.model.names import keys_of
@@ -64,6 +64,7 @@ class Instance:
         self.settings = settings
         self.former_namespaces = former_namespaces  # the Shard's namespaces before this process updated it
         self.all_shards = Shards()
+        self.shards = ShardIndex()  # this operator's
         self.shard_changes = 0  # counts the changes to Shards that may assign an object elsewhere
         self.reviews = Notifier()
         self.on_change: Callable[[], None] = lambda: None  # set by the workload, and called by `review`
@@ -77,10 +78,6 @@ class Instance:
         self.recorder = Recorder(client, operator)
         self.failure_event_pace = Pace()
         self.follows_leases = False
-
-    @property
-    def shards(self) -> list[Shard]:
-        return list(self.all_shards.of(self.operator).values())
 
     @property
     def shard(self) -> Shard | None:
@@ -121,6 +118,7 @@ class Instance:
         if operator == self.operator and affects_assignment:
             if self.shard is None and self.follows_leases:
                 log.warning("the Shard is gone, so this instance serves nothing", shard=self.shard_name)
+            self.shards = ShardIndex(self.all_shards.of(operator).values())
             self.shard_changes += 1
             self.review()
 

@@ -30,7 +30,7 @@ class HeldPartition:
         self.review = review  # triggers an update of the partition's watches and its Lease's annotations
         self.cache_group = CacheGroup(self.client, tasks, self.log, review)
         self.owned = OwnedObjects(instance.operator, me.shard, lease, review)
-        self.claim_queue: Queue[ObjectKey, Trigger] = Queue(instance.operator)
+        self.claim_queue: Queue[ObjectKey, Trigger] = Queue(instance.operator, lambda key: key.namespace)
         self.draining = False  # all work is being stopped, so that the Lease can be given up
 
     def reconsider(self, key: ObjectKey, trigger: Trigger) -> None:

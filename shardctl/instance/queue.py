@@ -1,12 +1,12 @@
-"""A work queue like client-go's, with two priorities. It decides which key is next, and runs nothing itself."""
+"""A work queue like client-go's, with two priorities in which namespaces take turns. It runs nothing itself."""
 
 import asyncio
 import time
-from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import cache
 from typing import Any, Generic, TypeVar
 
+from shardctl.model.round_robin import RoundRobin
 from shardctl.telemetry import metrics
 
 K = TypeVar("K", bound=Hashable)
@@ -22,9 +22,10 @@ class Queue(Generic[K, T]):
     Fresh keys, which come from watch events, go ahead of the backlog, which has listed objects, requeues and retries.
     """
 
-    def __init__(self, name: str) -> None:
-        self._fresh: OrderedDict[K, float] = OrderedDict()  # the value is when the key became ready to take
-        self._backlog: OrderedDict[K, float] = OrderedDict()
+    def __init__(self, name: str, namespace_of: Callable[[K], str]) -> None:
+        self._namespace_of = namespace_of
+        self._fresh: RoundRobin[K, float] = RoundRobin()  # the value is when the key became ready to take
+        self._backlog: RoundRobin[K, float] = RoundRobin()
         self._ready = asyncio.Event()
         self._in_a_row = 0
         self._causes: dict[K, tuple[T, float]] = {}  # why and when each queued key was added
@@ -48,7 +49,7 @@ class Queue(Generic[K, T]):
     def longest_wait(self) -> float:
         """The longest that a key has been waiting for a worker. Delayed keys and active keys do not count."""
         now = time.monotonic()
-        return now - min(next(iter(keys.values()), now) for keys in (self._fresh, self._backlog))
+        return now - min((*self._fresh.oldest_values(), *self._backlog.oldest_values()), default=now)
 
     @property
     def running_times(self) -> list[float]:
@@ -63,7 +64,7 @@ class Queue(Generic[K, T]):
             self._depth.inc()
             self._make_ready(key, backlog)
         elif not backlog and key not in self._fresh:
-            self._backlog.pop(key, None)
+            self._backlog.discard(key)
             self._make_ready(key, backlog)
 
     def add_after(self, key: K, cause: T, seconds: float) -> None:
@@ -89,7 +90,7 @@ class Queue(Generic[K, T]):
         """Return the next key and its cause. If the key is added again before `done`, it is queued at `done`."""
         fresh = self._fresh and (not self._backlog or self._in_a_row < _FRESH_IN_A_ROW)
         self._in_a_row = self._in_a_row + 1 if fresh and self._backlog else 0
-        key, _ = (self._fresh if fresh else self._backlog).popitem(last=False)
+        key = (self._fresh if fresh else self._backlog).pop()
         if not self._fresh and not self._backlog:
             self._ready.clear()
         self._active[key], self._taken[key] = True, time.monotonic()
@@ -115,7 +116,7 @@ class Queue(Generic[K, T]):
         if key in self._active:
             self._active[key] = backlog
         else:
-            (self._backlog if backlog else self._fresh)[key] = time.monotonic()
+            (self._backlog if backlog else self._fresh).add(self._namespace_of(key), key, time.monotonic())
             self._ready.set()
 
 

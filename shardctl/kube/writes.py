@@ -17,7 +17,7 @@ class InFlightWrites:
     also tracked in `parent`.
     """
 
-    __slots__ = ("_doubt", "_in_doubt_until", "_parent", "_pending", "check", "unseen")
+    __slots__ = ("_doubt", "_in_doubt_until", "_parent", "_pending", "check", "sent", "unseen")
 
     def __init__(self, check: Guard, doubt: float, parent: "InFlightWrites | None" = None) -> None:
         self.check = check
@@ -25,6 +25,7 @@ class InFlightWrites:
         self._parent = parent
         self._pending: tuple[asyncio.Task[ApiResponse], ...] = ()
         self._in_doubt_until = 0.0
+        self.sent = 0  # how many writes have been sent and have ended
         self.unseen = 0  # how many writes may have been persisted without their sender seeing the response
 
     def __call__(self) -> None:
@@ -83,6 +84,7 @@ class InFlightWrites:
         def ended(task: asyncio.Task[ApiResponse]) -> None:
             responded = not task.cancelled() and task.exception() is None and task.result().status < 500
             for writes in counted:
+                writes.sent += sent
                 at = writes._pending.index(task)
                 writes._pending = writes._pending[:at] + writes._pending[at + 1 :]
                 if sent and not responded:

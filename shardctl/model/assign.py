@@ -7,6 +7,7 @@ import hashlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from shardctl.model.fields import Term
@@ -15,6 +16,8 @@ from shardctl.model.names import keys_of
 from shardctl.model.namespaces import EVERYWHERE, SomeNamespaces
 from shardctl.model.objects import GroupKind, StoredObject
 from shardctl.model.shard import HashBy, Partition, Shard
+
+_MAX_INDEXED = 4096
 
 
 class Miss(Enum):
@@ -46,6 +49,34 @@ def _out_of_bounds(obj: StoredObject, shard: Shard) -> Miss | None:
     if obj.meta.namespace:
         return None if obj.meta.namespace in shard.namespaces else Miss.NAMESPACE
     return Miss.CLUSTER_SCOPED if shard.namespaces != EVERYWHERE and not selector else None
+
+
+class ShardIndex(list[Shard]):
+    """Shards that are not changed again, with an index that spares `judge` from trying each of them on each object."""
+
+    def __init__(self, shards: Iterable[Shard] = ()) -> None:
+        super().__init__(shards)
+        selectors = (selector for shard in self for selector in shard.selectors.values())
+        self._keys = {each.key for selector in selectors for each in selector.requirements}
+        # The positions of the shards whose label selector, or whose namespaces, an object passes.
+        self._by_labels = lru_cache(_MAX_INDEXED)(partial(_selecting, list(self)))
+        self._by_namespace = lru_cache(_MAX_INDEXED)(partial(_covering, list(self)))
+
+    def that_may_match(self, obj: StoredObject) -> list[Shard]:
+        labels = obj.meta.labels
+        relevant = frozenset([(key, labels[key]) for key in self._keys.intersection(labels)])
+        return [
+            self[at] for at in self._by_labels(obj.kind.group_kind, relevant) & self._by_namespace(obj.meta.namespace)
+        ]
+
+
+def _selecting(shards: list[Shard], kind: GroupKind, labels: frozenset[tuple[str, str]]) -> set[int]:
+    given = dict(labels)
+    return {at for at, shard in enumerate(shards) if kind in shard.kinds and shard.selectors[kind].matches(given)}
+
+
+def _covering(shards: list[Shard], namespace: str) -> set[int]:
+    return {at for at, shard in enumerate(shards) if not namespace or namespace in shard.namespaces}
 
 
 def rank(shard: Shard) -> tuple[int, str, str]:
@@ -108,7 +139,7 @@ def judge(obj: StoredObject, shards: Iterable[Shard], find_owner: FindOwner = no
     """Assign an object among the shards of one operator. One that another primary object controls follows it."""
     if not obj.meta.owner_references:
         return judge_by_scope(obj, shards)
-    shards = list(shards)
+    shards = shards if isinstance(shards, list) else list(shards)
     chain, positions, kept = [obj], {obj.meta.uid: 0}, None
     while ref := primary_owner_of(chain[-1], shards):
         if (owner := find_owner(ref)) is None:
@@ -161,6 +192,7 @@ def _can_serve(obj: StoredObject, shard: Shard) -> bool:
 
 def judge_by_scope(obj: StoredObject, shards: Iterable[Shard]) -> Verdict:
     """Assign an object by its own labels, fields and name, and name the shards that tie with the winner."""
+    shards = shards.that_may_match(obj) if isinstance(shards, ShardIndex) else shards
     matching = sorted((shard for shard in shards if mismatch(obj, shard) is None), key=rank)
     if not matching:
         return Verdict(None)

@@ -36,6 +36,13 @@ class LongRun(msgspec.Struct, frozen=True):
     stuck: bool  # it has used so much of its timeout that it is reported as a problem
 
 
+class HotLoop(msgspec.Struct, frozen=True):
+    """An object whose own writes keep triggering it."""
+
+    object: str
+    trigger: str  # an object, and what happened to it
+
+
 class Backlog(msgspec.Struct, frozen=True):
     objects: int  # how many are waiting for a worker
     seconds: int  # the longest wait
@@ -49,6 +56,7 @@ class HealthReport(msgspec.Struct, frozen=True, omit_defaults=True):
     backlog: Backlog | None = None
     blind: tuple[str, ...] = ()  # a sentence for each watch that keeps failing
     stalled: ObjectSet = ObjectSet()  # behind a gateway: their status has stayed behind their spec
+    hot: tuple[HotLoop, ...] = ()
 
     @classmethod
     def parse(cls, text: str | None) -> "HealthReport":

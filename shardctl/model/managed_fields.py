@@ -126,3 +126,20 @@ def contains(live: Any, wanted: Any) -> bool:
 
 def _is_empty(value: Any) -> bool:
     return value is None or value == [] or (isinstance(value, dict) and all(map(_is_empty, value.values())))
+
+
+def made_every_edit(manager: str, old: StoredObject, new: StoredObject) -> bool:
+    """Whether `manager` owns each field outside the metadata and the status in which `new` differs from `old`."""
+    if not any(entry.manager == manager for entry in writers_of(new).entries) or old.too_deep or new.too_deep:
+        return False
+    before, after = old.to_dict(), new.to_dict()
+    owned = [each.get("fieldsV1", {}) for each in after["metadata"]["managedFields"] if each.get("manager") == manager]
+    return all(_owns_change(owned, key, before, after) for key in {*before, *after} - {*_UNTRACKED})
+
+
+def _owns_change(owned: list[Json], key: str, before: Json, after: Json) -> bool:
+    old, new = before.get(key), after.get(key)
+    inner = [each[f"f:{key}"] for each in owned if f"f:{key}" in each]
+    if old != new and isinstance(old, dict) and isinstance(new, dict) and any(inner):
+        return all(_owns_change(inner, name, old, new) for name in {*old, *new})
+    return old == new or bool(inner)

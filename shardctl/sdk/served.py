@@ -103,6 +103,7 @@ class ServedObject(ServedParent):
     # the object is waiting for its threads or writes to end.
     waiting: dict[Timer | None, Trigger] = field(default_factory=dict)
     failures: int = 0  # consecutive failed reconciles
+    reconciled_at: float = 0.0  # when the last reconcile began, in monotonic time
     timers: dict[Timer, int] = field(default_factory=dict)  # each started timer, and its consecutive failures
     unfinished: Unfinished = field(default_factory=Unfinished)
     # For each running daemon: its task, and the function that updates the object which the daemon was given.

@@ -175,7 +175,7 @@ def test_a_wait_at_a_drivers_own_limit_is_a_backlog_and_no_hung_hook(cli, cluste
     limit = Limit(0, "maxConcurrentReconciles")
 
     async def run(obj, ctx):
-        async with limit:
+        async with limit.hold(ns):
             pass
 
     cluster.serve(Probe(run).operator, "a", namespaces=[ns])

@@ -1,6 +1,12 @@
 import asyncio
 
+import pytest
+
 from shardctl.instance.queue import Queue
+
+
+def new_queue():
+    return Queue("test", lambda key: str(key).rpartition("/")[0])
 
 
 async def drain(queue, count):
@@ -18,7 +24,7 @@ async def is_empty(queue):
 
 
 async def test_a_key_waits_once_and_keeps_its_first_cause():
-    queue = Queue("test")
+    queue = new_queue()
     for cause in ("first", "second"):
         queue.add("a", cause)
     assert await drain(queue, 1) == [("a", "first")]
@@ -26,7 +32,7 @@ async def test_a_key_waits_once_and_keeps_its_first_cause():
 
 
 async def test_a_key_that_changes_while_it_runs_comes_round_only_when_it_is_done():
-    queue = Queue("test")
+    queue = new_queue()
     queue.add("a", "first")
     queue.take()
     queue.add("a", "meanwhile")
@@ -36,7 +42,7 @@ async def test_a_key_that_changes_while_it_runs_comes_round_only_when_it_is_done
 
 
 async def test_fresh_changes_go_ahead_of_the_initial_list():
-    queue = Queue("test")
+    queue = new_queue()
     for key in "abc":
         queue.add(key, "listed", backlog=True)
     queue.add("new", "added")
@@ -45,7 +51,7 @@ async def test_fresh_changes_go_ahead_of_the_initial_list():
 
 
 async def test_a_key_that_asks_to_come_again_waits_behind_those_that_have_not_run():
-    queue = Queue("test")
+    queue = new_queue()
     for key in "abc":
         queue.add(key, "listed", backlog=True)
     queue.take()
@@ -55,7 +61,7 @@ async def test_a_key_that_asks_to_come_again_waits_behind_those_that_have_not_ru
 
 
 async def test_the_backlog_is_served_while_fresh_changes_keep_coming():
-    queue = Queue("test")
+    queue = new_queue()
     queue.add("old", "listed", backlog=True)
     for number in range(100):
         queue.add(number, "modified")
@@ -63,7 +69,7 @@ async def test_the_backlog_is_served_while_fresh_changes_keep_coming():
 
 
 async def test_a_timer_fires_unless_the_key_is_worked_on_first():
-    queue = Queue("test")
+    queue = new_queue()
     queue.add_after("a", "timer", 0.001)
     queue.add("a", "change")
     queue.add_after("b", "timer", 0.002)
@@ -72,9 +78,18 @@ async def test_a_timer_fires_unless_the_key_is_worked_on_first():
 
 
 async def test_a_timer_that_is_cancelled_does_not_fire():
-    queue = Queue("test")
+    queue = new_queue()
     queue.retry("a", "retry", 0.001)
     queue.cancel_timer("a")
     queue.retry("b", "retry", 0.002)
     assert await asyncio.wait_for(drain(queue, 1), 60) == [("b", "retry")]
     assert await is_empty(queue)
+
+
+@pytest.mark.parametrize("backlog", [False, True])
+async def test_namespaces_take_turns(backlog):
+    queue = new_queue()
+    for key in ("busy/1", "busy/2", "busy/3", "busy/4", "quiet/1", "other/1", "other/2"):
+        queue.add(key, "", backlog=backlog)
+    taken = [key for key, _ in await drain(queue, 7)]
+    assert taken == ["busy/1", "quiet/1", "other/1", "busy/2", "other/2", "busy/3", "busy/4"]

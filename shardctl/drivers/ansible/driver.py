@@ -90,7 +90,7 @@ class AnsibleDriver:
             message = f"Ansible reserves {left_out:.500}, so the run does not get it. Read it from the _spec variable."
             await ctx.event("ReservedVariable", message, warning=True)
         verbosity = await self._verbosity(obj, ctx)
-        async with self._run_limit:
+        async with self._run_limit.hold(obj["metadata"].get("namespace", "")):
             if self._entry.manage_status:
                 await ctx.set_condition("Running", True, "Running", "Running reconciliation")
             await ctx.state.listen()

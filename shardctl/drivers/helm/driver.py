@@ -105,7 +105,7 @@ class HelmDriver:
         async with _errors_in_condition(ctx, "ReleaseFailed", "UninstallError"):
             with contextlib.suppress(NotOurs):  # a release that belongs to something else stays installed
                 if len(release.name) <= _MAX_NAME and (history := await self._take_over(release)):
-                    async with self._run_limit:
+                    async with self._run_limit.hold(obj["metadata"].get("namespace", "")):
                         wait = _boolean_annotation(obj, ctx, "uninstall-wait")
                         left = await uninstall(release, history[-1], obj["metadata"]["uid"], wait=wait)
         await _clear(obj, ctx, "ReleaseFailed")
@@ -144,7 +144,7 @@ class HelmDriver:
                 await remove_leftovers(release, history, uid)
             return history[-1]
         async with (
-            self._run_limit,
+            self._run_limit.hold(obj["metadata"].get("namespace", "")),
             _errors_in_condition(ctx, "ReleaseFailed", "InstallError" if action is Action.INSTALL else "UpgradeError"),
         ):
             history = await _prepare(release, history, uid)

@@ -84,3 +84,7 @@ WriteConflict:
   severity: warning
   summary: "The shard {{ $labels.shard }} of {{ $labels.operator }} and another keep writing one object."
   description: Each may be undoing the other's work. `shardctl status` names the object.
+HotLoop:
+  severity: warning
+  summary: "{{ $value }} objects of the shard {{ $labels.shard }} of {{ $labels.operator }} keep triggering their own reconcile."
+  description: Another controller may be undoing each write. `shardctl status` names the objects, and what triggers them.
