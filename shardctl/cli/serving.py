@@ -99,16 +99,7 @@ shard_options = combine(
     ),
 )
 
-process_options = combine(
-    click.option(
-        "--lease-duration",
-        metavar="SECONDS",
-        type=click.IntRange(1, 3600),
-        default=15,
-        show_default=True,
-        help="How long a process that has died keeps its Leases. One that is cut off from the API server stops its "
-        "work after two thirds of this time. The coordinator's delays before it reports a problem scale with it.",
-    ),
+service_options = combine(
     click.option(
         "--metrics-address",
         metavar="HOST:PORT",
@@ -140,6 +131,18 @@ process_options = combine(
         "own fields.",
     ),
     connection_options,
+)
+process_options = combine(
+    click.option(
+        "--lease-duration",
+        metavar="SECONDS",
+        type=click.IntRange(1, 3600),
+        default=15,
+        show_default=True,
+        help="How long a process that has died keeps its Leases. One that is cut off from the API server stops its "
+        "work after two thirds of this time. The coordinator's delays before it reports a problem scale with it.",
+    ),
+    service_options,
 )
 
 
