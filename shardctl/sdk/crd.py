@@ -1,6 +1,8 @@
 """Generate the CustomResourceDefinition of a primary kind from its declaration."""
 
+import contextlib
 import re
+from dataclasses import replace
 
 from shardctl.model.conditions import MAX_MESSAGE
 from shardctl.model.errors import BadInput
@@ -12,6 +14,9 @@ from shardctl.sdk.schema.codec import Codec
 from shardctl.sdk.schema.shape import OPEN
 from shardctl.sdk.schema.structural import RULES, flaws, structural
 
+# A CRD with several versions must name a webhook, or the API server would only rename the version and drop fields.
+# Nothing can listen on port 0, so every conversion fails until `shardctl webhook` replaces this address with its own.
+UNREGISTERED_URL = "https://127.0.0.1:0/start-shardctl-webhook"
 _CONDITIONS = {
     "type": "array",
     "x-kubernetes-list-type": "map",
@@ -35,11 +40,32 @@ _PLAIN_STEPS = re.compile(r"(\.[\w-]+)+(?![^\[])")
 
 
 def crd_of(resource: Declaration) -> Json:
-    options, kind = resource.crd, resource.kind
-    group, _, version = resource.api_version.rpartition("/")
+    options, kind, group = resource.crd, resource.kind, resource.group_kind.group
     if "." not in group:
         raise BadInput(f"{kind} cannot have a CRD: its group must be a domain, as in example.com/v1.")
-    root = _root(resource)
+    plural = options.plural or plural_of(kind)
+    versions = [_entry(resource, resource.main_version)]
+    versions += [_entry(_at_version(resource, name), name) | {"storage": False} for name in resource.versions]
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}"},
+        "spec": {
+            "group": group,
+            "scope": options.scope or "Namespaced",
+            "names": _names(kind, plural, options),
+            **({"conversion": conversion_by({"url": UNREGISTERED_URL})} if resource.versions else {}),
+            "versions": versions,
+        },
+    }
+
+
+def conversion_by(client_config: Json) -> Json:
+    return {"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": client_config}}
+
+
+def _entry(resource: Declaration, version: str) -> Json:
+    options, kind, root = resource.crd, resource.kind, _root(resource)
     entry: Json = {"name": version, "served": True, "storage": True, "subresources": {"status": {}}}
     if columns := [_column(root, column, kind) for column in options.printer_columns]:
         # kubectl adds an Age column only if the CRD has no columns of its own.
@@ -49,18 +75,19 @@ def crd_of(resource: Declaration) -> Json:
         entry["selectableFields"] = [_selectable(root, path, kind) for path in options.selectable_fields]
     if options.scale:
         entry["subresources"]["scale"] = dict(zip(_SCALE_PATHS, options.scale, strict=False))
-    plural = options.plural or plural_of(kind)
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{plural}.{group}"},
-        "spec": {
-            "group": group,
-            "scope": options.scope or "Namespaced",
-            "names": _names(kind, plural, options),
-            "versions": [entry | {"schema": {"openAPIV3Schema": root}}],
-        },
-    }
+    return entry | {"schema": {"openAPIV3Schema": root}}
+
+
+def _at_version(resource: Declaration, name: str) -> Declaration:
+    """The kind as an older version describes it, with those printer columns whose fields that version has."""
+    version = resource.versions[name]
+    status = version.status.codec if version.status else resource.status
+    older = replace(resource, spec=version.spec.codec, status=status, crd=CrdOptions(rules=version.rules))
+    root, columns = _root(older), []
+    for column in resource.crd.printer_columns:
+        with contextlib.suppress(BadInput):
+            columns.append(_column(root, column, resource.kind))
+    return replace(older, crd=replace(older.crd, printer_columns=tuple(columns)))
 
 
 def plural_of(kind: str) -> str:

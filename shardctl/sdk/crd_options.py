@@ -12,7 +12,7 @@ T = TypeVar("T")
 Columns = Mapping[str, str] | Iterable[Mapping[str, Any]]
 Rules = Mapping[str, str] | Iterable[str | Mapping[str, Any]]
 
-_NAME = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
+NAME = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
 _MAX_SELECTABLE = 8  # the API server's limit
 _COLUMN_KEYS = {"name", "jsonPath", "type", "format", "description", "priority"}
 _RULE_KEYS = {"rule", "message", "messageExpression", "reason", "fieldPath", "optionalOldSelf"}
@@ -42,7 +42,7 @@ class CrdOptions:
     ) -> "CrdOptions":
         short = listed(f"short_names on {kind}", short_names)
         for name in short if plural is None else (plural, *short):
-            if not (isinstance(name, str) and _NAME.fullmatch(name)):
+            if not (isinstance(name, str) and NAME.fullmatch(name)):
                 raise BadInput(f"{name!r} cannot be a name for {kind}. Use lower-case letters, digits and hyphens.")
         if scope not in (None, "Namespaced", "Cluster"):
             raise BadInput(f"scope={scope!r} on {kind} is not valid. Give 'Namespaced' or 'Cluster'.")
@@ -52,7 +52,7 @@ class CrdOptions:
         paths = tuple(map(_json_path, listed(f"scale on {kind}", scale)))
         if [path.split(".")[1] for path in paths[:2]] not in ([], ["spec", "status"]) or len(paths) > 3:
             raise BadInput(f"scale on {kind} is not understood. Write it like ['spec.replicas', 'status.replicas'].")
-        return cls(plural, scope, short, _columns(kind, printer_columns), selectable, _rules(kind, rules), paths)
+        return cls(plural, scope, short, _columns(kind, printer_columns), selectable, parse_rules(kind, rules), paths)
 
 
 def listed(argument: str, given: Iterable[T]) -> tuple[T, ...]:
@@ -80,7 +80,7 @@ def _columns(kind: str, given: Columns) -> tuple[Json, ...]:
     return tuple({**column, "jsonPath": _json_path(column["jsonPath"])} for column in columns)
 
 
-def _rules(kind: str, given: Rules) -> tuple[Json, ...]:
+def parse_rules(kind: str, given: Rules) -> tuple[Json, ...]:
     if isinstance(given, Mapping):
         given = [given] if "rule" in given else [{"rule": rule, "message": text} for rule, text in given.items()]
     rules = [{"rule": rule} if isinstance(rule, str) else rule for rule in listed(f"rules on {kind}", given)]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from shardctl.model.errors import BadInput
 from shardctl.model.fields import FieldSelector
 from shardctl.model.labels import Selector
-from shardctl.model.objects import GroupKind
+from shardctl.model.objects import GroupKind, Json
 from shardctl.sdk.crd_options import CrdOptions, listed
 
 if TYPE_CHECKING:  # pydantic is slow to import
@@ -65,6 +65,27 @@ class Timer:
     hook: AnyHook
 
 
+AdmissionHook = Callable[..., Awaitable[None]]
+
+
+@dataclass(frozen=True)
+class Mapped:
+    """The spec or the status of an older version: its model, and the functions to and from the main version's."""
+
+    codec: "Codec"
+    up: Callable[[Any], object]
+    down: Callable[[Any], object]
+
+
+@dataclass(frozen=True)
+class Version:
+    """A version of a kind that is served besides the main one."""
+
+    spec: Mapped
+    status: Mapped | None  # None if the status is the same as the main version's
+    rules: tuple[Json, ...]
+
+
 @dataclass(eq=False)
 class Declaration:
     """A primary kind, and the hooks that have been registered for it."""
@@ -89,6 +110,17 @@ class Declaration:
     hooks: dict[HookName, AnyHook] = field(default_factory=dict)
     timers: list[Timer] = field(default_factory=list)
     daemons: dict[str, AnyHook] = field(default_factory=dict)
+    versions: dict[str, Version] = field(default_factory=dict)  # by name, such as "v1alpha1"
+    admit_hooks: list[AdmissionHook] = field(default_factory=list)
+    default_hooks: list[AdmissionHook] = field(default_factory=list)
+
+    @property
+    def main_version(self) -> str:
+        return self.api_version.rpartition("/")[2]
+
+    @property
+    def needs_webhook(self) -> bool:
+        return bool(self.versions or self.admit_hooks or self.default_hooks)
 
     @property
     def group_kind(self) -> GroupKind:
@@ -121,3 +153,21 @@ def check_seconds(argument: str, seconds: float) -> float:
     if not isinstance(seconds, int | float) or not 0 < seconds < math.inf:
         raise BadInput(f"{argument} is {seconds!r}. Give a positive number of seconds.")
     return seconds
+
+
+def codec_for(part: str, kind: str, model: object) -> "Codec | None":
+    if model is None:
+        return None
+    from pydantic import BaseModel  # imported late, as pydantic is slow to import
+
+    from shardctl.sdk.schema.codec import codec_of
+
+    if isinstance(model, BaseModel):
+        raise BadInput(f"{part}= on {kind} takes the class, not an instance. Write {part}={type(model).__name__}.")
+    name = getattr(model, "__name__", repr(model))
+    if not (isinstance(model, type) and issubclass(model, BaseModel)) or model is BaseModel:
+        raise BadInput(f"{part}={name} on {kind} is not a model. Give a class that derives from pydantic.BaseModel.")
+    codec = codec_of(model, part)
+    if codec.shape.type != "object":
+        raise BadInput(f"{part}={name} on {kind} is not a map, as a {part} must be. Give a model with fields.")
+    return codec

@@ -10,7 +10,7 @@ from shardctl.model.labels import Selector
 from shardctl.model.names import check_name
 from shardctl.model.objects import GroupKind, Json
 from shardctl.sdk.crd_options import Columns, CrdOptions, Rules, listed
-from shardctl.sdk.declaration import Watch, WatchIf, check_kind, check_seconds
+from shardctl.sdk.declaration import Watch, WatchIf, check_kind, check_seconds, codec_for
 from shardctl.sdk.resource import Resource, check_arguments
 
 if TYPE_CHECKING:  # declaring an operator needs neither the client nor pydantic, which are slow to import
@@ -18,12 +18,12 @@ if TYPE_CHECKING:  # declaring an operator needs neither the client nor pydantic
 
     from shardctl.sdk.reader import Reader
     from shardctl.sdk.resource import Object
-    from shardctl.sdk.schema.codec import Codec
 
 # A handover waits for the running hook, so a hook that hangs must be cancelled eventually. Five minutes is Helm's
 # default timeout, and ten times the timeout of one API request.
 DEFAULT_TIMEOUT = 300.0
 _FIELD_PATH = re.compile(r"\.?(status|spec|metadata)(\.[\w-]+)*")
+_VERSION = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+!-]{0,62}")
 
 Lifespan = Callable[["Reader"], AsyncIterator[Any]]
 _Spec = TypeVar("_Spec", bound="BaseModel")
@@ -60,11 +60,12 @@ class Operator:
     """A Kubernetes operator: the kinds that it reconciles, and their hooks. `shardctl run` serves one shard of it.
 
     `name` must be a DNS label. It is part of the keys of the operator's labels, and of the names of its Shards and
-    Leases.
+    Leases. `version` is the version of the operator's own code, such as "1.4.0", for `shardctl status` and the metrics.
     """
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, version: str | None = None) -> None:
         self.name = check_name("operator", name)
+        self.version = None if version is None else _check_version(version)
         self.resources: list[Resource[Any]] = []
         self.lifespan_hook: Lifespan | None = None
         self.preflight_hooks: list[Callable[[], None]] = []
@@ -174,8 +175,8 @@ class Operator:
             tuple(previous_finalizers),
             owns_any,
             watch_if,
-            _codec("spec", kind, spec),
-            _codec("status", kind, status),
+            codec_for("spec", kind, spec),
+            codec_for("status", kind, status),
             _wake_on(kind, wake_on),
             CrdOptions.parse(kind, plural, scope, short_names, printer_columns, selectable_fields, rules, scale),
             sdk_ownership=sdk_ownership,
@@ -231,22 +232,13 @@ def _watches(argument: str, entries: Iterable[tuple[str, str] | Watch]) -> tuple
     return tuple(watches)
 
 
-def _codec(part: str, kind: str, model: object) -> "Codec | None":
-    if model is None:
-        return None
-    from pydantic import BaseModel  # imported late, as pydantic is slow to import
-
-    from shardctl.sdk.schema.codec import codec_of
-
-    if isinstance(model, BaseModel):
-        raise BadInput(f"{part}= on {kind} takes the class, not an instance. Write {part}={type(model).__name__}.")
-    name = getattr(model, "__name__", repr(model))
-    if not (isinstance(model, type) and issubclass(model, BaseModel)) or model is BaseModel:
-        raise BadInput(f"{part}={name} on {kind} is not a model. Give a class that derives from pydantic.BaseModel.")
-    codec = codec_of(model, part)
-    if codec.shape.type != "object":
-        raise BadInput(f"{part}={name} on {kind} is not a map, as a {part} must be. Give a model with fields.")
-    return codec
+def _check_version(version: object) -> str:
+    if not (isinstance(version, str) and _VERSION.fullmatch(version.strip())):
+        raise BadInput(
+            f"version={version!r:.100} is not valid. Give text such as '1.4.0', of at most 63 letters, digits, "
+            "'.', '_', '+', '!' and '-'."
+        )
+    return version.strip()
 
 
 def _wake_on(kind: str, given: Iterable[str]) -> tuple[str, ...]:

@@ -9,14 +9,31 @@ from typing_extensions import TypeVar
 
 from shardctl.model.errors import BadInput
 from shardctl.model.objects import Json
-from shardctl.sdk.declaration import AnyHook, Declaration, HookName, Requeue, Timer, check_seconds
+from shardctl.sdk.crd_options import NAME, Rules, parse_rules
+from shardctl.sdk.declaration import (
+    AnyHook,
+    Declaration,
+    HookName,
+    Mapped,
+    Requeue,
+    Timer,
+    Version,
+    check_seconds,
+    codec_for,
+)
 
 if TYPE_CHECKING:  # declaring an operator needs no client, which is slow to import
+    from pydantic import BaseModel
+
+    from shardctl.sdk.admission import AdmissionContext
     from shardctl.sdk.context import Context
 
 ObjT = TypeVar("ObjT")  # the first argument of a resource's hooks: a dict, or an `Object`
 _R = TypeVar("_R", bound=Awaitable[Requeue | None])
 Hook = Callable[[ObjT, "Context"], _R]
+_N = TypeVar("_N", bound=Awaitable[None])
+_OldSpec = TypeVar("_OldSpec", bound="BaseModel")
+_OldStatus = TypeVar("_OldStatus", bound="BaseModel", default="BaseModel")
 SpecT = TypeVar("SpecT", covariant=True)
 StatusT = TypeVar("StatusT", covariant=True, default=Json)
 
@@ -90,6 +107,71 @@ class Resource(Declaration, Generic[ObjT]):
         self.daemons[_unique(self._check("daemon", hook), self.daemons)] = hook
         return hook
 
+    def admit(
+        self, hook: Callable[[ObjT, ObjT | None, "AdmissionContext"], _N]
+    ) -> Callable[[ObjT, ObjT | None, "AdmissionContext"], _N]:
+        """Register `async def hook(new, old, ctx)`, which raises `Invalid` to refuse a write before it is stored.
+
+        `old` is None on create. `shardctl webhook` runs it. A resource may have several, which run in order.
+        """
+        self._check("admit", hook, ("new", "old", "ctx"))
+        self.admit_hooks.append(hook)
+        return hook
+
+    def default(self, hook: Callable[[ObjT, "AdmissionContext"], _N]) -> Callable[[ObjT, "AdmissionContext"], _N]:
+        """Register `async def hook(new, ctx)`, which changes `new.spec` in place before an object is stored.
+
+        `shardctl webhook` runs it, before the `admit` hooks. A resource may have several, which run in order.
+        """
+        self._check("default", hook, ("new", "ctx"))
+        self.default_hooks.append(hook)
+        return hook
+
+    def version(
+        self,
+        name: str,
+        *,
+        spec: type[_OldSpec],
+        up: Callable[[_OldSpec], "BaseModel"],
+        down: Callable[[Any], _OldSpec],
+        status: type[_OldStatus] | None = None,
+        status_up: Callable[[_OldStatus], "BaseModel"] | None = None,
+        status_down: Callable[[Any], _OldStatus] | None = None,
+        rules: Rules = (),
+    ) -> None:
+        """Serve the kind at another version too. Hooks see only the main version, which is the one that is stored.
+
+        Args:
+            name: The version, such as "v1alpha1".
+            spec: A pydantic model of the spec at that version.
+            up: A plain function from that model to the main version's.
+            down: A plain function from the main version's model to that one. What it leaves out is not lost.
+            status: A model of the status at that version, if it differs from the main version's.
+            status_up: Like `up`, for the status.
+            status_down: Like `down`, for the status.
+            rules: CEL rules on the spec at that version.
+        """
+        if not (isinstance(name, str) and NAME.fullmatch(name)):
+            raise BadInput(f"{name!r:.100} cannot be a version of {self.kind}. Give it with no group: 'v1alpha1'.")
+        if name == self.main_version or name in self.versions:
+            raise BadInput(f"{self.kind} has the version {name} already. Declare each version once.")
+        mapped = self._mapped(name, "spec", spec, {"up": up, "down": down})
+        functions = {"status_up": status_up, "status_down": status_down}
+        mapped_status = self._mapped(name, "status", status, functions) if status or status_up or status_down else None
+        self.versions[name] = Version(mapped, mapped_status, parse_rules(self.kind, rules))
+
+    def _mapped(self, version: str, part: str, model: object, functions: dict[str, Any]) -> Mapped:
+        where = f"{self.kind} {version}"
+        if (self.spec if part == "spec" else self.status) is None:
+            raise BadInput(f"{self.kind} has no {part} model to convert {version} to. Add {part}= to its resource().")
+        if (codec := codec_for(part, where, model)) is None:
+            raise BadInput(f"{where} has no {part} model. Add {part}= to its version().")
+        for argument, function in functions.items():
+            if not callable(function) or inspect.iscoroutinefunction(function):
+                raise BadInput(f"{argument}= on {where} must be a plain function, declared with `def`.")
+            check_arguments(function, f"{argument}= on {where}", part)
+        return Mapped(codec, *functions.values())
+
     def _register(self, name: HookName, hook: Hook[ObjT, _R]) -> Hook[ObjT, _R]:
         called = self._check(name, hook)
         if name in self.hooks:
@@ -97,16 +179,17 @@ class Resource(Declaration, Generic[ObjT]):
         self.hooks[name] = hook
         return hook
 
-    def _check(self, role: str, hook: AnyHook) -> str:
+    def _check(self, role: str, hook: AnyHook, arguments: tuple[str, ...] = ("obj", "ctx")) -> str:
         """Raise `BadInput` if the function cannot be a hook, and otherwise return its name."""
         called = getattr(hook, "__name__", repr(hook))
         is_async = inspect.iscoroutinefunction(hook)
         if not is_async:
+            in_thread = "asyncio.to_thread" if role in ("admit", "default") else "ctx.in_thread"
             raise BadInput(
                 f"The {role} hook of {self.kind}, {called}, is not async. Declare it with `async def`, "
-                "and put its blocking calls in `await ctx.in_thread(...)`."
+                f"and put its blocking calls in `await {in_thread}(...)`."
             )
-        check_arguments(hook, f"The {role} hook of {self.kind}, {called},", "obj", "ctx")
+        check_arguments(hook, f"The {role} hook of {self.kind}, {called},", *arguments)
         return called
 
 
