@@ -12,9 +12,14 @@ from shardctl.cli.options import operator_option, output_option, target_argument
 @click.command(short_help="Print the least permissions that an operator needs, as chart values.")
 @target_argument
 @operator_option
+@click.option(
+    "--webhook", is_flag=True, help="Print the permissions of the operator's webhook, and not those of a shard."
+)
 @connection_options
 @output_option
-def rbac(target: str, operator: str | None, kubeconfig: str | None, context: str | None, output: str) -> None:
+def rbac(
+    target: str, operator: str | None, webhook: bool, kubeconfig: str | None, context: str | None, output: str
+) -> None:
     """Print `kinds` and `rbac` for the chart shardctl-shard, from what the operator in TARGET declares.
 
     It asks the cluster for each kind's plural and scope, so the CRDs must be installed. It needs no permissions
@@ -27,15 +32,18 @@ def rbac(target: str, operator: str | None, kubeconfig: str | None, context: str
     from pathlib import Path
 
     from shardctl.cli.target import is_watches_file, load_operator
-    from shardctl.commands.rbac import ChartContents, chart_values, gaps
+    from shardctl.commands.rbac import ChartContents, chart_values, gaps, webhook_values
     from shardctl.drivers.helm.needs import ChartNeeds, chart_needs
     from shardctl.kube.client import Client
     from shardctl.model.errors import UnknownKind
     from shardctl.model.go_yaml import to_yaml
     from shardctl.model.names import keys_of
     from shardctl.sdk.primary import PrimaryKind
+    from shardctl.webhooks.names import served_resources
 
     loaded = load_operator(target, operator)
+    if webhook:
+        served_resources(loaded)
     charts = chart_needs(Path(target.strip())) if is_watches_file(target) else ChartNeeds()
 
     async def resolve(client: Client) -> tuple[list[PrimaryKind], ChartContents]:
@@ -47,7 +55,7 @@ def rbac(target: str, operator: str | None, kubeconfig: str | None, context: str
         return primaries, ChartContents(kinds, installs_crds=bool(charts.defined))
 
     primaries, contents = Connection(kubeconfig, context).run(resolve)
-    values = chart_values(primaries, contents)
+    values = webhook_values(loaded.name, primaries) if webhook else chart_values(primaries, contents)
     click.echo(json.dumps(values, indent=2) if output == "json" else to_yaml(values, compact=True).rstrip())
-    for gap in dict.fromkeys([*gaps(primaries, contents), *charts.gaps]):
+    for gap in dict.fromkeys([] if webhook else [*gaps(primaries, contents), *charts.gaps]):
         click.echo(f"Warning: {gap}", err=True)

@@ -8,12 +8,12 @@ from shardctl.kube.client import Query
 from shardctl.model.objects import GroupKind, Json, Kind
 from shardctl.sdk.primary import PrimaryKind
 from shardctl.sdk.subresources import CREATED_IN
+from shardctl.webhooks.names import CRD, MUTATING, SECRET, VALIDATING, configuration_name, secret_name
 
 _WATCH = ("list", "watch")
 _READ = ("get", *_WATCH)
 _OWN = (*_READ, "create", "patch", "delete")
 _ANY = (*_OWN, "update")  # a program such as Helm also replaces objects whole
-_CRD = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", namespaced=False)
 _RBAC_GROUP = "rbac.authorization.k8s.io"
 
 
@@ -37,9 +37,24 @@ def chart_values(primaries: Sequence[PrimaryKind], charts: ChartContents) -> Jso
     needs = [*_needs(primaries), *(_Need(_where(kind), kind, _ANY) for kind in charts.kinds)]
     if charts.installs_crds:
         # Helm creates what is in crds/ and waits for it, but never changes or deletes it.
-        needs.append(_Need("clusterRules", _CRD, (*_READ, "create")))
+        needs.append(_Need("clusterRules", CRD, (*_READ, "create")))
     rbac = {where: _rules(needs, where) for where in ("rules", "homeRules", "clusterRules")}
     return {"kinds": [_kind_entry(primary) for primary in primaries], "rbac": rbac}
+
+
+def webhook_values(operator: str, primaries: Sequence[PrimaryKind]) -> Json:
+    """`rbac` for `shardctl webhook`, which registers itself, and whose hooks read in every namespace."""
+    write = ("get", "create", "patch")
+    needs = [_Need("clusterRules", kind, write, configuration_name(operator)) for kind in (MUTATING, VALIDATING)]
+    needs.append(_Need("homeRules", SECRET, write, secret_name(operator)))
+    for primary in primaries:
+        resource, kind = primary.resource, primary.kind
+        if resource.needs_webhook:
+            needs.append(_Need("clusterRules", CRD, ("get", "patch") if resource.versions else ("get",), kind.resource))
+        if resource.admit_hooks or resource.default_hooks:
+            reads = (Query(kind), *primary.reads)
+            needs += [_Need("clusterRules", query.kind, ("get", "list"), _only_name(query)) for query in reads]
+    return {"rbac": {where: _rules(needs, where) for where in ("rules", "homeRules", "clusterRules")}}
 
 
 def gaps(primaries: Sequence[PrimaryKind], charts: ChartContents) -> list[str]:

@@ -8,5 +8,17 @@ from shardctl.testing.instance import Instance
 from shardctl.testing.process import Process
 from shardctl.testing.relay import Relay
 from shardctl.testing.waiting import wait_for
+from shardctl.testing.webhook import Webhook
 
-__all__ = ["AuditEntry", "Cluster", "ControlPlane", "Instance", "Process", "Relay", "User", "binary", "wait_for"]
+__all__ = [
+    "AuditEntry",
+    "Cluster",
+    "ControlPlane",
+    "Instance",
+    "Process",
+    "Relay",
+    "User",
+    "Webhook",
+    "binary",
+    "wait_for",
+]

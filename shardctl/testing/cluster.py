@@ -36,6 +36,7 @@ from shardctl.testing.loop import LoopThread
 from shardctl.testing.process import Process
 from shardctl.testing.relay import Relay
 from shardctl.testing.waiting import wait_for
+from shardctl.testing.webhook import Webhook, configurations_loaded, unregister
 
 _RBAC = "rbac.authorization.k8s.io"
 
@@ -245,6 +246,18 @@ class Cluster:
         instance = Instance(operator, request, settings, kubeconfig or self.kubeconfig)
         self._stack.callback(instance.kill)
         return instance
+
+    def webhook(self, operator: Operator, *, kubeconfig: Path | None = None) -> Webhook:
+        """Serve the operator's conversion and admission inside this process. Apply its CRDs first."""
+        self._stack.callback(lambda: self._thread.run(unregister(self._client, operator.name)))
+        webhook = Webhook(operator, kubeconfig or self.kubeconfig)
+        self._stack.callback(webhook.stop)
+        self.wait_for_webhooks()
+        return webhook
+
+    def wait_for_webhooks(self) -> None:
+        """Wait until the API server acts on the webhook configurations as they are now."""
+        self._thread.run(configurations_loaded(self._client))
 
     def _await_served(self, crd: Json) -> None:
         def served() -> bool:

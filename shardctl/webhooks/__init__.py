@@ -1,0 +1,1 @@
+"""`shardctl webhook`: conversion and admission for the whole cluster."""
