@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from shardctl.model.errors import ApiError, Invalid, NotOurs, OutOfScope, PermanentError
+    from shardctl.sdk.admission import AdmissionContext
     from shardctl.sdk.context import Context
     from shardctl.sdk.declaration import Requeue, Watch
     from shardctl.sdk.operator import Operator
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from shardctl.sdk.resource import Object
 
 __all__ = [
+    "AdmissionContext",
     "ApiError",
     "Context",
     "Invalid",
@@ -35,6 +37,7 @@ _MODULES = (
     "sdk.declaration",
     "sdk.operator",
     "sdk.resource",
+    "sdk.admission",
     "sdk.context",
     "sdk.proxying",
 )

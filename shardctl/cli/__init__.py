@@ -11,7 +11,7 @@ from shardctl.model.errors import BadInput, ShardctlError
 from shardctl.model.suggestions import did_you_mean
 
 _COMMANDS = (
-    *("demo", "init", "install", "run", "gateway", "coordinator", "crd", "rbac"),
+    *("demo", "init", "install", "run", "gateway", "coordinator", "webhook", "crd", "rbac", "migrate"),
     *("status", "explain", "check", "plan", "move", "remove", "uninstall"),
 )
 
