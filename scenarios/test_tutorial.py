@@ -2,11 +2,14 @@
 
 import base64
 import re
+import shlex
 from pathlib import Path
 
+import pytest
 import yaml
 
 from shardctl.testing import wait_for
+from shardctl.testing.control_plane import free_ports
 from tests.kit import CLUSTER_ROLE, SECRET, condition, events, manifest
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -66,3 +69,30 @@ def test_a_database_is_built_moved_and_cleaned_up(cluster, ns):
     assert not [secret for secret in (password, base64.b64decode(password).decode()) if secret in a.output + b.output]
     assert " error " not in a.output + b.output
     cluster.delete(storage)
+
+
+def test_an_older_version_is_served_and_a_database_cannot_shrink(cluster, ns):
+    target, [port] = FOLDER / "databases.py", free_ports(1)
+    cluster.apply(yaml.safe_load((FOLDER / "database-crd.yaml").read_text()))
+    webhook = cluster.start("webhook", target, "--listen", f"127.0.0.1:{port}", "--url", f"https://127.0.0.1:{port}")
+    try:
+        webhook.wait_for_line("started")
+        cluster.wait_for_webhooks()
+        page = (DOCS / "tutorial.md").read_text().partition("## Run the webhook")[2]
+        session = re.search(r"```console\n(.*?)```", page, re.DOTALL)[1]
+        steps = re.findall(r"^\$ kubectl (.*)\n([^$]*)", session.replace("docs/", f"{DOCS}/"), re.MULTILINE)
+        assert len(steps) == 5
+        for command, shown in steps:
+            arguments = [*shlex.split(command), "-n", ns]
+            if shown.startswith("Error"):
+                with pytest.raises(RuntimeError, match=re.escape(shown.partition(": ")[2].strip())):
+                    cluster.kubectl(*arguments)
+            else:
+                assert shown.strip() in cluster.kubectl(*arguments)
+        migrated = cluster.shardctl("migrate", target)
+        assert migrated.stdout.partition("stored as")[2] == session.partition("stored as")[2], migrated.stderr
+        assert webhook.stop() == 0
+    finally:
+        cluster.kubectl("delete", "crd", "databases.example.com")
+        kinds = "mutatingwebhookconfiguration,validatingwebhookconfiguration"
+        cluster.kubectl("delete", kinds, "databases.shardctl.io")

@@ -6,12 +6,12 @@ from typing import Any
 import aiohttp
 from pydantic import BaseModel, Field
 
-from shardctl import Context, Invalid, Object, Operator, Reader, Watch
+from shardctl import AdmissionContext, Context, Invalid, Object, Operator, Reader, Watch
 
 
 class Spec(BaseModel):
     storage_class: str = Field(description="Where the data is kept.")
-    replicas: int = Field(1, ge=1, description="How many servers.")
+    replicas: int = Field(default=1, ge=1, description="How many servers.")
 
 
 class Status(BaseModel):
@@ -122,3 +122,24 @@ def stateful_set(name: str, spec: Spec, pods: dict[str, str]) -> Manifest:
             {"metadata": {"name": "data"}, "spec": disk | {"storageClassName": spec.storage_class}}
         ],
     }
+
+
+class OldSpec(BaseModel):
+    disk: str
+
+
+def up(old: OldSpec) -> Spec:
+    return Spec(storage_class=old.disk)
+
+
+def down(spec: Spec) -> OldSpec:
+    return OldSpec(disk=spec.storage_class)
+
+
+databases.version("v1alpha1", spec=OldSpec, up=up, down=down)
+
+
+@databases.admit
+async def never_shrink(new: Database, old: Database | None, ctx: AdmissionContext) -> None:
+    if old and new.spec.replicas < old.spec.replicas:
+        raise Invalid("A database cannot shrink.")
