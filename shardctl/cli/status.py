@@ -18,7 +18,7 @@ from shardctl.model.names import PAUSED
 from shardctl.model.shard import HashBy
 
 if TYPE_CHECKING:
-    from shardctl.commands.status_report import OperatorStatus, ShardStatus, Status
+    from shardctl.commands.status_report import Holder, OperatorStatus, ShardStatus, Status
 
 
 _NO_SHARDS = "There are no Shards. `shardctl run`, `shardctl gateway` and the chart shardctl-shard each make one."
@@ -138,12 +138,15 @@ def _heading(operator: OperatorStatus) -> Text:
 
 
 def _instances(operator: OperatorStatus) -> Lines:
-    rows = [
-        [str(holder), shard.name, holder.version or "?"] for shard in operator.shards for holder in shard.holders or ()
-    ]
+    rows = [[str(holder), shard.name, _version(holder)] for shard in operator.shards for holder in shard.holders or ()]
     if rows:
         yield text()
         yield from table(("INSTANCE", "SHARD", "VERSION"), rows)
+
+
+def _version(holder: Holder) -> str:
+    ours = holder.version or "?"
+    return f"{holder.operator_version} (shardctl {ours})" if holder.operator_version else ours
 
 
 def _warnings(operator: OperatorStatus) -> Lines:

@@ -27,14 +27,15 @@ PATIENCE_SECONDS = 20
 _MAX_EVENT_LISTS = 50
 
 
-class Holder(msgspec.Struct):
+class Holder(msgspec.Struct, rename="camel"):
     """An instance, with the pod in which a person can find it."""
 
     identity: str
     pod: str | None  # None if it runs outside a pod, or its Lease does not say
     namespace: str | None
     logs: str | None  # the kubectl command that shows its log
-    version: str | None  # None if its Lease does not say
+    version: str | None  # shardctl's. None if its Lease does not say
+    operator_version: str | None  # the version in its `Operator`, if that has one
     partitions: list[str]
 
     @classmethod
@@ -44,10 +45,11 @@ class Holder(msgspec.Struct):
         taken = [lease for lease in held.values() if lease.asked_by != identity]
         pod = next((lease.pod for lease in taken if lease.pod), None)
         version = next((lease.shardctl_version for lease in taken), None)
+        its_own = next((lease.operator_version for lease in held.values() if lease.operator_version), None)
         partitions = [str(each) for each in sorted(held, key=lambda each: each.number)]
         if pod is None:
-            return cls(identity, None, None, None, version, partitions)
-        return cls(identity, pod.name, pod.namespace, pod.logs, version, partitions)
+            return cls(identity, None, None, None, version, its_own, partitions)
+        return cls(identity, pod.name, pod.namespace, pod.logs, version, its_own, partitions)
 
     def __str__(self) -> str:
         return f"pod {self.namespace}/{self.pod}" if self.pod else self.identity

@@ -48,6 +48,8 @@ async def serve_shard(
             if primary.resource.singleton
         }
         instance.workload_caches += [*runtime.reads.caches, *(singleton.cache for singleton in singletons.values())]
+        if operator.version:
+            metrics.operator_info.labels(operator.name, request.name, operator.version).set(1)
         for primary in primaries:
             metrics.max_workers.labels(primary.kind.name.lower()).set(settings.workers)
             metrics.active_workers_of(primary.kind.name)
@@ -64,5 +66,5 @@ async def serve_shard(
             lifespan = contextlib.asynccontextmanager(operator.lifespan_hook)
             runtime.lifespan = await stack.enter_async_context(lifespan(Reader(runtime, runtime.redactor)))
         workers = asyncio.Semaphore(settings.workers)  # all partitions share them
-        async with competing(instance, partial(HookWorkload, runtime, workers, singletons)):
+        async with competing(instance, partial(HookWorkload, runtime, workers, singletons, operator.version)):
             yield

@@ -20,6 +20,7 @@ from shardctl.instance.partition import HeldPartition
 from shardctl.instance.trigger import ObjectKey, Reason, Trigger
 from shardctl.kube.store import Change
 from shardctl.model.health_report import Backlog, LongRun
+from shardctl.model.lease import OPERATOR_VERSION
 from shardctl.model.namespaces import Namespaces
 from shardctl.model.objects import StoredObject
 from shardctl.model.phases import Phase
@@ -39,6 +40,7 @@ class HookWorkload:
         runtime: Runtime,
         workers: asyncio.Semaphore,
         singletons: dict[PrimaryKind, Singleton],
+        version: str | None,
         partition: HeldPartition,
     ) -> None:
         self._runtime = runtime
@@ -54,6 +56,9 @@ class HookWorkload:
         partition.tasks.create_task(self._relabeler.run())
         partition.tasks.create_task(runtime.watchdog.guard_event_loop(partition.lease))
         runtime.wake_handlers.add(self._enqueue)
+        if version:
+            partition.lease.annotate({OPERATOR_VERSION: f"{partition.lease.lease.holder} {version}"})
+            partition.lease.hurry()
 
     def review(self, namespaces: Namespaces) -> None:
         self._dispatcher.reviewed.set()

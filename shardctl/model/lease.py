@@ -35,6 +35,7 @@ HEALTH_REPORT = "shardctl.io/bulletin"
 BLOCKED = "shardctl.io/blocked-since"  # when the holder's event loop last ran
 POD = "shardctl.io/pod"
 ANNOTATED_IN_TERM = "shardctl.io/noted-in"
+OPERATOR_VERSION = "shardctl.io/operator-version"  # the holder and, after a space, the version in its `Operator`
 # Gateways write these. model/gateway.py has their formats.
 GATEWAY = "shardctl.io/gateway"
 GATEWAY_PROBLEMS = "shardctl.io/gateway-problems"
@@ -172,6 +173,12 @@ class Lease:
     def shardctl_version(self) -> str | None:
         """The version of shardctl that last took the Lease. None for 0.1.0, which did not record it."""
         return self._holder_annotation(VERSION)
+
+    @property
+    def operator_version(self) -> str | None:
+        """The annotation names its holder, because an earlier shardctl that takes the Lease leaves it in place."""
+        holder, _, version = self.annotations.get(OPERATOR_VERSION, "").rpartition(" ")
+        return version if holder and holder == self.holder else None
 
     @property
     def watch_scope(self) -> WatchScope | None:

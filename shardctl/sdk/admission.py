@@ -1,18 +1,17 @@
 """The `ctx` of an `admit` or a `default` hook."""
 
-from collections.abc import Mapping
-from typing import Any
+import builtins
 
-from shardctl.kube.client import Client, Query
+from shardctl.kube.client import Client
 from shardctl.model.errors import BadInput
-from shardctl.model.labels import Selector
+from shardctl.model.namespaces import EVERYWHERE, SomeNamespaces
 from shardctl.model.objects import Json
-from shardctl.sdk.declaration import check_subresource
+from shardctl.sdk.read_methods import GetRequest, ListRequest, ReadMethods
 from shardctl.sdk.redaction import SecretRedactor
 from shardctl.telemetry.logs import Logger
 
 
-class AdmissionContext:
+class AdmissionContext(ReadMethods):
     """Reads the whole cluster, with no cache. It cannot write, because the request may still be refused.
 
     Attributes:
@@ -25,7 +24,7 @@ class AdmissionContext:
     def __init__(
         self, client: Client, redactor: SecretRedactor, log: Logger, namespace: str, user: str, *, dry_run: bool
     ) -> None:
-        self._client = client
+        super().__init__(client)
         self._redactor = redactor
         self._namespace = namespace
         self.user = user
@@ -33,32 +32,20 @@ class AdmissionContext:
         self.home = client.namespace
         self.log = log
 
-    async def get(
-        self, api_version: str, kind: str, name: str, namespace: str | None = None, *, subresource: str | None = None
-    ) -> Json | None:
-        """Return an object, or its `subresource`, or None. The namespace defaults to that of the request."""
-        resolved = await self._client.discovery.kind(api_version, kind)
-        key = (namespace or self._namespace) if resolved.namespaced else "", name
-        if resolved.namespaced and not key[0]:
-            raise BadInput(f"{kind} is namespaced, and there is no namespace to default to here. Name one.")
-        if subresource is not None:
-            return await self._client.subresource("get", resolved, key, check_subresource(subresource), missing_ok=True)
-        found = await self._client.get(resolved, key)
+    async def _get(self, request: GetRequest) -> Json | None:
+        """The namespace defaults to that of the admission request."""
+        kind = request.kind
+        key = (request.namespace or self._namespace) if kind.namespaced else "", request.name
+        if kind.namespaced and not key[0]:
+            raise BadInput(f"{kind.name} is namespaced, and there is no namespace to default to here. Name one.")
+        if request.subresource is not None:
+            return await self._client.subresource("get", kind, key, request.subresource, missing_ok=True)
+        found = await self._client.get(kind, key)
         return self._redactor.read(found) if found else None
 
-    async def list(
-        self,
-        api_version: str,
-        kind: str,
-        namespace: str | None = None,
-        labels: str | Mapping[str, Any] | None = None,
-        *,
-        cached: bool = False,
-    ) -> list[Json]:
-        """List the objects in one namespace, or by default in all. `cached` has no effect here."""
-        query = Query(await self._client.discovery.kind(api_version, kind), Selector.coerce(labels))
-        found, _ = await self._client.snapshot(query, namespace)
-        return [self._redactor.read(obj) for obj in found]
+    async def _list(self, request: ListRequest) -> builtins.list[Json]:
+        namespaces = SomeNamespaces.of(request.namespace) if request.namespace else EVERYWHERE
+        return [self._redactor.read(obj) for obj in await request.send(self._client, namespaces)]
 
     async def served_version(self, api_version: str, kind: str) -> str | None:
         """Return the apiVersion at which the cluster serves the kind, preferring this one, or None."""

@@ -30,6 +30,9 @@ max_workers = Gauge(
 )
 longest_wait = Gauge("shardctl_longest_wait_seconds", "How long the oldest object in the queue has waited.", ["name"])
 build_info = Gauge("shardctl_build_info", "Always 1. Its label is the version of shardctl.", ["version"])
+operator_info = Gauge(
+    "shardctl_operator_info", "Always 1. It has the operator's own version.", ["operator", "shard", "version"]
+)
 requests = Counter("rest_client_requests_total", "Requests to the API server.", ["code", "method", "host"])
 leases_held = Gauge("shardctl_leases_held", "Partitions whose Lease this instance holds.", ["operator", "shard"])
 objects_held = Gauge("shardctl_objects_held", "Objects that this instance owns.", ["operator", "shard", "kind"])

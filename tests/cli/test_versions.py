@@ -27,19 +27,23 @@ def keeps(old, new):
     return old == new
 
 
-def run(tmp_path, name):
-    (tmp_path / "sites.py").write_text(OPERATOR)
+def run(tmp_path, name, operator=OPERATOR):
+    (tmp_path / "sites.py").write_text(operator)
     return "run", tmp_path / "sites.py", "--shard", name, "--selector", f"team={name}", "--lease-duration", "6"
 
 
 def test_an_instance_is_shown_with_its_pod_and_version_and_its_log_is_named_after_it_dies(cli, cluster, ns, tmp_path):
     pod = {"POD_NAME": "sites-a-6d5f9", "POD_NAMESPACE": "team-a"}
-    instance = cluster.start(*run(tmp_path, "a"), "--metrics-address", "127.0.0.1:0", env=pod)
+    versioned = OPERATOR.replace('Operator("sites")', 'Operator("sites", version="1.4.0-rc1")')
+    instance = cluster.start(*run(tmp_path, "a", versioned), "--metrics-address", "127.0.0.1:0", env=pod)
     coordinator = kit.start_coordinator(cluster)
     cluster.apply(kit.site("web", ns, team="a"))
     wait_for(lambda: kit.condition(cluster.get(*kit.SHARD, "sites.a"), "HookFailing"))
     for process in (instance, coordinator):
         assert kit.metric(process, "shardctl_build_info", version=version("shardctl")) == 1
+
+    assert kit.metric(instance, "shardctl_operator_info", operator="sites", shard="a", version="1.4.0-rc1") == 1
+    assert f"a 1.4.0-rc1 (shardctl {version('shardctl')})" in cli("status", status=1).words
 
     shown = cli("explain", "site/web", "-n", ns, status=1)
     assert "held by pod team-a/sites-a-6d5f9" in shown.words
