@@ -36,6 +36,14 @@ rbac:
   # Names of existing ClusterRoles, such as a vendor's. They are bound in each of shard.namespaces and in the release's
   # namespace, or across the cluster if shard.namespaces is not set.
   clusterRoles: []
+  # Permissions in other namespaces. An entry has `rules`, or the names of existing `roles` or `clusterRoles` to bind.
+  # Behind a gateway, a shard can use them to read one named object, and cannot write outside its scope.
+  #   - {namespace: kube-system, roles: [extension-apiserver-authentication-reader]}
+  otherNamespaces: []
+
+# Namespaces outside the scope that are added to the operator's lists and watches of kinds that are not in `kinds`, such
+# as one with a Secret that all teams need. The release gets the read verbs of rbac.rules and rbac.clusterRoles there.
+readNamespaces: []
 
 # For an operator that is not built on shardctl, such as a vendor's. Its image runs unchanged, and a sidecar,
 # `shardctl gateway`, stands between it and the API server and shows it only this shard's objects.
@@ -53,6 +61,31 @@ gateway:
   # Also route kubernetes.default.svc to the gateway, for clients that ignore KUBERNETES_SERVICE_HOST. This adds a host
   # alias and a sysctl to the pod, and uses port 443 on its loopback. It has no effect if gateway.ports includes 443.
   serveClusterName: true
+  # Persist this shard's updates of cluster-scoped objects that all shards share, such as a ClusterIssuer's status. Set it
+  # on one of an operator's shards, usually the catch-all. The other shards send such updates as dry runs.
+  clusterDuties: false
+
+  # Serve only the operator's webhooks. The operator sees the whole cluster, persists nothing and never leads. The
+  # release has no Shard, and it ignores `shard`, `fence`, `readNamespaces` and `clusterDuties`.
+  webhookOnly: false
+  # With webhookOnly, the selector of the vendor's webhook Service. The pods get these labels, and so its requests.
+  serviceSelector: {}
+
+  # Run a Job that reports what the operator would write in this shard, and persists nothing. The release has no Shard.
+  # It cannot hold back what the operator does outside the cluster.
+  dryRun: false
+  # Seconds after which a dry run reports, even if the operator is still trying new writes.
+  dryRunTimeout: 120
+
+  # ConfigMaps that the operator's container uses. The release creates its own copy of each, and changes the references
+  # in env, envFrom and volumes to that copy.
+  #   - {name: operator-config, data: {config.yaml: "workers: 3"}}
+  configMaps: []
+  # Names of Secrets in `volumes` that hold the vendor's webhook certificate. The release mounts a self-signed one in place
+  # of each, so that the operator can start a webhook server that nobody calls.
+  placeholderCertificates: []
+  # The field of the same name in the pod's spec.
+  enableServiceLinks: true
 
   # Fields of the operator's container, and the volumes that it mounts. Copy them from the vendor's Deployment.
   # You may also set workingDir, lifecycle, startupProbe, livenessProbe and readinessProbe here.

@@ -1,10 +1,5 @@
 {{/* Templates for an unchanged operator that runs with `shardctl gateway` as its sidecar. */}}
 
-{{/* After `helm upgrade --reuse-values` from an older chart, the value `gateway` may be missing. */}}
-{{- define "shardctl.isGateway" -}}
-{{ if ((.Values.gateway).image).repository }}true{{ end }}
-{{- end }}
-
 {{/* A gateway shares the pod's network with the operator, so its defaults avoid the ports that operators often use. */}}
 {{- define "shardctl.ports" }}
 {{- $ports := dict "metrics" 8080 "health" 8081 }}
@@ -14,17 +9,46 @@
 
 {{- define "shardctl.accountFolder" }}/var/run/secrets/kubernetes.io/serviceaccount{{ end }}
 
-{{/* The containers and volumes of the pod. Takes root, and args: the flags that `gateway` has in common with `run`. */}}
+{{/* The name of the release's own ConfigMap or Secret that replaces a vendor's. Takes root and name. */}}
+{{- define "shardctl.replacementName" }}{{ .root.Release.Name }}.{{ .name }}{{ end }}
+
+{{/* The values under `gateway` as JSON, with the references to replaced ConfigMaps and Secrets changed. */}}
+{{- define "shardctl.gatewayValues" }}
+{{- $gateway := deepCopy .Values.gateway }}
+{{- $references := list }}
+{{- range $gateway.env }}{{ $references = append $references (.valueFrom).configMapKeyRef }}{{ end }}
+{{- range $gateway.envFrom }}{{ $references = append $references .configMapRef }}{{ end }}
+{{- range $gateway.volumes }}
+{{- $references = append $references .configMap }}
+{{- range (.projected).sources }}{{ $references = append $references .configMap }}{{ end }}
+{{- end }}
+{{- $copied := list }}
+{{- range $gateway.configMaps }}{{ $copied = append $copied .name }}{{ end }}
+{{- range compact $references }}
+{{- if has .name $copied }}{{ $_ := set . "name" (include "shardctl.replacementName" (dict "root" $ "name" .name)) }}{{ end }}
+{{- end }}
+{{- range $gateway.volumes }}
+{{- if has (.secret).secretName ($gateway.placeholderCertificates | default list) }}
+{{- $_ := set .secret "secretName" (include "shardctl.replacementName" (dict "root" $ "name" .secret.secretName)) }}
+{{- end }}
+{{- end }}
+{{- toJson $gateway }}
+{{- end }}
+
+{{/* The containers and volumes of the pod. Takes root, and args: the flags that depend on what the release is for. */}}
 {{- define "shardctl.gatewayPod" }}
-{{- $gateway := .root.Values.gateway }}
+{{- $gateway := include "shardctl.gatewayValues" .root | fromJson }}
 {{- $ports := include "shardctl.ports" .root | fromYaml }}
 {{- $accountFolder := include "shardctl.accountFolder" . }}
 {{- $args := concat (list "gateway") .args (list "--credentials-dir=/var/run/shardctl" (print "--listen=127.0.0.1:" (int $ports.gateway))) }}
+{{- if not (include "shardctl.isWebhook" .root) }}
 {{- range .root.Values.kinds }}
 {{- $args = append $args (printf "--kind=%s.%s" .plural (.group | default "") | trimSuffix ".") }}
 {{- end }}
+{{- if $gateway.clusterDuties }}{{ $args = append $args "--cluster-duties" }}{{ end }}
+{{- end }}
 {{- range $gateway.leaderLeases }}{{ $args = append $args (print "--leader-lease=" .) }}{{ end }}
-{{- $args = append $args "--restart-pod" }}
+{{- if include "shardctl.servesShard" .root }}{{ $args = append $args "--restart-pod" }}{{ end }}
 {{- $serveClusterName := ne (toString $gateway.serveClusterName) "false" }}
 {{- range $gateway.ports }}{{ if eq (int .containerPort) 443 }}{{ $serveClusterName = false }}{{ end }}{{ end }}
 {{- if $serveClusterName }}{{ $args = append $args "--also-listen=127.0.0.1:443" }}{{ end }}
@@ -49,6 +73,9 @@
   (dict "name" "KUBERNETES_SERVICE_PORT" "value" (toString (int $ports.gateway)))
 }}
 automountServiceAccountToken: false
+{{- if eq (toString $gateway.enableServiceLinks) "false" }}
+enableServiceLinks: false
+{{- end }}
 {{- /*
 Some clients ignore KUBERNETES_SERVICE_HOST and connect to kubernetes.default.svc. The sysctl lets the gateway listen on
 port 443 without being root, and the restricted Pod Security Standard allows it.
@@ -105,7 +132,7 @@ volumes:
 {{- end }}
 {{- end }}
 {{- if not (include "shardctl.isGateway" .) }}
-{{- range $key := list "command" "args" "env" "envFrom" "ports" "volumes" "volumeMounts" "leaderLeases" }}
+{{- range $key := list "command" "args" "env" "envFrom" "ports" "volumes" "volumeMounts" "configMaps" "placeholderCertificates" "leaderLeases" "clusterDuties" "webhookOnly" "serviceSelector" "dryRun" }}
 {{- if get $gateway $key }}
 {{- $mistakes = append $mistakes (printf "gateway.%s is set, but gateway.image.repository is not. Name the vendor's image there, or remove the gateway values." $key) }}
 {{- end }}
@@ -116,6 +143,22 @@ volumes:
 {{- end }}
 {{- if not (or $gateway.image.tag $gateway.image.digest) }}
 {{- $mistakes = append $mistakes "Neither gateway.image.tag nor gateway.image.digest is set. Give one: --set-string gateway.image.tag=1.0" }}
+{{- end }}
+{{- if and $gateway.webhookOnly $gateway.dryRun }}
+{{- $mistakes = append $mistakes "Both gateway.webhookOnly and gateway.dryRun are set. A webhook release persists nothing, so it needs no dry run. Keep one of them." }}
+{{- end }}
+{{- if and $gateway.serviceSelector (not $gateway.webhookOnly) }}
+{{- $mistakes = append $mistakes "gateway.serviceSelector is set, but gateway.webhookOnly is not. Only a webhook release may take over a Service. Remove it from this release's values." }}
+{{- end }}
+{{- if and $gateway.webhookOnly $gateway.placeholderCertificates }}
+{{- $mistakes = append $mistakes "gateway.placeholderCertificates is set, and the API server would not trust such a certificate. Set it to [] in a webhook release." }}
+{{- end }}
+{{- if $gateway.dryRun }}
+{{- range .Values.kinds }}
+{{- if .selector }}
+{{- $mistakes = append $mistakes (printf "A dry run cannot apply the selector of %s in kinds. Move it to shard.selector." .kind) }}
+{{- end }}
+{{- end }}
 {{- end }}
 {{- if not .Values.startupProbe }}
 {{- $mistakes = append $mistakes "startupProbe is off, so the operator would start before its gateway serves. Remove the setting that turns the probe off." }}
@@ -138,7 +181,7 @@ volumes:
 {{- end }}
 {{- $volumes := list }}
 {{- range concat ($gateway.volumes | default list) (.Values.extraVolumes | default list) }}
-{{- if or (has .name $volumes) (has .name (list "shardctl-tmp" "shardctl-operator-tmp" "shardctl-credentials" "shardctl-token")) }}
+{{- if or (has .name $volumes) (has .name (list "shardctl-tmp" "shardctl-operator-tmp" "shardctl-credentials" "shardctl-token" "shardctl-report")) }}
 {{- $mistakes = append $mistakes (printf "The pod has a volume %q already. Give this one another name." .name) }}
 {{- end }}
 {{- $volumes = append $volumes .name }}

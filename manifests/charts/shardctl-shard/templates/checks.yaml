@@ -1,5 +1,7 @@
 {{- $shard := .Values.shard }}
 {{- $gateway := include "shardctl.isGateway" . }}
+{{- $serves := include "shardctl.servesShard" . }}
+{{- $webhook := include "shardctl.isWebhook" . }}
 {{- $mistakes := include "shardctl.gatewayMistakes" . | fromJsonArray }}
 {{- if not .Values.operator }}
 {{- $mistakes = append $mistakes (printf "operator is not set. Give %s: --set operator=sites" ($gateway | empty | ternary "the name in the operator's Operator(...)" "a name that all the operator's shards share")) }}
@@ -15,6 +17,7 @@
 {{- if not (or .Values.image.tag .Values.image.digest) }}
 {{- $mistakes = append $mistakes "Neither image.tag nor image.digest is set. Give one: --set-string image.tag=1.0" }}
 {{- end }}
+{{- if not $webhook }}
 {{- if and $gateway (not .Values.kinds) }}
 {{- $mistakes = append $mistakes "kinds is empty. List each kind that the operator reconciles, as in: kinds: [{group: apps, kind: Deployment, plural: deployments}]" }}
 {{- else if not .Values.kinds }}
@@ -59,10 +62,28 @@
 {{- if gt (len $namespaceValues) 1 }}
 {{- $mistakes = append $mistakes (printf "%s each choose the namespaces. Keep one of them." (join " and " $namespaceValues)) }}
 {{- end }}
+{{- end }}
+
+{{- $others := list }}
+{{- range .Values.rbac.otherNamespaces }}
+{{- if has .namespace $others }}
+{{- $mistakes = append $mistakes (printf "rbac.otherNamespaces lists %s twice. Keep one entry for each namespace." .namespace) }}
+{{- end }}
+{{- $others = append $others .namespace }}
+{{- end }}
+{{- $scoped := ternary ($shard.namespaces | default list) list (empty $webhook) }}
+{{- $read := ternary list (.Values.readNamespaces | default list) (empty $scoped) }}
+{{- range $namespace := uniq $read }}
+{{- range uniq ($.Values.rbac.clusterRoles | default list) }}
+{{- if not (or (has $namespace $others) (lookup "rbac.authorization.k8s.io/v1" "ClusterRole" "" .)) }}
+{{- $mistakes = append $mistakes (printf "readNamespaces has %s, but the chart cannot read the ClusterRole %q to grant its read verbs there. With `helm template`, give the rules to read %s with in rbac.otherNamespaces." $namespace . $namespace) }}
+{{- end }}
+{{- end }}
+{{- end }}
 
 {{- /* Without a cluster, Helm assumes the Kubernetes version that it was built with, or v1.20.0 if the build did not set one. */}}
 {{- $version := .Capabilities.KubeVersion.Version }}
-{{- if and .Values.fence.enabled (semverCompare "<1.30.0-0" $version) (ne $version "v1.20.0") }}
+{{- if and $serves .Values.fence.enabled (semverCompare "<1.30.0-0" $version) (ne $version "v1.20.0") }}
 {{- $mistakes = append $mistakes (printf "The fence needs Kubernetes 1.30 or later, and this is %s. Turn it off with --set fence.enabled=false. The API server will then accept writes from a pod that has lost its Lease. With `helm template`, give the cluster's version in --kube-version." $version) }}
 {{- end }}
 
@@ -71,12 +92,14 @@ These checks need a cluster. Without one, as in `helm template`, even the lookup
 A subchart skips them, because its parent chart may create the CRD, the namespaces and the ClusterRoles.
 */}}
 {{- if and .Chart.IsRoot (lookup "v1" "Namespace" "" "kube-system") }}
-{{- if not (.Capabilities.APIVersions.Has "shardctl.io/v1alpha1") }}
+{{- if and $serves (not (.Capabilities.APIVersions.Has "shardctl.io/v1alpha1")) }}
 {{- $mistakes = append $mistakes "The cluster has no Shard CRD. Install the chart shardctl first, into shardctl-system." }}
 {{- end }}
-{{- range uniq ($shard.namespaces | default list) }}
+{{- range $where, $namespaces := dict "shard.namespaces" $scoped "readNamespaces" $read "rbac.otherNamespaces" $others }}
+{{- range uniq $namespaces }}
 {{- if and (ne . $.Release.Namespace) (not (lookup "v1" "Namespace" "" .)) }}
-{{- $mistakes = append $mistakes (printf "The namespace %s does not exist, so the chart cannot create a Role in it. Create the namespace, or remove it from shard.namespaces." .) }}
+{{- $mistakes = append $mistakes (printf "The namespace %s does not exist, so the chart cannot create a Role in it. Create the namespace, or remove it from %s." . $where) }}
+{{- end }}
 {{- end }}
 {{- end }}
 {{- range uniq (.Values.rbac.clusterRoles | default list) }}

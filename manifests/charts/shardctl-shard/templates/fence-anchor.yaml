@@ -3,7 +3,7 @@ When the last policy that has Leases as its parameters is deleted, the API serve
 not start it again until it restarts. A fence that is installed later would then see stale Leases, and refuse the writes
 of their current holders. This policy prevents that: it is kept on uninstall, and it matches no request.
 */}}
-{{- if .Values.fence.enabled }}
+{{- if and .Values.fence.enabled (include "shardctl.servesShard" .) }}
 {{- $name := printf "anchor.%s.%s.fence.shardctl.io" .Release.Name .Release.Namespace }}
 {{- $keep := dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Prune=false,Delete=false" }}
 {{- $metadata := include "shardctl.metadata" (dict "root" . "name" $name "labels" (dict "shardctl.io/fence" "anchor") "annotations" $keep) }}

@@ -2,7 +2,7 @@
 The fence: admission policies that refuse this release's writes unless they come from the pod that holds the Lease of the
 object's partition. _fence.tpl explains their variables.
 */}}
-{{- if .Values.fence.enabled }}
+{{- if and .Values.fence.enabled (include "shardctl.servesShard" .) }}
 {{- $name := printf "%s.%s.fence.shardctl.io" .Release.Name .Release.Namespace }}
 {{- $shard := include "shardctl.shardName" . }}
 {{- $labels := dict "claim" (print .Values.operator ".shardctl.io/owner") "stamp" (print .Values.operator ".shardctl.io/partition") }}

@@ -7,10 +7,40 @@
 - {apiGroups: [{{ $group }}], resources: ["{{ .plural }}/finalizers"], verbs: [update]}
 {{- end }}
 
-{{- $shard := .Values.shard }}
+{{/* The part of some rules that only reads, as a JSON list. Takes the rules. */}}
+{{- define "shardctl.readRules" }}
+{{- $rules := list }}
+{{- range $rule := . }}
+{{- /* On a subresource such as pods/exec or services/proxy, `get` does more than read, and `*` includes those. */}}
+{{- $resources := list }}
+{{- range .resources }}{{ if or (not (contains "/" .)) (hasSuffix "/status" .) }}{{ $resources = append $resources . }}{{ end }}{{ end }}
+{{- $groups := .apiGroups | default list }}
+{{- $includesExec := and (has "*" $resources) (or (has "" $groups) (has "*" $groups)) }}
+{{- $verbs := list }}
+{{- range ternary (list "list" "watch") (list "get" "list" "watch") $includesExec }}
+{{- if or (has . $rule.verbs) (has "*" $rule.verbs) }}{{ $verbs = append $verbs . }}{{ end }}
+{{- end }}
+{{- if and $resources $verbs }}
+{{- $rules = append $rules (merge (dict "resources" $resources "verbs" $verbs) (pick . "apiGroups" "resourceNames")) }}
+{{- end }}
+{{- end }}
+{{- toJson $rules }}
+{{- end }}
+
+{{- $serves := include "shardctl.servesShard" . }}
+{{- $webhook := include "shardctl.isWebhook" . }}
+{{- /* A webhook release has the permissions of a shard that has no limit on its scope. */}}
+{{- $shard := ternary .Values.shard dict (empty $webhook) }}
 {{- $events := dict "apiGroups" (list "") "resources" (list "events") "verbs" (list "create" "patch") }}
 {{- $inScope := list $events }}
-{{- $cluster := list (dict "apiGroups" (list "shardctl.io") "resources" (list "shards") "verbs" (list "get" "list" "watch")) }}
+{{- $cluster := list }}
+{{- if not $webhook }}
+{{- $cluster = append $cluster (dict "apiGroups" (list "shardctl.io") "resources" (list "shards") "verbs" (list "get" "list" "watch")) }}
+{{- end }}
+{{- /* The coordinator finds the namespaces that a Shard selects. A dry run has no Shard, so it finds them itself. */}}
+{{- if and (include "shardctl.isDryRun" .) $shard.namespaceSelector }}
+{{- $cluster = append $cluster (dict "apiGroups" (list "") "resources" (list "namespaces") "verbs" (list "get" "list" "watch")) }}
+{{- end }}
 {{- $eventsInDefault := false }}
 {{- range .Values.kinds }}
 {{- $rules := include "shardctl.primaryRules" . | fromYamlArray }}
@@ -35,6 +65,7 @@ The coordinator keeps Roles and RoleBindings that have these labels while their 
 release's namespace do not get the labels, because the pod that would use them is deleted with that namespace.
 */}}
 {{- $keepLabels := dict "shardctl.io/operator" .Values.operator "shardctl.io/shard" (include "shardctl.shardName" .) }}
+{{- if not $serves }}{{ $keepLabels = dict }}{{ end }}
 {{- if $shard.namespaces }}
 {{- range uniq $shard.namespaces }}
 {{- $grants = append $grants (dict "name" $prefix "namespace" . "rules" $inScope "labels" (ternary dict $keepLabels (eq . $.Release.Namespace))) }}
@@ -55,12 +86,39 @@ release's namespace do not get the labels, because the pod that would use them i
 {{- $grants = append $grants (dict "name" (print $prefix ":home") "namespace" $.Release.Namespace "rules" .) }}
 {{- end }}
 
+{{- /* Without shard.namespaces, the release may already read every namespace. */}}
+{{- if and $shard.namespaces .Values.readNamespaces }}
+{{- $rules := .Values.rbac.rules | default list }}
+{{- /* Binding a ClusterRole would grant its writes too, so its rules are copied. */}}
+{{- range .Values.rbac.clusterRoles }}
+{{- $rules = concat $rules ((lookup "rbac.authorization.k8s.io/v1" "ClusterRole" "" .).rules | default list) }}
+{{- end }}
+{{- range $namespace := uniq .Values.readNamespaces }}
+{{- with include "shardctl.readRules" $rules | fromJsonArray }}
+{{- $grants = append $grants (dict "name" (print $prefix ":read") "namespace" $namespace "rules" .) }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- range $other := .Values.rbac.otherNamespaces }}
+{{- with .rules }}
+{{- $grants = append $grants (dict "name" (print $prefix ":other") "namespace" $other.namespace "rules" .) }}
+{{- end }}
+{{- range $kind, $roles := dict "Role" .roles "ClusterRole" .clusterRoles }}
+{{- range uniq ($roles | default list) }}
+{{- include "shardctl.binding" (dict "root" $ "name" (printf "%s:other:%s:%s" $prefix (lower $kind) .) "namespace" $other.namespace "account" $.Release.Name "roleKind" $kind "role" .) }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- if $serves }}
 {{- $names := list }}
 {{- range until (int $shard.partitions) }}
 {{- $names = append $names (printf "%s.%d" (include "shardctl.shardObject" $) .) }}
 {{- end }}
 {{- $leases := dict "apiGroups" (list "coordination.k8s.io") "resources" (list "leases") "resourceNames" $names "verbs" (list "get" "list" "watch" "create" "patch") }}
 {{- $grants = append $grants (dict "name" (print $prefix ":leases") "namespace" "shardctl-system" "rules" (list $leases)) }}
+{{- end }}
 
 {{- range $grants }}
 {{- include "shardctl.grant" (set (set . "root" $) "account" $.Release.Name) }}

@@ -1,5 +1,5 @@
 {{- /* A gateway restarts its operator by deleting its own pod. The pod's name is not known in advance, so the Role covers all pods. */}}
-{{- if include "shardctl.isGateway" . }}
+{{- if and (include "shardctl.isGateway" .) (include "shardctl.servesShard" .) }}
 {{- $rule := dict "apiGroups" (list "") "resources" (list "pods") "verbs" (list "delete") }}
 {{- $role := printf "shardctl:%s:%s:restart" .Release.Namespace .Release.Name }}
 {{- include "shardctl.grant" (dict "root" . "name" $role "namespace" .Release.Namespace "account" .Release.Name "rules" (list $rule)) }}

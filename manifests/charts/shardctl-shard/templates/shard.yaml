@@ -1,4 +1,4 @@
-{{- if and .Values.shard.create .Values.operator }}
+{{- if and .Values.shard.create .Values.operator (include "shardctl.servesShard" .) }}
 {{- $shard := .Values.shard }}
 apiVersion: shardctl.io/v1alpha1
 kind: Shard

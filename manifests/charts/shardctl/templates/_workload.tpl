@@ -129,22 +129,48 @@ ports:
 volumeMounts: {{ concat $tmp ($values.extraVolumeMounts | default list) | toJson }}
 {{- end }}
 
+{{/* The pods' ServiceAccount. Takes root and name. */}}
+{{- define "shardctl.serviceAccount" }}
+apiVersion: v1
+kind: ServiceAccount
+{{ include "shardctl.metadata" (dict "root" .root "name" .name "namespace" .root.Release.Namespace "annotations" .root.Values.serviceAccount.annotations) }}
+{{- end }}
+
 {{/*
-The ServiceAccount, the Deployment, and the optional PodDisruptionBudget and PodMonitor.
-Takes root, name, graceSeconds, and pod: the containers, and any other fields of the pod's spec.
+The template of a Deployment's or a Job's pods. Takes root, name, graceSeconds, and pod: the containers, and any other
+fields of the pod's spec. It may also take annotations, and labels, which win over the chart's own.
+*/}}
+{{- define "shardctl.podTemplate" }}
+{{- $values := .root.Values }}
+{{- $volumes := concat (list (dict "name" "shardctl-tmp" "emptyDir" dict)) (.pod.volumes | default list) ($values.extraVolumes | default list) }}
+{{- $pod := include "shardctl.podSettings" .root | fromYaml }}
+{{- range $key, $value := .pod }}{{ $_ := set $pod $key $value }}{{ end }}
+{{- $_ := set $pod "volumes" $volumes }}
+{{- /* The pods have no label with the chart's version, so that a change of that version alone restarts no pod. */}}
+{{- $labels := merge (omit (include "shardctl.labels" .root | fromYaml) "helm.sh/chart") ($values.podLabels | default dict) }}
+{{- range $key, $value := .labels }}{{ $_ := set $labels $key $value }}{{ end -}}
+metadata:
+  labels: {{- toYaml $labels | nindent 4 }}
+  {{- with merge dict (.annotations | default dict) ($values.podAnnotations | default dict) }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+spec:
+  serviceAccountName: {{ .name | quote }}
+  terminationGracePeriodSeconds: {{ .graceSeconds }}
+  {{- toYaml $pod | nindent 2 }}
+{{- end }}
+
+{{/*
+The ServiceAccount, the Deployment, and the optional PodDisruptionBudget and PodMonitor. Takes the arguments of
+shardctl.podTemplate, and optionally selector: labels that select the pods in place of the chart's own.
 */}}
 {{- define "shardctl.workload" }}
 {{- $root := .root }}
 {{- $values := $root.Values }}
 {{- $own := dict "root" $root "name" .name "namespace" $root.Release.Namespace }}
-{{- $volumes := concat (list (dict "name" "shardctl-tmp" "emptyDir" dict)) (.pod.volumes | default list) ($values.extraVolumes | default list) }}
-{{- $pod := include "shardctl.podSettings" $root | fromYaml }}
-{{- range $key, $value := .pod }}{{ $_ := set $pod $key $value }}{{ end }}
-{{- $_ := set $pod "volumes" $volumes }}
+{{- $selector := .selector | default (include "shardctl.selectorLabels" $root | fromYaml) }}
 {{- $metricsPort := (first (first (.pod.initContainers | default .pod.containers)).ports).name }}
-apiVersion: v1
-kind: ServiceAccount
-{{ include "shardctl.metadata" (merge (dict "annotations" $values.serviceAccount.annotations) $own) }}
+{{- include "shardctl.serviceAccount" . }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -156,19 +182,8 @@ spec:
     type: RollingUpdate
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   selector:
-    matchLabels: {{- include "shardctl.selectorLabels" $root | nindent 6 }}
-  template:
-    metadata:
-      {{- /* The pods have no label with the chart's version, so that a change of that version alone restarts no pod. */}}
-      {{- $labels := omit (include "shardctl.labels" $root | fromYaml) "helm.sh/chart" }}
-      labels: {{- merge $labels ($values.podLabels | default dict) | toYaml | nindent 8 }}
-      {{- with $values.podAnnotations }}
-      annotations: {{- toYaml . | nindent 8 }}
-      {{- end }}
-    spec:
-      serviceAccountName: {{ .name | quote }}
-      terminationGracePeriodSeconds: {{ .graceSeconds }}
-      {{- toYaml $pod | nindent 6 }}
+    matchLabels: {{- toYaml $selector | nindent 6 }}
+  template: {{- include "shardctl.podTemplate" . | nindent 4 }}
 {{- if $values.podDisruptionBudget.enabled }}
 ---
 apiVersion: policy/v1
@@ -178,7 +193,7 @@ spec:
   maxUnavailable: {{ toJson $values.podDisruptionBudget.maxUnavailable }}
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
-    matchLabels: {{- include "shardctl.selectorLabels" $root | nindent 6 }}
+    matchLabels: {{- toYaml $selector | nindent 6 }}
 {{- end }}
 {{- if $values.podMonitor.enabled }}
 ---
@@ -187,7 +202,7 @@ kind: PodMonitor
 {{ include "shardctl.metadata" (merge (dict "labels" $values.podMonitor.labels) $own) }}
 spec:
   selector:
-    matchLabels: {{- include "shardctl.selectorLabels" $root | nindent 6 }}
+    matchLabels: {{- toYaml $selector | nindent 6 }}
   podMetricsEndpoints:
     - port: {{ $metricsPort }}
       interval: {{ $values.podMonitor.interval | quote }}
