@@ -32,7 +32,7 @@ class Manifests:
 
     def add(self, documents: list[object], source: str) -> None:
         for number, document in enumerate(documents, 1):
-            for place, manifest in _flatten(document, f"{source}, document {number}"):
+            for place, manifest in flatten(document, f"{source}, document {number}"):
                 try:
                     self._add(manifest, place)
                 except BadInput as error:
@@ -53,11 +53,12 @@ class Manifests:
                 raise BadInput(f"that makes more than {MAX_SHARDS:,} Shards. Give one operator's at a time.")
 
 
-def _flatten(document: object, place: str) -> Iterator[tuple[str, Json]]:
+def flatten(document: object, place: str) -> Iterator[tuple[str, Json]]:
+    """Each manifest in a document, which may be a list, with its place for an error message."""
     items = document.get("items") if isinstance(document, dict) else document
     if isinstance(items, list):
         for number, item in enumerate(items, 1):
-            yield from _flatten(item, f"{place}, item {number}")
+            yield from flatten(item, f"{place}, item {number}")
     elif isinstance(document, dict):
         yield place, document
 
