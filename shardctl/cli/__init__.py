@@ -11,7 +11,7 @@ from shardctl.model.errors import BadInput, ShardctlError
 from shardctl.model.suggestions import did_you_mean
 
 _COMMANDS = (
-    *("demo", "init", "install", "run", "gateway", "coordinator", "webhook", "crd", "rbac", "migrate"),
+    *("demo", "init", "import", "install", "run", "gateway", "coordinator", "webhook", "crd", "rbac", "migrate"),
     *("status", "explain", "check", "plan", "move", "remove", "uninstall"),
 )
 
@@ -23,7 +23,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
+        name = "import_" if cmd_name == "import" else cmd_name  # `import` cannot name a module
+        command: click.Command = getattr(import_module(f"{__name__}.{name}"), name)
         return command
 
     def resolve_command(
