@@ -146,11 +146,12 @@ class SharedLocks:
         else:
             remedy = ""
         problem = f"Cannot lead the {info.kind.name} {name}{where}: the operator waits on it. {remedy}"
+        can_create = status == 404 and self._partitions.namespaces.allows(info.namespace)
         if method != "GET" and status < 300:
             self._works |= bool(info.primary)
             self._reads.pop(problem, None)
             self._problems.clear(problem)
-        elif method == "GET" and remedy and name and status != 404 and not self._works:
+        elif method == "GET" and remedy and name and not can_create and not self._works:
             reads, since = self._reads.get(problem, (0, time.monotonic()))
             self._reads[problem] = reads + 1, since
             if reads + 1 >= _READS and time.monotonic() > since + _SECONDS:

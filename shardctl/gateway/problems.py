@@ -113,22 +113,25 @@ class Problems:
             )
             report.update_gateway(partitions.record, problems)
 
-    async def recheck(
-        self, look_up: Callable[[Kind, Key], Awaitable[StoredObject | None]], *, can_restart: bool
-    ) -> None:
-        """Stop reporting a withheld delete whose target is gone, and a refusal that would no longer be made."""
+    async def recheck(self, look_up: Callable[[Kind, Key], Awaitable[StoredObject | None]]) -> None:
+        """Stop reporting a withheld delete once its target no longer exists."""
         while True:
             await asyncio.sleep(_RECHECK_SECONDS)
-            refusals = self._partitions.refusals
-            if await self._lift(refusals) and can_restart:
-                refusals.lifted = True
-                self._partitions.changes.notify()
             for identity, entry in list(self._partitions.record.withheld.items()):
                 with contextlib.suppress(ApiError):
                     live = await look_up(entry.as_kind(), (entry.namespace, entry.name))
                     # A target that could not be read is recorded by its path, as its uid is unknown.
                     if live is None or ("/" not in identity and live.meta.uid != identity):
                         self._partitions.record.withheld.pop(identity, None)
+
+    async def lift_refusals(self, *, can_restart: bool) -> None:
+        """Stop reporting what the operator would no longer be denied, and have it restarted so that it asks again."""
+        while True:
+            await asyncio.sleep(_RECHECK_SECONDS)
+            refusals = self._partitions.refusals
+            if await self._lift(refusals) and can_restart:
+                refusals.lifted = True
+                self._partitions.changes.notify()
 
     async def _lift(self, refusals: Refusals) -> bool:
         """Forget what would now be allowed, and return whether there was any."""

@@ -109,7 +109,8 @@ class GatewayService:
                 tasks.create_task(lifecycle.run())
                 tasks.create_task(partitions.namespaces.follow(partitions.arrives_by_restart))
                 tasks.create_task(problems.keep_reporting(lambda: lifecycle.stuck))
-                tasks.create_task(problems.recheck(Parents(partitions).look_up, can_restart=process.can_end))
+                tasks.create_task(problems.recheck(Parents(partitions).look_up))
+                tasks.create_task(problems.lift_refusals(can_restart=process.can_end))
                 yield
             await lifecycle.stop()
 

@@ -65,8 +65,8 @@ def test_kopf_is_served_and_moved_and_its_timer_stops(cluster, ns, without, stre
 def test_two_kopfs_that_would_pause_each_other_are_reported(cluster, ns):
     cluster.apply(crd("ClusterKopfPeering", group="kopf.dev", scope="Cluster", status=False))
     cluster.apply(manifest(("kopf.dev/v1", "ClusterKopfPeering"), ns))
-    for name in "ab":
-        Gateway(cluster, name, "-l", f"team={name}", command=kopf("--peering", ns), env={"NAME": name})
+    for name, *flags in (("a", "--cluster-duties"), ("b",)):  # without the duties, a kopf never enters the peering
+        Gateway(cluster, name, "-l", f"team={name}", *flags, command=kopf("--peering", ns), env={"NAME": name})
     wait_for(lambda: "Run kopf with --standalone" in problems(cluster, "sites.a.0") + problems(cluster, "sites.b.0"))
 
 

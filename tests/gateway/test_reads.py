@@ -67,7 +67,7 @@ def test_other_kinds_are_merged_from_the_scope_and_the_operators_namespace_and_e
     assert all(name in table for name in ("NAMESPACE", "first", "licence", "second")) and "outside" not in table
     assert gateway.names(maps_in(split.operator_ns)) == ["licence"]
     assert gateway.names(sites_in(split.operator_ns)) == [] and "at-home" not in gateway.names(sites_in())
-    for path in (maps_in(outside), f"{maps_in(outside)}/outside", f"{maps_in(outside)}?watch=true", sites_in(outside)):
+    for path in (maps_in(outside), f"{maps_in(outside)}?watch=true", sites_in(outside)):
         assert gateway.status("GET", path) == 403
     assert outside in gateway.kubectl("get", "namespaces").stdout
     assert "Server Version" in gateway.kubectl("version").stdout

@@ -334,6 +334,7 @@ def test_an_instance_is_sent_only_its_own_objects(cluster, ns):
     assert {each.uri.partition("labelSelector=")[2].partition("&")[0] for each in reads} == {
         f"{CLAIM}=a.0",
         f"!{CLAIM},team=a",
+        f"!{CLAIM}",  # metadata only, to find the objects that follow one of ours
         "sites.shardctl.io/partition=a.0",
     }
     assert [each["metadata"]["name"] for each in cluster.list(*SITE, labels=CLAIM)] == ["mine"]
