@@ -14,7 +14,8 @@ def is_reported(cluster):
 
 
 def hot_loop(cluster):
-    [problem] = json.loads(cluster.shardctl("status", "-o", "json").stdout)["operators"][0]["problems"]
+    [operator] = json.loads(cluster.shardctl("status", "--operator=sites", "-o", "json").stdout)["operators"]
+    [problem] = operator["problems"]
     assert problem["cause"] == "HotLoop"
     return problem
 

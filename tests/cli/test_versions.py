@@ -43,12 +43,11 @@ def test_an_instance_is_shown_with_its_pod_and_version_and_its_log_is_named_afte
         assert kit.metric(process, "shardctl_build_info", version=version("shardctl")) == 1
 
     assert kit.metric(instance, "shardctl_operator_info", operator="sites", shard="a", version="1.4.0-rc1") == 1
-    assert f"a 1.4.0-rc1 (shardctl {version('shardctl')})" in cli("status", status=1).words
 
     shown = cli("explain", "site/web", "-n", ns, status=1)
     assert "held by pod team-a/sites-a-6d5f9" in shown.words
     assert "kubectl logs sites-a-6d5f9 -n team-a\n" in shown.stdout
-    assert f"pod team-a/sites-a-6d5f9 a {version('shardctl')}" in cli("status", status=1).words
+    assert f"pod team-a/sites-a-6d5f9 a 1.4.0-rc1 (shardctl {version('shardctl')})" in cli("status", status=1).words
     failure = wait_for(lambda: cli.json("explain", "site/web", "-n", ns, status=1)["failure"])
     assert failure["message"].endswith("ValueError: no title")
 
