@@ -6,6 +6,9 @@ import click
 
 from shardctl.cli.options import operator_option, output_option, target_argument
 from shardctl.model.errors import BadInput
+from shardctl.model.objects import Json
+
+_MAX_ANNOTATION_BYTES = 256 * 1024
 
 
 @click.command(short_help="Print the CRDs of an operator, from its models.")
@@ -40,3 +43,19 @@ def crd(target: str, operator: str | None, output: str) -> None:
     for resource in loaded.resources:
         if not resource.describes_crd:
             click.echo(f"Warning: {resource.kind} has no spec=, so its CRD is left out.", err=True)
+    for each in crds:
+        if (size := last_applied_bytes(each)) > _MAX_ANNOTATION_BYTES:
+            click.echo(
+                f"Warning: {each['metadata']['name']} is too large for a client-side `kubectl apply`, which would copy "
+                f"{size:,} bytes into an annotation that can hold {_MAX_ANNOTATION_BYTES:,}. "
+                "Use `kubectl apply --server-side`.",
+                err=True,
+            )
+
+
+def last_applied_bytes(manifest: Json) -> int:
+    """The size of the annotation, key included, in which a client-side apply keeps a copy of the manifest."""
+    copy = manifest | {"metadata": {"annotations": {}} | manifest["metadata"]}
+    text = json.dumps(copy, separators=(",", ":"), ensure_ascii=False)
+    escaped = text.translate({ord(each): f"\\u{ord(each):04x}" for each in "<>&\u2028\u2029"})  # as Go writes them
+    return len(f"kubectl.kubernetes.io/last-applied-configuration{escaped}\n".encode())
