@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from shardctl.kube.client import Client
 from shardctl.model.errors import ShardctlError
@@ -24,6 +25,8 @@ from shardctl.webhooks.certificates import Credentials
 from shardctl.webhooks.names import Service, Url, secret_name, served_resources
 from shardctl.webhooks.registration import Registration
 from shardctl.webhooks.reviews import Reviews
+
+_DRAIN_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,17 @@ async def serve_webhook(client: Client, operator: Operator, settings: WebhookSet
     registrar = _Registrar(client, operator.name, kinds, settings)
     await registrar.load()
     reviews = Reviews(client.under(_refuse_write), kinds, lambda: registrar.registration.conversion)
-    runner = web.AppRunner(reviews.application(), access_log=None, shutdown_timeout=HOOK_SECONDS, auto_decompress=False)
+    application, stopping = reviews.application(), False
+
+    @web.middleware
+    async def close_when_stopping(request: web.Request, handler: Handler) -> web.StreamResponse:
+        response = await handler(request)
+        if stopping:
+            response.force_close()
+        return response
+
+    application.middlewares.append(close_when_stopping)
+    runner = web.AppRunner(application, access_log=None, shutdown_timeout=HOOK_SECONDS, auto_decompress=False)
     await runner.setup()
     try:
         host, port = settings.listen
@@ -104,6 +117,11 @@ async def serve_webhook(client: Client, operator: Operator, settings: WebhookSet
         async with background() as tasks:
             tasks.create_task(registrar.keep_up())
             yield
+        if isinstance(settings.address, Service):
+            # The API server keeps its connections to a pod that has left the Service, and does not retry a request
+            # that it sent just as one was closed. So each connection that is in use is closed after a response.
+            stopping = True
+            await asyncio.sleep(_DRAIN_SECONDS)
     finally:
         await runner.cleanup()
 
