@@ -45,6 +45,14 @@ rbac:
 # as one with a Secret that all teams need. The release gets the read verbs of rbac.rules and rbac.clusterRoles there.
 readNamespaces: []
 
+# Run `shardctl webhook` on `target`, for the operator's versions and its admit and default hooks. Install one such
+# release for each operator. It has no Shard, and it ignores the values that are only about serving one.
+webhook:
+  enabled: false
+  # A Secret with tls.crt, tls.key and ca.crt, such as a cert-manager Certificate's, for RELEASE.NAMESPACE.svc.
+  # By default the pods make and renew a certificate of their own.
+  certificateSecret: ""
+
 # For an operator that is not built on shardctl, such as a vendor's. Its image runs unchanged, and a sidecar,
 # `shardctl gateway`, stands between it and the API server and shows it only this shard's objects.
 # To use this, set gateway.image and leave `target` empty. It needs Kubernetes 1.29 or later.
@@ -145,6 +153,17 @@ shard:
 fence:
   enabled: true
 
+# FlowSchemas that give the release's Lease requests another priority level than its other requests, so that a team
+# that the API server throttles keeps its Leases. They are left out before Kubernetes 1.29.
+flowControl:
+  enabled: true
+
+# The most requests a second that each pod of a shard sends to the API server, or 0 for no limit. Lease renewals, claims
+# and releases are exempt.
+qps: 0
+# How many requests a pod may send at once after a quiet time. With 0, it is `qps`, rounded up.
+burst: 0
+
 # How many objects one replica reconciles at the same time. It has no effect with a gateway.
 workers: 64
 
@@ -153,11 +172,12 @@ workers: 64
 drainTimeout: 20
 
 # The number of pods. They share out shard.partitions, and any that get no partition are standbys.
-replicas: 1
+# The default is 1, or 2 with webhook.enabled.
+# replicas: 1
 
-# A PodDisruptionBudget for the pods.
+# A PodDisruptionBudget for the pods. By default there is one only with webhook.enabled.
 podDisruptionBudget:
-  enabled: false
+  # enabled: true
   maxUnavailable: 1  # a number of pods, or a percentage
 
 # Seconds for which a process that has died keeps its Lease, so that no other replica can take over.

@@ -27,6 +27,11 @@ installCRDs: true
 # with a finalizer, so it is granted list, watch and patch on all Roles and RoleBindings.
 keepRights: true
 
+# The priority level shardctl-leases, for the Lease requests of the coordinator and of every team, and the coordinator's
+# FlowSchema. They are left out before Kubernetes 1.29.
+flowControl:
+  enabled: true
+
 # A PrometheusRule with an alert for each problem that the coordinator reports. It needs the Prometheus Operator.
 alerts:
   enabled: false

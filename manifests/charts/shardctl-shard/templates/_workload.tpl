@@ -78,7 +78,7 @@ subjects:
 {{- toYaml $settings }}
 {{- end }}
 
-{{/* The container that runs shardctl. Takes root, args and ports. */}}
+{{/* The container that runs shardctl. Takes root, args, ports, and noLease for a command that holds no Lease. */}}
 {{- define "shardctl.container" }}
 {{- $values := .root.Values }}
 {{- $env := dict "HOME" (dict "name" "HOME" "value" "/tmp") }}
@@ -100,7 +100,9 @@ args:
   {{- range .args }}
   - {{ toJson . }}
   {{- end }}
+  {{- if not .noLease }}
   - "--lease-duration={{ int $values.leaseDuration }}"
+  {{- end }}
   - "--metrics-address=:{{ int .ports.metrics }}"
   - "--health-address=:{{ int .ports.health }}"
   - "--log-level={{ $values.log.level }}"
@@ -162,7 +164,8 @@ spec:
 
 {{/*
 The ServiceAccount, the Deployment, and the optional PodDisruptionBudget and PodMonitor. Takes the arguments of
-shardctl.podTemplate, and optionally selector: labels that select the pods in place of the chart's own.
+shardctl.podTemplate, and optionally selector: labels that select the pods in place of the chart's own. With
+redundant, there are two replicas and a PodDisruptionBudget, unless the values say otherwise.
 */}}
 {{- define "shardctl.workload" }}
 {{- $root := .root }}
@@ -170,13 +173,14 @@ shardctl.podTemplate, and optionally selector: labels that select the pods in pl
 {{- $own := dict "root" $root "name" .name "namespace" $root.Release.Namespace }}
 {{- $selector := .selector | default (include "shardctl.selectorLabels" $root | fromYaml) }}
 {{- $metricsPort := (first (first (.pod.initContainers | default .pod.containers)).ports).name }}
+{{- $redundant := not (empty .redundant) }}
 {{- include "shardctl.serviceAccount" . }}
 ---
 apiVersion: apps/v1
 kind: Deployment
 {{ include "shardctl.metadata" $own }}
 spec:
-  replicas: {{ int $values.replicas }}
+  replicas: {{ int (ternary $values.replicas (ternary 2 1 $redundant) (hasKey $values "replicas")) }}
   {{- /* The new pod must be ready before the old one gives up its Leases. */}}
   strategy:
     type: RollingUpdate
@@ -184,7 +188,7 @@ spec:
   selector:
     matchLabels: {{- toYaml $selector | nindent 6 }}
   template: {{- include "shardctl.podTemplate" . | nindent 4 }}
-{{- if $values.podDisruptionBudget.enabled }}
+{{- if dig "enabled" $redundant $values.podDisruptionBudget }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -207,6 +211,34 @@ spec:
     - port: {{ $metricsPort }}
       interval: {{ $values.podMonitor.interval | quote }}
 {{- end }}
+{{- end }}
+
+{{/*
+Whether Lease requests get a priority level of their own: "true" or nothing. Takes the root context.
+After `helm upgrade --reuse-values` from an older chart, the value is missing, which counts as on. The API is from
+Kubernetes 1.29. Without a cluster, a Helm that was built with no version of Kubernetes assumes v1.20.0.
+*/}}
+{{- define "shardctl.hasFlowControl" }}
+{{- $version := .Capabilities.KubeVersion.Version }}
+{{- if and (ne (toString (.Values.flowControl).enabled) "false") (or (semverCompare ">=1.29.0-0" $version) (eq $version "v1.20.0")) }}true{{ end }}
+{{- end }}
+
+{{/* Sends a ServiceAccount's requests for shardctl's Leases to a priority level. Takes root, name, account, level and precedence. */}}
+{{- define "shardctl.leaseFlowSchema" }}
+---
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+{{ include "shardctl.metadata" . }}
+spec:
+  matchingPrecedence: {{ .precedence }}
+  priorityLevelConfiguration: {name: {{ .level }}}
+  distinguisherMethod: {type: ByUser}
+  rules:
+    - subjects:
+        - kind: ServiceAccount
+          serviceAccount: {name: {{ quote .account }}, namespace: {{ quote .root.Release.Namespace }}}
+      resourceRules:
+        - {apiGroups: [coordination.k8s.io], resources: [leases], namespaces: [shardctl-system], verbs: ["*"]}
 {{- end }}
 
 {{/* Fails with all the error messages at once, if there are any. Takes a list of messages. */}}

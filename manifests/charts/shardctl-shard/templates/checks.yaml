@@ -2,7 +2,7 @@
 {{- $gateway := include "shardctl.isGateway" . }}
 {{- $serves := include "shardctl.servesShard" . }}
 {{- $webhook := include "shardctl.isWebhook" . }}
-{{- $mistakes := include "shardctl.gatewayMistakes" . | fromJsonArray }}
+{{- $mistakes := concat (include "shardctl.gatewayMistakes" . | fromJsonArray) (include "shardctl.webhookMistakes" . | fromJsonArray) }}
 {{- if not .Values.operator }}
 {{- $mistakes = append $mistakes (printf "operator is not set. Give %s: --set operator=sites" ($gateway | empty | ternary "the name in the operator's Operator(...)" "a name that all the operator's shards share")) }}
 {{- end }}
@@ -17,12 +17,15 @@
 {{- if not (or .Values.image.tag .Values.image.digest) }}
 {{- $mistakes = append $mistakes "Neither image.tag nor image.digest is set. Give one: --set-string image.tag=1.0" }}
 {{- end }}
-{{- if not $webhook }}
-{{- if and $gateway (not .Values.kinds) }}
+{{- if and .Values.burst (not (float64 .Values.qps)) }}
+{{- $mistakes = append $mistakes "burst limits nothing without qps. Set qps too, or set burst to 0." }}
+{{- end }}
+{{- if and $gateway (not .Values.kinds) (not $webhook) }}
 {{- $mistakes = append $mistakes "kinds is empty. List each kind that the operator reconciles, as in: kinds: [{group: apps, kind: Deployment, plural: deployments}]" }}
-{{- else if not .Values.kinds }}
+{{- else if not (or $gateway .Values.kinds) }}
 {{- $mistakes = append $mistakes "kinds is empty. Run `shardctl rbac TARGET > rbac.yaml`, and add: --values rbac.yaml" }}
 {{- end }}
+{{- if not $webhook }}
 {{- $seen := list }}
 {{- $selectors := dict "shard.selector" $shard.selector "shard.namespaceSelector" $shard.namespaceSelector }}
 {{- range .Values.kinds }}

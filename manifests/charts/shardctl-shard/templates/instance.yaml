@@ -11,6 +11,10 @@
 {{- $args = concat $args (list (print "--shard=" (include "shardctl.shardName" .)) (print "--drain-timeout=" (int .Values.drainTimeout))) }}
 {{- range uniq (.Values.readNamespaces | default list) }}{{ $args = append $args (print "--read-namespace=" .) }}{{ end }}
 {{- end }}
+{{- if and (include "shardctl.servesShard" .) (float64 .Values.qps) }}
+{{- $args = append $args (print "--qps=" (float64 .Values.qps)) }}
+{{- with .Values.burst }}{{ $args = append $args (print "--burst=" (int .)) }}{{ end }}
+{{- end }}
 {{- with (.Values.gateway).configMaps }}
 {{- /* Most operators read their configuration once, so a change to it replaces the pods. */}}
 {{- $_ := set $workload.annotations "shardctl.io/config-maps" (toJson . | sha256sum) }}
@@ -18,7 +22,9 @@
 
 {{- /* The extra time is for the handover hooks and for giving up the Leases, which follow the drain. */}}
 {{- $grace := add (int .Values.drainTimeout) 10 }}
-{{- if not (include "shardctl.isGateway" .) }}
+{{- if include "shardctl.runsWebhookCommand" . }}
+{{- include "shardctl.webhook" . }}
+{{- else if not (include "shardctl.isGateway" .) }}
 {{- $args = concat (list "run" .Values.target) $args (list (print "--workers=" (int .Values.workers))) }}
 {{- $ports := include "shardctl.ports" . | fromYaml }}
 {{- $pod := dict "containers" (list (include "shardctl.container" (dict "root" . "args" $args "ports" $ports) | fromYaml)) }}

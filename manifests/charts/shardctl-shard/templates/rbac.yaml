@@ -27,9 +27,16 @@
 {{- toJson $rules }}
 {{- end }}
 
+{{- /* The name of a namespace or a release cannot contain a colon, so these names are unique to the release. */}}
+{{- $prefix := printf "shardctl:%s:%s" .Release.Namespace .Release.Name }}
+{{- if include "shardctl.runsWebhookCommand" . }}
+{{- range include "shardctl.webhookRoles" . | fromJsonArray }}
+{{- if .rules }}{{ include "shardctl.grant" (merge (dict "root" $ "account" $.Release.Name "name" (print $prefix .name)) .) }}{{ end }}
+{{- end }}
+{{- else }}
 {{- $serves := include "shardctl.servesShard" . }}
 {{- $webhook := include "shardctl.isWebhook" . }}
-{{- /* A webhook release has the permissions of a shard that has no limit on its scope. */}}
+{{- /* A gateway's webhook release has the permissions of a shard that has no limit on its scope. */}}
 {{- $shard := ternary .Values.shard dict (empty $webhook) }}
 {{- $events := dict "apiGroups" (list "") "resources" (list "events") "verbs" (list "create" "patch") }}
 {{- $inScope := list $events }}
@@ -57,8 +64,6 @@
 {{- $inScope = concat $inScope (.Values.rbac.rules | default list) }}
 {{- $cluster = concat $cluster (.Values.rbac.clusterRules | default list) }}
 
-{{- /* The name of a namespace or a release cannot contain a colon, so these names are unique to the release. */}}
-{{- $prefix := printf "shardctl:%s:%s" .Release.Namespace .Release.Name }}
 {{- $grants := list }}
 {{- /*
 The coordinator keeps Roles and RoleBindings that have these labels while their namespace is being deleted. Those in the
@@ -132,5 +137,6 @@ release's namespace do not get the labels, because the pod that would use them i
 {{- $binding := dict "root" $ "name" (print $prefix ":role:" $role) "namespace" . "account" $.Release.Name "roleKind" "ClusterRole" "role" $role }}
 {{- if not (has . (list "" $.Release.Namespace)) }}{{ $_ := set $binding "labels" $keepLabels }}{{ end }}
 {{- include "shardctl.binding" $binding }}
+{{- end }}
 {{- end }}
 {{- end }}
