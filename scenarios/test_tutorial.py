@@ -81,7 +81,7 @@ def test_an_older_version_is_served_and_a_database_cannot_shrink(cluster, ns):
         page = (DOCS / "tutorial.md").read_text().partition("## Run the webhook")[2]
         session = re.search(r"```console\n(.*?)```", page, re.DOTALL)[1]
         steps = re.findall(r"^\$ kubectl (.*)\n([^$]*)", session.replace("docs/", f"{DOCS}/"), re.MULTILINE)
-        assert len(steps) == 5
+        assert len(steps) == 6
         for command, shown in steps:
             arguments = [*shlex.split(command), "-n", ns]
             if shown.startswith("Error"):

@@ -143,3 +143,8 @@ databases.version("v1alpha1", spec=OldSpec, up=up, down=down)
 async def never_shrink(new: Database, old: Database | None, ctx: AdmissionContext) -> None:
     if old and new.spec.replicas < old.spec.replicas:
         raise Invalid("A database cannot shrink.")
+
+
+@databases.default
+async def choose_team(new: Database, ctx: AdmissionContext) -> None:
+    new.labels.setdefault("team", "a")

@@ -1,6 +1,4 @@
 apiVersion: example.com/v1alpha1
 kind: Database
-metadata:
-  name: legacy
-  labels: {team: a}
+metadata: {name: legacy}
 spec: {disk: fast}

@@ -16,6 +16,7 @@ HERE = Path(__file__).parent
 CHARTS = HERE.parents[1] / "manifests/charts"
 SYSTEM, OPERATORS, OBJECTS = "shardctl-system", "e2e-operators", "e2e-objects"
 KINDS = [{"group": "demo.shardctl.io", "kind": "Site", "plural": "sites"}]
+DATABASES = {"group": "example.com", "kind": "Database", "plural": "databases"}
 RESTRICTED = {
     "runAsNonRoot": True,
     "allowPrivilegeEscalation": False,
@@ -67,7 +68,7 @@ class Installation:
             self.apply(
                 CRDS[0], *(manifest(("v1", "Namespace"), name, labels=level) for name in (SYSTEM, OPERATORS, OBJECTS))
             )
-            values = {"image": self.image, "kinds": KINDS}
+            values = {"image": self.image, "kinds": [*KINDS, DATABASES]}
             self.helm("install", "shardctl", CHARTS / "shardctl", "-n", SYSTEM, "--wait", values=values)
             self._start_journal()
             yield self
