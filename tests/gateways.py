@@ -68,7 +68,8 @@ class Gateway:
     def __init__(self, cluster, shard, *flags, operator="sites", kinds=("sites",), command=None, **options):
         self.folder = cluster.control_plane.folder / unique("gateway")
         self._arguments = [
-            *("gateway", "--operator", operator, "--shard", shard, "--credentials-dir", self.folder),
+            *("gateway", "--operator", operator, "--credentials-dir", self.folder),
+            *(("--shard", shard) if shard else ()),
             *(f"--kind={kind}" for kind in kinds),
             *("--metrics-address", "127.0.0.1:0", *flags),
             *(("--", *command(self.folder)) if command else ()),

@@ -2,23 +2,40 @@
 
 import contextlib
 from collections.abc import AsyncIterator
+from dataclasses import fields
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
+from shardctl.cli.options import timeout_option
 from shardctl.cli.serving import (
     drain_option,
-    process_options,
+    process_options_without_output,
     read_namespace_option,
-    shard_options,
+    scope_options,
+    shard_option,
     split_names,
     take_request,
 )
 from shardctl.model.errors import BadInput
 from shardctl.model.names import check_name, keys_of
 
+if TYPE_CHECKING:
+    from shardctl.cli.process import ServingProcess
+    from shardctl.gateway.listener import ListenOptions
+    from shardctl.gateway.serving import GatewayOptions
+    from shardctl.kube.client import Client
+    from shardctl.model.objects import Kind
+
 _CLAIMS_AT_ONCE = 64
+_ONLY_FOR_A_DRY_RUN = ("timeout", "report_dir")
+_ONLY_FOR_A_SHARD = (
+    *("kinds", "shard", "selector", "field_selector", "namespaces", "namespace_selector", "everything", "priority"),
+    *("percent", "partitions", "hash_by", "read_namespaces", "restart_pod", "cluster_duties", "dry_run"),
+)
 
 
 @click.command(short_help="Serve one shard with an operator that cannot be changed.")
@@ -35,9 +52,11 @@ _CLAIMS_AT_ONCE = 64
     "kinds",
     metavar="KIND",
     multiple=True,
-    help="A primary kind, written as for kubectl. Required. Repeat it for each kind that the operator reconciles.",
+    help="A primary kind, written as for kubectl. Required, except with --webhook-only. Repeat it for each kind "
+    "that the operator reconciles.",
 )
-@shard_options
+@shard_option(required=False)
+@scope_options
 @read_namespace_option
 @click.option(
     "--credentials-dir",
@@ -80,8 +99,33 @@ _CLAIMS_AT_ONCE = 64
     "webhook configuration. Give it to one shard. The others send such updates as dry runs.",
 )
 @drain_option("How long the operator gets between SIGTERM and SIGKILL. Its writes are forwarded until it has exited.")
-@process_options
-def gateway(command: tuple[str, ...], operator: str, kinds: tuple[str, ...], **flags: Any) -> None:
+@click.option(
+    "--webhook-only",
+    is_flag=True,
+    help="Serve no shard, for an operator that is there only for its webhooks. It sees the whole cluster, persists "
+    "nothing and never leads.",
+)
+@click.option(
+    "--dry-run",
+    is_flag=True,
+    help="Run the operator on the share that it would have, persist nothing, and report what it would change. Exit "
+    "with 1 for a change or a refusal. This cannot hold back what the operator does outside the cluster.",
+)
+@timeout_option("2m", "With --dry-run, how long the operator may go on trying new things.")
+@click.option(
+    "--report-dir",
+    metavar="DIR",
+    help="With --dry-run, write the report to the file report in this folder, then the exit status to the file "
+    "status, and stay until SIGTERM.",
+)
+@click.option(
+    "-o",
+    "--output",
+    type=click.Choice(["text", "json"]),
+    help="With --dry-run, the format of the report. Otherwise the same as --log-format.",
+)
+@process_options_without_output
+def gateway(**flags: Any) -> None:
     """Proxy an operator's requests to the API server, and show it a cluster that holds only one shard's objects.
 
     A move restarts the operator, so that no object ever looks deleted to it.
@@ -91,41 +135,104 @@ def gateway(command: tuple[str, ...], operator: str, kinds: tuple[str, ...], **f
       shardctl gateway --operator rabbitmq --kind rabbitmqclusters --shard team-a --namespaces team-a \\
         --leader-lease rabbitmq-cluster-operator-leader-election -- ./manager
     """
-    name, typed = check_name("operator", operator.strip()), split_names("--kind", kinds)
-    if not typed:
-        raise BadInput("No --kind is given. Name each kind that the operator reconciles, as you would to kubectl.")
-    folder = flags.pop("credentials_dir")
-    if folder is not None and not folder.strip():
-        raise BadInput("--credentials-dir is empty. Name a folder, or leave it out.")
-    request = take_request(flags)
-    from shardctl.cli.process import ServingProcess
-    from shardctl.commands.lookup import find_kind
-    from shardctl.gateway.serving import GatewayOptions, GatewayService
-    from shardctl.instance.instance import Settings
-    from shardctl.kube.client import Client
-    from shardctl.model.lease import Timing
+    if flags["webhook_only"]:
+        _refuse(_ONLY_FOR_A_SHARD, "--webhook-only serves no shard")
+    if flags["dry_run"]:
+        raise SystemExit(_dry_run(flags))
+    _refuse(_ONLY_FOR_A_DRY_RUN, "Only --dry-run makes a report")
+    flags["log_format"] = flags["output"] or flags["log_format"]
+    raise SystemExit(_serve_webhook(flags) if flags["webhook_only"] else _serve_shard(flags))
+
+
+def _serve_shard(flags: dict[str, Any]) -> int:
+    options = _options(flags)
+    from shardctl.gateway.serving import GatewayService
     from shardctl.ownership.shards import require_installed
 
-    timing = Timing(flags["lease_duration"])
-    options = GatewayOptions(
-        name,
-        request,
-        Settings(timing, flags.pop("drain_timeout"), _CLAIMS_AT_ONCE, flags.pop("read_namespaces")),
-        Path(folder) if folder else None,
-        flags.pop("listen"),
-        flags.pop("also_listen"),
-        split_names("--leader-lease", flags.pop("leader_leases")),
-        flags.pop("restart_pod"),
-        flags.pop("cluster_duties"),
-        command,
-    )
     service = GatewayService(options)
 
     @contextlib.asynccontextmanager
-    async def serve(client: Client) -> AsyncIterator[None]:
+    async def serve(client: "Client") -> AsyncIterator[None]:
         await require_installed(client)
-        async with service.serve(client, [await find_kind(client, each, {}) for each in typed]):
+        async with service.serve(client, await _find_kinds(flags, client)):
             yield
 
-    ServingProcess(**flags).run(serve, keys_of(name).prefix, service.ended)
-    raise SystemExit(service.status)
+    _process(flags).run(serve, keys_of(options.operator).prefix, service.ended)
+    return service.status
+
+
+def _serve_webhook(flags: dict[str, Any]) -> int:
+    from shardctl.gateway.webhook import WebhookService
+
+    name = check_name("operator", flags["operator"].strip())
+    leases = split_names("--leader-lease", flags["leader_leases"])
+    service = WebhookService(_listen_options(flags), leases, flags["drain_timeout"])
+    _process(flags).run(service.serve, keys_of(name).prefix, service.ended)
+    return service.status
+
+
+def _dry_run(flags: dict[str, Any]) -> int:
+    from shardctl.cli.dry_run import run_dry
+    from shardctl.gateway.dry_run.serving import DryRun
+
+    def prepare() -> DryRun:
+        _refuse(("restart_pod",), "--dry-run never restarts the operator")
+        return DryRun(_options(flags), partial(_find_kinds, flags), flags["timeout"])
+
+    return run_dry(_process(flags), prepare, flags["output"] or "text", _folder("--report-dir", flags["report_dir"]))
+
+
+def _refuse(names: tuple[str, ...], cause: str) -> None:
+    """A variable such as WATCH_NAMESPACE may be meant for the operator, so only the command line counts."""
+    context = click.get_current_context()
+    for param in context.command.params:
+        if param.name in names and context.get_parameter_source(param.name) is ParameterSource.COMMANDLINE:
+            flag = next(each for each in param.opts if each.startswith("--"))
+            raise BadInput(f"{cause}, so {flag} has no meaning here. Leave it out.")
+
+
+def _options(flags: dict[str, Any]) -> "GatewayOptions":
+    name = check_name("operator", flags["operator"].strip())
+    if flags["shard"] is None:
+        raise BadInput("No --shard is given. Name the shard to serve.")
+    if not split_names("--kind", flags["kinds"]):
+        raise BadInput("No --kind is given. Name each kind that the operator reconciles, as you would to kubectl.")
+    request = take_request(flags)
+    from shardctl.gateway.serving import GatewayOptions
+    from shardctl.instance.instance import Settings
+    from shardctl.model.lease import Timing
+
+    return GatewayOptions(
+        name,
+        request,
+        Settings(Timing(flags["lease_duration"]), flags["drain_timeout"], _CLAIMS_AT_ONCE, flags["read_namespaces"]),
+        _listen_options(flags),
+        split_names("--leader-lease", flags["leader_leases"]),
+        flags["restart_pod"],
+        flags["cluster_duties"],
+    )
+
+
+def _listen_options(flags: dict[str, Any]) -> "ListenOptions":
+    from shardctl.gateway.listener import ListenOptions
+
+    folder = _folder("--credentials-dir", flags["credentials_dir"])
+    return ListenOptions.parse(folder, flags["listen"], flags["also_listen"], flags["command"])
+
+
+def _folder(flag: str, given: str | None) -> Path | None:
+    if given is not None and not given.strip():
+        raise BadInput(f"{flag} is empty. Name a folder, or leave it out.")
+    return Path(given) if given else None
+
+
+def _process(flags: dict[str, Any]) -> "ServingProcess":
+    from shardctl.cli.process import ServingProcess
+
+    return ServingProcess(**{field.name: flags[field.name] for field in fields(ServingProcess)})
+
+
+async def _find_kinds(flags: dict[str, Any], client: "Client") -> list["Kind"]:
+    from shardctl.commands.lookup import find_kind
+
+    return list(dict.fromkeys([await find_kind(client, each, {}) for each in split_names("--kind", flags["kinds"])]))

@@ -5,9 +5,9 @@ import contextlib
 import gc
 import resource
 import signal
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from typing import Any
 
@@ -15,6 +15,7 @@ import uvloop
 
 from shardctl.kube.client import Client, connect
 from shardctl.kube.credentials import Source
+from shardctl.model.errors import ShardctlError
 from shardctl.tasks import run_to_end
 from shardctl.telemetry import logs
 from shardctl.telemetry.endpoints import Address, serve_endpoints
@@ -39,6 +40,28 @@ class ServingProcess:
 
     def run(self, service: Service, manager: str, stop: asyncio.Event | None = None) -> None:
         """`manager` is the field manager of the service's writes. The service can end the process by setting `stop`."""
+
+        @contextlib.asynccontextmanager
+        async def connected() -> AsyncIterator[None]:
+            async with connect(Source(self.kubeconfig, self.context), manager) as client, service(client):
+                yield
+
+        self._run_until(connected(), stop or asyncio.Event())
+
+    def stay(self, first: Callable[[], None]) -> None:
+        """Call `first`, and then only serve the probes, so that the other containers of a pod can start."""
+
+        @contextlib.asynccontextmanager
+        async def called() -> AsyncIterator[None]:
+            first()
+            yield
+
+        try:
+            self._run_until(called(), asyncio.Event())
+        except ShardctlError:  # the probes' address may be the very reason why the service has failed
+            replace(self, metrics_address=None, health_address=None)._run_until(called(), asyncio.Event())
+
+    def _run_until(self, work: AbstractAsyncContextManager[None], stop: asyncio.Event) -> None:
         logs.configure(self.log_level, self.log_format)
         build_info.labels(version("shardctl")).set(1)
         # Each watch takes a socket, and the usual soft limit of 1,024 is enough for only a few hundred namespaces.
@@ -46,9 +69,9 @@ class ServingProcess:
         with contextlib.suppress(ValueError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard % 2**63, 65_536)), hard))
         with contextlib.suppress(asyncio.CancelledError), asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
-            run_to_end(runner, self._run(service, manager, stop or asyncio.Event()))
+            run_to_end(runner, self._run(work, stop))
 
-    async def _run(self, service: Service, manager: str, stop: asyncio.Event) -> None:
+    async def _run(self, work: AbstractAsyncContextManager[None], stop: asyncio.Event) -> None:
         metrics, health = (
             Address.parse(text) if text else None for text in (self.metrics_address, self.health_address)
         )
@@ -67,11 +90,7 @@ class ServingProcess:
         for number in _SIGNALS:
             loop.add_signal_handler(number, on_signal)
         gc.freeze()  # imported objects live as long as the process, so the collector can skip them
-        async with (
-            serve_endpoints(metrics, health, lambda: started and not stop.is_set()),
-            connect(Source(self.kubeconfig, self.context), manager) as client,
-            service(client),
-        ):
+        async with serve_endpoints(metrics, health, lambda: started and not stop.is_set()), work:
             started = True
             await _collect_until(stop)
             logs.log.info("stopping")

@@ -33,13 +33,13 @@ class _NumberRange(click.FloatRange):
         return number
 
 
-shard_options = combine(
-    click.option(
-        "--shard",
-        required=True,
-        metavar="NAME",
-        help=f"The shard to serve. The name has at most {MAX_SHARD_NAME} characters.",
-    ),
+def shard_option(*, required: bool) -> Callable[[F], F]:
+    help = f"The shard to serve. The name has at most {MAX_SHARD_NAME} characters."
+    help += "" if required else " Required, except with --webhook-only."
+    return click.option("--shard", required=required, metavar="NAME", help=help)
+
+
+scope_options = combine(
     click.option(
         "-l",
         "--selector",
@@ -99,7 +99,18 @@ shard_options = combine(
     ),
 )
 
-service_options = combine(
+shard_options = combine(shard_option(required=True), scope_options)
+
+_lease_option = click.option(
+    "--lease-duration",
+    metavar="SECONDS",
+    type=click.IntRange(1, 3600),
+    default=15,
+    show_default=True,
+    help="How long a process that has died keeps its Leases. One that is cut off from the API server stops its "
+    "work after two thirds of this time. The coordinator's delays before it reports a problem scale with it.",
+)
+_endpoint_options = combine(
     click.option(
         "--metrics-address",
         metavar="HOST:PORT",
@@ -119,31 +130,26 @@ service_options = combine(
         show_default=True,
         help="The lowest level that is logged.",
     ),
-    click.option(
+)
+
+
+def _service_options(*log_format_aliases: str) -> Callable[[F], F]:
+    log_format = click.option(
         "--log-format",
-        "-o",
-        "--output",
+        *log_format_aliases,
         "log_format",
         type=click.Choice(["text", "json"]),
         default="text",
         show_default=True,
         help="The format of the log, which goes to stderr. Each JSON line has time, level, event and the event's "
         "own fields.",
-    ),
-    connection_options,
-)
-process_options = combine(
-    click.option(
-        "--lease-duration",
-        metavar="SECONDS",
-        type=click.IntRange(1, 3600),
-        default=15,
-        show_default=True,
-        help="How long a process that has died keeps its Leases. One that is cut off from the API server stops its "
-        "work after two thirds of this time. The coordinator's delays before it reports a problem scale with it.",
-    ),
-    service_options,
-)
+    )
+    return combine(_endpoint_options, log_format, connection_options)
+
+
+service_options = _service_options("-o", "--output")
+process_options = combine(_lease_option, service_options)
+process_options_without_output = combine(_lease_option, _service_options())  # for a command whose -o is its own
 
 
 def _parse_read_namespaces(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> "SomeNamespaces":

@@ -27,7 +27,7 @@ from shardctl.proxy.request_info import RequestInfo
 
 _STANDBY = "shardctl/standby"
 _DECISION_SECONDS = 3.0  # clients give up on a request for their leader Lease after about 5 s
-_LEADER = b"control-plane.alpha.kubernetes.io/leader"  # the annotation of a ConfigMap or Endpoints that is a lock
+LEADER_ANNOTATION = b"control-plane.alpha.kubernetes.io/leader"  # of a ConfigMap or Endpoints that is a lock
 _PEERINGS = ("kopfpeerings", "clusterkopfpeerings")
 # An operator counts as waiting for a lock once it has read the lock this often, over this many seconds.
 _READS, _SECONDS = 4, 8.0
@@ -58,15 +58,13 @@ class Leadership:
         if not await self._leads():
             if request.method != "GET":
                 raise ApiError(409, "Conflict", f"This gateway holds no partition, so another replica holds {name}.")
-            times = dict.fromkeys(("acquireTime", "renewTime"), micro_time())
-            spec = {"holderIdentity": _STANDBY, "leaseDurationSeconds": 15, "leaseTransitions": 0, **times}
-            return web.json_response(self._versioned(key, {"spec": spec}))
+            return web.json_response(held_by_another(key, next(self._versions)))
         if request.method in ("GET", "DELETE"):
             if key not in self._stored:
                 raise ApiError(404, "NotFound", f'{LEASE.resource} "{name}" not found')
             return web.json_response(self._stored[key] if request.method == "GET" else self._stored.pop(key))
         earlier = self._stored.get(key) if request.method == "PATCH" else None
-        self._stored[key] = self._versioned(key, merged(earlier, _lease_in(body)))
+        self._stored[key] = _versioned(key, next(self._versions), merged(earlier, _lease_in(body)))
         self._compare_durations(name, self._stored[key])
         return web.json_response(self._stored[key], status=201 if request.method == "POST" else 200)
 
@@ -84,12 +82,6 @@ class Leadership:
         # restart. It must go on leading meanwhile, because an operator that loses its leader Lease exits.
         return partitions.leads or (partitions.phase is Phase.STARTING and bool(self._stored and partitions.kept))
 
-    def _versioned(self, key: tuple[str, str], lease: Json) -> Json:
-        version = str(next(self._versions))
-        metadata = {"namespace": key[0], "name": key[1], "uid": "shardctl", "resourceVersion": version}
-        stored: Json = merged(lease, {"apiVersion": LEASE.api_version, "kind": LEASE.name, "metadata": metadata})
-        return stored
-
     def _compare_durations(self, name: str, lease: Json) -> None:
         spec, ours = lease.get("spec"), self._partitions.instance.settings.timing.duration
         theirs = spec.get("leaseDurationSeconds") if isinstance(spec, dict) else None
@@ -100,6 +92,19 @@ class Leadership:
                 lease=name,
                 remedy=f"--lease-duration {theirs}",
             )
+
+
+def held_by_another(key: tuple[str, str], version: int) -> Json:
+    """A Lease that has just been renewed, so that no client ever finds it expired."""
+    times = dict.fromkeys(("acquireTime", "renewTime"), micro_time())
+    spec = {"holderIdentity": _STANDBY, "leaseDurationSeconds": 15, "leaseTransitions": 0, **times}
+    return _versioned(key, version, {"spec": spec})
+
+
+def _versioned(key: tuple[str, str], version: int, lease: Json) -> Json:
+    metadata = {"namespace": key[0], "name": key[1], "uid": "shardctl", "resourceVersion": str(version)}
+    stored: Json = merged(lease, {"apiVersion": LEASE.api_version, "kind": LEASE.name, "metadata": metadata})
+    return stored
 
 
 def _lease_in(body: Body) -> Json:
@@ -141,7 +146,7 @@ class SharedLocks:
             )
         if plural == "leases" and info.namespace != "kube-node-lease":
             remedy = f"If it is the operator's leader election, add --leader-lease {name}"
-        elif plural in ("configmaps", "endpoints") and _LEADER in body:
+        elif plural in ("configmaps", "endpoints") and LEADER_ANNOTATION in body:
             remedy = "Have it lock a Lease and name that in --leader-lease, or turn its leader election off."
         else:
             remedy = ""

@@ -80,6 +80,17 @@ class OperatorProcess:
         return {each for each in self._credentials.saved.watchers if not each.pid or _identify(each.pid) == each}
 
 
+class Unfollowed(OperatorProcess):
+    """The process beside a dry run. Its share never changes, so the gateway need not know whether it has a cache."""
+
+    @property
+    def has_cache(self) -> bool:
+        return False
+
+    async def record_watch(self, client_port: int, server_port: int) -> None:
+        pass
+
+
 class Pod(OperatorProcess):
     """The other container of the gateway's pod. The gateway deletes the pod, and its controller makes another.
 
@@ -125,12 +136,15 @@ class Command(OperatorProcess):
 
     can_end = True
 
-    def __init__(self, credentials: Credentials, command: Sequence[str], env: Mapping[str, str]) -> None:
+    def __init__(
+        self, credentials: Credentials, command: Sequence[str], env: Mapping[str, str], stdout: int | None
+    ) -> None:
         super().__init__(credentials)
         direct = ",".join(
             filter(None, (env["KUBERNETES_SERVICE_HOST"], os.getenv("no_proxy") or os.getenv("NO_PROXY")))
         )
         self._command = command
+        self._stdout = stdout
         self._env = {**os.environ, **env, "no_proxy": direct, "NO_PROXY": direct}
         self._running: Supervised | None = None
         self._watched = self._ending = False
@@ -145,7 +159,7 @@ class Command(OperatorProcess):
     def start(self) -> None:
         stdin = subprocess.DEVNULL if os.isatty(0) else None  # a background process that reads the terminal is stopped
         try:
-            self._running = Supervised(self._command, self._env, stdin=stdin)
+            self._running = Supervised(self._command, self._env, stdin=stdin, stdout=self._stdout)
         except OSError as error:
             raise BadInput(
                 f"Cannot run {self._command[0]!r:.200}: {error.strerror}. Check that it is built for this machine."
@@ -153,9 +167,14 @@ class Command(OperatorProcess):
         self._watched = self._ending = False
         log.info("operator started", pid=self._running.pid)
 
+    @property
+    def status(self) -> int | None:
+        """COMMAND's exit status, once it has exited by itself."""
+        return self._running.status if self._running and not self._ending else None
+
     async def exited(self) -> int:
         """Wait until COMMAND exits by itself, and return its status."""
-        while self._ending or not self._running or (status := self._running.status) is None:
+        while (status := self.status) is None:
             await asyncio.sleep(_POLL_SECONDS)
         return status
 

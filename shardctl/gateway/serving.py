@@ -3,33 +3,28 @@
 import asyncio
 import contextlib
 import os
-import socket
-import ssl
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 
-from yarl import URL
-
-from shardctl.gateway.endpoint import Credentials, listen, loopback_address, open_credentials
+from shardctl.gateway.endpoint import Credentials
 from shardctl.gateway.held_partitions import HeldPartitions
 from shardctl.gateway.lease_strategy import GatewayStrategy
 from shardctl.gateway.lifecycle import Lifecycle, process_start
+from shardctl.gateway.listener import ListenOptions, open_listener
 from shardctl.gateway.parents import Parents
 from shardctl.gateway.problems import Problems
-from shardctl.gateway.processes import Command, OperatorProcess, Pod, require_program
+from shardctl.gateway.processes import Command, OperatorProcess, Pod
 from shardctl.gateway.router import Router
 from shardctl.gateway.workload import GatewayWorkload
 from shardctl.instance.competing import competing
 from shardctl.instance.instance import Settings, open_instance
 from shardctl.instance.registration import ShardRequest
 from shardctl.kube.client import Client, Query
-from shardctl.model.errors import BadInput, ShardctlError
+from shardctl.model.errors import BadInput
 from shardctl.model.labels import Selector
 from shardctl.model.objects import Kind
 from shardctl.model.shard import SHARD, HashBy
-from shardctl.proxy.server import serve_api
 from shardctl.tasks import background
 from shardctl.telemetry.logs import log
 
@@ -39,13 +34,14 @@ class GatewayOptions:
     operator: str
     request: ShardRequest
     settings: Settings
-    credentials_dir: Path | None
-    listen: str | None
-    also_listen: str | None
+    listen: ListenOptions
     leader_leases: Sequence[str]
     restart_pod: bool
     cluster_duties: bool
-    command: Sequence[str]  # empty for a sidecar
+
+    def request_for(self, kinds: list[Kind]) -> ShardRequest:
+        """Objects of several kinds usually refer to each other, within a namespace."""
+        return replace(self.request, default_hash=HashBy.NAMESPACE if len(kinds) > 1 else HashBy.NAME)
 
 
 class GatewayService:
@@ -53,16 +49,12 @@ class GatewayService:
 
     def __init__(self, options: GatewayOptions) -> None:
         self._options = options
-        self._host, self._port = loopback_address("--listen", options.listen)
-        self._second = loopback_address("--also-listen", options.also_listen) if options.also_listen else None
         self._pod = os.environ.get("POD_NAME", "").strip()
-        if options.restart_pod and (options.command or not self._pod):
+        if options.restart_pod and (options.listen.command or not self._pod):
             raise BadInput(
                 "--restart-pod is for a sidecar, which has no COMMAND and has its pod's name in POD_NAME. "
                 "Set that from metadata.name, or leave the flag out."
             )
-        if options.command:
-            require_program(options.command)
         self.ended = asyncio.Event()
         self.status = 0
 
@@ -70,37 +62,26 @@ class GatewayService:
     async def serve(self, client: Client, kinds: list[Kind]) -> AsyncIterator[None]:
         options = self._options
         async with contextlib.AsyncExitStack() as stack:
-            credentials = stack.enter_context(open_credentials(options.credentials_dir, self._host))
-            listeners = [stack.enter_context(listen(self._host, self._port, credentials.saved.port))]
-            listeners += map(stack.enter_context, self._second_listener())
-            port = listeners[0].getsockname()[1]
-            credentials.prepare(port)
-            selectors = dict.fromkeys(kinds, Selector())
-            # Objects of several kinds usually refer to each other, within a namespace.
-            request = replace(options.request, default_hash=HashBy.NAMESPACE if len(selectors) > 1 else HashBy.NAME)
+            listener = stack.enter_context(open_listener(options.listen))
+            selectors, request = dict.fromkeys(kinds, Selector()), options.request_for(kinds)
             opening = open_instance(client, options.operator, selectors, request, options.settings)
             instance = await stack.enter_async_context(opening)
 
             partitions = HeldPartitions(
                 instance, await process_start(client), instance.review, duties=options.cluster_duties
             )
-            if credentials.reused:  # a client may resume a watch that the last gateway served
+            if listener.credentials.reused:  # a client may resume a watch that the last gateway served
                 partitions.cursors.forgotten = (await client.snapshot(Query(SHARD, metadata_only=True)))[1]
             instance.on_change = partitions.changes.notify
             stack.enter_context(client.restore_detector.on_restore_suspected(partitions.forget_history))
-            process, problems = self._process(client, credentials, port), Problems(partitions)
+            process, problems = listener.command() or self._beside(client, listener.credentials), Problems(partitions)
             strategy = GatewayStrategy(partitions, instance.leases, in_pod=options.restart_pod)
             lifecycle = Lifecycle(partitions, strategy, process, elects_leader=bool(options.leader_leases))
             router = Router(partitions, lifecycle, process, problems, options.leader_leases)
 
-            tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-            tls.load_cert_chain(credentials.certificate)
-            for listener in listeners:
-                await stack.enter_async_context(serve_api(listener, credentials.saved.token, router.handle, tls))
+            await stack.enter_async_context(listener.serving(router.handle))
             await stack.enter_async_context(competing(instance, partial(GatewayWorkload, partitions), strategy))
-            server = str(URL.build(scheme="https", host=self._host)) + f":{port}"
-            credentials.publish(server, client.namespace)
-            log.info("gateway serving", server=server, kubeconfig=str(credentials.kubeconfig))
+            listener.publish(client.namespace)
             async with background() as tasks:
                 if isinstance(process, Command):
                     stack.callback(process.kill)
@@ -114,19 +95,8 @@ class GatewayService:
                 yield
             await lifecycle.stop()
 
-    def _process(self, client: Client, credentials: Credentials, port: int) -> OperatorProcess:
-        if self._options.command:
-            env = {"KUBERNETES_SERVICE_HOST": self._host, "KUBERNETES_SERVICE_PORT": str(port)}
-            return Command(credentials, self._options.command, env | {"KUBECONFIG": str(credentials.kubeconfig)})
+    def _beside(self, client: Client, credentials: Credentials) -> OperatorProcess:
         return Pod(credentials, client, self._pod) if self._options.restart_pod else OperatorProcess(credentials)
-
-    def _second_listener(self) -> list[socket.socket]:
-        """Listen on --also-listen. Few clients need that address, so a failure is only a warning."""
-        try:
-            return [listen(*self._second, 0)] if self._second else []
-        except ShardctlError as error:
-            log.warning("a client that goes to kubernetes.default.svc will not find the gateway", error=str(error))
-            return []
 
     async def _exit_with(self, command: Command, lifecycle: Lifecycle, router: Router) -> None:
         while (status := await command.exited()) and lifecycle.kept_waiting:

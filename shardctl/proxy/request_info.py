@@ -40,6 +40,15 @@ class Route:
     name: str = ""
     subresource: str = ""
 
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    @property
+    def is_review(self) -> bool:
+        """Whether it is an access or token review, which is sent as a create and stores nothing."""
+        return self.group in _REVIEW_GROUPS
+
 
 @dataclass(frozen=True, kw_only=True)
 class RequestInfo(Route):
@@ -76,11 +85,6 @@ class RequestInfo(Route):
     def is_proxied(self) -> bool:
         """Whether the API server passes it on to a Pod, a Service or a Node, without reading its body or query."""
         return self.subresource.startswith("proxy")
-
-    @property
-    def is_review(self) -> bool:
-        """Whether it is an access or token review, which is sent as a create and stores nothing."""
-        return self.kind.group_kind.group in _REVIEW_GROUPS
 
     @property
     def is_read(self) -> bool:
@@ -134,12 +138,7 @@ async def parse_request(
     if any(name.lower().startswith("impersonate-") for name in incoming.headers):
         raise ImpersonationRefused
     route, method = parse_route(incoming.rel_url.raw_path), incoming.method
-    if method not in _VERBS:
-        raise ApiError(405, "MethodNotAllowed", f"The API server does not accept the method {method}.")
-    request = Request(method, incoming.rel_url.raw_path_qs, _VERBS[method], incoming.path)
-    request.body = await incoming.read() or None
-    request.content_type = incoming.headers.get("Content-Type", JSON)
-    request.accept = incoming.headers.get("Accept", JSON)
+    request = await request_of(incoming, route)
     if route is None:
         if method != "GET":
             raise ApiError(405, "MethodNotAllowed", f"{incoming.path} names no resource, so it can only be read.")
@@ -150,12 +149,23 @@ async def parse_request(
         raise ApiError(404, "NotFound", f"The cluster has no {namespaced}{route.plural} in {route.api_version}.")
     request.resource = "/".join(filter(None, (kind.resource, route.subresource)))
     request.namespace = route.namespace
-    if method == "GET" and not route.name:
-        request.verb = "watch" if _flag(incoming, "watch") else "list"
-    elif method == "DELETE" and not route.name:
-        request.verb = "deletecollection"
     primary = next((each for each in primary_kinds if each.resource == kind.resource), None)
     return RequestInfo(**vars(route), incoming=incoming, request=request, kind=kind, primary=primary)
+
+
+async def request_of(incoming: web.Request, route: Route | None) -> Request:
+    method = incoming.method
+    if method not in _VERBS:
+        raise ApiError(405, "MethodNotAllowed", f"The API server does not accept the method {method}.")
+    request = Request(method, incoming.rel_url.raw_path_qs, _VERBS[method], incoming.path)
+    request.body = await incoming.read() or None
+    request.content_type = incoming.headers.get("Content-Type", JSON)
+    request.accept = incoming.headers.get("Accept", JSON)
+    if route and not route.name and method == "GET":
+        request.verb = "watch" if _flag(incoming, "watch") else "list"
+    elif route and not route.name and method == "DELETE":
+        request.verb = "deletecollection"
+    return request
 
 
 def parse_route(path: str) -> Route | None:

@@ -11,7 +11,7 @@ from shardctl.kube.transport import Request, Transport
 from shardctl.model.errors import ApiError, ShardctlError
 from shardctl.tasks import wait
 
-_HANDSHAKE = ("connection", "upgrade", "x-stream-protocol-version")
+_HANDSHAKE = ("connection", "upgrade", "origin", "x-stream-protocol-version")  # a watch is refused with no Origin
 _GUARD_SECONDS = 0.1  # how often an idle tunnel checks its guard
 _HANDSHAKE_SECONDS = 30
 

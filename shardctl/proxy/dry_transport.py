@@ -1,0 +1,128 @@
+"""A transport through which nothing can be persisted, whatever the request.
+
+A create or an update is sent as a server-side dry run, a delete is not sent, and a tunnel is refused.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from dataclasses import replace
+from urllib.parse import parse_qsl, urlencode
+
+import aiohttp
+from cachetools import TTLCache
+
+from shardctl.kube.client import Client
+from shardctl.kube.discovery import group_path
+from shardctl.kube.exchange import ApiResponse, Headers
+from shardctl.kube.transport import Request, Transport
+from shardctl.model.errors import ApiError
+from shardctl.model.objects import Kind
+from shardctl.proxy.lazy_json import whole
+from shardctl.proxy.request_info import Route, parse_route
+from shardctl.proxy.streaming import JSON
+
+_TIMEOUT_SECONDS = 30
+_REMEMBERED_SECONDS = 60
+_SUCCESS = b'{"kind":"Status","apiVersion":"v1","metadata":{},"status":"Success"}'
+_TUNNELS = ("exec", "attach", "portforward", "proxy")
+# The subresources for which the API server honours dryRun. A token is issued all the same, but is never stored.
+_SUBRESOURCES = ("", "status", "scale", "finalize", "approval", "binding", "ephemeralcontainers", "resize", "token")
+_BUILT_IN = {
+    *("", "apps", "autoscaling", "batch", "policy"),
+    *(f"{name}.k8s.io" for name in ("admissionregistration", "apiextensions", "apiregistration", "certificates")),
+    *(f"{name}.k8s.io" for name in ("coordination", "discovery", "events", "flowcontrol.apiserver", "networking")),
+    *(f"{name}.k8s.io" for name in ("node", "rbac.authorization", "resource", "scheduling", "storage")),
+}
+_API_SERVICE = Kind("apiregistration.k8s.io/v1", "APIService", "apiservices", namespaced=False)
+# Discovery gives a CRD's verbs in this order. The library on which other API servers are built sorts them.
+_CRD_VERBS = ["delete", "deletecollection", "get", "list", "patch", "create", "update", "watch"]
+
+
+def route_of(request: Request) -> Route:
+    """A path that names no resource has an empty route."""
+    return parse_route(request.path.partition("?")[0]) or Route("", "")
+
+
+def query_of(request: Request) -> list[tuple[str, str]]:
+    return parse_qsl(request.path.partition("?")[2], keep_blank_values=True)
+
+
+class DryTransport(Transport):
+    def __init__(self, real: Transport) -> None:
+        super().__init__(real.source, real.access, _TIMEOUT_SECONDS)
+        self.client = Client(self, "shardctl")
+        self._local: TTLCache[tuple[str, str], bool] = TTLCache(4096, _REMEMBERED_SECONDS)
+
+    async def exchange(self, request: Request) -> ApiResponse:
+        route = _refusing_tunnels(request)
+        if request.method == "GET" or (request.method == "POST" and route.is_review):
+            return await super().exchange(request)
+        if request.method == "DELETE" or route.subresource == "eviction":
+            return await self.delete(request, route)
+        if route.subresource not in _SUBRESOURCES:
+            raise _not_sent(request, "the API server may ignore a dry run of that subresource")
+        if not await self._is_local(route):
+            raise _not_sent(request, f"{route.api_version} is an aggregated API, whose server may ignore a dry run")
+        return await self.edit(request, route)
+
+    async def edit(self, request: Request, route: Route) -> ApiResponse:
+        """The query is encoded again, so that the server cannot read it in another way than we do."""
+        query = urlencode([*(pair for pair in query_of(request) if pair[0] != "dryRun"), ("dryRun", "All")])
+        return await super().exchange(replace(request, path=f"{request.path.partition('?')[0]}?{query}"))
+
+    async def delete(self, request: Request, route: Route) -> ApiResponse:
+        return ApiResponse(201 if request.method == "POST" else 200, {"Content-Type": JSON}, _SUCCESS)
+
+    @contextlib.asynccontextmanager
+    async def stream(
+        self, request: Request, seconds: float | None, *, any_status: bool = False
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        _refusing_tunnels(request)
+        if request.method != "GET":
+            raise _not_sent(request, "only a read can be streamed")
+        async with super().stream(request, seconds, any_status=any_status) as response:
+            yield response
+
+    @contextlib.asynccontextmanager
+    async def upgraded(self, request: Request, headers: Headers, reader: asyncio.Protocol) -> AsyncIterator[None]:
+        """Only a watch may use a WebSocket."""
+        if (request.method, request.verb) != ("GET", "watch"):
+            raise _not_sent(request, "a tunnel has no dry run")
+        async with super().upgraded(request, headers, reader):
+            yield
+
+    async def _is_local(self, route: Route) -> bool:
+        """Whether the API server stores the kind itself."""
+        if route.group in _BUILT_IN:
+            return True
+        key = route.api_version, route.plural
+        if (local := self._local.get(key)) is None:
+            local = self._local[key] = await self._is_custom_resource(route)
+        return local
+
+    async def _is_custom_resource(self, route: Route) -> bool:
+        """The APIService says so for certain, but few operators may read it."""
+        try:
+            service = await self.client.get(_API_SERVICE, ("", f"{route.api_version.partition('/')[2]}.{route.group}"))
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            service = None
+        if service:
+            return not service.to_dict().get("spec", {}).get("service")
+        served = whole(await self.send(Request("GET", group_path(route.api_version), "discover", route.api_version)))
+        return any(
+            (each["name"], each.get("verbs")) == (route.plural, _CRD_VERBS) for each in served["resources"] or ()
+        )
+
+
+def _refusing_tunnels(request: Request) -> Route:
+    route = route_of(request)
+    if route.subresource.partition("/")[0] in _TUNNELS:
+        raise _not_sent(request, "a tunnel has no dry run")
+    return route
+
+
+def _not_sent(request: Request, cause: str) -> ApiError:
+    return ApiError(403, "Forbidden", f"Cannot {request}: this gateway persists nothing, and {cause}.")
