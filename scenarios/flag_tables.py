@@ -13,12 +13,12 @@ import click
 
 from shardctl.cli import main
 from shardctl.cli.connection import connection_options
-from shardctl.cli.serving import process_options, shard_options
+from shardctl.cli.serving import process_options, scope_options
 
 DOCS = Path(__file__).parents[1] / "docs"
 TABLE = re.compile(r"(<!-- flags: (?P<name>\S+) -->\n)(?:(?!<!-- flags: ).)*?(<!-- end of flags -->)", re.DOTALL)
 # A flag goes in the first group that has it. Any other flag that several commands have goes in the table "shared".
-GROUPS = {"connection": connection_options, "scope": shard_options, "process": process_options}
+GROUPS = {"connection": connection_options, "scope": scope_options, "process": process_options}
 # Flags, variables, paths and the like, which the help leaves plain and the manual sets as code.
 _CODE = re.compile(r"(?<![\w-])--?[A-Za-z][\w-]*|\b[A-Z]+(?:_[A-Z]+)+\b|\bKUBECONFIG\b|(?<!\S)~?/[\w./]*\w")
 
