@@ -31,7 +31,7 @@ class Children:
         self.served = served
         self.applier = applier
         self.instance = served.partition.instance
-        self.client = served.partition.client
+        self.client = served.partition.client.limited
         self.log = served.partition.log
         self.keys = served.partition.keys
         self.guard = served.owned.writes

@@ -14,10 +14,12 @@ from shardctl.cli.options import timeout_option
 from shardctl.cli.serving import (
     drain_option,
     process_options_without_output,
+    rate_options,
     read_namespace_option,
     scope_options,
     shard_option,
     split_names,
+    take_rate_limit,
     take_request,
 )
 from shardctl.model.errors import BadInput
@@ -34,7 +36,17 @@ _CLAIMS_AT_ONCE = 64
 _ONLY_FOR_A_DRY_RUN = ("timeout", "report_dir")
 _ONLY_FOR_A_SHARD = (
     *("kinds", "shard", "selector", "field_selector", "namespaces", "namespace_selector", "everything", "priority"),
-    *("percent", "partitions", "hash_by", "read_namespaces", "restart_pod", "cluster_duties", "dry_run"),
+    *(
+        "percent",
+        "partitions",
+        "hash_by",
+        "read_namespaces",
+        "restart_pod",
+        "cluster_duties",
+        "dry_run",
+        "qps",
+        "burst",
+    ),
 )
 
 
@@ -99,6 +111,7 @@ _ONLY_FOR_A_SHARD = (
     "webhook configuration. Give it to one shard. The others send such updates as dry runs.",
 )
 @drain_option("How long the operator gets between SIGTERM and SIGKILL. Its writes are forwarded until it has exited.")
+@rate_options
 @click.option(
     "--webhook-only",
     is_flag=True,
@@ -135,6 +148,7 @@ def gateway(**flags: Any) -> None:
       shardctl gateway --operator rabbitmq --kind rabbitmqclusters --shard team-a --namespaces team-a \\
         --leader-lease rabbitmq-cluster-operator-leader-election -- ./manager
     """
+    flags["rate_limit"] = take_rate_limit(flags)
     if flags["webhook_only"]:
         _refuse(_ONLY_FOR_A_SHARD, "--webhook-only serves no shard")
     if flags["dry_run"]:

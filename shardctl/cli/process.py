@@ -15,6 +15,7 @@ import uvloop
 
 from shardctl.kube.client import Client, connect
 from shardctl.kube.credentials import Source
+from shardctl.kube.rate_limit import RateLimit
 from shardctl.model.errors import ShardctlError
 from shardctl.tasks import run_to_end
 from shardctl.telemetry import logs
@@ -37,13 +38,17 @@ class ServingProcess:
     health_address: str | None
     log_level: str
     log_format: str
+    rate_limit: RateLimit | None = None
 
     def run(self, service: Service, manager: str, stop: asyncio.Event | None = None) -> None:
         """`manager` is the field manager of the service's writes. The service can end the process by setting `stop`."""
 
         @contextlib.asynccontextmanager
         async def connected() -> AsyncIterator[None]:
-            async with connect(Source(self.kubeconfig, self.context), manager) as client, service(client):
+            async with (
+                connect(Source(self.kubeconfig, self.context), manager, limit=self.rate_limit) as client,
+                service(client),
+            ):
                 yield
 
         self._run_until(connected(), stop or asyncio.Event())

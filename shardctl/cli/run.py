@@ -5,7 +5,15 @@ from typing import Any
 import click
 
 from shardctl.cli.options import operator_option, target_argument
-from shardctl.cli.serving import drain_option, process_options, read_namespace_option, shard_options, take_request
+from shardctl.cli.serving import (
+    drain_option,
+    process_options,
+    rate_options,
+    read_namespace_option,
+    shard_options,
+    take_rate_limit,
+    take_request,
+)
 
 
 @click.command(short_help="Serve one shard of an operator.")
@@ -37,6 +45,7 @@ from shardctl.cli.serving import drain_option, process_options, read_namespace_o
     help="With false, what an Ansible role or playbook creates is not a child: it has no ownerReference, triggers no "
     "reconcile, and is not deleted with its object. Only for a watches.yaml.",
 )
+@rate_options
 @process_options
 def run(target: str, operator: str | None, drain_timeout: float, workers: int, **flags: Any) -> None:
     """Serve one shard of the operator in TARGET, until SIGTERM or Ctrl-C.
@@ -48,7 +57,7 @@ def run(target: str, operator: str | None, drain_timeout: float, workers: int, *
     Example:
       shardctl run sites.py --shard team-a --selector team=a
     """
-    request = take_request(flags)
+    request, rate_limit = take_request(flags), take_rate_limit(flags)
     from shardctl.cli.process import ServingProcess
     from shardctl.cli.target import load_operator
     from shardctl.hooks.serving import serve_shard
@@ -60,5 +69,5 @@ def run(target: str, operator: str | None, drain_timeout: float, workers: int, *
     logs.never_block(stdout=True)  # before the operator's code can keep a reference to stdout or stderr
     loaded = load_operator(target, operator, inject_owner_ref=flags.pop("inject_owner_ref"))
     settings = Settings(Timing(flags["lease_duration"]), drain_timeout, workers, flags.pop("read_namespaces"))
-    process = ServingProcess(**flags)
+    process = ServingProcess(**flags, rate_limit=rate_limit)
     process.run(lambda client: serve_shard(client, loaded, request, settings), keys_of(loaded.name).prefix)

@@ -17,6 +17,7 @@ from shardctl.model.shard import HashBy, Scope
 
 if TYPE_CHECKING:
     from shardctl.instance.registration import ShardRequest
+    from shardctl.kube.rate_limit import RateLimit
     from shardctl.model.namespaces import SomeNamespaces
 
 # Imports and caches allocate many objects and few cycles. By default Python would collect after every 700.
@@ -180,6 +181,36 @@ def split_names(flag: str, given: tuple[str, ...]) -> list[str]:
 def drain_option(help: str) -> Callable[[F], F]:
     seconds = _NumberRange(0, 86_400)
     return click.option("--drain-timeout", metavar="SECONDS", type=seconds, default=20, show_default=True, help=help)
+
+
+rate_options = combine(
+    click.option(
+        "--qps",
+        metavar="N",
+        type=_NumberRange(0, 1_000_000),
+        default=0,
+        show_default="no limit",
+        help="How many requests a second this process may send to the API server for the operator. Lease renewals, "
+        "claims, releases and shardctl's own watches do not count. 0 means no limit.",
+    ),
+    click.option(
+        "--burst",
+        metavar="N",
+        type=click.IntRange(1, 1_000_000),
+        show_default="--qps, rounded up",
+        help="How many requests --qps lets through at once after a quiet time.",
+    ),
+)
+
+
+def take_rate_limit(flags: dict[str, Any]) -> "RateLimit | None":
+    """Remove the values of `rate_options` from `flags`, and return the limit that they describe."""
+    qps, burst = flags.pop("qps"), flags.pop("burst")
+    if burst and not qps:
+        raise BadInput("--burst limits nothing without --qps. Give --qps too, or leave out --burst.")
+    from shardctl.kube.rate_limit import RateLimit
+
+    return RateLimit(qps, burst or math.ceil(qps)) if qps else None
 
 
 def take_request(flags: dict[str, Any]) -> "ShardRequest":

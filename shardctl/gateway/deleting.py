@@ -41,7 +41,7 @@ _DELETE_OPTIONS, _PRECONDITIONS, _UID = 2, 2, 1  # protobuf fields of Eviction, 
 class Deleter:
     def __init__(self, partitions: HeldPartitions, parents: Parents, problems: Problems, sender: Sender) -> None:
         self._partitions = partitions
-        self._client = partitions.instance.client
+        self._client = partitions.instance.client.limited
         self._parents = parents
         self._problems = problems
         self._sender = sender

@@ -153,7 +153,7 @@ class Selection:
         request = self.info.on_collection("list", target, parameters)
         request.accept = self._accept.replace(_METADATA, f"{_METADATA}List")
         try:
-            top = fields(await self.partitions.instance.client.transport.send(request))
+            top = fields(await self.partitions.instance.client.limited.transport.send(request))
             metadata = whole(top.pop("metadata", None)) or {}
             entries = [bytes(entry) for name in ("rows", "items") for entry in items(top.pop(name, None))]
         except msgspec.DecodeError as error:

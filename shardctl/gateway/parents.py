@@ -48,7 +48,7 @@ def references_of(obj: StoredObject) -> list[Reference]:
 class Parents:
     def __init__(self, partitions: HeldPartitions) -> None:
         self._partitions = partitions
-        self._client = partitions.instance.client
+        self._client = partitions.instance.client.limited
         self._primaries = {kind.group_kind: kind for kind in partitions.instance.kinds}
         self._forbidden: TTLCache[tuple[str, Kind, str], None] = TTLCache(4096, _FORBIDDEN_SECONDS)
 
@@ -66,7 +66,9 @@ class Parents:
             if time.monotonic() < read_at + _READ_SECONDS:
                 await asyncio.sleep(_POLL_SECONDS)
                 continue
+            asked_at = time.monotonic()
             live, read_at = await self._client.get(key.kind, key.namespaced_name), time.monotonic()
+            deadline += read_at - asked_at  # the read may have waited because of --qps
             if live is None or uid not in ("", live.meta.uid):
                 return Parent(key, Visibility.GONE)
             if message := self._explain_hidden(live):

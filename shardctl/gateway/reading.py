@@ -35,7 +35,7 @@ class ReadHandler:
         self._process = process
         self._parents = parents
         self._problems = problems
-        self._transport = partitions.instance.client.transport
+        self._transport = partitions.instance.client.limited.transport
 
     async def read(self, info: RequestInfo) -> web.StreamResponse:
         if info.kind.namespaced and not info.name:

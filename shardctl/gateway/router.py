@@ -35,7 +35,7 @@ class Router:
     ) -> None:
         parents = Parents(partitions)
         self._partitions = partitions
-        self._client = partitions.instance.client
+        self._client = partitions.instance.client.limited
         self._lifecycle = lifecycle
         self._problems = problems
         self._reader = ReadHandler(partitions, lifecycle, process, parents, problems)

@@ -34,7 +34,8 @@ def not_found(info: RequestInfo) -> ApiError:
 class Sender:
     def __init__(self, partitions: HeldPartitions, parents: Parents) -> None:
         self._partitions = partitions
-        self._client = partitions.instance.client
+        self._client = partitions.instance.client.limited
+        self._unlimited = partitions.instance.client.transport
         self._keys = partitions.instance.keys
         self._parents = parents
 
@@ -62,12 +63,13 @@ class Sender:
 
     async def send(self, request: Request, namespace: str, decision: Pass, view: View) -> ApiResponse:
         """Send the write. No object or Lease on whose behalf it is sent is released until the response has come."""
+        await self._client.transport.take_token()  # first, so that no handover waits for a token
         parts = self.guards(namespace, decision)
 
         def exchange(guards: tuple[Guard, ...]) -> Coroutine[None, None, ApiResponse]:
             if len(guards) < len(parts):
                 return parts[len(guards)].follow(lambda guard: exchange((*guards, guard)))
-            return self._client.transport.exchange(replace(request, guard=lambda: self.check(view, guards)))
+            return self._unlimited.exchange(replace(request, guard=lambda: self.check(view, guards)))
 
         return await exchange(())
 

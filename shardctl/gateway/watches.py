@@ -146,7 +146,9 @@ class MergedWatch:
 
     async def _relay(self, target: Target, seconds: int) -> None:
         request = self._selection.watch(target, seconds)
-        async with self._partitions.instance.client.transport.stream(request, seconds + _GRACE_SECONDS) as response:
+        async with self._partitions.instance.client.limited.transport.stream(
+            request, seconds + _GRACE_SECONDS
+        ) as response:
             self._opened(target)
             async for line in event_lines(response):
                 try:

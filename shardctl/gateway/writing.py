@@ -41,7 +41,7 @@ _DUTY_SECONDS = 20.0  # how long an update waits for a Lease that the gateway is
 class WriteHandler:
     def __init__(self, partitions: HeldPartitions, lifecycle: Lifecycle, parents: Parents, problems: Problems) -> None:
         self._partitions = partitions
-        self._client = partitions.instance.client
+        self._client = partitions.instance.client.limited
         self._keys = partitions.instance.keys
         self._lifecycle = lifecycle
         self._parents = parents

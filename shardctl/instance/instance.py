@@ -75,7 +75,7 @@ class Instance:
         self.workload_caches: list[Cache] = []  # every partition reports the 403s of these watches
         self.claim_workers = TimedSemaphore(settings.workers, _WORKER_SECONDS)
         self.restore_workers = TimedSemaphore(_RESTORES_AT_ONCE, _WORKER_SECONDS)
-        self.recorder = Recorder(client, operator)
+        self.recorder = Recorder(client.limited, operator)
         self.failure_event_pace = Pace()
         self.follows_leases = False
 

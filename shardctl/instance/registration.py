@@ -96,7 +96,8 @@ async def register(
         shard = resolve_shard(operator, selectors, request, existing, ours=ours)
         for kind in shard.kinds.keys() - selectors.keys():
             log.warning("the Shard lists a kind that this operator does not serve", kind=str(kind))
-        require_room_for(_count_watches(shard, list(kinds), children))
+        if not client.transport.multiplexed:
+            require_room_for(_count_watches(shard, list(kinds), children))
         await _check_fields(client, shard, kinds)
         names = [lease_name(operator, partition) for partition in shard.all_partitions]
         await each(names, lambda name: require_lease_permissions(client, name))

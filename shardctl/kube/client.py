@@ -17,6 +17,7 @@ from shardctl.kube.discovery import Discovery, group_path
 from shardctl.kube.encoding import as_json, as_yaml
 from shardctl.kube.exchange import Guard
 from shardctl.kube.joint_lists import JointLists, Snapshot
+from shardctl.kube.rate_limit import RateLimit
 from shardctl.kube.restore_detector import RestoreDetector
 from shardctl.kube.store import Deletions
 from shardctl.kube.transport import CUT_SHORT, Request, Transport, undecodable_response
@@ -89,11 +90,17 @@ class Client:
         self._lists = TimedSemaphore(_LISTS_AT_ONCE, _LIST_SECONDS)
         self._joint_lists = JointLists()
         self._guards: tuple[Guard, ...] = ()
+        # The client for the team's work, whose requests count toward --qps. Discovery is shared, and does not count.
+        self.limited: Client = copy.copy(self)
+        self.limited.limited, self.limited.transport = self.limited, transport.limited
+        # A list that waits for a token must not hold up one that needs none.
+        self.limited._lists, self.limited._joint_lists = TimedSemaphore(_LISTS_AT_ONCE, _LIST_SECONDS), JointLists()
 
     def under(self, guard: Guard) -> "Client":
         """A copy of this client whose writes must pass this guard as well as their own."""
         guarded = copy.copy(self)
         guarded._guards = (*self._guards, guard)
+        guarded.limited = guarded if self.limited is self else self.limited.under(guard)
         return guarded
 
     @property
@@ -331,8 +338,10 @@ class Client:
 
 
 @contextlib.asynccontextmanager
-async def connect(source: Source, manager: str = "shardctl", timeout: float = 30) -> AsyncIterator[Client]:
-    async with contextlib.aclosing(Transport(source, await source.load(), timeout)) as transport:
+async def connect(
+    source: Source, manager: str = "shardctl", timeout: float = 30, limit: RateLimit | None = None
+) -> AsyncIterator[Client]:
+    async with contextlib.aclosing(Transport(source, await source.load(), timeout, limit=limit)) as transport:
         yield Client(transport, manager)
 
 

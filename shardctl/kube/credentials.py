@@ -35,6 +35,7 @@ class Access:
     namespace: str
     headers: list[tuple[str, str]]
     tls: ssl.SSLContext
+    http2_tls: ssl.SSLContext | None  # the same, but it offers HTTP/2. None if only HTTP/1.1 is to be used
     tls_identity: object  # equal for two TLS contexts that can share connections
     server_name: str | None
     proxy: URL | None
@@ -109,11 +110,18 @@ async def _access(choice: Choice) -> Access:
         namespace=choice.namespace,
         headers=[(name, value) for name, value in headers if value],
         tls=_tls(authority, pair, cluster, proxy),
+        http2_tls=_tls(authority, pair, cluster, proxy, "h2", "http/1.1") if _may_use_http2(cluster, proxy) else None,
         tls_identity=hash((authority, pair, cluster.tls_server_name)),
         server_name=cluster.tls_server_name or None,
         proxy=proxy,
         expires=expires,
     )
+
+
+def _may_use_http2(cluster: ClusterEntry, proxy: URL | None) -> bool:
+    """Proxies, and a password in the server's URL, are left to aiohttp. client-go reads DISABLE_HTTP2 too."""
+    server = URL(cluster.server)
+    return server.scheme == "https" and not (proxy or server.user or server.password or os.environ.get("DISABLE_HTTP2"))
 
 
 async def _authorization(choice: Choice, issued: Issued) -> str:
@@ -159,11 +167,13 @@ class _NamedContext(ssl.SSLContext):
         return super().wrap_bio(*arguments, **options)
 
 
-def _tls(authority: bytes, pair: bytes, cluster: ClusterEntry, proxy: URL | None) -> ssl.SSLContext:
+def _tls(authority: bytes, pair: bytes, cluster: ClusterEntry, proxy: URL | None, *protocols: str) -> ssl.SSLContext:
     """`pair` is a client certificate and its key."""
     tls = _NamedContext(ssl.PROTOCOL_TLS_CLIENT)
     if proxy and proxy.scheme in SOCKS:
         tls.server_name = cluster.tls_server_name
+    if protocols:
+        tls.set_alpn_protocols(protocols)
     if authority:
         tls.load_verify_locations(cadata=authority.decode("ascii", "ignore"))
     else:

@@ -17,6 +17,7 @@ from shardctl.kube.credentials import SOCKS, Access
 
 _NO_SOCKS = (aiohttp_socks.ProxyError, aiohttp_socks.ProxyConnectionError, aiohttp_socks.ProxyTimeoutError)
 NO_RESPONSE = (aiohttp.ClientError, HttpProcessingError, OSError, asyncio.IncompleteReadError, *_NO_SOCKS)
+CONNECT_SECONDS = 5
 
 Guard = Callable[[], None]  # raises if a write must not be sent
 Headers = Iterable[tuple[str, str]]
@@ -73,7 +74,7 @@ def _is_socks(proxy: URL | None) -> bool:
 
 
 def open_session(proxy: URL | None) -> aiohttp.ClientSession:
-    """The session's pool has no limit, because each watch keeps a connection and no write may wait behind them."""
+    """The session's pool has no limit, because a watch may keep a connection and no write may wait behind them."""
     if proxy and _is_socks(proxy):
         pool: _Pool = _SocksPool(
             proxy.host or "", proxy.port or 1080, username=proxy.user, password=proxy.password, rdns=True, limit=0
@@ -81,7 +82,7 @@ def open_session(proxy: URL | None) -> aiohttp.ClientSession:
     else:
         pool = _Pool(limit=0)
     return aiohttp.ClientSession(
-        connector=pool, cookie_jar=aiohttp.DummyCookieJar(), timeout=aiohttp.ClientTimeout(sock_connect=5)
+        connector=pool, cookie_jar=aiohttp.DummyCookieJar(), timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS)
     )
 
 

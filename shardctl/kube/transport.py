@@ -1,12 +1,12 @@
-"""HTTP to the API server. It refreshes credentials, retries requests, and raises `ApiError` for failures."""
+"""HTTP to the API server. It limits and retries requests, and raises `ApiError` for failures."""
 
 import asyncio
 import contextlib
-import dataclasses
-import time
+import copy
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
+from typing import Self
 
 import aiohttp
 import msgspec
@@ -14,18 +14,21 @@ import tenacity
 from prometheus_client import Counter
 
 from shardctl.kube.credentials import Access, Source
-from shardctl.kube.exchange import NO_RESPONSE, ApiResponse, Guard, Headers, Sender, open_session
+from shardctl.kube.exchange import NO_RESPONSE, ApiResponse, Guard, Headers
+from shardctl.kube.multiplexing import Multiplexer, Stream
+from shardctl.kube.rate_limit import RateLimit
+from shardctl.kube.senders import Senders
 from shardctl.kube.sockets import Streams, shortage
 from shardctl.kube.writes import InFlightWrites
-from shardctl.model.errors import ApiError, ShardctlError, StatusCause
+from shardctl.model.errors import ApiError, StatusCause
 from shardctl.telemetry import metrics
 
 _Pause = Callable[[tenacity.RetryCallState], float]
+OpenResponse = aiohttp.ClientResponse | Stream  # its body is still to be read
 
 TOO_MANY_FILES = "TooManyOpenFiles"  # an `ApiError.reason`
 CUT_SHORT = "CutShort"  # an `ApiError.reason`: the response to a read broke off part of the way
 _ATTEMPTS = 4
-_RELOAD_PAUSE_SECONDS = 10
 _BACKOFF = tenacity.wait_random_exponential(0.2, max=2)
 
 
@@ -42,6 +45,7 @@ class Request:
     guard: Guard | None = None
     agent: str = "shardctl"
     divisible: bool = False  # if the response is cut short, the caller asks for a smaller page instead of a retry
+    max_bytes: int | None = None  # a longer response to a read is cut short
 
     def __str__(self) -> str:
         return f"{self.verb} {self.resource}" + (f" in namespace {self.namespace}" if self.namespace else "")
@@ -56,24 +60,45 @@ class Transport:
     after that many seconds of silence.
     """
 
-    def __init__(self, source: Source, access: Access, timeout: float, *, retries: bool = True) -> None:
+    def __init__(
+        self, source: Source, access: Access, timeout: float, *, retries: bool = True, limit: RateLimit | None = None
+    ) -> None:
+        """`limit` applies only to the requests that are sent through `limited`."""
         self.source = source
         self._retries = retries
         self._timeout = timeout
-        self._refreshing = asyncio.Lock()
-        self._session = open_session(access.proxy)
-        # A TLS connection's buffers grow to fit its largest response and never shrink, so lists have their own pool.
-        self._list_session = open_session(access.proxy)
-        self._use(access)
+        self._senders = Senders(source, access)
         self._streams = Streams()
+        self._multiplexer = Multiplexer()
+        self.rate_limit = limit
+        self._is_limited = False
+
+    @cached_property
+    def limited(self) -> Self:
+        """The transport for the team's work. It shares this one's connections."""
+        if self._is_limited or self.rate_limit is None:
+            return self
+        limited = copy.copy(self)
+        limited._is_limited = True
+        return limited
+
+    @property
+    def multiplexed(self) -> bool:
+        """Whether watches share sockets. Before the first one, that is assumed wherever it is possible."""
+        return self.access.http2_tls is not None and self._multiplexer.supported
 
     @property
     def access(self) -> Access:
-        return self._sender.access
+        return self._senders.access
 
     async def aclose(self) -> None:
-        await self._session.close()
-        await self._list_session.close()
+        self._multiplexer.close()
+        await self._senders.aclose()
+
+    async def take_token(self) -> None:
+        """Wait until the rate limit allows one more request. Each method that sends a request does this first."""
+        if self._is_limited and self.rate_limit:
+            await self.rate_limit.take()
 
     async def send(self, request: Request) -> bytes:
         try:
@@ -94,6 +119,7 @@ class Transport:
 
     async def exchange(self, request: Request) -> ApiResponse:
         """Send the request once, and return the response whatever its status."""
+        await self.take_token()  # before the write counts as in flight, so that no handover waits for a token
         if isinstance(request.guard, InFlightWrites):
             return await request.guard.follow(partial(self._exchange, request))
         return await self._exchange(request, request.guard)
@@ -101,26 +127,30 @@ class Transport:
     @contextlib.asynccontextmanager
     async def stream(
         self, request: Request, seconds: float | None, *, any_status: bool = False
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
+    ) -> AsyncIterator[OpenResponse]:
         """Open a long response, and give up on it after `seconds`, even if its socket stays open."""
+        await self.take_token()
         try:
-            async with asyncio.timeout(None) as limit:
-                with self._streams.one_more():
-                    async with await self._open(request, request.guard, limit, seconds) as response:
-                        if response.status >= 300 and not any_status:
-                            body = await response.read()
-                            raise refusal(request, response.status, body, response.headers.get("Retry-After"))
-                        yield response
+            async with asyncio.timeout(None) as limit, contextlib.AsyncExitStack() as stack:
+                response: OpenResponse | None = await self._open_shared(request, limit, seconds)
+                if response is None:
+                    stack.enter_context(self._streams.one_more())
+                    response = await self._open(request, request.guard, limit, seconds)
+                await stack.enter_async_context(response)
+                if response.status >= 300 and not any_status:
+                    raise refusal(request, response.status, await response.read(), response.headers.get("Retry-After"))
+                yield response
         except NO_RESPONSE as error:
             raise self._no_response(request, error) from None
 
     @contextlib.asynccontextmanager
     async def upgraded(self, request: Request, headers: Headers, reader: asyncio.Protocol) -> AsyncIterator[None]:
         """Request a protocol upgrade. `reader` owns the connection while the block runs."""
-        await self._keep_fresh()
+        await self.take_token()
+        sender = await self._senders.for_verb(request.verb)
         headers = [*headers, ("User-Agent", request.agent)]
         try:
-            async with self._sender.upgraded(request.method, request.path, headers, request.guard, reader):
+            async with sender.upgraded(request.method, request.path, headers, request.guard, reader):
                 yield
         except NO_RESPONSE as error:
             raise self._no_response(request, error) from None
@@ -148,16 +178,32 @@ class Transport:
                 while not response.content.at_eof():
                     limit.reschedule(loop.time() + self._timeout)
                     chunks.append(await response.content.readany())
+                    if request.max_bytes and response.content.total_bytes > request.max_bytes:
+                        raise ApiError(0, CUT_SHORT, f"The response to {request} is too large to hold at once.")
         except NO_RESPONSE as error:
             raise self._no_response(request, error, CUT_SHORT) from None
         return b"".join(chunks)
+
+    async def _open_shared(self, request: Request, limit: asyncio.Timeout, seconds: float | None) -> Stream | None:
+        """Open a watch over HTTP/2. None leaves the request to `_open`, which also refreshes the credentials."""
+        if request.verb != "watch":
+            return None
+        access = (await self._senders.for_verb(request.verb)).access
+        limit.reschedule(seconds and asyncio.get_running_loop().time() + seconds)
+        headers = ("Accept", request.accept), ("Accept-Encoding", "identity"), ("User-Agent", request.agent)
+        stream = await self._multiplexer.get(access, request.path, headers)
+        if stream:
+            _counter(stream.status, request.method, access.server).inc()
+        if stream is None or stream.status != 401:
+            return stream
+        stream.close()
+        return None
 
     async def _open(
         self, request: Request, guard: Guard | None, limit: asyncio.Timeout, seconds: float | None, again: bool = True
     ) -> aiohttp.ClientResponse:
         """The timeout `limit` starts only once the credentials are loaded, because an exec plugin can be slow."""
-        await self._keep_fresh()
-        sender = self._list_sender if request.verb == "list" else self._sender
+        sender = await self._senders.for_verb(request.verb)
         limit.reschedule(seconds and asyncio.get_running_loop().time() + seconds)
         headers = (("Accept", request.accept), ("Content-Type", request.content_type), ("User-Agent", request.agent))
         response = await sender.exchange(request.method, request.path, headers, request.body, guard)
@@ -166,35 +212,8 @@ class Transport:
             return response
         await response.read()
         limit.reschedule(None)
-        await self._refresh(sender.access)
+        await self._senders.refresh(sender.access)
         return await self._open(request, guard, limit, seconds, again=False)
-
-    async def _keep_fresh(self) -> None:
-        if time.time() >= self.access.expires:
-            # The old credentials may still work. If they do not, the 401 triggers a refresh that reports the error.
-            with contextlib.suppress(ApiError):
-                await self._refresh(self.access)
-
-    async def _refresh(self, stale: Access) -> None:
-        async with self._refreshing:
-            if self.access is not stale:
-                return
-            try:
-                # A running process keeps its context, even if the kubeconfig's current-context has changed.
-                fresh = await dataclasses.replace(self.source, context=stale.context).load()
-            except ShardctlError as error:
-                later = time.time() + _RELOAD_PAUSE_SECONDS
-                self._use(dataclasses.replace(stale, expires=later))
-                raise ApiError(401, "Unauthorized", str(error)) from None
-            if (fresh.server, fresh.proxy) != (stale.server, stale.proxy):
-                # The kubeconfig now points to another cluster, so keep the old server and credentials.
-                fresh = dataclasses.replace(stale, expires=fresh.expires)
-            # Connections are pooled by TLS context, so keep the old one while it is still valid.
-            tls = stale.tls if fresh.tls_identity == stale.tls_identity else fresh.tls
-            self._use(dataclasses.replace(fresh, tls=tls, namespace=stale.namespace))
-
-    def _use(self, access: Access) -> None:
-        self._sender, self._list_sender = Sender(self._session, access), Sender(self._list_session, access)
 
     def _no_response(self, request: Request, error: BaseException, reason: str = "NoAnswer") -> ApiError:
         _counter("<error>", request.method, self.access.server).inc()

@@ -9,13 +9,12 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 from urllib.parse import parse_qsl, urlencode
 
-import aiohttp
 from cachetools import TTLCache
 
 from shardctl.kube.client import Client
 from shardctl.kube.discovery import group_path
 from shardctl.kube.exchange import ApiResponse, Headers
-from shardctl.kube.transport import Request, Transport
+from shardctl.kube.transport import OpenResponse, Request, Transport
 from shardctl.model.errors import ApiError
 from shardctl.model.objects import Kind
 from shardctl.proxy.lazy_json import whole
@@ -50,9 +49,9 @@ def query_of(request: Request) -> list[tuple[str, str]]:
 
 class DryTransport(Transport):
     def __init__(self, real: Transport) -> None:
-        super().__init__(real.source, real.access, _TIMEOUT_SECONDS)
-        self.client = Client(self, "shardctl")
+        super().__init__(real.source, real.access, _TIMEOUT_SECONDS, limit=real.rate_limit)
         self._local: TTLCache[tuple[str, str], bool] = TTLCache(4096, _REMEMBERED_SECONDS)
+        self.client = Client(self, "shardctl")  # last, because it takes a copy of this transport
 
     async def exchange(self, request: Request) -> ApiResponse:
         route = _refusing_tunnels(request)
@@ -77,7 +76,7 @@ class DryTransport(Transport):
     @contextlib.asynccontextmanager
     async def stream(
         self, request: Request, seconds: float | None, *, any_status: bool = False
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
+    ) -> AsyncIterator[OpenResponse]:
         _refusing_tunnels(request)
         if request.method != "GET":
             raise _not_sent(request, "only a read can be streamed")

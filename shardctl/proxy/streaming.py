@@ -8,7 +8,7 @@ import msgspec
 from aiohttp import web
 
 from shardctl.kube.exchange import ApiResponse
-from shardctl.kube.transport import Request, Transport
+from shardctl.kube.transport import OpenResponse, Request, Transport
 from shardctl.proxy.hiding import hide_keys
 
 JSON = "application/json"
@@ -52,7 +52,7 @@ async def stream(
     return passed
 
 
-async def event_lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+async def event_lines(response: OpenResponse) -> AsyncIterator[bytes]:
     """The lines of a watch, each of which is one event. A last line that was cut short is dropped."""
     unfinished = bytearray()
     async for chunk in response.content.iter_any():

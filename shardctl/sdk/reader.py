@@ -33,7 +33,7 @@ class Reader(ReadMethods):
     """
 
     def __init__(self, runtime: Runtime, redactor: SecretRedactor) -> None:
-        super().__init__(runtime.instance.client)
+        super().__init__(runtime.instance.client.limited)
         self.redactor = redactor
         self._runtime = runtime
         self._instance = runtime.instance

@@ -34,6 +34,9 @@ operator_info = Gauge(
     "shardctl_operator_info", "Always 1. It has the operator's own version.", ["operator", "shard", "version"]
 )
 requests = Counter("rest_client_requests_total", "Requests to the API server.", ["code", "method", "host"])
+rate_limit_seconds = Histogram(
+    "rest_client_rate_limiter_duration_seconds", "How long a request waited because of --qps.", buckets=_SECONDS
+)
 leases_held = Gauge("shardctl_leases_held", "Partitions whose Lease this instance holds.", ["operator", "shard"])
 objects_held = Gauge("shardctl_objects_held", "Objects that this instance owns.", ["operator", "shard", "kind"])
 handover_seconds = Histogram(

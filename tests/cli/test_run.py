@@ -175,7 +175,7 @@ def test_metrics_probes_and_json_logs(cluster, ns):
 
 def test_too_few_open_files_for_the_namespaces_is_refused_by_name(cluster):
     namespaces = ",".join(f"team-{n}" for n in range(40))
-    limited = ["sh", "-c", 'ulimit -n 64; exec "$@"', "sh", sys.executable, "-m", "shardctl"]
+    limited = ["sh", "-c", 'ulimit -n 64; DISABLE_HTTP2=1 exec "$@"', "sh", sys.executable, "-m", "shardctl"]
     process = cluster.spawn([*limited, "run", DEMO, "--shard=a", "--namespaces", namespaces])
     assert process.wait() == 1 and process.output.count("\n") == 1
     assert "needs 170 open files" in process.output and "the limit is 64" in process.output
@@ -184,7 +184,7 @@ def test_too_few_open_files_for_the_namespaces_is_refused_by_name(cluster):
 
 def test_a_scope_that_outgrows_the_open_files_is_reported_and_what_fits_is_served(cluster, ns):
     [declared] = cluster.apply(shard("a", namespaces=[ns]))
-    limited = ["sh", "-c", 'ulimit -n 64; exec "$@"', "sh", sys.executable, "-m", "shardctl"]
+    limited = ["sh", "-c", 'ulimit -n 64; DISABLE_HTTP2=1 exec "$@"', "sh", sys.executable, "-m", "shardctl"]
     process = cluster.spawn([*limited, "run", DEMO, "--shard=a"])
     cluster.apply(site("first", ns))
     process.wait_for_line("outcome=success")

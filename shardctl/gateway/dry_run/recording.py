@@ -61,9 +61,9 @@ def target_of(request: Request, route: Route, kind: Kind) -> Finding:
 
 class RecordingTransport(DryTransport):
     def __init__(self, real: Transport, findings: Findings, secrets: SecretValues) -> None:
-        super().__init__(real)
         self._findings = findings
         self._secrets = secrets
+        super().__init__(real)
 
     async def edit(self, request: Request, route: Route) -> ApiResponse:
         response = await super().edit(request, route)
