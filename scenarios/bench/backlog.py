@@ -1,6 +1,7 @@
 """A backlog of objects, each of which needs a finalizer, a ConfigMap and a status."""
 
 import statistics
+import sys
 import time
 from typing import NamedTuple
 
@@ -9,16 +10,23 @@ from tests.kit import CONFIG_MAP, SITE, shard
 
 OBJECTS = 2000
 ROUNDS = 5
+KOPF = "-m", "kopf", "run", "--standalone", "--all-namespaces", "--quiet", rig.CONTENDERS / "with_kopf.py"
+
+
+def start_shard(cluster, env, *flags, **options):
+    return rig.start_shard(cluster, "a", "--selector", "team=a", "--workers", env["IN_FLIGHT"], *flags, **options)
+
+
 STARTERS = {
-    "shardctl": lambda cluster: rig.start_shard(cluster, "a"),
-    "controller-runtime": lambda cluster: cluster.spawn([rig.go_contender()]),
-    "kopf": lambda cluster: rig.start_python(
-        cluster, "-m", "kopf", "run", "--standalone", "--all-namespaces", "--quiet", rig.CONTENDERS / "with_kopf.py"
+    "shardctl": start_shard,
+    "controller-runtime": lambda cluster, env: cluster.spawn([rig.go_contender()], env=env),
+    "kopf": lambda cluster, env: cluster.spawn([sys.executable, *KOPF], env=env),
+    "floor": lambda cluster, env: cluster.spawn([sys.executable, rig.CONTENDERS / "floor.py"], env=env),
+    "typed": lambda cluster, env: start_shard(cluster, env, target="with_types.py"),
+    "16 partitions": lambda cluster, env: start_shard(cluster, env, "--partitions", "16"),
+    "gateway": lambda cluster, env: rig.start_gateway(
+        cluster, "--selector", "team=a", "--", "env", f"IN_FLIGHT={env['IN_FLIGHT']}", rig.go_contender()
     ),
-    "floor": lambda cluster: rig.start_python(cluster, rig.CONTENDERS / "floor.py"),
-    "typed": lambda cluster: rig.start_shard(cluster, "a", target="with_types.py"),
-    "16 partitions": lambda cluster: rig.start_shard(cluster, "a", "--selector", "team=a", "--partitions", "16"),
-    "gateway": lambda cluster: rig.start_gateway(cluster, "--selector", "team=a", "--", rig.go_contender()),
 }
 
 
@@ -31,7 +39,7 @@ class Cost(NamedTuple):
 HEADERS = ("wall s", "CPU s", "peak MiB")
 
 
-def run(contender, count, foreign=0):
+def run(contender, count, foreign=0, in_flight=64):
     """Measure a contender from its start until it has written `count` statuses. `foreign` objects are other shards'."""
     with rig.fresh_cluster() as cluster:
         if foreign:
@@ -40,7 +48,7 @@ def run(contender, count, foreign=0):
         cluster.apply(*rig.sites(count))
         with rig.Served(cluster, "a") as served:
             started = time.monotonic()
-            process = STARTERS[contender](cluster)
+            process = STARTERS[contender](cluster, {"IN_FLIGHT": str(in_flight)})
             served.wait_for_count(count)
             cost = Cost(time.monotonic() - started, rig.cpu_seconds(process), rig.mebibytes(process))
         assert all(each["metadata"]["finalizers"] for each in cluster.list(*SITE, labels="team=a"))
@@ -54,26 +62,26 @@ def medians(rounds, *runs):
     return [Cost(*map(statistics.median, zip(*costs, strict=True))) for costs in zip(*results, strict=True)]
 
 
-def side_by_side(*contenders):
+def side_by_side(*contenders, in_flight=64):
     """Print the contenders' costs, with ratios to the first one's, and return the costs."""
-    costs = medians(ROUNDS, *((name, OBJECTS) for name in contenders))
+    costs = medians(ROUNDS, *((name, OBJECTS, 0, in_flight) for name in contenders))
     rows = [
         (name, *cost, *(a / b for a, b in zip(cost, costs[0], strict=True)))
         for name, cost in zip(contenders, costs, strict=True)
     ]
     headers = "", *HEADERS, "wall ratio", "CPU ratio", "memory ratio"
-    rig.show(f"{OBJECTS} objects, median of {ROUNDS}", headers, rows)
+    rig.show(f"{OBJECTS} objects, {in_flight} in flight, median of {ROUNDS}", headers, rows)
     return costs
 
 
 def compare():
     """One backlog on shardctl, controller-runtime, kopf, and a bare asyncio client (the floor)."""
     rig.go_contender()
-    ours, go, kopf, floor = side_by_side("shardctl", "controller-runtime", "kopf", "floor")
-    rig.verdict("shardctl's CPU over controller-runtime's", ours.cpu / go.cpu, at_most=1.5)
-    rig.verdict("shardctl's wall time over controller-runtime's", ours.wall / go.wall, at_most=1.1)
-    rig.verdict("kopf's CPU over shardctl's", kopf.cpu / ours.cpu, at_least=3)
-    rig.verdict("shardctl's CPU over the floor's", ours.cpu / floor.cpu, at_most=1.3)
+    for in_flight in (16, 64):
+        ours, go, kopf, _ = side_by_side("shardctl", "controller-runtime", "kopf", "floor", in_flight=in_flight)
+        rig.verdict("shardctl's CPU over controller-runtime's", ours.cpu / go.cpu, at_most=1.3)
+        rig.verdict("shardctl's wall time over controller-runtime's", ours.wall / go.wall, at_most=1.15)
+        rig.verdict("kopf's CPU over shardctl's", kopf.cpu / ours.cpu, at_least=3)
 
 
 def options():

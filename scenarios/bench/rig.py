@@ -63,10 +63,6 @@ def go_contender():
     return program
 
 
-def start_python(cluster, *arguments):
-    return cluster.spawn([sys.executable, *arguments])
-
-
 class Served:
     """Watches the Sites whose status names a shard. With a field selector, that costs one event for each Site."""
 

@@ -30,3 +30,4 @@ def namespaces():
                 milliseconds.append(1000 * (time.monotonic() - sent))
             rows.append((count, start, sockets, rig.mebibytes(process), statistics.median(milliseconds)))
     rig.show("One instance", ("namespaces", "s to serve all", "sockets", "peak MiB", "ms to serve a new object"), rows)
+    rig.verdict(f"sockets with {NAMESPACES} namespaces", sockets, at_most=19)

@@ -1,4 +1,4 @@
-"""The lower bound for Python: the backlog's three writes from one watch, with no cache, retry, Lease, log or metric."""
+"""A bare client on aiohttp: the backlog's three writes from one watch, with no cache, retry, Lease, log or metric."""
 
 import asyncio
 import os
@@ -37,7 +37,7 @@ async def main():
     api = aiohttp.ClientSession(cluster["server"], headers=headers, connector=connector, raise_for_status=True)
     queue = asyncio.Queue()
     async with api, asyncio.TaskGroup() as tasks:
-        for _ in range(64):
+        for _ in range(int(os.environ["IN_FLIGHT"])):
             tasks.create_task(work(api, queue))
         listed = await (await api.get(f"{GROUP}/sites")).json(loads=msgspec.json.decode)
         for site in listed["items"]:

@@ -16,7 +16,7 @@ async def start(settings, memo, **_):
     settings.posting.enabled = False
     settings.scanning.disabled = True
     # An idle worker counts against worker_limit until idle_timeout has passed, which is 5 s by default.
-    settings.queueing.worker_limit, settings.queueing.idle_timeout = 64, 0.1
+    settings.queueing.worker_limit, settings.queueing.idle_timeout = int(os.environ["IN_FLIGHT"]), 0.1
     settings.persistence.progress_storage = kopf.AnnotationsProgressStorage()
     config = json.loads(Path(os.environ["KUBECONFIG"]).read_text())
     cluster, user = config["clusters"][0]["cluster"], config["users"][0]["user"]

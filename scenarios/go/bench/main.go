@@ -1,10 +1,12 @@
-// The backlog's three writes on controller-runtime: typed objects, 64 workers, and no client-side rate limit.
+// The backlog's three writes on controller-runtime: typed objects, IN_FLIGHT workers, and no client-side rate limit.
 package main
 
 import (
 	"context"
 	"log"
 	"maps"
+	"os"
+	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -61,12 +63,14 @@ func main() {
 		Cache:   cache.Options{DefaultTransform: cache.TransformStripManagedFields()},
 	})
 	must(err)
+	workers, err := strconv.Atoi(os.Getenv("IN_FLIGHT"))
+	must(err)
 	// As in shardctl, the watch events for the operator's own writes trigger no reconcile.
 	notNew := predicate.Funcs{CreateFunc: func(event.CreateEvent) bool { return false }}
 	must(ctrl.NewControllerManagedBy(manager).
 		For(&Site{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Owns(&corev1.ConfigMap{}, builder.WithPredicates(notNew)).
-		WithOptions(controller.Options{MaxConcurrentReconciles: 64}).
+		WithOptions(controller.Options{MaxConcurrentReconciles: workers}).
 		Complete(reconciler{manager.GetClient()}))
 	must(manager.Start(ctrl.SetupSignalHandler()))
 }
