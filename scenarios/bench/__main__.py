@@ -12,7 +12,15 @@ from shardctl.telemetry import logs
 PARTS = {
     part.__name__.replace("_", "-"): part
     for part in (
-        *(backlog.compare, backlog.options, backlog.scale, steady.steady, gateway.gateway, gateway.gateway_scale),
+        *(
+            backlog.compare,
+            backlog.options,
+            backlog.scale,
+            steady.steady,
+            gateway.gateway,
+            gateway.gateway_scale,
+            gateway.gateway_list,
+        ),
         *(moves.latency, moves.mass_move, wide.namespaces),
         *(
             fleet.coordinator,

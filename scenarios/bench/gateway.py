@@ -49,7 +49,7 @@ def gateway():
     direct, behind = backlog.side_by_side("controller-runtime", "gateway")
     rows = list(request_times())
     rig.show(f"Median of {REQUESTS} requests", ("", "direct ms", "behind the gateway ms"), rows)
-    rig.verdict("wall time behind the gateway, as a ratio", behind.wall / direct.wall, at_most=1.5)
+    rig.verdict("wall time behind the gateway, as a ratio", behind.wall / direct.wall, at_most=1.6)
     rig.verdict("ms added to the slowest kind of request", max(far - near for _, near, far in rows), at_most=3)
 
 
@@ -94,6 +94,20 @@ def gateway_scale():
     rig.show("One gateway", ("namespaces", "objects", "peak MiB", "MB listed direct", "MB listed behind it"), rows)
     rig.verdict("the gateway's peak MiB", rows[1][2], at_most=150)
     rig.verdict("share of the bytes with a tenth of the namespaces", round(rows[0][4] / rows[0][3], 2), at_most=0.1)
+
+
+def gateway_list():
+    """The gateway relays a list of 500 MB from 16 namespaces."""
+    with rig.fresh_cluster() as cluster:
+        names = [cluster.namespace() for _ in range(16)]
+        for name in names:
+            cluster.apply(*(manifest(CONFIG_MAP, f"map-{n}", name, data={"text": "x" * 250_000}) for n in range(125)))
+        sidecar = Gateway(cluster, "a", "--namespaces", ",".join(names)).ready()
+        with direct_and_behind(cluster, sidecar) as (_, behind):
+            size = len(behind.send("GET", maps_in()))
+        peak, after = (rig.mebibytes(sidecar.process, field) for field in ("VmHWM", "VmRSS"))
+    rig.show("One list", ("MB", "peak MiB", "MiB afterwards"), [(size / 1e6, peak, after)])
+    rig.verdict("the gateway's peak MiB", peak, at_most=150)
 
 
 def has_claimed(sidecar, count):

@@ -106,16 +106,20 @@ class WatchCursors:
         cursor.origin = version
         return True
 
-    def choose_list_version(self, cursor: WatchCursor) -> str:
-        """Choose a finished list's resourceVersion: its newest, or an adjacent one if another list uses that."""
+    def choose_list_version(self, cursor: WatchCursor, unfinished_at: str | None = None) -> str:
+        """Choose a list's resourceVersion: its newest, or an adjacent one if another list uses that.
+
+        A list that has more pages shares its version with no other, as its positions are not all known yet.
+        """
         alike = [each for each in self._all if each.topic == cursor.topic]
-        version, same = newest("1", *cursor.positions.values()), (cursor.source, cursor.positions)
+        version = newest("1", unfinished_at or "", *cursor.positions.values())
+        same = None if unfinished_at else (cursor.source, cursor.positions)
 
         def is_taken() -> bool:
             return any((at := each.at(version)) is not None and (each.source, at) != same for each in alike)
 
         while version.isdecimal() and is_taken():
-            version = str(int(version) - 1 if cursor.positions else int(version) + 1)
+            version = str(int(version) - 1 if cursor.positions or unfinished_at else int(version) + 1)
         cursor.origin = version
         return version
 

@@ -7,7 +7,7 @@ import msgspec
 
 from shardctl.kube.transport import Request, refusal
 from shardctl.model import decoding
-from shardctl.model.objects import Json
+from shardctl.model.objects import Json, Owner
 from shardctl.proxy.lazy_json import fields, whole
 
 
@@ -16,6 +16,7 @@ class EntryMeta(msgspec.Struct, rename="camel", frozen=True, gc=False):
     namespace: str = ""
     uid: str = ""
     resource_version: str = ""
+    owner_references: tuple[Owner, ...] = ()
 
 
 class _Object(msgspec.Struct, gc=False):
@@ -49,7 +50,7 @@ class Page:
         return bool(whole(self.top.get("kind")) == "Table")
 
     def meta_of(self, entry: bytes) -> EntryMeta:
-        obj = decoding.decode(_WRAPPER, entry, 3).object if self.is_table else decoding.decode(_OBJECT, entry, 2)
+        obj = decoding.decode(_WRAPPER, entry, 5).object if self.is_table else decoding.decode(_OBJECT, entry, 4)
         return obj.metadata if obj else EntryMeta(resource_version=self.version)
 
     def event(self, type: str, entry: bytes) -> bytes:
@@ -71,11 +72,11 @@ class WatchEvent(NamedTuple):
 
 def read_event(line: bytes, request: Request) -> WatchEvent:
     """An ERROR event is raised as an `ApiError` about `request`."""
-    event = decoding.decode(_WRAPPER, line, levels=3)
+    event = decoding.decode(_WRAPPER, line, levels=5)
     if event.type == "ERROR":
         raise refusal(request, None, bytes(fields(line)["object"]))
     obj = named = event.object or _Object()
     if obj.kind == "Table":
-        rows = decoding.decode(_TABLE, bytes(fields(line)["object"]), levels=5).rows
+        rows = decoding.decode(_TABLE, bytes(fields(line)["object"]), levels=7).rows
         named = (rows[0].object if rows else None) or obj
     return WatchEvent(event.type, named.metadata, obj.metadata.resource_version)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from shardctl.gateway.cursors import WatchCursors
 from shardctl.gateway.health import OperatorHealth
+from shardctl.gateway.last_seen import LastSeen
 from shardctl.gateway.namespaces import VisibleNamespaces
 from shardctl.gateway.phases import Phase
 from shardctl.gateway.reviews import Access
@@ -52,6 +53,7 @@ class HeldPartitions:
         self.refusals = Refusals()
         self.health = OperatorHealth()
         self.cursors = WatchCursors()
+        self.last_seen = LastSeen()
         self.held: dict[Partition, HeldPartition] = {}
         self.served: dict[Partition, set[OwnedObject]] = {}
         self.namespaces = VisibleNamespaces(instance, self.record, self.changes, self._occupied)
@@ -94,6 +96,7 @@ class HeldPartitions:
     def forget_history(self) -> None:
         """Make every watch list again. Called when the cluster may have been restored from a backup."""
         self.cursors.history += 1
+        self.last_seen = LastSeen()  # resourceVersions may be used again
         self.changes.notify()
 
     def wanted(self) -> Iterator[OwnedObject]:

@@ -1,24 +1,23 @@
-"""Serve a list by merging one list for each namespace.
+"""Read a list by merging one list for each namespace.
 
 The result is complete or it fails, because an operator takes a missing object for a deleted one. The *view* is the set
 of primary objects that the operator process is shown.
 """
 
-import time
 from collections.abc import AsyncIterator
 from dataclasses import replace
 
 import msgspec
-from aiohttp import web
 
 from shardctl.gateway.cursors import Source, Target, WatchCursor
 from shardctl.gateway.entries import Page
 from shardctl.gateway.held_partitions import HeldPartitions
+from shardctl.gateway.last_seen import LastSeen
 from shardctl.gateway.lifecycle import Lifecycle
 from shardctl.gateway.namespaces import Targets
 from shardctl.instance.trigger import ObjectKey
 from shardctl.kube.client import PAGE, Query
-from shardctl.kube.transport import Request, undecodable_response
+from shardctl.kube.transport import CUT_SHORT, Request, undecodable_response
 from shardctl.model.errors import ApiError
 from shardctl.model.fields import FieldSelector
 from shardctl.model.labels import Selector
@@ -26,11 +25,12 @@ from shardctl.model.objects import StoredObject
 from shardctl.proxy.hiding import hide_keys, hide_keys_within
 from shardctl.proxy.lazy_json import fields, items, whole
 from shardctl.proxy.request_info import RequestInfo, narrowed
-from shardctl.proxy.streaming import JSON, only_json
+from shardctl.proxy.streaming import only_json
 from shardctl.tasks import each
 
 _METADATA = "as=PartialObjectMetadata"
 _AT_ONCE = 16
+_PAGE_BYTES, _SMALL_PAGE_BYTES = 8 * 2**20, 2**20
 _RESTART_SECONDS = 20.0
 
 
@@ -40,6 +40,8 @@ class Selection:
     def __init__(self, info: RequestInfo, partitions: HeldPartitions, lifecycle: Lifecycle) -> None:
         self.info, self.partitions, self.view = info, partitions, partitions.view
         self._lifecycle = lifecycle
+        self.wanted: int | None = None  # how many more entries to read, if the client has set a limit
+        self._page_size = PAGE
         self._accept = only_json(info.request.accept).replace(f"{_METADATA}List", _METADATA)
         first = self._accept.partition(",")[0]
         self._format = next((part[3:] for part in map(str.strip, first.split(";")) if part.startswith("as=")), "")
@@ -90,28 +92,33 @@ class Selection:
         kind, namespaces, positions = self.info.kind, self.partitions.namespaces, self.cursor.positions
         ordered, refused = sorted(targets, key=str), {}
         missing = self._view_objects_in(targets)
-        for start in range(0, len(ordered), _AT_ONCE):
-            batch = ordered[start : start + _AT_ONCE]
-            for target, page in zip(batch, await each(batch, self._first_page), strict=True):
-                if isinstance(page, ApiError):
-                    refused[target or ""] = page
+        while ordered:
+            batch = [ordered.pop(0) for _ in ordered[: 1 if self.wanted else _AT_ONCE]]
+            small = await each(batch, self._small_page) if len(batch) > 1 else [None]
+            for target in batch:
+                try:
+                    page = small.pop(0) or await self._page(target)
+                except ApiError as error:
+                    if error.status != 403:
+                        raise
+                    refused[target or ""] = error
                     continue
                 version = page.version
                 yield self._filtered(page, missing)
-                while page.token:
-                    yield self._filtered(page := await self._page(target, self._parameters, page.token), missing)
+                while token := page.token:
+                    yield self._filtered(page := await self._page(target, token), missing)
                 positions[target] = version
         if not positions and (refused or (namespaces.forbidden(kind) and not self.info.primary)):
             message = f"The API server forbids {kind.resource} in every namespace of this shard. Grant them with RBAC."
             raise next(iter(refused.values()), None) or ApiError(403, "Forbidden", message)
-        for namespace, error in refused.items():
-            namespaces.forbid(kind, namespace, error)
+        for namespace, refusal in refused.items():
+            namespaces.forbid(kind, namespace, refusal)
         await self._require_complete()
         # An object whose claim label was removed is still in the view, but a list by claim misses it. Fetch it by name.
         for uid, key in list(missing.items()):
             if uid in self.view.objects and (not (found := self.partitions.find(key)) or self.matches(found[1].obj)):
                 named = narrowed(self._without_claim, name=key.name)
-                yield self._filtered(await self._page(key.namespace, named), missing)
+                yield self._filtered(await self._request_page(key.namespace, named, 1, _PAGE_BYTES), missing)
 
     @property
     def _source(self) -> Source:
@@ -138,20 +145,39 @@ class Selection:
         if has_gap() or (self.info.primary and partitions.view is not self.view):
             raise ApiError(503, "ServiceUnavailable", "This shard's share is changing. Try again.", retry_after=1)
 
-    async def _first_page(self, target: Target) -> Page | ApiError:
+    async def _small_page(self, target: Target) -> Page | None:
+        """Many namespaces are listed at once, so each may take little memory. None leaves it to `_page`."""
         try:
-            return await self._page(target, self._parameters)
+            return await self._request_page(target, self._parameters, self._page_size, _SMALL_PAGE_BYTES)
         except ApiError as error:
-            if error.status == 403:
-                return error
-            raise
+            if error.status != 403 and error.reason != CUT_SHORT:
+                raise
+            return None
 
-    async def _page(self, target: Target, selectors: dict[str, str], token: str = "") -> Page:
-        query, parameters = self.info.incoming.query, {**selectors, "limit": str(PAGE), "continue": token}
+    async def _page(self, target: Target, token: str = "") -> Page:
+        """A page's size is not known beforehand, so one that turns out too large is asked for in smaller parts."""
+        while True:
+            limit = min(self._page_size, self.wanted or PAGE)
+            try:
+                page = await self._request_page(target, self._parameters, limit, _PAGE_BYTES, token)
+            except ApiError as error:
+                if error.reason != CUT_SHORT or limit == 1:
+                    raise
+                self._page_size = max(limit // 16, 1)
+                continue
+            if size := sum(map(len, page.entries)):
+                self._page_size = min(max(len(page.entries) * _PAGE_BYTES // 2 // size, 1), PAGE)
+            return page
+
+    async def _request_page(
+        self, target: Target, selectors: dict[str, str], limit: int, max_bytes: int, token: str = ""
+    ) -> Page:
+        query, parameters = self.info.incoming.query, {**selectors, "limit": str(limit), "continue": token}
         if query.get("resourceVersionMatch") == "Exact" and not token:
             parameters |= {"resourceVersionMatch": "Exact", "resourceVersion": query.get("resourceVersion", "")}
         request = self.info.on_collection("list", target, parameters)
         request.accept = self._accept.replace(_METADATA, f"{_METADATA}List")
+        request.divisible, request.max_bytes = limit > 1, max_bytes if limit > 1 else None
         try:
             top = fields(await self.partitions.instance.client.limited.transport.send(request))
             metadata = whole(top.pop("metadata", None)) or {}
@@ -164,6 +190,8 @@ class Selection:
     def _filtered(self, page: Page, missing: dict[str, ObjectKey]) -> Page:
         """Keep the entries that are in the view, hide shardctl's labels in them, and remove them from `missing`."""
         if not self.info.primary:
+            for entry in page.entries if LastSeen.keeps(self.info) else ():
+                self.partitions.last_seen.record(self.info.kind, page.meta_of(entry))
             return page
         hide, entries = hide_keys_within if page.is_table else hide_keys, []
         for entry in page.entries:
@@ -172,37 +200,3 @@ class Selection:
             if self.view.shows(meta.uid, ObjectKey(self.info.primary, meta.namespace, meta.name)):
                 entries.append(hide(entry, self.partitions.instance.keys.prefix))
         return replace(page, entries=entries)
-
-
-async def serve_list(selection: Selection) -> web.StreamResponse:
-    """The API lets a server ignore `limit`, so the client gets no continue token."""
-    incoming, cursors, cursor = selection.info.incoming, selection.partitions.cursors, selection.cursor
-    if incoming.query.get("continue"):
-        raise ApiError(410, "Expired", "The gateway gives no continue token. List again from the start.")
-    response, separator = web.StreamResponse(headers={"Content-Type": JSON}), b""
-
-    async def begin(page: Page) -> None:
-        if not response.prepared:
-            await response.prepare(incoming)
-            opening = msgspec.json.encode(page.top | {"rows" if page.is_table else "items": []})
-            await response.write(opening.removesuffix(b"]}"))
-
-    cursors.begin(cursor, time.monotonic())
-    try:
-        last = selection.empty_page()
-        async for last in selection.pages(selection.targets):
-            if last.entries:
-                await begin(last)
-                await response.write(separator + b",".join(last.entries))
-                separator = b","
-        await begin(last)
-        metadata = {"resourceVersion": cursors.choose_list_version(cursor)}
-        await response.write_eof(b'],"metadata":%s}\n' % msgspec.json.encode(metadata))
-    except (ApiError, ConnectionError):
-        if not response.prepared:
-            raise
-        if incoming.transport:
-            incoming.transport.abort()
-    finally:
-        cursor.ended = time.monotonic()
-    return response

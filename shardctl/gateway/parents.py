@@ -4,7 +4,6 @@ import asyncio
 import time
 from dataclasses import replace
 
-import msgspec
 from cachetools import TTLCache
 
 from shardctl.gateway.authorize import Parent, PossibleParents, Visibility, words_of
@@ -12,7 +11,6 @@ from shardctl.gateway.held_partitions import HeldPartitions
 from shardctl.gateway.reviews import may_list
 from shardctl.instance.trigger import ObjectKey
 from shardctl.kube.client import Query
-from shardctl.model import decoding
 from shardctl.model.errors import ApiError, BadInput, UnknownKind
 from shardctl.model.fields import FieldSelector, Term
 from shardctl.model.objects import GroupKind, Key, Kind, Meta, StoredObject
@@ -30,19 +28,10 @@ class Unreadable(ApiError):
     """The gateway may neither get nor list the object."""
 
 
-class _Metadata(msgspec.Struct, rename="camel"):
-    owner_references: list[Reference] = []
-
-
-class _Object(msgspec.Struct):
-    metadata: _Metadata
-
-
-_OBJECT = msgspec.json.Decoder(_Object)
-
-
 def references_of(obj: StoredObject) -> list[Reference]:
-    return decoding.decode(_OBJECT, obj.raw, levels=4).metadata.owner_references if obj.meta.owner_references else []
+    return [
+        Reference(one.api_version, one.kind, one.name, one.uid, one.controller) for one in obj.meta.owner_references
+    ]
 
 
 class Parents:

@@ -8,7 +8,8 @@ from aiohttp import web
 from shardctl.gateway.authorize import Rule, Visibility
 from shardctl.gateway.held_partitions import HeldPartitions
 from shardctl.gateway.lifecycle import Lifecycle
-from shardctl.gateway.listing import Selection, serve_list
+from shardctl.gateway.listing import Selection
+from shardctl.gateway.paging import Lists
 from shardctl.gateway.parents import Parents
 from shardctl.gateway.problems import Problems, Refused
 from shardctl.gateway.processes import OperatorProcess
@@ -35,6 +36,7 @@ class ReadHandler:
         self._process = process
         self._parents = parents
         self._problems = problems
+        self._lists = Lists()
         self._transport = partitions.instance.client.limited.transport
 
     async def read(self, info: RequestInfo) -> web.StreamResponse:
@@ -45,7 +47,7 @@ class ReadHandler:
             if info.primary:
                 response = await (self._get(info) if info.name else self._list_or_watch(info))
             elif info.is_watch or (info.kind.namespaced and not info.namespace):
-                response = await _serve(Selection(info, self._partitions, self._lifecycle))
+                response = await self._serve(info)
             elif info.name and not info.subresource:
                 response = response_of(await self._transport.exchange(info.request))
             else:
@@ -74,7 +76,7 @@ class ReadHandler:
             partitions.view.listed = True
             if partitions.view.cache_unknown:
                 raise ApiError(503, "ServiceUnavailable", "The operator must restart before it is served.", 1)
-            return await _serve(Selection(info, partitions, lifecycle))
+            return await self._serve(info)
 
     async def _get(self, info: RequestInfo) -> web.StreamResponse:
         """Get a primary object. A hidden one is a 403, because a controller that gets a 404 deletes its children."""
@@ -96,6 +98,6 @@ class ReadHandler:
             return not uid or uid in self._partitions.view.objects
         return True
 
-
-async def _serve(selection: Selection) -> web.StreamResponse:
-    return await (MergedWatch(selection).serve() if selection.info.is_watch else serve_list(selection))
+    async def _serve(self, info: RequestInfo) -> web.StreamResponse:
+        selection = Selection(info, self._partitions, self._lifecycle)
+        return await (MergedWatch(selection).serve() if info.is_watch else self._lists.serve(selection))

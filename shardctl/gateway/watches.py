@@ -13,6 +13,7 @@ from aiohttp import web
 
 from shardctl.gateway.cursors import Target, newest
 from shardctl.gateway.entries import WatchEvent, read_event
+from shardctl.gateway.last_seen import LastSeen
 from shardctl.gateway.listing import Selection
 from shardctl.gateway.namespaces import Targets
 from shardctl.instance.trigger import ObjectKey
@@ -163,6 +164,10 @@ class MergedWatch:
         elif self._info.primary:
             key = ObjectKey(self._info.primary, event.meta.namespace, event.meta.name)
             shown = await self._as_shown(line, event, key)
+        elif event.type == "DELETED":
+            self._partitions.last_seen.forget(self._info.kind, event.meta.namespace, event.meta.name)
+        elif LastSeen.keeps(self._info):
+            self._partitions.last_seen.record(self._info.kind, event.meta)
         async with self._sending:
             if shown:
                 self._cursor.step(target, event.version)

@@ -18,13 +18,14 @@ from shardctl.gateway.authorize import (
 )
 from shardctl.gateway.deleting import Deleter
 from shardctl.gateway.held_partitions import HeldPartitions
+from shardctl.gateway.last_seen import EVENTS, LastSeen
 from shardctl.gateway.lifecycle import Lifecycle
 from shardctl.gateway.parents import Parents, Unreadable, references_of
 from shardctl.gateway.problems import Problems, Refused
 from shardctl.gateway.sending import Sender, not_found
 from shardctl.gateway.view import View
 from shardctl.kube.exchange import ApiResponse
-from shardctl.kube.transport import refusal
+from shardctl.kube.transport import Request, refusal
 from shardctl.model.errors import ApiError
 from shardctl.model.lease import LEASE
 from shardctl.model.namespaces import NAMESPACE, SomeNamespaces
@@ -34,7 +35,6 @@ from shardctl.proxy.request_info import RequestInfo
 from shardctl.proxy.streaming import response_of
 from shardctl.proxy.tunnels import tunnel
 
-_EVENTS = ("events", "events.events.k8s.io")  # Events have no owners, and few operators may read them
 _DUTY_SECONDS = 20.0  # how long an update waits for a Lease that the gateway is about to take
 
 
@@ -72,16 +72,41 @@ class WriteHandler:
         )
 
     async def _edit(self, info: RequestInfo, view: View) -> ApiResponse:
+        if response := await self._edit_without_reading(info, view):
+            return response
         target = await self._read_target(info)
         decision = await self._authorize_edit(info, target)
         if decision.cluster_duty and not await self._has_cluster_duties():
             return await self._hold_back(info)
+        return await self._send(info, self._sender.keeping_labels(info), target, decision, view)
+
+    async def _edit_without_reading(self, info: RequestInfo, view: View) -> ApiResponse | None:
+        """Decide by the target as it was last seen. None means that nothing was persisted, and that it must be read."""
+        if (update := self._partitions.last_seen.conditional(info)) is None:
+            return None
+        try:
+            decision = await self._authorize_edit(info, update.target)
+        except Refused:
+            return None
+        request = replace(info.accepting_json(), body=update.body)
+        response = await self._send(info, request, update.target, decision, view)
+        if response.status != 409:
+            return response
+        self._partitions.last_seen.forget(info.kind, info.namespace, info.name)
+        return response if update.body == info.request.body else None  # the precondition may be the operator's own
+
+    async def _send(
+        self, info: RequestInfo, request: Request, target: StoredObject | None, decision: Pass, view: View
+    ) -> ApiResponse:
         found = self._partitions.find(decision.parents[0].key) if decision.parents else None
         parent = found[1].obj if found else None  # as it is before the write
-        response = await self._sender.send(self._sender.keeping_labels(info), info.namespace, decision, view)
-        if response.status < 300 and info.kind is not LEASE and info.kind.resource not in _EVENTS:
+        response = await self._sender.send(request, info.namespace, decision, view)
+        if response.status < 300 and info.kind is not LEASE and info.kind.resource not in EVENTS:
             with contextlib.suppress(msgspec.DecodeError):  # a proxied request can have any response
-                self._look_for_loops(StoredObject.decode(info.kind, response.body), target, parent, decision)
+                written = StoredObject.decode(info.kind, response.body)
+                self._look_for_loops(written, target, parent, decision)
+                if LastSeen.keeps(info) and info.subresource in ("", "status"):
+                    self._partitions.last_seen.record(info.kind, written.meta)
         return response
 
     def _look_for_loops(
@@ -96,7 +121,7 @@ class WriteHandler:
 
     async def _read_target(self, info: RequestInfo) -> StoredObject | None:
         """The metadata of a target that is not primary, if it exists. One that may not be read has only its name."""
-        if info.primary or not info.name or info.kind.resource in _EVENTS:
+        if info.primary or not info.name or info.kind.resource in EVENTS:
             return None
         try:
             return await self._parents.look_up(info.kind, (info.namespace, info.name))

@@ -149,3 +149,39 @@ def test_an_operator_that_does_not_read_costs_bounded_memory(cluster, ns, split)
     cluster.apply(config_map("last", ns))
     reader.wait("ADDED last")
     assert process.memory_info().rss - before < 70 * 2**20  # the six are owed 216 MB
+
+
+def test_a_merged_list_comes_in_pages_and_a_watch_resumes_from_the_first(cluster, ns, split):
+    gateway, places = split.gateway, (ns, split.second, split.operator_ns)
+    cluster.apply(*(config_map(f"map-{n}", places[n % 3]) for n in range(7)))
+
+    def pages(path, limit, between=lambda: None):
+        found = [gateway.request("GET", f"{path}?limit={limit}")[1]]
+        between()
+        while token := found[-1]["metadata"].get("continue"):
+            found.append(gateway.request("GET", f"{path}?limit={limit}&continue={token}")[1])
+        return found
+
+    for limit, sizes in ((3, [3, 3, 1]), (7, [7]), (1, [1] * 7), (0, [7])):
+        found = pages(maps_in(), limit)
+        assert [len(page["items"]) for page in found] == sizes
+        assert sorted(item["metadata"]["name"] for page in found for item in page["items"]) == gateway.names(maps_in())
+    assert [len(page["items"]) for page in pages(sites_in(), 1)] == [1, 1]
+    assert gateway.kubectl("get", "configmaps", "-A", "--chunk-size=2").stdout.count("map-") == 7
+
+    late = {f"late-{n}": place for n, place in enumerate(places)}
+    found = pages(maps_in(), 1, lambda: cluster.apply(*(config_map(*each) for each in late.items())))
+    listed = {item["metadata"]["name"] for page in found for item in page["items"]}
+    watch = gateway.watch(maps_in(), found[0]["metadata"]["resourceVersion"])
+    watch.wait(*(f"ADDED {name}" for name in late.keys() - listed))
+    assert late.keys() - listed
+    assert gateway.status("GET", f"{maps_in()}?limit=1&continue={found[0]['metadata']['continue']}") == 410
+
+
+def test_large_objects_are_read_in_small_pages(cluster, ns, split):
+    names = [f"large-{n:02}" for n in range(12)]
+    cluster.apply(*(manifest(CONFIG_MAP, name, ns, data={"text": "x" * 900_000}) for name in names))
+    cluster.clear_audit()
+    assert split.gateway.names(maps_in()) == names
+    wait_for(lambda: any(each.resource == "configmaps" and "continue=" in each.uri for each in cluster.audit()))
+    cluster.kubectl("delete", "configmaps", "--all", "-n", ns)

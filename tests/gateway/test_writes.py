@@ -4,6 +4,8 @@ import contextlib
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from shardctl.testing import wait_for
 from tests.gateways import DEPLOYMENT, POD, Gateway, deployment, maps_in, owned_by, sites_in
 from tests.kit import (
@@ -197,3 +199,45 @@ def test_a_tunnel_follows_the_rules_for_a_write_and_closes_when_its_object_leave
         cluster.label(parents[0], team="b")
         waiting.result()
         wait_for(lambda: not kubelet.sessions[1].open)
+
+
+UPDATES = {
+    "merge-patch+json": lambda child, value: {"data": {"n": value}},
+    "strategic-merge-patch+json": lambda child, value: {"data": {"n": value}},
+    "json-patch+json": lambda child, value: [{"op": "add", "path": "/data", "value": {"n": value}}],
+    "apply-patch+yaml": lambda child, value: manifest(CONFIG_MAP, "child", data={"n": value}),
+    "json": lambda child, value: child | {"data": {"n": value}},
+}
+
+
+@pytest.mark.parametrize("format", UPDATES)
+def test_an_update_of_a_child_takes_one_request_and_never_trusts_outdated_owners(cluster, ns, split, format):
+    gateway, path = split.gateway, f"{maps_in(ns)}/child?fieldManager=operator"
+    path += "&force=true" if format.startswith("apply") else ""
+    [child] = cluster.apply(owned_by(manifest(CONFIG_MAP, "child", ns), split.mine))
+
+    def update(value):
+        body, method = UPDATES[format](cluster.fresh(child), value), "PUT" if format == "json" else "PATCH"
+        status = gateway.status(method, path, body, {"Content-Type": f"application/{format}", "User-Agent": "operator"})
+        return status, cluster.fresh(child)["data"]["n"]
+
+    assert gateway.names(maps_in()) == ["child"]
+    reads = metric(gateway.process, "rest_client_requests_total", method="GET")
+    assert [update(value) for value in "ab"] == [(200, "a"), (200, "b")]
+    assert metric(gateway.process, "rest_client_requests_total", method="GET") == reads
+    cluster.label(child, edited="elsewhere")
+    assert update("c") == (200, "c")
+    cluster.patch(
+        child, {"metadata": {"ownerReferences": owned_by(child, split.theirs)["metadata"]["ownerReferences"]}}
+    )
+    assert update("d") == (403, "c")
+
+
+def test_an_apply_creates_a_child_that_was_deleted_since_the_gateway_saw_it(cluster, ns, split):
+    child, headers = (
+        owned_by(manifest(CONFIG_MAP, "child", ns), split.mine),
+        {"Content-Type": "application/apply-patch+yaml"},
+    )
+    for _ in range(2):
+        assert split.gateway.status("PATCH", f"{maps_in(ns)}/child?fieldManager=operator", child, headers) == 201
+        cluster.delete(child)
