@@ -5,6 +5,7 @@ A process that decodes it by recursion dies at each start, and so does every com
 
 import contextlib
 import json
+from http.client import IncompleteRead
 from typing import Any
 
 import msgspec
@@ -130,7 +131,11 @@ def test_a_gateway_passes_deep_objects_on_unchanged_in_both_directions(cluster, 
     def has_every_spec(response):
         return all(b'"spec":' + bytes(spec) in response for spec in specs.values())
 
-    wait_for(lambda: has_every_spec(send("GET", path)))
+    def lists_every_spec():
+        with contextlib.suppress(IncompleteRead):  # a list is cut off if the share changes meanwhile
+            return has_every_spec(send("GET", path))
+
+    wait_for(lists_every_spec)
     events = send("GET", f"{path}?watch=true&timeoutSeconds=1")
     assert has_every_spec(events) and b"sites.shardctl.io" not in events
 

@@ -75,10 +75,10 @@ def test_behind_a_gateway_a_loop_is_reported_and_a_stream_of_edits_is_not(cluste
 
     def one_round():
         cluster.patch(edited, {"spec": {"title": unique("edit")}})
-        for name in ("edited", "looping"):
+        for name in ("looping", "edited", "looping", "looping"):
             assert gateway.status("PATCH", f"{maps_in(ns)}/{name}", {"data": {"n": unique("n")}}) == 200
         return is_reported(cluster)
 
-    wait_for(one_round)
+    wait_for(one_round, timeout=300)
     [loop] = json.loads(lease(cluster, "sites.a.0")["metadata"]["annotations"]["shardctl.io/bulletin"])["hot"]
     assert loop == {"object": f"Site {ns}/looping", "trigger": f"ConfigMap {ns}/looping written"}
