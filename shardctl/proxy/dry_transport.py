@@ -12,12 +12,10 @@ from urllib.parse import parse_qsl, urlencode
 from cachetools import TTLCache
 
 from shardctl.kube.client import Client
-from shardctl.kube.discovery import group_path
 from shardctl.kube.exchange import ApiResponse, Headers
 from shardctl.kube.transport import OpenResponse, Request, Transport
 from shardctl.model.errors import ApiError
 from shardctl.model.objects import Kind
-from shardctl.proxy.lazy_json import whole
 from shardctl.proxy.request_info import Route, parse_route
 from shardctl.proxy.streaming import JSON
 
@@ -34,8 +32,10 @@ _BUILT_IN = {
     *(f"{name}.k8s.io" for name in ("node", "rbac.authorization", "resource", "scheduling", "storage")),
 }
 _API_SERVICE = Kind("apiregistration.k8s.io/v1", "APIService", "apiservices", namespaced=False)
-# Discovery gives a CRD's verbs in this order. The library on which other API servers are built sorts them.
-_CRD_VERBS = ["delete", "deletecollection", "get", "list", "patch", "create", "update", "watch"]
+_CANNOT_TELL = (
+    "it cannot tell whether that API honours a dry run. "
+    "Grant it get on apiservices.apiregistration.k8s.io with a ClusterRole"
+)
 
 
 def route_of(request: Request) -> Route:
@@ -50,7 +50,7 @@ def query_of(request: Request) -> list[tuple[str, str]]:
 class DryTransport(Transport):
     def __init__(self, real: Transport) -> None:
         super().__init__(real.source, real.access, _TIMEOUT_SECONDS, limit=real.rate_limit)
-        self._local: TTLCache[tuple[str, str], bool] = TTLCache(4096, _REMEMBERED_SECONDS)
+        self._local: TTLCache[str, bool] = TTLCache(4096, _REMEMBERED_SECONDS)
         self.client = Client(self, "shardctl")  # last, because it takes a copy of this transport
 
     async def exchange(self, request: Request) -> ApiResponse:
@@ -61,7 +61,7 @@ class DryTransport(Transport):
             return await self.delete(request, route)
         if route.subresource not in _SUBRESOURCES:
             raise _not_sent(request, "the API server may ignore a dry run of that subresource")
-        if not await self._is_local(route):
+        if not await self._is_local(request, route):
             raise _not_sent(request, f"{route.api_version} is an aggregated API, whose server may ignore a dry run")
         return await self.edit(request, route)
 
@@ -91,29 +91,22 @@ class DryTransport(Transport):
         async with super().upgraded(request, headers, reader):
             yield
 
-    async def _is_local(self, route: Route) -> bool:
-        """Whether the API server stores the kind itself."""
+    async def _is_local(self, request: Request, route: Route) -> bool:
+        """Whether the API server stores the kind itself. It has an APIService even for a CRD's group."""
         if route.group in _BUILT_IN:
             return True
-        key = route.api_version, route.plural
-        if (local := self._local.get(key)) is None:
-            local = self._local[key] = await self._is_custom_resource(route)
+        name = f"{route.api_version.partition('/')[2]}.{route.group}"
+        if (local := self._local.get(name)) is None:
+            try:
+                service = await self.client.get(_API_SERVICE, ("", name))
+            except ApiError as error:
+                if error.status != 403:
+                    raise
+                raise _not_sent(request, _CANNOT_TELL) from None
+            if service is None:
+                raise ApiError(404, "NotFound", f"Cannot {request}: the cluster does not serve {route.api_version}.")
+            local = self._local[name] = not service.to_dict().get("spec", {}).get("service")
         return local
-
-    async def _is_custom_resource(self, route: Route) -> bool:
-        """The APIService says so for certain, but few operators may read it."""
-        try:
-            service = await self.client.get(_API_SERVICE, ("", f"{route.api_version.partition('/')[2]}.{route.group}"))
-        except ApiError as error:
-            if error.status != 403:
-                raise
-            service = None
-        if service:
-            return not service.to_dict().get("spec", {}).get("service")
-        served = whole(await self.send(Request("GET", group_path(route.api_version), "discover", route.api_version)))
-        return any(
-            (each["name"], each.get("verbs")) == (route.plural, _CRD_VERBS) for each in served["resources"] or ()
-        )
 
 
 def _refusing_tunnels(request: Request) -> Route:

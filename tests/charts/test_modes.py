@@ -25,6 +25,7 @@ def test_a_webhook_release_takes_the_services_labels_and_has_no_shard(each_helm)
     manifests = each_helm.render(TEAM, values(gateway, rbac=RBAC, readNamespaces=["shared"]))
     assert {each["kind"] for each in manifests} == {*PERMISSIONS, "Deployment"}
     assert places(manifests, "secrets") == {"*"} and not places(manifests, "shards") | places(manifests, "leases")
+    assert places(manifests, "apiservices") == {"*"}
     spec = only(manifests, "Deployment")["spec"]
     selected = spec["selector"]["matchLabels"]
     assert spec["template"]["metadata"]["labels"].items() >= (SELECTOR | selected).items()
@@ -66,6 +67,7 @@ def test_a_dry_run_is_a_job_with_its_scope_as_flags(each_helm, shard, expected):
     manifests = each_helm.render(TEAM, values(CONTAINER | {"dryRun": True}, shard))
     assert {each["kind"] for each in manifests} - {"Role", "RoleBinding"} == {*PERMISSIONS, "Job"}
     assert not places(manifests, "leases") | places(manifests, "pods")
+    assert places(manifests, "apiservices") == places(manifests, "shards") == {"*"}
     assert bool(places(manifests, "namespaces")) == ("namespaceSelector" in shard)
     job = only(manifests, "Job")["spec"]
     spec = job["template"]["spec"]

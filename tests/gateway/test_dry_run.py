@@ -21,6 +21,7 @@ from tests.kit import CLAIM, CLUSTER_ROLE, CONFIG_MAP, LEASE, NOTE, SECRET, mani
 from tests.webhook import Refused, webhook
 
 PASSWORD = "hunter2-hunter2"
+API_SERVICES = rule("apiregistration.k8s.io", "apiservices", "get")
 STAND_IN = [sys.executable, Path(__file__).with_name("monitoring_operator.py")]
 
 
@@ -78,7 +79,7 @@ def test_the_real_rules_decide_each_write_and_nothing_is_persisted(cluster, ns, 
     elsewhere, label, user = cluster.namespace(), kit.unique("team"), cluster.user(namespace=ns)
     cluster.label(cluster.get("v1", "Namespace", ns), **{label: "a"})
     cluster.grant(user, [rule("shardctl.io", "shards", "list"), rule("", "namespaces", "list")])
-    cluster.grant(user, [rule("rbac.authorization.k8s.io", "clusterroles")])
+    cluster.grant(user, [rule("rbac.authorization.k8s.io", "clusterroles"), API_SERVICES])
     cluster.grant(user, [rule("demo.shardctl.io", "sites sites/status"), rule("", "*")], ns)
     mine, theirs, role, *others = cluster.apply(
         site("mine", ns, team="a", **{CLAIM: "b.0"}),
@@ -210,7 +211,6 @@ def test_a_dry_run_that_cannot_start_writes_its_report_and_becomes_ready(cluster
 def test_a_webhook_sees_everything_persists_nothing_and_never_leads(cluster, ns):
     user = cluster.user(namespace=ns)
     cluster.grant(user, [rule("", "*"), rule("demo.shardctl.io", "*"), rule("coordination.k8s.io", "leases")])
-    cluster.grant(user, [rule("apiregistration.k8s.io", "apiservices", "get")])
     [claimed] = cluster.apply(site("claimed", ns, **{CLAIM: "b.0"}))
     flags = ("--webhook-only", "--leader-lease=lock")
     gateway = Gateway(cluster, None, *flags, kinds=(), kubeconfig=user.kubeconfig).ready()
@@ -224,7 +224,12 @@ def test_a_webhook_sees_everything_persists_nothing_and_never_leads(cluster, ns)
     socket.close()
 
     objects = try_every_way_to_write(cluster, gateway, ns)
-    assert gateway.request("PATCH", f"{sites_in(ns)}/claimed", {"spec": {"region": "eu"}})[1]["spec"]["region"] == "eu"
+    edit = "PATCH", f"{sites_in(ns)}/claimed", {"spec": {"region": "eu"}}
+    status, refusal = gateway.request(*edit)
+    assert status == 403 and "Grant it get on apiservices" in refusal["message"]
+    cluster.grant(user, [API_SERVICES])
+    assert gateway.request(*edit)[1]["spec"]["region"] == "eu"
+    assert gateway.status("POST", "/apis/unknown.example.com/v1/things", {}) == 404
     first, second = (gateway.request("GET", f"{leases_in(ns)}/lock")[1]["spec"] for _ in range(2))
     assert first["holderIdentity"] and first["renewTime"] < second["renewTime"]
     annotated = {"metadata": {"name": "lock", "annotations": {"control-plane.alpha.kubernetes.io/leader": "{}"}}}

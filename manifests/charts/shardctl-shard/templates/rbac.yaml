@@ -44,6 +44,10 @@
 {{- if not $webhook }}
 {{- $cluster = append $cluster (dict "apiGroups" (list "shardctl.io") "resources" (list "shards") "verbs" (list "get" "list" "watch")) }}
 {{- end }}
+{{- /* A gateway that persists nothing must tell a CRD from an aggregated API, whose server may ignore a dry run. */}}
+{{- if not $serves }}
+{{- $cluster = append $cluster (dict "apiGroups" (list "apiregistration.k8s.io") "resources" (list "apiservices") "verbs" (list "get")) }}
+{{- end }}
 {{- /* The coordinator finds the namespaces that a Shard selects. A dry run has no Shard, so it finds them itself. */}}
 {{- if and (include "shardctl.isDryRun" .) $shard.namespaceSelector }}
 {{- $cluster = append $cluster (dict "apiGroups" (list "") "resources" (list "namespaces") "verbs" (list "get" "list" "watch")) }}
