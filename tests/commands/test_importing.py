@@ -1,7 +1,9 @@
 """What `shardctl import` makes of a vendor's objects."""
 
 import copy
+import json
 import re
+import shlex
 
 import msgspec
 import pytest
@@ -217,7 +219,7 @@ def test_a_webhook_that_another_workload_serves_is_left_alone():
     next(each for each in manifests if each["kind"] == "Service")["spec"]["selector"] = {"app": "dashboard"}
     found = Imported(manifests)
     assert "webhook" not in found.files and "the Secret tls" in found.warnings
-    assert not [line for line in found.forward if "webhook.yaml" in line]
+    assert not [line for line in found.forward if "webhook.yaml" in line or "service/" in line]
 
 
 @pytest.mark.parametrize(
@@ -261,6 +263,36 @@ def test_the_vendor_and_the_catch_all_never_overlap_and_the_webhook_outlasts_bot
     assert (forward, back) == (sorted(forward), sorted(back))
 
 
+def test_the_vendors_pods_leave_the_webhooks_service_before_they_stop():
+    found = Imported(install())
+    (step,) = (each for each in found.result.steps if "Stop the vendor's" in each.text)
+    narrow, pause, stop, _, restore = map(shlex.split, step.commands)
+    assert (pause[0], stop[-1]) == ("sleep", "--replicas=0")
+    for words, value in ((narrow, "queues-webhook-only"), (restore, None)):
+        assert words[:5] == ["kubectl", "patch", "service/webhook", "-n", HOME]
+        assert json.loads(words[-1]) == {"spec": {"selector": {"shardctl.io/webhook": value}}}
+    assert step.commands[-1] in found.back
+
+
+@pytest.mark.parametrize("probe", [None, "livenessProbe", "readinessProbe", "startupProbe"])
+def test_on_the_way_back_the_vendors_pod_is_not_ready_before_its_webhook_listens(probe):
+    operator = workload(**{probe: {"httpGet": {"port": 8081}}} if probe else {})
+    operator["spec"]["template"]["spec"]["containers"].insert(0, {"name": "proxy", "image": "proxy"})
+    back = Imported(install(operator)).back
+    before_start = back[next(number for number, line in enumerate(back) if " scale " in line) - 1]
+    if probe in ("readinessProbe", "startupProbe"):
+        assert not [line for line in back if "readinessProbe" in line]
+    else:
+        assert json.loads(shlex.split(before_start)[-1]) == [
+            {"op": "test", "path": "/spec/template/spec/containers/1/name", "value": "manager"},
+            {
+                "op": "add",
+                "path": "/spec/template/spec/containers/1/readinessProbe",
+                "value": {"tcpSocket": {"port": 9443}},
+            },
+        ]
+
+
 def test_an_olm_bundle_is_stopped_through_its_cluster_service_version():
     deployment = {"name": NAME, "spec": workload(volumeMounts=[])["spec"]}
     strategy = {"deployments": [deployment], "permissions": [{"serviceAccountName": NAME, "rules": KIND_RULES}]}
@@ -275,6 +307,7 @@ def test_an_olm_bundle_is_stopped_through_its_cluster_service_version():
     assert {each["secret"]["secretName"] for each in found.gateway["volumes"]} == {f"{NAME}-service-cert"}
     assert any("patch clusterserviceversion/queues.v2 -n operators" in line for line in found.forward)
     assert not [line for line in found.forward + found.back if " scale " in line]
+    assert "/spec/install/spec/deployments/0/spec/template/spec/containers/0/readinessProbe" in "".join(found.back)
 
 
 def test_the_namespace_comes_from_a_binding_if_the_manifests_name_none():

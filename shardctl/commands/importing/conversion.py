@@ -89,14 +89,23 @@ def convert(vendor: Vendor, request: Request, source: str) -> Conversion:
         shared.set(
             "shard.hashBy", "Namespace", "Objects of several kinds may refer to each other, so they stay together."
         )
-    releases = _fill_shared(shared, vendor, operator, split.kinds, request, warnings)
+    container = choose_container(operator, request.container)
+    releases = _fill_shared(shared, vendor, operator, container, split.kinds, request, warnings)
     files = {"platform.yaml": platform, "operator.yaml": shared, "rest.yaml": _catch_all(operator, releases)}
     if releases.webhooks:
         files["webhook.yaml"] = _webhook_release(operator, releases, releases.webhooks)
 
     taken = {each.metadata.name for each in vendor.workloads.values()} | {name for _, name in vendor.accounts}
     migration = Migration(
-        request.operator, operator, split.kinds, request.teams, request.folder, bool(releases.webhooks), bundle, taken
+        request.operator,
+        operator,
+        split.kinds,
+        request.teams,
+        request.folder,
+        container,
+        releases.webhooks,
+        bundle,
+        taken,
     )
     return Conversion(
         str(operator.workload),
@@ -110,12 +119,18 @@ def convert(vendor: Vendor, request: Request, source: str) -> Conversion:
 
 
 def _fill_shared(
-    shared: Values, vendor: Vendor, operator: Operator, kinds: list[KnownKind], request: Request, warnings: list[str]
+    shared: Values,
+    vendor: Vendor,
+    operator: Operator,
+    container: Json,
+    kinds: list[KnownKind],
+    request: Request,
+    warnings: list[str],
 ) -> _Releases:
     """Set the container and the permissions in operator.yaml, as a team needs them."""
     home, rules = operator.namespace, operator.grants.every_rule
     shared.data |= {"gateway": {}, "rbac": {}}
-    pod = carry_over(vendor, operator, choose_container(operator, request.container), shared)
+    pod = carry_over(vendor, operator, container, shared)
     warnings += pod.warnings
     team = copy.deepcopy(pod.gateway) | {"configMaps": _config_maps(vendor, operator, pod.gateway)}
     shared.explain("gateway.configMaps", f"Copies of the vendor's, because a team's pod cannot use those in {home}.")

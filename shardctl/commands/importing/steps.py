@@ -12,14 +12,17 @@ from dataclasses import dataclass
 from shardctl.commands.importing.choices import Operator
 from shardctl.commands.importing.olm import BundleEntry
 from shardctl.commands.importing.vendor import KnownKind
+from shardctl.commands.importing.webhooks import Webhooks
 from shardctl.commands.shard_edits import Instruction
 from shardctl.model.errors import BadInput
 from shardctl.model.labels import Selector
 from shardctl.model.names import SYSTEM_NAMESPACE
+from shardctl.model.objects import Json
 
 CATCH_ALL = "rest"
 _MAX_RELEASE = 53  # Helm's limit
 _WAIT = "--timeout=10m"
+_WEBHOOK_LABEL = "shardctl.io/webhook"  # the chart gives it to the pods of a webhook release
 
 
 @dataclass(frozen=True)
@@ -36,14 +39,14 @@ class Migration:
     kinds: Sequence[KnownKind]
     teams: Mapping[str, Sequence[str]]  # the namespaces that each team serves
     folder: str
-    has_webhooks: bool
+    container: Json  # the operator's, as the vendor's workload has it
+    webhooks: Webhooks | None
     bundle: BundleEntry | None
     taken: set[str]  # the names of the vendor's objects, which Helm would refuse to take over
 
     def forward(self) -> list[Instruction]:
-        home, workload, rest, teams = self.operator.namespace, self.operator.workload, self._rest, self._teams
+        rest, teams = self._rest, self._teams
         platform = ["shardctl", f"{self.folder}/charts/shardctl", "-n", SYSTEM_NAMESPACE, "--create-namespace"]
-        pods = f"{Selector.from_manifest(workload.spec.selector)},!shardctl.io/webhook"
         steps = [
             Instruction(
                 "Preview the catch-all and each team, while the vendor's install still serves. Read each report before "
@@ -57,7 +60,7 @@ class Migration:
                 [_line("helm", "install", *platform, *self._files("platform"), "--wait", _WAIT)],
             ),
         ]
-        if self.has_webhooks:
+        if self.webhooks:
             steps.append(
                 Instruction(
                     "Serve the webhooks beside the vendor's pods.", [self._install(self._webhook, "--wait", _WAIT)]
@@ -65,16 +68,13 @@ class Migration:
             )
         return [
             *steps,
-            Instruction(
-                "Stop the vendor's operator, and keep the rest of its install. Set its replicas to 0 in Helm or Git "
-                "too, because it must not start again beside the shards.",
-                [self._scale(0), _line("kubectl", "wait", "pod", "-n", home, "-l", pods, "--for=delete", _WAIT)],
-            ),
+            self._stop_vendor(),
             Instruction(
                 "Start the catch-all, which takes every object.", [self._install(rest), self._await_shard(CATCH_ALL)]
             ),
             Instruction(
-                "Install each team. Its objects move to it from the catch-all.",
+                "Install each team. Its objects move to it from the catch-all. A move replaces pods, so if the status "
+                "shows a shard with no live instance, run it again when they have started.",
                 [
                     *(
                         line
@@ -100,6 +100,7 @@ class Migration:
                 "Strip the claims. Do this first, because the vendor's operator might copy them to its children.",
                 [_line("shardctl", "uninstall", "--operator", self.name, *kinds, "--yes")],
             ),
+            *self._add_probe(),
             Instruction(
                 "Start the vendor's operator.",
                 [
@@ -108,8 +109,10 @@ class Migration:
                 ],
             ),
         ]
-        if self.has_webhooks:
-            steps.append(Instruction("Leave the webhooks to the vendor's pods.", [_uninstall(self._webhook)]))
+        if self.webhooks:
+            # If the step that narrows the Service was interrupted, the Service would be left with no pods.
+            commands = [*self._select(None), _uninstall(self._webhook)]
+            steps.append(Instruction("Leave the webhooks to the vendor's pods.", commands))
         platform = _line("helm", "uninstall", "shardctl", "-n", SYSTEM_NAMESPACE)
         return [*steps, Instruction("If no other operator uses shardctl, remove the platform chart.", [platform])]
 
@@ -173,19 +176,55 @@ class Migration:
     def _await_shard(self, shard: str) -> str:
         return _line("kubectl", "wait", f"shards.shardctl.io/{self.name}.{shard}", "--for=condition=Ready", _WAIT)
 
-    def _scale(self, replicas: int) -> str:
-        workload, home = self.operator.workload, self.operator.namespace
-        if not self.bundle:
-            return _line("kubectl", "scale", str(workload), "-n", home, f"--replicas={replicas}")
-        entry = f"/spec/install/spec/deployments/{self.bundle.index}"
-        patch = [
-            {"op": "test", "path": f"{entry}/name", "value": workload.metadata.name},
-            {"op": "add", "path": f"{entry}/spec/replicas", "value": replicas},
-        ]
-        target = f"clusterserviceversion/{self.bundle.name}"
-        return _line(
-            "kubectl", "patch", target, "-n", home, "--type=json", "-p", json.dumps(patch, separators=(",", ":"))
+    def _stop_vendor(self) -> Instruction:
+        """A pod with no preStop hook stops listening before it has left its Service, and requests fail in between."""
+        pods = f"{Selector.from_manifest(self.operator.workload.spec.selector)},!{_WEBHOOK_LABEL}"
+        gone = _line("kubectl", "wait", "pod", "-n", self.operator.namespace, "-l", pods, "--for=delete", _WAIT)
+        text = (
+            "Stop the vendor's operator, and keep the rest of its install. Set its replicas to 0 in Helm or Git too, "
+            "because it must not start again beside the shards."
         )
+        if not self.webhooks:
+            return Instruction(text, [self._scale(0), gone])
+        return Instruction(
+            f"{text} Its pods leave the webhook's Service first, and the last command restores the Service.",
+            [*self._select(self._webhook.name), "sleep 5", self._scale(0), gone, *self._select(None)],
+        )
+
+    def _select(self, release: str | None) -> list[str]:
+        """Narrow the webhook's Services to the pods of a release, or with None undo that."""
+        patch = json.dumps({"spec": {"selector": {_WEBHOOK_LABEL: release}}}, separators=(",", ":"))
+        return [
+            _line("kubectl", "patch", f"service/{name}", "-n", self.operator.namespace, "--type=merge", "-p", patch)
+            for name in (self.webhooks.services if self.webhooks else ())
+        ]
+
+    def _add_probe(self) -> list[Instruction]:
+        """With no probe, a pod is Ready and in the webhook's Service as soon as its container has started."""
+        if not (self.webhooks and self.webhooks.ports) or {"startupProbe", "readinessProbe"} & self.container.keys():
+            return []
+        index = self.operator.workload.spec.template.spec["containers"].index(self.container)
+        path, probe = f"/spec/template/spec/containers/{index}", {"tcpSocket": {"port": self.webhooks.ports[0]}}
+        patch = self._patch(("test", f"{path}/name", self.container["name"]), ("add", f"{path}/readinessProbe", probe))
+        why = "Give the vendor's pod a readiness probe, or it would get the webhook's requests before it listens."
+        return [Instruction(why, [patch])]
+
+    def _scale(self, replicas: int) -> str:
+        if self.bundle:
+            return self._patch(("add", "/spec/replicas", replicas))
+        workload, home = self.operator.workload, self.operator.namespace
+        return _line("kubectl", "scale", str(workload), "-n", home, f"--replicas={replicas}")
+
+    def _patch(self, *operations: tuple[str, str, object]) -> str:
+        """Change the vendor's workload, or its entry in the ClusterServiceVersion."""
+        target, entry = str(self.operator.workload), ""
+        if self.bundle:
+            target = f"clusterserviceversion/{self.bundle.name}"
+            entry = f"/spec/install/spec/deployments/{self.bundle.index}"
+            operations = (("test", "/name", self.operator.workload.metadata.name), *operations)
+        patch = [{"op": op, "path": entry + path, "value": value} for op, path, value in operations]
+        text = json.dumps(patch, separators=(",", ":"))
+        return _line("kubectl", "patch", target, "-n", self.operator.namespace, "--type=json", "-p", text)
 
 
 def _uninstall(release: _Release) -> str:
