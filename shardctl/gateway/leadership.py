@@ -27,6 +27,7 @@ from shardctl.proxy.request_info import RequestInfo
 
 _STANDBY = "shardctl/standby"
 _DECISION_SECONDS = 3.0  # clients give up on a request for their leader Lease after about 5 s
+_FIRST_DECISION_SECONDS = 25.0  # a first install takes about 20 s, and after 30 s a silent operator counts as down
 LEADER_ANNOTATION = b"control-plane.alpha.kubernetes.io/leader"  # of a ConfigMap or Endpoints that is a lock
 _PEERINGS = ("kopfpeerings", "clusterkopfpeerings")
 # An operator counts as waiting for a lock once it has read the lock this often, over this many seconds.
@@ -55,7 +56,10 @@ class Leadership:
         if name not in self.names or not info.namespace:
             return None
         key = info.namespace, name
-        if not await self._leads():
+        # cert-manager may not ask again for 33 s, so a first request waits for the share if it can. client-go
+        # puts any timeout in the query. Another client may time out, but it does not lead yet, and so only retries.
+        can_wait = request.method == "GET" and not self._stored and "timeout" not in info.incoming.query
+        if not await self._leads(_FIRST_DECISION_SECONDS if can_wait else _DECISION_SECONDS):
             if request.method != "GET":
                 raise ApiError(409, "Conflict", f"This gateway holds no partition, so another replica holds {name}.")
             return web.json_response(held_by_another(key, next(self._versions)))
@@ -68,10 +72,10 @@ class Leadership:
         self._compare_durations(name, self._stored[key])
         return web.json_response(self._stored[key], status=201 if request.method == "POST" else 200)
 
-    async def _leads(self) -> bool:
+    async def _leads(self, seconds: float) -> bool:
         partitions, lifecycle = self._partitions, self._lifecycle
         partitions.notice_operator()
-        await lifecycle.wait_while(lambda: lifecycle.undecided, _DECISION_SECONDS)
+        await lifecycle.wait_while(lambda: lifecycle.undecided, seconds)
         # A sidecar may be unable to stop the operator, so the operator's renewals must fail whenever the gateway's do.
         renewal_failing = partitions.kill_deadline is not None or any(
             held.lease.renewal_failing for held in partitions.held.values()

@@ -123,6 +123,14 @@ def test_after_a_restart_the_credentials_hold_and_nothing_moves_until_the_proces
     wait_for(lambda: not cluster.owner(web, "sites"))
 
 
+def test_a_first_request_for_the_leader_lease_waits_for_the_share_unless_it_has_a_timeout(cluster, ns):
+    [web] = cluster.apply(site("web", ns))
+    cluster.patch(web, {"spec": {"region": "eu"}})  # the claim of an edited object waits one Lease duration
+    gateway = Gateway(cluster, "a", "--namespaces", ns, "--leader-lease=operator", "--lease-duration=7").ready()
+    assert gateway.request("GET", f"{LEASES}/operator?timeout=5s")[1]["spec"]["holderIdentity"] == "shardctl/standby"
+    assert gateway.status("GET", f"{LEASES}/operator") == 404
+
+
 def test_the_operator_leads_exactly_while_a_partition_is_held_and_a_standby_has_its_share_first(cluster, ns):
     relay, through = cluster.relay()
     flags = ("--namespaces", ns, "--leader-lease", "operator", "--lease-duration", "6")
