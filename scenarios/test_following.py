@@ -1,13 +1,17 @@
 """A primary object that another controls is served where its owner is, whatever its own labels and hash."""
 
+import asyncio
 import json
+import random
+from collections import Counter
 
 import pytest
 
+from shardctl import Requeue
 from shardctl.testing import wait_for
 from tests.claims import ClaimHistory
 from tests.gateways import Gateway, owned_by, watcher
-from tests.kit import CLAIM, FINALIZER, SHARD, condition, handed_over, shard, site, start_coordinator
+from tests.kit import CLAIM, FINALIZER, SHARD, SITE, condition, handed_over, shard, site, start_coordinator
 from tests.probe import Latch, Probe, nothing
 from tests.released import VERSION_0_2
 
@@ -190,3 +194,57 @@ def test_a_family_costs_each_gateway_one_restart_and_is_shown_whole(cluster, ns)
     history.wait(**all_in("b.0"))
     assert (a.starts, b.starts) == (2, 2) and not history.were_ever_apart(*FAMILY)
     assert "ADDED" not in b.process.output.split("operator started")[1]
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("seed", range(2))
+def test_families_stay_together_through_relabels_crashes_and_edits_to_shards(cluster, ns, seed):
+    rng, history, working, overlaps = random.Random(seed), ClaimHistory(cluster, ns), Counter(), []
+
+    async def reconcile(obj, ctx):
+        key = obj["metadata"]["name"].partition("-")[0], ctx.shard
+        overlaps.extend(other for other in +working if other[0] == key[0] and other != key)
+        working[key] += 1
+        try:
+            await asyncio.sleep(0.03)
+        finally:
+            working[key] -= 1
+        return Requeue(after=0.2)
+
+    def declare(team):
+        cluster.apply(shard(team, labels={"team": team}, namespaces=[ns], partitions=rng.randint(1, 3)))
+
+    def settled():
+        claims = {
+            each["metadata"]["name"]: each["metadata"]["labels"].get(CLAIM, "") for each in cluster.list(*SITE, ns)
+        }
+        teams = [cluster.fresh(root)["metadata"]["labels"]["team"] for root in roots]
+        return all(
+            claims[name] == claims[names[0]] and claims[name].startswith(team)
+            for team, names in zip(teams, families, strict=True)
+            for name in names
+        )
+
+    operator, families = Probe(reconcile).operator, [[f"f{n}-0"] for n in range(4)]
+    start_coordinator(cluster)
+    roots = cluster.apply(*(site(names[0], ns, team="a") for names in families))
+    for team in "ab":
+        declare(team)
+    instances = [(team, cluster.serve(operator, team)) for team in "aab"]
+    for step in range(1, 121):
+        names = rng.choice(families)
+        cluster.label(site(names[0], ns), team=rng.choice("ab"))
+        if step % 5 == 0:
+            owner = cluster.get(*SITE, rng.choice(names), ns)
+            names.append(f"{names[0][:2]}-{len(names)}")
+            cluster.apply(owned_by(site(names[-1], ns, team=rng.choice("abc")), owner))
+        if step % 17 == 0:
+            declare(rng.choice("ab"))
+        if step % 47 == 0:
+            team, instance = instances.pop(0)
+            instance.kill()
+            instances.append((team, cluster.serve(operator, team)))
+        if rng.random() < 0.3:
+            wait_for(settled)
+    wait_for(settled)
+    assert not overlaps and not any(history.were_ever_apart(*names) for names in families)
