@@ -8,6 +8,11 @@ from scenarios.bench import rig
 from tests.kit import site
 
 NAMESPACES = 200
+IDLE_SECONDS = 35  # the connections that a burst of writes has opened are closed by then
+
+
+def sockets_of(process):
+    return sum("socket" in str(each.readlink()) for each in Path(f"/proc/{process.pid}/fd").iterdir())
 
 
 def namespaces():
@@ -21,13 +26,17 @@ def namespaces():
             process = rig.start_shard(cluster, "a", "--namespaces", ",".join(names))
             served.wait_for_count(count)
             start = time.monotonic() - started
-            sockets = sum("socket" in str(each.readlink()) for each in Path(f"/proc/{process.pid}/fd").iterdir())
+            at_first = sockets_of(process)
+            time.sleep(IDLE_SECONDS)
+            sockets = sockets_of(process)
             milliseconds = []
             for number in range(100):
                 sent = time.monotonic()
                 cluster.apply(site(f"new-{number}", names[number % count], rig.SPEC))
                 served.wait_for_count(count + number + 1)
                 milliseconds.append(1000 * (time.monotonic() - sent))
-            rows.append((count, start, sockets, rig.mebibytes(process), statistics.median(milliseconds)))
-    rig.show("One instance", ("namespaces", "s to serve all", "sockets", "peak MiB", "ms to serve a new object"), rows)
-    rig.verdict(f"sockets with {NAMESPACES} namespaces", sockets, at_most=19)
+            rows.append((count, start, at_first, sockets, rig.mebibytes(process), statistics.median(milliseconds)))
+    headers = "namespaces", "s to serve all", "sockets then", "when idle", "peak MiB", "ms to serve a new object"
+    rig.show("One instance", headers, rows)
+    rig.verdict(f"sockets with {NAMESPACES} namespaces, after the backlog", at_first, at_most=19)
+    rig.verdict(f"sockets with {NAMESPACES} namespaces, when idle", sockets, at_most=19)
