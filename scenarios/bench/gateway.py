@@ -56,10 +56,11 @@ def gateway():
 def request_times():
     with rig.fresh_cluster() as cluster:
         [web] = cluster.apply(*rig.sites(1))
-        cluster.apply(owned_by(manifest(CONFIG_MAP, "child", "default"), web))
+        # Each connection has its own child, because the gateway must read a child that someone else has written.
+        cluster.apply(*(owned_by(manifest(CONFIG_MAP, f"child-{n}", "default"), web) for n in range(2)))
         sidecar = Gateway(cluster, "a", "--selector", "team=a").ready()
         wait_for(lambda: sidecar.names(sites_in()) == ["a-0"])
-        primary, child = f"{sites_in('default')}/a-0", f"{maps_in('default')}/child"
+        primary, child = f"{sites_in('default')}/a-0", f"{maps_in('default')}/child-{{}}"
         requests = {
             "get an object": ("GET", primary, None),
             "patch its status": ("PATCH", f"{primary}/status", '{"status": {"servedBy": "%s"}}'),
@@ -68,7 +69,10 @@ def request_times():
         with direct_and_behind(cluster, sidecar) as links:
             for name, (method, path, body) in requests.items():
                 rounds = [
-                    [rig.timed(partial(link.send, method, path, body and body % f"{n}-{id(link)}")) for link in links]
+                    [
+                        rig.timed(partial(link.send, method, path.format(side), body and body % f"{n}-{side}"))
+                        for side, link in enumerate(links)
+                    ]
                     for n in range(REQUESTS)
                 ]
                 yield name, *(1000 * statistics.median(times) for times in zip(*rounds, strict=True))
