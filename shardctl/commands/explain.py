@@ -18,7 +18,7 @@ from shardctl.kube.client import Client, Query
 from shardctl.model.assign import Verdict, judge
 from shardctl.model.errors import ApiError
 from shardctl.model.failure_event import event_namespace
-from shardctl.model.fields import FieldSelector, Term
+from shardctl.model.fields import FieldSelector
 from shardctl.model.names import is_name, keys_of
 from shardctl.model.objects import StoredObject
 from shardctl.ownership.owners import Owners
@@ -72,7 +72,7 @@ async def _read_referenced(
 ) -> list[StoredObject]:
     found: list[StoredObject] = []
     for reference in references_in(obj, state.kinds, related.other_kinds)[:_MAX_REFERENCES]:
-        named = FieldSelector((Term("metadata.name", True, reference.name),))
+        named = FieldSelector.named(reference.name)
         for kind in await served_kinds(client, reference.kinds):
             if kind.namespaced and not is_name(reference.namespace):
                 continue

@@ -6,7 +6,7 @@ from shardctl.commands.reading import Operators, list_if_allowed, served_kinds
 from shardctl.health.operator_state import OperatorState
 from shardctl.kube.client import Client, Query
 from shardctl.model.errors import BadInput, ShardctlError
-from shardctl.model.fields import FieldSelector, Term
+from shardctl.model.fields import FieldSelector
 from shardctl.model.objects import Kind, StoredObject
 from shardctl.model.suggestions import did_you_mean
 
@@ -99,7 +99,7 @@ def only_operator(operators: Operators, kind: Kind) -> OperatorState:
 
 async def find_object(client: Client, kind: Kind, name: str, namespace: str | None) -> StoredObject:
     """With no namespace, the name must be unique in the cluster."""
-    named = Query(kind, fields=FieldSelector((Term("metadata.name", True, name),)))
+    named = Query(kind, fields=FieldSelector.named(name))
     if kind.namespaced and namespace is None:
         found = await client.find(named)
         if len(found) > 1:

@@ -7,7 +7,7 @@ from shardctl.kube.cache import Cache, CacheGroup
 from shardctl.kube.client import Query
 from shardctl.kube.store import Change
 from shardctl.model.errors import ApiError, UnknownKind
-from shardctl.model.fields import FieldSelector, Term
+from shardctl.model.fields import FieldSelector
 from shardctl.model.namespaces import EVERYWHERE, NAMESPACE
 from shardctl.model.objects import GroupKind, StoredObject
 from shardctl.model.rbac_finalizer import OPERATOR, ROLE_KINDS, finalizer_patch, is_kept, kept_for
@@ -64,7 +64,7 @@ class RbacFinalizer:
 
         This reads from the API server, because the watches may show the role's deletion before the namespace's.
         """
-        named = FieldSelector((Term("metadata.name", True, namespace),))
+        named = FieldSelector.named(namespace)
         found = await self._view.client.find(Query(NAMESPACE, fields=named, metadata_only=True))
         if not any(obj.meta.deletion_timestamp for obj in found):
             return False

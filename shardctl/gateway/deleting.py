@@ -31,10 +31,9 @@ from shardctl.proxy import protobuf
 from shardctl.proxy.bodies import Format, refusing_malformed
 from shardctl.proxy.lazy_json import fields
 from shardctl.proxy.request_info import RequestInfo, narrowed
-from shardctl.proxy.streaming import JSON
+from shardctl.proxy.streaming import JSON, unsent_delete
 
 _CRDS = "customresourcedefinitions.apiextensions.k8s.io"
-_SUCCESS = b'{"kind":"Status","apiVersion":"v1","metadata":{},"status":"Success"}'
 _DELETE_OPTIONS, _PRECONDITIONS, _UID = 2, 2, 1  # protobuf fields of Eviction, DeleteOptions and Preconditions
 
 
@@ -55,7 +54,7 @@ class Deleter:
             raise not_found(info)
         [decision] = await self._authorize_deletes(info, [target])
         if decision is None:
-            return ApiResponse(201 if info.request.method == "POST" else 200, {"Content-Type": JSON}, _SUCCESS)
+            return unsent_delete(info.request.method)
         request = _with_uid_precondition(self._sender.keeping_labels(info), info, target.meta.uid)
         return await self._sender.send(request, info.namespace, decision, view)
 
@@ -72,7 +71,7 @@ class Deleter:
         given = info.incoming.query  # of a repeated parameter, the first value counts, as it did for the list
         options = {name: given[name] for name in given if name not in paging}
         options |= {"resourceVersion": version, "resourceVersionMatch": "Exact"}
-        response = ApiResponse(200, {"Content-Type": JSON}, _SUCCESS)
+        response = unsent_delete("DELETE")
         for name, decision in passing.items():
             request = info.on_collection("deletecollection", info.namespace, narrowed(options, name=name))
             if not request.body:  # the server would take that version for a precondition on each object

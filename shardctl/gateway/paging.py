@@ -22,9 +22,8 @@ _PAUSED_SECONDS = 300.0  # as long as the API server keeps a continue token vali
 class _Listing:
     selection: Selection
     pages: AsyncIterator[Page]
-    unsent: (
-        Page  # what has been read and not sent. Between two requests that is one entry, which shows that more follow
-    )
+    # What has been read and not sent. Between two requests that is one entry, which shows that more follow.
+    unsent: Page
     version: str = ""  # clients watch from the version of the first page
 
 

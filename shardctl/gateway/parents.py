@@ -12,7 +12,7 @@ from shardctl.gateway.reviews import may_list
 from shardctl.instance.trigger import ObjectKey
 from shardctl.kube.client import Query
 from shardctl.model.errors import ApiError, BadInput, UnknownKind
-from shardctl.model.fields import FieldSelector, Term
+from shardctl.model.fields import FieldSelector
 from shardctl.model.objects import GroupKind, Key, Kind, Meta, StoredObject
 from shardctl.model.shard import Partition
 from shardctl.proxy.bodies import Reference
@@ -117,7 +117,7 @@ class Parents:
             try:
                 if verb == "get":
                     return await self._client.get(kind, key, metadata_only=True)
-                named = Query(kind, fields=FieldSelector((Term("metadata.name", True, key[1]),)), metadata_only=True)
+                named = Query(kind, fields=FieldSelector.named(key[1]), metadata_only=True)
                 return next(iter((await self._client.snapshot(named, key[0] or None))[0]), None)
             except ApiError as error:
                 if error.status not in (403, 405):

@@ -32,6 +32,10 @@ class FieldSelector:
     terms: tuple[Term, ...] = ()
 
     @classmethod
+    def named(cls, name: str) -> "FieldSelector":
+        return cls((Term("metadata.name", True, name),))
+
+    @classmethod
     def parse(cls, text: str) -> "FieldSelector":
         """Spaces around a field or a value are dropped. The API server would take them as part of it."""
         if len(text) > MAX_FIELD_SELECTOR:

@@ -15,7 +15,7 @@ from shardctl.kube.client import Client, Query
 from shardctl.kube.exchange import Guard
 from shardctl.kube.store import Change
 from shardctl.model.errors import ApiError, ShardctlError
-from shardctl.model.fields import FieldSelector, Term
+from shardctl.model.fields import FieldSelector
 from shardctl.model.lease import (
     ANNOTATED_IN_TERM,
     ASKED_BY,
@@ -77,7 +77,7 @@ def shard_annotations(shard: Shard) -> dict[str, str | None]:
 
 def lease_query(name: str | None) -> Query:
     """A query for one Lease or for all. RBAC with resourceNames allows a list or watch only if it selects the name."""
-    return Query(LEASE, fields=FieldSelector((Term("metadata.name", True, name),) if name else ()))
+    return Query(LEASE, fields=FieldSelector.named(name) if name else FieldSelector())
 
 
 async def require_lease_permissions(client: Client, name: str) -> None:

@@ -9,7 +9,7 @@ from cachetools import LRUCache
 from shardctl.kube.client import Client
 from shardctl.model.assign import FindOwner, OwnerRef, Verdict, judge, no_owners
 from shardctl.model.errors import UnknownKind
-from shardctl.model.fields import FieldSelector, Term
+from shardctl.model.fields import FieldSelector
 from shardctl.model.objects import StoredObject
 from shardctl.model.shard import Shard
 from shardctl.ownership.shards import query_for
@@ -69,7 +69,7 @@ class Owners:
             return None
         if kind.namespaced and not ref.namespace:  # Kubernetes allows no such reference
             return None
-        named = FieldSelector((Term("metadata.name", True, ref.name),))
+        named = FieldSelector.named(ref.name)
         query = dataclasses.replace(query_for(kind, shards), fields=named)
         found, _ = await self._client.snapshot(query, ref.namespace if kind.namespaced else None)
         return next((each for each in found if each.meta.uid == ref.uid), None)

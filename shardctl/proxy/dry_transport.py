@@ -17,11 +17,10 @@ from shardctl.kube.transport import OpenResponse, Request, Transport
 from shardctl.model.errors import ApiError
 from shardctl.model.objects import Kind
 from shardctl.proxy.request_info import Route, parse_route
-from shardctl.proxy.streaming import JSON
+from shardctl.proxy.streaming import unsent_delete
 
 _TIMEOUT_SECONDS = 30
 _REMEMBERED_SECONDS = 60
-_SUCCESS = b'{"kind":"Status","apiVersion":"v1","metadata":{},"status":"Success"}'
 _TUNNELS = ("exec", "attach", "portforward", "proxy")
 # The subresources for which the API server honours dryRun. A token is issued all the same, but is never stored.
 _SUBRESOURCES = ("", "status", "scale", "finalize", "approval", "binding", "ephemeralcontainers", "resize", "token")
@@ -71,7 +70,7 @@ class DryTransport(Transport):
         return await super().exchange(replace(request, path=f"{request.path.partition('?')[0]}?{query}"))
 
     async def delete(self, request: Request, route: Route) -> ApiResponse:
-        return ApiResponse(201 if request.method == "POST" else 200, {"Content-Type": JSON}, _SUCCESS)
+        return unsent_delete(request.method)
 
     @contextlib.asynccontextmanager
     async def stream(

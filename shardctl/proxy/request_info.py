@@ -20,7 +20,7 @@ _VERBS = {"GET": "get", "POST": "create", "PUT": "update", "PATCH": "patch", "DE
 _TUNNELS = ("exec", "attach", "portforward")
 _REVIEW_GROUPS = ("authentication.k8s.io", "authorization.k8s.io")
 _SELECTORS = ("labelSelector", "fieldSelector")
-_ONE_NAME = re.compile(r"metadata\.name==?[^,=\\]+")
+ONE_NAME = re.compile(r"metadata\.name==?([^,=\\]+)")
 
 
 class ImpersonationRefused(ApiError):
@@ -95,7 +95,7 @@ class RequestInfo(Route):
         """Whether it gets one object, or lists or watches it by name, which RBAC's `resourceNames` treat alike."""
         if self.name:
             return self.is_read and self.subresource in ("", "status", "scale")
-        return self.is_read and bool(_ONE_NAME.fullmatch(self.selectors.get("fieldSelector", "")))
+        return self.is_read and bool(ONE_NAME.fullmatch(self.selectors.get("fieldSelector", "")))
 
     @property
     def is_watch(self) -> bool:

@@ -12,6 +12,7 @@ from shardctl.kube.transport import OpenResponse, Request, Transport
 from shardctl.proxy.hiding import hide_keys
 
 JSON = "application/json"
+_SUCCESS = b'{"kind":"Status","apiVersion":"v1","metadata":{},"status":"Success"}'
 _PASSED_BACK = ("content-type", "retry-after", "warning", "location", "etag", "cache-control")
 
 
@@ -22,6 +23,11 @@ def only_json(accept: str) -> str:
     return (
         ",".join(dict.fromkeys(JSON + separator + rest for media, separator, rest in offers if media in known)) or JSON
     )
+
+
+def unsent_delete(method: str) -> ApiResponse:
+    """The API server's response to a delete that succeeds. An eviction is a POST."""
+    return ApiResponse(201 if method == "POST" else 200, {"Content-Type": JSON}, _SUCCESS)
 
 
 def response_of(response: ApiResponse, hidden_prefix: str | None = None) -> web.Response:

@@ -46,8 +46,3 @@ class AdmissionContext(ReadMethods):
     async def _list(self, request: ListRequest) -> builtins.list[Json]:
         namespaces = SomeNamespaces.of(request.namespace) if request.namespace else EVERYWHERE
         return [self._redactor.read(obj) for obj in await request.send(self._client, namespaces)]
-
-    async def served_version(self, api_version: str, kind: str) -> str | None:
-        """Return the apiVersion at which the cluster serves the kind, preferring this one, or None."""
-        found = await self._client.discovery.serving(api_version, kind)
-        return found.api_version if found else None

@@ -115,6 +115,14 @@ class ReadMethods(ABC):
         found = await self._list(await self._list_request(*arguments, **options))
         return [as_model(model, obj) for obj in found] if model else found
 
+    async def served_version(self, api_version: str, kind: str) -> str | None:
+        """Return this apiVersion if the cluster serves the kind at it, or else the best version of its group that does.
+
+        Return None if the cluster does not serve the kind at all.
+        """
+        found = await self._client.discovery.serving(api_version, kind)
+        return found.api_version if found else None
+
     @abstractmethod
     async def _get(self, request: GetRequest) -> Json | None: ...
 

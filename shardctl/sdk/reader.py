@@ -41,14 +41,6 @@ class Reader(ReadMethods):
         self.shard = runtime.instance.shard_name
         self.home = self._client.namespace
 
-    async def served_version(self, api_version: str, kind: str) -> str | None:
-        """Return this apiVersion if the cluster serves the kind at it, or else the best version of its group that does.
-
-        Return None if the cluster does not serve the kind at all.
-        """
-        found = await self._client.discovery.serving(api_version, kind)
-        return found.api_version if found else None
-
     def wake(self, api_version: str, kind: str, name: str, namespace: str | None = None) -> Awaitable[None]:
         """Trigger a reconcile of a primary object. This does nothing if another instance serves the object.
 

@@ -10,7 +10,7 @@ import tenacity
 from shardctl.kube.client import Client, connect
 from shardctl.kube.credentials import Source
 from shardctl.model.errors import ApiError
-from shardctl.model.objects import Kind
+from shardctl.model.namespaces import NAMESPACE
 from shardctl.sdk.crd import UNREGISTERED_URL
 from shardctl.sdk.operator import Operator
 from shardctl.telemetry import logs
@@ -19,8 +19,6 @@ from shardctl.testing.control_plane import free_ports
 from shardctl.testing.loop import LoopThread
 from shardctl.webhooks.names import MUTATING, VALIDATING, Url, configuration_name, field_manager
 from shardctl.webhooks.serving import WebhookSettings, serve_webhook
-
-_NAMESPACE = Kind("v1", "Namespace", "namespaces", namespaced=False)
 
 
 class Webhook:
@@ -88,7 +86,7 @@ async def configurations_loaded(client: Client) -> None:
 
 async def _is_admitted(client: Client, label: str) -> bool:
     try:
-        await client.patch(_NAMESPACE, ("", "default"), {"metadata": {"labels": {label: ""}}}, dry_run=True)
+        await client.patch(NAMESPACE, ("", "default"), {"metadata": {"labels": {label: ""}}}, dry_run=True)
     except ApiError as error:
         if error.status != 500:
             raise

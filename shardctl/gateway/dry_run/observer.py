@@ -1,6 +1,5 @@
 """Follow the operator's requests: what is refused, what it has listed, and which locks it waits for."""
 
-import re
 import time
 
 from aiohttp import web
@@ -16,11 +15,10 @@ from shardctl.gateway.leadership import LEADER_ANNOTATION
 from shardctl.kube.transport import Request
 from shardctl.model.errors import ApiError, BadInput, ShardctlError
 from shardctl.model.objects import Kind, path_of
-from shardctl.proxy.request_info import Route, parse_route, request_of
+from shardctl.proxy.request_info import ONE_NAME, Route, parse_route, request_of
 from shardctl.proxy.server import Handler
 
 _SLOW_SECONDS = 1.0
-_ONE_NAME = re.compile(r"metadata\.name==?([^,=\\]+)")
 _ORDINARY = (404, 409, 410)  # an operator meets these all the time, and deals with them
 
 
@@ -87,7 +85,7 @@ class Observer:
             self._findings.tried(request.verb, incoming.path, query.get("labelSelector"))
             self.listed |= {primary} if primary else set()
         if is_secret(route):
-            named = _ONE_NAME.fullmatch(query.get("fieldSelector", ""))
+            named = ONE_NAME.fullmatch(query.get("fieldSelector", ""))
             everywhere = self._partitions.namespaces.targets(Kind("v1", "Secret", "secrets"), primary=False)
             self._secrets.read([route.namespace] if route.namespace else everywhere, named[1] if named else route.name)
 

@@ -6,7 +6,7 @@ from shardctl.gateway.dry_run.report import Report
 from shardctl.gateway.reviews import Access, is_allowed
 from shardctl.kube.client import Client, Query
 from shardctl.model.errors import ApiError
-from shardctl.model.fields import FieldSelector, Term
+from shardctl.model.fields import FieldSelector
 from shardctl.model.objects import Kind
 from shardctl.proxy.redaction import forms_of, spans_of, values_in, withhold
 
@@ -46,5 +46,5 @@ async def _fetch(client: Client, namespace: str | None, name: str) -> list[bytes
         return [found.raw] if (found := await client.get(_SECRET, (namespace, name))) else []
     if not await is_allowed(client, Access(namespace or "", "list", "", _SECRET.plural, name=name)):
         return []
-    named = FieldSelector((Term("metadata.name", True, name),) if name else ())
+    named = FieldSelector.named(name) if name else FieldSelector()
     return [each.raw for each in (await client.snapshot(Query(_SECRET, fields=named), namespace))[0]]
