@@ -101,4 +101,32 @@ SAFEGUARDS = [
         "return self.tried",
         "tests/instance/test_throttling.py lists_hang",
     ),
+    Safeguard(
+        "a write on a shared connection is sent after its Lease was lost",
+        "shardctl/kube/exchange.py",
+        "if guard:  # nothing is awaited",
+        "if False:  # nothing is awaited",
+        "tests/kube/test_transport.py guard_that_raises",
+    ),
+    Safeguard(
+        "the API server goes on with a write that was broken off, as its connection stays open",
+        "shardctl/kube/http2.py",
+        "self._h2.reset_stream(number, ErrorCodes.CANCEL)",
+        "pass",
+        "tests/kube/test_multiplexing.py broken_off",
+    ),
+    Safeguard(
+        "a GOAWAY leaves the writes before it in doubt",
+        "shardctl/kube/http2.py",
+        "self._h2.receive_data(self._without_goaway(data))",
+        "self._h2.receive_data(data)",
+        "tests/kube/test_multiplexing.py sending_goaway",
+    ),
+    Safeguard(
+        "every renewal of a Lease goes to the same dead connection",
+        "shardctl/kube/http2.py",
+        "self._retired |= not stream.status",
+        "pass",
+        "tests/kube/test_multiplexing.py new_connection",
+    ),
 ]

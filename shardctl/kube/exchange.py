@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -14,13 +14,16 @@ from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from shardctl.kube.credentials import SOCKS, Access
+from shardctl.kube.http2 import NotProcessed, Stream
+from shardctl.kube.multiplexing import CONNECT_SECONDS, Multiplexer
 
 _NO_SOCKS = (aiohttp_socks.ProxyError, aiohttp_socks.ProxyConnectionError, aiohttp_socks.ProxyTimeoutError)
 NO_RESPONSE = (aiohttp.ClientError, HttpProcessingError, OSError, asyncio.IncompleteReadError, *_NO_SOCKS)
-CONNECT_SECONDS = 5
+_OFFERS = 6  # how often a request is offered to a server that keeps saying that it has ignored it
 
 Guard = Callable[[], None]  # raises if a write must not be sent
-Headers = Iterable[tuple[str, str]]
+Headers = Sequence[tuple[str, str]]
+OpenResponse = aiohttp.ClientResponse | Stream  # its body is still to be read
 
 
 @dataclass(slots=True)
@@ -73,7 +76,7 @@ def _is_socks(proxy: URL | None) -> bool:
     return proxy is not None and proxy.scheme in SOCKS
 
 
-def open_session(proxy: URL | None) -> aiohttp.ClientSession:
+def _open_session(proxy: URL | None) -> aiohttp.ClientSession:
     """The session's pool has no limit, because a watch may keep a connection and no write may wait behind them."""
     if proxy and _is_socks(proxy):
         pool: _Pool = _SocksPool(
@@ -86,20 +89,46 @@ def open_session(proxy: URL | None) -> aiohttp.ClientSession:
     )
 
 
-class Sender:
-    """Sends requests to one server with one set of credentials. A `path` must already be URL-encoded."""
+def _for_http2(headers: Headers) -> list[tuple[bytes, bytes]]:
+    return [(name.lower().encode(), value.encode(errors="surrogateescape")) for name, value in headers]
 
-    def __init__(self, session: aiohttp.ClientSession, access: Access) -> None:
-        self.access = access
-        self._session = session
+
+class Sender:
+    """Sends requests to one server, over HTTP/2 where it can. A `path` must already be URL-encoded."""
+
+    def __init__(self, access: Access) -> None:
+        self.multiplexer = Multiplexer()
+        self._session = _open_session(access.proxy)
         self._proxy = None if _is_socks(access.proxy) else access.proxy
+        self.use(access)
+
+    def use(self, access: Access) -> None:
+        """Send these credentials from now on. The server and the proxy must be the same as before."""
+        self._access, server = access, URL(access.server)
         self._headers = [*access.headers, ("Accept-Encoding", "identity")]
-        server = URL(access.server)
         self._prefix = str(server.with_user(None) if "Authorization" in dict(access.headers) else server).rstrip("/")
+        self._base_path = server.raw_path.rstrip("/")
+        authority = server.host_port_subcomponent or ""
+        self._http2_headers = _for_http2([(":scheme", "https"), (":authority", authority), *self._headers])
+
+    async def aclose(self) -> None:
+        self.multiplexer.close()
+        await self._session.close()
 
     async def exchange(
         self, method: str, path: str, headers: Headers, body: bytes | None, guard: Guard | None
-    ) -> aiohttp.ClientResponse:
+    ) -> OpenResponse:
+        start = _for_http2([(":method", method), (":path", self._base_path + path)])
+        own = _for_http2([*headers, ("Content-Length", str(len(body)))] if body else headers)
+        offers = 0
+        while connection := await self.multiplexer.with_room(self._access):
+            if guard:  # nothing is awaited between the guard and the send
+                guard()
+            try:
+                return await connection.request([*start, *self._http2_headers, *own], body).started()
+            except NotProcessed:
+                if (offers := offers + 1) == _OFFERS:
+                    raise
         return await self._request(method, path, headers, body, _Attempt(guard))
 
     @contextlib.asynccontextmanager
@@ -138,8 +167,8 @@ class Sender:
                 data=body,
                 allow_redirects=False,
                 proxy=self._proxy,
-                ssl=self.access.tls,
-                server_hostname=self.access.server_name,
+                ssl=self._access.tls,
+                server_hostname=self._access.server_name,
             )
         finally:
             _attempt.reset(token)

@@ -6,35 +6,37 @@ import dataclasses
 import time
 
 from shardctl.kube.credentials import Access, Source
-from shardctl.kube.exchange import Sender, open_session
+from shardctl.kube.exchange import Sender
 from shardctl.model.errors import ApiError, ShardctlError
 
 _RELOAD_PAUSE_SECONDS = 10
+# Each has connections of its own. A write has a limit on its total time, so it must not wait behind a large response.
+# Also, a TLS connection's buffers grow to fit its largest response and never shrink, which matters most for lists.
+_LANES = ("write", "get", "list", "watch")
 
 
 class Senders:
     def __init__(self, source: Source, access: Access) -> None:
+        self.access = access
         self._source = source
         self._refreshing = asyncio.Lock()
-        self._session = open_session(access.proxy)
-        # A TLS connection's buffers grow to fit its largest response and never shrink, so lists have their own pool.
-        self._list_session = open_session(access.proxy)
-        self._use(access)
+        self._senders = {lane: Sender(access) for lane in _LANES}
 
     @property
-    def access(self) -> Access:
-        return self._sender.access
+    def multiplexed(self) -> bool:
+        """Whether requests share sockets. Before the first one, that is assumed wherever it is possible."""
+        return self.access.http2_tls is not None and all(each.multiplexer.supported for each in self._senders.values())
 
     async def aclose(self) -> None:
-        await self._session.close()
-        await self._list_session.close()
+        for sender in self._senders.values():
+            await sender.aclose()
 
-    async def for_verb(self, verb: str) -> Sender:
+    async def for_request(self, method: str, verb: str) -> Sender:
         if time.time() >= self.access.expires:
             # The old credentials may still work. If they do not, the 401 triggers a refresh that reports the error.
             with contextlib.suppress(ApiError):
                 await self.refresh(self.access)
-        return self._list_sender if verb == "list" else self._sender
+        return self._senders[verb if verb in _LANES else "get" if method == "GET" else "write"]
 
     async def refresh(self, stale: Access) -> None:
         async with self._refreshing:
@@ -55,4 +57,6 @@ class Senders:
             self._use(dataclasses.replace(fresh, tls=kept.tls, http2_tls=kept.http2_tls, namespace=stale.namespace))
 
     def _use(self, access: Access) -> None:
-        self._sender, self._list_sender = Sender(self._session, access), Sender(self._list_session, access)
+        self.access = access
+        for sender in self._senders.values():
+            sender.use(access)

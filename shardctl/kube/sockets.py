@@ -1,4 +1,4 @@
-"""The limit on open files. Without HTTP/2 each watch keeps a socket. Each other request borrows one."""
+"""The limit on open files. Without HTTP/2, each watch keeps a socket and each other request borrows one."""
 
 import contextlib
 import errno

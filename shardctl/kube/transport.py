@@ -14,8 +14,7 @@ import tenacity
 from prometheus_client import Counter
 
 from shardctl.kube.credentials import Access, Source
-from shardctl.kube.exchange import NO_RESPONSE, ApiResponse, Guard, Headers
-from shardctl.kube.multiplexing import Multiplexer, Stream
+from shardctl.kube.exchange import NO_RESPONSE, ApiResponse, Guard, Headers, OpenResponse
 from shardctl.kube.rate_limit import RateLimit
 from shardctl.kube.senders import Senders
 from shardctl.kube.sockets import Streams, shortage
@@ -24,7 +23,6 @@ from shardctl.model.errors import ApiError, StatusCause
 from shardctl.telemetry import metrics
 
 _Pause = Callable[[tenacity.RetryCallState], float]
-OpenResponse = aiohttp.ClientResponse | Stream  # its body is still to be read
 
 TOO_MANY_FILES = "TooManyOpenFiles"  # an `ApiError.reason`
 CUT_SHORT = "CutShort"  # an `ApiError.reason`: the response to a read broke off part of the way
@@ -69,7 +67,6 @@ class Transport:
         self._timeout = timeout
         self._senders = Senders(source, access)
         self._streams = Streams()
-        self._multiplexer = Multiplexer()
         self.rate_limit = limit
         self._is_limited = False
 
@@ -84,15 +81,13 @@ class Transport:
 
     @property
     def multiplexed(self) -> bool:
-        """Whether watches share sockets. Before the first one, that is assumed wherever it is possible."""
-        return self.access.http2_tls is not None and self._multiplexer.supported
+        return self._senders.multiplexed
 
     @property
     def access(self) -> Access:
         return self._senders.access
 
     async def aclose(self) -> None:
-        self._multiplexer.close()
         await self._senders.aclose()
 
     async def take_token(self) -> None:
@@ -132,10 +127,9 @@ class Transport:
         await self.take_token()
         try:
             async with asyncio.timeout(None) as limit, contextlib.AsyncExitStack() as stack:
-                response: OpenResponse | None = await self._open_shared(request, limit, seconds)
-                if response is None:
+                if not self.multiplexed:
                     stack.enter_context(self._streams.one_more())
-                    response = await self._open(request, request.guard, limit, seconds)
+                response = await self._open(request, request.guard, limit, seconds)
                 await stack.enter_async_context(response)
                 if response.status >= 300 and not any_status:
                     raise refusal(request, response.status, await response.read(), response.headers.get("Retry-After"))
@@ -147,7 +141,7 @@ class Transport:
     async def upgraded(self, request: Request, headers: Headers, reader: asyncio.Protocol) -> AsyncIterator[None]:
         """Request a protocol upgrade. `reader` owns the connection while the block runs."""
         await self.take_token()
-        sender = await self._senders.for_verb(request.verb)
+        sender = await self._senders.for_request(request.method, request.verb)
         headers = [*headers, ("User-Agent", request.agent)]
         try:
             async with sender.upgraded(request.method, request.path, headers, request.guard, reader):
@@ -170,49 +164,35 @@ class Transport:
         except NO_RESPONSE as error:
             raise self._no_response(request, error) from None
 
-    async def _read(self, request: Request, response: aiohttp.ClientResponse, limit: asyncio.Timeout) -> bytes:
+    async def _read(self, request: Request, response: OpenResponse, limit: asyncio.Timeout) -> bytes:
         """Read the body, and restart the timeout `limit` whenever more of it arrives."""
-        chunks, loop = [], asyncio.get_running_loop()
+        chunks, size, loop = [], 0, asyncio.get_running_loop()
+        limit.reschedule(loop.time() + self._timeout)
         try:
             async with response:
-                while not response.content.at_eof():
+                async for chunk in response.content.iter_any():
                     limit.reschedule(loop.time() + self._timeout)
-                    chunks.append(await response.content.readany())
-                    if request.max_bytes and response.content.total_bytes > request.max_bytes:
+                    chunks.append(chunk)
+                    if request.max_bytes and (size := size + len(chunk)) > request.max_bytes:
                         raise ApiError(0, CUT_SHORT, f"The response to {request} is too large to hold at once.")
         except NO_RESPONSE as error:
             raise self._no_response(request, error, CUT_SHORT) from None
         return b"".join(chunks)
 
-    async def _open_shared(self, request: Request, limit: asyncio.Timeout, seconds: float | None) -> Stream | None:
-        """Open a watch over HTTP/2. None leaves the request to `_open`, which also refreshes the credentials."""
-        if request.verb != "watch":
-            return None
-        access = (await self._senders.for_verb(request.verb)).access
-        limit.reschedule(seconds and asyncio.get_running_loop().time() + seconds)
-        headers = ("Accept", request.accept), ("Accept-Encoding", "identity"), ("User-Agent", request.agent)
-        stream = await self._multiplexer.get(access, request.path, headers)
-        if stream:
-            _counter(stream.status, request.method, access.server).inc()
-        if stream is None or stream.status != 401:
-            return stream
-        stream.close()
-        return None
-
     async def _open(
         self, request: Request, guard: Guard | None, limit: asyncio.Timeout, seconds: float | None, again: bool = True
-    ) -> aiohttp.ClientResponse:
+    ) -> OpenResponse:
         """The timeout `limit` starts only once the credentials are loaded, because an exec plugin can be slow."""
-        sender = await self._senders.for_verb(request.verb)
+        sender, access = await self._senders.for_request(request.method, request.verb), self.access
         limit.reschedule(seconds and asyncio.get_running_loop().time() + seconds)
         headers = (("Accept", request.accept), ("Content-Type", request.content_type), ("User-Agent", request.agent))
         response = await sender.exchange(request.method, request.path, headers, request.body, guard)
-        _counter(response.status, request.method, sender.access.server).inc()
+        _counter(response.status, request.method, access.server).inc()
         if response.status != 401 or not again:
             return response
         await response.read()
         limit.reschedule(None)
-        await self._senders.refresh(sender.access)
+        await self._senders.refresh(access)
         return await self._open(request, guard, limit, seconds, again=False)
 
     def _no_response(self, request: Request, error: BaseException, reason: str = "NoAnswer") -> ApiError:

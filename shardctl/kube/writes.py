@@ -65,7 +65,7 @@ class InFlightWrites:
             await asyncio.sleep(self.in_doubt)
 
     def abort(self) -> None:
-        """Close the connections of pending writes. The API server then drops those that it has not stored yet."""
+        """Break off the pending writes. The API server then drops those that it has not stored yet."""
         for task in self._pending:
             task.cancel()
 

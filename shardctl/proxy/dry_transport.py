@@ -12,8 +12,8 @@ from urllib.parse import parse_qsl, urlencode
 from cachetools import TTLCache
 
 from shardctl.kube.client import Client
-from shardctl.kube.exchange import ApiResponse, Headers
-from shardctl.kube.transport import OpenResponse, Request, Transport
+from shardctl.kube.exchange import ApiResponse, Headers, OpenResponse
+from shardctl.kube.transport import Request, Transport
 from shardctl.model.errors import ApiError
 from shardctl.model.objects import Kind
 from shardctl.proxy.request_info import Route, parse_route

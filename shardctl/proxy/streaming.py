@@ -7,8 +7,8 @@ import aiohttp
 import msgspec
 from aiohttp import web
 
-from shardctl.kube.exchange import ApiResponse
-from shardctl.kube.transport import OpenResponse, Request, Transport
+from shardctl.kube.exchange import ApiResponse, OpenResponse
+from shardctl.kube.transport import Request, Transport
 from shardctl.proxy.hiding import hide_keys
 
 JSON = "application/json"

@@ -12,6 +12,8 @@ from shardctl.model.errors import ApiError
 from tests import kit
 from tests.kube.watching import CONFIG_MAPS
 
+pytestmark = pytest.mark.usefixtures("both_protocols")
+
 CHUNK, TIMEOUT = 10_000, 3
 
 

@@ -17,6 +17,8 @@ from shardctl.testing import wait_for
 from tests import kit
 from tests.kube.watching import CONFIG_MAPS
 
+pytestmark = pytest.mark.usefixtures("both_protocols")
+
 FLOW_CONTROL = "flowcontrol.apiserver.k8s.io/v1"
 
 
