@@ -74,7 +74,6 @@ def many_shards():
                 time.sleep(1)
             return rig.cpu_seconds(process) - before
 
-        # Each change to an object makes the coordinator work out every Shard's conditions again.
         busy = cpu_while(lambda: cluster.patch(stray, {"spec": {"title": str(time.time())}}), 30)
         quiet = cpu_while(lambda: None, 10)
         cluster.patch(first, {"spec": {"priority": 1}})

@@ -45,7 +45,7 @@ class ObjectIndex:
         self.operator = operator
         self.keys = keys_of(operator)
         self.shards: dict[str, Shard] = {}  # the Shards from which the verdicts were computed
-        self.revision = 0  # increases with every change
+        self.revision = 0  # increases with every change that can affect a count, a problem or its remedy
         self.counts: Counter[str] = Counter()  # by claim
         self.unsettled: dict[str, UnsettledObject] = {}  # by uid
         self.stale: dict[str, dict[str, UnsettledObject]] = {}  # by outdated claim, then uid
@@ -76,6 +76,12 @@ class ObjectIndex:
     def unreadable(self) -> dict[GroupKind, str]:
         """The kinds that cannot be watched, each with its error."""
         return self._unknown | {kind: cache.refusals[0] for kind, cache in self._caches.items() if cache.refusals}
+
+    def counts_by_shard(self) -> Counter[str]:
+        by_shard: Counter[str] = Counter()
+        for claim, count in self.counts.items():
+            by_shard[claim.rpartition(".")[0]] += count
+        return by_shard
 
     def named(self, names: Iterable[str]) -> Iterator[StoredObject]:
         """The objects with these names, each written like "Site shop/web"."""
@@ -139,7 +145,9 @@ class ObjectIndex:
             self._add(change.new, earlier, change.old.meta.labels.get(self.keys.claim) if change.old else None)
         if may_reassign(change.old, change.new, self._index):
             self._reassign_followers({obj.meta.uid for obj in (change.old, change.new) if obj})
-        self.revision += 1
+            self.revision += 1
+        elif change.old and _reported_facts(change.old) != _reported_facts(change.obj):
+            self.revision += 1
 
     def _reassign_followers(self, seen: set[str]) -> None:
         uids = list(seen)
@@ -188,6 +196,11 @@ class ObjectIndex:
             _discard(self.stale, entry.claim, obj.meta.uid)
             _discard(self.unclaimed, entry.verdict.assigned, obj.meta.uid)
         return entry
+
+
+def _reported_facts(obj: StoredObject) -> object:
+    """What an object's problems depend on, besides what decides its assignment."""
+    return obj.meta.deletion_timestamp, obj.meta.finalizers, obj.too_deep
 
 
 def _discard(groups: dict[K, dict[str, V]], key: K | None, uid: str) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Hashable, Iterator
 from datetime import UTC, datetime
 
@@ -59,9 +60,10 @@ class Reporter:
 
     async def _publish(self, state: OperatorState) -> bool:
         """Return True if nothing is left to publish."""
-        lasting = self._debouncer.update(state)
-        self._export(self._gauges(lasting))
-        statuses = [(obj, self._status(name, obj, lasting)) for name, obj in self._shard_objects().items()]
+        lasting, claimed = self._debouncer.update(state), self._index.counts_by_shard()
+        self._export(self._gauges(lasting, claimed))
+        shards = self._shard_objects().items()
+        statuses = [(obj, self._status(name, obj, lasting, claimed[name])) for name, obj in shards]
         written = await each([pair for pair in statuses if pair[1]], lambda pair: self._view.write_status(*pair))
         return await self._record_events(lasting) and all(written) and not lasting.pending
 
@@ -78,10 +80,7 @@ class Reporter:
             if condition["type"] in _CAUSES
         }
 
-    def _claimed_count(self, shard: str) -> int:
-        return sum(count for claim, count in self._index.counts.items() if claim.rpartition(".")[0] == shard)
-
-    def _status(self, name: str, obj: StoredObject, lasting: LastingProblems) -> Json:
+    def _status(self, name: str, obj: StoredObject, lasting: LastingProblems, claimed: int) -> Json:
         """What must change in a Shard's status."""
         shard, current = lasting.state.shards.get(name), obj.to_dict()
         if shard != self._view.shards.of(self._index.operator).get(name):
@@ -91,7 +90,7 @@ class Reporter:
             "observedGeneration": obj.meta.generation,
             "scope": shard.summary if shard else None,
             "instances": len(lasting.state.instances(name)),
-            "objects": self._claimed_count(name) if countable else None,
+            "objects": claimed if countable else None,
             "conditions": _conditions(name, current, lasting),
         }
         return {key: value for key, value in wanted.items() if (current.get("status") or {}).get(key) != value}
@@ -124,13 +123,13 @@ class Reporter:
             for finding in findings:
                 yield (finding.obj.meta.uid, finding.cause), finding.obj, finding
 
-    def _gauges(self, lasting: LastingProblems) -> dict[_Series, int]:
+    def _gauges(self, lasting: LastingProblems, claimed: Counter[str]) -> dict[_Series, int]:
         operator, state = self._index.operator, lasting.state
         values: dict[_Series, int] = {(metrics.problems, (operator, "", Cause.UNOWNED)): 0}
         for shard, cause in lasting.cases:
             values[metrics.problems, (operator, shard, cause)] = lasting.count(shard, cause)
         for name in state.shards:
-            values[metrics.shard_objects, (operator, name)] = self._claimed_count(name)
+            values[metrics.shard_objects, (operator, name)] = claimed[name]
             values[metrics.shard_instances, (operator, name)] = len(state.instances(name))
         return values
 

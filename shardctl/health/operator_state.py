@@ -104,8 +104,15 @@ class OperatorState:
 
     def instances(self, shard: str) -> list[str]:
         """The identities of the live instances that hold the shard's Leases."""
-        holders = {lease.holder for partition, lease in self.live_leases.items() if partition.shard == shard}
-        return sorted(holder for holder in holders if not is_coordinator_or_command(holder))
+        return sorted(self._instances.get(shard, ()))
+
+    @cached_property
+    def _instances(self) -> dict[str, set[str]]:
+        by_shard: dict[str, set[str]] = {}
+        for partition, lease in self.live_leases.items():
+            if not is_coordinator_or_command(lease.holder):
+                by_shard.setdefault(partition.shard, set()).add(lease.holder)
+        return by_shard
 
     def has_gateway(self, shard: str) -> bool:
         return shard in self._gateway_shards
