@@ -16,7 +16,8 @@ from shardctl.instance.trigger import ObjectKey
 from shardctl.kube.cache import Cache, CacheGroup
 from shardctl.kube.client import Query
 from shardctl.kube.store import Change
-from shardctl.model.assign import Verdict, controller_of
+from shardctl.model.assign import Verdict, controller_of, controller_uid
+from shardctl.model.groups import Groups
 from shardctl.model.labels import Requirement, Selector
 from shardctl.model.names import MetadataKeys
 from shardctl.model.namespaces import EVERYWHERE, NOWHERE, Namespaces
@@ -110,7 +111,7 @@ class Candidates:
         self._owners = owners
         self._claimants: dict[Partition, _Claimant] = {}
         # The candidates that each uid controls. One may be in both watches, which are told apart by their detectors.
-        self._by_owner: dict[str, set[tuple[ObjectKey, _StripDetector]]] = {}
+        self._by_owner: Groups[str, tuple[ObjectKey, _StripDetector]] = Groups()
 
     def cover(self, me: Partition, shard: Shard, lease: HeldLease, on_change: Callable[[Change], None]) -> None:
         """Send a partition the candidates in the Shard's scope. Its Lease must already record that scope."""
@@ -169,7 +170,7 @@ class Candidates:
         """Decide again on the candidates below an object that has changed, or has been claimed or released here."""
         uids, seen = [owner.meta.uid], {owner.meta.uid}
         while uids:
-            for key, _ in list(self._by_owner.get(uids.pop(), ())):
+            for key, _ in self._by_owner.of(uids.pop()):
                 if (obj := self._get(key.kind, key.namespaced_name)) and obj.meta.uid not in seen:
                     uids.append(obj.meta.uid)
                     seen.add(obj.meta.uid)
@@ -183,12 +184,7 @@ class Candidates:
         claimant = next(iter(self._claimants.values()), None)
         detector.observe(change, claimant.lease.lease.written if claimant else None)
         entry, selected = (ObjectKey.of(change.obj), detector), detector is self._detectors[0]
-        if change.old and (ref := controller_of(change.old)):
-            self._by_owner[ref.uid].discard(entry)
-            if not self._by_owner[ref.uid]:
-                del self._by_owner[ref.uid]
-        if change.new and (ref := controller_of(change.new)):
-            self._by_owner.setdefault(ref.uid, set()).add(entry)
+        self._by_owner.move(entry, controller_uid(change.old), controller_uid(change.new))
         if selected:
             self._owners.forget(change.obj.meta.uid)
             self.reconsider_followers(change.obj)

@@ -8,8 +8,9 @@ from functools import partial
 
 from shardctl.instance.trigger import ObjectKey
 from shardctl.kube.cache import Cache
-from shardctl.model.assign import controller_of
+from shardctl.model.assign import controller_uid
 from shardctl.model.errors import LeaseLost
+from shardctl.model.groups import Groups
 from shardctl.model.objects import Kind, StoredObject
 from shardctl.model.phases import Event, Phase, next_phase
 from shardctl.ownership.claims import CHILDREN_UNKNOWN
@@ -84,7 +85,7 @@ class OwnedObjects:
         """`on_vacated` is called when the last object of a kind has left a namespace."""
         self.places: Counter[Place] = Counter()
         self._by_key: dict[ObjectKey, OwnedObject] = {}
-        self._by_owner: dict[str, set[OwnedObject]] = {}
+        self._by_owner: Groups[str, OwnedObject] = Groups()
         self._labels = operator, shard
         self._held_lease = held_lease
         self._on_vacated = on_vacated
@@ -103,18 +104,12 @@ class OwnedObjects:
         return self._by_key[key]
 
     def controlled_by(self, uid: str) -> list[OwnedObject]:
-        return list(self._by_owner.get(uid, ()))
+        return self._by_owner.of(uid)
 
     def record_owner(self, owned: OwnedObject, obj: StoredObject | None) -> None:
         """Keep `controlled_by` up to date with this version of the object."""
-        ref = controller_of(obj) if obj else None
-        if owned.owner_uid:
-            self._by_owner[owned.owner_uid].discard(owned)
-            if not self._by_owner[owned.owner_uid]:
-                del self._by_owner[owned.owner_uid]
-        owned.owner_uid = ref.uid if ref else None
-        if owned.owner_uid:
-            self._by_owner.setdefault(owned.owner_uid, set()).add(owned)
+        before, owned.owner_uid = owned.owner_uid, controller_uid(obj)
+        self._by_owner.move(owned, before, owned.owner_uid)
 
     def missing(self, owned: OwnedObject, last: StoredObject) -> None:
         """Keep the last version of an object that the watch has dropped."""

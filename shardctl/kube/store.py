@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from cachetools import FIFOCache
 
+from shardctl.model.groups import Groups
 from shardctl.model.objects import GroupKind, Key, Kind, StoredObject
 
 _DELETIONS_REMEMBERED = 4096
@@ -55,18 +56,12 @@ class _Index:
 
     def __init__(self, value_of: Callable[[StoredObject], str | None], objects: Iterable[StoredObject] = ()) -> None:
         self._value_of = value_of
-        self.keys: dict[str, set[Key]] = {}
+        self.keys: Groups[str, Key] = Groups()
         for obj in objects:
             self.update(obj.key, None, obj)
 
     def update(self, key: Key, old: StoredObject | None, new: StoredObject | None) -> None:
-        before, after = (self._value_of(obj) if obj else None for obj in (old, new))
-        if before is not None and before != after:
-            self.keys[before].discard(key)
-            if not self.keys[before]:
-                del self.keys[before]
-        if after is not None:
-            self.keys.setdefault(after, set()).add(key)
+        self.keys.move(key, self._value_of(old) if old else None, self._value_of(new) if new else None)
 
 
 class Store:
@@ -90,13 +85,13 @@ class Store:
 
     def labelled(self, value: str) -> list[StoredObject]:
         """The objects whose index label has this value."""
-        return [obj for key in self._by_label.keys.get(value, ()) if (obj := self.get(key))]
+        return [obj for key in self._by_label.keys.of(value) if (obj := self.get(key))]
 
     def with_field(self, path: str, value: str) -> list[StoredObject]:
         """The objects whose field has this value. The first call for a path builds its index."""
         if path not in self._by_field:
             self._by_field[path] = _Index(lambda obj: obj.field(path), self)
-        return [obj for key in self._by_field[path].keys.get(value, ()) if (obj := self._stored(key))]
+        return [obj for key in self._by_field[path].keys.of(value) if (obj := self._stored(key))]
 
     @property
     def namespaces(self) -> list[str]:

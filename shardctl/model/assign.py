@@ -212,6 +212,10 @@ def assign(obj: StoredObject, shards: Iterable[Shard], find_owner: FindOwner = n
     return judge(obj, shards, find_owner).assigned
 
 
+def controller_uid(obj: StoredObject | None) -> str | None:
+    return ref.uid if obj and (ref := controller_of(obj)) else None
+
+
 def may_reassign(old: StoredObject | None, new: StoredObject | None, shards: Iterable[Shard]) -> bool:
     """Whether a change to an object can affect where it, or one that follows it, is assigned."""
     if old is None or new is None or old.meta.uid != new.meta.uid:
