@@ -2,6 +2,7 @@
 
 import pytest
 
+from shardctl import Context
 from shardctl.testing import wait_for
 from tests.drivers.apps import app, becomes
 from tests.drivers.releases import both_helms, revisions, write_chart
@@ -96,8 +97,17 @@ def test_drift_is_corrected_and_a_failed_upgrade_undone_after_a_version_is_retir
     assert widgets.sizes() == {"web": 1}
 
 
-def test_an_object_is_not_created_again_at_a_version_that_lacks_its_fields(cluster, ns, load, widgets):
+@pytest.mark.parametrize("deleted", ["before the read", "just after the read"])
+def test_an_object_is_not_created_again_at_a_version_that_lacks_its_fields(
+    cluster, ns, load, widgets, deleted, monkeypatch
+):
     [web] = deploy(cluster, ns, load(chart=widgets.chart, reconcilePeriod="1s"), "web")
+
+    async def get_too_early(ctx, api_version, kind, *names, get=Context.get, **options):
+        return await get(ctx, api_version, kind, *names, **options) or ({} if kind == "Widget" else None)
+
+    if deleted == "just after the read":
+        monkeypatch.setattr(Context, "get", get_too_early)
     spec = {"type": "object", "properties": {"width": {"type": "integer"}}}
     widgets.move_to_v2(schema={"openAPIV3Schema": {"type": "object", "properties": {"spec": spec}}})
     cluster.delete(manifest((f"{widgets.group}/v2", "Widget"), "web"))

@@ -89,9 +89,11 @@ class DriftCorrector:
     async def _correct_object(self, ctx: "Context", parent_uid: str, wanted: Json, *, strict: bool) -> float:
         if await ctx.get(*identity(wanted)) is None:
             return await self._create(ctx, parent_uid, wanted, strict=strict)
-        live = await _ensure(ctx, wanted)
+        live = await _ensure(ctx, wanted, strict=strict)
         try:
-            return 0 if live["metadata"].get("deletionTimestamp") else await self._repair(ctx, wanted, live)
+            return (
+                0 if live["metadata"].get("deletionTimestamp") else await self._repair(ctx, wanted, live, strict=strict)
+            )
         except ApiError as error:
             if error.outdated:
                 return _RETRY_AFTER_CONFLICT
@@ -102,12 +104,12 @@ class DriftCorrector:
         if delay := self._backoff.delay(drift):
             await _warn(ctx, f"{_name(wanted)} is deleted again and again")
             return delay
-        await ctx.ensure(wanted, adopt=True, strict=strict)
+        await _ensure(ctx, wanted, strict=strict)
         self._backoff.record_correction(drift)
         ctx.log.info("drift corrected", child=_name(wanted), fields="all")
         return 0
 
-    async def _repair(self, ctx: "Context", wanted: Json, live: Json) -> float:
+    async def _repair(self, ctx: "Context", wanted: Json, live: Json, *, strict: bool) -> float:
         repair = await self._needed_repair(ctx, wanted, live)
         if repair is None:
             return 0
@@ -119,7 +121,8 @@ class DriftCorrector:
         await _patch(ctx, wanted, live, repair, dry_run=False)
         self._backoff.record_correction(drift)
         ctx.log.info("drift corrected", child=_name(wanted), fields=fields)
-        await _ensure(ctx, wanted)  # if the patch restored `resource-policy: keep`, this removes our ownerReference
+        # If the patch restored `resource-policy: keep`, this removes our ownerReference.
+        await _ensure(ctx, wanted, strict=strict)
         return 0
 
     async def _needed_repair(self, ctx: "Context", wanted: Json, live: Json) -> DriftPatch | None:
@@ -142,8 +145,9 @@ class DriftCorrector:
         return None
 
 
-async def _ensure(ctx: "Context", wanted: Json) -> Json:
-    return await ctx.ensure(wanted, adopt=True, strict=False)
+async def _ensure(ctx: "Context", wanted: Json, *, strict: bool) -> Json:
+    """Any call may create the object, as it can be deleted just after it was read."""
+    return await ctx.ensure(wanted, adopt=True, strict=strict)
 
 
 async def _patch(ctx: "Context", wanted: Json, live: Json, repair: DriftPatch, *, dry_run: bool) -> Json:
