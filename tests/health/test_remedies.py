@@ -9,6 +9,7 @@ from shardctl.health.operator_state import OperatorState
 from shardctl.health.problems import too_deep
 from shardctl.model.assign import judge
 from shardctl.model.lease import ANNOTATED_IN_TERM, PROBLEMS, WATCH_SCOPE, Lease
+from shardctl.model.names import keys_of
 from shardctl.model.namespaces import SomeNamespaces
 from shardctl.model.objects import StoredObject
 from shardctl.model.shard import Partition, Shard
@@ -52,3 +53,13 @@ def test_the_remedy_for_an_object_that_is_too_deep_keeps_the_object():
 def test_a_claim_that_its_holder_no_longer_watches_is_the_coordinators_to_remove(watched, words):
     scope = WatchScope.of([(SITE.group_kind, SomeNamespaces.of(watched))])
     assert words in remedy(site(), {WATCH_SCOPE: scope.annotation}, namespaces=["far"])
+
+
+@pytest.mark.parametrize(
+    ("generation", "annotations", "waits"),
+    [(1, {}, False), (2, {}, True), (2, {keys_of("sites").release_marker: "none"}, False)],
+)
+def test_an_unclaimed_object_is_not_blamed_on_a_hook(generation, annotations, waits):
+    obj = site(labels={}, creationTimestamp="2030-01-01T00:00:00Z", generation=generation, annotations=annotations)
+    said = remedy(obj, {})
+    assert ("first claim waits 15 s" in said) == waits and "hook" not in said
