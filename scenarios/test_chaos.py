@@ -99,6 +99,8 @@ OUTLASTED = [hook("start", 1), FREEZE, hook("start", 2, run=2), THAW, hook("end"
         ([hook("start", 1), hook("end", 1), hook("start", 2)], None),
         ([hook("start", 1), hook("start", 2)], "overlap"),
         ([hook("start", 1), storm("kill", victim=1), hook("start", 2)], None),
+        ([hook("start", 1, "thread", of=1), storm("exit", process=1), hook("start", 2)], None),
+        ([hook("start", 1, "thread", of=1), hook("start", 2), storm("exit", process=1)], "overlap"),
         ([hook("start", 1), hook("start", 1, "timer", run=2)], "overlap"),
         ([hook("start", 1, "daemon"), hook("start", 1, "timer", run=2)], None),
         ([hook("start", 1, "daemon"), hook("start", 1, "daemon", run=2)], "overlap"),

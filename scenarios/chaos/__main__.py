@@ -1,7 +1,9 @@
 """The command behind `make soak`."""
 
 import random
+import shutil
 import signal
+import tempfile
 
 import click
 
@@ -28,7 +30,11 @@ def main(seed, relabels, faults, only, commit):
         click.echo(f"{name}, seed {seed}")
         with ControlPlane(audit=False) as plane, Cluster(plane) as cluster:
             code = Released.unpack(plane.folder, commit, "shardctl").folder if commit else ROOT
-            result = SOAKS[name](cluster, seed, code=code).run(relabels, faults)
+            soak = SOAKS[name](cluster, seed, code=code)
+            result = soak.run(relabels, faults)
+            if result.violations:
+                kept = shutil.copy(soak.journal.path, tempfile.mkdtemp(prefix="soak-"))
+                click.echo(f"The journal is kept in {kept}.")
         for what, count in sorted(result.counts.items()):
             click.echo(f"{count:8} {what}")
         click.echo("\n".join([f"{len(result.violations):8} violations", *result.violations[:50]]))

@@ -74,6 +74,8 @@ class _Checker:
                 counts["processes that ended themselves"] += entry["victim"] == pid
                 self._dead.add(entry["victim"])
                 self._forget_hooks_of(entry["victim"])
+            case "exit":
+                self._forget_hooks_of(entry["process"])
             case "freeze":
                 victim = entry["victim"]
                 self._frozen.add(victim)

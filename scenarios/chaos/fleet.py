@@ -1,6 +1,9 @@
 """The Shards of the soak, and the processes that serve them."""
 
+import contextlib
+import math
 import os
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,13 +14,25 @@ LEASE_SECONDS = 5
 ROOT = Path(__file__).parents[2]
 
 
+def _with_exit_recorded(process, journal):
+    """A process may exit while a hook's thread still runs, and that thread then records no end."""
+
+    def record_exit():
+        process.wait(math.inf)
+        with contextlib.suppress(FileNotFoundError):  # the soak is over
+            journal.record("exit", process=process.pid)
+
+    threading.Thread(target=record_exit, daemon=True).start()
+    return process
+
+
 class Member:
     """A process that is restarted when it exits, as in a pod. It reaches the API server through a relay of its own."""
 
     def __init__(self, cluster, journal, code, *arguments):
         self.relay, kubeconfig = cluster.relay()
         env = {"JOURNAL": str(journal.path), "PYTHONPATH": f"{code}{os.pathsep}{ROOT}"}
-        self._start = lambda: cluster.start(*arguments, kubeconfig=kubeconfig, env=env)
+        self._start = lambda: _with_exit_recorded(cluster.start(*arguments, kubeconfig=kubeconfig, env=env), journal)
         self.process = self._start()
         self.ended = False  # whether a fault has ended it on purpose
         self.frozen = False
