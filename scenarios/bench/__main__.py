@@ -14,6 +14,7 @@ PARTS = {
     for part in (
         *(
             backlog.compare,
+            backlog.more_workers,
             backlog.options,
             backlog.scale,
             steady.steady,
