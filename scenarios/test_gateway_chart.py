@@ -90,6 +90,9 @@ def test_the_operator_is_served_with_a_read_only_root_and_its_pod_is_replaced_wh
     leaving = cluster.label(deployment("web-0", "a-dev"), leaving="yes")
     first, (pod, operator) = pod, replace_when_deleted()
     wait_for(lambda: cluster.owner(leaving, "apps") is None, what="a handover behind the fence")
+    # An object that returns before the operator has listed needs no restart, so first see the operator at work.
+    cluster.apply(deployment("web-0", "a-prod", 5))
+    wait_for(lambda: cluster.list(*REPLICA_SET, "a-prod")[0]["spec"]["replicas"] == 5, 150, "the new operator")
     cluster.label(leaving, leaving=None)
     pod, operator = replace_when_deleted()
     scale(2)

@@ -1,14 +1,12 @@
 """A Lease is held only for an operator that works, and replicas do not set each other off."""
 
+import re
 import signal
-from collections import Counter
 
 from shardctl.testing import wait_for
 from tests.gateways import POD, Gateway, Informer, sites_in
 from tests.kit import (
-    CLAIM,
     SHARD,
-    SITE,
     condition,
     holder,
     lease,
@@ -59,11 +57,17 @@ def test_a_sidecar_deletes_its_pod_and_its_leases_wait_for_the_next_pod(cluster,
     def shares():
         for gateway in (first, second):
             gateway.status("GET", LOCK)
-        return sorted(Counter(holder(cluster, f"sites.a.{number}") for number in range(4)).values()) == [2, 2]
+        counts = [shown_by(first), shown_by(second)]
+        return all(counts) and sum(counts) == 16
+
+    def shown_by(gateway):
+        """How many objects it shows of two partitions. If it took their Leases one by one, its view lags behind."""
+        claims = [f"a.{number}" for number in held_by(cluster, gateway, 4)]
+        count, fixed = re.findall(r"share fixed objects=(\d+) claims=(.*)", gateway.process.output)[-1]
+        return int(count) if len(claims) == 2 and fixed == str(claims) else 0
 
     first, second = pod("first"), pod("second")
     wait_for(shares)  # neither lists before this, or the move of a partition would delete its pod
-    wait_for(lambda: len(cluster.list(*SITE, ns, CLAIM)) == 16)
     assert len(first.names(sites_in())) + len(second.names(sites_in())) == 16
     staying, operator = Informer(second, sites_in()), first.open("GET", f"{sites_in()}?watch=true")
     assert operator.getresponse().status == 200
