@@ -103,7 +103,7 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "a write on a shared connection is sent after its Lease was lost",
-        "shardctl/kube/exchange.py",
+        "shardctl/kube/multiplexing.py",
         "if guard:  # nothing is awaited",
         "if False:  # nothing is awaited",
         "tests/kube/test_transport.py guard_that_raises",

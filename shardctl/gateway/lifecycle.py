@@ -232,7 +232,9 @@ class Lifecycle:
         On a first install that can be every object in the share.
         """
         candidates, delay = self._instance.candidates, self._instance.settings.timing.duration + _STALL_SECONDS
-        return time.monotonic() < self._partitions.taken_at + delay and any(
+        if not candidates.any_stripped or time.monotonic() >= self._partitions.taken_at + delay:
+            return False
+        return any(
             candidates.stripped_since(obj) and not self._partitions.is_new(obj)
             for me in self._partitions.kept
             for obj in candidates.of(me)

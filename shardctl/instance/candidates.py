@@ -151,6 +151,10 @@ class Candidates:
         """The monotonic time at which a candidate appeared, if its claim may have been stripped from a live owner."""
         return max(filter(None, (each.since.get(candidate.meta.uid) for each in self._detectors)), default=None)
 
+    @property
+    def any_stripped(self) -> bool:
+        return any(each.since for each in self._detectors)
+
     def of(self, me: Partition) -> Iterator[StoredObject]:
         """The candidates that are assigned to a partition, and that it may claim."""
         if claimant := self._claimants.get(me):

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from typing import Self, cast
 
 from jh2 import events
@@ -14,6 +14,9 @@ from jh2.errors import ErrorCodes
 from jh2.exceptions import H2Error, StreamClosedError
 from jh2.settings import SettingCodes
 from multidict import CIMultiDict
+from yarl import URL
+
+from shardctl.kube.exchange import Headers
 
 _STREAM_WINDOW = 256 * 1024  # the memory that a response takes while nobody reads it
 _CONNECTION_WINDOW = 2**30  # so large that no response can block another
@@ -38,40 +41,32 @@ class NotProcessed(ConnectionError):
 
 
 class Stream:
-    """One response. It offers what we use of aiohttp's, and leaving `async with` ends it."""
+    """One request, and its `OpenResponse`."""
 
     def __init__(self, connection: "Connection", number: int) -> None:
         self.status = 0
-        self.headers: CIMultiDict[str] = CIMultiDict()
+        self.headers: Mapping[str, str] = {}
         self.arrivals: asyncio.Queue[events.Event | OSError] = asyncio.Queue()
         self._connection = connection
         self._number = number
 
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._connection.cancel(self._number)
-
-    @property
-    def content(self) -> Self:
-        return self
 
     async def started(self) -> Self:
         """Wait for the status and the headers. If the wait is cancelled, the server is told to drop the request."""
         try:
             event = await self.arrivals.get()
         except BaseException:
-            self._connection.cancel(self._number)
+            self.close()
             raise
         if isinstance(event, OSError):
             raise event
-        self.headers.extend([(name.decode(), value.decode(errors="replace")) for name, value in event.headers])
-        self.status = int(self.headers.pop(":status"))
+        headers = CIMultiDict([(name.decode(), value.decode(errors="replace")) for name, value in event.headers])
+        self.status, self.headers = int(headers.pop(":status")), headers
         return self
 
-    async def iter_any(self) -> AsyncIterator[bytes]:
-        """The server sends no faster than this is read."""
+    async def chunks(self) -> AsyncIterator[bytes]:
         unacknowledged = 0
         while not isinstance(event := await self.arrivals.get(), events.StreamEnded):
             if isinstance(event, OSError):
@@ -81,14 +76,12 @@ class Stream:
                 unacknowledged = 0
             yield event.data
 
-    async def read(self) -> bytes:
-        async with self:
-            return b"".join([chunk async for chunk in self.iter_any()])
-
 
 class Connection(asyncio.Protocol):
-    def __init__(self, tls: ssl.SSLContext) -> None:
+    def __init__(self, server: URL, tls: ssl.SSLContext) -> None:
         self.tls = tls
+        self._origin = (":scheme", "https"), (":authority", server.host_port_subcomponent or "")
+        self._base_path = server.raw_path.rstrip("/")
         self.speaks_http2 = self.closed = False
         self.greeted = asyncio.Event()  # the server's settings have arrived, or never will
         self._h2 = H2Connection(_UNCHECKED)
@@ -104,12 +97,16 @@ class Connection(asyncio.Protocol):
         usable = not self._retired and not self._transport.is_closing()
         return usable and len(self._streams) < self._h2.remote_settings.max_concurrent_streams
 
-    def request(self, headers: list[tuple[bytes, bytes]], body: bytes | None) -> Stream:
-        """Write the request to the socket before returning. The names of the headers must be in lower case."""
+    def request(self, method: str, path: str, headers: Headers, body: bytes | None) -> Stream:
+        """Write the request to the socket before returning."""
+        fields = [(":method", method), (":path", self._base_path + path), *self._origin, *headers]
+        if body:
+            fields.append(("Content-Length", str(len(body))))
+        encoded = [(name.lower().encode(), value.encode(errors="surrogateescape")) for name, value in fields]
         number = self._h2.get_next_available_stream_id()
         self._retired = number > _LAST_STREAM
         stream = self._streams[number] = Stream(self, number)
-        self._h2.send_headers(number, headers, end_stream=not body)
+        self._h2.send_headers(number, encoded, end_stream=not body)
         if body:
             self._unsent[number] = memoryview(body)
         self._flush()

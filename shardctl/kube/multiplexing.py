@@ -7,9 +7,10 @@ import ssl
 from yarl import URL
 
 from shardctl.kube.credentials import Access
-from shardctl.kube.http2 import Connection
+from shardctl.kube.exchange import CONNECT_SECONDS, Guard, Headers
+from shardctl.kube.http2 import Connection, NotProcessed, Stream
 
-CONNECT_SECONDS = 5
+_OFFERS = 6  # how often a request is offered to a server that keeps saying that it has ignored it
 
 
 class Multiplexer:
@@ -26,11 +27,23 @@ class Multiplexer:
         for connection in self._connections:
             connection.close()
 
-    async def with_room(self, access: Access) -> Connection | None:
-        """A connection that has room for a request until the caller next awaits. None leaves the request to HTTP/1.1.
+    async def exchange(
+        self, access: Access, method: str, path: str, headers: Headers, body: bytes | None, guard: Guard | None
+    ) -> Stream | None:
+        """None means that the request must be sent over HTTP/1.1."""
+        offers = 0
+        while connection := await self._with_room(access):
+            if guard:  # nothing is awaited between the guard and the send
+                guard()
+            try:
+                return await connection.request(method, path, [*access.headers, *headers], body).started()
+            except NotProcessed:
+                if (offers := offers + 1) == _OFFERS:
+                    raise
+        return None
 
-        Requests that wait together share one new connection, or the failure to make it.
-        """
+    async def _with_room(self, access: Access) -> Connection | None:
+        """Requests that wait together share one new connection, or the failure to make it."""
         if (tls := access.http2_tls) is None:
             return None
         if found := self._find(tls):
@@ -55,7 +68,7 @@ class Multiplexer:
         host, name = server.raw_host or "", (access.server_name or server.raw_host or "").rstrip(".")
         async with asyncio.timeout(CONNECT_SECONDS):
             _, connection = await loop.create_connection(
-                lambda: Connection(tls), host, server.port or 443, ssl=tls, server_hostname=name
+                lambda: Connection(server, tls), host, server.port or 443, ssl=tls, server_hostname=name
             )
             try:
                 await connection.greeted.wait()

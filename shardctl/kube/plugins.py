@@ -8,7 +8,6 @@ from asyncio.subprocess import DEVNULL, PIPE
 from datetime import datetime
 from pathlib import Path
 
-import aiohttp
 import msgspec
 
 from shardctl.kube.kubeconfig import BadCredentials, ClusterEntry, Found, PluginEntry
@@ -77,6 +76,7 @@ def _described(cluster: ClusterEntry) -> Json:
 async def ask_provider(user: Found) -> str:
     """The Authorization header, if `kubernetes` knows the provider. A token that it refreshes is saved in the file."""
     # Imported here, because it takes longer than all our other imports together.
+    import aiohttp
     from kubernetes.aio import client, config
 
     provider = user.entry["auth-provider"]

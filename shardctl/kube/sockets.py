@@ -42,8 +42,8 @@ class Streams:
             self._open -= 1
 
 
-def shortage(error: BaseException) -> str | None:
+def shortage(error: OSError) -> str | None:
     """The cause and the remedy, if `error` was caused by the limit on open files."""
-    if not isinstance(error, OSError) or error.errno != errno.EMFILE:
+    if error.errno != errno.EMFILE:
         return None
     return f"this process has reached its limit of {_limit():,} open files. {_REMEDY}."

@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import Self
 
-import aiohttp
 import msgspec
 import tenacity
 from prometheus_client import Counter
 
 from shardctl.kube.credentials import Access, Source
-from shardctl.kube.exchange import NO_RESPONSE, ApiResponse, Guard, Headers, OpenResponse
+from shardctl.kube.exchange import ApiResponse, Guard, Headers, OpenResponse, read_body
 from shardctl.kube.rate_limit import RateLimit
 from shardctl.kube.senders import Senders
 from shardctl.kube.sockets import Streams, shortage
@@ -26,6 +25,7 @@ _Pause = Callable[[tenacity.RetryCallState], float]
 
 TOO_MANY_FILES = "TooManyOpenFiles"  # an `ApiError.reason`
 CUT_SHORT = "CutShort"  # an `ApiError.reason`: the response to a read broke off part of the way
+_UNCOMPRESSED = "Accept-Encoding", "identity"
 _ATTEMPTS = 4
 _BACKOFF = tenacity.wait_random_exponential(0.2, max=2)
 
@@ -130,23 +130,25 @@ class Transport:
                 if not self.multiplexed:
                     stack.enter_context(self._streams.one_more())
                 response = await self._open(request, request.guard, limit, seconds)
-                await stack.enter_async_context(response)
+                stack.callback(response.close)
                 if response.status >= 300 and not any_status:
-                    raise refusal(request, response.status, await response.read(), response.headers.get("Retry-After"))
+                    body = await read_body(response)
+                    raise refusal(request, response.status, body, response.headers.get("Retry-After"))
                 yield response
-        except NO_RESPONSE as error:
+        except OSError as error:
             raise self._no_response(request, error) from None
 
     @contextlib.asynccontextmanager
     async def upgraded(self, request: Request, headers: Headers, reader: asyncio.Protocol) -> AsyncIterator[None]:
         """Request a protocol upgrade. `reader` owns the connection while the block runs."""
         await self.take_token()
-        sender = await self._senders.for_request(request.method, request.verb)
-        headers = [*headers, ("User-Agent", request.agent)]
+        access = await self._senders.current_access()
+        headers = [*headers, ("User-Agent", request.agent), _UNCOMPRESSED]
         try:
-            async with sender.upgraded(request.method, request.path, headers, request.guard, reader):
+            session = self._senders.session("tunnel")
+            async with session.upgraded(access, request.method, request.path, headers, request.guard, reader):
                 yield
-        except NO_RESPONSE as error:
+        except OSError as error:
             raise self._no_response(request, error) from None
 
     async def _send(self, request: Request) -> bytes:
@@ -159,9 +161,9 @@ class Transport:
         try:
             async with asyncio.timeout(None) as limit:
                 response = await self._open(request, guard, limit, self._timeout)
-                body = await (self._read(request, response, limit) if request.method == "GET" else response.read())
+                body = await (self._read(request, response, limit) if request.method == "GET" else read_body(response))
                 return ApiResponse(response.status, response.headers, body)
-        except NO_RESPONSE as error:
+        except OSError as error:
             raise self._no_response(request, error) from None
 
     async def _read(self, request: Request, response: OpenResponse, limit: asyncio.Timeout) -> bytes:
@@ -169,13 +171,13 @@ class Transport:
         chunks, size, loop = [], 0, asyncio.get_running_loop()
         limit.reschedule(loop.time() + self._timeout)
         try:
-            async with response:
-                async for chunk in response.content.iter_any():
+            with contextlib.closing(response):
+                async for chunk in response.chunks():
                     limit.reschedule(loop.time() + self._timeout)
                     chunks.append(chunk)
                     if request.max_bytes and (size := size + len(chunk)) > request.max_bytes:
                         raise ApiError(0, CUT_SHORT, f"The response to {request} is too large to hold at once.")
-        except NO_RESPONSE as error:
+        except OSError as error:
             raise self._no_response(request, error, CUT_SHORT) from None
         return b"".join(chunks)
 
@@ -183,27 +185,25 @@ class Transport:
         self, request: Request, guard: Guard | None, limit: asyncio.Timeout, seconds: float | None, again: bool = True
     ) -> OpenResponse:
         """The timeout `limit` starts only once the credentials are loaded, because an exec plugin can be slow."""
-        sender, access = await self._senders.for_request(request.method, request.verb), self.access
+        access = await self._senders.current_access()
         limit.reschedule(seconds and asyncio.get_running_loop().time() + seconds)
-        headers = (("Accept", request.accept), ("Content-Type", request.content_type), ("User-Agent", request.agent))
-        response = await sender.exchange(request.method, request.path, headers, request.body, guard)
+        headers = [("Accept", request.accept), ("Content-Type", request.content_type), ("User-Agent", request.agent)]
+        response = await self._senders.exchange(
+            request.verb, request.method, request.path, [*headers, _UNCOMPRESSED], request.body, guard
+        )
         _counter(response.status, request.method, access.server).inc()
         if response.status != 401 or not again:
             return response
-        await response.read()
+        await read_body(response)
         limit.reschedule(None)
         await self._senders.refresh(access)
         return await self._open(request, guard, limit, seconds, again=False)
 
-    def _no_response(self, request: Request, error: BaseException, reason: str = "NoAnswer") -> ApiError:
+    def _no_response(self, request: Request, error: OSError, reason: str = "NoAnswer") -> ApiError:
         _counter("<error>", request.method, self.access.server).inc()
         if lacking := shortage(error):
             return ApiError(0, TOO_MANY_FILES, f"Cannot {request}: {lacking}")
-        if isinstance(error, aiohttp.ClientConnectorError):  # its own message includes the address of a Python object
-            error = error.os_error
         cause = "timed out" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
-        if isinstance(error, aiohttp.ClientResponseError):
-            cause = error.message
         route, remedy = (
             self.access.server,
             "Check that the cluster is up, and that the kubeconfig's context is the right one",

@@ -121,7 +121,7 @@ class ListWatch:
             self._connected = time.monotonic()
             self._sink.connected()
             unfinished = b""
-            async for chunk in response.content.iter_any():
+            async for chunk in response.chunks():
                 lines, _, unfinished = (unfinished + chunk).rpartition(b"\n")
                 for line in filter(None, lines.split(b"\n")):
                     self._handle_event(request, line)

@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import AsyncIterator, Callable, Mapping
 
-import aiohttp
 import msgspec
 from aiohttp import web
 
@@ -50,9 +49,9 @@ async def stream(
                 async for line in event_lines(response):
                     await passed.write(rewrite(line) + b"\n")
             else:
-                async for chunk in response.content.iter_any():
+                async for chunk in response.chunks():
                     await passed.write(chunk)
-        except (aiohttp.ClientError, OSError):  # close the connection, so that a cut stream does not look complete
+        except OSError:  # close the connection, so that a cut stream does not look complete
             if incoming.transport:
                 incoming.transport.close()
     return passed
@@ -61,7 +60,7 @@ async def stream(
 async def event_lines(response: OpenResponse) -> AsyncIterator[bytes]:
     """The lines of a watch, each of which is one event. A last line that was cut short is dropped."""
     unfinished = bytearray()
-    async for chunk in response.content.iter_any():
+    async for chunk in response.chunks():
         unfinished += chunk
         if b"\n" in chunk:
             *lines, unfinished = unfinished.split(b"\n")

@@ -10,6 +10,7 @@ import pytest
 from shardctl.kube import http2
 from shardctl.kube.client import Query, connect
 from shardctl.kube.credentials import Source
+from shardctl.kube.exchange import read_body
 from shardctl.kube.transport import Request
 from shardctl.kube.writes import InFlightWrites
 from shardctl.model.errors import ApiError
@@ -30,7 +31,7 @@ def watch(client, ns, kind=CONFIG_MAPS):
 
 async def events(response, count):
     received = b""
-    chunks = aiter(response.content.iter_any())
+    chunks = aiter(response.chunks())
     while received.count(b"\n") < count:
         received += await anext(chunks)
     found = [json.loads(line) for line in received.splitlines()]
@@ -85,7 +86,7 @@ async def test_a_dead_connection_is_noticed_and_a_quiet_one_is_kept(cluster, ns,
                 relay.freeze()
                 for _ in range(7):
                     connection._tick()
-                await response.read()
+                await read_body(response)
 
 
 async def test_a_watch_with_a_wrong_token_gets_its_401(cluster, ns):
@@ -100,7 +101,7 @@ async def test_watches_work_without_http2(cluster, ns, monkeypatch):
     monkeypatch.setenv("DISABLE_HTTP2", "1")
     async with connect(Source(str(cluster.kubeconfig))) as client, watch(client, ns) as response:
         await client.create(CONFIG_MAPS, config_map("seen", ns))
-        assert await events(response, 1) and response.version.major == 1
+        assert await events(response, 1) and not isinstance(response, http2.Stream)
 
 
 async def test_writes_share_one_socket_even_if_each_is_larger_than_the_servers_window(cluster, client, ns):
