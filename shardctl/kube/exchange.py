@@ -1,4 +1,4 @@
-"""What a request's sender gives and gets, over either version of HTTP. Every failure of a connection is an `OSError`."""
+"""What both versions of HTTP take and return. In both, every failure of a connection is an `OSError`."""
 
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass

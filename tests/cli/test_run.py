@@ -69,7 +69,7 @@ def test_a_cluster_that_cannot_be_found_or_reached_is_one_message(cluster, tmp_p
         closed.bind(("127.0.0.1", 0))
         nowhere = cluster.control_plane.write_kubeconfig({"token": "x"}, port=closed.getsockname()[1])
         refused(
-            cluster.shardctl(*run, kubeconfig=nowhere), 1, "No response from the API server", "] Connect call failed"
+            cluster.shardctl(*run, kubeconfig=nowhere), 1, "No response from the API server", "] Connection refused."
         )
 
 

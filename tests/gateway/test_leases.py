@@ -63,7 +63,7 @@ def test_a_sidecar_deletes_its_pod_and_its_leases_wait_for_the_next_pod(cluster,
     def shown_by(gateway):
         """How many objects it shows of two partitions. If it took their Leases one by one, its view lags behind."""
         claims = [f"a.{number}" for number in held_by(cluster, gateway, 4)]
-        count, fixed = re.findall(r"share fixed objects=(\d+) claims=(.*)", gateway.process.output)[-1]
+        count, fixed = re.findall(r'share fixed objects=(\d+) claims="?(.*])', gateway.process.output)[-1]
         return int(count) if len(claims) == 2 and fixed == str(claims) else 0
 
     first, second = pod("first"), pod("second")
