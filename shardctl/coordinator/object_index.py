@@ -45,7 +45,7 @@ class ObjectIndex:
         self.operator = operator
         self.keys = keys_of(operator)
         self.shards: dict[str, Shard] = {}  # the Shards from which the verdicts were computed
-        self.revision = 0  # increases with every change that can affect a count, a problem or its remedy
+        self.revision = 0  # increases with every change that can affect a count or a problem
         self.counts: Counter[str] = Counter()  # by claim
         self.unsettled: dict[str, UnsettledObject] = {}  # by uid
         self.stale: dict[str, dict[str, UnsettledObject]] = {}  # by outdated claim, then uid
