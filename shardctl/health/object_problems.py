@@ -143,11 +143,11 @@ def _stuck_handover(state: OperatorState, obj: StoredObject, assigned: Partition
     lease = state.live_leases[holder]
     if stuck := lease.gateway_problems.stuck:
         return message, stuck[0]
-    if claim is None and is_edited(obj) and not has_release_marker(obj, keys_of(state.operator)):
+    if claim is not None:
+        return message, f"A hook may still be running, or every worker busy. {read_log(lease)}"
+    if is_edited(obj) and not has_release_marker(obj, keys_of(state.operator)):
         return message, (
             f"It was edited and no shard has released it, so its first claim waits {lease.duration:g} s, in case "
             f"another shard still works on it. If that has passed, every worker may be busy. {read_log(lease)}"
         )
-    if claim is None:
-        return message, f"Every worker may be busy. {read_log(lease)}"
-    return message, f"A hook may still be running, or every worker busy. {read_log(lease)}"
+    return message, f"Every worker may be busy. {read_log(lease)}"

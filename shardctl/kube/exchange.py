@@ -1,5 +1,6 @@
 """What both versions of HTTP take and return. In both, every failure of a connection is an `OSError`."""
 
+import contextlib
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -33,7 +34,5 @@ class OpenResponse(Protocol):
 
 
 async def read_body(response: OpenResponse) -> bytes:
-    try:
+    with contextlib.closing(response):
         return b"".join([chunk async for chunk in response.chunks()])
-    finally:
-        response.close()

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import aiohttp
@@ -31,6 +32,12 @@ def _failures_as_os_errors() -> Iterator[None]:
         raise
     except (aiohttp.ClientError, HttpProcessingError, asyncio.IncompleteReadError, *_NO_SOCKS) as error:
         raise ConnectionError(str(error) or type(error).__name__) from None
+
+
+@cache
+def _url_prefix(server: str, has_authorization: bool) -> str:
+    """aiohttp refuses a request that has both an Authorization header and a user in its URL."""
+    return str(URL(server).with_user(None) if has_authorization else URL(server)).rstrip("/")
 
 
 class _Response:
@@ -133,8 +140,7 @@ class Session:
     async def _request(
         self, access: Access, method: str, path: str, headers: Headers, body: bytes | None, attempt: _Attempt
     ) -> aiohttp.ClientResponse:
-        server = URL(access.server)
-        prefix = str(server.with_user(None) if "Authorization" in dict(access.headers) else server).rstrip("/")
+        prefix = _url_prefix(access.server, "Authorization" in dict(access.headers))
         token = _attempt.set(attempt)
         try:
             with _failures_as_os_errors():

@@ -90,10 +90,10 @@ class DriftCorrector:
         if await ctx.get(*identity(wanted)) is None:
             return await self._create(ctx, parent_uid, wanted, strict=strict)
         live = await _ensure(ctx, wanted, strict=strict)
+        if live["metadata"].get("deletionTimestamp"):
+            return 0
         try:
-            return (
-                0 if live["metadata"].get("deletionTimestamp") else await self._repair(ctx, wanted, live, strict=strict)
-            )
+            return await self._repair(ctx, wanted, live, strict=strict)
         except ApiError as error:
             if error.outdated:
                 return _RETRY_AFTER_CONFLICT
