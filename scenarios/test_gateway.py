@@ -79,6 +79,8 @@ def test_two_teams_swap_every_deployment_and_no_child_is_lost(cluster, ns):
     )
     scale(cluster, made, 3)
     wait_for(lambda: scaled(cluster, ns, 3, 10))
+    # Team a's garbage collector could delete the child before team b sees the deletion, and b would create it again.
+    gateways[0].process.stop()
     cluster.delete(made[0])
     wait_for(lambda: len(uids(cluster, REPLICA_SET, ns)) == 9)
 
